@@ -1,0 +1,86 @@
+"""The errors of this package. Each is an `Error` and also the builtin that a caller expects."""
+
+from collections.abc import Iterable
+
+
+class Error(Exception):
+    """Base of every error of ours. The message gives the path, the cause and the remedy."""
+
+    def __str__(self) -> str:
+        # KeyError would quote the message.
+        return str(self.args[0]) if self.args else ""
+
+
+class NotFoundError(Error, FileNotFoundError):
+    """There is no series at the path."""
+
+
+class UnknownKeyError(Error, KeyError):
+    """The series has no such iteration, record or attribute."""
+
+
+class PositionError(Error, IndexError):
+    """A position or array index is out of range."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument cannot be used as given."""
+
+
+class UnsupportedError(Error, ValueError):
+    """The file is of a kind or version that this package does not read."""
+
+
+class MissingPackageError(Error, ImportError):
+    """An optional package is needed."""
+
+
+class DamagedError(Error, OSError):
+    """Bytes are missing, unreadable or contradict each other."""
+
+
+class UnfinishedError(DamagedError):
+    """The writer has not got far enough for anything to be read."""
+
+
+class DestinationError(Error, FileExistsError):
+    """Writing there would overwrite or mix with something."""
+
+
+class WriteError(Error, OSError):
+    """The destination cannot be written, or has no room."""
+
+
+class VerificationError(Error, ValueError):
+    """A copy differs from its source. From `verify`, `report` has the details."""
+
+    report: object = None
+
+
+class TooLargeError(Error, MemoryError):
+    """The result would not fit in memory."""
+
+
+class ReplacedError(Error, RuntimeError):
+    """The series was wiped, or a new run has taken its place."""
+
+
+class WorkerError(Error, RuntimeError):
+    """A worker process died or cannot be reached."""
+
+
+class ProblemWarning(UserWarning):
+    """Part of a series was skipped or repaired; `series.problems` has the details."""
+
+
+def nearest(wanted: str, choices: Iterable[str], most: int = 8) -> str:
+    """Name the valid choices that are closest to `wanted`, for an error message."""
+    import difflib
+
+    names = list(choices)
+    if not names:
+        return "there are none"
+    if len(names) <= most:
+        return "choose from " + ", ".join(names)
+    close = difflib.get_close_matches(wanted, names, n=most, cutoff=0)
+    return f"the nearest of {len(names)} choices are " + ", ".join(close)

@@ -1,0 +1,38 @@
+"""Byte counts as people write them, and how much memory a result may take."""
+
+import os
+import re
+
+from .errors import ArgumentError
+
+_PREFIXES = "kmgt"
+
+
+def parse_size(size: int | float | str) -> int:
+    """Bytes from a number, or from text such as "64 MB" or "1.5GiB"."""
+    count = size
+    if isinstance(size, str):
+        match = re.fullmatch(r"(\d+\.?\d*(?:e\d+)?)\s*(?:([kmgt])(i?))?b?", size.strip().lower())
+        if not match:
+            raise ArgumentError(f"{size!r} is not a size. Write it like '64 MB' or '2 GiB'.")
+        number, prefix, binary = match.groups()
+        power = _PREFIXES.index(prefix) + 1 if prefix else 0
+        count = float(number) * (1024 if binary else 1000) ** power
+    if not 1 <= float(count) < 2**63:
+        raise ArgumentError(f"The size {size!r} is out of range. Give one such as '64 MB'.")
+    return int(count)
+
+
+def format_size(count: float) -> str:
+    for unit in "B", "KiB", "MiB", "GiB", "TiB":
+        if abs(count) < 1024 or unit == "TiB":
+            break
+        count /= 1024
+    return f"{count:.0f} {unit}" if unit == "B" or count >= 100 else f"{count:.1f} {unit}"
+
+
+def machine_memory() -> int:
+    try:
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    except (AttributeError, ValueError):  # Windows has no sysconf
+        return 64 << 30

@@ -1,0 +1,148 @@
+"""The interface that every format implements.
+
+A store is a list of steps; formats without steps have one. A step holds a tree of nodes, named by
+paths such as "/data/1/meshes". The root node is "". Any node may have attributes and an array.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .boxes import Box
+
+# A NumPy scalar or array, a str, or a list of str.
+Value = Any
+Attributes = Mapping[str, Value]
+
+
+class Array(ABC):
+    """An N-dimensional array of which nothing has been read yet."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    compressed = False
+
+    @abstractmethod
+    def read(self, picks: Sequence[range]) -> np.ndarray:
+        """The cells picked by one ascending, non-empty, in-bounds range per axis."""
+
+    def blocks(self) -> list[Box]:
+        """The boxes that were written. All other cells read as `fill_value(dtype)`."""
+        return [Box((0,) * len(self.shape), self.shape)] if all(self.shape) else []
+
+    def require_bytes(self) -> None:  # noqa: B027 - most formats check this when they open
+        """Raise if the files are too short to hold the array, without reading it."""
+
+
+class Tree(NamedTuple):
+    attrs: dict[str, Attributes]
+    arrays: dict[str, Array]
+
+
+class Census(NamedTuple):
+    """Bytes in which each of a step's names appears once, among other things, and their number."""
+
+    text: bytes
+    names: int
+
+
+class Step(ABC):
+    """What a writer completed at once. Steps pickle without handles."""
+
+    # Why this step's contents cannot be trusted, though its names may be readable.
+    fault: str | None = None
+    # True in formats that have no steps.
+    is_whole_file = False
+
+    @abstractmethod
+    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
+        """At least the nodes at and below `paths`. The result is shared: do not change it."""
+
+    @abstractmethod
+    def read_except(self, parent: str) -> Tree:
+        """At least the nodes that are not within the numbered children of `parent`."""
+
+    @abstractmethod
+    def attributes(self, path: str) -> Attributes:
+        """The attributes of one node."""
+
+    @abstractmethod
+    def children(self, parent: str) -> list[str]:
+        """The names of the nodes directly below `parent`."""
+
+    def attribute_names(self) -> Sequence[bytes]:
+        """The full path of every attribute."""
+        nodes = self.read([""], arrays=False).attrs
+        return [encode(f"{path}/{name}") for path, attrs in nodes.items() for name in attrs]
+
+    def attribute(self, path: str, name: str) -> Value:
+        """One attribute, or None."""
+        return self.attributes(path).get(name)
+
+    def has_arrays(self) -> bool:
+        """Also raises if they cannot be listed."""
+        return bool(self.read([""]).arrays)
+
+    def census(self) -> Census | None:
+        """A quicker look at the names than decoding them, where the format allows one."""
+        return None
+
+    def portable(self, paths: Sequence[str]) -> "Step":
+        """This step with only the index that reading `paths` needs, to send to a worker."""
+        return self
+
+
+class Store(ABC):
+    """One file, or one BP folder, opened read-only and without locks."""
+
+    format: str
+    path: str
+    # A killed writer looks like a running one: both leave this False.
+    writer_closed: bool = True
+    # Damage that the store worked around without loss.
+    repair: str | None = None
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of finished steps."""
+
+    @abstractmethod
+    def step(self, position: int) -> Step: ...
+
+    @abstractmethod
+    def sizes(self) -> tuple[int, int | None]:
+        """Bytes of data, and of metadata where the format keeps it apart."""
+
+    def faults(self) -> Iterator[str]:
+        """Losses that belong to no one step."""
+        return iter(())
+
+    @abstractmethod
+    def refresh(self) -> bool:
+        """Pick up new steps. False if the earlier ones are no longer what was read."""
+
+
+def fill_value(dtype: np.dtype) -> Value:
+    """What unwritten cells read as: NaN, or 0 for types that have none."""
+    if dtype.kind in "fc":
+        return dtype.type(complex("nan+nanj") if dtype.kind == "c" else "nan")
+    return np.zeros((), dtype)[()]
+
+
+def decode(raw: bytes) -> str:
+    """Text from a file. Bytes that are not UTF-8 survive, as in `os.fsdecode`."""
+    return raw.decode("utf-8", "surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def within(path: str, parent: str) -> bool:
+    return path == parent or path.startswith(parent + "/")
+
+
+def is_number(name: str) -> bool:
+    return name.isascii() and name.isdigit() and len(name) <= 40 and int(name) < 2**64

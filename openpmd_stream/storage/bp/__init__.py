@@ -1,0 +1,1 @@
+"""What the BP5 and BP4 decoders share."""

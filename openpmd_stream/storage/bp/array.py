@@ -1,0 +1,151 @@
+"""An array that writers stored as blocks, anywhere in the data files."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import DamagedError, UnsupportedError
+from .. import limits
+from ..base import Array, fill_value
+from ..boxes import Box, covered_cells, overlap
+from ..files import File
+from .strided import read_picks
+
+JOINED = 2**64 - 2
+_MANY_BLOCKS = 32
+
+
+class Block(NamedTuple):
+    box: Box
+    file: File
+    position: int
+    # Of a compressed block only.
+    stored_bytes: int | None = None
+    operator: str | None = None
+
+
+class BlockArray(Array):
+    """Where blocks overlap, the later one wins."""
+
+    def __init__(
+        self, label: str, dtype: np.dtype, shape: tuple[int, ...], blocks: Iterable[Block]
+    ) -> None:
+        self._label, self.dtype = label, dtype
+        self._blocks = [block for block in blocks if all(block.box.extent)]
+        self._declared_shape = shape
+        if JOINED in shape:
+            shape = self._stack(shape.index(JOINED))
+        self.shape = shape
+        cells = math.prod(length or 1 for length in shape)
+        if cells > limits.CELLS:
+            limits.check(label, "cells", cells, limits.CELLS)
+        for block in self._blocks:
+            self.compressed = self.compressed or block.stored_bytes is not None
+            offset, extent = block.box
+            if (extent != shape or any(offset)) and not _fits(block.box, shape):
+                raise DamagedError(
+                    f"{label} has a block of {extent} at {offset}, outside its shape {shape}. "
+                    "The metadata is damaged: restore it from a backup."
+                )
+
+    def _stack(self, axis: int) -> tuple[int, ...]:
+        shape, length = list(self._declared_shape), 0
+        for position, block in enumerate(self._blocks):
+            offset = tuple(length if k == axis else 0 for k in range(len(shape)))
+            self._blocks[position] = block._replace(box=Box(offset, block.box.extent))
+            length += block.box.extent[axis]
+        shape[axis] = length
+        return tuple(shape)
+
+    @staticmethod
+    def join(parts: Sequence["BlockArray"]) -> "BlockArray":
+        """One array from what several ranks or steps wrote. A dataset can only have grown."""
+        last = parts[-1]
+        if len(parts) == 1:
+            return last
+        if any(part.dtype != last.dtype or len(part.shape) != len(last.shape) for part in parts):
+            raise DamagedError(
+                f"{last._label} was written with different types or ranks, so its parts cannot be "
+                "joined. Read them with adios2."
+            )
+        shapes = [part._declared_shape for part in parts]
+        blocks = [block for part in parts for block in part._blocks]
+        limits.check(last._label, "blocks", len(blocks), limits.BLOCKS)
+        shape = tuple(max(lengths) for lengths in zip(*shapes, strict=True))
+        return BlockArray(last._label, last.dtype, shape, blocks)
+
+    def blocks(self) -> list[Box]:
+        return [block.box for block in self._blocks]
+
+    def require_bytes(self) -> None:
+        for block in self._blocks:
+            raw_bytes = math.prod(block.box.extent) * self.dtype.itemsize
+            block.file.require(block.position, block.stored_bytes or raw_bytes)
+
+    @cached_property
+    def _has_holes(self) -> bool:
+        return covered_cells(self.blocks()) != math.prod(self.shape)
+
+    @cached_property
+    def _corners(self) -> tuple[np.ndarray, np.ndarray]:
+        starts = np.array([block.box.offset for block in self._blocks], np.int64)
+        return starts, starts + np.array([block.box.extent for block in self._blocks], np.int64)
+
+    def _near(self, picks: Sequence[range]) -> list[Block]:
+        if len(self._blocks) < _MANY_BLOCKS:
+            return self._blocks
+        starts, ends = self._corners
+        touched = (starts <= [p[-1] for p in picks]) & (ends > [p[0] for p in picks])
+        return [self._blocks[k] for k in np.flatnonzero(touched.all(axis=1))]
+
+    def read(self, picks: Sequence[range]) -> np.ndarray:
+        shape = tuple(map(len, picks))
+        if len(self._blocks) == 1 and shape == self._blocks[0].box.extent == self.shape:
+            block = self._blocks[0]
+            if not self.compressed:  # the usual case, worth its own short path
+                block.file.require(block.position, math.prod(shape) * self.dtype.itemsize)
+                out = limits.allocate(shape, self.dtype, self._label)
+                block.file.read_into(block.position, out.reshape(-1).view(np.uint8).data)
+                return out
+        out = limits.allocate(shape, self.dtype, self._label)
+        if self._has_holes:
+            out[...] = fill_value(self.dtype)
+        for block in self._near(picks):
+            if hit := overlap(picks, block.box):
+                self._read_block(block, hit[0], out[(*hit[1], ...)])
+        return out
+
+    def _read_block(self, block: Block, picks: list[range], out: np.ndarray) -> None:
+        if block.stored_bytes is None:
+            read_picks(block.file, block.position, block.box.extent, picks, out)
+            return
+        from .operators import decompress
+
+        values = decompress(self._label, block, self.dtype)
+        out[...] = values[tuple(slice(p.start, p.stop, p.step) for p in picks)]
+
+
+def _fits(box: Box, shape: tuple[int, ...]) -> bool:
+    return len(box.extent) == len(box.offset) == len(shape) and all(
+        at + n <= length for at, n, length in zip(*box, shape, strict=True)
+    )
+
+
+class UnsupportedArray(Array):
+    """A variable of a kind that openPMD does not use. It is listed, and raises when read."""
+
+    def __init__(self, label: str, kind: str) -> None:
+        self._message = f"{label} is {kind}, which openPMD does not use. Read it with adios2."
+        self.shape, self.dtype = (), np.dtype(object)
+
+    def read(self, picks: Sequence[range]) -> np.ndarray:
+        raise UnsupportedError(self._message)
+
+
+def join_arrays(parts: Sequence[Array]) -> Array:
+    """Arrays of one name, in the order written. Only blocks add up; otherwise the last stands."""
+    blocked = [part for part in parts if isinstance(part, BlockArray)]
+    return BlockArray.join(blocked) if len(blocked) == len(parts) else parts[-1]

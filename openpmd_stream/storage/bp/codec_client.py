@@ -1,0 +1,84 @@
+"""Hand a compressed block to `codec_server`, so that a codec that crashes takes only itself."""
+
+import os
+import struct
+import subprocess
+import sys
+import threading
+import weakref
+
+import numpy as np
+
+from ...errors import DamagedError, MissingPackageError
+from .. import limits
+
+_SECONDS, _SLOWEST_BYTES_PER_SECOND = 30, 1_000_000
+_servers: dict[int, "_Server"] = {}
+
+
+class _Server:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        script = os.path.join(os.path.dirname(__file__), "codec_server.py")
+        # -P keeps this folder, with its array.py, off the server's import path.
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", script],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        self.stop = weakref.finalize(self, _stop, self.process, os.getpid())
+
+    def exchange(self, stored: memoryview, out: np.ndarray) -> str | None:
+        """Fill `out`, or return why not."""
+        requests, replies = self.process.stdin, self.process.stdout
+        assert requests is not None and replies is not None
+        patience = _SECONDS + out.nbytes / _SLOWEST_BYTES_PER_SECOND
+        watchdog = threading.Timer(patience, self.process.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            requests.write(struct.pack("<QQ", len(stored), out.nbytes))
+            requests.write(stored)
+            requests.flush()
+            (message_bytes,) = struct.unpack("<Q", replies.read(8))
+            if message_bytes:
+                return replies.read(message_bytes).decode(errors="replace")
+            if replies.readinto(out.data) == out.nbytes:  # type: ignore[attr-defined]
+                return None
+        except (OSError, struct.error):
+            pass
+        finally:
+            watchdog.cancel()
+        return "the codec crashed"
+
+
+def _stop(process: "subprocess.Popen[bytes]", owner: int) -> None:
+    if os.getpid() == owner:
+        process.kill()
+        process.communicate()
+
+
+def decompress_elsewhere(label: str, operator: str, stored: memoryview, size: int) -> np.ndarray:
+    out = limits.allocate([size], np.dtype(np.uint8), label)
+    server = _servers.get(os.getpid()) or _servers.setdefault(os.getpid(), _Server())
+    with server.lock:
+        failure: str | None = "interrupted"
+        try:
+            failure = server.exchange(stored, out)
+        finally:
+            if failure is not None:  # the pipes may be out of step
+                _servers.pop(os.getpid(), None)
+                server.stop()
+    if failure is None:
+        return out
+    if "compile" in failure or "support" in failure:
+        raise MissingPackageError(
+            f"{label} is compressed with {operator}, which the installed openpmd-api lacks. Install "
+            f"one whose ADIOS2 has {operator}, for instance `conda install -c conda-forge "
+            "openpmd-api`, or build it with Spack."
+        )
+    raise DamagedError(
+        f"{label} has a {operator} block that cannot be unpacked: {failure}. "
+        "Restore the series from a backup."
+    )

@@ -1,0 +1,222 @@
+"""A BP step as tables of named entries, and a directory for steps too crowded to read whole."""
+
+import copy
+import functools
+import struct
+from abc import ABC, abstractmethod
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from ...errors import DamagedError, Error
+from ..base import Array, Attributes, Step, Tree, Value, decode, encode, is_number, within
+from ..memory import children_of
+from .array import join_arrays
+
+# With more entries in a table, a step is taken to hold many iterations.
+CROWDED = 4000
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Owner = TypeVar("Owner", bound="BpStep")
+
+
+class Found:
+    """What has been decoded so far."""
+
+    def __init__(self) -> None:
+        self.attrs: dict[str, dict[str, Value]] = {}
+        self.arrays: dict[str, list[Array]] = {}
+
+    def tree(self) -> Tree:
+        arrays = {name: join_arrays(parts) for name, parts in self.arrays.items()}
+        return Tree(dict(self.attrs), arrays)
+
+
+class Table(ABC):
+    """Named entries: all attributes, or all arrays. A token is a number that finds one again."""
+
+    count: int
+
+    @abstractmethod
+    def batches(self) -> Iterable[tuple[list[bytes], Sequence[int]]]:
+        """The names and their tokens, a bounded number at a time."""
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+        """Decode the entries with these ascending tokens, or all."""
+
+
+def decoding(
+    method: Callable[Concatenate[Owner, Arguments], Result],
+) -> Callable[Concatenate[Owner, Arguments], Result]:
+    """Report what Python raises on impossible bytes as damage."""
+
+    @functools.wraps(method)
+    def checked(step: Owner, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return method(step, *args, **kwargs)
+        except Error:
+            raise
+        except (struct.error, LookupError, ValueError, OverflowError, ZeroDivisionError) as error:
+            raise DamagedError(
+                f"{step.label} has damaged metadata ({error}). Restore it from a backup."
+            ) from error
+
+    return checked
+
+
+class BpStep(Step):
+    def __init__(self, label: str) -> None:
+        self.label = label
+        # Tokens by the first two levels of the path, then by table; arrays and attributes apart.
+        self._directory: dict[tuple[bool, int], dict[str, array[int]]] | None = None
+        self._memo: dict[str, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_memo": {}}
+
+    @abstractmethod
+    def _open_tables(self, arrays: bool) -> list[Table]:
+        """The tables of arrays, or of attributes. Entries in later ones win."""
+
+    def _tables(self, arrays: bool) -> list[Table]:
+        key = "array tables" if arrays else "attribute tables"
+        if key not in self._memo:
+            self._memo[key] = self._open_tables(arrays)
+        tables: list[Table] = self._memo[key]
+        return tables
+
+    def _crowded(self) -> bool:
+        return self._directory is not None or any(t.count > CROWDED for t in self._tables(False))
+
+    def _tokens(self, arrays: bool, position: int) -> dict[str, "array[int]"]:
+        directory = self._directory = self._directory or {}
+        if (arrays, position) not in directory:
+            tokens: dict[bytes, array[int]] = {}
+            for names, numbers in self._tables(arrays)[position].batches():
+                for name, token in zip(names, numbers, strict=True):
+                    node = name if arrays else name.rpartition(b"/")[0]
+                    key = b"/".join(node.split(b"/", 3)[:3])
+                    if key not in tokens:
+                        tokens[key] = array("I")
+                    tokens[key].append(token)
+            directory[arrays, position] = {decode(key): tokens[key] for key in tokens}
+        return directory[arrays, position]
+
+    def _read_keys(self, choose: Callable[[dict[str, Any]], Iterable[str]], arrays: bool) -> Tree:
+        found = Found()
+        for kind in (False, True) if arrays else (False,):
+            for position, table in enumerate(self._tables(kind)):
+                tokens = self._tokens(kind, position)
+                if chosen := sorted(token for key in choose(tokens) for token in tokens[key]):
+                    table.decode(chosen, found)
+        return found.tree()
+
+    def _read_all(self, arrays: bool) -> Tree:
+        for kind in ("attrs", "arrays") if arrays else ("attrs",):
+            if kind not in self._memo:
+                found = Found()
+                for table in self._tables(kind == "arrays"):
+                    table.decode(None, found)
+                self._memo[kind] = getattr(found.tree(), kind)
+        return Tree(self._memo["attrs"], self._memo["arrays"] if arrays else {})
+
+    @decoding
+    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
+        if not self._crowded():
+            return self._read_all(arrays)
+        return self._read_keys(lambda keys: _keys_for(paths, keys), arrays)
+
+    @decoding
+    def read_except(self, parent: str) -> Tree:
+        if not self._crowded():
+            return self._read_all(True)
+
+        def outside(key: str) -> bool:
+            above, _, name = key.rpartition("/")
+            return not (above.endswith(parent) and is_number(name))
+
+        return self._read_keys(lambda keys: filter(outside, keys), True)
+
+    @decoding
+    def attributes(self, path: str) -> Attributes:
+        if not self._crowded():
+            return self._read_all(False).attrs.get(path, {})
+        key = "/".join(path.split("/", 3)[:3])
+        return self._read_keys(lambda keys: {key} & keys.keys(), False).attrs.get(path, {})
+
+    @decoding
+    def attribute(self, path: str, name: str) -> Value:
+        if "attrs" in self._memo or self._crowded():
+            return self.attributes(path).get(name)
+        wanted, found = encode(f"{path}/{name}"), Found()
+        for table, names, tokens in reversed(self._attribute_listing()):
+            if wanted in names:
+                table.decode([tokens[len(names) - 1 - names[::-1].index(wanted)]], found)
+                return found.attrs[path][name]
+        return None
+
+    def _attribute_listing(self) -> list[tuple[Table, list[bytes], Sequence[int]]]:
+        if "listing" not in self._memo:
+            tables = self._tables(False)
+            self._memo["listing"] = [(t, *batch) for t in tables for batch in t.batches()]
+        listing: list[tuple[Table, list[bytes], Sequence[int]]] = self._memo["listing"]
+        return listing
+
+    @decoding
+    def attribute_names(self) -> Sequence[bytes]:
+        return [name for _, names, _ in self._attribute_listing() for name in names]
+
+    @decoding
+    def has_arrays(self) -> bool:
+        return any(table.count for table in self._tables(True))
+
+    @decoding
+    def children(self, parent: str) -> list[str]:
+        paths: list[str] = []
+        for arrays in False, True:
+            for position, table in enumerate(self._tables(arrays)):
+                if self._crowded() and parent.count("/") < 2:
+                    paths += self._tokens(arrays, position)
+                    continue
+                for names, _ in table.batches():
+                    nodes = names if arrays else {name.rpartition(b"/")[0] for name in names}
+                    paths += map(decode, nodes)
+        return children_of(parent, paths)
+
+    def portable(self, paths: Sequence[str]) -> Self:
+        light = copy.copy(self)
+        if self._directory is not None:
+            light._directory = {
+                table: {key: tokens[key] for key in _keys_for(paths, tokens)}
+                for table, tokens in self._directory.items()
+            }
+        return light
+
+
+def _keys_for(paths: Sequence[str], keys: dict[str, Any]) -> set[str]:
+    chosen = set()
+    for path in paths:
+        levels = path.split("/", 3)[:3]
+        if len(levels) < 3:
+            chosen |= {key for key in keys if within(key, path)}
+        elif (key := "/".join(levels)) in keys:
+            chosen.add(key)
+    return chosen
+
+
+def runs(numbers: Sequence[int], gap: int, longest: int) -> Iterable[Sequence[int]]:
+    """Split ascending numbers where they jump by more than `gap` or span more than `longest`."""
+    if numbers and numbers[-1] - numbers[0] < min(len(numbers) + gap, longest):
+        yield numbers
+        return
+    first = 0
+    for end in range(1, len(numbers) + 1):
+        if (
+            end == len(numbers)
+            or numbers[end] - numbers[end - 1] > gap
+            or numbers[end] - numbers[first] >= longest
+        ):
+            yield numbers[first:end]
+            first = end

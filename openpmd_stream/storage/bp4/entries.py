@@ -1,0 +1,158 @@
+"""One entry of a step's variable or attribute index (toolkit/format/bp/BPBase.inl in ADIOS2)."""
+
+import struct
+from typing import NamedTuple
+
+import numpy as np
+
+from ...errors import UnsupportedError
+from .. import limits
+from ..base import Array, Value, decode
+from ..boxes import Box
+from ..bp.array import JOINED, Block, BlockArray, UnsupportedArray
+from ..bp.store import Folder
+from ..memory import MemoryArray
+
+STRING, STRINGS = 9, 12
+DTYPES: dict[int, np.dtype] = {
+    code: np.dtype(name)
+    for code, name in {
+        0: "i1", 1: "i2", 2: "i4", 4: "i8", 50: "u1", 51: "u2", 52: "u4", 54: "u8", 5: "f4",
+        6: "f8", 7: "g", 10: "c8", 11: "c16", 55: "i1",
+    }.items()
+}  # fmt: skip
+_VALUE, _MIN, _MAX, _OFFSET, _DIMENSIONS = 0, 1, 2, 3, 4
+_PAYLOAD, _SUBFILE, _STEP, _OPERATOR, _MIN_MAX = 6, 7, 8, 11, 12
+_U16, _U32, _U64 = (struct.Struct(code).unpack_from for code in ("<H", "<I", "<Q"))
+# How ADIOS2 lays out an attribute: step, subfile, one dimension, then the value.
+_USUAL_ATTRIBUTE = struct.Struct("<5xB4xB4xBB2xQ16xB").unpack_from
+_USUAL_VALUE_AT = 44
+
+
+class Characteristics(NamedTuple):
+    """What an entry says about one block or attribute."""
+
+    dimensions: tuple[int, ...]  # count, shape and offset for each axis
+    value: Value
+    subfile: int
+    position: int | None
+    operator: str | None
+    stored_bytes: int | None
+
+
+def read_attribute(path: str, data: bytes, at: int, end: int) -> Value:
+    """`at` is just past the entry's name. The last rank's value wins."""
+    code, at = data[at + 2], at + 11
+    if code not in DTYPES and code not in (STRING, STRINGS):
+        raise _unknown(path, f"an attribute of type {code}")
+    while (following := at + 5 + _U32(data, at + 1)[0]) < end:
+        at = following
+    if following - at > limits.ATTRIBUTE_BYTES:
+        limits.check(path, "bytes in one attribute", following - at, limits.ATTRIBUTE_BYTES)
+    if following > end:
+        raise ValueError("an attribute runs past its entry")
+    if code in DTYPES and at + _USUAL_VALUE_AT < end:
+        step, subfile, dimensions, rank, count, value = _USUAL_ATTRIBUTE(data, at)
+        if (step, subfile, dimensions, rank, value) == (_STEP, _SUBFILE, _DIMENSIONS, 1, _VALUE):
+            return _numbers(data, at + _USUAL_VALUE_AT, end, DTYPES[code], count)
+    found = _characteristics(path, data, at, following, code).value
+    if found is None:
+        raise ValueError("an attribute has no value")
+    return found
+
+
+def _numbers(data: bytes, at: int, end: int, dtype: np.dtype, count: int) -> Value:
+    stop = at + count * dtype.itemsize
+    if stop > end:
+        raise ValueError("a value runs past its entry")
+    values = np.frombuffer(data[at:stop], dtype)
+    return values[0] if count == 1 else values
+
+
+def read_variable(folder: Folder, name: str, data: bytes, at: int, end: int, order: int) -> Array:
+    label = f"{folder.path}: {name}"
+    code, at = data[at + 2], at + 11
+    if code not in DTYPES:
+        return UnsupportedArray(label, f"of type {code}")
+    shape: tuple[int, ...] | None = None
+    blocks = []
+    while at < end:  # the stored number of sets is wrong when ranks wrote different numbers
+        following = at + 5 + _U32(data, at + 1)[0]
+        if following > end:
+            raise ValueError("a block runs past its entry")
+        found = _characteristics(label, data, at, following, code)
+        at, dimensions = following, found.dimensions
+        if not dimensions and found.value is not None:
+            return MemoryArray(np.array(found.value))
+        extent, declared, offset = (dimensions[k::3][::order] for k in range(3))
+        if not any(declared) and all(extent):
+            return UnsupportedArray(label, "a local array, with no global shape")
+        shape = tuple(map(max, zip(shape, declared, strict=True))) if shape else declared
+        if found.position is None:
+            raise ValueError("a block has no position")
+        box = Box((0,) * len(offset) if JOINED in declared else offset, extent)
+        file = folder.data(found.subfile)
+        blocks.append(Block(box, file, found.position, found.stored_bytes, found.operator))
+    if shape is None:
+        raise ValueError("a variable has no blocks")
+    limits.check(label, "blocks", len(blocks), limits.BLOCKS)
+    return BlockArray(label, DTYPES[code], shape, blocks)
+
+
+def _characteristics(path: str, data: bytes, at: int, end: int, code: int) -> Characteristics:
+    dimensions: tuple[int, ...] = ()
+    value = position = operator = stored_bytes = None
+    subfile, item_bytes = 0, DTYPES[code].itemsize if code in DTYPES else 0
+    at += 5
+    while at < end:
+        tag, at = data[at], at + 1
+        if tag == _STEP:
+            at += 4
+        elif tag == _SUBFILE:
+            subfile, at = _U32(data, at)[0], at + 4
+        elif tag == _DIMENSIONS:
+            if data[at] > limits.RANK:
+                limits.check(path, "dimensions", data[at], limits.RANK)
+            dimensions = struct.unpack_from(f"<{3 * data[at]}Q", data, at + 3)
+            at += 3 + 8 * len(dimensions)
+        elif tag == _OFFSET:
+            at += 8
+        elif tag == _PAYLOAD:
+            position, at = _U64(data, at)[0], at + 8
+        elif tag == _VALUE:
+            value, at = _value(data, at, end, code, dimensions[0] if dimensions else 1)
+        elif tag in (_MIN, _MAX):
+            at += item_bytes
+        elif tag == _MIN_MAX:
+            (parts,) = _U16(data, at)
+            at += 2 + 2 * item_bytes
+            if parts > 1:
+                at += 9 + 2 * (len(dimensions) // 3) + 2 * parts * item_bytes
+        elif tag == _OPERATOR:
+            operator = decode(data[at + 1 : at + 1 + data[at]])
+            at += 2 + data[at]
+            at += 3 + 24 * data[at]
+            stored_bytes, at = _U64(data, at + 10)[0], at + 2 + _U16(data, at)[0]
+        else:
+            raise _unknown(path, f"a block characteristic {tag}")
+    if at != end:
+        raise ValueError("a characteristic runs past its block")
+    return Characteristics(dimensions, value, subfile, position, operator, stored_bytes)
+
+
+def _value(data: bytes, at: int, end: int, code: int, count: int) -> tuple[Value, int]:
+    if code in DTYPES:
+        return _numbers(data, at, end, DTYPES[code], count), at + count * DTYPES[code].itemsize
+    texts = []
+    for _ in range(count if code == STRINGS else 1):
+        start, at = at + 2, at + 2 + _U16(data, at)[0]
+        if at > end:
+            raise ValueError("a string runs past its entry")
+        texts.append(decode(data[start:at]))
+    return texts if code == STRINGS else texts[0], at
+
+
+def _unknown(path: str, what: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{path} has {what}, which is unknown: it is damaged, or needs a newer openpmd_stream."
+    )

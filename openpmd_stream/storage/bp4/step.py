@@ -1,0 +1,148 @@
+"""One step of md.0: an index of process groups, one of variables and one of attributes."""
+
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from .. import limits
+from ..base import Census, decode
+from ..bp.step import CROWDED, BpStep, Found, Table, decoding, runs
+from ..bp.store import Folder
+from ..files import Window
+from .entries import read_attribute, read_variable
+
+INDEX_HEAD = struct.Struct("<IQ")
+GROUPS_HEAD = struct.Struct("<QQ")
+# An entry's length, and those of its group name (always empty) and its name.
+_ENTRY = struct.Struct("<I4xHH")
+_SLAB_BYTES = 256 << 10
+
+
+class Row(NamedTuple):
+    """A step's number, counted from 1, and its offsets in md.0."""
+
+    number: int
+    groups_at: int
+    variables_at: int
+    attributes_at: int
+    end: int
+
+
+class ProcessGroup(NamedTuple):
+    column_major: bool
+    rank: int
+    step: int
+    position: int
+
+
+def first_group(window: Window) -> ProcessGroup | None:
+    """The first entry of the process-group index at the start of `window`."""
+    if not GROUPS_HEAD.unpack(window.read(0, GROUPS_HEAD.size))[0]:
+        return None
+    (size,) = struct.unpack("<H", window.read(GROUPS_HEAD.size, 2))
+    entry = window.read(GROUPS_HEAD.size + 2, size)
+    order, rank = struct.unpack_from("<cI", entry, 2 + struct.unpack_from("<H", entry)[0])
+    return ProcessGroup(order == b"y", rank, *struct.unpack("<IQ", entry[-12:]))
+
+
+class Bp4Step(BpStep):
+    def __init__(self, folder: Folder, row: Row) -> None:
+        super().__init__(f"{folder.metadata.path}, step {row.number - 1},")
+        self._folder, self._row = folder, row
+
+    def _window(self) -> Window:
+        if "window" not in self._memo:
+            start, size = self._row.groups_at, self._row.end - self._row.groups_at
+            self._folder.metadata.require(start, size)
+            window = self._memo["window"] = Window(self._folder.metadata, start, size)
+            if size <= _SLAB_BYTES:
+                window.read(0, size)
+        known: Window = self._memo["window"]
+        return known
+
+    def _open_tables(self, arrays: bool) -> list[Table]:
+        _, start, variables_at, attributes_at, end = self._row
+        bounds = (variables_at, attributes_at) if arrays else (attributes_at, end)
+        return [
+            IndexTable(self._folder, self._window(), bounds[0] - start, bounds[1] - start, arrays)
+        ]
+
+    @decoding
+    def census(self) -> Census | None:
+        window, at = self._window(), self._row.variables_at - self._row.groups_at
+        if window.size > 64 * _SLAB_BYTES:
+            return None
+        text = window.read(at, window.size - at)
+        names = INDEX_HEAD.unpack_from(text)[0]
+        names += INDEX_HEAD.unpack_from(text, self._row.attributes_at - self._row.variables_at)[0]
+        return Census(text, names) if names <= CROWDED else None
+
+
+class IndexTable(Table):
+    """A token is an entry's offset in the index."""
+
+    def __init__(self, folder: Folder, window: Window, start: int, end: int, arrays: bool) -> None:
+        self._folder, self._window, self._arrays = folder, window, arrays
+        self.count = INDEX_HEAD.unpack(window.read(start, INDEX_HEAD.size))[0]
+        self._start, self._size = start + INDEX_HEAD.size, end - start - INDEX_HEAD.size
+        limits.check(folder.metadata.path, "bytes in one step's index", self._size, 2**32 - 1)
+
+    def _slab(self, at: int, wanted: int) -> bytes:
+        """About `wanted` bytes from `at`, and at least the whole entry there."""
+        data = self._window.read(self._start + at, min(wanted, self._size - at), ahead=1)
+        size = 4 + _ENTRY.unpack_from(data)[0]
+        if at + size > self._size:
+            raise ValueError("an entry runs past its index")
+        return data if size <= len(data) else self._window.read(self._start + at, size)
+
+    def _walk(self) -> Iterator[tuple[int, bytes, list[tuple[int, int, int]]]]:
+        """Slabs, with the start, the name's end and the end of each whole entry in them."""
+        base = seen = 0
+        while base < self._size:
+            data, at, entries = self._slab(base, _SLAB_BYTES), 0, []
+            unpack, size = _ENTRY.unpack_from, len(data)
+            while at + _ENTRY.size <= size:
+                length, group, name = unpack(data, at)
+                end = at + 4 + length
+                if end > size:
+                    break
+                if group or name + 19 > length or name > limits.NAME_BYTES:
+                    raise ValueError("an entry's name does not fit")
+                entries.append((at, at + _ENTRY.size + name, end))
+                at = end
+            yield base, data, entries
+            base, seen = base + at, seen + len(entries)
+        if seen != self.count:
+            raise ValueError(f"an index lists {seen} of its {self.count} entries")
+
+    def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
+        for base, data, entries in self._walk():
+            names = [data[at + _ENTRY.size : name_end] for at, name_end, _ in entries]
+            yield names, [base + entry[0] for entry in entries]
+
+    def _fetch(self, tokens: Sequence[int]) -> Iterator[tuple[bytes, list[tuple[int, int, int]]]]:
+        for run in runs(tokens, 1024, _SLAB_BYTES):
+            data = self._slab(run[0], run[-1] - run[0] + 256)
+            entries = []
+            for at in (token - run[0] for token in run):
+                length, _, name = _ENTRY.unpack_from(data, at)
+                entries.append((at, at + _ENTRY.size + name, at + 4 + length))
+            if entries[-1][2] > len(data):
+                data = self._slab(run[0], entries[-1][2])
+            yield data, entries
+
+    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+        slabs = (slab[1:] for slab in self._walk()) if tokens is None else self._fetch(tokens)
+        group = first_group(self._window) if self._arrays else None
+        order, path = -1 if group and group.column_major else 1, self._window.file.path
+        for data, entries in slabs:
+            for at, name_end, end in entries:
+                name = decode(data[at + _ENTRY.size : name_end])
+                if self._arrays:
+                    array = read_variable(self._folder, name, data, name_end, end, order)
+                    found.arrays.setdefault(name, []).append(array)
+                else:
+                    node, _, key = name.rpartition("/")
+                    found.attrs.setdefault(node, {})[key] = read_attribute(
+                        path, data, name_end, end
+                    )

@@ -1,0 +1,168 @@
+"""md.idx: which steps exist, and where each lies."""
+
+import struct
+from array import array
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ...errors import DamagedError, Error
+from ..base import Step, Tree
+from ..bp import header as index_header
+from ..bp.header import Header
+from ..bp.store import BpStore
+from ..files import File, Window
+from ..memory import MemoryStep
+from . import unindexed
+from .step import GROUPS_HEAD, INDEX_HEAD, Bp4Step, Row, first_group
+
+_ROW = struct.Struct("<Q8x4Q16x")
+_FIELDS = len(Row._fields)
+_LANDMARK_BYTES = 16 << 10
+_BAD_BYTES = (Error, struct.error, ValueError, LookupError)
+# In place of a row's end: the step has no arrays, and `groups_at` is its place in data.0, if known.
+_UNINDEXED = 0
+
+
+class Bp4Store(BpStore):
+    format = "bp4"
+
+    def __init__(self, path: str) -> None:
+        self._rows = array("Q")
+        self._last: Row | None = None
+        self._next_row = index_header.SIZE
+        self._unindexed_since_last = 0
+        self._index_fault: str | None = None
+        super().__init__(path)
+
+    def __len__(self) -> int:
+        return len(self._rows) // _FIELDS
+
+    def _row(self, position: int) -> Row:
+        return Row._make(self._rows[_FIELDS * position : _FIELDS * (position + 1)])
+
+    def _make_step(self, position: int) -> Step:
+        row = self._row(position)
+        if row.end != _UNINDEXED:
+            return Bp4Step(self.folder, row)
+        fault = (
+            f"{self.path}: BP4 does not index outputs without arrays, such as those after the "
+            "whole beam is lost. Write BP5 or HDF5 to keep them."
+        )
+        if not row.groups_at:
+            raise DamagedError(fault)
+        return MemoryStep(
+            unindexed.read_attribute_set(self.folder.data(0), row.groups_at)[0], fault
+        )
+
+    def _read_index(self, header: Header | None) -> None:
+        window = Window(self.folder.index, 0, self.folder.index.size(), ahead=256 << 10)
+        while header and self._next_row + _ROW.size <= window.size:
+            row = Row._make(_ROW.unpack(window.read(self._next_row, _ROW.size)))
+            if not 0 < row.groups_at < row.variables_at < row.attributes_at < row.end:
+                break
+            self._add(row)
+            self._next_row += _ROW.size
+        self._index_fault = None
+        if self.writer_closed or header is None or self._next_row + _ROW.size <= window.size:
+            self._add_rows_from_metadata(index_has_rest=self._next_row < window.size)
+        if self.writer_closed and not self._index_fault:
+            self._add_unindexed(None)
+
+    def _add(self, row: Row) -> None:
+        if self._last is not None and row.end <= self._last.end:
+            return  # already taken from md.0
+        if self._last is not None and row.number > self._last.number + 1:
+            self._add_unindexed(row.number - self._last.number - 1)
+        self._rows.extend(row)
+        self._last, self._unindexed_since_last = row, 0
+
+    def _add_rows_from_metadata(self, index_has_rest: bool) -> None:
+        """md.0 describes itself, so it can stand in for an index that was cut short."""
+        metadata = self.folder.metadata
+        at, end = self._last.end if self._last else index_header.SIZE, metadata.size()
+        if at >= end and not index_has_rest:
+            return
+        now = index_header.read_header(self.folder.index)
+        if self.writer_closed and now is not None and now.writer_active:
+            self.writer_closed = False  # a writer has just begun to append
+            return
+        known = len(self)
+        with suppress(*_BAD_BYTES):
+            while at < end:
+                row = self._row_at(at, end)
+                self._add(row)
+                at = row.end
+        if not (self.writer_closed or index_has_rest):
+            return  # the writer is between its first step and its first row
+        if at == end and len(self) > known:
+            self.repair = (
+                f"{self.folder.index.path} is cut short or missing; its steps were found in md.0."
+            )
+        else:
+            self._index_fault = (
+                f"{self.folder.index.path} is cut short or damaged, and md.0 cannot stand in for it "
+                f"after {len(self)} steps. Restore both from a backup."
+            )
+
+    def _row_at(self, start: int, end: int) -> Row:
+        window = Window(self.folder.metadata, start, end - start)
+        group = first_group(window)
+        offsets = [GROUPS_HEAD.size + GROUPS_HEAD.unpack(window.read(0, GROUPS_HEAD.size))[1]]
+        for _ in "variables", "attributes":
+            size = INDEX_HEAD.unpack(window.read(offsets[-1], INDEX_HEAD.size))[1]
+            offsets.append(offsets[-1] + INDEX_HEAD.size + size)
+        if start + offsets[-1] > end:
+            raise ValueError("the step is cut short")
+        number = group.step if group else self._last.number + 1 if self._last else 1
+        return Row(number, start, *(start + offset for offset in offsets))
+
+    def _add_unindexed(self, expected: int | None) -> None:
+        """Add the steps without arrays after the last row: `expected` of them, or all there are."""
+        if self._last is None:
+            return
+        places: list[int] = []
+        intact = False
+        with suppress(*_BAD_BYTES):
+            places, intact = self._unindexed_places(self._last), True
+        if expected is not None:
+            whole = intact and len(places) >= expected
+            places = places[:expected] if whole else [0]
+        for place in places[self._unindexed_since_last :]:
+            self._rows.extend((0, place, 0, 0, _UNINDEXED))
+            self._unindexed_since_last += 1
+
+    def _unindexed_places(self, row: Row) -> list[int]:
+        group = first_group(Window(self.folder.metadata, row.groups_at, row.end - row.groups_at))
+        if group is not None and group.rank:
+            return []  # which data file that rank wrote to is not recorded
+        places, before = [], None
+        start = group.position if group else index_header.SIZE
+        for place, tree in unindexed.attribute_sets(self.folder.data(0), start):
+            # Ranks without arrays write such sets too, repeating their step's attributes.
+            before = before or Bp4Step(self.folder, row).read([""], arrays=False)
+            if not _repeats(tree, before):
+                places.append(place)
+                before = tree
+        return places
+
+    def faults(self) -> Iterator[str]:
+        if self._index_fault:
+            yield self._index_fault
+
+    def _landmarks(self) -> list[tuple[File, int, int]]:
+        if self._last is None:
+            return []
+        # A row ends in a time stamp.
+        marks = [(self.folder.index, index_header.SIZE, _ROW.size)]
+        for row in self._row(0), self._last:
+            count = min(row.end - row.groups_at, _LANDMARK_BYTES)
+            marks.append((self.folder.metadata, row.end - count, count))
+        return marks
+
+
+def _repeats(tree: Tree, before: Tree) -> bool:
+    return all(
+        repr(value) == repr(before.attrs.get(node, {}).get(name))
+        for node, attrs in tree.attrs.items()
+        for name, value in attrs.items()
+    )

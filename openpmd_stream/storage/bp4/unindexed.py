@@ -1,0 +1,66 @@
+"""Steps without arrays, which BP4 leaves out of its index.
+
+Their attributes still reach data.0, after the last process group and without a header of their
+own. Reading them names the lost outputs, and keeps later steps' attributes from going stale.
+"""
+
+import struct
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..base import Attributes, Tree, Value, decode
+from ..files import File, Window
+from .entries import DTYPES, STRING, STRINGS
+
+_COUNTS_BYTES = 24
+
+
+def attribute_sets(data: File, group_at: int) -> Iterator[tuple[int, Tree]]:
+    """Each set of attributes after the step whose first process group is at `group_at`."""
+    window, at, step = Window(data, 0, data.size(), ahead=16 << 10), group_at, None
+    while at < window.size:
+        if window.read(at, 4) != b"[PGI":
+            start, (tree, at) = at, read_attribute_set(data, at)
+            yield start, tree
+            continue
+        size, _, name_size = struct.unpack("<QcH", window.read(at + 4, 11))
+        number_at = at + 15 + name_size + 4
+        number = window.read(number_at + 2, struct.unpack("<H", window.read(number_at, 2))[0])
+        if step not in (None, number):
+            return
+        at, step = at + 4 + size, number
+
+
+def read_attribute_set(data: File, at: int) -> tuple[Tree, int]:
+    """The attributes at `at`, and where they end."""
+    window = Window(data, 0, data.size(), ahead=16 << 10)
+    lead = window.read(at, min(_COUNTS_BYTES + 4, window.size - at))
+    starts = [found for mark in (b"[AMD", b"PGI]") if (found := lead.find(mark)) >= 0]
+    at += min(starts)
+    nodes: dict[str, dict[str, Value]] = {}
+    while (mark := window.read(at, 4)) == b"[AMD":
+        entry = window.read(at + 4, struct.unpack("<I", window.read(at + 4, 4))[0])
+        if not entry.endswith(b"AMD]"):
+            raise ValueError("an attribute has no end mark")
+        name_end = 10 + struct.unpack_from("<H", entry, 8)[0]
+        node, _, key = decode(entry[10:name_end]).rpartition("/")
+        nodes.setdefault(node, {})[key] = _value(entry[name_end + 3], entry[name_end + 4 : -4])
+        at += 4 + len(entry)
+    if mark != b"PGI]":
+        raise ValueError("a set of attributes has no end mark")
+    attrs: dict[str, Attributes] = dict(nodes)
+    return Tree(attrs, {}), at + 4
+
+
+def _value(code: int, body: bytes) -> Value:
+    if code == STRING:
+        return decode(body[4:])
+    if code == STRINGS:
+        texts, at = [], 4
+        while at < len(body):
+            start, at = at + 4, at + 4 + struct.unpack_from("<I", body, at)[0]
+            texts.append(decode(body[start:at].removesuffix(b"\0")))
+        return texts
+    values = np.frombuffer(body[4:], DTYPES[code])
+    return values[0] if len(values) == 1 else values

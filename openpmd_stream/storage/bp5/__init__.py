@@ -1,0 +1,1 @@
+"""BP5, read by offset. docs/bp-layout.md describes the bytes."""

@@ -1,0 +1,157 @@
+"""A writer's attribute block in one step (BP5Serializer::OnetimeMarshalAttribute)."""
+
+import struct
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ...errors import UnsupportedError
+from .. import limits
+from ..base import Value, decode
+from ..bp.step import Found, Table, runs
+from ..files import Window
+from .formats import Format
+from .types import DTYPES, STRING, field_dtype
+
+_HEAD = struct.Struct("<4Q")
+_ROW = struct.Struct("<3Q")
+_BATCH = 2048
+_ARRAY_FLAG = 18
+_DOUBLE_TAG = ord("0") + 10
+
+
+class AttributeTable(Table):
+    """The attributes that are new or changed: a table of numbers, then one of strings."""
+
+    def __init__(self, window: Window, start: int, size: int) -> None:
+        self._window, self._start, self._size = window, start, size
+        numbers, numbers_at, strings, strings_at = _HEAD.unpack(self._read(0, _HEAD.size))
+        self.count = numbers + strings
+        if self.count * _ROW.size > size:
+            raise ValueError(f"{self.count} attributes in {size} bytes")
+        # First token, rows, and where the table and what it points to lie.
+        self._parts = (
+            (0, numbers, numbers_at, strings_at if strings else size),
+            (numbers, strings, strings_at, size),
+        )
+
+    def _read(self, offset: int, count: int) -> bytes:
+        if offset + count > self._size:
+            raise IndexError("an attribute lies outside its block")
+        return self._window.read(self._start + offset, count)
+
+    def text(self) -> bytes:
+        return self._read(0, self._size)
+
+    def _slabs(
+        self, tokens: Sequence[int]
+    ) -> Iterator[tuple[Sequence[int], tuple[int, ...], bytes, int]]:
+        """Neighbouring rows, the bytes that they point to, and where those start."""
+        for first, count, table_at, end in self._parts:
+            if isinstance(tokens, range):
+                groups: list[Sequence[int]] = [
+                    range(row, min(row + _BATCH, first + count))
+                    for row in range(first, first + count, _BATCH)
+                ]
+            else:
+                groups = list(runs([t for t in tokens if first <= t < first + count], 1, _BATCH))
+            for group in groups:
+                # Values follow their row's order, so the next row's name marks the end.
+                more = group[-1] + 1 < first + count
+                at = table_at + _ROW.size * (group[0] - first)
+                words = 3 * (group[-1] + 1 - group[0]) + more
+                rows = struct.unpack(f"<{words}Q", self._read(at, 8 * words))
+                low, high = rows[0], rows[-1] if more else end
+                if min(rows[::3]) < low:
+                    raise ValueError("attributes are out of order")
+                yield group, rows[: words - more], self._read(low, high - low), low
+
+    def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
+        for tokens, rows, data, low in self._slabs(range(self.count)):
+            find = data.index
+            yield [data[at - low + 1 : find(0, at - low)] for at in rows[::3]], tokens
+
+    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+        nodes, path = found.attrs, self._window.file.path
+        for _, rows, data, low in self._slabs(range(self.count) if tokens is None else tokens):
+            doubles = np.ndarray(max(len(data) - 7, 0), "<f8", data, strides=(1,))
+            for name_at, count, at in zip(rows[::3], rows[1::3], rows[2::3], strict=True):
+                name_at -= low
+                name = data[name_at + 1 : data.index(0, name_at, name_at + limits.NAME_BYTES)]
+                node, _, key = name.decode("utf-8", "surrogateescape").rpartition("/")
+                if data[name_at] == _DOUBLE_TAG and count == 8 and at >= low:
+                    value = doubles[at - low]
+                else:
+                    value = _value(path, data[name_at] - ord("0"), count, at, data, low)
+                if node in nodes:
+                    nodes[node][key] = value
+                else:
+                    nodes[node] = {key: value}
+
+
+def _value(path: str, code: int, count: int, at: int, data: bytes, low: int) -> Value:
+    is_array = code >= _ARRAY_FLAG
+    code -= _ARRAY_FLAG * is_array
+    if count > limits.ATTRIBUTE_BYTES:
+        limits.check(path, "bytes in one attribute", count, limits.ATTRIBUTE_BYTES)
+    if count and at < low:
+        raise ValueError("an attribute's value is out of place")
+    at = at - low if count else 0
+    if code == STRING:
+        pointers = struct.unpack_from(f"<{count}Q", data, at)
+        texts = [_text(data, pointer - low) if pointer else "" for pointer in pointers]
+        return texts if is_array else texts[0]
+    if code not in DTYPES:
+        raise UnsupportedError(
+            f"{path} has an attribute of the unknown type {code}. Try a newer openpmd_stream."
+        )
+    values = np.frombuffer(data[at : at + count], DTYPES[code])
+    if values.nbytes != count:
+        raise ValueError("an attribute's value is cut off")
+    return values if is_array else values[0]
+
+
+def _text(data: bytes, at: int) -> str:
+    if at < 0:
+        raise ValueError("a string is out of place")
+    return decode(data[at : data.index(0, at)])
+
+
+def read_old_attributes(data: bytes, layout: Format) -> dict[bytes, Value]:
+    """All attributes so far, as written with `UseOneTimeAttributes=off`: one field each."""
+    values: dict[bytes, Value] = {}
+    fields = iter(layout.fields(range(layout.field_count)))
+    for field in fields:
+        if field.name.endswith(b"_ElemCount") and field.name.startswith(b"BPG_"):
+            (count,) = struct.unpack_from("<Q", data, field.offset)
+            if (items := next(fields, None)) is None:
+                raise ValueError("an attribute has a count and no values")
+            (at,) = struct.unpack_from("<Q", data, items.offset)
+            kind = items.type.partition("[")[0]
+            values[items.name[4:]] = _old_values(data, kind, items.size, count, at)
+        else:
+            name = field.name.split(b"_", 3)[3]
+            values[name] = _old_values(data, field.type, field.size, 1, field.offset)[0]
+    return values
+
+
+def _old_values(data: bytes, kind: str, size: int, count: int, at: int) -> Value:
+    if kind == "string":
+        pointers = struct.unpack_from(f"<{count}Q", data, at)
+        return [_text(data, pointer) if pointer else "" for pointer in pointers]
+    if (dtype := field_dtype(kind, size)) is None:
+        raise ValueError(f"unknown attribute type {kind!r}")
+    return np.frombuffer(data, dtype, count, at)
+
+
+class DecodedTable(Table):
+    def __init__(self, values: dict[bytes, Value]) -> None:
+        self._names, self._values, self.count = list(values), values, len(values)
+
+    def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
+        yield self._names, range(self.count)
+
+    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+        for token in range(self.count) if tokens is None else tokens:
+            node, _, key = decode(self._names[token]).rpartition("/")
+            found.attrs.setdefault(node, {})[key] = self._values[self._names[token]]

@@ -1,0 +1,111 @@
+"""mmd.0: the description of each metadata struct (thirdparty/ffs/ffs/fm/fm_internal.h).
+
+A description lists every variable written so far, so only the rows that are asked for are read.
+"""
+
+import copy
+import struct
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ...errors import DamagedError
+from .. import limits
+from ..base import decode
+from ..bp.step import runs
+from ..cache import Cache
+from ..files import File, Window
+
+ID_BYTES = 12
+_RECORD = struct.Struct(f"<QQ{ID_BYTES}s")
+_STRUCT = struct.Struct("<4xII5xB")
+_ROW = struct.Struct("<4I")
+_DESCRIPTION_HEADER = 8
+_SMALL_BYTES = 4096
+
+
+class Field(NamedTuple):
+    name: bytes
+    type: str
+    size: int
+    offset: int
+
+
+class Format:
+    def __init__(self, file: File, start: int, size: int) -> None:
+        self._window = Window(file, start, size, ahead=1)
+        head = self._window.read(0, _STRUCT.size, ahead=size if size <= _SMALL_BYTES else 1)
+        self._name_at, self.field_count, self._rows_at = _STRUCT.unpack(head)
+        self._fields: Cache[range, list[Field]] = Cache(2)
+        self._name: bytes | None = None
+
+    @property
+    def name(self) -> bytes:
+        if self._name is None:
+            self._name = self._window.text(self._name_at)
+        return self._name
+
+    def _rows(self, first: int, last: int) -> bytes:
+        if last >= self.field_count:
+            raise IndexError(f"field {last} of {self.field_count}")
+        return self._window.read(self._rows_at + _ROW.size * first, _ROW.size * (last + 1 - first))
+
+    def name_text(self, numbers: range) -> bytes:
+        """The stretch of text that holds these fields' names."""
+        rows = self._rows(numbers[0], numbers[-1])
+        start, end = _ROW.unpack_from(rows)[0], _ROW.unpack_from(rows, len(rows) - _ROW.size)[1]
+        return self._window.read(start, end - start)
+
+    def fields(self, numbers: Sequence[int]) -> list[Field]:
+        if not isinstance(numbers, range):
+            return [field for run in runs(numbers, 8, 2048) for field in self._read_fields(run)]
+        return self._fields.get(numbers) or self._fields.put(numbers, self.fields(list(numbers)))
+
+    def _read_fields(self, numbers: Sequence[int]) -> Iterable[Field]:
+        table = self._rows(numbers[0], numbers[-1])
+        rows = [_ROW.unpack_from(table, _ROW.size * (number - numbers[0])) for number in numbers]
+        start = min(min(row[:2]) for row in rows)
+        last = max(max(row[:2]) for row in rows)
+        text = self._window.read(start, min(last + 64, self._window.size) - start)
+        if text.find(0, last - start) < 0:
+            text = text[: last - start] + self._window.text(last) + b"\0"
+        for name_at, type_at, size, offset in rows:
+            name = text[name_at - start : text.index(0, name_at - start)]
+            if len(name) > limits.NAME_BYTES:
+                limits.check(
+                    self._window.file.path, "bytes in a name", len(name), limits.NAME_BYTES
+                )
+            kind = text[type_at - start : text.index(0, type_at - start)]
+            yield Field(name, decode(kind), size, offset)
+
+
+class Formats:
+    """Finds descriptions by id, hopping through the file no further than needed."""
+
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self._places: dict[bytes, tuple[int, int]] = {}
+        self._next_record = 0
+        self._recent: Cache[bytes, Format] = Cache(8)
+
+    def __getitem__(self, key: bytes) -> Format:
+        return self._recent.get(key) or self._recent.put(key, Format(self.file, *self._place(key)))
+
+    def _place(self, key: bytes) -> tuple[int, int]:
+        at = self._next_record
+        while key not in self._places:
+            id_bytes, size, found = _RECORD.unpack(self.file.read(at, _RECORD.size))
+            if id_bytes != ID_BYTES or size < _DESCRIPTION_HEADER:
+                raise DamagedError(
+                    f"{self.file.path} is damaged at byte {at}. Restore it from a backup."
+                )
+            at += _RECORD.size
+            self.file.require(at, size)
+            self._places.setdefault(found, (at + _DESCRIPTION_HEADER, size - _DESCRIPTION_HEADER))
+            at = self._next_record = at + size
+        return self._places[key]
+
+    def only(self, keys: Iterable[bytes]) -> "Formats":
+        part = copy.copy(self)
+        part._places = {key: self._places[key] for key in keys if key in self._places}
+        part._next_record = 0
+        return part

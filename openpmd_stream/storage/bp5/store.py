@@ -1,0 +1,120 @@
+"""md.idx: which steps exist, and where each lies."""
+
+import os
+import struct
+from array import array
+from collections.abc import Iterator
+
+from ...errors import DamagedError
+from .. import limits
+from ..base import Step
+from ..bp import header as index_header
+from ..bp.header import Header
+from ..bp.store import BpStore
+from ..files import File, Window
+from .formats import Formats
+from .step import Bp5Step, Record
+
+_KIND_AND_SIZE = struct.Struct("<cQ")
+_THREE_WORDS = struct.Struct("<3Q")
+_FIELDS = len(Record._fields)
+_LANDMARK_BYTES = 16 << 10
+
+
+class Bp5Store(BpStore):
+    format = "bp5"
+
+    def __init__(self, path: str) -> None:
+        self._formats = Formats(File(os.path.join(path, "mmd.0")))
+        self._records = array("Q")
+        self._indexed = 0
+        self._next_record = index_header.SIZE
+        self._writers = self._subfiles_at = 0
+        self._column_major = False
+        self._index_fault: str | None = None
+        super().__init__(path)
+
+    def __len__(self) -> int:
+        return len(self._records) // _FIELDS
+
+    def _record(self, position: int) -> Record:
+        return Record._make(self._records[_FIELDS * position : _FIELDS * (position + 1)])
+
+    def _make_step(self, position: int) -> Step:
+        record = self._record(position)
+        step = Bp5Step(self.folder, self._formats, position, record, self._column_major, self.step)
+        if position >= self._indexed:
+            step.fault = self._cut_short()
+        return step
+
+    def _cut_short(self) -> str:
+        return (
+            f"{self.folder.index.path} is cut short or damaged after {self._indexed} steps, and "
+            "no longer says where the later data lies. Restore it from a backup."
+        )
+
+    def _read_index(self, header: Header | None) -> None:
+        if header is None or self._indexed < len(self):
+            return
+        self._column_major = header.column_major
+        window = Window(self.folder.index, 0, self.folder.index.size(), ahead=256 << 10)
+        intact = True
+        while intact and (at := self._next_record + _KIND_AND_SIZE.size) <= window.size:
+            kind, size = _KIND_AND_SIZE.unpack(window.read(self._next_record, _KIND_AND_SIZE.size))
+            if at + size > window.size:  # still being written, or cut short
+                break
+            if intact := size >= _THREE_WORDS.size and self._add(kind, window, at, size):
+                self._next_record = at + size
+        self._indexed = len(self)
+        self._index_fault = None
+        if self.writer_closed or not intact:
+            self._add_unindexed_steps(self._next_record < window.size)
+
+    def _add(self, kind: bytes, window: Window, at: int, size: int) -> bool:
+        words = _THREE_WORDS.unpack(window.read(at, _THREE_WORDS.size))
+        if kind == b"w" and 0 < words[0] <= limits.WRITERS and size >= 24 + 8 * words[0]:
+            self._writers, self._subfiles_at = words[0], at + 24
+            return True
+        start, step_size, flushes = words
+        if kind == b"s" and self._writers and size >= 24 + 8 * self._writers * (2 * flushes + 1):
+            self._records.extend(
+                (start, step_size, self._writers, flushes, at + 24, self._subfiles_at)
+            )
+            return True
+        return False
+
+    def _add_unindexed_steps(self, index_has_rest: bool) -> None:
+        """md.0 still tells which iterations a shortened index has lost."""
+        metadata = self.folder.metadata
+        at, end = sum(self._record(len(self) - 1)[:2]) if len(self) else 0, metadata.size()
+        if index_has_rest or at < end:
+            # A writer that has just begun to append also leaves md.0 longer.
+            now = index_header.read_header(self.folder.index)
+            if self.writer_closed and now is not None and now.writer_active:
+                self.writer_closed = False
+                return
+            self._index_fault = self._cut_short()
+        try:
+            while at < end and self._writers:
+                size = 8 + struct.unpack("<Q", metadata.read(at, 8))[0]
+                if not 8 + 16 * self._writers <= size <= end - at:
+                    return
+                self._records.extend((at, size, self._writers, 0, 0, 0))
+                at += size
+        except DamagedError:
+            return
+        if self._indexed < len(self):
+            self._index_fault = None  # the steps now speak for themselves
+
+    def faults(self) -> Iterator[str]:
+        if self._index_fault:
+            yield self._index_fault
+
+    def _landmarks(self) -> list[tuple[File, int, int]]:
+        recent = max(index_header.SIZE, self._next_record - 64)
+        marks = [(self.folder.index, recent, self._next_record - recent)]
+        for position in {0, self._indexed - 1} if self._indexed else ():
+            start, size = self._record(position)[:2]
+            count = min(size, _LANDMARK_BYTES)  # attributes come last, and hold the date
+            marks.append((self.folder.metadata, start + size - count, count))
+        return marks

@@ -1,0 +1,24 @@
+"""BP5's type codes (DataType in ADIOS2's common/ADIOSTypes.h) and FFS's type names."""
+
+import numpy as np
+
+STRING = 14
+DTYPES: dict[int, np.dtype] = {
+    code: np.dtype(name)
+    for code, name in {
+        1: "i1", 2: "i2", 3: "i4", 4: "i8", 5: "u1", 6: "u2", 7: "u4", 8: "u8", 9: "f4", 10: "f8",
+        11: "g", 12: "c8", 13: "c16", 15: "i1",
+    }.items()
+}  # fmt: skip
+_KINDS = {
+    "integer": "i", "unsigned integer": "u", "float": "f", "complex4": "c", "complex8": "c",
+    "char": "i",
+}  # fmt: skip
+
+
+def field_dtype(type_name: str, size: int) -> np.dtype | None:
+    """The dtype of a struct field, or None if it is not a number."""
+    try:
+        return np.dtype(f"{_KINDS[type_name]}{size}")
+    except (KeyError, TypeError):
+        return None

@@ -1,0 +1,147 @@
+"""A writer's variable block in one step: a slot for each variable ever written, few of them live."""
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from ...errors import UnsupportedError
+from .. import limits
+from ..base import Array, decode
+from ..boxes import Box
+from ..bp.array import JOINED, Block, BlockArray, UnsupportedArray
+from ..bp.step import Found, Table, runs
+from ..files import File, Window
+from ..memory import MemoryArray
+from .formats import Field, Format
+from .types import DTYPES, field_dtype
+
+_HEAD = struct.Struct("<QQ")
+_SLOT = struct.Struct("<7Q")
+_FIELDS_BEFORE_VARIABLES = 3
+_BATCH = 2048
+_TAIL_BYTES = 64 << 10
+
+# From a block's location in its writer's output to the file and the position in it.
+Locate = Callable[[int], tuple[File, int]]
+
+
+class VariableTable(Table):
+    def __init__(
+        self,
+        window: Window,
+        start: int,
+        size: int,
+        layout: Callable[[], Format],
+        locate: Locate,
+        column_major: bool,
+    ) -> None:
+        self._window, self._start, self._size = window, start, size
+        self._locate, self._column_major = locate, column_major
+        self._live = self._live_fields()
+        self.count = len(self._live)
+        if self.count:
+            self._layout = layout()
+
+    def _read(self, offset: int, count: int, ahead: int = 0) -> bytes:
+        if offset + count > self._size:
+            raise IndexError("a variable lies outside its block")
+        return self._window.read(self._start + offset, count, ahead)
+
+    def _live_fields(self) -> Sequence[int]:
+        words, at = _HEAD.unpack(self._read(0, _HEAD.size))
+        if not words:
+            return ()
+        # What the live slots point to comes right after the bits, and then the attributes.
+        bits = self._read(at, 8 * words, ahead=8 * words + _TAIL_BYTES)
+        used = np.frombuffer(bits, np.bool_).nonzero()[0]
+        if not len(used):
+            return ()
+        skipped = int(used[0])
+        bits, first = bits[skipped : used[-1] + 1], _FIELDS_BEFORE_VARIABLES + 8 * skipped
+        number = int.from_bytes(bits, "little")
+        low, high = (number & -number).bit_length() - 1, number.bit_length()
+        if number.bit_count() == high - low:
+            return range(first + low, first + high)
+        flags = np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little")
+        live: list[int] = (flags.nonzero()[0] + first).tolist()
+        return live
+
+    def text(self) -> bytes:
+        if isinstance(self._live, range):
+            return self._layout.name_text(self._live)
+        return b"\0".join(name for names, _ in self.batches() for name in names)
+
+    def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
+        for first in range(0, self.count, _BATCH):
+            tokens = self._live[first : first + _BATCH]
+            yield [self._split_name(field)[0] for field in self._layout.fields(tokens)], tokens
+
+    def _split_name(self, field: Field) -> tuple[bytes, int, int]:
+        """The variable's name, element size and type code. Single values have neither number."""
+        if field.name[:4] in (b"BPg_", b"BPl_"):
+            return field.name[4:], 0, 0
+        if field.name[:4] not in (b"BPG_", b"BPJ_", b"BPL_"):
+            raise UnsupportedError(
+                f"{self._window.file.path} has a variable of an unknown kind, "
+                f"{decode(field.name[:80])!r}. Read it with adios2."
+            )
+        _, size, code, name = field.name.split(b"_", 3)
+        return name, int(size), int(code)
+
+    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+        for run in runs(self._live if tokens is None else tokens, 8, _BATCH):
+            fields = self._layout.fields(run)
+            low = min(field.offset for field in fields)
+            size = max(field.offset + field.size for field in fields) - low
+            if low + size > self._size:
+                raise IndexError("a variable lies outside its block")
+            # Read past the window, whose buffer holds what the slots point to.
+            if self._window.holds(self._start + low, size):
+                slots = self._read(low, size)
+            else:
+                slots = self._window.file.read(self._window.start + self._start + low, size)
+            for field in fields:
+                raw_name, item_size, code = self._split_name(field)
+                name, slot = decode(raw_name), slots[field.offset - low :][: field.size]
+                label = f"{self._window.file.path[:-5]}: {name}"
+                if field.name[2:3].islower():
+                    array = _single_value(label, field, slot)
+                elif field.name[2:3] == b"L":
+                    array = UnsupportedArray(label, "a local array, with no global shape")
+                elif code not in DTYPES or DTYPES[code].itemsize != item_size:
+                    array = UnsupportedArray(label, f"of type {code} with {item_size} bytes")
+                else:
+                    array = self._array(label, field, slot, DTYPES[code])
+                found.arrays.setdefault(name, []).append(array)
+
+    def _words(self, at: int, count: int) -> tuple[int, ...]:
+        if count and not at:
+            raise ValueError("a null pointer in a variable")
+        return struct.unpack(f"<{count}Q", self._read(at, 8 * count, _TAIL_BYTES)) if count else ()
+
+    def _array(self, label: str, field: Field, slot: bytes, dtype: np.dtype) -> Array:
+        rank, count, _, shape_at, extents_at, offsets_at, locations_at = _SLOT.unpack_from(slot)
+        if rank > limits.RANK or count > limits.BLOCKS:
+            limits.check(label, "dimensions", rank, limits.RANK)
+            limits.check(label, "blocks", count, limits.BLOCKS)
+        shape = self._words(shape_at, rank)
+        extents = self._words(extents_at, rank * count)
+        offsets = (0,) * len(extents) if JOINED in shape else self._words(offsets_at, rank * count)
+        sizes: Sequence[int | None] = (None,) * count
+        if field.type.startswith("MetaArrayOp"):
+            sizes = self._words(struct.unpack_from("<Q", slot, _SLOT.size)[0], count)
+        order, blocks = -1 if self._column_major else 1, []
+        for k, location in enumerate(self._words(locations_at, count)):
+            extent = extents[k * rank : (k + 1) * rank][::order]
+            if all(extent):
+                box = Box(offsets[k * rank : (k + 1) * rank][::order], extent)
+                blocks.append(Block(box, *self._locate(location), sizes[k]))
+        return BlockArray(label, dtype, shape[::order], blocks)
+
+
+def _single_value(label: str, field: Field, slot: bytes) -> Array:
+    dtype = field_dtype(field.type, field.size)
+    if dtype is None or field.name[2:3] == b"l":
+        return UnsupportedArray(label, f"a single {field.type} value")
+    return MemoryArray(np.frombuffer(slot, dtype, 1).reshape(()))

@@ -1,0 +1,104 @@
+"""Choose the store for a path from its bytes, whatever its suffix says."""
+
+import os
+
+from ..errors import DamagedError, UnfinishedError, UnsupportedError
+from . import superblock
+from .base import Store
+from .bp.header import read_header
+from .files import File, close_files, is_regular
+from .handles import close_hdf5
+
+_BP_FILES = ("md.idx", "md.0", "mmd.0", "data.0")
+
+
+def is_bp_folder(path: str) -> bool:
+    return any(is_regular(os.path.join(path, name)) for name in _BP_FILES)
+
+
+def open_store(path: str) -> Store:
+    if os.path.isdir(path):
+        return _open_bp(path)
+    if not is_regular(path):
+        raise UnsupportedError(f"{path} is not a regular file. Give the path of a series.")
+    file = File(path)
+    if (block := superblock.find(file)) is not None:
+        from .hdf5 import Hdf5Store
+
+        return Hdf5Store(file, block)
+    head = file.read(0, min(file.size(), 4096))
+    if not head.strip(b"\0") or superblock.SIGNATURE.startswith(head):
+        raise UnfinishedError(
+            f"{path} is empty: its writer is just starting, or was killed before it wrote "
+            "anything. Wait for the run, or repeat it."
+        )
+    if head.startswith(b"ADIOS-BP"):
+        raise UnsupportedError(
+            f"{path} is one file of a BP series. Open its folder, {os.path.dirname(path)}."
+        )
+    if b"\0" not in head:
+        from .text import TextStore, text_format
+
+        if kind := text_format(head):
+            return TextStore(file, kind)
+    raise UnsupportedError(
+        f"{path} is not a BP5, BP4, HDF5, JSON or TOML file. Give the path of an openPMD series; "
+        "rewrite BP3 files as BP4 with adios2_reorganize first."
+    )
+
+
+def _open_bp(path: str) -> Store:
+    if not is_bp_folder(path):
+        raise UnfinishedError(
+            f"{path} holds none of {', '.join(_BP_FILES)}: its writer is just starting, or was "
+            "killed before it wrote anything. Wait for the run, or repeat it."
+        )
+    # BP4 repeats the header in md.0, and can be read without its index.
+    for name in "md.idx", "md.0":
+        header = read_header(File(os.path.join(path, name)))
+        if header is not None and header.version == 4:
+            from .bp4.store import Bp4Store
+
+            return Bp4Store(path)
+        if header is not None:
+            from .bp5.store import Bp5Store
+
+            return Bp5Store(path)
+    index = os.path.join(path, "md.idx")
+    if not File(index).size() and (os.path.exists(index) or not File(index[:-3] + "0").size()):
+        raise UnfinishedError(
+            f"{index} is empty: the writer has not finished its first step, or was killed before "
+            "it did. Wait for the run, or repeat it."
+        )
+    state = "has no valid header" if os.path.exists(index) else "is missing"
+    raise DamagedError(
+        f"{index} {state}, and nothing else says where the data lies. Restore it from a backup."
+    )
+
+
+def require_finished(path: str) -> Store | None:
+    """Raise unless a writer has completed `path`. Returns the store if that took opening it."""
+    if is_regular(path):
+        file = File(path)
+        if (block := superblock.find(file)) is not None:
+            block.require_whole(file)
+            if block.writer_active:
+                raise _unfinished(path)
+            return None
+    store = open_store(path)
+    if not store.writer_closed:
+        raise _unfinished(path)
+    return store
+
+
+def _unfinished(path: str) -> UnfinishedError:
+    return UnfinishedError(
+        f"{path} is unfinished: its writer has not closed it, so it is still running or was "
+        "killed. Wait for the run, or repeat it."
+    )
+
+
+def release(prefix: str) -> None:
+    """Close all that is open at paths starting with `prefix`. It reopens if it is read again."""
+    close_hdf5(prefix)
+    close_files(prefix)

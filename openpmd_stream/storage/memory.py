@@ -1,0 +1,43 @@
+"""Arrays and steps that are already in memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from .base import Array, Attributes, Step, Tree
+from .boxes import Box
+
+
+class MemoryArray(Array):
+    def __init__(self, values: np.ndarray, written: list[Box] | None = None) -> None:
+        self._values, self._written = values, written
+        self.shape, self.dtype = values.shape, values.dtype
+
+    def read(self, picks: Sequence[range]) -> np.ndarray:
+        return np.array(self._values[tuple(slice(p.start, p.stop, p.step) for p in picks)])
+
+    def blocks(self) -> list[Box]:
+        return super().blocks() if self._written is None else list(self._written)
+
+
+class MemoryStep(Step):
+    def __init__(self, tree: Tree, fault: str | None = None) -> None:
+        self._tree, self.fault = tree, fault
+
+    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
+        return self._tree
+
+    def read_except(self, parent: str) -> Tree:
+        return self._tree
+
+    def attributes(self, path: str) -> Attributes:
+        return self._tree.attrs.get(path, {})
+
+    def children(self, parent: str) -> list[str]:
+        return children_of(parent, [*self._tree.attrs, *self._tree.arrays])
+
+
+def children_of(parent: str, paths: Sequence[str]) -> list[str]:
+    prefix = parent + "/"
+    below = (path[len(prefix) :] for path in paths if path.startswith(prefix))
+    return list(dict.fromkeys(path.partition("/")[0] for path in below))

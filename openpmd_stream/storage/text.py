@@ -1,0 +1,175 @@
+"""The JSON and TOML layout of openpmd-api, parsed whole by the standard library.
+
+Going through openpmd-api would drop records that it finds odd, lose attribute types and leave
+stale memory in unwritten cells. The layout is in its docs, under backends/json.
+"""
+
+import json
+import os
+import re
+import tomllib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import DamagedError, UnsupportedError
+from . import limits
+from .base import Array, Attributes, Step, Store, Tree, Value, decode, fill_value, is_number
+from .boxes import Box
+from .cache import Cache
+from .files import File
+from .memory import MemoryArray
+
+_TYPES = {
+    "CHAR": "i1", "SCHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "INT": "i4",
+    "UINT": "u4", "LONG": "i8", "ULONG": "u8", "LONGLONG": "i8", "ULONGLONG": "u8", "FLOAT": "f4",
+    "DOUBLE": "f8", "LONG_DOUBLE": "g", "CFLOAT": "c8", "CDOUBLE": "c16", "CLONG_DOUBLE": "G",
+    "BOOL": "?", "ARR_DBL_7": "f8",
+}  # fmt: skip
+_BOOKKEEPING = ("platform_byte_widths", "__openPMD_internal")
+_documents: Cache[tuple[str, int], dict[str, Any]] = Cache(2)
+
+
+def text_format(head: bytes) -> str | None:
+    start = head.removeprefix(b"\xef\xbb\xbf").lstrip()
+    if start.startswith(b"{"):
+        return "json"
+    table = rb"^\s*\[(attributes|data[.\]]|platform_byte_widths|__openPMD_internal)"
+    return "toml" if re.search(table, start, re.MULTILINE) else None
+
+
+class TextStore(Store):
+    def __init__(self, file: File, kind: str) -> None:
+        self.path, self.format = file.path, kind
+        self._step = TextStep(file, kind, os.stat(file.path).st_mtime_ns)
+        self._step.document()
+
+    def __len__(self) -> int:
+        return 1
+
+    def step(self, position: int) -> Step:
+        return self._step
+
+    def sizes(self) -> tuple[int, None]:
+        return self._step.file.size(), None
+
+    def refresh(self) -> bool:
+        return os.path.exists(self.path) and os.stat(self.path).st_mtime_ns == self._step.version
+
+
+class TextStep(Step):
+    is_whole_file = True
+
+    def __init__(self, file: File, kind: str, version: int) -> None:
+        self.file, self._kind, self.version = file, kind, version
+
+    def document(self) -> dict[str, Any]:
+        key = self.file.path, self.version
+        return _documents.get(key) or _documents.put(key, self._parse())
+
+    def _parse(self) -> dict[str, Any]:
+        size = self.file.size()
+        limits.check(self.file.path, "bytes of text", size, limits.TEXT_FILE_BYTES)
+        raw = bytearray(size)
+        self.file.read_into(0, memoryview(raw))
+        try:
+            text = decode(bytes(raw)).removeprefix("\ufeff")
+            document = json.loads(text) if self._kind == "json" else tomllib.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise DamagedError(
+                f"{self.file.path} is not valid {self._kind.upper()}: {error}. Its writer may not "
+                "have finished; otherwise correct that place, or restore the file."
+            ) from error
+        return {name: node for name, node in document.items() if name not in _BOOKKEEPING}
+
+    def _node(self, path: str) -> dict[str, Any] | None:
+        node: Any = {"": self.document()}
+        for name in path.split("/"):
+            node = node.get(name) if isinstance(node, dict) else None
+        return node if isinstance(node, dict) else None
+
+    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
+        tree = Tree({}, {})
+        for path in paths:
+            if self._node(path) is not None:
+                self._collect(path, tree, None)
+        return tree
+
+    def read_except(self, parent: str) -> Tree:
+        tree = Tree({}, {})
+        self._collect("", tree, parent)
+        return tree
+
+    def _collect(self, path: str, tree: Tree, skip_numbers_in: str | None) -> None:
+        limits.check(self.file.path, "nested groups", path.count("/"), limits.NESTING)
+        tree.attrs[path] = self.attributes(path)
+        node = self._node(path) or {}
+        if isinstance(node.get("datatype"), str):
+            tree.arrays[path] = self._convert(path, _array, node)
+        for name in self.children(path):
+            if not (path == skip_numbers_in and is_number(name)):
+                self._collect(f"{path}/{name}", tree, skip_numbers_in)
+
+    def attributes(self, path: str) -> Attributes:
+        stored = (self._node(path) or {}).get("attributes")
+        if not isinstance(stored, dict):
+            return {}
+        return {name: self._convert(f"{path}/{name}", _value, stored[name]) for name in stored}
+
+    def children(self, parent: str) -> list[str]:
+        node = self._node(parent) or {}
+        return [name for name in node if name != "attributes" and isinstance(node[name], dict)]
+
+    def _convert(self, path: str, convert: Any, stored: Any) -> Any:
+        try:
+            return convert(stored)
+        except (ValueError, TypeError, KeyError, IndexError, OverflowError) as error:
+            raise UnsupportedError(
+                f"{self.file.path}: {path} is not laid out as openpmd-api writes it ({error}). "
+                "Correct that entry, or restore the file."
+            ) from error
+
+
+def _value(stored: Any) -> Value:
+    if isinstance(stored, dict):
+        kind, stored = stored["datatype"].removeprefix("VEC_"), stored["value"]
+        if kind == "STRING":
+            return stored
+        values = _numbers(stored, np.dtype(_TYPES[kind]))[0]
+    elif isinstance(stored, str) or (isinstance(stored, list) and isinstance(stored[0], str)):
+        return stored
+    else:  # the short form, the default in TOML, stores no type
+        values = np.array(stored)
+        values = values.astype("f8") if values.dtype.hasobject else values
+    values.flags.writeable = False
+    return values if values.ndim else values[()]
+
+
+def _numbers(stored: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The values, and where they are null."""
+    cells = np.array(stored, object)
+    null = np.asarray(np.equal(cells, np.array(None)))
+    part = np.zeros((), dtype).real.dtype
+    cells[null] = fill_value(part)
+    values = cells.astype(part)
+    if dtype.kind == "c" and values.size:
+        return values.view(dtype)[..., 0], null.all(axis=-1)
+    return values.astype(dtype, copy=False), null
+
+
+def _array(node: dict[str, Any]) -> Array:
+    dtype = np.dtype(_TYPES[node["datatype"]])
+    if "data" not in node:  # a template declares the array and stores no values
+        return MemoryArray(np.broadcast_to(fill_value(dtype), node["extent"]), [])
+    values, null = _numbers(node["data"], dtype)
+    return MemoryArray(values, _written_rows(~null) if null.any() and null.ndim else None)
+
+
+def _written_rows(written: np.ndarray) -> list[Box]:
+    edges = np.argwhere(np.diff(written, axis=-1, prepend=False, append=False)).tolist()
+    ones = (1,) * (written.ndim - 1)
+    return [
+        Box(tuple(first), (*ones, end[-1] - first[-1]))
+        for first, end in zip(edges[::2], edges[1::2], strict=True)
+    ]
