@@ -1,0 +1,49 @@
+"""Read, follow, convert and analyse openPMD series in bounded memory."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import DamagedError, Error, ProblemWarning
+
+if TYPE_CHECKING:
+    from .model.component import Component
+    from .model.groups import Mesh, Species
+    from .model.iteration import Iteration
+    from .model.problems import Problem
+    from .model.series import Series, open
+
+__version__ = "0.1.0"
+__all__ = [
+    "Component",
+    "DamagedError",
+    "Error",
+    "Iteration",
+    "Mesh",
+    "Problem",
+    "ProblemWarning",
+    "Series",
+    "Species",
+    "open",
+]
+
+# Each name is imported on first use, so that `import openpmd_stream` and `--help` stay quick.
+_HOMES = {
+    "Component": "model.component",
+    "Iteration": "model.iteration",
+    "Mesh": "model.groups",
+    "Problem": "model.problems",
+    "Series": "model.series",
+    "Species": "model.groups",
+    "open": "model.series",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

@@ -1,0 +1,1 @@
+"""openPMD's meaning: series, iterations, records, the three encodings and producers' quirks."""

@@ -1,0 +1,207 @@
+"""The members of a file-based series. Each is looked at only when it is needed."""
+
+import bisect
+import os
+import time
+from typing import NamedTuple
+
+from ..errors import DamagedError, Error
+from ..storage.bp.store import folder_sizes
+from ..storage.cache import Cache
+from ..storage.detect import open_store, release, require_finished
+from .catalog import Catalog, replaced
+from .content import Content
+from .pattern import Pattern
+from .problems import Problem, ProblemLog, grouped
+from .recipe import Recipe
+from .root import Root
+from .store_catalog import StoreCatalog
+
+# A folder's time stamp can be this coarse, so a younger one does not prove that nothing came.
+_STAMP_SECONDS = 2.5
+
+
+class MemberRecipe(NamedTuple):
+    path: str
+    number: int
+    opened: StoreCatalog | None = None
+
+    def portable(self) -> "MemberRecipe":
+        return self._replace(opened=None)
+
+    def load(self, log: ProblemLog) -> Content:
+        member = self.opened or StoreCatalog(open_store(self.path))
+        inner = _inner_number(member, self.number)
+        if inner != self.number:
+            log.add("repaired", "the file holds another number than its name has.", self.number)
+        if others := [number for number in member.numbers if number != inner]:
+            message = f"{self.path} also holds iterations that its name hides. Open it on its own."
+            log.add("unreadable", message)
+            log.announce([Problem("unreadable", message, tuple(others))])
+        if member.store.repair:
+            log.add("repaired", member.store.repair, self.number)
+        return member.recipe(inner)._replace(number=self.number).load(log)
+
+
+def _inner_number(member: StoreCatalog, number: int) -> int:
+    """Which of the member's iterations is meant. Raises unless all of the member is there."""
+    if lost := [problem for problem in member.problems() if problem.kind == "unreadable"]:
+        raise DamagedError(lost[0].message)
+    if number in member:
+        return number
+    if len(member.numbers) == 1:
+        return member.numbers[0]
+    raise DamagedError(
+        f"{member.path} does not hold iteration {number}, as its name says. Open it on its own."
+    )
+
+
+class FileCatalog(Catalog):
+    def __init__(self, pattern: Pattern) -> None:
+        self.pattern, self.path = pattern, pattern.path
+        self.numbers, self.written = [], []
+        self._names: dict[int, str] = {}
+        self._twins: dict[str, int] = {}
+        self._faults: dict[int, str | None] = {}
+        self._faulty: set[int] = set()
+        self._opened: Cache[int, StoreCatalog] = Cache(4)
+        self._folder_stamp: int | None = None
+        self._witnesses: dict[int, tuple[int, ...] | None] = {}
+        self._list()
+
+    def _list(self) -> None:
+        try:
+            stamp = os.stat(self.pattern.folder).st_mtime_ns
+            if stamp == self._folder_stamp:
+                return
+            names = set(os.listdir(self.pattern.folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError as error:
+            raise DamagedError(
+                f"{self.pattern.folder} cannot be listed: {error.strerror}. Check its permissions."
+            ) from error
+        self._folder_stamp = stamp if time.time() - stamp / 1e9 > _STAMP_SECONDS else None
+        new = []
+        for name in sorted(names.difference(self._names.values(), self._twins)):
+            if (number := self.pattern.number_in(name)) is None:
+                continue
+            if number not in self._names:
+                self._names[number] = name
+                new.append(number)
+            else:
+                self._twins[name] = number
+        self.written += sorted(new)
+        for number in sorted(new):
+            bisect.insort(self.numbers, number)
+
+    def member_path(self, number: int) -> str:
+        return os.path.join(self.pattern.folder, self._names[number])
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._names
+
+    def fault(self, number: int) -> str | None:
+        if number not in self._faults:
+            self._faults[number] = self._check(number)
+        return self._faults[number]
+
+    def _check(self, number: int) -> str | None:
+        path = self.member_path(number)
+        try:
+            if (store := require_finished(path)) is not None:
+                _inner_number(self._opened.put(number, StoreCatalog(store)), number)
+        except Error as error:
+            self._faulty.add(number)
+            return str(error)
+        if len(self._witnesses) < 2:
+            self._witnesses[number] = _identity(path)
+        return None
+
+    def may_heal(self, number: int) -> bool:
+        return True
+
+    def recipe(self, number: int) -> Recipe:
+        if fault := self.fault(number):
+            raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
+        return MemberRecipe(self.member_path(number), number, self._opened.get(number))
+
+    def problems(self) -> list[Problem]:
+        faults = [(number, self._faults.get(number)) for number in sorted(self._faulty)]
+        found = grouped("unreadable", [(number, fault) for number, fault in faults if fault])
+        for name, number in self._twins.items():
+            message = (
+                f"{name} is left out: it has the same iteration number as {self._names[number]}. "
+                "State the padding, as in %06T, to choose."
+            )
+            found.append(Problem("unreadable", message))
+        return found
+
+    def refresh(self) -> None:
+        for number, identity in self._witnesses.items():
+            # A member that is gone may have been tidied away; one that differs was written anew.
+            if _identity(self.member_path(number)) not in (identity, None):
+                raise replaced(self.path)
+        for number in self._faulty:
+            self._faults.pop(number, None)
+        self._faulty.clear()
+        self._list()
+        if self._witnesses and not any(map(os.path.exists, map(self.member_path, self._newest()))):
+            raise replaced(self.path)
+
+    def _newest(self) -> list[int]:
+        return [*self.written[-2:], *self._witnesses]
+
+    def _first_member(self) -> StoreCatalog:
+        cause = "no file matches it"
+        for number in self.numbers:
+            try:
+                if (fault := self.fault(number)) is None:
+                    return self._opened.get(number) or self._opened.put(
+                        number, StoreCatalog(open_store(self.member_path(number)))
+                    )
+                cause = fault
+            except Error as error:
+                cause = str(error)
+        raise DamagedError(f"No file of {self.path} can be read: {cause}")
+
+    def root(self) -> Root:
+        return self._first_member().root()
+
+    def files(self) -> list[str]:
+        return [self.member_path(number) for number in self.numbers]
+
+    def sizes(self) -> tuple[int, int | None]:
+        data, metadata = 0, None
+        for path in self.files():
+            if os.path.isdir(path):
+                sizes = folder_sizes(path)
+                data, metadata = data + sizes[0], (metadata or 0) + sizes[1]
+            elif os.path.exists(path):
+                data += os.path.getsize(path)
+        return data, metadata
+
+    def close(self) -> None:
+        self._opened.clear()
+        release(os.path.join(self.pattern.folder, self.pattern.prefix))
+
+    @property
+    def format(self) -> str:
+        return self._first_member().format
+
+    @property
+    def encoding(self) -> str:
+        return "file"
+
+    @property
+    def writer_closed(self) -> bool:
+        """There is no end mark, so this only says that the newest file is finished."""
+        return not self.numbers or self.fault(self.numbers[-1]) is None
+
+
+def _identity(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(os.path.join(path, "md.0") if os.path.isdir(path) else path)
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns

@@ -1,0 +1,79 @@
+"""Where a mesh's cells lie."""
+
+from typing import Any
+
+import numpy as np
+
+from .component import Component
+from .node import Node
+
+
+class OnGrid(Node):
+    """Per-axis values are in the order of the array's axes, whatever `dataOrder` says.
+
+    A thetaMode array has one more axis, the first, for its modes.
+    """
+
+    @property
+    def _record(self) -> dict[str, Any]:
+        return self._watched(self._content.attrs, "/".join(self.path.split("/")[:2]))
+
+    @property
+    def _grid_shape(self) -> tuple[int, ...]:
+        content = self._content
+        paths = [self.path, *(f"{self.path}/{name}" for name in content.children[self.path])]
+        shape = next((array.shape for path in paths if (array := content.array(path))), ())
+        # Some writers label the mode axis too, and some leave it out of the array.
+        has_modes = self.geometry == "thetaMode" and len(shape) > len(self._record["axisLabels"])
+        return shape[1:] if has_modes else shape
+
+    def _per_axis(self, name: str, stored: Any, filler: Any) -> list[Any]:
+        values, rank = np.ravel(stored).tolist(), len(self._grid_shape)
+        if len(values) < rank and not (name == "position" and not any(values)):
+            message = f"{self.path}: {name} has too few values, so the other axes take defaults."
+            self._iteration._log.add("repaired", message, self._iteration.index)
+        values = [*values, *(filler(axis) for axis in range(len(values), rank))][:rank]
+        return values[::-1] if self._record.get("dataOrder") == "F" else values
+
+    def _lengths(self, name: str, default: float) -> tuple[float, ...]:
+        values = self._per_axis(name, self._record.get(name, []), lambda _: default)
+        unit = np.ravel(self._record.get("gridUnitSI", 1.0))
+        units = self._per_axis("gridUnitSI", np.resize(unit, len(values)), lambda _: 1.0)
+        return tuple(float(value) * float(unit) for value, unit in zip(values, units, strict=True))
+
+    @property
+    def geometry(self) -> str:
+        return str(self._record.get("geometry", "cartesian"))
+
+    @property
+    def axis_labels(self) -> tuple[str, ...]:
+        stored = self._record.get("axisLabels", [])
+        return tuple(self._per_axis("axisLabels", stored, lambda axis: f"axis{axis}"))
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The size of a cell, in SI units."""
+        return self._lengths("gridSpacing", 1.0)
+
+    @property
+    def offset(self) -> tuple[float, ...]:
+        """Where the first cell begins, in SI units."""
+        return self._lengths("gridGlobalOffset", 0.0)
+
+    @property
+    def staggering(self) -> tuple[float, ...]:
+        """Where in its cell a value sits, from 0 to 1. A record of components gives zeros."""
+        stored = self.attrs.get("position", [0.0]) if isinstance(self, Component) else [0.0]
+        return tuple(map(float, self._per_axis("position", stored, lambda _: 0.0)))
+
+    def coordinates(self) -> dict[str, np.ndarray]:
+        """For each axis, where the values lie, in SI units and with their staggering."""
+        axes = self.axis_labels, self._grid_shape, self.offset, self.spacing, self.staggering
+        return {
+            label: offset + (np.arange(cells) + shift) * spacing
+            for label, cells, offset, spacing, shift in zip(*axes, strict=True)
+        }
+
+
+class MeshComponent(Component, OnGrid):
+    """A scalar mesh, or one component of a vector mesh."""

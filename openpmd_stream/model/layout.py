@@ -1,0 +1,65 @@
+"""From the paths that a file uses within an iteration to "meshes/..." and "particles/..."."""
+
+from collections.abc import Callable
+
+from ..storage.base import Tree, within
+from . import repairs
+from .root import Root
+
+
+def standard_paths(tree: Tree, root: Root, note: repairs.Note) -> Tree:
+    """`tree` is relative to the iteration, whose own node is ""."""
+    moves = _moves(tree, root, note)
+    if not moves:
+        return tree
+    rename = _renamer(moves)
+    attrs = {rename(path): stored for path, stored in tree.attrs.items()}
+    arrays = {rename(path): array for path, array in tree.arrays.items()}
+    if len(attrs) < len(tree.attrs) or len(arrays) < len(tree.arrays):
+        # An unrelated group already has the standard name, so it takes another.
+        aside = {kind: f"{kind}_original" for kind in root.folders}
+        note("a group that is not the meshes or particles has their name, and gets _original added")
+        rename = _renamer(aside | moves)
+        attrs = {rename(path): stored for path, stored in tree.attrs.items()}
+        arrays = {rename(path): array for path, array in tree.arrays.items()}
+    for target in moves.values():
+        # Where the iteration itself is the species, it is the one that has the attributes.
+        if not root.folders["particles"] and target.count("/") == 2:
+            attrs[target.rpartition("/")[0]] = tree.attrs.get("", {})
+    return Tree(attrs, arrays)
+
+
+def _moves(tree: Tree, root: Root, note: repairs.Note) -> dict[str, str]:
+    meshes, particles = root.folders["meshes"], root.folders["particles"]
+    moves = {folder: kind for kind, folder in root.folders.items() if folder and folder != kind}
+    prefix = f"{particles}/" if particles else ""
+    species = None
+    if root.text("openPMD") != "1.1.0" or not particles:
+        below = [
+            p.removeprefix(prefix) for p in (*tree.attrs, *tree.arrays) if p.startswith(prefix)
+        ]
+        species = repairs.lone_species_name(tree.attrs.get(particles, {}), below)
+    if species:
+        note(f"the particles have no species level, and are named {species!r}")
+    target = f"particles/{species}" if species else "particles"
+    if species and particles:
+        moves[particles] = target
+    if meshes and particles:
+        return moves
+    tops = {path.partition("/")[0] for path in (*tree.attrs, *tree.arrays) if path}
+    for name in tops - {folder.partition("/")[0] for folder in (meshes, particles)}:
+        is_mesh = not meshes and (particles or repairs.looks_like_mesh(tree.attrs.get(name, {})))
+        moves[name] = f"meshes/{name}" if is_mesh else f"{target}/{name}"
+    return moves
+
+
+def _renamer(moves: dict[str, str]) -> Callable[[str], str]:
+    longest_first = sorted(moves, key=len, reverse=True)
+
+    def rename(path: str) -> str:
+        for old in longest_first:
+            if within(path, old):
+                return moves[old] + path[len(old) :]
+        return path
+
+    return rename

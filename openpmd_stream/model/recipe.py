@@ -1,0 +1,104 @@
+"""How to load one iteration, in this process or another, without scanning its series."""
+
+from typing import NamedTuple, Protocol
+
+from ..storage.base import Array, Attributes, Step, Tree
+from ..storage.bp.array import join_arrays
+from .bookkeeping import BOOLEANS, GROUP_TABLE, SNAPSHOT, with_booleans
+from .content import Content
+from .problems import ProblemLog
+from .root import Root
+
+
+class Recipe(Protocol):
+    @property
+    def number(self) -> int: ...
+
+    def load(self, log: ProblemLog) -> Content: ...
+
+    def portable(self) -> "Recipe":
+        """The same, with no more of the index than it needs."""
+
+
+class StepRecipe(NamedTuple):
+    """The iteration is what `steps` wrote below `group`, over the attributes of `history`."""
+
+    path: str
+    number: int
+    root: Root
+    group: str
+    steps: tuple[Step, ...]
+    history: tuple[Step, ...] = ()
+
+    def _paths(self) -> list[str]:
+        paths = [self.group, BOOLEANS + self.group]
+        return [*paths, GROUP_TABLE] if self.root.variable_based else paths
+
+    def portable(self) -> "StepRecipe":
+        paths = self._paths()
+        return self._replace(
+            steps=tuple(step.portable(paths) for step in self.steps),
+            history=tuple(step.portable(paths) for step in self.history),
+        )
+
+    def stored_arrays(self) -> dict[str, Array]:
+        return _arrays_below(self.group, [step.read(self._paths()) for step in self.steps])
+
+    def load(self, log: ProblemLog) -> Content:
+        paths = self._paths()
+        trees = [step.read(paths, arrays=False) for step in self.history]
+        own = [step.read(paths) for step in self.steps]
+        attrs = _below(self.group, trees + own)
+        for node, marks in _below(BOOLEANS + self.group, trees + own).items():
+            attrs[node] = with_booleans(attrs.get(node, {}), marks)
+        tree = Tree(attrs, _arrays_below(self.group, own))
+        if self.root.variable_based:
+            tree = _without_stale(tree, _below(GROUP_TABLE + self.group, own), _has_table(own))
+        return Content(self.path, self.number, self.root, tree, log)
+
+
+def _below(group: str, trees: list[Tree]) -> dict[str, Attributes]:
+    """The attributes at and below `group`, by relative path. Later trees win."""
+    nodes: dict[str, Attributes] = {}
+    prefix = group + "/"
+    for tree in trees:
+        for path, attrs in tree.attrs.items():
+            if path.startswith(prefix) or path == group:
+                node = path[len(prefix) :]
+                nodes[node] = {**nodes[node], **attrs} if node in nodes else attrs
+    return nodes
+
+
+def _arrays_below(group: str, trees: list[Tree]) -> dict[str, Array]:
+    parts: dict[str, list[Array]] = {}
+    prefix = group + "/"
+    for tree in trees:
+        for path, array in tree.arrays.items():
+            if path.startswith(prefix):
+                parts.setdefault(path[len(prefix) :], []).append(array)
+    return {path: join_arrays(found) for path, found in parts.items()}
+
+
+def _has_table(trees: list[Tree]) -> bool:
+    return any(GROUP_TABLE in tree.attrs for tree in trees)
+
+
+def _without_stale(tree: Tree, table: dict[str, Attributes], has_table: bool) -> Tree:
+    """Variable-based attributes never disappear, so keep only those of nodes that exist now."""
+    current = {f"{parent}/{name}".lstrip("/") for parent in table for name in table[parent]}
+    if not has_table:  # a record with neither array nor value is gone; the rest cannot be told
+        current = {
+            path
+            for path, attrs in tree.attrs.items()
+            if "value" in attrs or not ("unitSI" in attrs or "unitDimension" in attrs)
+        }
+    for path in [*current, *tree.arrays]:
+        while path and (path not in current or path.rpartition("/")[0] not in current):
+            current.add(path)
+            path = path.rpartition("/")[0]
+    attrs = {path: tree.attrs.get(path, {}) for path in current | {""}}
+    attrs[""] = {name: value for name, value in attrs[""].items() if name != SNAPSHOT}
+    for path in tree.arrays:
+        if "value" in attrs[path]:  # it was a constant, or empty, in an earlier step
+            attrs[path] = {k: v for k, v in attrs[path].items() if k not in ("value", "shape")}
+    return Tree(attrs, tree.arrays)

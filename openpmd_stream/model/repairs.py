@@ -1,0 +1,192 @@
+"""Every repair of a file that bends the standard.
+
+Each function returns attributes that openpmd-api accepts, and calls `note` for what it changed.
+A value that had to give way stays beside its replacement as "<name>_original".
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from ..storage.base import Attributes, Value
+
+Note = Callable[[str], None]
+Editable = dict[str, Value]
+GRID = ("geometry", "geometryParameters", "dataOrder", "axisLabels", "gridSpacing",
+        "gridGlobalOffset", "gridUnitSI")  # fmt: skip
+RECORD = ("unitDimension", "timeOffset")
+PATCHES = "particlePatches"
+
+
+def root(attrs: Editable, folders: Mapping[str, str], note: Note) -> Editable:
+    text(attrs, note)
+    for name, default in ("openPMD", "1.1.0"), ("basePath", "/data/%T/"):
+        _string(attrs, name, default, note)
+    if attrs["openPMD"].startswith("1.0"):
+        # Under 1.0, openpmd-api shows nothing unless both meshes and particles exist.
+        _replace(attrs, "openPMD", "1.1.0", note)
+    if attrs["basePath"] == "/data" and attrs.get("iterationEncoding") == "variableBased":
+        attrs["basePath"] = "/data/%T/"  # openpmd-api writes both
+    elif attrs["basePath"] != "/data/%T/":
+        _replace(attrs, "basePath", "/data/%T/", note)
+    extension = attrs.get("openPMDextension")
+    if not isinstance(extension, np.unsignedinteger):
+        fits = isinstance(extension, np.integer) and 0 <= extension < 2**32
+        if not (fits and extension.dtype == np.int64):  # TOML has no other integer
+            _replace(attrs, "openPMDextension", np.uint32(extension if fits else 0), note)
+    _string(attrs, "iterationEncoding", "groupBased", note)
+    for kind, folder in folders.items():
+        name = f"{kind}Path"
+        if name in attrs and (not folder or "/" in folder or not isinstance(attrs[name], str)):
+            _replace(attrs, name, f"{kind}/", note)
+        elif name in attrs and attrs[name] != f"{folder}/":
+            _replace(attrs, name, f"{folder}/", note, keep=False)
+    return attrs
+
+
+def iteration(attrs: Editable, note: Note) -> None:
+    for name, default in ("time", 0.0), ("dt", 1.0), ("timeUnitSI", 1.0):
+        _real(attrs, name, default, note)
+
+
+def record(attrs: Editable, note: Note, timed: bool = True) -> None:
+    dimension = attrs.get("unitDimension")
+    if not (isinstance(dimension, np.ndarray) and dimension.shape == (7,)):
+        padded = np.zeros(7)
+        if (given := _as_numbers(dimension)) is not None:
+            padded[: len(given)] = given[:7]
+        _replace(attrs, "unitDimension", padded, note)
+    elif dimension.dtype.kind != "f":
+        _reals(attrs, "unitDimension", np.zeros(7), note)
+    if timed:
+        _real(attrs, "timeOffset", 0.0, note)
+
+
+def component(attrs: Editable, note: Note) -> None:
+    _real(attrs, "unitSI", 1.0, note)
+
+
+def mesh(attrs: Editable, components: Iterable[Attributes], rank: int, note: Note) -> None:
+    if missing := [name for name in GRID + RECORD if name not in attrs]:
+        for below in components:
+            if found := [name for name in missing if name in below and name not in attrs]:
+                attrs.update({name: below[name] for name in found})
+                note(f"{', '.join(found)} stood on a component, and now stand on the record")
+    _string(attrs, "geometry", "cartesian", note)
+    _string(attrs, "dataOrder", "C", note)
+    axes = rank - (attrs["geometry"] == "thetaMode")
+    _labels(attrs, axes, note)
+    _reals(attrs, "gridSpacing", np.ones(max(axes, 1)), note)
+    _reals(attrs, "gridGlobalOffset", np.zeros(max(axes, 1)), note)
+    if np.size(attrs.get("gridUnitSI", 1)) != axes or axes == 1:  # 2.0 allows one for each axis
+        _real(attrs, "gridUnitSI", 1.0, note)
+    for name in "axisLabels", "gridSpacing", "gridGlobalOffset":
+        if len(attrs[name]) > max(rank, 1):
+            _replace(attrs, name, attrs[name][: max(axes, 1)], note)
+
+
+def mesh_component(attrs: Editable, rank: int, note: Note) -> None:
+    _reals(attrs, "position", np.zeros(max(rank, 1)), note)
+
+
+def constant(attrs: Editable, length: int | None, note: Note) -> bool:
+    """`length` is the species' number of particles. False if there is no telling the shape."""
+    value = attrs["value"]
+    if isinstance(value, np.ndarray) and value.size == 1:
+        _replace(attrs, "value", value.flat[0], note, keep=False)
+    elif not isinstance(value, np.generic):
+        return False
+    shape = _as_numbers(attrs.get("shape"))
+    if shape is not None and not (np.all(shape >= 0) and np.all(shape % 1 == 0)):
+        shape = None
+    if length is not None and (shape is None or (len(shape) == 1 and shape[0] != length)):
+        note("the constant's length was not that of its species, and now is")
+        if "shape" in attrs:
+            attrs["shape_original"] = attrs["shape"]
+        shape = np.array([length])
+    if shape is None:
+        return False
+    attrs["shape"] = shape.astype(np.uint64)
+    return True
+
+
+def text(attrs: Editable, note: Note) -> None:
+    for name, value in attrs.items():
+        if isinstance(value, str | list) and not is_utf8("".join(value)):
+            note(f"{name} is not UTF-8; its bytes are kept as surrogate escapes")
+
+
+def is_utf8(value: str) -> bool:
+    return value.isascii() or not any("\udc80" <= letter <= "\udcff" for letter in value)
+
+
+def looks_like_mesh(attrs: Attributes) -> bool:
+    return any(name in attrs for name in GRID)
+
+
+def lone_species_name(attrs: Attributes, below: Iterable[str]) -> str | None:
+    """BeamPhysics files put one species' records directly in the particles group."""
+    name = attrs.get("speciesType")
+    if isinstance(name, str):
+        return name.strip().replace("/", "_") or "beam"
+    return "beam" if {"position/x", "position/z"} & set(below) else None
+
+
+def _replace(attrs: Editable, name: str, value: Value, note: Note, keep: bool = True) -> None:
+    shown = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+    if name not in attrs:
+        note(f"{name} was missing, and is taken as {shown!r}")
+    elif keep:
+        attrs[f"{name}_original"] = attrs[name]
+        note(f"{name} was not as the standard has it, and is taken as {shown!r}")
+    else:
+        note(f"{name} had the wrong type or form, and is converted")
+    attrs[name] = value
+
+
+def _as_numbers(value: Value) -> np.ndarray | None:
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iuf" and value.size:
+        return np.ravel(value)
+    return None
+
+
+def _real(attrs: Editable, name: str, default: float, note: Note) -> None:
+    if isinstance(attrs.get(name), np.floating):
+        return
+    numbers = _as_numbers(attrs.get(name))
+    if numbers is None:
+        _replace(attrs, name, np.float64(default), note)
+    else:
+        first = numbers[0] if numbers.dtype.kind == "f" else np.float64(numbers[0])
+        _replace(attrs, name, first, note, keep=len(numbers) > 1)
+
+
+def _reals(attrs: Editable, name: str, default: np.ndarray, note: Note) -> None:
+    numbers = _as_numbers(attrs.get(name))
+    if numbers is None:
+        _replace(attrs, name, default, note)
+    elif numbers.dtype.kind != "f":
+        _replace(attrs, name, numbers.astype(np.float64), note, keep=False)
+    else:
+        attrs[name] = numbers  # BP4 stores a list of one as a scalar, which is no fault
+
+
+def _string(attrs: Editable, name: str, default: str, note: Note) -> None:
+    value = attrs.get(name)
+    if isinstance(value, list) and len(value) == 1:
+        _replace(attrs, name, value[0].strip(), note, keep=False)
+    elif not isinstance(value, str):
+        _replace(attrs, name, default, note)
+    elif value != value.strip():
+        _replace(attrs, name, value.strip(), note, keep=False)
+
+
+def _labels(attrs: Editable, axes: int, note: Note) -> None:
+    labels = attrs.get("axisLabels")
+    if isinstance(labels, str):
+        attrs["axisLabels"] = labels = [labels]
+    if not isinstance(labels, list) or not labels:
+        _replace(attrs, "axisLabels", [f"axis{k}" for k in range(max(axes, 1))], note)
+    elif (stripped := [label.strip() for label in labels]) != labels:
+        attrs["axisLabels"] = stripped
+        note("axisLabels were padded with blanks, which are removed")

@@ -1,0 +1,73 @@
+"""What a file holds outside its iterations, and where it says that these lie."""
+
+import posixpath
+from collections.abc import Mapping
+from functools import cached_property
+
+from ..storage.base import Array, Attributes, Step, Tree, Value, is_number, within
+from . import repairs
+from .bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
+
+
+class Root:
+    """`stored` are the root attributes as written. Steps add to them, so a Root is a snapshot."""
+
+    def __init__(self, stored: Attributes, outside: Tree | Step) -> None:
+        self.stored, self._outside = stored, outside
+        pattern = self.text("basePath") or "/data/%T/"
+        self.base = posixpath.normpath("/" + pattern.partition("%T")[0].strip("/")).rstrip("/")
+        # Some BeamPhysics files hold one bunch, with no iteration level.
+        self.numbered = "%T" in pattern
+
+    def text(self, name: str) -> str | None:
+        value = self.stored.get(name)
+        if isinstance(value, list) and len(value) == 1:
+            value = value[0]
+        return value.strip() if isinstance(value, str) else None
+
+    @cached_property
+    def variable_based(self) -> bool:
+        return self.text("iterationEncoding") == "variableBased"
+
+    @cached_property
+    def folders(self) -> dict[str, str]:
+        """Where "meshes" and "particles" lie within an iteration; "" is the iteration itself."""
+        folders = {}
+        for kind in "meshes", "particles":
+            stated = self.text(f"{kind}Path")
+            folders[kind] = (
+                kind if stated is None else posixpath.normpath("/" + stated.strip("/"))[1:]
+            )
+        return folders
+
+    @cached_property
+    def repaired(self) -> tuple[dict[str, Value], list[str]]:
+        """The attributes as the standard wants them, and what that took."""
+        notes: list[str] = []
+        return repairs.root(dict(self.stored.items()), self.folders, notes.append), notes
+
+    @cached_property
+    def extras(self) -> Tree:
+        """Groups and arrays that belong to no iteration, such as a copy of the input deck."""
+        tree = self._outside
+        if isinstance(tree, Step):
+            tree = outside_iterations(tree.read_except(self.base), self)
+        return Tree({path: attrs for path, attrs in tree.attrs.items() if path}, tree.arrays)
+
+    def in_iteration(self, path: str) -> bool:
+        if self.variable_based or not self.numbered:
+            return within(path, self.base) and bool(path)
+        below = path.removeprefix(self.base + "/")
+        return below != path and is_number(below.partition("/")[0])
+
+
+def outside_iterations(tree: Tree, root: Root) -> Tree:
+    attrs: dict[str, Attributes] = {}
+    for path, stored in tree.attrs.items():
+        if is_bookkeeping(path) or root.in_iteration(path):
+            continue
+        if path == root.base and SNAPSHOT in stored:
+            stored = {name: value for name, value in stored.items() if name != SNAPSHOT}
+        attrs[path] = with_booleans(stored, tree.attrs.get(BOOLEANS + path))
+    arrays: Mapping[str, Array] = tree.arrays
+    return Tree(attrs, {path: arrays[path] for path in arrays if not root.in_iteration(path)})

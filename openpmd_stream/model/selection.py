@@ -1,0 +1,64 @@
+"""Which iterations a view keeps."""
+
+import bisect
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from ..errors import ArgumentError, UnknownKeyError
+
+
+class Selection(NamedTuple):
+    start: int | None = None
+    stop: int | None = None
+    every: int = 1
+    indices: tuple[int, ...] | None = None
+
+    @staticmethod
+    def checked(start: Any, stop: Any, every: Any, indices: Iterable[Any] | None) -> "Selection":
+        try:
+            bounds = [None if bound is None else operator.index(bound) for bound in (start, stop)]
+            listed = None if indices is None else tuple(sorted(set(map(operator.index, indices))))
+            selection = Selection(bounds[0], bounds[1], operator.index(every), listed)
+        except TypeError as error:
+            raise ArgumentError(
+                f"start, stop and every are whole numbers, and indices is a list of them: {error}."
+            ) from error
+        if selection.every < 1:
+            raise ArgumentError(f"every must be 1 or more, not {every}.")
+        if any(bound is not None and bound < 0 for bound in bounds):
+            raise ArgumentError(
+                "start and stop are iteration numbers, so they cannot be negative. "
+                "For the last outputs use indices=series.indices[-10:]."
+            )
+        return selection
+
+    def apply(self, numbers: Sequence[int]) -> Sequence[int]:
+        low = 0 if self.start is None else bisect.bisect_left(numbers, self.start)
+        high = len(numbers) if self.stop is None else bisect.bisect_left(numbers, self.stop)
+        kept = numbers[low:high]
+        if self.indices is not None:
+            kept = sorted(set(self.indices).intersection(kept))
+        return kept[:: self.every]
+
+
+def has(numbers: Sequence[int], number: int) -> bool:
+    at = bisect.bisect_left(numbers, number)
+    return at < len(numbers) and numbers[at] == number
+
+
+def unknown_iteration(label: str, number: Any, numbers: Sequence[int]) -> UnknownKeyError:
+    if not numbers:
+        return UnknownKeyError(f"{label} has no iteration {number!r}: it has none at all.")
+    if not isinstance(number, int):
+        return UnknownKeyError(
+            f"{label} is indexed by an iteration number, such as {numbers[0]}, not by {number!r}. "
+            "For a range use select(start=, stop=, every=)."
+        )
+    at = bisect.bisect_left(numbers, number)
+    near = ", ".join(map(str, numbers[max(at - 2, 0) : at + 2]))
+    by_position = f" To go by position, use at({number})." if abs(number) < len(numbers) else ""
+    return UnknownKeyError(
+        f"{label} has no iteration {number}. The nearest are {near}; its {len(numbers)} run from "
+        f"{numbers[0]} to {numbers[-1]}.{by_position}"
+    )

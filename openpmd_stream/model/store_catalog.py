@@ -1,0 +1,234 @@
+"""The iterations in one file or BP folder."""
+
+import bisect
+
+import numpy as np
+
+from ..errors import DamagedError, Error, ReplacedError, UnfinishedError, UnsupportedError
+from ..storage.base import Step, Store, Tree
+from ..storage.detect import release
+from .bookkeeping import BOOLEANS, INTERNAL, WITHDRAWN_SCHEMA, with_booleans
+from .catalog import Catalog, replaced
+from .problems import Problem, grouped
+from .recipe import StepRecipe
+from .root import Root, outside_iterations
+from .scan import GroupScan, Scan, VariableScan
+
+# Files are cut from their end, so the search for missing data goes backwards, and stops after
+# this many whole iterations. What it misses raises when it is read.
+_WHOLE_IN_A_ROW = 3
+_STILL_OPEN = "the writer has begun this iteration and not finished it."
+
+
+class StoreCatalog(Catalog):
+    def __init__(self, store: Store) -> None:
+        self.path, self.store = store.path, store
+        self.numbers = []
+        self._unsettled: set[str] = set()
+        self._without_data: dict[int, str] = {}
+        self._scanned = self._listed = self._data_checked = 0
+        self._held_back: str | None = None
+        if not len(store):
+            if fault := next(store.faults(), None):
+                raise DamagedError(fault)
+            raise (DamagedError if store.writer_closed else UnfinishedError)(
+                f"{self.path} holds no finished step: its writer is just starting, or wrote "
+                "nothing. Wait for the run, or repeat it."
+            )
+        self._root = self._first_root()
+        self._scan: Scan = (VariableScan if self._root.variable_based else GroupScan)(self._root)
+        self.written = self._scan.written
+        self._scan_new_steps()
+
+    def _first_root(self) -> Root:
+        try:
+            step = self.store.step(0)
+            stored = step.attributes("")
+        except DamagedError:
+            # Later iterations can still be read if the layout is the standard one.
+            if len(self.store) == 1 or self._read_fault(len(self.store) - 1):
+                raise
+            return Root({}, Tree({}, {}))
+        if "openPMD" in stored:
+            marks = None if step.is_whole_file else step.attributes(BOOLEANS)
+            return Root(with_booleans(stored, marks), step if step.is_whole_file else Tree({}, {}))
+        schema = None if step.is_whole_file else step.attribute(INTERNAL, "openPMD2_adios2_schema")
+        if np.array_equal(schema, WITHDRAWN_SCHEMA):
+            raise UnsupportedError(
+                f"{self.path} uses the withdrawn ADIOS2 schema {WITHDRAWN_SCHEMA}, which stores "
+                "attributes as variables. Only openpmd-api 0.15 reads it: copy it to a file-based "
+                "series with that version's openpmd-pipe."
+            )
+        raise UnsupportedError(
+            f"{self.path} is a {self.store.format.upper()} file, but not an openPMD series: it has "
+            "no root attribute 'openPMD'. Give the path of a series."
+        )
+
+    def _absorb(self, tree: Tree) -> None:
+        """Later steps may add to the root and to other nodes outside the iterations."""
+        new = outside_iterations(tree, self._root)
+        stored, extras = self._root.stored, self._root.extras
+        changes = new.attrs.pop("", {})
+        self._unsettled |= {k for k in changes if repr(changes[k]) != repr(stored.get(k))}
+        attrs = {path: {**extras.attrs.get(path, {}), **new.attrs[path]} for path in new.attrs}
+        outside = Tree(extras.attrs | attrs, extras.arrays | new.arrays)
+        self._root = Root({**stored, **changes}, outside)
+
+    def _read_fault(self, position: int) -> str | None:
+        try:
+            step = self.store.step(position)
+            if not step.is_whole_file:
+                step.has_arrays()
+                step.census()
+        except Error as error:
+            return str(error)
+        return None
+
+    def _scan_new_steps(self) -> None:
+        end, self._held_back = len(self.store), None
+        # A network file system may show a running writer's index before its metadata.
+        while not self.writer_closed and end > self._scanned:
+            if (fault := self._read_fault(end - 1)) is None:
+                break
+            end, self._held_back = end - 1, fault
+        for position in range(self._scanned, end):
+            self._take(position)
+        self._scanned = end
+        if self.writer_closed:
+            if fault := next(self.store.faults(), None):
+                for number in self._scan.open_iterations():
+                    self._scan.lost[number] = fault
+            self._scan.finish()
+        elif self.store.step(0).is_whole_file and self.written:
+            self._scan.lost[self.written[-1]] = "the writer may have been in the middle of it."
+        self._list_new_iterations()
+        self._find_missing_data()
+
+    def _take(self, position: int) -> None:
+        step: Step | None = None
+        try:
+            step = self.store.step(position)
+            if step.fault is None:
+                self._scan.take(position, step, self._absorb)
+                return
+            cause = step.fault
+        except Error as error:
+            if len(self.store) == 1:
+                raise
+            cause = str(error)
+        self._scan.take_damaged(position, step, cause)
+
+    def _list_new_iterations(self) -> None:
+        new, self._listed = self.written[self._listed :], len(self.written)
+        if len(new) > 64:
+            self.numbers = sorted({*self.numbers, *new})
+            return
+        for number in new:
+            at = bisect.bisect_left(self.numbers, number)
+            if self.numbers[at : at + 1] != [number]:
+                self.numbers.insert(at, number)
+
+    def _find_missing_data(self) -> None:
+        if self.store.step(0).is_whole_file:
+            return
+        self._without_data, whole = {}, 0
+        first_unchecked = len(self.written)
+        for at in reversed(range(self._data_checked, len(self.written))):
+            number = self.written[at]
+            if number in self._scan.lost:
+                continue
+            try:
+                arrays = self._recipe(number).stored_arrays().values()
+                for array in arrays:
+                    array.require_bytes()
+                whole += bool(arrays)
+            except Error as error:
+                self._without_data[number], whole, first_unchecked = str(error), 0, at
+            if whole >= _WHOLE_IN_A_ROW:
+                break
+        self._data_checked = first_unchecked
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._scan.steps
+
+    def fault(self, number: int) -> str | None:
+        if number in self._scan.open_iterations():
+            return _STILL_OPEN
+        return self._scan.lost.get(number) or self._without_data.get(number)
+
+    def may_heal(self, number: int) -> bool:
+        return not self.writer_closed and number not in self._scan.lost
+
+    def _recipe(self, number: int) -> StepRecipe:
+        group, history = self._scan.place(number)
+        steps = tuple(map(self.store.step, self._scan.steps[number]))
+        earlier = tuple(map(self.store.step, history))
+        return StepRecipe(self.path, number, self._root, group, steps, earlier)
+
+    def recipe(self, number: int) -> StepRecipe:
+        if fault := self.fault(number):
+            raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
+        return self._recipe(number)
+
+    def problems(self) -> list[Problem]:
+        scan = self._scan
+        found = grouped("unreadable", [*scan.lost.items(), *self._without_data.items()])
+        found += [Problem("unreadable", fault) for fault in self.store.faults()]
+        for cause, count in scan.lost_steps.items():
+            steps = "1 step is" if count == 1 else f"{count} steps are"
+            found.append(Problem("unreadable", f"{steps} lost, of unknown iterations: {cause}"))
+        if self._held_back:
+            count = len(self.store) - self._scanned
+            found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
+        if not self.writer_closed:
+            message = (
+                "the writer has not closed the series: it is still running, or was killed. "
+                "The finished iterations can be read."
+            )
+            found.append(Problem("unfinished", message))
+        found += grouped("unfinished", [(number, _STILL_OPEN) for number in scan.open_iterations()])
+        again = "written again after a restart; the later one is read."
+        found += grouped("replaced", [(number, again) for number in set(scan.replaced)])
+        if self.store.repair:
+            found.append(Problem("repaired", self.store.repair))
+        return found
+
+    def refresh(self) -> None:
+        if self.store.refresh():
+            self._scan_new_steps()
+        elif self.store.step(0).is_whole_file:
+            raise ReplacedError(
+                f"{self.path} has been written to since it was opened, and its format does not "
+                "tell whether by the same run. Open it again."
+            )
+        else:
+            raise replaced(self.path)
+
+    def root(self) -> Root:
+        return self._root
+
+    def unsettled_root_attributes(self) -> set[str]:
+        return self._unsettled
+
+    def files(self) -> list[str]:
+        return [self.path]
+
+    def sizes(self) -> tuple[int, int | None]:
+        return self.store.sizes()
+
+    def close(self) -> None:
+        release(self.path)
+
+    @property
+    def format(self) -> str:
+        return self.store.format
+
+    @property
+    def encoding(self) -> str:
+        if self._root.variable_based:
+            return "variable"
+        return "file" if self._root.text("iterationEncoding") == "fileBased" else "group"
+
+    @property
+    def writer_closed(self) -> bool:
+        return self.store.writer_closed

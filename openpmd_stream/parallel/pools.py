@@ -1,0 +1,124 @@
+"""Process pools, other people's executors and Dask clients behind one face."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
+from contextlib import contextmanager
+from typing import Any
+
+from ..errors import WorkerError
+from .ordered import Workers
+
+_SECONDS_WITHOUT_DASK_WORKERS = 120
+_DEAD = (
+    "A worker process died, most often because memory ran out or a job limit was reached. Try "
+    "fewer workers. In a script, put the call under `if __name__ == '__main__':`."
+)
+
+
+class Pool:
+    def __init__(self, executor: Any, width: int) -> None:
+        self._executor, self.width = executor, width
+
+    def submit(self, function: Callable[[Any], Any], item: Any) -> Any:
+        try:
+            return self._executor.submit(function, item)
+        except futures.BrokenExecutor as error:
+            raise WorkerError(_DEAD) from error
+
+    def result(self, future: Any) -> Any:
+        try:
+            return future.result()
+        except futures.BrokenExecutor as error:
+            raise WorkerError(_DEAD) from error
+
+    def abandon(self, running: Iterable[Any]) -> None:
+        # What has started must end before the caller cleans up after it.
+        futures.wait([future for future in running if not future.cancel()])
+
+
+class _OwnPool(Pool):
+    def abandon(self, running: Iterable[Any]) -> None:
+        if running:
+            for process in list((self._executor._processes or {}).values()):
+                process.kill()
+
+
+class _DaskPool(Pool):
+    """Dask itself retries the tasks of a dead worker."""
+
+    def submit(self, function: Callable[[Any], Any], item: Any) -> Any:
+        # In one object, since Dask would search lists and tuples for tasks.
+        return self._executor.submit(_Call(function, item), pure=False)
+
+    def result(self, future: Any) -> Any:
+        import distributed
+
+        last_seen = time.monotonic()
+        while not future.done():
+            try:
+                distributed.wait(future, timeout=2)
+            except TimeoutError:
+                if threads := self._threads():
+                    last_seen, self.width = time.monotonic(), threads
+            except futures.CancelledError:
+                break
+            if time.monotonic() - last_seen > _SECONDS_WITHOUT_DASK_WORKERS:
+                raise WorkerError(
+                    f"The Dask cluster has had no workers for {_SECONDS_WITHOUT_DASK_WORKERS} s. "
+                    "Start some, then try again."
+                )
+        try:
+            return future.result()
+        except (distributed.KilledWorker, futures.CancelledError) as error:
+            raise WorkerError(
+                f"Dask gave up on a task: {error} Look at the workers' logs and memory limits."
+            ) from error
+
+    def _threads(self) -> int:
+        try:
+            return int(sum(self._executor.nthreads().values()))
+        except OSError as error:
+            raise WorkerError(f"The Dask scheduler is gone ({error}). Start it again.") from error
+
+    def abandon(self, running: Iterable[Any]) -> None:
+        if running and self._executor.status == "running":
+            self._executor.cancel(list(running))
+
+
+class _Call:
+    def __init__(self, function: Callable[[Any], Any], item: Any) -> None:
+        self._function, self._item = function, item
+
+    def __call__(self) -> Any:
+        return self._function(self._item)
+
+
+@contextmanager
+def open_pool(workers: Workers) -> Iterator[Pool]:
+    executor = workers.executor
+    if executor is None:
+        with futures.ProcessPoolExecutor(workers.number, initializer=_follow_parent) as own:
+            yield _OwnPool(own, workers.number)
+    elif hasattr(executor, "scheduler_info"):
+        yield _DaskPool(executor, max(workers.number, sum(executor.nthreads().values()), 2))
+    else:
+        width = getattr(executor, "_max_workers", None) or os.cpu_count() or 1
+        yield Pool(executor, max(workers.number, width))
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it: an orphan would go on writing."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def watch() -> None:
+        if (parent := multiprocessing.parent_process()) is not None:
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
