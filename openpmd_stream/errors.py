@@ -61,6 +61,10 @@ class TooLargeError(Error, MemoryError):
     """The result would not fit in memory."""
 
 
+class EncodingGuardError(Error, RuntimeError):
+    """One more step would take a BP5 group-based series past its limit."""
+
+
 class ReplacedError(Error, RuntimeError):
     """The series was wiped, or a new run has taken its place."""
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ..errors import DamagedError, ProblemWarning
 
-Kind = Literal["unreadable", "unfinished", "replaced", "repaired"]
+Kind = Literal["unreadable", "unfinished", "replaced", "repaired", "changed", "dropped"]
 _PACKAGE = __name__.partition(".")[0]
 _MOST_REPAIRS = 1000
 
@@ -17,7 +17,8 @@ class Problem(NamedTuple):
     """Something that a series lacks or bends.
 
     `kind` is "unreadable" (data is lost), "unfinished" (the writer has not closed), "replaced"
-    (a restart wrote an iteration again) or "repaired" (the file bends the standard).
+    (a restart wrote an iteration again) or "repaired" (the file bends the standard). In a
+    report it may also be "changed" or "dropped", for what the copy holds otherwise or not at all.
     `iterations` is empty if the problem concerns the whole series, or iterations unknown.
     """
 
@@ -74,7 +75,7 @@ class ProblemLog:
     def problems(self) -> list[Problem]:
         return [Problem(*key, tuple(numbers)) for key, numbers in list(self._found.items())]
 
-    def announce(self, problems: Sequence[Problem]) -> None:
+    def announce(self, problems: Sequence[Problem], where: str = "series.problems") -> None:
         if not problems:
             return
         worst = next((p for p in problems if p.kind == "unreadable"), problems[0])
@@ -86,7 +87,7 @@ class ProblemLog:
             return
         if self._warned is None or worst.kind == "unreadable":
             self._warned = worst.kind
-            message = f"{self.path}: {worst} See series.problems for all that was found."
+            message = f"{self.path}: {worst} See {where} for all that was found."
             warnings.warn(message, ProblemWarning, stacklevel=_caller_level())
 
 

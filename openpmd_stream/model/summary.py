@@ -4,6 +4,7 @@ import html
 from typing import TYPE_CHECKING, Any
 
 from ..errors import Error
+from ..text import printable
 from .iteration import Iteration
 
 if TYPE_CHECKING:
@@ -37,11 +38,6 @@ def records(series: "Series") -> dict[str, dict[str, Any]]:
             facts = {"dtype": str(component.dtype), "shape": list(component.shape)}
             found.setdefault(path, facts | {"constant": component.constant})
     return found
-
-
-def printable(text: object) -> str:
-    """Text from a file, with control characters and stray bytes spelled out."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
 
 
 def _headline(series: "Series") -> str:

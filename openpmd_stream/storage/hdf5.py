@@ -216,10 +216,15 @@ def _read_attribute(place: Location, attribute: Any) -> Value:
     if dtype.kind in "SO" and h5py.check_string_dtype(dtype):
         texts = [decode(item) if isinstance(item, bytes) else item for item in values.flat]
         return texts if values.ndim else texts[0]
-    if not values.dtype.isnative:
-        values = values.astype(values.dtype.newbyteorder("="))
+    if values.dtype.kind in "biufc":
+        values = values.astype(_native(values.dtype))
     values.flags.writeable = False
     return values if values.ndim else values[()]
+
+
+def _native(dtype: np.dtype) -> np.dtype:
+    """h5py spells out the byte order even when it is this machine's, which openpmd-api refuses."""
+    return np.dtype(dtype.char) if dtype.kind in "biufc" else dtype
 
 
 class Hdf5Array(Array):
@@ -228,8 +233,7 @@ class Hdf5Array(Array):
         shape = dataset.shape
         self.shape = (0,) if shape is None else shape  # a null dataspace holds nothing
         limits.check(place.path, "cells in one array", math.prod(self.shape), limits.CELLS)
-        dtype = dataset.dtype
-        self.dtype = dtype if dtype.isnative else dtype.newbyteorder("=")
+        self.dtype = _native(dataset.dtype)
         self._written: list[Box] | None = None
         self._may_skip_cells = False
         # Plain contiguous data has an offset, and then there is no more to ask.

@@ -32,7 +32,7 @@ class Field(NamedTuple):
 
 class Format:
     def __init__(self, file: File, start: int, size: int) -> None:
-        self._window = Window(file, start, size, ahead=1)
+        self.size, self._window = size, Window(file, start, size, ahead=1)
         head = self._window.read(0, _STRUCT.size, ahead=size if size <= _SMALL_BYTES else 1)
         self._name_at, self.field_count, self._rows_at = _STRUCT.unpack(head)
         self._fields: Cache[range, list[Field]] = Cache(2)

@@ -127,6 +127,19 @@ class Bp5Step(BpStep):
         return Census(b"\0".join(texts), names)
 
     @decoding
+    def metadata_cost(self) -> tuple[int, int]:
+        """This step's bytes in md.0 and mmd.0, and how many more a next with new names would have."""
+        size, growth, layouts = self._record.size, 0, set()
+        for table in self._tables(True):
+            if isinstance(table, VariableTable) and table.count:
+                slots, described = table.growth()
+                growth += slots
+                if (key := (table.layout.size, described)) not in layouts:  # ranks share formats
+                    layouts.add(key)
+                    size, growth = size + table.layout.size, growth + described
+        return size, growth
+
+    @decoding
     def portable(self, paths: Sequence[str]) -> Self:
         window, blocks = self._blocks()
         keys = [window.read(at, ID_BYTES) for at, size in blocks if size]

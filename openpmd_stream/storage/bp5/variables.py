@@ -41,7 +41,7 @@ class VariableTable(Table):
         self._live = self._live_fields()
         self.count = len(self._live)
         if self.count:
-            self._layout = layout()
+            self.layout = layout()
 
     def _read(self, offset: int, count: int, ahead: int = 0) -> bytes:
         if offset + count > self._size:
@@ -69,13 +69,19 @@ class VariableTable(Table):
 
     def text(self) -> bytes:
         if isinstance(self._live, range):
-            return self._layout.name_text(self._live)
+            return self.layout.name_text(self._live)
         return b"\0".join(name for names, _ in self.batches() for name in names)
 
     def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
         for first in range(0, self.count, _BATCH):
             tokens = self._live[first : first + _BATCH]
-            yield [self._split_name(field)[0] for field in self._layout.fields(tokens)], tokens
+            yield [self._split_name(field)[0] for field in self.layout.fields(tokens)], tokens
+
+    def growth(self) -> tuple[int, int]:
+        """Bytes that the live variables add to each later variable block, and to each later format."""
+        fields = self.layout.fields(self._live)
+        described = sum(16 + len(field.name) + len(field.type) + 2 for field in fields)
+        return sum(field.size for field in fields), described
 
     def _split_name(self, field: Field) -> tuple[bytes, int, int]:
         """The variable's name, element size and type code. Single values have neither number."""
@@ -91,7 +97,7 @@ class VariableTable(Table):
 
     def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
         for run in runs(self._live if tokens is None else tokens, 8, _BATCH):
-            fields = self._layout.fields(run)
+            fields = self.layout.fields(run)
             low = min(field.offset for field in fields)
             size = max(field.offset + field.size for field in fields) - low
             if low + size > self._size:

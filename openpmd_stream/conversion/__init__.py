@@ -1,0 +1,1 @@
+"""Plan, copy and verify a file-based copy of a series."""

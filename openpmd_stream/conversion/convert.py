@@ -1,0 +1,137 @@
+"""Copy a series to a file-based one."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from ..errors import ArgumentError, DamagedError
+from ..live import Follower
+from ..model.locate import PathLike
+from ..model.problems import ProblemLog
+from ..model.selection import has
+from ..model.series import Series, open_series
+from ..parallel import Workers
+from ..sizes import parse_size
+from .job import Job, Progress
+from .options import PathFilter, Target, parse_destination
+from .plan import parse_shard
+from .report import Report
+
+_LEAST_MEMORY = 1000
+
+
+def convert(
+    source: PathLike | Series,
+    destination: PathLike,
+    *,
+    every: int = 1,
+    start: int | None = None,
+    stop: int | None = None,
+    include: str | Iterable[str] | None = None,
+    exclude: str | Iterable[str] | None = None,
+    compress: bool = False,
+    verify: bool = True,
+    resume: bool = False,
+    overwrite: bool = False,
+    dry_run: bool = False,
+    memory: int | str = "256 MB",
+    workers: int = 1,
+    executor: Any = None,
+    shard: str | tuple[int, int] | None = None,
+    follow: bool = False,
+    timeout: float | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Copy `source`, a path or a view, to one file for each iteration.
+
+    `destination` is a pattern such as "out/monitor_%06T.bp5"; its suffix (.bp5, .bp4 or .h5)
+    chooses the format. What is unreadable in the source is named in the report, and the rest is
+    copied. The options are those of `openpmd-stream convert`; docs/convert.md explains them.
+    """
+    name = source.path if isinstance(source, Series) else str(source)
+    pattern, kind = parse_destination(destination, name)
+    budget = parse_size(memory)
+    if budget < _LEAST_MEMORY:
+        raise ArgumentError(
+            f"memory={memory!r} is in bytes, and too small. Write it like '256 MB'."
+        )
+    target = Target(pattern, kind, PathFilter.of(include, exclude), compress, budget)
+    helpers = Workers(workers, executor).checked()
+    if follow and (shard or dry_run):
+        raise ArgumentError("--follow cannot go with --shard or --dry-run.")
+    if timeout is not None and not follow:
+        raise ArgumentError("--timeout says how long to wait for a run, so it needs --follow.")
+
+    run = (
+        Follower(source if isinstance(source, Series) else name, timeout, quiet=True)
+        if follow
+        else None
+    )
+    whole = run._wait_for_series() if run else source
+    series = private_view(whole).select(start=start, stop=stop, every=every)
+    job = Job(series, target, verify, parse_shard(shard))
+    try:
+        job.check(resume, overwrite)
+        numbers = job.pending()
+        if not (run or numbers or job.done or shard):
+            raise _nothing_to_copy(series)
+        job.measure(numbers, dry_run)
+        if dry_run:
+            job.report.dry_run, job.report.converted = True, numbers
+        else:
+            job.begin(will_write=bool(numbers or run))
+            job.copy(numbers, len(numbers), helpers, progress)
+        if run:
+            _keep_up(job, run, stop, progress)
+        report = job.finish()
+    finally:
+        if not isinstance(source, Series):
+            series.close()
+    warn_of_loss(report, source)
+    return report
+
+
+def private_view(source: PathLike | Series) -> Series:
+    """The report names the problems, so this view collects its own, and quietly."""
+    if not isinstance(source, Series):
+        return open_series(source, quiet=True)
+    log = ProblemLog(source.path, source._log.strict, quiet=True)
+    return Series(source._catalog, log, source._selections)
+
+
+def warn_of_loss(report: Report, source: PathLike | Series) -> None:
+    """For callers who do not look at the report."""
+    log = source._log if isinstance(source, Series) else ProblemLog(report.source)
+    log.announce([p for p in report.problems if p.kind in ("unreadable", "dropped")], "the report")
+
+
+def _nothing_to_copy(series: Series) -> Exception:
+    if problems := [p for p in series._known_problems() if p.kind == "unreadable"]:
+        return DamagedError(f"Nothing of {series.path} can be copied: {problems[0]}")
+    known = series._catalog.numbers
+    span = f"Its iterations run from {known[0]} to {known[-1]}." if known else "It has none."
+    return ArgumentError(f"The selection holds no iteration of {series.path}. {span}")
+
+
+def _keep_up(job: Job, run: Follower, stop: int | None, progress: Progress | None) -> None:
+    """Go on from where the first pass ended. A repeated number was rewritten after a restart."""
+    earlier, catalog = len(job.report.converted), job.series._catalog
+    first_pass = len(catalog.written)
+    unsettled = (at for at, number in enumerate(catalog.written) if number not in job.done)
+    position = next(unsettled, first_pass)
+
+    def arrivals() -> Iterator[int]:
+        copied_earlier = job.done.intersection(catalog.written[position:first_pass])
+        for number in run._arrivals(position):
+            if stop is not None and number >= stop:
+                return
+            if number in copied_earlier:
+                copied_earlier.remove(number)
+            elif has(job.series._numbers, number) and catalog.fault(number) is None:
+                yield number
+
+    def advance(done: int, _: int | None) -> None:
+        if progress:
+            progress(earlier + done, None)
+
+    job.copy(arrivals(), None, Workers(), advance)
+    job.report.converted = list(dict.fromkeys(job.report.converted))

@@ -1,0 +1,113 @@
+"""The folder that a copy goes to: what is there already, and what may be done to it."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+
+from ..errors import DestinationError
+from ..model.file_catalog import FileCatalog
+from ..model.pattern import Pattern
+from ..model.series import Series
+from . import durable
+from .state import State
+
+
+class Destination:
+    def __init__(self, pattern: Pattern, shard: tuple[int, int] | None = None) -> None:
+        self.pattern = pattern
+        # Not the pattern itself: other readers take any name with its suffix for a member.
+        name = os.fsencode(pattern._replace(padding=0).name)
+        stem = f".openpmd-stream-{hashlib.sha256(name).hexdigest()[:8]}"
+        self._state_path = os.path.join(pattern.folder, f"{stem}.state")
+        self.scratch_prefix = f"{stem}.tmp-" + ("{}of{}-".format(*shard) if shard else "")
+
+    def _names(self) -> list[str]:
+        try:
+            return os.listdir(self.pattern.folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def members(self) -> dict[str, int]:
+        """Of any padding, since openpmd-api cannot read a mixture."""
+        loose = self.pattern._replace(padding=0)
+        numbered = ((name, loose.number_in(name)) for name in self._names())
+        return {name: number for name, number in numbered if number is not None}
+
+    def member_paths(self) -> list[str]:
+        return [os.path.join(self.pattern.folder, name) for name in self.members()]
+
+    def state(self) -> State | None:
+        return State.read(self._state_path)
+
+    def state_if_readable(self) -> State | None:
+        with suppress(DestinationError):
+            return self.state()
+        return None
+
+    def save(self, state: State, replace: bool = True) -> None:
+        durable.write_text(self._state_path, state.to_text(), self.scratch_prefix, replace)
+
+    def announce_to_paraview(self) -> None:
+        path = os.path.join(self.pattern.folder, "paraview.pmd")
+        if not os.path.lexists(path):
+            durable.write_text(path, self.pattern.name + "\n", self.scratch_prefix, replace=False)
+
+    def remove_leftovers(self) -> None:
+        """A shard removes only its own, since the others may be running."""
+        for name in self._names():
+            if name.startswith(self.scratch_prefix):
+                shutil.rmtree(os.path.join(self.pattern.folder, name), ignore_errors=True)
+
+    def remove_members(self) -> None:
+        """Each leaves the pattern by a rename, so that no half-removed one ever matches it."""
+        trash = tempfile.mkdtemp(prefix=self.scratch_prefix, dir=self.pattern.folder)
+        for path in self.member_paths():
+            os.rename(path, os.path.join(trash, os.path.basename(path)))
+        durable.sync(self.pattern.folder)
+        shutil.rmtree(trash)
+
+    def free_bytes(self) -> int:
+        folder = self.pattern.folder
+        while not os.path.exists(folder):
+            folder = os.path.dirname(folder)
+        return shutil.disk_usage(folder).free
+
+    def refuse_if_source(self, series: Series) -> None:
+        """Whatever the options, nothing may be written into the source or over it."""
+        catalog, folder = series._catalog, os.path.realpath(self.pattern.folder)
+        sources = {os.path.realpath(path) for path in catalog.files()}
+        members = self.member_paths()
+        overlaps = (
+            _has_ancestor_in(folder, sources)
+            or any(_has_ancestor_in(os.path.realpath(path), sources) for path in members)
+            or (bool(members) and self._holds_any(members, sources))
+        )
+        if isinstance(catalog, FileCatalog) and os.path.realpath(catalog.pattern.folder) == folder:
+            names = map(self.pattern.member_name, catalog.numbers)
+            overlaps = overlaps or any(
+                catalog.pattern.number_in(name) is not None for name in names
+            )
+        if overlaps:
+            raise DestinationError(
+                f"{self.pattern.path} is, lies inside or links to the source {series.path}, which "
+                "is never written to. Choose another folder or name."
+            )
+
+    def _holds_any(self, members: list[str], sources: set[str]) -> bool:
+        real = {os.path.realpath(path) for path in members}
+        if any(_has_ancestor_in(source, real) for source in sources):
+            return True
+        return not _inodes(members).isdisjoint(_inodes(list(sources)))
+
+
+def _has_ancestor_in(path: str, folders: set[str]) -> bool:
+    while path not in folders and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return path in folders
+
+
+def _inodes(paths: list[str]) -> set[tuple[int, int]]:
+    files = (file for path in paths for file in durable.files_of(path) if os.path.exists(file))
+    return {(status.st_dev, status.st_ino) for status in map(os.stat, files)}

@@ -1,0 +1,95 @@
+"""What one file of the copy is to hold, under the paths that it will have there."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ..model.content import Constant, Content
+from ..storage.base import Array, Value
+from ..storage.boxes import Box, covered_cells, split
+from .options import PathFilter, Target
+
+
+class Draft(NamedTuple):
+    number: int
+    attrs: dict[str, dict[str, Value]]
+    arrays: dict[str, Array]
+    # What the target holds in another form than the source, and what it cannot hold at all.
+    changed: list[str]
+    dropped: list[str]
+    # Attributes, by path and name, that the writer adds of its own accord.
+    added: set[tuple[str, str]]
+
+    @property
+    def group(self) -> str:
+        return f"/data/{self.number}"
+
+    def short(self, path: str) -> str:
+        """A path for messages, the same in every iteration."""
+        return path.removeprefix(self.group + "/") if path != self.group else "the iteration"
+
+
+def make_draft(content: Content, target: Target) -> Draft:
+    content.inspect()
+    pattern = target.pattern
+    root = content.root.repaired[0] | {
+        "iterationEncoding": "fileBased",
+        "iterationFormat": pattern.name.rpartition(".")[0],
+    }
+    for kind in content.unannounced_folders():
+        root[f"{kind}Path"] = f"{kind}/"
+    draft = Draft(content.number, {"": root}, {}, [], [], set())
+    for path, stored in content.root.extras.attrs.items():
+        draft.attrs[path] = dict(stored.items())
+    draft.arrays.update(content.root.extras.arrays)
+    folders = {kind: root.get(f"{kind}Path", kind).rstrip("/") for kind in ("meshes", "particles")}
+    for node in _kept_nodes(content, target.paths):
+        top, slash, rest = node.partition("/")
+        path = f"{draft.group}/{folders.get(top, top)}{slash}{rest}".rstrip("/")
+        draft.attrs[path] = dict(content.attrs(node))
+        array = content.array(node)
+        if array is not None and not isinstance(array, Constant):
+            draft.arrays[path] = array
+    return draft
+
+
+def _kept_nodes(content: Content, paths: PathFilter) -> list[str]:
+    if paths == PathFilter():
+        return list(content.children)
+    kept = {""}
+    for node, children in content.children.items():
+        # A record with no component left would make openpmd-api drop its species.
+        if (not children or node.count("/") < 1 + node.startswith("particles")) and paths.keeps(
+            node
+        ):
+            while node not in kept:
+                kept.add(node)
+                node = node.rpartition("/")[0]
+    return [node for node in content.children if node in kept]
+
+
+def written_cells(array: Array) -> int | None:
+    return covered_cells(array.blocks())
+
+
+def has_holes(array: Array) -> bool:
+    return written_cells(array) != math.prod(array.shape)
+
+
+def pieces(array: Array, target: Target) -> Iterator[Box]:
+    """Boxes that cover what was written, each small enough for the memory budget."""
+    whole = [Box((0,) * len(array.shape), array.shape)]
+    # Following compressed blocks means that each is unpacked once.
+    boxes = array.blocks() if array.compressed or has_holes(array) else whole
+    for box in boxes:
+        yield from split(box, target.piece_cells(array.dtype.itemsize))
+
+
+def stored_bytes(draft: Draft) -> int:
+    """About what the file will take, uncompressed."""
+    data = sum(
+        min(sum(math.prod(box.extent) for box in array.blocks()), math.prod(array.shape))
+        * array.dtype.itemsize
+        for array in draft.arrays.values()
+    )
+    return data + sum(100 * len(attrs) for attrs in draft.attrs.values())

@@ -1,0 +1,83 @@
+"""File operations that leave either the old state or the new, also after a power cut."""
+
+import errno
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+
+
+def files_of(path: str) -> list[str]:
+    if os.path.isdir(path):
+        return [os.path.join(path, name) for name in os.listdir(path)]
+    return [path]
+
+
+def start_writeback(path: str) -> int:
+    """Let the disk start on a member while the next is prepared. Returns its size."""
+    size = 0
+    for file in files_of(path):
+        descriptor = os.open(file, os.O_RDONLY)
+        try:
+            size += os.fstat(descriptor).st_size
+            if hasattr(os, "posix_fadvise"):
+                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        finally:
+            os.close(descriptor)
+    return size
+
+
+def sync(path: str) -> None:
+    is_folder = os.path.isdir(path)
+    if is_folder and os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems have no sync
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def publish(scratch: str, names: Iterable[str], folder: str) -> None:
+    moves = [(os.path.join(scratch, name), os.path.join(folder, name)) for name in names]
+    for old, _ in moves:
+        for path in dict.fromkeys([*files_of(old), old]):
+            sync(path)
+    for old, new in moves:
+        if os.path.isdir(new):  # a retry, or a stale copy; folders cannot be renamed over
+            os.rename(new, old + ".old")
+        os.replace(old, new)
+    sync(folder)
+
+
+def write_text(path: str, text: str, scratch_prefix: str, replace: bool) -> None:
+    folder = os.path.dirname(path)
+    scratch = tempfile.mkdtemp(prefix=scratch_prefix, dir=folder)
+    try:
+        name = os.path.basename(path)
+        with open(
+            os.path.join(scratch, name), "w", encoding="utf-8", errors="surrogateescape"
+        ) as file:
+            file.write(text)
+        if not replace:
+            sync(file.name)
+            # A link fails if the name is taken, so of two racing jobs one wins.
+            with suppress(OSError):
+                os.link(file.name, path)
+        if replace or not os.path.lexists(path):
+            publish(scratch, [name], folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def remove(path: str) -> None:
+    """Remove a file, folder or link, never what a link points to."""
+    with suppress(FileNotFoundError):
+        if os.path.isdir(path) and not os.path.islink(path):
+            shutil.rmtree(path)
+        else:
+            os.remove(path)

@@ -1,0 +1,119 @@
+"""Bring a draft within what its writer can store, and note each thing that this changes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..model.repairs import is_utf8
+from ..storage.base import Array, Value, encode, fill_value
+from ..storage.boxes import Box
+from .draft import Draft, has_holes
+
+# BP4 gives a string's length in 16 bits.
+_LONGEST_BP4_TEXT = 65535
+# openpmd-api drops an iteration over any attribute of these kinds, and BP has none of them.
+_WIDER = {"float16": np.dtype("f4"), "bool": np.dtype("u1")}
+
+
+class _Recast(Array):
+    """The same values in a wider type, or a single value as a list of one."""
+
+    def __init__(self, array: Array, dtype: np.dtype) -> None:
+        self._array, self.dtype, self.shape = array, dtype, array.shape or (1,)
+        self.compressed = array.compressed
+
+    def read(self, picks: Sequence[range]) -> np.ndarray:
+        values = self._array.read(picks if self._array.shape else [])
+        return np.atleast_1d(values).astype(self.dtype)
+
+    def blocks(self) -> list[Box]:
+        return self._array.blocks() if self._array.shape else super().blocks()
+
+
+def fit(draft: Draft, kind: str) -> None:
+    """`kind` is the format: "bp5", "bp4" or "hdf5"."""
+    for path, array in list(draft.arrays.items()):
+        _fit_array(draft, path, array, kind)
+    for path, attrs in draft.attrs.items():
+        for name, value in list(attrs.items()):
+            if type(value) is np.float64 and "/" not in name:
+                continue
+            label = f"attribute {name} of {draft.short(path) or 'the series'}"
+            if kind != "hdf5" and ("/" in name or not is_utf8(name + path)):
+                fitted, change = None, "has a name that BP cannot hold"
+            else:
+                fitted, change = _fit_attribute(value, kind)
+            if kind == "bp4" and change and name in _ALWAYS_LISTS and np.size(fitted) == 1:
+                change = None
+            if fitted is None:
+                del attrs[name]
+                draft.dropped.append(f"{label} {change}, and is left out.")
+                continue
+            attrs[name] = fitted
+            if change:
+                draft.changed.append(f"{label} {change}.")
+
+
+# Readers know these to be lists, so it makes no difference that BP4 does not.
+_ALWAYS_LISTS = ("shape", "position", "gridSpacing", "gridGlobalOffset")
+
+
+def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
+    if isinstance(value, str | list):
+        texts = [value] if isinstance(value, str) else value
+        if not texts:
+            return None, "is an empty list, which openpmd-api cannot read"
+        if any("\0" in text for text in texts):
+            cleaned = [text.replace("\0", "\\0") for text in texts]
+            return cleaned if texts is value else cleaned[0], "has its NUL bytes written as \\0"
+        if kind == "bp4" and any(len(encode(text)) > _LONGEST_BP4_TEXT for text in texts):
+            return None, "is longer than a BP4 string may be"
+        return value, None
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
+        return None, "is a reference or ragged list"
+    if not value.size:
+        return None, "is an empty list, which openpmd-api cannot read"
+    if not _is_number(value.dtype, kind):
+        return (value, None) if kind == "hdf5" else (None, f"has the type {value.dtype}")
+    changes = []
+    if value.dtype.name == "float16" or (value.dtype.kind == "b" and value.ndim):
+        changes.append(f"is stored as {_WIDER[value.dtype.name]}, not {value.dtype}")
+        value = value.astype(_WIDER[value.dtype.name])
+    if value.ndim > 1:
+        changes.append(f"is flattened from the shape {value.shape}")
+        value = value.ravel()
+    if kind == "bp4" and value.shape == (1,):
+        changes.append("is a list of one, which BP4 stores as a scalar")
+        value = value[0]
+    return value, " and ".join(changes) or None
+
+
+def _is_number(dtype: np.dtype, kind: str) -> bool:
+    return dtype.kind in "biufc" and (kind == "hdf5" or dtype.itemsize <= 16)
+
+
+def _fit_array(draft: Draft, path: str, array: Array, kind: str) -> None:
+    name, dtype = draft.short(path), array.dtype
+    if not (
+        _is_number(dtype, kind) or (kind == "hdf5" and dtype.kind in "SV" and not dtype.hasobject)
+    ):
+        draft.dropped.append(f"{name} has the type {dtype}, and is left out.")
+        del draft.arrays[path]
+        draft.attrs.pop(path, None)
+        return
+    if kind == "hdf5":
+        if has_holes(array):
+            fill = fill_value(dtype)
+            draft.changed.append(f"{name} has unwritten cells, which HDF5 stores as {fill}.")
+        return
+    if dtype.name in _WIDER or not array.shape:
+        array = draft.arrays[path] = _Recast(array, _WIDER.get(dtype.name, dtype))
+        draft.changed.append(f"{name} is stored as {array.dtype} of the shape {array.shape}.")
+    if not array.blocks():  # BP has no variable without blocks
+        if all(array.shape):
+            fill = fill_value(array.dtype)
+            draft.changed.append(f"{name} was never written, and is stored as the constant {fill}.")
+        shape = np.array(array.shape, np.uint64)
+        value = fill_value(array.dtype) if all(array.shape) else array.dtype.type(0)
+        draft.attrs[path] = draft.attrs.get(path, {}) | {"value": value, "shape": shape}
+        del draft.arrays[path]

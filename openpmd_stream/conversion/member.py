@@ -1,0 +1,136 @@
+"""The work on single iterations, wherever it runs: copy some, or check one."""
+
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..errors import (
+    DamagedError,
+    Error,
+    MissingPackageError,
+    TooLargeError,
+    UnsupportedError,
+    VerificationError,
+    WriteError,
+)
+from ..model.problems import Problem, ProblemLog
+from ..model.recipe import Recipe
+from ..model.bookkeeping import INTERNAL
+from ..storage.detect import open_store
+from . import durable, writers
+from .compare import differences
+from .draft import Draft
+from .options import Target
+
+_SOURCE_ERRORS = (DamagedError, UnsupportedError, MissingPackageError, TooLargeError)
+
+
+class Outcome(NamedTuple):
+    number: int
+    # False if the source could not be read; `problems` then says why.
+    read: bool
+    problems: list[Problem]
+    differences: tuple[str, ...] = ()
+    bytes_written: int = 0
+
+
+def _problems(draft: Draft, log: ProblemLog) -> list[Problem]:
+    at = (draft.number,)
+    changed = [Problem("changed", message, at) for message in draft.changed]
+    return log.problems() + changed + [Problem("dropped", message, at) for message in draft.dropped]
+
+
+def _unreadable(number: int, error: Error) -> Outcome:
+    return Outcome(number, False, [Problem("unreadable", str(error), (number,))])
+
+
+class Copier(NamedTuple):
+    """Writes in a hidden folder, verifies, syncs, and only then renames into place."""
+
+    target: Target
+    scratch_prefix: str
+    verify: bool
+
+    def __call__(self, recipes: list[Recipe]) -> list[Outcome]:
+        pattern, scratch = self.target.pattern, None
+        try:
+            scratch = tempfile.mkdtemp(prefix=self.scratch_prefix, dir=pattern.folder)
+            outcomes = [self._write(recipe, scratch) for recipe in recipes]
+            # Syncing a batch takes one commit of the file system's journal, not one for each file.
+            names = [pattern.member_name(outcome.number) for outcome in outcomes if outcome.read]
+            durable.publish(scratch, names, pattern.folder)
+        except Error:
+            raise
+        except (OSError, RuntimeError, ValueError) as error:
+            raise write_error(pattern.path, error) from error
+        finally:
+            if scratch:
+                shutil.rmtree(scratch, ignore_errors=True)
+        return outcomes
+
+    def _write(self, recipe: Recipe, scratch: str) -> Outcome:
+        path = os.path.join(scratch, self.target.pattern.member_name(recipe.number))
+        log, writer = ProblemLog(path, quiet=True), writers.choose_writer(self.target)
+        try:
+            draft = writers.prepare(recipe.load(log), self.target, writer)
+            for array in draft.arrays.values():
+                array.require_bytes()
+            writers.write(draft, path, self.target, writer)
+            found = differences(draft, path, self.target, set()) if self.verify else []
+        except _SOURCE_ERRORS as error:
+            durable.remove(path)
+            return _unreadable(recipe.number, error)
+        if found:
+            raise VerificationError(
+                f"Iteration {recipe.number} did not arrive whole in {self.target.pattern.path}, and "
+                f"was not kept: {'; '.join(found)}. Check the disk and its free space, then run "
+                "again with --resume (resume=True)."
+            )
+        size = durable.start_writeback(path)
+        return Outcome(recipe.number, True, _problems(draft, log), bytes_written=size)
+
+
+class Checker(NamedTuple):
+    """Compares one file of a copy with the source as it is now."""
+
+    target: Target
+    unsettled: set[str]
+
+    def __call__(self, recipe: Recipe) -> Outcome:
+        path = self.target.pattern.member_path(recipe.number)
+        log = ProblemLog(path, quiet=True)
+        try:
+            content = recipe.load(log)
+            draft = writers.prepare(content, self.target, "exact")
+            # The copy may have been renamed since.
+            ignored = self.unsettled | {"iterationFormat"}
+            found = differences(draft, path, self.target, ignored)
+            if found and self.target.format != "hdf5":
+                # Which library wrote it is not recorded. What that one leaves out is reported.
+                lesser = writers.prepare(content, self.target, "api")
+                losses = len(lesser.dropped + lesser.changed) > len(draft.dropped + draft.changed)
+                if (
+                    losses
+                    and _written_by_api(path)
+                    and not differences(lesser, path, self.target, ignored)
+                ):
+                    draft, found = lesser, []
+        except _SOURCE_ERRORS as error:
+            return _unreadable(recipe.number, error)
+        return Outcome(recipe.number, True, _problems(draft, log), tuple(found))
+
+
+def _written_by_api(path: str) -> bool:
+    with suppress(Error, LookupError):
+        return bool(open_store(path).step(0).attributes(INTERNAL))
+    return False
+
+
+def write_error(destination: str, error: Exception) -> WriteError:
+    cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+    return WriteError(
+        f"{destination} cannot be written: {cause}. The files that are there are whole. Make room "
+        "or fix the permissions, then run again with --resume (resume=True)."
+    )

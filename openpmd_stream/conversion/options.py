@@ -1,0 +1,93 @@
+"""Where a copy goes, and what is kept in it."""
+
+import fnmatch
+import os
+import re
+import shlex
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from ..errors import ArgumentError
+from ..model.locate import PathLike, absolute
+from ..model.pattern import Pattern
+
+_FORMATS = {".bp5": "bp5", ".bp": "bp5", ".bp4": "bp4", ".h5": "hdf5"}
+
+
+class PathFilter(NamedTuple):
+    """Globs on paths within an iteration. One that matches a group matches all below it."""
+
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(
+        include: str | Iterable[str] | None, exclude: str | Iterable[str] | None
+    ) -> "PathFilter":
+        lists = ([globs] if isinstance(globs, str) else globs or () for globs in (include, exclude))
+        return PathFilter(*(tuple(sorted({glob.strip("/") for glob in globs})) for globs in lists))
+
+    def keeps(self, path: str) -> bool:
+        included = not self.include or any(matches(path, glob) for glob in self.include)
+        return included and not any(matches(path, glob) for glob in self.exclude)
+
+
+def matches(path: str, glob: str) -> bool:
+    return fnmatch.fnmatchcase(path, glob) or fnmatch.fnmatchcase(path, glob + "/*")
+
+
+class Target(NamedTuple):
+    pattern: Pattern
+    format: str
+    paths: PathFilter = PathFilter()
+    compress: bool = False
+    memory: int = 256_000_000
+
+    def piece_cells(self, item_bytes: int) -> int:
+        """Source, copy, a writer's buffer and a codec may each hold a piece at once."""
+        return max(1, min(self.memory // 8, 32 << 20) // item_bytes)
+
+
+class MissingPatternError(ArgumentError):
+    """The destination has no %T. `suggestion` is one that has."""
+
+    suggestion = ""
+
+
+def parse_destination(given: PathLike, source: str) -> tuple[Pattern, str]:
+    """The pattern and the format that its suffix stands for."""
+    path = absolute(given)
+    pattern = Pattern.parse(path)
+    if pattern is None:
+        suggestion = _with_pattern(os.fspath(given), source)
+        error = MissingPatternError(
+            f"{given} has no %T in its file name, which stands for the iteration number of each "
+            f"file in the copy. Use {shlex.quote(suggestion)}."
+        )
+        error.suggestion = suggestion
+        raise error
+    if Pattern.parse(pattern.suffix) or re.search(r"%\d*T", pattern.folder):
+        raise ArgumentError(f"{given} may have %T only once, and only in the file name.")
+    suffix = "." + pattern.suffix.rpartition(".")[2] if "." in pattern.suffix else ""
+    if suffix not in _FORMATS:
+        raise ArgumentError(
+            f"{given} does not end in a suffix that names a format. Use .bp5, .bp4 or .h5."
+        )
+    if pattern.suffix[0].isdigit() or pattern.prefix.startswith("."):
+        raise ArgumentError(
+            f"The files of {given} would be hidden, or their numbers unclear. Use a name such as "
+            f"monitor_%06T{suffix}."
+        )
+    return pattern, _FORMATS[suffix]
+
+
+def suggested_name(source: str, suffix: str = ".bp5") -> str:
+    stem = os.path.splitext(os.path.basename(source.rstrip("/")))[0]
+    return f"{re.sub(r'_?%[0-9]*T', '', stem) or 'series'}_%06T{suffix}"
+
+
+def _with_pattern(given: str, source: str) -> str:
+    stem, suffix = os.path.splitext(given.rstrip("/"))
+    if suffix in (*_FORMATS, ".hdf5"):
+        return re.sub(r"_?%\w*", "", stem) + "_%06T" + suffix.replace("hdf5", "h5")
+    return os.path.join(given, suggested_name(source))

@@ -1,0 +1,113 @@
+"""The hidden file beside a copy that says what it was made from. docs/convert.md has its format."""
+
+import json
+import os
+from typing import Any, NamedTuple
+
+from ..errors import DestinationError
+from ..model.selection import Selection
+from ..model.series import Series
+from .options import PathFilter, Target
+
+VERSION = 1
+
+
+class State(NamedTuple):
+    source: str
+    # From the copy's folder, so that the two can be moved together.
+    relative_source: str
+    pattern: str
+    selections: tuple[Selection, ...]
+    paths: PathFilter
+    compress: bool
+    # Whether every file so far was verified, and whether any lacks something it could not hold.
+    verified: bool
+    lossy: bool = False
+    # The files that are there belong to an older copy, and are being removed.
+    overwriting: bool = False
+
+    @staticmethod
+    def of(series: Series, target: Target, verified: bool) -> "State":
+        source = _canonical(series)
+        try:
+            relative = os.path.relpath(source, os.path.realpath(target.pattern.folder))
+        except ValueError:  # on another drive
+            relative = source
+        return State(
+            source, relative, target.pattern.name, series._selections, target.paths,
+            target.compress, verified,
+        )  # fmt: skip
+
+    def to_text(self) -> str:
+        fields = self._asdict() | self.paths._asdict()
+        del fields["paths"]
+        fields["selections"] = [selection._asdict() for selection in self.selections]
+        return json.dumps({"version": VERSION, **fields}, indent=1) + "\n"
+
+    @staticmethod
+    def read(path: str) -> "State | None":
+        try:
+            with open(path, encoding="utf-8") as file:
+                fields = json.load(file)
+            if fields["version"] > VERSION:
+                raise DestinationError(
+                    f"{path} was written by a newer openpmd_stream. Upgrade to continue that copy."
+                )
+            return _from_fields(fields)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except DestinationError:
+            raise
+        except (OSError, ValueError, LookupError, TypeError) as error:
+            raise DestinationError(
+                f"{path}, which says what this copy was made from, is unreadable ({error}). Delete "
+                "it. Then `verify` can still check the copy, and --overwrite can start it afresh."
+            ) from error
+
+    def conflict(self, wanted: "State") -> str | None:
+        """Why `wanted` cannot continue the copy that this describes."""
+        if self.source != wanted.source and self.relative_source != wanted.relative_source:
+            return f"was made from another source, {self.source}"
+        if self.pattern != wanted.pattern:
+            return f"was made with another padding, as {self.pattern}"
+        old, new = self.selections, wanted.selections
+        if len(old) != len(new) or not all(map(_continues, old, new)):
+            return f"was made with another selection ({describe(old) or 'all iterations'})"
+        if self.paths != wanted.paths:
+            return f"was made with include={list(self.paths.include)}, exclude={list(self.paths.exclude)}"
+        if self.compress != wanted.compress:
+            return f"was made {'with' if self.compress else 'without'} compression"
+        return None
+
+
+def _from_fields(fields: dict[str, Any]) -> State:
+    selections = tuple(Selection.checked(**stored) for stored in fields["selections"])
+    paths = PathFilter.of(fields["include"], fields["exclude"])
+    return State(
+        **{name: fields.get(name) for name in State._fields}
+        | {"selections": selections, "paths": paths}
+    )
+
+
+def _canonical(series: Series) -> str:
+    """The same text for each way of spelling a series' path."""
+    folder, name = os.path.split(series.path)
+    if pattern := getattr(series._catalog, "pattern", None):
+        return os.path.join(os.path.realpath(folder), pattern._replace(padding=0).name)
+    return os.path.realpath(os.path.join(folder, name))
+
+
+def _continues(old: Selection, new: Selection) -> bool:
+    """A list of iterations, such as one monitor's, may have grown with the source."""
+    if old.indices and new.indices and new.indices[: len(old.indices)] == old.indices:
+        return old._replace(indices=None) == new._replace(indices=None)
+    return old == new
+
+
+def describe(selections: tuple[Selection, ...]) -> str:
+    parts = []
+    for start, stop, every, indices in selections:
+        named = {"start": start, "stop": stop, "every": every if every > 1 else None}
+        parts += [f"{name} {value}" for name, value in named.items() if value is not None]
+        parts += [f"{len(indices)} listed iterations"] if indices is not None else []
+    return ", ".join(parts)

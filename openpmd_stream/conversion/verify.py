@@ -1,0 +1,111 @@
+"""Compare an existing copy with its source."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any
+
+from ..errors import Error, NotFoundError, VerificationError
+from ..model.locate import PathLike, absolute, resolve
+from ..model.pattern import Pattern
+from ..model.recipe import Recipe
+from ..model.series import Series
+from ..parallel import Workers, ordered_map
+from ..sizes import parse_size
+from .convert import private_view, warn_of_loss
+from .destination import Destination
+from .job import Progress
+from .member import Checker
+from .options import PathFilter, Target, parse_destination
+from .report import Report
+
+
+def verify(
+    source: PathLike | Series,
+    destination: PathLike,
+    *,
+    memory: int | str = "256 MB",
+    workers: int = 1,
+    executor: Any = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Compare every byte and attribute of a copy with its source. Neither is changed.
+
+    The copy remembers what was left out by choice; a view as `source` overrides that.
+    Raises `VerificationError`, which carries the `report`, if an iteration differs or is missing.
+    """
+    started, series = time.monotonic(), private_view(source)
+    pattern, kind = parse_destination(resolve(absolute(destination)), series.path)
+    place = Destination(pattern)
+    place.refuse_if_source(series)
+    members, state = place.members(), place.state()
+    if not members:
+        raise NotFoundError(
+            f"No file matches {pattern.path}. Give the DEST that `convert` was given."
+        )
+    pattern = _with_padding_on_disk(pattern, members)
+    if state is not None and not series._selections:
+        series = Series(series._catalog, series._log, state.selections)
+    paths = state.paths if state is not None else PathFilter()
+    target = Target(pattern, kind, paths, memory=parse_size(memory))
+    report = Report(series.path, pattern.path, verified=True)
+
+    there = {number for name, number in members.items() if name == pattern.member_name(number)}
+    report.missing = [number for number in series.indices if number not in there]
+    for name, number in members.items():
+        if number not in series._catalog or name != pattern.member_name(number):
+            report.different[number] = [f"{name} is not from this source"]
+    numbers = [number for number in series.indices if number in there]
+    helpers = Workers(workers, executor)
+    checker = Checker(target, series._catalog.unsettled_root_attributes())
+    with closing(ordered_map(checker, _recipes(series, numbers, helpers), helpers)) as outcomes:
+        for done, outcome in enumerate(outcomes, 1):
+            series._log.merge(outcome.problems)
+            if outcome.differences:
+                report.different[outcome.number] = list(outcome.differences)
+            elif outcome.read:
+                report.present.append(outcome.number)
+            if progress:
+                progress(done, len(numbers))
+    _excuse_unreadable(series, report)
+    report.account_for(series, target)
+    report.seconds = time.monotonic() - started
+    if not isinstance(source, Series):
+        series.close()
+    if report.missing or report.different:
+        error = VerificationError(
+            f"{report}\nRemove the files that differ, and run `convert --resume` to fill the gaps."
+        )
+        error.report = report
+        raise error
+    warn_of_loss(report, source)
+    return report
+
+
+def _with_padding_on_disk(pattern: Pattern, members: dict[str, int]) -> Pattern:
+    """A plain %T stands for any padding."""
+    if pattern.padding:
+        return pattern
+    name = min(members, key=len)
+    digits = len(name) - len(pattern.prefix) - len(pattern.suffix)
+    return pattern._replace(padding=digits if digits > len(str(members[name])) else 0)
+
+
+def _recipes(series: Series, numbers: Iterable[int], workers: Workers) -> Iterator[Recipe]:
+    for number in numbers:
+        try:
+            recipe = series._catalog.recipe(number)
+            yield recipe if workers.inline else recipe.portable()
+        except Error as error:
+            series._log.add("unreadable", str(error), number)
+
+
+def _excuse_unreadable(series: Series, report: Report) -> None:
+    """An iteration that cannot be read from the source is lost there, not missing from the copy."""
+    for number in list(report.missing):
+        try:
+            for component in series[number].components().values():
+                component._array.require_bytes()
+        except Error as error:
+            series._log.add("unreadable", str(error), number)
+            report.missing.remove(number)

@@ -1,0 +1,82 @@
+"""BP5 and BP4 through adios2's low-level bindings."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from adios2 import bindings
+
+from ...model.bookkeeping import BOOLEANS
+from ...storage.base import Value
+from ..draft import Draft, pieces
+from ..options import Target
+from .stand_ins import StandIns
+
+_COMMON = {"Profile": "off", "StatsLevel": "0", "AsyncOpen": "off"}
+_PARAMETERS = {
+    # Arrays from this size up go to the file from our memory, without a copy in between.
+    "bp5": _COMMON | {"BufferChunkSize": "1Mb", "MinDeferredSize": "64Kb"},
+    "bp4": _COMMON,
+}
+
+
+def write(draft: Draft, path: str, target: Target) -> None:
+    adios = bindings.ADIOS()
+    io = adios.DeclareIO("copy")
+    io.SetEngine(target.format.upper())
+    io.SetParameters(_PARAMETERS[target.format])
+    stand_ins = StandIns()
+    for node, attrs in draft.attrs.items():
+        for name, value in attrs.items():
+            _define(io, f"{node}/{name}", value, stand_ins)
+    engine = io.Open(path, bindings.Mode.Write)
+    held: list[np.ndarray] = []  # adios2 reads a deferred array only when it flushes
+    try:
+        engine.BeginStep()
+        _put_arrays(io, engine, draft, target, stand_ins, held)
+        engine.EndStep()
+    except BaseException:
+        with suppress(Exception):
+            engine.Close()
+        raise
+    engine.Close()
+    with suppress(FileNotFoundError):
+        os.remove(os.path.join(path, "profiling.json"))
+    stand_ins.restore(path, target.format)
+
+
+def _define(io: Any, name: str, value: Value, stand_ins: StandIns) -> None:
+    if type(value) is np.float64:
+        io.DefineAttribute(name, np.array(value))
+    elif isinstance(value, str | list):
+        io.DefineAttribute(name, stand_ins.for_text(name, value))
+    elif value.dtype.kind == "b":
+        io.DefineAttribute(name, np.array(value, np.uint8))
+        io.DefineAttribute(BOOLEANS + name, np.array(1, np.uint8))
+    else:
+        io.DefineAttribute(name, stand_ins.for_numbers(name, np.array(value), is_variable=False))
+
+
+def _put_arrays(
+    io: Any, engine: Any, draft: Draft, target: Target, stand_ins: StandIns, held: list[np.ndarray]
+) -> None:
+    waiting, budget = 0, target.piece_cells(1)
+    for name, array in draft.arrays.items():
+        variable = None
+        for offset, extent in (boxes := list(pieces(array, target))):
+            if waiting >= budget:
+                engine.PerformDataWrite() if target.format == "bp5" else engine.Flush()
+                held.clear()
+                waiting = 0
+            ranges = [range(at, at + n) for at, n in zip(offset, extent, strict=True)]
+            values = stand_ins.for_numbers(name, array.read(ranges), is_variable=True)
+            if variable is None:
+                fixed = len(boxes) == 1
+                variable = io.DefineVariable(name, values, array.shape, offset, extent, fixed)
+            else:
+                variable.SetSelection((list(offset), list(extent)))
+            if target.format == "bp5":
+                held.append(values)
+            engine.Put(variable, values, bindings.Mode.Deferred if held else bindings.Mode.Sync)
+            waiting += values.nbytes

@@ -1,0 +1,100 @@
+"""BP5 and BP4 through openpmd-api: for compression, and where adios2 has no wheel."""
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import openpmd_api as io
+
+from ...model.repairs import PATCHES
+from ...storage.base import Value, encode
+from ..draft import Draft, pieces
+from ..options import Target
+from .api_limits import RAW_TEXT, is_component, place_in_api
+
+_BLOSC = {
+    "type": "blosc",
+    "parameters": {"compressor": "zstd", "clevel": "1", "doshuffle": "BLOSC_SHUFFLE"},
+}
+_SET_BY_SERIES = ("basePath", "iterationEncoding", "iterationFormat")
+
+
+def write(draft: Draft, path: str, target: Target) -> None:
+    engine = {
+        "type": target.format,
+        "parameters": {"Profile": "off", "StatsLevel": "0", "BufferChunkSize": "1Mb"},
+        "preferred_flush_target": "disk",
+    }
+    options = {"engine": engine, "dataset": {"operators": [_BLOSC] if target.compress else []}}
+    pattern = os.path.join(os.path.dirname(path), target.pattern.name)
+    series = io.Series(pattern, io.Access.create, json.dumps({"adios2": options}))
+    try:
+        _fill(series, draft, target)
+    except BaseException:
+        with suppress(Exception):
+            series.close()
+        raise
+    series.close()
+    with suppress(FileNotFoundError):
+        os.remove(os.path.join(path, "profiling.json"))
+
+
+def _fill(series: Any, draft: Draft, target: Target) -> None:
+    root = draft.attrs[""]
+    for name, value in root.items():
+        if name in RAW_TEXT and isinstance(value, str):
+            setattr(series, name, encode(value))
+        elif name not in _SET_BY_SERIES:
+            _set(series, name, value)
+    iteration = series.iterations[draft.number]
+    nodes = {"": series, "/data": series.iterations, draft.group: iteration}
+    for path in sorted({*draft.attrs, *draft.arrays} - {""}):
+        attrs = draft.attrs.get(path, {})
+        if path not in nodes:
+            nodes[path] = _node(
+                iteration, place_in_api(draft, path) or [], is_component(draft, path)
+            )
+        if path in draft.arrays:
+            array = draft.arrays[path]
+            nodes[path].reset_dataset(io.Dataset(np.dtype(array.dtype.char), list(array.shape)))
+        elif is_component(draft, path):
+            _declare_constant(nodes[path], attrs["value"], np.ravel(attrs["shape"]).tolist())
+        for name, value in attrs.items():
+            _set(nodes[path], name, value)
+    waiting = 0
+    for path, array in draft.arrays.items():
+        for box in pieces(array, target):
+            values = array.read(box.ranges).view(array.dtype.char)  # it compares dtypes by identity
+            io.Record_Component.store_chunk(nodes[path], values, list(box.offset), list(box.extent))
+            waiting += values.nbytes
+            if waiting >= target.piece_cells(1):
+                series.flush()
+                waiting = 0
+    iteration.close()
+
+
+def _node(iteration: Any, place: list[str], component: bool) -> Any:
+    kind, *names = place
+    node = getattr(iteration, kind)
+    for depth, name in enumerate(names):
+        in_species = kind == "particles" and depth == 1
+        node = node.particle_patches if in_species and name == PATCHES else node[name]
+    record_depth = 1 if kind == "meshes" else 2 + (PATCHES in names[1:2])
+    return node[io.Record_Component.SCALAR] if component and len(names) == record_depth else node
+
+
+def _declare_constant(component: Any, value: np.generic, shape: list[int]) -> None:
+    component.reset_dataset(io.Dataset(value.dtype, shape))
+    if all(shape):
+        io.Record_Component.make_constant(component, np.array(value))
+
+
+def _set(node: Any, name: str, value: Value) -> None:
+    if isinstance(value, list):
+        node.set_attribute(name, list(map(encode, value)))
+    elif isinstance(value, np.int8 | np.uint8):  # as buffers, these two are refused
+        node.set_attribute(name, int(value), value.dtype)
+    else:
+        node.set_attribute(name, np.array(value) if isinstance(value, np.ndarray) else value)

@@ -1,0 +1,127 @@
+"""HDF5 through h5py's low-level API, with the types that openpmd-api and the validator expect."""
+
+import io
+from functools import cache
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5g, h5s, h5t
+
+from ...storage.base import Array, Value, encode, fill_value
+from ...storage.boxes import Box, split
+from ..draft import Draft, has_holes, pieces
+from ..options import Target
+
+_CHUNK_BYTES = 1 << 20
+# Larger attributes need the dense storage of HDF5 1.8.
+_LARGEST_COMPACT_ATTRIBUTE = 60_000
+
+
+class _Output(io.FileIO):
+    """Keeps a write error from HDF5, which cannot close a file after one and crashes at exit."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        view = memoryview(data).cast("B")
+        size = len(view)
+        try:
+            while len(view) and self.failure is None:
+                view = view[super().write(view) :]
+        except OSError as error:
+            self.failure = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.failure = self.failure or error
+            return 0
+
+    def check(self) -> None:
+        if self.failure is not None:
+            raise self.failure
+
+
+def write(draft: Draft, path: str, target: Target) -> None:
+    stored = {
+        node: {name: _as_array(value) for name, value in attrs.items()}
+        for node, attrs in draft.attrs.items()
+    }
+    for kind in "meshes", "particles":  # the standard wants the group if the root names it
+        if folder := draft.attrs[""].get(f"{kind}Path"):
+            stored.setdefault(f"{draft.group}/{folder.rstrip('/')}", {})
+    large = any(v.nbytes > _LARGEST_COMPACT_ATTRIBUTE for a in stored.values() for v in a.values())
+    version = ("v108" if large else "earliest", "v110")
+    with _Output(path, "w+") as output:
+        try:
+            with h5py.File(output, "w", libver=version) as file:
+                nodes = {"": h5g.open(file.id, b"/")}
+                for node in sorted({*stored, *draft.arrays}):
+                    if node in draft.arrays:
+                        _group(nodes, node.rpartition("/")[0])
+                        nodes[node] = _dataset(file, node, draft.arrays[node], target, output)
+                    for name, values in stored.get(node, {}).items():
+                        _attribute(_group(nodes, node), name, values)
+                    _group(nodes, node)
+        finally:
+            output.check()
+
+
+def _group(nodes: dict[str, Any], path: str) -> Any:
+    if path not in nodes:
+        parent, _, name = path.rpartition("/")
+        nodes[path] = h5g.create(_group(nodes, parent), encode(name))
+    return nodes[path]
+
+
+def _dataset(file: Any, path: str, array: Array, target: Target, output: _Output) -> Any:
+    options: dict[str, Any] = {}
+    holes = has_holes(array)
+    if array.shape and all(array.shape) and (holes or target.compress):
+        whole = Box((0,) * len(array.shape), array.shape)
+        options["chunks"] = next(split(whole, _CHUNK_BYTES // array.dtype.itemsize)).extent
+        if target.compress:
+            options |= {"compression": "gzip", "compression_opts": 4, "shuffle": True}
+    if holes:
+        options["fillvalue"] = fill_value(array.dtype)
+    if array.dtype.kind == "b":
+        dataset = h5py.h5d.create(file.id, encode(path), _boolean(), h5s.create_simple(array.shape))
+    else:
+        dataset = file.create_dataset(encode(path), array.shape, array.dtype, **options).id
+    for box in pieces(array, target):
+        space = dataset.get_space()
+        if array.shape:
+            space.select_hyperslab(box.offset, box.extent)
+        memory = h5s.create_simple(box.extent) if array.shape else h5s.ALL
+        dataset.write(memory, space, array.read(box.ranges))
+        output.check()
+    return dataset
+
+
+def _as_array(value: Value) -> np.ndarray:
+    if isinstance(value, str | list):
+        texts = np.array(encode(value) if isinstance(value, str) else list(map(encode, value)))
+        return texts.astype(f"S{max(texts.itemsize, 1)}")
+    return np.array(value, order="C")
+
+
+def _attribute(node: Any, name: str, values: np.ndarray) -> None:
+    kind = _type(values.dtype)
+    space = h5s.create_simple(values.shape) if values.ndim else h5s.create(h5s.SCALAR)
+    h5a.create(node, encode(name), kind, space).write(values, mtype=kind)
+
+
+def _type(dtype: np.dtype) -> Any:
+    return _boolean() if dtype.kind == "b" else h5t.py_create(dtype)
+
+
+@cache
+def _boolean() -> Any:
+    """openpmd-api knows its bool by TRUE coming first, and skips iterations that have h5py's."""
+    kind = h5t.enum_create(h5t.NATIVE_INT8)
+    kind.enum_insert(b"TRUE", 1)
+    kind.enum_insert(b"FALSE", 0)
+    return kind

@@ -1,0 +1,10 @@
+"""Showing text that came from a file."""
+
+
+def printable(text: object) -> str:
+    """With control characters and stray bytes spelled out. Line breaks stay."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
+
+
+def one_line(text: object) -> str:
+    return printable(text).replace("\n", "\\n")
