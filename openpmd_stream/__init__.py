@@ -3,9 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import DamagedError, Error, ProblemWarning
+from .errors import DamagedError, EncodingGuardError, Error, ProblemWarning, VerificationError
 
 if TYPE_CHECKING:
+    from .conversion.convert import convert
+    from .conversion.report import Report
+    from .conversion.verify import verify
+    from .guarding.create import create
+    from .guarding.proxy import guard
+    from .live import follow
     from .model.component import Component
     from .model.groups import Mesh, Species
     from .model.iteration import Iteration
@@ -24,6 +30,14 @@ __all__ = [
     "Series",
     "Species",
     "open",
+    "Report",
+    "VerificationError",
+    "convert",
+    "follow",
+    "create",
+    "guard",
+    "EncodingGuardError",
+    "verify",
 ]
 
 # Each name is imported on first use, so that `import openpmd_stream` and `--help` stay quick.
@@ -35,6 +49,12 @@ _HOMES = {
     "Series": "model.series",
     "Species": "model.groups",
     "open": "model.series",
+    "Report": "conversion.report",
+    "convert": "conversion.convert",
+    "create": "guarding.create",
+    "follow": "live",
+    "guard": "guarding.proxy",
+    "verify": "conversion.verify",
 }
 
 

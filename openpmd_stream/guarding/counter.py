@@ -1,0 +1,168 @@
+"""Count a writer's steps, and decide whether it may start one more."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import openpmd_api
+
+from ..errors import ArgumentError, EncodingGuardError, Error
+from ..sizes import format_size
+from ..storage.base import Store
+from ..storage.bp.header import read_header
+from ..storage.detect import open_store
+from ..storage.files import File
+from .forecast import WHY, forecast
+from .options import Options, flushes_into_new_step, parse_options, planned_engine
+
+_API_VARIABLE = "OPENPMD_BP5_GROUPENCODING_MAX_STEPS"
+_API_LIMIT = 100
+API_VERSION = tuple(map(int, re.findall(r"\d+", openpmd_api.__version__)[:2]))
+_WAYS_OUT = (
+    "Write file-based output (%T in the name), variable-based output (encoding='variable') or BP4 "
+    "(the suffix .bp4) instead."
+)
+
+
+def checked_limit(max_steps: Any) -> int | None:
+    if max_steps is not None and not (hasattr(max_steps, "__index__") and max_steps >= 0):
+        raise ArgumentError(f"max_steps is a whole number from 0 up, or None, not {max_steps!r}.")
+    return None if max_steps is None else int(max_steps)
+
+
+def refusal(path: str, steps: int, cause: str, store: Store | None) -> EncodingGuardError:
+    sizes = "It has no metadata on disk yet."
+    if store is not None and len(store):
+        known = forecast(store)
+        later = (f"{format_size(known.at(n))} at {n} steps" for n in (1000, 10_000) if n > steps)
+        growth = " and ".join(later) or f"{format_size(known.at(2 * steps))} at {2 * steps} steps"
+        sizes = f"It is {format_size(known.metadata_bytes)} so far, and would reach {growth}."
+    kept = f" The {steps} earlier steps stay readable." if steps else ""
+    return EncodingGuardError(
+        f"{path}: step {steps + 1} is refused, because {cause}. {WHY} {sizes}{kept} {_WAYS_OUT}"
+    )
+
+
+class StepCounter:
+    def __init__(
+        self, series: Any, max_steps: int | None, options: dict[str, Any], appending: bool | None
+    ) -> None:
+        self._series, self.max_steps, self._options = series, max_steps, options
+        self._folder = os.getcwd()
+        self._store: Store | None = None
+        self._current: int | None = None
+        # Until a writer has opened its files, what is on disk may be an older run's.
+        access = _access(series)
+        self._appending = access.startswith("append") if appending is None else appending
+        self._opened = self._appending or len(series.iterations) > 0
+        self.linear = access.endswith("linear")
+        self.writing = not access.startswith(("read_only", "read_linear", "read_random"))
+        self._steps = self._at_start = self._steps_on_disk() if series.backend == "ADIOS2" else 0
+
+    @property
+    def _path(self) -> str:
+        if hasattr(self._series, "my_path"):
+            return os.path.join(self._folder, self._series.my_path().file_path)
+        shown = re.search(r"at '(.*)' with", repr(self._series))  # all that 0.15 offers
+        return os.path.join(self._folder, shown[1] if shown else "")
+
+    def applies(self) -> bool:
+        """Whether this is BP5 and group-based, as far as can be known by now."""
+        series = self._series
+        if series.backend != "ADIOS2":
+            return False
+        if series.iteration_encoding != openpmd_api.Iteration_Encoding.group_based:
+            return False
+        if self._store is not None:
+            return self._store.format == "bp5"
+        path = self._path
+        if self._opened and os.path.exists(index := os.path.join(path, "md.idx")):
+            if (header := read_header(File(index))) is not None:
+                return header.version == 5
+            # Only BP5 has this file, and one that an earlier run left would not be empty.
+            formats = os.path.join(path, "mmd.0")
+            return os.path.exists(formats) and not os.path.getsize(formats)
+        return planned_engine(path, self._options | {"backend": "adios2"}) == "bp5"
+
+    def _steps_on_disk(self) -> int:
+        with suppress(Error, OSError):
+            if self._opened and (self._store is None or not self._store.refresh()):
+                self._store = None
+                self._store = open_store(self._path)
+        return len(self._store) if self._store is not None else 0
+
+    def _require_room(self, steps: int, in_api_step: bool) -> None:
+        if self.max_steps is not None and steps >= self.max_steps:
+            cause = f"max_steps={self.max_steps} limits BP5 with group-based encoding"
+        elif (
+            in_api_step
+            and self._appending
+            and self._at_start
+            and API_VERSION >= (0, 17)
+            and steps >= _API_LIMIT
+        ):
+            cause = (
+                f"openpmd-api allows {_API_LIMIT} steps in all when it appends to such a series, "
+                "and max_steps cannot raise that"
+            )
+        else:
+            return
+        raise refusal(self._path, steps, cause, self._store)
+
+    @contextmanager
+    def new_step(self, index: int) -> Iterator[None]:
+        """Around a request for an iteration that gets a step of its own."""
+        if index == self._current:
+            yield
+            return
+        steps = self._steps
+        if self.applies():
+            steps = max(steps, self._steps_on_disk())
+            self._require_room(steps, in_api_step=True)
+        try:
+            with _without_api_limit():
+                yield
+        except Exception as error:
+            if _API_VARIABLE not in str(error):
+                raise
+            cause = "openpmd-api fixed its own limit before this guard was in place"
+            raise refusal(self._path, steps, cause, self._store) from None
+        self._steps, self._current, self._opened = steps + 1, index, True
+
+    def before_shared_step(self) -> None:
+        """Before a new iteration joins the open step. That adds steps only if flushes do."""
+        if self.applies():
+            steps = self._steps_on_disk()
+            if steps > self._at_start or not self._steps - self._at_start:
+                self._require_room(steps, in_api_step=False)
+
+    def before_flush(self, options: Options) -> None:
+        asked = flushes_into_new_step(parse_options(options))
+        new_step = flushes_into_new_step(self._options) if asked is None else asked
+        if new_step and self.applies():
+            steps = max(self._steps, self._steps_on_disk() + 1)
+            self._require_room(steps, in_api_step=False)
+            self._steps = steps + 1
+
+    def after_flush(self) -> None:
+        self._opened = self._opened or len(self._series.iterations) > 0
+
+
+def _access(series: Any) -> str:
+    return str(series.my_path().access.name) if hasattr(series, "my_path") else ""
+
+
+@contextmanager
+def _without_api_limit() -> Iterator[None]:
+    """openpmd-api reads this once for each Series, when its first step begins."""
+    before = os.environ.get(_API_VARIABLE)
+    os.environ[_API_VARIABLE] = "0"
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(_API_VARIABLE, None)
+        else:
+            os.environ[_API_VARIABLE] = before
