@@ -22,21 +22,21 @@ __version__ = "0.1.0"
 __all__ = [
     "Component",
     "DamagedError",
+    "EncodingGuardError",
     "Error",
     "Iteration",
     "Mesh",
     "Problem",
     "ProblemWarning",
+    "Report",
     "Series",
     "Species",
-    "open",
-    "Report",
     "VerificationError",
     "convert",
-    "follow",
     "create",
+    "follow",
     "guard",
-    "EncodingGuardError",
+    "open",
     "verify",
 ]
 
@@ -59,6 +59,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("beam", "plot"):
+        return importlib.import_module(f".{name}", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

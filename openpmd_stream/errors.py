@@ -77,11 +77,11 @@ class ProblemWarning(UserWarning):
     """Part of a series was skipped or repaired; `series.problems` has the details."""
 
 
-def nearest(wanted: str, choices: Iterable[str], most: int = 8) -> str:
+def nearest(wanted: str, choices: Iterable[object], most: int = 8) -> str:
     """Name the valid choices that are closest to `wanted`, for an error message."""
     import difflib
 
-    names = list(choices)
+    names = list(map(str, choices))
     if not names:
         return "there are none"
     if len(names) <= most:

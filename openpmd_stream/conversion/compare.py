@@ -65,7 +65,8 @@ def _compare(draft: Draft, copy: Tree, target: Target, ignored: set[str]) -> Ite
                 yield f"{label} is {stored[name]!r:.80} and should be {wanted[name]!r:.80}"
     for node in {**draft.arrays, **copy.arrays}:
         if node not in copy.arrays or node not in draft.arrays:
-            yield f"{draft.short(node)} is only in the {'source' if node in draft.arrays else 'copy'}"
+            side = "source" if node in draft.arrays else "copy"
+            yield f"{draft.short(node)} is only in the {side}"
         elif difference := _compare_arrays(draft.arrays[node], copy.arrays[node], target):
             yield f"{draft.short(node)} {difference}"
 

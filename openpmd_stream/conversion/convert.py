@@ -95,7 +95,7 @@ def private_view(source: PathLike | Series) -> Series:
     if not isinstance(source, Series):
         return open_series(source, quiet=True)
     log = ProblemLog(source.path, source._log.strict, quiet=True)
-    return Series(source._catalog, log, source._selections)
+    return source._view(source._selections, log)
 
 
 def warn_of_loss(report: Report, source: PathLike | Series) -> None:

@@ -1,6 +1,5 @@
 """The folder that a copy goes to: what is there already, and what may be done to it."""
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -17,10 +16,7 @@ from .state import State
 class Destination:
     def __init__(self, pattern: Pattern, shard: tuple[int, int] | None = None) -> None:
         self.pattern = pattern
-        # Not the pattern itself: other readers take any name with its suffix for a member.
-        name = os.fsencode(pattern._replace(padding=0).name)
-        stem = f".openpmd-stream-{hashlib.sha256(name).hexdigest()[:8]}"
-        self._state_path = os.path.join(pattern.folder, f"{stem}.state")
+        stem = os.path.basename(pattern.state_path).removesuffix(".state")
         self.scratch_prefix = f"{stem}.tmp-" + ("{}of{}-".format(*shard) if shard else "")
 
     def _names(self) -> list[str]:
@@ -39,7 +35,7 @@ class Destination:
         return [os.path.join(self.pattern.folder, name) for name in self.members()]
 
     def state(self) -> State | None:
-        return State.read(self._state_path)
+        return State.read(self.pattern.state_path)
 
     def state_if_readable(self) -> State | None:
         with suppress(DestinationError):
@@ -47,7 +43,7 @@ class Destination:
         return None
 
     def save(self, state: State, replace: bool = True) -> None:
-        durable.write_text(self._state_path, state.to_text(), self.scratch_prefix, replace)
+        durable.write_text(self.pattern.state_path, state.to_text(), self.scratch_prefix, replace)
 
     def announce_to_paraview(self) -> None:
         path = os.path.join(self.pattern.folder, "paraview.pmd")

@@ -12,7 +12,10 @@ from .draft import Draft, has_holes
 # BP4 gives a string's length in 16 bits.
 _LONGEST_BP4_TEXT = 65535
 # openpmd-api drops an iteration over any attribute of these kinds, and BP has none of them.
-_WIDER = {"float16": np.dtype("f4"), "bool": np.dtype("u1")}
+_WIDER: dict[str, np.dtype] = {"float16": np.dtype("f4"), "bool": np.dtype("u1")}
+_LIST_OF_ONE = "is a list of one, which BP4 stores as a scalar"
+# Readers know these to be lists, so it makes no difference that BP4 does not.
+_ALWAYS_LISTS = ("shape", "position", "gridSpacing", "gridGlobalOffset")
 
 
 class _Recast(Array):
@@ -39,11 +42,10 @@ def fit(draft: Draft, kind: str) -> None:
             if type(value) is np.float64 and "/" not in name:
                 continue
             label = f"attribute {name} of {draft.short(path) or 'the series'}"
+            fitted, change = _fit_attribute(value, kind)
             if kind != "hdf5" and ("/" in name or not is_utf8(name + path)):
                 fitted, change = None, "has a name that BP cannot hold"
-            else:
-                fitted, change = _fit_attribute(value, kind)
-            if kind == "bp4" and change and name in _ALWAYS_LISTS and np.size(fitted) == 1:
+            elif name in _ALWAYS_LISTS and change == _LIST_OF_ONE:
                 change = None
             if fitted is None:
                 del attrs[name]
@@ -52,10 +54,6 @@ def fit(draft: Draft, kind: str) -> None:
             attrs[name] = fitted
             if change:
                 draft.changed.append(f"{label} {change}.")
-
-
-# Readers know these to be lists, so it makes no difference that BP4 does not.
-_ALWAYS_LISTS = ("shape", "position", "gridSpacing", "gridGlobalOffset")
 
 
 def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
@@ -83,7 +81,7 @@ def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
         changes.append(f"is flattened from the shape {value.shape}")
         value = value.ravel()
     if kind == "bp4" and value.shape == (1,):
-        changes.append("is a list of one, which BP4 stores as a scalar")
+        changes.append(_LIST_OF_ONE)
         value = value[0]
     return value, " and ".join(changes) or None
 

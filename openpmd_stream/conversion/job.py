@@ -65,7 +65,7 @@ class Job:
             self._wipe = stored.overwriting
             if self._wipe and self._shard:
                 raise DestinationError(
-                    f"{self.target.pattern.path} was being overwritten. Finish that without --shard."
+                    f"{self.report.destination} was being overwritten. Resume it without --shard."
                 )
             if self.done:
                 self._state = self._state._replace(verified=stored.verified, lossy=stored.lossy)
@@ -180,7 +180,7 @@ class Job:
             stored = self._destination.state_if_readable() or self._state
             report.verified = stored.verified and self._state.verified
             if stored.lossy and not any(problem.kind == "dropped" for problem in report.problems):
-                message = "an earlier run left out something that the format cannot hold; `verify` names it."
+                message = "an earlier run had to leave something out; `verify` names it."
                 report.problems.append(Problem("dropped", message))
         report.seconds = time.monotonic() - self._started
         return report

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import (
@@ -15,9 +16,9 @@ from ..errors import (
     VerificationError,
     WriteError,
 )
+from ..model.bookkeeping import INTERNAL
 from ..model.problems import Problem, ProblemLog
 from ..model.recipe import Recipe
-from ..model.bookkeeping import INTERNAL
 from ..storage.detect import open_store
 from . import durable, writers
 from .compare import differences
@@ -46,7 +47,8 @@ def _unreadable(number: int, error: Error) -> Outcome:
     return Outcome(number, False, [Problem("unreadable", str(error), (number,))])
 
 
-class Copier(NamedTuple):
+@dataclass
+class Copier:
     """Writes in a hidden folder, verifies, syncs, and only then renames into place."""
 
     target: Target
@@ -84,15 +86,16 @@ class Copier(NamedTuple):
             return _unreadable(recipe.number, error)
         if found:
             raise VerificationError(
-                f"Iteration {recipe.number} did not arrive whole in {self.target.pattern.path}, and "
-                f"was not kept: {'; '.join(found)}. Check the disk and its free space, then run "
-                "again with --resume (resume=True)."
+                f"Iteration {recipe.number} did not arrive whole in {self.target.pattern.path}, "
+                f"and was not kept: {'; '.join(found)}. Check the disk and its free space, "
+                "then run again with --resume (resume=True)."
             )
         size = durable.start_writeback(path)
         return Outcome(recipe.number, True, _problems(draft, log), bytes_written=size)
 
 
-class Checker(NamedTuple):
+@dataclass
+class Checker:
     """Compares one file of a copy with the source as it is now."""
 
     target: Target

@@ -17,7 +17,7 @@ _MOST_LINES = 12
 
 @dataclass
 class Report:
-    """The result of `convert` or `verify`. Lists hold iteration numbers; `str()` gives a summary."""
+    """The result of `convert` or `verify`. Lists hold iteration numbers; `str()` sums it up."""
 
     source: str
     destination: str

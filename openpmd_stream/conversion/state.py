@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ..errors import DestinationError
 from ..model.selection import Selection
 from ..model.series import Series
+from ..model.turns import find_ring
 from .options import PathFilter, Target
 
 VERSION = 1
@@ -25,6 +26,8 @@ class State(NamedTuple):
     lossy: bool = False
     # The files that are there belong to an older copy, and are being removed.
     overwriting: bool = False
+    # In metres. A copy of some turns cannot tell it, and so could not count them.
+    circumference: float | None = None
 
     @staticmethod
     def of(series: Series, target: Target, verified: bool) -> "State":
@@ -33,10 +36,12 @@ class State(NamedTuple):
             relative = os.path.relpath(source, os.path.realpath(target.pattern.folder))
         except ValueError:  # on another drive
             relative = source
+        ring = find_ring(series) if series._selections or series._circumference else None
+        options = series._selections, target.paths, target.compress
+        length = ring.circumference if ring else None
         return State(
-            source, relative, target.pattern.name, series._selections, target.paths,
-            target.compress, verified,
-        )  # fmt: skip
+            source, relative, target.pattern.name, *options, verified, circumference=length
+        )
 
     def to_text(self) -> str:
         fields = self._asdict() | self.paths._asdict()
@@ -74,7 +79,8 @@ class State(NamedTuple):
         if len(old) != len(new) or not all(map(_continues, old, new)):
             return f"was made with another selection ({describe(old) or 'all iterations'})"
         if self.paths != wanted.paths:
-            return f"was made with include={list(self.paths.include)}, exclude={list(self.paths.exclude)}"
+            include, exclude = map(list, self.paths)
+            return f"was made with other paths (include {include}, exclude {exclude})"
         if self.compress != wanted.compress:
             return f"was made {'with' if self.compress else 'without'} compression"
         return None
@@ -83,10 +89,9 @@ class State(NamedTuple):
 def _from_fields(fields: dict[str, Any]) -> State:
     selections = tuple(Selection.checked(**stored) for stored in fields["selections"])
     paths = PathFilter.of(fields["include"], fields["exclude"])
-    return State(
-        **{name: fields.get(name) for name in State._fields}
-        | {"selections": selections, "paths": paths}
-    )
+    known = {name: fields[name] for name in State._fields if name in fields}
+    known.update(selections=selections, paths=paths)
+    return State(**known)
 
 
 def _canonical(series: Series) -> str:

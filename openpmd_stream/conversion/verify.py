@@ -45,7 +45,7 @@ def verify(
         )
     pattern = _with_padding_on_disk(pattern, members)
     if state is not None and not series._selections:
-        series = Series(series._catalog, series._log, state.selections)
+        series = series._view(state.selections, series._log)
     paths = state.paths if state is not None else PathFilter()
     target = Target(pattern, kind, paths, memory=parse_size(memory))
     report = Report(series.path, pattern.path, verified=True)

@@ -14,10 +14,12 @@ from .forecast import Forecast, forecast
 _POLL_SECONDS = 0.1
 _SETTINGS = {
     "ImpactX": (
-        "In ImpactX, set `<monitor>.encoding = f` (or `v`), or `<monitor>.backend = bp4`; in Python, "
-        'BeamMonitor(name, backend="bp5", encoding="f").'
+        "In ImpactX, set `<monitor>.encoding = f` (or `v`), or `<monitor>.backend = bp4`; in "
+        'Python, BeamMonitor(name, backend="bp5", encoding="f").'
     ),
-    "WarpX": "In WarpX, set `<diag>.openpmd_encoding = f` (or `v`), or `<diag>.openpmd_backend = bp4`.",
+    "WarpX": (
+        "In WarpX, set `<diag>.openpmd_encoding = f` (or `v`), or `<diag>.openpmd_backend = bp4`."
+    ),
 }
 
 

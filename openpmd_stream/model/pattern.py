@@ -28,6 +28,15 @@ class Pattern(NamedTuple):
     def path(self) -> str:
         return os.path.join(self.folder, self.name)
 
+    @property
+    def state_path(self) -> str:
+        """The hidden file in which `convert` notes what it made these files from."""
+        import hashlib
+
+        # Not the pattern itself: other readers take any name with its suffix for a member.
+        digest = hashlib.sha256(os.fsencode(self._replace(padding=0).name)).hexdigest()
+        return os.path.join(self.folder, f".openpmd-stream-{digest[:8]}.state")
+
     def member_name(self, number: int) -> str:
         return f"{self.prefix}{number:0{self.padding}d}{self.suffix}"
 

@@ -29,7 +29,7 @@ def root(attrs: Editable, folders: Mapping[str, str], note: Note) -> Editable:
         attrs["basePath"] = "/data/%T/"  # openpmd-api writes both
     elif attrs["basePath"] != "/data/%T/":
         _replace(attrs, "basePath", "/data/%T/", note)
-    extension = attrs.get("openPMDextension")
+    extension: Value = attrs.get("openPMDextension")
     if not isinstance(extension, np.unsignedinteger):
         fits = isinstance(extension, np.integer) and 0 <= extension < 2**32
         if not (fits and extension.dtype == np.int64):  # TOML has no other integer

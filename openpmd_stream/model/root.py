@@ -29,6 +29,10 @@ class Root:
     def variable_based(self) -> bool:
         return self.text("iterationEncoding") == "variableBased"
 
+    @property
+    def by_impactx(self) -> bool:
+        return (self.text("software") or "").lower().startswith("impactx")
+
     @cached_property
     def folders(self) -> dict[str, str]:
         """Where "meshes" and "particles" lie within an iteration; "" is the iteration itself."""

@@ -85,7 +85,7 @@ class GroupScan(Scan):
         self._touch(position, names, SNAPSHOT in outside.attrs.get(self._base, {}))
 
     def _usual_step(self, census: Census) -> tuple[str, bool] | None:
-        """If counting shows that all names belong to one iteration: it, and whether it ends here."""
+        """If counting shows all names to be one iteration's: it, and whether it ends here."""
         text = census.text
         if (match := self._numbered_name.search(text)) is None:
             return None

@@ -45,6 +45,8 @@ class Series:
         self, catalog: Catalog, log: ProblemLog, selections: tuple[Selection, ...] = ()
     ) -> None:
         self._catalog, self._log, self._selections = catalog, log, selections
+        # Given by the user, where the series does not tell turns by itself.
+        self._circumference: float | None = None
         self._selected: tuple[int, Sequence[int]] | None = None
 
     @property
@@ -175,7 +177,12 @@ class Series:
             if not has(self._numbers, number):
                 raise unknown_iteration(self._label, number, self._numbers)
         added = () if selection == Selection() else (selection,)
-        return Series(self._catalog, self._log, self._selections + added)
+        return self._view(self._selections + added, self._log)
+
+    def _view(self, selections: tuple[Selection, ...], log: ProblemLog) -> "Series":
+        view = Series(self._catalog, log, selections)
+        view._circumference = self._circumference
+        return view
 
     def refresh(self) -> list[int]:
         """Pick up what a running writer has finished since. Returns the new iteration numbers."""
@@ -203,7 +210,7 @@ class Series:
     def table(self, path: str = "", columns: Sequence[str] | None = None) -> "pandas.DataFrame":
         """The scalar attributes of the node at `path`, by iteration number. No array is read.
 
-        It also has each iteration's `time` and, for a species, its particle `count`.
+        It also has each iteration's `time`, a species' particle `count`, and in a ring the `turn`.
         """
         from .tables import attribute_table
 

@@ -53,7 +53,7 @@ class StoreCatalog(Catalog):
             marks = None if step.is_whole_file else step.attributes(BOOLEANS)
             return Root(with_booleans(stored, marks), step if step.is_whole_file else Tree({}, {}))
         schema = None if step.is_whole_file else step.attribute(INTERNAL, "openPMD2_adios2_schema")
-        if np.array_equal(schema, WITHDRAWN_SCHEMA):
+        if isinstance(schema, np.integer) and schema == WITHDRAWN_SCHEMA:
             raise UnsupportedError(
                 f"{self.path} uses the withdrawn ADIOS2 schema {WITHDRAWN_SCHEMA}, which stores "
                 "attributes as variables. Only openpmd-api 0.15 reads it: copy it to a file-based "

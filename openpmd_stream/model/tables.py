@@ -1,5 +1,6 @@
 """Attributes and particles as DataFrames."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from .groups import Species
 from .iteration import Iteration
 from .problems import Problem
 from .repairs import PATCHES
+from .turns import Ring, find_ring, passage, turn_columns
 
 if TYPE_CHECKING:
     from .series import Series
@@ -24,36 +26,39 @@ def attribute_table(
     series: "Series",
     path: str,
     columns: Sequence[str] | None,
-    advance: Callable[[], None] = lambda: None,
+    progress: Callable[[int, int | None], None] | None = None,
 ) -> pandas.DataFrame:
     path = path.strip("/")
     wanted = None if columns is None else [columns] if isinstance(columns, str) else list(columns)
+    rows, ring, total = FrameBuilder(), find_ring(series), len(series)
     last, seen = None, False
-
-    def rows() -> Iterable[tuple[int, dict[str, Any]]]:
-        nonlocal last, seen
-        for iteration in series:
-            try:
-                row = attribute_row(iteration, path)
-                last, seen = iteration, seen or path in iteration
-                yield (
-                    iteration.index,
-                    row if wanted is None else {k: row[k] for k in wanted if k in row},
-                )
-            except DamagedError as error:
-                series._log.announce([Problem("unreadable", str(error), (iteration.index,))])
-            advance()
-
-    table = frame_by_iteration(rows())
+    for done, iteration in enumerate(series, 1):
+        try:
+            row = _full_row(iteration, path, ring)
+        except DamagedError as error:
+            series._log.announce([Problem("unreadable", str(error), (iteration.index,))])
+            continue
+        last, seen = iteration, seen or path in iteration
+        rows.add(
+            iteration.index, row if wanted is None else {k: row[k] for k in wanted if k in row}
+        )
+        if progress:
+            progress(done, total)
+    table = rows.frame()
     if last is not None and not seen:
         last[path]  # raises, with the nearest choices
     for name in wanted or ():
         if last is not None and name not in table:
-            choices = nearest(name, attribute_row(last, path))
+            choices = nearest(name, _full_row(last, path, ring))
             raise UnknownKeyError(f"{path} in {series.path} has no attribute {name!r}; {choices}.")
     if "count" in table and table["count"].dtype.kind == "f":  # the species came late or went
         table["count"] = table["count"].fillna(0).astype(np.int64)
     return table if wanted is None else table.reindex(columns=wanted)
+
+
+def _full_row(iteration: Iteration, path: str, ring: Ring | None) -> dict[str, Any]:
+    row = attribute_row(iteration, path)
+    return turn_columns(ring, passage(iteration)) | row if ring else row
 
 
 def attribute_row(iteration: Iteration, path: str) -> dict[str, Any]:
@@ -64,34 +69,38 @@ def attribute_row(iteration: Iteration, path: str) -> dict[str, Any]:
     if path.startswith("particles/") and path.count("/") == 1:
         row["count"] = content.particle_count(path) or 0
     for name, value in iteration._watched(content.attrs, path).items():
-        if isinstance(value, np.ndarray):
-            if value.size != 1:
+        if isinstance(value, np.ndarray | list):
+            if isinstance(value, list) or value.size != 1:
                 continue
             value = value.flat[0]
-        if not isinstance(value, list):
-            # An attribute of the node must not hide the two columns of ours.
-            row[f"{name}_attribute" if path and name in ("time", "count") else name] = value
+        # An attribute of the node must not hide a column of ours.
+        row[f"{name}_attribute" if path and name in row else name] = value
     return row
 
 
-def frame_by_iteration(rows: Iterable[tuple[int, dict[str, Any]]]) -> pandas.DataFrame:
-    """Rows are packed into columns as they come, since a dict of scalars is ten times larger."""
-    parts: list[pandas.DataFrame] = []
-    batch: dict[int, dict[str, Any]] = {}
+class FrameBuilder:
+    """Packs rows into columns as they come, since a dict of scalars is ten times larger."""
 
-    def pack() -> None:
-        names = dict.fromkeys(name for row in batch.values() for name in row)
-        data = {name: _column([row.get(name) for row in batch.values()]) for name in names}
-        parts.append(pandas.DataFrame(data, index=_index(list(batch))))
-        batch.clear()
+    def __init__(self) -> None:
+        self._parts: list[pandas.DataFrame] = []
+        self._batch: dict[int, dict[str, Any]] = {}
 
-    for number, row in rows:
-        batch[number] = row
-        if len(batch) == _ROWS_AT_ONCE:
-            pack()
-    if batch or not parts:
-        pack()
-    return pandas.concat(parts) if len(parts) > 1 else parts[0]
+    def add(self, number: int, row: dict[str, Any]) -> None:
+        self._batch[number] = row
+        if len(self._batch) == _ROWS_AT_ONCE:
+            self._pack()
+
+    def _pack(self) -> None:
+        rows = self._batch.values()
+        names = dict.fromkeys(itertools.chain.from_iterable(rows))
+        data = {name: _column([row.get(name) for row in rows]) for name in names}
+        self._parts.append(pandas.DataFrame(data, index=_index(list(self._batch))))
+        self._batch = {}
+
+    def frame(self) -> pandas.DataFrame:
+        if self._batch or not self._parts:
+            self._pack()
+        return pandas.concat(self._parts) if len(self._parts) > 1 else self._parts[0]
 
 
 def _index(numbers: list[int]) -> pandas.Index:

@@ -305,6 +305,6 @@ class Hdf5Array(Array):
             if not h5z.filter_avail(code):
                 raise MissingPackageError(
                     f"{self._place.path}: {self._place.node} needs the HDF5 filter {code} "
-                    f"({decode(name)[:40] or 'unnamed'}). Install it with `pip install hdf5plugin`, "
-                    "or point HDF5_PLUGIN_PATH at a build of it."
+                    f"({decode(name)[:40] or 'unnamed'}). Install it with "
+                    "`pip install hdf5plugin`, or point HDF5_PLUGIN_PATH at a build of it."
                 )

@@ -154,7 +154,7 @@ def _numbers(stored: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     cells[null] = fill_value(part)
     values = cells.astype(part)
     if dtype.kind == "c" and values.size:
-        return values.view(dtype)[..., 0], null.all(axis=-1)
+        return values.view(dtype)[..., 0], np.asarray(null.all(axis=-1))
     return values.astype(dtype, copy=False), null
 
 

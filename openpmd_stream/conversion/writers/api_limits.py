@@ -55,9 +55,7 @@ def fit_to_api(draft: Draft) -> None:
                     continue
             elif any(
                 other.startswith(path + "/") and place_in_api(draft, other) for other in components
-            ):
-                continue
-            elif above_records and place[0] == "particles":
+            ) or (above_records and place[0] == "particles"):
                 continue
         if draft.attrs.pop(path, None) or path in draft.arrays:
             draft.dropped.append(

@@ -115,7 +115,7 @@ class BlockArray(Array):
             out[...] = fill_value(self.dtype)
         for block in self._near(picks):
             if hit := overlap(picks, block.box):
-                self._read_block(block, hit[0], out[(*hit[1], ...)])
+                self._read_block(block, hit[0], out[hit[1]] if shape else out)
         return out
 
     def _read_block(self, block: Block, picks: list[range], out: np.ndarray) -> None:

@@ -74,8 +74,8 @@ def decompress_elsewhere(label: str, operator: str, stored: memoryview, size: in
         return out
     if "compile" in failure or "support" in failure:
         raise MissingPackageError(
-            f"{label} is compressed with {operator}, which the installed openpmd-api lacks. Install "
-            f"one whose ADIOS2 has {operator}, for instance `conda install -c conda-forge "
+            f"{label} is compressed with {operator}, which the installed openpmd-api lacks. "
+            f"Install one whose ADIOS2 has {operator}, for instance `conda install -c conda-forge "
             "openpmd-api`, or build it with Spack."
         )
     raise DamagedError(

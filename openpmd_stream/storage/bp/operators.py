@@ -15,14 +15,18 @@ _OPERATORS = {
     8: "mgardplus", 9: "bigwhoop", 10: "mgardcomplex", 11: "sz3", 127: "null",
 }  # fmt: skip
 _BLOSC_HEADER, _OLD_BLOSC_HEADER = 23, 8
-# Reading a large block piece by piece must not decompress it each time.
-_last: Cache[int, tuple[Block, np.ndarray]] = Cache(1)
+# Reading a few arrays piece by piece must not unpack their blocks each time. Beyond this many
+# bytes, only the latest block is kept.
+_KEPT_BYTES = 64 << 20
+_recent: Cache[int, tuple[Block, np.ndarray]] = Cache(16)
 
 
 def decompress(label: str, block: Block, dtype: np.dtype) -> np.ndarray:
-    if (kept := _last.get(0)) is not None and kept[0] is block:
+    if (kept := _recent.get(id(block))) is not None:
         return kept[1]
-    _last.clear()
+    others = filter(None, map(_recent.get, _recent.keys()))
+    if sum(values.nbytes for _, values in others) > _KEPT_BYTES:
+        _recent.clear()
     assert block.stored_bytes is not None
     block.file.require(block.position, block.stored_bytes)
     stored = limits.allocate([block.stored_bytes], np.dtype(np.uint8), label)
@@ -33,11 +37,11 @@ def decompress(label: str, block: Block, dtype: np.dtype) -> np.ndarray:
         )
     except (struct.error, IndexError, RuntimeError) as error:
         raise _damaged(label, str(error)) from error
-    return _last.put(0, (block, raw.view(dtype).reshape(block.box.extent)))[1]
+    return _recent.put(id(block), (block, raw.view(dtype).reshape(block.box.extent)))[1]
 
 
 def _undo(label: str, stored: memoryview, size: int, named: str | None) -> np.ndarray:
-    if named == "blosc" and stored[:2] == b"\0\0":  # ADIOS2 2.7 wrote no operator header
+    if named == "blosc" and not any(stored[:2]):  # ADIOS2 2.7 wrote no operator header
         return _blosc(label, stored, _OLD_BLOSC_HEADER, size)
     name = _OPERATORS.get(stored[0])
     if name is None or named not in (None, name):

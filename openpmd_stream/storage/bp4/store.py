@@ -100,8 +100,8 @@ class Bp4Store(BpStore):
             )
         else:
             self._index_fault = (
-                f"{self.folder.index.path} is cut short or damaged, and md.0 cannot stand in for it "
-                f"after {len(self)} steps. Restore both from a backup."
+                f"{self.folder.index.path} is cut short or damaged, and md.0 cannot stand in for "
+                f"it after {len(self)} steps. Restore both from a backup."
             )
 
     def _row_at(self, start: int, end: int) -> Row:

@@ -128,7 +128,7 @@ class Bp5Step(BpStep):
 
     @decoding
     def metadata_cost(self) -> tuple[int, int]:
-        """This step's bytes in md.0 and mmd.0, and how many more a next with new names would have."""
+        """This step's bytes in md.0 and mmd.0, and how many more a next with new names has."""
         size, growth, layouts = self._record.size, 0, set()
         for table in self._tables(True):
             if isinstance(table, VariableTable) and table.count:

@@ -1,4 +1,4 @@
-"""A writer's variable block in one step: a slot for each variable ever written, few of them live."""
+"""A writer's variable block in one step: a slot for each variable ever written, few live."""
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -78,7 +78,7 @@ class VariableTable(Table):
             yield [self._split_name(field)[0] for field in self.layout.fields(tokens)], tokens
 
     def growth(self) -> tuple[int, int]:
-        """Bytes that the live variables add to each later variable block, and to each later format."""
+        """Bytes that the live variables add to each later variable block, and to each format."""
         fields = self.layout.fields(self._live)
         described = sum(16 + len(field.name) + len(field.type) + 2 for field in fields)
         return sum(field.size for field in fields), described

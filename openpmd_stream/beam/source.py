@@ -1,0 +1,60 @@
+"""Which series, species and convention an analysis is about."""
+
+import warnings
+from typing import Literal
+
+from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..model.groups import Species
+from ..model.locate import PathLike
+from ..model.series import Series, open_series
+from ..model.summary import sample_iterations
+
+Source = Series | PathLike
+Convention = Literal["impactx", "standard"]
+
+
+def as_series(source: Source) -> Series:
+    return source if isinstance(source, Series) else open_series(source)
+
+
+def sample_species(series: Series) -> dict[str, Species]:
+    """Those in the first or last iteration."""
+    groups = (it.particles for it in reversed(sample_iterations(series)))
+    return {
+        name: one for group in groups for name, one in group.items() if isinstance(one, Species)
+    }
+
+
+def choose_species(series: Series, name: str | None) -> Species:
+    """A sample of the species that is meant."""
+    found = sample_species(series)
+    if name is not None:
+        name = name.strip("/").removeprefix("particles/")
+        if name in found:
+            return found[name]
+        for iteration in series:  # it may come and go
+            if isinstance(one := iteration.particles.get(name), Species):
+                return one
+        raise UnknownKeyError(f"{series.path} has no species {name!r}; {nearest(name, found)}.")
+    if len(found) == 1:
+        return next(iter(found.values()))
+    if not found:
+        raise ArgumentError(f"{series._label} has no particles. Choose iterations that have some.")
+    raise ArgumentError(
+        f"{series.path} has the species {', '.join(found)}. Choose one with species= (--species)."
+    )
+
+
+def choose_convention(series: Series, sample: Species, asked: str | None) -> Convention:
+    if asked not in (None, "impactx", "standard"):
+        raise ArgumentError(f"convention is 'impactx' or 'standard', not {asked!r}.")
+    if asked == "impactx" or (asked is None and series._catalog.root().by_impactx):
+        return "impactx"
+    if asked is None and "position/t" in sample and "position/z" not in sample:
+        warnings.warn(
+            f"{series.path} has ImpactX's coordinates x, y, t but names another producer, so the "
+            "standard's convention is used, which adds positionOffset. If it follows ImpactX's, "
+            "pass convention='impactx' (--convention impactx).",
+            stacklevel=3,
+        )
+    return "standard"

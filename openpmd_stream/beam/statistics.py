@@ -1,0 +1,177 @@
+"""Moments of the beam in each iteration."""
+
+import re
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas
+
+from ..errors import ArgumentError, DamagedError
+from ..model.groups import Species
+from ..model.iteration import Iteration
+from ..model.problems import Problem
+from ..model.series import Series
+from ..model.tables import FrameBuilder, attribute_table
+from ..model.turns import Ring, find_ring, passage, turn_columns
+from ..parallel import Workers
+from .accumulate import Accumulator
+from .optics import describe
+from .particles import SPEED_OF_LIGHT, Particles, Reader, coordinates
+from .source import Convention, Source, as_series, choose_convention, choose_species
+
+Filter = Callable[[Mapping[str, np.ndarray]], np.ndarray]
+Progress = Callable[[int, int | None], None]
+# In kg, for BeamPhysics files, which name the species and have no mass record (CODATA 2022).
+_MASSES = {"electron": 9.1093837139e-31, "positron": 9.1093837139e-31, "proton": 1.67262192595e-27}
+
+
+def moments(
+    series: Source,
+    species: str | None = None,
+    *,
+    where: Filter | None = None,
+    convention: Convention | None = None,
+    workers: int = 1,
+    executor: Any = None,
+    progress: Progress | None = None,
+) -> pandas.DataFrame:
+    """Sizes, emittances, Twiss parameters, charge and survival, by iteration number.
+
+    They are computed from the particles, a piece at a time, and carry ImpactX's names. `where`
+    gets a mapping of arrays ("x", "px", "w", "id", ...) and returns a mask of those to count.
+    The result's `attrs["convention"]` says how the file was understood.
+    """
+    view = as_series(series)
+    sample = choose_species(view, species)
+    chosen = choose_convention(view, sample, convention)
+    task, total = _Task(sample.path, chosen, where, find_ring(view)), len(view)
+
+    rows = FrameBuilder()
+    with closing(view._stream(task, Workers(workers, executor))) as results:
+        for done, (number, row) in enumerate(results, 1):
+            if isinstance(row, str):
+                view._log.announce([Problem("unreadable", row, (number,))])
+            else:
+                rows.add(number, row)
+            if progress:
+                progress(done, total)
+    table = rows.frame()
+    if "weight" in table:
+        table["survival"] = _relative_to_start(table.pop("weight"))
+    table.attrs.update(convention=chosen, species=sample.path.partition("/")[2])
+    return table
+
+
+def _relative_to_start(amount: pandas.Series) -> pandas.Series:
+    """A species may be injected late, so the start is where it first has particles."""
+    present = amount[amount.fillna(0) != 0]
+    return amount / (present.iloc[0] if len(present) else np.nan) + 0.0  # no negative zero
+
+
+@dataclass
+class _Task:
+    path: str
+    convention: Convention
+    where: Filter | None
+    ring: Ring | None
+
+    def __call__(self, iteration: Iteration) -> tuple[int, dict[str, Any] | str]:
+        try:
+            row = turn_columns(self.ring, passage(iteration)) | {"time": iteration.attrs["time"]}
+            return iteration.index, row | self._of(iteration.get(self.path))
+        except DamagedError as error:
+            return iteration.index, str(error)
+
+    def _of(self, species: Species | None) -> dict[str, Any]:
+        sums, charge, mass = Accumulator(6), 0.0, 0.0
+        attrs = {} if species is None else species.attrs
+        reader = None if species is None else Reader(species, self.convention)
+        for piece in reader.pieces() if reader else ():
+            assert reader is not None
+            keep = self._mask(piece, reader)
+            weights = piece["w"][keep]
+            sums.add(
+                np.array([piece[name][keep] for name in coordinates(self.convention)]), weights
+            )
+            charge += _total(piece, reader, "charge", keep, _fixed_charge(reader, attrs))
+            mass += _total(
+                piece, reader, "mass", keep, _MASSES.get(str(attrs.get("speciesType")), np.nan)
+            )
+        rest_momentum = mass / sums.weight * SPEED_OF_LIGHT if sums.weight else np.nan
+        row = {"s_ref": attrs["s_ref"]} if "s_ref" in attrs else {}
+        row |= {"count": sums.count, "charge_C": charge, "weight": sums.weight}
+        return row | describe(
+            sums, self.convention, attrs.get("beta_gamma_ref", np.nan), rest_momentum
+        )
+
+    def _mask(self, piece: Particles, reader: Reader) -> np.ndarray | slice:
+        # BeamPhysics files keep lost particles, with a status other than 1.
+        alive = piece["particleStatus"] == 1 if "particleStatus" in reader.components else None
+        if self.where is None:
+            return slice(None) if alive is None else alive
+        mask = np.asarray(self.where(piece))
+        if mask.dtype != bool or mask.shape != piece["w"].shape:
+            raise ArgumentError(
+                f"where must return one bool for each particle, not {mask.dtype} {mask.shape}. "
+                "For instance: where=lambda p: abs(p['x']) < 1e-3."
+            )
+        return mask if alive is None else mask & alive
+
+
+def _fixed_charge(reader: Reader, attrs: Mapping[str, Any]) -> float:
+    if reader.convention == "impactx":
+        return float(attrs.get("charge_ref", np.nan))
+    return 1.0 if reader.weight_path == "weight" else np.nan  # that weight is a charge already
+
+
+def _total(
+    piece: Particles, reader: Reader, record: str, keep: np.ndarray | slice, otherwise: float
+) -> float:
+    weights = piece["w"][keep]
+    if record not in reader.components:
+        return otherwise * float(weights.sum())
+    return float(np.einsum("i,i", piece.per_particle(record)[keep], weights))
+
+
+def other_spelling(name: str) -> str:
+    """Recent ImpactX writes sigma_x and mean_x beside sig_x and x_mean. This swaps the two."""
+    for pattern, swapped in (
+        (r"sig_(p?[xyzt])", r"sigma_\1"),
+        (r"sigma_(p?[xyzt])", r"sig_\1"),
+        (r"(p?[xyzt])_(mean|min|max)", r"\2_\1"),
+        (r"(mean|min|max)_(p?[xyzt])", r"\2_\1"),
+    ):
+        if match := re.fullmatch(pattern, name):
+            return match.expand(swapped)
+    return name
+
+
+def column(table: pandas.DataFrame, name: str) -> pandas.Series | None:
+    """Under either spelling."""
+    return next((table[one] for one in (name, other_spelling(name)) if one in table), None)
+
+
+def summaries(
+    series: Series,
+    species: str | None,
+    recompute: bool = False,
+    convention: Convention | None = None,
+    workers: int = 1,
+    progress: Progress | None = None,
+) -> pandas.DataFrame:
+    """The stored summaries if there are any, since that reads no particle; else the moments."""
+    sample = choose_species(series, species)
+    has_summaries = any(
+        re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in sample.attrs
+    )
+    if recompute or not (has_summaries or (len(sample.attrs) and "position" not in sample)):
+        return moments(series, species, convention=convention, workers=workers, progress=progress)
+    table = attribute_table(series, sample.path, None, progress)
+    if "survival" not in table:
+        charged = "charge_C" in table and table["charge_C"].fillna(0).any()
+        table["survival"] = _relative_to_start(table["charge_C" if charged else "count"].fillna(0))
+    table.attrs.update(convention="stored", species=sample.path.partition("/")[2])
+    return table

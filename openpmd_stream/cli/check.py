@@ -1,0 +1,59 @@
+import sys
+
+import click
+
+from ..sizes import format_size
+from . import options
+from .output import FAILED, say, say_json
+
+
+@click.command("check")
+@click.argument("path")
+@click.option("--max-steps", type=click.IntRange(0), default=100, metavar="N",
+              help="The limit for BP5 group-based output.  [default: 100]")  # fmt: skip
+@click.option("--planned-steps", type=click.IntRange(0), metavar="N",
+              help="How many outputs the run will write.")  # fmt: skip
+@click.option("--wait", is_flag=True, help="Wait for the run's first output.")
+@options.timeout("With --wait: give up after so long.")
+@options.as_json
+def command(
+    path: str,
+    max_steps: int,
+    planned_steps: int | None,
+    wait: bool,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Exit 1 if a series is BP5 group-based and is, or will be, past the step limit."""
+    from ..guarding.forecast import WHY
+    from ..guarding.inspection import inspect
+
+    verdict = inspect(path, wait, timeout)
+    known = verdict.forecast
+    expected = max(known.steps, planned_steps or 0) if known else None
+    exceeded = expected is not None and expected > max_steps
+    if as_json:
+        say_json({
+            "path": verdict.path, "format": verdict.format, "encoding": verdict.encoding,
+            "quadratic": known is not None, "steps": known and known.steps,
+            "max_steps": max_steps, "planned_steps": planned_steps,
+            "metadata_bytes": known and known.metadata_bytes,
+            "forecast_bytes": known.at(expected or 0) if known else None,
+            "exceeded": exceeded, "settings": verdict.settings,
+        })  # fmt: skip
+    elif known is None:
+        kind = verdict.format.upper() + (f", {verdict.encoding}-based" if verdict.encoding else "")
+        say(f"{verdict.path} is {kind}. Its metadata does not grow quadratically.")
+    else:
+        say(f"{verdict.path} is BP5, group-based. {WHY}")
+        say(f"So far: {known.steps} steps, {format_size(known.metadata_bytes)} of metadata.")
+        for steps in [planned_steps] if planned_steps else [1000, 10_000]:
+            if steps > known.steps:
+                say(f"Forecast for {steps} steps: {format_size(known.at(steps))} of metadata.")
+        state = "holds" if planned_steps else "holds so far"
+        if exceeded:
+            state = "is passed" if known.steps > max_steps else "will be passed"
+        say(f"The limit of {max_steps} steps {state}.")
+        say("\n".join(verdict.settings))
+    if exceeded:
+        sys.exit(FAILED)

@@ -1,0 +1,78 @@
+import shlex
+import sys
+from typing import Any
+
+import click
+
+from ..errors import ArgumentError
+from . import options
+from .output import FAILED, PARTLY_UNREADABLE, complain, progress_bar, say, say_json
+
+
+def _shard(text: str | None) -> tuple[int, int] | None:
+    from ..conversion.plan import parse_shard
+
+    return parse_shard(text)
+
+
+@click.command("convert")
+@click.argument("source")
+@click.argument("dest")
+@options.selection
+@click.option("--include", multiple=True, metavar="GLOB", help="Keep only these paths.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these paths out.")
+@click.option("--compress", is_flag=True, help="Lossless: blosc for BP, gzip for HDF5.")
+@click.option("--verify/--no-verify", default=True, help="Read each file back.  [default: verify]")
+@click.option("--resume", is_flag=True, help="Continue DEST, or start it.")
+@click.option("--overwrite", is_flag=True, help="Remove the files that match DEST first.")
+@click.option("--dry-run", is_flag=True, help="Say what would be written.")
+@options.memory
+@options.workers
+@options.scheduler
+@click.option("--shard", metavar="K/N", callback=options.usage_checked(_shard),
+              help="Do the Kth of N parts, for job arrays.")  # fmt: skip
+@click.option("--follow", is_flag=True, help="Keep up with a running simulation.")
+@options.timeout("With --follow: stop after so long without news.")
+@options.as_json
+def command(
+    source: str,
+    dest: str,
+    monitor: int | None,
+    circumference: float | None,
+    scheduler: str | None,
+    as_json: bool,
+    **settings: Any,
+) -> None:
+    """Copy SOURCE to one file for each iteration, and verify the copy.
+
+    DEST is a pattern such as out/monitor_%06T.bp5. Its suffix chooses BP5, BP4 (.bp4) or HDF5
+    (.h5). The source is never changed.
+    """
+    from ..conversion.convert import convert
+    from ..conversion.options import MissingPatternError, parse_destination
+
+    try:
+        parse_destination(dest, source)
+    except MissingPatternError as error:
+        words = sys.argv[1:] if dest in sys.argv else ["convert", source, dest]
+        at = len(words) - 1 - words[::-1].index(dest)
+        words[at] = error.suggestion
+        raise ArgumentError(f"{error}\n\n  {shlex.join(['openpmd-stream', *words])}") from None
+    if monitor is not None and settings["follow"]:
+        raise click.UsageError(
+            "--monitor cannot go with --follow. Choose it when you read the copy."
+        )
+    try:
+        plain = settings["follow"] or (monitor is None and circumference is None)
+        view = source if plain else options.open_selection(source, monitor, circumference)
+        with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
+            report = convert(view, dest, executor=client, progress=progress, **settings)
+    except KeyboardInterrupt:
+        complain(
+            f"Interrupted. The files in {dest} are whole; repeat the command with --resume "
+            f"{'in place of --overwrite ' * settings['overwrite']}to continue."
+        )
+        sys.exit(FAILED)
+    say_json(report.to_dict()) if as_json else say(report)
+    if report.lost:
+        sys.exit(PARTLY_UNREADABLE)

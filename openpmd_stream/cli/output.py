@@ -1,0 +1,99 @@
+"""Printing. Text from a file never reaches a terminal as markup or escape codes."""
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..text import one_line, printable
+
+if TYPE_CHECKING:
+    from ..model.problems import Problem
+
+FAILED, PARTLY_UNREADABLE = 1, 3
+_SECONDS_BETWEEN_LOG_LINES = 30
+
+
+def say(text: object = "") -> None:
+    click.echo(printable(text))
+
+
+def complain(text: object) -> None:
+    click.echo(printable(text), err=True)
+
+
+def say_json(value: Any, indent: int | None = 1) -> None:
+    click.echo(json.dumps(plain(value), indent=indent, allow_nan=False))
+
+
+def plain(value: Any) -> Any:
+    """As JSON can hold it: NumPy's types as Python's, and null for what is not finite."""
+    if isinstance(value, dict):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if getattr(value, "ndim", 0):
+        return [plain(item) for item in value]
+    if hasattr(value, "dtype"):
+        value = float(value) if value.dtype.kind == "f" else value.item()
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, str | int) else str(value)
+
+
+def cell(value: Any) -> str:
+    """A value in a table."""
+    is_real = getattr(getattr(value, "dtype", None), "kind", "") == "f" and not value.ndim
+    return f"{value:.4e}" if is_real else "-" if value is None else one_line(value)
+
+
+def finish(problems: Iterable["Problem"]) -> None:
+    """Name the problems on stderr, and exit with 3 if data was unreadable."""
+    found = [problem for problem in problems if problem.kind != "repaired"]
+    for problem in found[:20]:
+        complain(f"Problem: {problem}")
+    if any(problem.kind == "unreadable" for problem in found):
+        sys.exit(PARTLY_UNREADABLE)
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
+    """A bar on a terminal; in a job's log, a line now and then."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+
+        def log(done: int, total: int | None) -> None:
+            nonlocal last
+            if time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
+                last = time.monotonic()
+                complain(f"{label}: {done}{f' of {total}' if total else ''} iterations")
+
+        yield log
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        label,
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    # No refresh thread: workers may be forked while it holds a lock.
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, auto_refresh=False
+    ) as bar:
+        task, drawn = bar.add_task(label, total=None), 0.0
+
+        def draw(done: int, total: int | None) -> None:
+            nonlocal drawn
+            if time.monotonic() - drawn > 0.1 or total in (None, done):
+                drawn = time.monotonic()
+                bar.update(task, completed=done, total=total, refresh=True)
+
+        yield draw

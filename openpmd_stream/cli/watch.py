@@ -1,0 +1,94 @@
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..errors import UnknownKeyError, nearest
+from ..text import one_line
+from . import options
+from .output import cell, complain, finish, say, say_json
+
+if TYPE_CHECKING:
+    from ..model.iteration import Iteration
+
+# Of each pair of spellings, the first that the series has.
+_DEFAULTS = [("sig_x", "sigma_x"), ("sig_y", "sigma_y"), ("emittance_x",), ("emittance_y",)]
+
+
+def _start(text: str | None) -> int | str | None:
+    if text is not None and not (text.isdecimal() or text == "newest"):
+        raise click.BadParameter("give an iteration number, or 'newest'.")
+    return int(text) if text and text.isdecimal() else text
+
+
+@click.command("watch")
+@click.argument("path")
+@options.columns
+@options.species
+@click.option("--start", metavar="N|newest", callback=options.usage_checked(_start),
+              help="Start at this iteration number, or at the newest.")  # fmt: skip
+@options.every
+@options.timeout("Stop after so long without news.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each iteration.")
+def command(
+    path: str,
+    columns: list[str],
+    species: str | None,
+    start: int | str | None,
+    every: int,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Show a running series: particle count and attributes, as they are written."""
+    from ..live import Follower
+
+    with Follower(path, timeout, start, every, quiet=True) as run, suppress(KeyboardInterrupt):
+        rows = _rows(run, columns, species)
+        if as_json:
+            for row in rows:
+                say_json(row, indent=None)
+        elif sys.stdout.isatty():
+            from .watch_screen import show
+
+            show(path, rows)
+        else:
+            _print_lines(rows)
+    if run.ended:
+        complain(
+            "The writer closed the series."
+            if run.ended == "closed"
+            else f"Nothing new for {timeout:g} s."
+        )
+    finish(run.problems)
+
+
+def _rows(
+    run: Iterable["Iteration"], columns: list[str], species: str | None
+) -> Iterator[dict[str, Any]]:
+    for position, iteration in enumerate(run):
+        names = list(iteration.particles)
+        if species and names and not position:
+            iteration.particles[species]  # raises, with the choices
+        chosen = [species] if species else names
+        groups = [iteration.particles[name] for name in chosen if name in names]
+        attrs = dict(iteration.attrs)
+        for group in reversed(groups):
+            attrs.update(group.attrs)
+        if not position:
+            for name in set(columns) - attrs.keys():
+                raise UnknownKeyError(
+                    f"{iteration._label} has no {name!r}; {nearest(name, attrs)}."
+                )
+            known = ([name for name in spellings if name in attrs] for spellings in _DEFAULTS)
+            columns = columns or [found[0] for found in known if found] or ["time"]
+        count = sum(getattr(group, "count", 0) for group in groups)
+        yield {"iteration": iteration.index, "count": count} | {c: attrs.get(c) for c in columns}
+
+
+def _print_lines(rows: Iterable[dict[str, Any]]) -> None:
+    for position, row in enumerate(rows):
+        if not position:
+            say(" ".join(f"{one_line(name):>12}" for name in row))
+        say(" ".join(f"{cell(value):>12}" for value in row.values()))

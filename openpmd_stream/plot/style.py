@@ -1,0 +1,52 @@
+"""Figures, labels and units that all plots share."""
+
+import io
+import math
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..text import one_line
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
+COLOURS = {"x": "#0072B2", "y": "#D55E00", "t": "#009E73", "z": "#009E73", "": "#333333"}
+_PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
+_TAKES_PREFIX = ("m", "m rad", "rad", "s", "C", "V/m", "T", "V", "J", "A/m^2", "C/m^3")
+
+
+class _Figure(Figure):
+    def _repr_png_(self) -> bytes:
+        """So that a notebook shows it even though pyplot was never imported."""
+        image = io.BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+
+def new_figure(rows: int, columns: int, title: str) -> tuple[Figure, list[Axes]]:
+    size = (max(4.2 * columns, 6.4), max(3.1 * rows, 4.2))
+    figure = _Figure(figsize=size, dpi=110, layout="constrained")
+    figure.suptitle(literal(title), fontsize=11)
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def literal(text: object) -> str:
+    """Text from a file must not be read as mathtext."""
+    return one_line(text).replace("$", r"\$")
+
+
+def scaled(values: Any, unit: str) -> tuple[float, str]:
+    """A factor and a prefixed unit that make `values` easy to read."""
+    sizes = np.abs(np.asarray(values, float))
+    largest = sizes[np.isfinite(sizes)].max(initial=0)
+    if unit not in _TAKES_PREFIX or not largest:
+        return 1.0, unit
+    power = min(max(math.floor(math.log10(largest) / 3), -4), 4)
+    if unit in ("m", "s"):
+        power = min(power, 0)
+    return 1000.0**-power, _PREFIXES[power] + unit
+
+
+def label(name: str, unit: str) -> str:
+    return literal(f"{name} [{unit}]" if unit and unit != "1" else name)

@@ -1,0 +1,88 @@
+"""The xarray engine "openpmd". xarray imports every engine at start-up, so this file is light."""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import xarray
+from xarray.backends import BackendEntrypoint
+
+if TYPE_CHECKING:
+    from ..model.series import Series
+
+
+class OpenPMDBackend(BackendEntrypoint):
+    """Opens an openPMD series lazily. docs/xarray.md describes the mapping and the options."""
+
+    description = "Open openPMD series (ADIOS2 BP5 and BP4, HDF5, JSON) in bounded memory"
+    supports_groups = True
+
+    def guess_can_open(self, filename_or_obj: Any) -> bool:
+        if not isinstance(filename_or_obj, str | os.PathLike):
+            return False
+        name = os.path.basename(os.fsdecode(filename_or_obj).rstrip("/"))
+        return bool(re.search(r"\.(bp[45]?|pmd)$|%\d*T", name))
+
+    # xarray inspects this signature, and passes its decoders' keywords even where they do nothing.
+    def open_dataset(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        group: str | None = None,
+        iteration: int | None = None,
+        iterations: Iterable[int] | slice | None = None,
+        mask_and_scale: bool = True,
+        max_memory: int | str = "2 GB",
+        decode_times: Any = None,
+        decode_timedelta: Any = None,
+        decode_coords: Any = None,
+        concat_characters: Any = None,
+        use_cftime: Any = None,
+    ) -> xarray.Dataset:
+        from .tree import Request, open_leaf
+
+        request = Request.of(drop_variables, iteration, iterations, mask_and_scale, max_memory)
+        return open_leaf(filename_or_obj, group, request)
+
+    def open_groups_as_dict(
+        self,
+        filename_or_obj: Any,
+        *,
+        drop_variables: str | Iterable[str] | None = None,
+        group: str | None = None,
+        iteration: int | None = None,
+        iterations: Iterable[int] | slice | None = None,
+        mask_and_scale: bool = True,
+        max_memory: int | str = "2 GB",
+        **decoders: Any,
+    ) -> dict[str, xarray.Dataset]:
+        from .tree import Request, open_groups
+
+        request = Request.of(drop_variables, iteration, iterations, mask_and_scale, max_memory)
+        return open_groups(filename_or_obj, group, request)
+
+    def open_datatree(self, filename_or_obj: Any, **options: Any) -> xarray.DataTree:
+        groups = self.open_groups_as_dict(filename_or_obj, **options)
+        tree = xarray.DataTree.from_dict(groups)
+        for path, dataset in groups.items():
+            tree[path].set_close(dataset.close)
+        return tree
+
+
+def from_series(
+    series: "Series", group: str | None, chunks: Any = None, **options: Any
+) -> xarray.Dataset:
+    dataset = xarray.open_dataset(series, engine=OpenPMDBackend, group=group, **options)  # type: ignore[arg-type]
+    if chunks is None:
+        return dataset
+    # Chunking afterwards makes Dask's keys depend on the index, not on a path that stays the same.
+    preferred: dict[Any, Any] = {}
+    for variable in dataset.data_vars.values():
+        preferred |= variable.encoding.get("preferred_chunks", {})
+    lazy = [name for name in dataset.variables if "preferred_chunks" in dataset[name].encoding]
+    chunked = dataset[lazy].chunk(preferred | chunks if isinstance(chunks, dict) else chunks)
+    for name in lazy:
+        dataset[name] = chunked[name].variable
+    return dataset

@@ -1,0 +1,123 @@
+"""Lazy arrays with a leading iteration axis. They hold a series' index, and no handle."""
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from xarray.backends import BackendArray
+from xarray.core import indexing  # the place that xarray's guide for backends names
+
+from ..errors import TooLargeError
+from ..model.component import Component
+from ..model.indexing import Pick, read_outer
+from ..model.series import Series
+from ..sizes import format_size
+from ..storage.base import fill_value
+
+
+class Reading(NamedTuple):
+    series: Series
+    numbers: np.ndarray
+    scale: bool
+    most_bytes: int
+
+
+class ByIteration(BackendArray):
+    def __init__(
+        self, label: str, shape: tuple[int, ...], dtype: np.dtype, most_bytes: int
+    ) -> None:
+        self._label, self.shape, self.dtype, self._most_bytes = label, shape, dtype, most_bytes
+
+    @abstractmethod
+    def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
+        """Write one iteration's picked cells into `out`."""
+
+    def lazy(self) -> Any:
+        return indexing.LazilyIndexedArray(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        # With anything less than OUTER, picking two iterations would read all between them.
+        support = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        picks: list[Pick] = []
+        orders: list[Any] = []
+        for item, length in zip(key, self.shape, strict=True):
+            if isinstance(item, slice):
+                picks.append(range(*item.indices(length)))
+                orders.append(None)
+            else:
+                unique, order = np.unique(np.asarray(item) % max(length, 1), return_inverse=True)
+                picks.append(unique)
+                orders.append(order.reshape(np.shape(item)))
+        shape = [len(pick) for pick in picks]
+        if (size := math.prod(shape) * self.dtype.itemsize) > self._most_bytes:
+            raise TooLargeError(
+                f"{self._label}: {format_size(size)} at once is over max_memory="
+                f"{format_size(self._most_bytes)!r}. Open it with chunks={{}} to compute in pieces "
+                "with Dask, select less, or raise max_memory."
+            )
+        out = np.empty(shape, self.dtype)
+        for row, position in enumerate(picks[0] if out.size else ()):
+            self._fill(int(position), picks[1:], out[row, ...])
+        for axis, order in reversed(list(enumerate(orders))):
+            if order is not None and not np.array_equal(order, np.arange(shape[axis])):
+                out = out.take(order, axis)
+        return np.asarray(out)
+
+
+class ComponentArray(ByIteration):
+    """A component in each iteration, padded along its first axis where it is shorter or absent."""
+
+    def __init__(
+        self, reading: Reading, path: str, shape: tuple[int, ...], dtype: np.dtype
+    ) -> None:
+        label = f"{path} of {reading.series.path}"
+        super().__init__(label, (len(reading.numbers), *shape), dtype, reading.most_bytes)
+        self._reading, self._path = reading, path
+
+    def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
+        component = self._reading.series[int(self._reading.numbers[position])].get(self._path)
+        stored = 0
+        if isinstance(component, Component) and component.size:
+            stored = _count_below(picks[0], len(component))
+            inside = [picks[0][:stored], *picks[1:]]
+            out[:stored] = component._watched(read_outer, component._array, inside, self._label)
+            if self._reading.scale and (factor := component.attrs.get("unitSI", 1)) != 1:
+                out[:stored] *= factor
+        out[stored:] = fill_value(self.dtype)
+
+
+def _count_below(pick: Pick, limit: int) -> int:
+    if isinstance(pick, range):
+        return len(range(pick.start, min(pick.stop, limit), pick.step))
+    return int(pick.searchsorted(limit))
+
+
+def _as_numbers(pick: Pick) -> np.ndarray:
+    return np.arange(pick.start, pick.stop, pick.step) if isinstance(pick, range) else pick
+
+
+class ValidArray(ByIteration):
+    """True where the particle axis holds a particle, and not padding."""
+
+    def __init__(self, counts: np.ndarray, length: int, most_bytes: int) -> None:
+        super().__init__("valid", (len(counts), length), np.dtype(bool), most_bytes)
+        self._counts = counts
+
+    def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
+        out[...] = _as_numbers(picks[0]) < self._counts[position]
+
+
+class AxisArray(ByIteration):
+    """Coordinates along an axis whose grid moves. `grids` has offset, staggering and spacing."""
+
+    def __init__(self, label: str, grids: np.ndarray, cells: int, most_bytes: int) -> None:
+        super().__init__(label, (len(grids), cells), np.dtype(np.float64), most_bytes)
+        self._grids = grids
+
+    def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
+        offset, shift, spacing = self._grids[position]
+        out[...] = offset + (_as_numbers(picks[0]) + shift) * spacing

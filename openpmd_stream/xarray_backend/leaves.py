@@ -1,0 +1,214 @@
+"""A species, a mesh or the iterations as a Dataset. A leaf sees each iteration once."""
+
+from typing import Any
+
+import numpy as np
+import xarray
+
+from ..errors import ArgumentError
+from ..model.component import Component
+from ..model.grid import MeshComponent
+from ..model.iteration import Iteration
+from ..model.repairs import PATCHES
+from ..model.tables import FrameBuilder, attribute_row, flat_names
+from ..model.units import units
+from ..storage.boxes import Box, split
+from ..text import printable
+from .arrays import AxisArray, ComponentArray, Reading, ValidArray
+from .attributes import storable, unchanged
+
+_CHUNK_BYTES = 64 << 20
+_DESCRIBED_ELSEWHERE = ("value", "shape", "unitSI")
+
+
+class Leaf:
+    """The scalar attributes of the node at `path`, over the iterations that have it."""
+
+    def __init__(self, path: str, dropped: frozenset[str], scale: bool) -> None:
+        self.path, self._dropped, self._scale = path, dropped, scale
+        self.numbers: list[int] = []
+        self._rows = FrameBuilder()
+        self._ends: list[Iteration] = []
+
+    def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
+        self.numbers.append(iteration.index)
+        row = self._row(iteration) | turn
+        if self._scale:
+            row["time"] = row["time"] * iteration._content.attrs("")["timeUnitSI"]
+        self._rows.add(iteration.index, row)
+        self._ends[1:] = [iteration]
+
+    def _row(self, iteration: Iteration) -> dict[str, Any]:
+        return attribute_row(iteration, self.path)
+
+    def _variables(self, reading: Reading, counts: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The lazy variables, and their coordinates."""
+        return {}, {}
+
+    def dataset(self, reading: Reading, time_unit: str) -> xarray.Dataset:
+        table = self._rows.frame()
+        variables, coords = self._variables(reading, table.get("count"))
+        attrs = unchanged(self._ends[0][self.path].attrs, self._ends[-1][self.path].attrs)
+        coords["iteration"] = reading.numbers
+        for name, values in table.items():
+            is_text = values.dtype.kind not in "biufc"
+            if name in ("time", "count", "turn", "monitor"):
+                described = {"units": time_unit} if name == "time" and self._scale else {}
+                coords[str(name)] = "iteration", values.to_numpy(), described
+            elif not (is_text and values.nunique(dropna=False) == 1):
+                attrs.pop(str(name), None)
+                key = printable(name).replace("/", "_")
+                key += "_attribute" * (key in variables or key in coords or key == "particle")
+                column = np.array([printable(v) for v in values]) if is_text else values.to_numpy()
+                variables[key] = "iteration", column
+        described = {name: attrs[name] for name in attrs if name not in _DESCRIBED_ELSEWHERE}
+        dataset = xarray.Dataset(variables, coords, storable(described))
+        return dataset.drop_vars(self._dropped, errors="ignore")
+
+
+class _ArrayLeaf(Leaf):
+    def __init__(self, path: str, dropped: frozenset[str], scale: bool) -> None:
+        super().__init__(path, dropped, scale)
+        # By path: the dtype that holds every iteration's values, and a first and latest sample.
+        self._dtypes: dict[str, np.dtype] = {}
+        self._samples: dict[str, list[Iteration]] = {}
+
+    def _flat_name(self, path: str) -> str:
+        raise NotImplementedError
+
+    def _arrays(self, iteration: Iteration) -> dict[str, Any]:
+        content, found = iteration._content, {}
+        for path in content.children:
+            inside = (path == self.path or path.startswith(self.path + "/")) and PATCHES not in path
+            if inside and (array := content.array(path)) is not None:
+                if self._dropped and self._flat_name(path) in self._dropped:
+                    continue
+                found[path] = array
+                self._samples.setdefault(path, [iteration])[1:] = [iteration]
+                if all(array.shape):  # an empty component's type means nothing
+                    dtype = array.dtype
+                    if dtype != np.float64 and self._scale and content.attrs(path)["unitSI"] != 1:
+                        dtype = np.result_type(dtype, np.float64)
+                    if self._dtypes.setdefault(path, dtype) != dtype:
+                        self._dtypes[path] = np.result_type(self._dtypes[path], dtype)
+        return found
+
+    def _names(self, reading: Reading) -> dict[str, str]:
+        flat_names(self._samples, reading.series.path)  # raises if two would share a name
+        return {self._flat_name(path): path for path in self._samples}
+
+    def _variable(
+        self, reading: Reading, path: str, dims: list[str], shape: tuple[int, ...]
+    ) -> xarray.Variable:
+        record = "/".join(path.split("/")[: 2 + path.startswith("particles")])
+        ends = [{**it[record].attrs, **it[path].attrs} for it in self._samples[path]]
+        sample: Component = self._samples[path][0][path]
+        hidden = _DESCRIBED_ELSEWHERE[: 3 if self._scale else 2]
+        attrs = {k: v for k, v in unchanged(ends[0], ends[-1]).items() if k not in hidden}
+        if self._scale or ends[0]["unitSI"] == 1:
+            attrs["units"] = units(ends[0]["unitDimension"])
+        dtype = self._dtypes.get(path, sample.dtype)
+        array = ComponentArray(reading, path, shape, dtype)
+        variable = xarray.Variable(
+            ["iteration", *dims], array.lazy(), storable(attrs | {"path": path})
+        )
+        return _with_chunks(variable)
+
+
+def _with_chunks(variable: xarray.Variable) -> xarray.Variable:
+    """One iteration in a chunk, or part of one. Sized as for doubles, so that variables agree."""
+    inner = tuple(max(length, 1) for length in variable.shape[1:])
+    extent = next(split(Box((0,) * len(inner), inner), _CHUNK_BYTES // 8)).extent
+    variable.encoding["preferred_chunks"] = dict(zip(variable.dims, (1, *extent), strict=True))
+    return variable
+
+
+class SpeciesLeaf(_ArrayLeaf):
+    _longest = 0
+
+    def _flat_name(self, path: str) -> str:
+        return path.removeprefix(self.path + "/").replace("/", "_")
+
+    def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
+        for path, array in self._arrays(iteration).items():
+            if len(array.shape) != 1:
+                raise ArgumentError(
+                    f"{iteration[path]._label} has the shape {array.shape}, not one value for each "
+                    f"particle. Pass drop_variables={self._flat_name(path)!r}."
+                )
+            self._longest = max(self._longest, array.shape[0])
+        super().see(iteration, turn)
+
+    def _variables(self, reading: Reading, counts: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        variables = {
+            name: self._variable(reading, path, ["particle"], (self._longest,))
+            for name, path in self._names(reading).items()
+        }
+        if variables and "valid" not in variables:
+            valid = ValidArray(counts.to_numpy(), self._longest, reading.most_bytes)
+            variables["valid"] = _with_chunks(
+                xarray.Variable(["iteration", "particle"], valid.lazy())
+            )
+        return variables, {}
+
+
+class MeshLeaf(_ArrayLeaf):
+    def __init__(self, path: str, dropped: frozenset[str], scale: bool) -> None:
+        super().__init__(path, dropped, scale)
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        # By path and iteration: offset, staggering and spacing of each axis.
+        self._grids: dict[str, dict[int, np.ndarray]] = {}
+
+    def _flat_name(self, path: str) -> str:
+        return path.removeprefix("meshes/").replace("/", "_")
+
+    def _row(self, iteration: Iteration) -> dict[str, Any]:
+        return {"time": iteration.attrs["time"]}
+
+    def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
+        for path, array in self._arrays(iteration).items():
+            if self._shapes.setdefault(path, array.shape) != array.shape or not array.shape:
+                raise ArgumentError(
+                    f"{iteration[path]._label} has the shape {array.shape}, and earlier "
+                    f"{self._shapes[path]}, so the iterations cannot be stacked. Open one with "
+                    f"iteration={iteration.index}, or pass "
+                    f"drop_variables={self._flat_name(path)!r}."
+                )
+            mesh = MeshComponent(iteration, path)
+            grid = np.array([mesh.offset, mesh.staggering, mesh.spacing]).T
+            self._grids.setdefault(path, {})[iteration.index] = grid
+        super().see(iteration, turn)
+
+    def _variables(self, reading: Reading, counts: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+        variables: dict[str, Any] = {}
+        coords: dict[str, Any] = {}
+        lengths: dict[str, int] = {}
+        for name, path in self._names(reading).items():
+            labels, shape = self._samples[path][0][path].axis_labels, self._shapes[path]
+            dims = ["mode"] * (len(shape) - len(labels))
+            if dims:
+                parts = (f"{(k + 1) // 2}_{'re' if k % 2 else 'im'}" for k in range(1, shape[0]))
+                coords["mode"] = ["0", *parts]
+            absent = np.full((len(labels), 3), np.nan)
+            grids = np.array([self._grids[path].get(number, absent) for number in self.numbers])
+            for axis, (label, cells) in enumerate(zip(labels, shape[len(dims) :], strict=True)):
+                label = printable(label).replace("/", "_")
+                if not label or label in (*dims, name, "iteration", "time"):
+                    label = f"axis{axis}"
+                # On a Yee grid, a component may have one cell more than the others.
+                dim = label if lengths.setdefault(label, cells) == cells else f"{label}_{name}"
+                if dim not in coords:
+                    coords[dim] = _axis(reading, dim, grids[:, axis] * [1, 0, 1], cells)
+                coords[f"{label}_{name}"] = _axis(reading, dim, grids[:, axis], cells)
+                dims.append(dim)
+            variables[name] = self._variable(reading, path, dims, shape)
+        return variables, coords
+
+
+def _axis(reading: Reading, dim: str, grids: np.ndarray, cells: int) -> xarray.Variable:
+    known = grids[~np.isnan(grids).any(axis=1)]
+    if len(known) and (known == known[0]).all():
+        offset, shift, spacing = known[0]
+        return xarray.Variable(dim, offset + (np.arange(cells) + shift) * spacing, {"units": "m"})
+    moving = AxisArray(dim, grids, cells, reading.most_bytes)
+    return xarray.Variable(["iteration", dim], moving.lazy(), {"units": "m"})
