@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .model.component import Component
     from .model.groups import Mesh, Species
     from .model.iteration import Iteration
+    from .model.locate import find
     from .model.problems import Problem
     from .model.series import Series, open
 
@@ -34,6 +35,7 @@ __all__ = [
     "VerificationError",
     "convert",
     "create",
+    "find",
     "follow",
     "guard",
     "open",
@@ -52,6 +54,7 @@ _HOMES = {
     "Report": "conversion.report",
     "convert": "conversion.convert",
     "create": "guarding.create",
+    "find": "model.locate",
     "follow": "live",
     "guard": "guarding.proxy",
     "verify": "conversion.verify",

@@ -60,7 +60,7 @@ def resolve(path: str) -> str:
         return found[0]
     if found:
         raise ArgumentError(f"{path} holds {len(found)} series. Choose one:{_lines(found)}")
-    below = series_below(path, depth=3)
+    below = _series_nearby(path, depth=3)
     hint = f"These lie below it:{_lines(below)}" if below else "Give the path of a series."
     raise NotFoundError(f"{path} holds no openPMD series. {hint}")
 
@@ -103,7 +103,21 @@ def series_in(folder: str) -> list[str]:
     return sorted(found)
 
 
-def series_below(folder: str, depth: int) -> list[str]:
+def find(folder: PathLike) -> list[str]:
+    """The path of every series at or below `folder`, with file-based ones as patterns."""
+    top = absolute(folder)
+    if not os.path.isdir(top):
+        raise NotFoundError(f"{top} is not a folder. {_suggestions(top)}")
+    found = []
+    for parent, folders, _ in os.walk(top):
+        folders[:] = sorted(
+            f for f in folders if not (f.startswith(".") or f.endswith(BP_SUFFIXES))
+        )
+        found += series_in(parent)
+    return found
+
+
+def _series_nearby(folder: str, depth: int) -> list[str]:
     found: list[str] = []
     level = [folder]
     for _ in range(depth):

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from ..errors import DamagedError, ProblemWarning
 
 Kind = Literal["unreadable", "unfinished", "replaced", "repaired", "changed", "dropped"]
-_PACKAGE = __name__.partition(".")[0]
+_NOT_CALLERS = (__name__.partition(".")[0], "collections", "_collections_abc", "contextlib")
 _MOST_REPAIRS = 1000
 
 
@@ -93,6 +93,6 @@ class ProblemLog:
 
 def _caller_level() -> int:
     frame, level = sys._getframe(1), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_CALLERS:
         frame, level = frame.f_back, level + 1
     return level

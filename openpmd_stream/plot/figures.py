@@ -118,6 +118,8 @@ def _planes(reader: Reader) -> list[tuple[str, str]]:
         for a in AXES[reader.convention]
         if {f"position/{a}", f"momentum/{a}"} <= reader.components.keys()
     ]
+    # A 2-D code stores the third position as one value for all particles.
+    axes = [a for a in axes if not reader.components[f"position/{a}"].constant] or axes
     if not axes:
         raise ArgumentError(
             f"{reader.species._label} has no pair of position and momentum. Name two of its "

@@ -152,6 +152,8 @@ def _numbers(stored: Any, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
     null = np.asarray(np.equal(cells, np.array(None)))
     part = np.zeros((), dtype).real.dtype
     cells[null] = fill_value(part)
+    if part == np.uint64:  # TOML's integers are signed, so large ones wrap round
+        cells %= 2**64
     values = cells.astype(part)
     if dtype.kind == "c" and values.size:
         return values.view(dtype)[..., 0], np.asarray(null.all(axis=-1))
