@@ -1,5 +1,6 @@
 """Follow a series while a simulation writes it, by polling and without touching it."""
 
+import numbers
 import os
 import time
 from collections.abc import Iterator
@@ -20,8 +21,8 @@ from .model.pattern import Pattern
 from .model.problems import Problem, ProblemLog
 from .model.selection import Selection
 from .model.series import Series
-from .storage import superblock
 from .storage.files import File, is_regular
+from .storage.hdf5 import superblock
 
 # File-change events do not cross cluster file systems, so we poll: quickly at first, and more
 # gently the longer nothing has come.
@@ -56,7 +57,7 @@ class Follower:
         every: int = 1,
         quiet: bool = False,
     ) -> None:
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout >= 0):
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
             raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
         if isinstance(start, str) and start not in ("newest", "latest"):
             raise ArgumentError(f"start is an iteration number or 'newest', not {start!r}.")
@@ -131,6 +132,8 @@ class Follower:
             try:
                 _refuse_single_file(resolve(self._path))
                 catalog = open_catalog(self._path)
+                if isinstance(catalog, FileCatalog):
+                    catalog.one_run = True
                 self._series = Series(catalog, ProblemLog(catalog.path, quiet=self._quiet))
             except (NotFoundError, UnfinishedError) as error:
                 self._had_to_wait = True

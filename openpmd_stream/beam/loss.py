@@ -60,7 +60,7 @@ def _find(source: Source) -> tuple[Series, list[Series | str]]:
         given = source if isinstance(source, Series) else open_series(path)
         if path in named or any(_has_places(one) for one in sample_species(given).values()):
             return given, others
-        others.insert(0, given)
+        others.insert(0, given._view((), given._log))
     if not named:
         raise NotFoundError(
             f"There is no {_NAME} series at or beside {path}. ImpactX writes it at the end of a "

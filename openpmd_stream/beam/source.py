@@ -27,6 +27,7 @@ def sample_species(series: Series) -> dict[str, Species]:
 
 def choose_species(series: Series, name: str | None) -> Species:
     """A sample of the species that is meant."""
+    series._require_iterations()
     found = sample_species(series)
     if name is not None:
         name = name.strip("/").removeprefix("particles/")

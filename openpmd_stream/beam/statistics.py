@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,6 +44,8 @@ def moments(
     gets a mapping of arrays ("x", "px", "w", "id", ...) and returns a mask of those to count.
     The result's `attrs["convention"]` says how the file was understood.
     """
+    if where is not None and not callable(where):
+        raise ArgumentError(f"where is a function, like lambda p: p['x'] > 0, not {where!r}.")
     view = as_series(series)
     sample = choose_species(view, species)
     chosen = choose_convention(view, sample, convention)
@@ -60,15 +62,32 @@ def moments(
                 progress(done, total)
     table = rows.frame()
     if "weight" in table:
-        table["survival"] = _relative_to_start(table.pop("weight"))
+        table["survival"] = _share(table["weight"], _weight_at_start(view, task, table))
+        del table["weight"]
     table.attrs.update(convention=chosen, species=sample.path.partition("/")[2])
     return table
 
 
-def _relative_to_start(amount: pandas.Series) -> pandas.Series:
-    """A species may be injected late, so the start is where it first has particles."""
-    present = amount[amount.fillna(0) != 0]
-    return amount / (present.iloc[0] if len(present) else np.nan) + 0.0  # no negative zero
+def _start_of_run(series: Series, path: str) -> Species | None:
+    """Survival counts from where the whole series first has the species, whatever is selected."""
+    for iteration in series._view((), series._log):
+        with suppress(DamagedError):
+            if isinstance(species := iteration.get(path), Species) and species.count:
+                return species
+    return None
+
+
+def _weight_at_start(series: Series, task: "_Task", table: pandas.DataFrame) -> float:
+    if (first := _start_of_run(series, task.path)) is None:
+        return np.nan
+    if first._iteration.index in table.index:
+        return float(table["weight"][first._iteration.index])
+    row = task(first._iteration)[1]
+    return np.nan if isinstance(row, str) else float(row["weight"])
+
+
+def _share(amount: pandas.Series, whole: float) -> pandas.Series:
+    return amount.fillna(0) / (whole or np.nan) + 0.0  # no negative zero
 
 
 @dataclass
@@ -123,7 +142,7 @@ class _Task:
 
 def _fixed_charge(reader: Reader, attrs: Mapping[str, Any]) -> float:
     if reader.convention == "impactx":
-        return float(attrs.get("charge_ref", np.nan))
+        return float(attrs.get("charge_ref") or np.nan)  # particles_lost stores 0
     return 1.0 if reader.weight_path == "weight" else np.nan  # that weight is a charge already
 
 
@@ -171,7 +190,11 @@ def summaries(
         return moments(series, species, convention=convention, workers=workers, progress=progress)
     table = attribute_table(series, sample.path, None, progress)
     if "survival" not in table:
-        charged = "charge_C" in table and table["charge_C"].fillna(0).any()
-        table["survival"] = _relative_to_start(table["charge_C" if charged else "count"].fillna(0))
+        first = _start_of_run(series, sample.path)
+        first = sample if first is None else first
+        if "charge_C" in table and (charge := first.attrs.get("charge_C")):
+            table["survival"] = _share(table["charge_C"], charge)
+        else:
+            table["survival"] = _share(table["count"], first.count)
     table.attrs.update(convention="stored", species=sample.path.partition("/")[2])
     return table

@@ -33,6 +33,11 @@ def tunes(
         signals = centroid_signals(as_series(source), species, convention, workers)
         found = {axis: spectrum.main_tune(one) for axis, one in signals.items()}
         return pandas.Series(found, name="tune")
+    if "id" not in source.coords or "iteration" not in source.dims:  # type: ignore[union-attr]
+        raise ArgumentError(
+            "Tunes need a series, or the result of beam.tracks with its iterations: the particle "
+            "axis of other datasets does not follow one particle."
+        )
     data: Any = source if "id" in source.dims else source.expand_dims("id")  # type: ignore[union-attr]
     places = pandas.DataFrame({k: data[k].values for k in ("turn", "monitor") if k in data.coords})
     _require_every_turn("These tracks", places, data.sizes["iteration"], data.attrs.get("every", 1))

@@ -4,7 +4,7 @@ import click
 
 from ..sizes import format_size
 from . import options
-from .output import FAILED, say, say_json
+from .output import FAILED, complain, say, say_json
 
 
 @click.command("check")
@@ -28,7 +28,13 @@ def command(
     from ..guarding.forecast import WHY
     from ..guarding.inspection import inspect
 
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout goes with --wait.")
     verdict = inspect(path, wait, timeout)
+    if wait and verdict.writer_closed:
+        complain(
+            f"{verdict.path} is closed already. If an earlier run left it, move it away first."
+        )
     known = verdict.forecast
     expected = max(known.steps, planned_steps or 0) if known else None
     exceeded = expected is not None and expected > max_steps

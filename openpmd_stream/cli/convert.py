@@ -63,8 +63,13 @@ def command(
             "--monitor cannot go with --follow. Choose it when you read the copy."
         )
     try:
-        plain = settings["follow"] or (monitor is None and circumference is None)
-        view = source if plain else options.open_selection(source, monitor, circumference)
+        view: Any = source
+        if monitor is not None or circumference is not None:
+            if settings["follow"]:
+                from ..live import Follower
+
+                Follower(source, settings["timeout"])._wait_for_series()
+            view = options.open_selection(source, monitor, circumference)
         with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
             report = convert(view, dest, executor=client, progress=progress, **settings)
     except KeyboardInterrupt:

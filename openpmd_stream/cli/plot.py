@@ -46,6 +46,10 @@ def command(path: str, kind: str | None, output: str | None, **given: Any) -> No
     selection = {
         name: given[name] for name in ("monitor", "circumference", "start", "stop", "every")
     }
+    if kind == "losses" and (
+        given["every"] > 1 or any(given[k] is not None for k in ("monitor", "start", "stop"))
+    ):
+        raise click.UsageError("Losses are stored for the whole run, so they take no selection.")
     if kind == "losses" and os.path.isdir(path) and _is_run_folder(path):
         from ..plot import loss_map
 

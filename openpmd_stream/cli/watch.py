@@ -77,6 +77,7 @@ def _rows(
         for group in reversed(groups):
             attrs.update(group.attrs)
         if not position:
+            columns = [name for name in columns if name not in ("iteration", "turn", "count")]
             for name in set(columns) - attrs.keys():
                 raise UnknownKeyError(
                     f"{iteration._label} has no {name!r}; {nearest(name, attrs)}."
@@ -84,7 +85,10 @@ def _rows(
             known = ([name for name in spellings if name in attrs] for spellings in _DEFAULTS)
             columns = columns or [found[0] for found in known if found] or ["time"]
         count = sum(getattr(group, "count", 0) for group in groups)
-        yield {"iteration": iteration.index, "count": count} | {c: attrs.get(c) for c in columns}
+        turn = {"turn": int(attrs["period"])} if isinstance(attrs.get("period"), float) else {}
+        yield {"iteration": iteration.index, **turn, "count": count} | {
+            c: attrs.get(c) for c in columns
+        }
 
 
 def _print_lines(rows: Iterable[dict[str, Any]]) -> None:

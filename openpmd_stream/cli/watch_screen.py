@@ -99,5 +99,5 @@ def show(path: str, rows: Iterable[dict[str, Any]]) -> None:
             with lock:
                 latest.append(row)
                 for name, value in list(row.items())[1:]:
-                    if isinstance(value, numbers.Real):
+                    if isinstance(value, numbers.Real) and name != "turn":
                         trends.setdefault(name, Trend()).add(float(value))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..errors import ArgumentError, DamagedError
+from ..errors import ArgumentError
 from ..live import Follower
 from ..model.locate import PathLike
 from ..model.problems import ProblemLog
@@ -11,7 +11,8 @@ from ..model.selection import has
 from ..model.series import Series, open_series
 from ..parallel import Workers
 from ..sizes import parse_size
-from .job import Job, Progress
+from .job import Job
+from .member import Progress
 from .options import PathFilter, Target, parse_destination
 from .plan import parse_shard
 from .report import Report
@@ -73,13 +74,14 @@ def convert(
         job.check(resume, overwrite)
         numbers = job.pending()
         if not (run or numbers or job.done or shard):
-            raise _nothing_to_copy(series)
+            series._require_iterations()
         job.measure(numbers, dry_run)
         if dry_run:
             job.report.dry_run, job.report.converted = True, numbers
         else:
-            job.begin(will_write=bool(numbers or run))
+            job.begin()
             job.copy(numbers, len(numbers), helpers, progress)
+            job.recheck_earlier_files(helpers, progress)
         if run:
             _keep_up(job, run, stop, progress)
         report = job.finish()
@@ -104,14 +106,6 @@ def warn_of_loss(report: Report, source: PathLike | Series) -> None:
     log.announce([p for p in report.problems if p.kind in ("unreadable", "dropped")], "the report")
 
 
-def _nothing_to_copy(series: Series) -> Exception:
-    if problems := [p for p in series._known_problems() if p.kind == "unreadable"]:
-        return DamagedError(f"Nothing of {series.path} can be copied: {problems[0]}")
-    known = series._catalog.numbers
-    span = f"Its iterations run from {known[0]} to {known[-1]}." if known else "It has none."
-    return ArgumentError(f"The selection holds no iteration of {series.path}. {span}")
-
-
 def _keep_up(job: Job, run: Follower, stop: int | None, progress: Progress | None) -> None:
     """Go on from where the first pass ended. A repeated number was rewritten after a restart."""
     earlier, catalog = len(job.report.converted), job.series._catalog
@@ -133,5 +127,10 @@ def _keep_up(job: Job, run: Follower, stop: int | None, progress: Progress | Non
         if progress:
             progress(earlier + done, None)
 
-    job.copy(arrivals(), None, Workers(), advance)
+    try:
+        job.copy(arrivals(), None, Workers(), advance)
+    finally:
+        job.note_circumference()
+    if run.ended == "timeout" and catalog.writer_closed:
+        job.series._log.add("unfinished", "a file-based run has no end mark, so more may come.")
     job.report.converted = list(dict.fromkeys(job.report.converted))

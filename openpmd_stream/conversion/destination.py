@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from contextlib import suppress
+from pathlib import Path
 
 from ..errors import DestinationError
 from ..model.file_catalog import FileCatalog
@@ -45,10 +46,13 @@ class Destination:
     def save(self, state: State, replace: bool = True) -> None:
         durable.write_text(self.pattern.state_path, state.to_text(), self.scratch_prefix, replace)
 
-    def announce_to_paraview(self) -> None:
+    def announce_to_paraview(self, replaced: State | None) -> None:
         path = os.path.join(self.pattern.folder, "paraview.pmd")
-        if not os.path.lexists(path):
-            durable.write_text(path, self.pattern.name + "\n", self.scratch_prefix, replace=False)
+        outdated = False
+        if replaced and replaced.pattern != self.pattern.name and os.path.isfile(path):
+            outdated = Path(path).read_bytes() == os.fsencode(replaced.pattern + "\n")
+        if outdated or not os.path.lexists(path):
+            durable.write_text(path, self.pattern.name + "\n", self.scratch_prefix, outdated)
 
     def remove_leftovers(self) -> None:
         """A shard removes only its own, since the others may be running."""
@@ -70,11 +74,15 @@ class Destination:
             folder = os.path.dirname(folder)
         return shutil.disk_usage(folder).free
 
-    def refuse_if_source(self, series: Series) -> None:
+    def refuse_if_source(self, series: Series, removing: bool = False) -> None:
         """Whatever the options, nothing may be written into the source or over it."""
         catalog, folder = series._catalog, os.path.realpath(self.pattern.folder)
         sources = {os.path.realpath(path) for path in catalog.files()}
         members = self.member_paths()
+        if members and removing and series.format == "hdf5":
+            from ..storage.hdf5.links import linked_files
+
+            sources = sources.union(*map(linked_files, sources))
         overlaps = (
             _has_ancestor_in(folder, sources)
             or any(_has_ancestor_in(os.path.realpath(path), sources) for path in members)

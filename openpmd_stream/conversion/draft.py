@@ -39,9 +39,14 @@ def make_draft(content: Content, target: Target) -> Draft:
     for kind in content.unannounced_folders():
         root[f"{kind}Path"] = f"{kind}/"
     draft = Draft(content.number, {"": root}, {}, [], [], set())
-    for path, stored in content.root.extras.attrs.items():
-        draft.attrs[path] = dict(stored.items())
-    draft.arrays.update(content.root.extras.arrays)
+    extras = content.extras()
+    for path, stored in extras.attrs.items():
+        draft.attrs["/" + path.lstrip("/")] = dict(stored.items())
+    draft.arrays.update({"/" + path.lstrip("/"): array for path, array in extras.arrays.items()})
+    for path in content.superseded:
+        draft.dropped.append(f"{path} is only in a version that a later run has replaced.")
+    for path in sorted(content.root.rewritten - {"/date"}):
+        draft.changed.append(f"attribute {path} changed during the run; its last value is kept.")
     folders = {kind: root.get(f"{kind}Path", kind).rstrip("/") for kind in ("meshes", "particles")}
     for node in _kept_nodes(content, target.paths):
         top, slash, rest = node.partition("/")

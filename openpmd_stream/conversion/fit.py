@@ -39,7 +39,7 @@ def fit(draft: Draft, kind: str) -> None:
         _fit_array(draft, path, array, kind)
     for path, attrs in draft.attrs.items():
         for name, value in list(attrs.items()):
-            if type(value) is np.float64 and "/" not in name:
+            if type(value) is np.float64 and "/" not in name and (name + path).isascii():
                 continue
             label = f"attribute {name} of {draft.short(path) or 'the series'}"
             fitted, change = _fit_attribute(value, kind)
@@ -71,8 +71,12 @@ def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
         return None, "is a reference or ragged list"
     if not value.size:
         return None, "is an empty list, which openpmd-api cannot read"
+    if value.dtype.kind == "U":
+        return value.ravel().tolist(), f"is flattened from the shape {value.shape}"
     if not _is_number(value.dtype, kind):
-        return (value, None) if kind == "hdf5" else (None, f"has the type {value.dtype}")
+        if kind == "hdf5":
+            return value, f"keeps the type {value.dtype}, over which openpmd-api refuses the file"
+        return None, f"has the type {value.dtype}"
     changes = []
     if value.dtype.name == "float16" or (value.dtype.kind == "b" and value.ndim):
         changes.append(f"is stored as {_WIDER[value.dtype.name]}, not {value.dtype}")
@@ -92,10 +96,15 @@ def _is_number(dtype: np.dtype, kind: str) -> bool:
 
 def _fit_array(draft: Draft, path: str, array: Array, kind: str) -> None:
     name, dtype = draft.short(path), array.dtype
-    if not (
+    cause = array.fault
+    if kind != "hdf5" and not is_utf8(path):
+        cause = "BP cannot hold its name."
+    elif not (
         _is_number(dtype, kind) or (kind == "hdf5" and dtype.kind in "SV" and not dtype.hasobject)
     ):
-        draft.dropped.append(f"{name} has the type {dtype}, and is left out.")
+        cause = cause or f"it has the type {dtype}."
+    if cause:
+        draft.dropped.append(f"{name} is left out: {cause}")
         del draft.arrays[path]
         draft.attrs.pop(path, None)
         return
@@ -104,8 +113,9 @@ def _fit_array(draft: Draft, path: str, array: Array, kind: str) -> None:
             fill = fill_value(dtype)
             draft.changed.append(f"{name} has unwritten cells, which HDF5 stores as {fill}.")
         return
-    if dtype.name in _WIDER or not array.shape:
-        array = draft.arrays[path] = _Recast(array, _WIDER.get(dtype.name, dtype))
+    if dtype.name in _WIDER or dtype.metadata or not array.shape:  # metadata marks an enum
+        plain = _WIDER.get(dtype.name, np.dtype(dtype.char))
+        array = draft.arrays[path] = _Recast(array, plain)
         draft.changed.append(f"{name} is stored as {array.dtype} of the shape {array.shape}.")
     if not array.blocks():  # BP has no variable without blocks
         if all(array.shape):

@@ -1,25 +1,22 @@
 """One run of the converter, from its checks to its report."""
 
+import itertools
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 from ..errors import ArgumentError, DestinationError, Error, WriteError
-from ..model.problems import Problem
 from ..model.recipe import Recipe
 from ..model.series import Series
 from ..parallel import Workers, ordered_map
 from ..sizes import format_size
 from . import durable, plan
 from .destination import Destination
-from .member import Copier, write_error
-from .options import Target
+from .member import Checker, Copier, Progress, check_members, portable_recipes, write_error
+from .options import PathFilter, Target
 from .report import Report
 from .state import State
-
-# Called with the iterations done and their total, which is None while a run is followed.
-Progress = Callable[[int, int | None], None]
 
 _BATCH_BYTES = 128 << 20
 _LARGEST_BATCH = 32
@@ -31,9 +28,9 @@ class Job:
     ) -> None:
         self.series, self.target, self._verify, self._shard = series, target, verify, shard
         self._destination = Destination(target.pattern, shard)
-        self._state = State.of(series, target, verify)
+        self._state = State.of(series, target)
         self._started = time.monotonic()
-        self._wipe, self._batch = False, 1
+        self._wipe, self._rechecked, self._batch = False, False, 1
         self.done: set[int] = set()
         self.report = Report(series.path, target.pattern.path)
 
@@ -50,7 +47,7 @@ class Job:
                 "--overwrite cannot go with --resume or --shard, since it removes what those rely "
                 "on. Remove the old copy first, or choose another destination."
             )
-        destination.refuse_if_source(self.series)
+        destination.refuse_if_source(self.series, removing=overwrite)
         plan.require_matching_globs(self.series, self.target)
         existing = set(destination.members().values())
         if overwrite:
@@ -67,8 +64,8 @@ class Job:
                 raise DestinationError(
                     f"{self.report.destination} was being overwritten. Resume it without --shard."
                 )
-            if self.done:
-                self._state = self._state._replace(verified=stored.verified, lossy=stored.lossy)
+            if not self._wipe:
+                self._state = self._state._replace(token=stored.token)
         self.report.present = sorted(self.done.intersection(self._mine()))
 
     def pending(self) -> list[int]:
@@ -88,10 +85,9 @@ class Job:
                 "or copy less with --every, --exclude or --compress."
             )
 
-    def begin(self, will_write: bool) -> None:
+    def begin(self) -> None:
         destination = self._destination
-        if will_write and not self._verify:
-            self._state = self._state._replace(verified=False)
+        earlier = destination.state_if_readable()
         try:
             os.makedirs(self.target.pattern.folder, exist_ok=True)
             destination.remove_leftovers()
@@ -102,7 +98,7 @@ class Job:
                 self._join_other_shards()
             if destination.state_if_readable() != self._state:
                 destination.save(self._state)
-            destination.announce_to_paraview()
+            destination.announce_to_paraview(earlier)
         except Error:
             raise
         except OSError as error:
@@ -117,15 +113,14 @@ class Job:
                 f"{self.report.destination} {conflict}. Give every shard the same command, or "
                 "choose another destination."
             )
-        verified = stored.verified and self._state.verified
-        self._state = self._state._replace(verified=verified, lossy=stored.lossy)
+        self._state = self._state._replace(token=stored.token)
 
     def copy(
         self, numbers: Iterable[int], total: int | None, workers: Workers, progress: Progress | None
     ) -> None:
         # Enough batches for every worker, and for the progress to move.
         size = 1 if total is None else max(1, min(self._batch, total // (8 * workers.number)))
-        copier = Copier(self.target, self._destination.scratch_prefix, self._verify)
+        copier = Copier(self.target, self._destination.scratch_prefix, self._verify, self._state)
         handled = 0
         if progress:
             progress(0, total)
@@ -140,8 +135,6 @@ class Job:
                             self.done.add(outcome.number)
                             self.report.converted.append(outcome.number)
                             self.report.bytes_written += outcome.bytes_written
-                        if any(problem.kind == "dropped" for problem in outcome.problems):
-                            self._remember_loss()
                     handled += len(outcomes)
                     if progress:
                         progress(handled, total)
@@ -151,36 +144,42 @@ class Job:
     def _batches(
         self, numbers: Iterable[int], size: int, workers: Workers
     ) -> Iterator[list[Recipe]]:
-        batch: list[Recipe] = []
-        for number in numbers:
-            try:
-                recipe = self.series._catalog.recipe(number)
-                batch.append(recipe if workers.inline else recipe.portable())
-            except Error as error:
-                self.series._log.add("unreadable", str(error), number)
-            if len(batch) == size:
-                yield batch
-                batch = []
-        if batch:
+        recipes = portable_recipes(self.series, numbers, workers)
+        while batch := list(itertools.islice(recipes, size)):
             yield batch
 
-    def _remember_loss(self) -> None:
-        if not self._state.lossy:
-            self._state = self._state._replace(lossy=True)
+    def recheck_earlier_files(self, workers: Workers, progress: Progress | None) -> None:
+        """Only if this run may yet call the source fully copied, and so invite deleting it."""
+        series, catalog = self.series, self.series._catalog
+        partial = self._shard or series._selections or self.target.paths != PathFilter()
+        if partial or not self._verify or not catalog.writer_closed:
+            return
+        numbers = list(series._readable(self.report.present))
+        checker = Checker(self.target, catalog.unsettled_root_attributes())
+        outcomes = check_members(checker, series, numbers, workers, progress)
+        if faulty := [outcome.number for outcome in outcomes if outcome.differences]:
+            self.copy(faulty, len(faulty), workers, progress)
+        self.report.present = sorted(set(self.report.present) - set(faulty))
+        self._rechecked = True
+
+    def note_circumference(self) -> None:
+        """A run that is followed shows it only after some turns."""
+        self._state.require_owner(self.target.pattern)
+        length = State.of(self.series, self.target).circumference
+        if length != self._state.circumference:
+            self._state = self._state._replace(circumference=length)
             self._destination.save(self._state)
 
     def finish(self) -> Report:
         report, series = self.report, self.series
         there = set(self._destination.members().values())
-        absent = [number for number in series._numbers if number not in there]
-        readable = list(series._readable(absent))
+        readable = list(series._readable(n for n in series._numbers if n not in there))
         report.account_for(series, self.target)
         if not report.dry_run:
+            self._state.require_owner(self.target.pattern)
             report.missing = sorted(set(readable) - set(report.unreadable))
-            stored = self._destination.state_if_readable() or self._state
-            report.verified = stored.verified and self._state.verified
-            if stored.lossy and not any(problem.kind == "dropped" for problem in report.problems):
-                message = "an earlier run had to leave something out; `verify` names it."
-                report.problems.append(Problem("dropped", message))
+            compared = {*report.converted, *(report.present if self._rechecked else ())}
+            report.verified = self._verify and there <= compared
+            report.note_growth(series)
         report.seconds = time.monotonic() - self._started
         return report

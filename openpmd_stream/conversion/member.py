@@ -1,9 +1,11 @@
 """The work on single iterations, wherever it runs: copy some, or check one."""
 
 import os
+import re
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -19,12 +21,17 @@ from ..errors import (
 from ..model.bookkeeping import INTERNAL
 from ..model.problems import Problem, ProblemLog
 from ..model.recipe import Recipe
+from ..model.series import Series
+from ..parallel import Workers, ordered_map
 from ..storage.detect import open_store
 from . import durable, writers
 from .compare import differences
 from .draft import Draft
 from .options import Target
+from .state import State
 
+# Called with the iterations done and their total, which is None while a run is followed.
+Progress = Callable[[int, int | None], None]
 _SOURCE_ERRORS = (DamagedError, UnsupportedError, MissingPackageError, TooLargeError)
 
 
@@ -54,6 +61,7 @@ class Copier:
     target: Target
     scratch_prefix: str
     verify: bool
+    state: State
 
     def __call__(self, recipes: list[Recipe]) -> list[Outcome]:
         pattern, scratch = self.target.pattern, None
@@ -62,10 +70,12 @@ class Copier:
             outcomes = [self._write(recipe, scratch) for recipe in recipes]
             # Syncing a batch takes one commit of the file system's journal, not one for each file.
             names = [pattern.member_name(outcome.number) for outcome in outcomes if outcome.read]
+            self.state.require_owner(pattern)
             durable.publish(scratch, names, pattern.folder)
         except Error:
             raise
-        except (OSError, RuntimeError, ValueError) as error:
+        except Exception as error:  # each library has its own kinds
+            self.state.require_owner(pattern)  # another job would have removed our files
             raise write_error(pattern.path, error) from error
         finally:
             if scratch:
@@ -125,6 +135,31 @@ class Checker:
         return Outcome(recipe.number, True, _problems(draft, log), tuple(found))
 
 
+def portable_recipes(series: Series, numbers: Iterable[int], workers: Workers) -> Iterator[Recipe]:
+    for number in numbers:
+        try:
+            recipe = series._catalog.recipe(number)
+            yield recipe if workers.inline else recipe.portable()
+        except _SOURCE_ERRORS as error:
+            series._log.add("unreadable", str(error), number)
+
+
+def check_members(
+    checker: Checker,
+    series: Series,
+    numbers: list[int],
+    workers: Workers,
+    progress: Progress | None,
+) -> Iterator[Outcome]:
+    recipes = portable_recipes(series, numbers, workers)
+    with closing(ordered_map(checker, recipes, workers)) as outcomes:
+        for done, outcome in enumerate(outcomes, 1):
+            series._log.merge(outcome.problems)
+            if progress:
+                progress(done, len(numbers))
+            yield outcome
+
+
 def _written_by_api(path: str) -> bool:
     with suppress(Error, LookupError):
         return bool(open_store(path).step(0).attributes(INTERNAL))
@@ -132,8 +167,10 @@ def _written_by_api(path: str) -> bool:
 
 
 def write_error(destination: str, error: Exception) -> WriteError:
-    cause = getattr(error, "strerror", None) or " ".join(str(error).split())
+    plain = re.sub(r"\x1b\[[\d;]*m", "", str(error))  # ADIOS2 colours its messages
+    cause = getattr(error, "strerror", None) or " ".join(plain.split())
     return WriteError(
-        f"{destination} cannot be written: {cause}. The files that are there are whole. Make room "
-        "or fix the permissions, then run again with --resume (resume=True)."
+        f"{destination} cannot be written: {cause}. The files that are there are whole. Check the "
+        "free space, the quota, the permissions and the path, then run again with --resume "
+        "(resume=True)."
     )

@@ -43,6 +43,15 @@ class Target(NamedTuple):
     compress: bool = False
     memory: int = 256_000_000
 
+    def bp4_buffer(self) -> dict[str, str]:
+        """BP4 keeps a whole step in memory, unless this makes it write whenever it is full."""
+        size = max(2 * self.piece_cells(1), 8 << 20) >> 10
+        return (
+            {"MaxBufferSize": f"{size}Kb", "BufferGrowthFactor": "1.5"}
+            if self.format == "bp4"
+            else {}
+        )
+
     def piece_cells(self, item_bytes: int) -> int:
         """Source, copy, a writer's buffer and a codec may each hold a piece at once."""
         return max(1, min(self.memory // 8, 32 << 20) // item_bytes)
@@ -73,7 +82,11 @@ def parse_destination(given: PathLike, source: str) -> tuple[Pattern, str]:
         raise ArgumentError(
             f"{given} does not end in a suffix that names a format. Use .bp5, .bp4 or .h5."
         )
-    if pattern.suffix[0].isdigit() or pattern.prefix.startswith("."):
+    if (
+        pattern.suffix[0].isdigit()
+        or pattern.prefix[-1:].isdigit()
+        or pattern.prefix.startswith(".")
+    ):
         raise ArgumentError(
             f"The files of {given} would be hidden, or their numbers unclear. Use a name such as "
             f"monitor_%06T{suffix}."

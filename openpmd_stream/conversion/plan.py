@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import ArgumentError, DestinationError, Error, nearest
+from ..model.file_catalog import require_whole_member
 from ..model.problems import ProblemLog, name_iterations
 from ..model.series import Series
-from ..storage.detect import release, require_finished
+from ..storage.detect import release
 from .destination import Destination
 from .draft import make_draft, stored_bytes
 from .member import Checker
@@ -103,13 +104,13 @@ def reusable_members(
             f"{path} holds {name_iterations(sorted(strays))}, which this conversion would not "
             f"write: the source may have been replaced by another run. {_WAYS_OUT}"
         )
-    whole = sorted(n for n in members.values() if _is_whole(target.pattern.member_path(n)))
+    whole = sorted(n for n in members.values() if _is_whole(target.pattern.member_path(n), n))
     return set(whole) - _outdated(series, target, whole)
 
 
-def _is_whole(path: str) -> bool:
+def _is_whole(path: str, number: int) -> bool:
     try:
-        require_finished(path)
+        require_whole_member(path, number)
     except Error:
         return False
     finally:

@@ -1,9 +1,13 @@
 """What a conversion or a verification found."""
 
+import copy
 import os
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from ..errors import Error
+from ..model.file_catalog import FileCatalog
 from ..model.locate import series_in
 from ..model.pattern import Pattern
 from ..model.problems import Problem, name_iterations
@@ -36,6 +40,7 @@ class Report:
     left_out: list[str] = field(default_factory=list)
     # Series in the source's folder that this copy does not cover.
     other_series: list[str] = field(default_factory=list)
+    # Whether this run has compared every file of the copy with the source.
     verified: bool = False
     dry_run: bool = False
     bytes_written: int = 0
@@ -64,7 +69,10 @@ class Report:
     def __str__(self) -> str:
         lines = [self._headline()]
         lines += _some(
-            [f"Iteration {n} differs: {'; '.join(d)}." for n, d in self.different.items()]
+            [
+                f"Iteration {n} differs: {'; '.join(d).rstrip('.')}."
+                for n, d in self.different.items()
+            ]
         )
         if self.missing:
             lines.append(f"Not in the copy: {name_iterations(self.missing)}.")
@@ -75,7 +83,9 @@ class Report:
         if self.complete:
             lines.append("The source is fully copied, and every byte of the copy is verified.")
         elif not self.dry_run:
-            unproven = "" if self.verified else " Not every file was verified; `verify` does that."
+            unproven = (
+                "" if self.verified else " This run has not compared every file; `verify` does."
+            )
             lines.append(f"Keep the source: this copy does not replace it.{unproven}")
         lines += [f"Beside the source, and not in this copy: {path}" for path in self.other_series]
         return "\n".join(lines)
@@ -97,6 +107,16 @@ class Report:
             f"{len(self.present)} of {checked} iterations in {self.destination} equal the source."
         )
 
+    def note_growth(self, series: Series) -> None:
+        """Whether the source has changed while this run worked on it."""
+        now = copy.deepcopy(series._catalog)  # the caller's series must not change under them
+        with suppress(Error):
+            now.refresh()
+            if len(now.written) == len(series._catalog.written):
+                return
+        message = "the source has changed meanwhile. `convert --resume` picks up what is new."
+        self.problems.append(Problem("unfinished", message))
+
     def account_for(self, series: Series, target: Target) -> None:
         """Add what the source lacks, what was not asked for, and what lies beside it."""
         self.problems = series._known_problems()
@@ -114,6 +134,9 @@ class Report:
         known = {_any_padding(series.path), _any_padding(target.pattern.path)}
         beside = series_in(os.path.dirname(series.path))
         self.other_series = [path for path in beside if _any_padding(path) not in known]
+        if isinstance(catalog := series._catalog, FileCatalog):
+            strays = catalog.unmatched_names()
+            self.other_series += [os.path.join(catalog.pattern.folder, name) for name in strays]
 
 
 def _any_padding(path: str) -> str:

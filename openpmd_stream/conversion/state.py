@@ -5,6 +5,7 @@ import os
 from typing import Any, NamedTuple
 
 from ..errors import DestinationError
+from ..model.pattern import Pattern
 from ..model.selection import Selection
 from ..model.series import Series
 from ..model.turns import find_ring
@@ -21,16 +22,15 @@ class State(NamedTuple):
     selections: tuple[Selection, ...]
     paths: PathFilter
     compress: bool
-    # Whether every file so far was verified, and whether any lacks something it could not hold.
-    verified: bool
-    lossy: bool = False
+    # Drawn when a copy is started. A job that finds another here has lost the destination.
+    token: str
     # The files that are there belong to an older copy, and are being removed.
     overwriting: bool = False
     # In metres. A copy of some turns cannot tell it, and so could not count them.
     circumference: float | None = None
 
     @staticmethod
-    def of(series: Series, target: Target, verified: bool) -> "State":
+    def of(series: Series, target: Target) -> "State":
         source = _canonical(series)
         try:
             relative = os.path.relpath(source, os.path.realpath(target.pattern.folder))
@@ -40,7 +40,12 @@ class State(NamedTuple):
         options = series._selections, target.paths, target.compress
         length = ring.circumference if ring else None
         return State(
-            source, relative, target.pattern.name, *options, verified, circumference=length
+            source,
+            relative,
+            target.pattern.name,
+            *options,
+            os.urandom(8).hex(),
+            circumference=length,
         )
 
     def to_text(self) -> str:
@@ -68,6 +73,14 @@ class State(NamedTuple):
                 f"{path}, which says what this copy was made from, is unreadable ({error}). Delete "
                 "it. Then `verify` can still check the copy, and --overwrite can start it afresh."
             ) from error
+
+    def require_owner(self, pattern: Pattern) -> None:
+        stored = State.read(pattern.state_path)
+        if stored is None or stored.token != self.token:
+            raise DestinationError(
+                f"Another job has taken over {pattern.path}, so this one stops. Give each job a "
+                "destination of its own, or let them share one with --shard."
+            )
 
     def conflict(self, wanted: "State") -> str | None:
         """Why `wanted` cannot continue the copy that this describes."""

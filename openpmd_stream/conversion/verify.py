@@ -1,21 +1,17 @@
 """Compare an existing copy with its source."""
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import closing
 from typing import Any
 
 from ..errors import Error, NotFoundError, VerificationError
 from ..model.locate import PathLike, absolute, resolve
 from ..model.pattern import Pattern
-from ..model.recipe import Recipe
 from ..model.series import Series
-from ..parallel import Workers, ordered_map
+from ..parallel import Workers
 from ..sizes import parse_size
 from .convert import private_view, warn_of_loss
 from .destination import Destination
-from .job import Progress
-from .member import Checker
+from .member import Checker, Progress, check_members
 from .options import PathFilter, Target, parse_destination
 from .report import Report
 
@@ -56,19 +52,15 @@ def verify(
         if number not in series._catalog or name != pattern.member_name(number):
             report.different[number] = [f"{name} is not from this source"]
     numbers = [number for number in series.indices if number in there]
-    helpers = Workers(workers, executor)
     checker = Checker(target, series._catalog.unsettled_root_attributes())
-    with closing(ordered_map(checker, _recipes(series, numbers, helpers), helpers)) as outcomes:
-        for done, outcome in enumerate(outcomes, 1):
-            series._log.merge(outcome.problems)
-            if outcome.differences:
-                report.different[outcome.number] = list(outcome.differences)
-            elif outcome.read:
-                report.present.append(outcome.number)
-            if progress:
-                progress(done, len(numbers))
+    for outcome in check_members(checker, series, numbers, Workers(workers, executor), progress):
+        if outcome.differences:
+            report.different[outcome.number] = list(outcome.differences)
+        elif outcome.read:
+            report.present.append(outcome.number)
     _excuse_unreadable(series, report)
     report.account_for(series, target)
+    report.note_growth(series)
     report.seconds = time.monotonic() - started
     if not isinstance(source, Series):
         series.close()
@@ -89,15 +81,6 @@ def _with_padding_on_disk(pattern: Pattern, members: dict[str, int]) -> Pattern:
     name = min(members, key=len)
     digits = len(name) - len(pattern.prefix) - len(pattern.suffix)
     return pattern._replace(padding=digits if digits > len(str(members[name])) else 0)
-
-
-def _recipes(series: Series, numbers: Iterable[int], workers: Workers) -> Iterator[Recipe]:
-    for number in numbers:
-        try:
-            recipe = series._catalog.recipe(number)
-            yield recipe if workers.inline else recipe.portable()
-        except Error as error:
-            series._log.add("unreadable", str(error), number)
 
 
 def _excuse_unreadable(series: Series, report: Report) -> None:

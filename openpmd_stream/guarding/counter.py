@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -19,6 +20,7 @@ from .options import Options, flushes_into_new_step, parse_options, planned_engi
 
 _API_VARIABLE = "OPENPMD_BP5_GROUPENCODING_MAX_STEPS"
 _API_LIMIT = 100
+_SECONDS_TO_OPEN = 2
 API_VERSION = tuple(map(int, re.findall(r"\d+", openpmd_api.__version__)[:2]))
 _WAYS_OUT = (
     "Write file-based output (%T in the name), variable-based output (encoding='variable') or BP4 "
@@ -49,7 +51,7 @@ class StepCounter:
     def __init__(
         self, series: Any, max_steps: int | None, options: dict[str, Any], appending: bool | None
     ) -> None:
-        self._series, self.max_steps, self._options = series, max_steps, options
+        self.series, self.max_steps, self._options = series, max_steps, options
         self._folder = os.getcwd()
         self._store: Store | None = None
         self._current: int | None = None
@@ -57,38 +59,56 @@ class StepCounter:
         access = _access(series)
         self._appending = access.startswith("append") if appending is None else appending
         self._opened = self._appending or len(series.iterations) > 0
+        self._older_run = None if self._opened else self._index_identity()
         self.linear = access.endswith("linear")
         self.writing = not access.startswith(("read_only", "read_linear", "read_random"))
         self._steps = self._at_start = self._steps_on_disk() if series.backend == "ADIOS2" else 0
 
     @property
     def _path(self) -> str:
-        if hasattr(self._series, "my_path"):
-            return os.path.join(self._folder, self._series.my_path().file_path)
-        shown = re.search(r"at '(.*)' with", repr(self._series))  # all that 0.15 offers
+        if hasattr(self.series, "my_path"):
+            return os.path.join(self._folder, self.series.my_path().file_path)
+        shown = re.search(r"at '(.*)' with", repr(self.series))  # all that 0.15 offers
         return os.path.join(self._folder, shown[1] if shown else "")
+
+    def _is_group_based_adios(self) -> bool:
+        grouped = self.series.iteration_encoding == openpmd_api.Iteration_Encoding.group_based
+        return bool(grouped and self.series.backend == "ADIOS2")
 
     def applies(self) -> bool:
         """Whether this is BP5 and group-based, as far as can be known by now."""
-        series = self._series
-        if series.backend != "ADIOS2":
-            return False
-        if series.iteration_encoding != openpmd_api.Iteration_Encoding.group_based:
+        if not self._is_group_based_adios():
             return False
         if self._store is not None:
             return self._store.format == "bp5"
         path = self._path
-        if self._opened and os.path.exists(index := os.path.join(path, "md.idx")):
-            if (header := read_header(File(index))) is not None:
+        if self._files_are_ours():
+            if (header := read_header(File(os.path.join(path, "md.idx")))) is not None:
                 return header.version == 5
             # Only BP5 has this file, and one that an earlier run left would not be empty.
             formats = os.path.join(path, "mmd.0")
             return os.path.exists(formats) and not os.path.getsize(formats)
         return planned_engine(path, self._options | {"backend": "adios2"}) == "bp5"
 
+    def _index_identity(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            status = os.stat(os.path.join(self._path, "md.idx"))
+            return status.st_size, status.st_mtime_ns
+        return None
+
+    def _files_are_ours(self) -> bool:
+        return self._opened and self._index_identity() not in (None, self._older_run)
+
+    def _await_files(self) -> None:
+        """ADIOS2 opens them on threads, so in the first step they may not show the engine yet."""
+        deadline = time.monotonic() + _SECONDS_TO_OPEN
+        while not self._files_are_ours() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        time.sleep(0.05)
+
     def _steps_on_disk(self) -> int:
         with suppress(Error, OSError):
-            if self._opened and (self._store is None or not self._store.refresh()):
+            if self._files_are_ours() and (self._store is None or not self._store.refresh()):
                 self._store = None
                 self._store = open_store(self._path)
         return len(self._store) if self._store is not None else 0
@@ -118,6 +138,8 @@ class StepCounter:
             yield
             return
         steps = self._steps
+        if steps == self.max_steps == 1 and self._is_group_based_adios():
+            self._await_files()
         if self.applies():
             steps = max(steps, self._steps_on_disk())
             self._require_room(steps, in_api_step=True)
@@ -130,6 +152,11 @@ class StepCounter:
             cause = "openpmd-api fixed its own limit before this guard was in place"
             raise refusal(self._path, steps, cause, self._store) from None
         self._steps, self._current, self._opened = steps + 1, index, True
+
+    def needs_a_step_each(self) -> bool:
+        """In a series of our making, variable-based iterations must not overwrite each other."""
+        variable = self.series.iteration_encoding == openpmd_api.Iteration_Encoding.variable_based
+        return bool(variable and self._options)
 
     def before_shared_step(self) -> None:
         """Before a new iteration joins the open step. That adds steps only if flushes do."""
@@ -147,7 +174,7 @@ class StepCounter:
             self._steps = steps + 1
 
     def after_flush(self) -> None:
-        self._opened = self._opened or len(self._series.iterations) > 0
+        self._opened = self._opened or len(self.series.iterations) > 0
 
 
 def _access(series: Any) -> str:

@@ -11,12 +11,13 @@ from ..conversion.durable import remove
 from ..errors import ArgumentError, DestinationError
 from ..model.locate import PathLike, absolute, open_catalog
 from ..model.pattern import Pattern
-from ..storage.detect import is_bp_folder
+from ..storage.detect import is_bp_folder, open_store
 from .counter import API_VERSION, StepCounter, checked_limit, refusal
 from .options import Options, parse_options, planned_engine, setting
 from .proxy import GuardedSeries
 
 _ENCODINGS = ("file", "group", "variable")
+_KNOWN_ENGINES = ("bp5", "bp4", "bp3", "sst", "ssc", "hdf5", "nullcore", "inline", "dataman")
 _SUFFIXES = {
     "adios2": (".bp", ".bp4", ".bp5"),
     "hdf5": (".h5",),
@@ -47,7 +48,11 @@ def create(
             f"{existing[0]} exists already. Pass overwrite=True to replace the series, or "
             "append=True to add to it."
         )
+    if append and existing:
+        settings = _with_stored_engine(existing[0], settings)
     engine = planned_engine(where, settings)
+    if engine not in (None, *_KNOWN_ENGINES):
+        raise ArgumentError(f"{where}: ADIOS2 has no engine {engine!r}. Use 'bp5' or 'bp4'.")
     chosen = _choose_encoding(where, encoding, settings, engine, existing if append else [])
     if (engine, chosen, limit) == ("bp5", "group", 0):
         raise refusal(where, 0, "max_steps=0 rules out BP5 with group-based encoding", None)
@@ -65,6 +70,18 @@ def create(
     for old in existing if overwrite else ():
         remove(old)  # openpmd-api would leave files of the old run among the new
     return GuardedSeries(series, StepCounter(series, limit, settings, append))
+
+
+def _with_stored_engine(path: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Appending with another engine than the series has would fail, and leave files in it."""
+    if not os.path.isdir(path):
+        return settings
+    stored, adios = open_store(path).format, settings.get("adios2", {})
+    if setting(settings, "adios2", "engine", "type") is None:
+        return settings | {"adios2": adios | {"engine": adios.get("engine", {}) | {"type": stored}}}
+    if planned_engine(path, settings) != stored:
+        raise ArgumentError(f"{path} is {stored.upper()}, so append to it with that engine.")
+    return settings
 
 
 def _existing(path: str, settings: dict[str, Any]) -> list[str]:

@@ -7,8 +7,8 @@ from ..errors import NotFoundError, UnfinishedError
 from ..model.catalog import Catalog
 from ..model.locate import PathLike, absolute, open_catalog, resolve
 from ..model.store_catalog import StoreCatalog
-from ..storage import superblock
 from ..storage.files import File, is_regular
+from ..storage.hdf5 import superblock
 from .forecast import Forecast, forecast
 
 _POLL_SECONDS = 0.1
@@ -30,6 +30,7 @@ class Verdict(NamedTuple):
     # Only where the metadata grows quadratically.
     forecast: Forecast | None = None
     settings: tuple[str, ...] = ()
+    writer_closed: bool = False
 
 
 def is_quadratic(catalog: Catalog) -> bool:
@@ -47,9 +48,11 @@ def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
     while True:
         try:
             return _inspect_now(resolve(absolute(path)))
-        except (NotFoundError, UnfinishedError):
-            if not wait or (timeout is not None and time.monotonic() - started >= timeout):
+        except (NotFoundError, UnfinishedError) as error:
+            if not wait:
                 raise
+            if timeout is not None and time.monotonic() - started >= timeout:
+                raise NotFoundError(f"No output came within {timeout:g} s: {error}") from error
         time.sleep(_POLL_SECONDS)
 
 
@@ -59,8 +62,9 @@ def _inspect_now(path: str) -> Verdict:
     catalog = open_catalog(path)
     if not any(catalog.fault(number) is None for number in catalog.numbers):
         raise UnfinishedError(f"{path} has no finished iteration yet. Use --wait to wait for one.")
+    closed = catalog.writer_closed and catalog.encoding != "file"
     if not (is_quadratic(catalog) and isinstance(catalog, StoreCatalog)):
-        return Verdict(catalog.path, catalog.format, catalog.encoding)
+        return Verdict(catalog.path, catalog.format, catalog.encoding, None, (), closed)
     software = catalog.root().text("software")
     settings = [_SETTINGS[software]] if software in _SETTINGS else _SETTINGS.values()
-    return Verdict(catalog.path, "bp5", "group", forecast(catalog.store), tuple(settings))
+    return Verdict(catalog.path, "bp5", "group", forecast(catalog.store), tuple(settings), closed)

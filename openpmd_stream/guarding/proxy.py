@@ -100,6 +100,8 @@ class _StepEach(_Container):
 
 class _SharedStep(_Container):
     def __getitem__(self, index: int) -> Any:
+        if self._counter.needs_a_step_each():
+            return _StepEach(self._counter.series.write_iterations(), self._counter)[index]
         if self._counter.writing and self._counter.applies() and index not in self:
             self._counter.before_shared_step()
         return self._watch(self._wrapped[index])

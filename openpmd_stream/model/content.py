@@ -9,7 +9,7 @@ from ..storage import limits
 from ..storage.base import Array, Attributes, Tree, Value
 from . import repairs
 from .layout import standard_paths
-from .problems import ProblemLog
+from .problems import Problem, ProblemLog
 from .repairs import PATCHES
 from .root import Root
 
@@ -36,6 +36,9 @@ class Content:
             self._link(node)
         self._attrs: dict[str, dict[str, Value]] = {}
         self._arrays: dict[str, Array | None] = dict(self._stored_arrays)
+        # What the iteration's own steps hold, and the arrays that only a replaced version had.
+        self.steps: list[Tree] = []
+        self.superseded: list[str] = []
         if log.strict:
             self.inspect()
 
@@ -59,8 +62,20 @@ class Content:
             self.log.add("repaired", f"root attribute {note}.")
         for kind in self.unannounced_folders():
             self.log.add("repaired", f"root attribute {kind}Path was missing, and is '{kind}/'.")
+        for path in self.root.extras.attrs:
+            if self.root.numbered and self.root.base and path.rpartition("/")[0] == self.root.base:
+                self.log.add("repaired", f"{path} is not named by a number, so it is no iteration.")
         for node in self.children:
             self.attrs(node)
+
+    def extras(self) -> Tree:
+        """What lies outside the iterations. Arrays there may have other values in each step."""
+        attrs, arrays = self.root.extras
+        for step in self.steps:
+            arrays = arrays | {
+                p: a for p, a in step.arrays.items() if not self.root.in_iteration(p)
+            }
+        return Tree(attrs, arrays)
 
     def unannounced_folders(self) -> list[str]:
         root = self.root
@@ -86,6 +101,10 @@ class Content:
         return self._attrs[node]
 
     def _repair(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> None:
+        if (stored := self._stored_arrays.get(node)) is not None and stored.fault:
+            self.log.add("unreadable", stored.fault, self.number)
+            self.log.announce([Problem("unreadable", stored.fault, (self.number,))])
+            return
         repairs.text(attrs, note)
         if not node:
             repairs.iteration(attrs, note)

@@ -3,9 +3,10 @@
 import bisect
 import os
 import time
+from datetime import datetime
 from typing import NamedTuple
 
-from ..errors import DamagedError, Error
+from ..errors import DamagedError, Error, ReplacedError
 from ..storage.bp.store import folder_sizes
 from ..storage.cache import Cache
 from ..storage.detect import open_store, release, require_finished
@@ -43,6 +44,14 @@ class MemberRecipe(NamedTuple):
         return member.recipe(inner)._replace(number=self.number).load(log)
 
 
+def require_whole_member(path: str, number: int) -> StoreCatalog | None:
+    """Raise unless a cheap look finds it whole. Returns its catalog if that took opening it."""
+    if (store := require_finished(path)) is None:
+        return None
+    _inner_number(member := StoreCatalog(store), number)
+    return member
+
+
 def _inner_number(member: StoreCatalog, number: int) -> int:
     """Which of the member's iterations is meant. Raises unless all of the member is there."""
     if lost := [problem for problem in member.problems() if problem.kind == "unreadable"]:
@@ -66,7 +75,11 @@ class FileCatalog(Catalog):
         self._faulty: set[int] = set()
         self._opened: Cache[int, StoreCatalog] = Cache(4)
         self._folder_stamp: int | None = None
+        # The first and the latest files that were looked at. A new run or a restart rewrites one.
         self._witnesses: dict[int, tuple[int, ...] | None] = {}
+        # Only a follower compares runs: the highest number that was read, and its run's start.
+        self.one_run = False
+        self._latest_run: tuple[int, datetime] | None = None
         self._list()
 
     def _list(self) -> None:
@@ -108,15 +121,40 @@ class FileCatalog(Catalog):
 
     def _check(self, number: int) -> str | None:
         path = self.member_path(number)
+        self._opened.discard(number)
         try:
-            if (store := require_finished(path)) is not None:
-                _inner_number(self._opened.put(number, StoreCatalog(store)), number)
+            if (member := require_whole_member(path, number)) is not None:
+                self._opened.put(number, member)
+            if self.one_run:
+                self._require_current_run(number)
+        except ReplacedError:
+            raise
         except Error as error:
             self._faulty.add(number)
             return str(error)
-        if len(self._witnesses) < 2:
-            self._witnesses[number] = _identity(path)
+        if len(self._witnesses) > 2:
+            del self._witnesses[sorted(self._witnesses)[1]]
+        self._witnesses[number] = _identity(path)
         return None
+
+    def _require_current_run(self, number: int) -> None:
+        """A run stamps all its files with one date. A rerun may find older ones there."""
+        try:
+            date = datetime.strptime(
+                self._member(number).root().text("date") or "", "%Y-%m-%d %H:%M:%S %z"
+            )
+        except ValueError:
+            return
+        highest, run = self._latest_run or (number, date)
+        if number < highest and date > run:
+            raise replaced(self.path)
+        if number > highest and date < run:
+            raise DamagedError(
+                f"{self.path} has files from an earlier run, which are left out unless the new run "
+                "writes them again."
+            )
+        if number >= highest:
+            self._latest_run = number, date
 
     def may_heal(self, number: int) -> bool:
         return True
@@ -125,6 +163,12 @@ class FileCatalog(Catalog):
         if fault := self.fault(number):
             raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
         return MemberRecipe(self.member_path(number), number, self._opened.get(number))
+
+    def unmatched_names(self) -> list[str]:
+        """Files that only their padding keeps out of the series."""
+        loose, known = self.pattern._replace(padding=0), {*self._names.values(), *self._twins}
+        names = sorted(set(os.listdir(self.pattern.folder)) - known)
+        return [name for name in names if loose.number_in(name) is not None]
 
     def problems(self) -> list[Problem]:
         faults = [(number, self._faults.get(number)) for number in sorted(self._faulty)]
@@ -138,28 +182,27 @@ class FileCatalog(Catalog):
         return found
 
     def refresh(self) -> None:
-        for number, identity in self._witnesses.items():
-            # A member that is gone may have been tidied away; one that differs was written anew.
-            if _identity(self.member_path(number)) not in (identity, None):
-                raise replaced(self.path)
         for number in self._faulty:
             self._faults.pop(number, None)
         self._faulty.clear()
         self._list()
-        if self._witnesses and not any(map(os.path.exists, map(self.member_path, self._newest()))):
+        now = {number: _identity(self.member_path(number)) for number in self._witnesses}
+        # Some files may have been tidied away; one that differs was written anew.
+        rewritten = any(now[number] not in (old, None) for number, old in self._witnesses.items())
+        if rewritten or (now and not any(now.values())):
             raise replaced(self.path)
 
-    def _newest(self) -> list[int]:
-        return [*self.written[-2:], *self._witnesses]
+    def _member(self, number: int) -> StoreCatalog:
+        return self._opened.get(number) or self._opened.put(
+            number, StoreCatalog(open_store(self.member_path(number)))
+        )
 
     def _first_member(self) -> StoreCatalog:
         cause = "no file matches it"
         for number in self.numbers:
             try:
                 if (fault := self.fault(number)) is None:
-                    return self._opened.get(number) or self._opened.put(
-                        number, StoreCatalog(open_store(self.member_path(number)))
-                    )
+                    return self._member(number)
                 cause = fault
             except Error as error:
                 cause = str(error)

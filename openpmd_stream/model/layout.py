@@ -9,24 +9,29 @@ from .root import Root
 
 def standard_paths(tree: Tree, root: Root, note: repairs.Note) -> Tree:
     """`tree` is relative to the iteration, whose own node is ""."""
+    paths = "/".join(filter(None, (*tree.attrs, *tree.arrays)))
+    if paths and "//" in f"/{paths}/":
+        note("a path has an empty name in it, which is taken as '_'")
+        tree = _renamed(tree, lambda path: path and "/".join(n or "_" for n in path.split("/")))
     moves = _moves(tree, root, note)
     if not moves:
         return tree
-    rename = _renamer(moves)
-    attrs = {rename(path): stored for path, stored in tree.attrs.items()}
-    arrays = {rename(path): array for path, array in tree.arrays.items()}
+    attrs, arrays = _renamed(tree, _renamer(moves))
     if len(attrs) < len(tree.attrs) or len(arrays) < len(tree.arrays):
         # An unrelated group already has the standard name, so it takes another.
         aside = {kind: f"{kind}_original" for kind in root.folders}
         note("a group that is not the meshes or particles has their name, and gets _original added")
-        rename = _renamer(aside | moves)
-        attrs = {rename(path): stored for path, stored in tree.attrs.items()}
-        arrays = {rename(path): array for path, array in tree.arrays.items()}
+        attrs, arrays = _renamed(tree, _renamer(aside | moves))
     for target in moves.values():
         # Where the iteration itself is the species, it is the one that has the attributes.
         if not root.folders["particles"] and target.count("/") == 2:
             attrs[target.rpartition("/")[0]] = tree.attrs.get("", {})
     return Tree(attrs, arrays)
+
+
+def _renamed(tree: Tree, rename: Callable[[str], str]) -> Tree:
+    attrs = {rename(path): stored for path, stored in tree.attrs.items()}
+    return Tree(attrs, {rename(path): array for path, array in tree.arrays.items()})
 
 
 def _moves(tree: Tree, root: Root, note: repairs.Note) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """How to load one iteration, in this process or another, without scanning its series."""
 
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 
+from ..errors import DamagedError
 from ..storage.base import Array, Attributes, Step, Tree
 from ..storage.bp.array import join_arrays
 from .bookkeeping import BOOLEANS, GROUP_TABLE, SNAPSHOT, with_booleans
@@ -29,6 +31,8 @@ class StepRecipe(NamedTuple):
     group: str
     steps: tuple[Step, ...]
     history: tuple[Step, ...] = ()
+    # What a restart has replaced.
+    superseded: tuple[Step, ...] = ()
 
     def _paths(self) -> list[str]:
         paths = [self.group, BOOLEANS + self.group]
@@ -38,6 +42,7 @@ class StepRecipe(NamedTuple):
         paths = self._paths()
         return self._replace(
             steps=tuple(step.portable(paths) for step in self.steps),
+            superseded=tuple(step.portable(paths) for step in self.superseded),
             history=tuple(step.portable(paths) for step in self.history),
         )
 
@@ -49,12 +54,20 @@ class StepRecipe(NamedTuple):
         trees = [step.read(paths, arrays=False) for step in self.history]
         own = [step.read(paths) for step in self.steps]
         attrs = _below(self.group, trees + own)
+        if self.steps[0].is_whole_file and not attrs:
+            raise DamagedError(f"{self.path} no longer holds {self.group}. Open it again.")
         for node, marks in _below(BOOLEANS + self.group, trees + own).items():
             attrs[node] = with_booleans(attrs.get(node, {}), marks)
         tree = Tree(attrs, _arrays_below(self.group, own))
         if self.root.variable_based:
             tree = _without_stale(tree, _below(GROUP_TABLE + self.group, own), _has_table(own))
-        return Content(self.path, self.number, self.root, tree, log)
+        content = Content(self.path, self.number, self.root, tree, log)
+        content.steps = own
+        if self.superseded:
+            with suppress(DamagedError):
+                earlier = _arrays_below(self.group, [step.read(paths) for step in self.superseded])
+                content.superseded = sorted(earlier.keys() - tree.arrays.keys() - tree.attrs.keys())
+        return content
 
 
 def _below(group: str, trees: list[Tree]) -> dict[str, Attributes]:

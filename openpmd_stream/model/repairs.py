@@ -25,8 +25,8 @@ def root(attrs: Editable, folders: Mapping[str, str], note: Note) -> Editable:
     if attrs["openPMD"].startswith("1.0"):
         # Under 1.0, openpmd-api shows nothing unless both meshes and particles exist.
         _replace(attrs, "openPMD", "1.1.0", note)
-    if attrs["basePath"] == "/data" and attrs.get("iterationEncoding") == "variableBased":
-        attrs["basePath"] = "/data/%T/"  # openpmd-api writes both
+    if attrs["basePath"] == "/data":
+        attrs["basePath"] = "/data/%T/"  # openpmd-api writes both, for variable-based
     elif attrs["basePath"] != "/data/%T/":
         _replace(attrs, "basePath", "/data/%T/", note)
     extension: Value = attrs.get("openPMDextension")

@@ -12,12 +12,18 @@ from .bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
 class Root:
     """`stored` are the root attributes as written. Steps add to them, so a Root is a snapshot."""
 
-    def __init__(self, stored: Attributes, outside: Tree | Step) -> None:
+    def __init__(
+        self, stored: Attributes, outside: Tree | Step, rewritten: frozenset[str] = frozenset()
+    ) -> None:
         self.stored, self._outside = stored, outside
+        # Attributes outside the iterations to which a later step gave another value.
+        self.rewritten = rewritten
         pattern = self.text("basePath") or "/data/%T/"
         self.base = posixpath.normpath("/" + pattern.partition("%T")[0].strip("/")).rstrip("/")
         # Some BeamPhysics files hold one bunch, with no iteration level.
-        self.numbered = "%T" in pattern
+        self.numbered = "%T" in pattern or (
+            bool(self.base) and self.text("iterationEncoding") in ("groupBased", "fileBased")
+        )
 
     def text(self, name: str) -> str | None:
         value = self.stored.get(name)

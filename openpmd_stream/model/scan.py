@@ -18,6 +18,9 @@ from .root import Root
 
 _RUN_START = "openPMD"  # a run writes this root attribute in its first step only
 _HALF_WRITTEN = "the run stopped while it was writing this iteration."
+_OVERWRITTEN = (
+    "the writer gave several variable-based iterations one step, so only the last is left."
+)
 
 
 class Scan(ABC):
@@ -25,7 +28,8 @@ class Scan(ABC):
         self._base = root.base
         self.steps: dict[int, tuple[int, ...]] = {}
         self.lost: dict[int, str] = {}
-        self.replaced: list[int] = []
+        # The steps of each iteration's earlier versions, which a restart has replaced.
+        self.replaced: dict[int, tuple[int, ...]] = {}
         # Finished or lost iterations in the order written; a replaced one appears again.
         self.written: list[int] = []
         # Steps that are unreadable and cannot be tied to an iteration, by cause.
@@ -49,6 +53,10 @@ class Scan(ABC):
     @abstractmethod
     def place(self, number: int) -> tuple[str, tuple[int, ...]]:
         """The iteration's group, and the earlier steps whose attributes it inherits."""
+
+    def _replace(self, number: int) -> None:
+        readable = () if self.lost.pop(number, None) else self.steps[number]
+        self.replaced[number] = self.replaced.get(number, ()) + readable
 
     def _lose_step(self, cause: str) -> None:
         cause = re.sub(r", step \d+,", "", cause)
@@ -104,8 +112,7 @@ class GroupScan(Scan):
         for number, name in numbered:
             earlier = self.steps.get(number, ())
             if earlier and earlier[-1] < self._run_start:
-                self.replaced.append(number)
-                self.lost.pop(number, None)
+                self._replace(number)
                 earlier = ()
             if earlier[-1:] != (position,):
                 self.steps[number] = (*earlier, position)
@@ -206,6 +213,9 @@ class VariableScan(Scan):
         self._open_has_arrays |= has_arrays
         self._open_fault = self._open_fault or fault
         if isinstance(snapshot, np.ndarray):
+            for number in set(snapshot.ravel()[:-1].tolist()) - self.steps.keys():
+                self._complete(int(number), self._open)
+                self.lost[int(number)] = _OVERWRITTEN
             snapshot = snapshot.flat[-1] if snapshot.size else None
         if isinstance(snapshot, np.integer) and snapshot >= 0:
             self._complete(int(snapshot), self._open)
@@ -213,8 +223,7 @@ class VariableScan(Scan):
 
     def _complete(self, number: int, steps: Sequence[tuple[int, tuple[int, ...]]]) -> None:
         if number in self.steps:
-            self.replaced.append(number)
-            self.lost.pop(number, None)
+            self._replace(number)
         self.steps[number], self._history[number] = tuple([at for at, _ in steps]), steps[0][1]
         self.written.append(number)
         if cause := self._open_fault or self._stale:

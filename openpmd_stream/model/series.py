@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from ..errors import Error, PositionError
+from ..errors import ArgumentError, Error, PositionError
 from ..parallel import Workers, ordered_map
 from .catalog import Catalog
 from .iteration import Iteration
@@ -145,6 +145,13 @@ class Series:
     @property
     def _label(self) -> str:
         return f"The selection of {self.path}" if self._selections else self.path
+
+    def _require_iterations(self) -> None:
+        if next(iter(self), None) is None:
+            known = self._catalog.numbers
+            span = f"The series runs from {known[0]} to {known[-1]}." if known else ""
+            cause = next(map(str, self._known_problems()), span)
+            raise ArgumentError(f"{self._label} holds no readable iteration. {cause}")
 
     def at(self, position: int) -> Iteration:
         """The iteration at a position in `indices`; negative ones count from the end."""

@@ -68,11 +68,18 @@ class StoreCatalog(Catalog):
         """Later steps may add to the root and to other nodes outside the iterations."""
         new = outside_iterations(tree, self._root)
         stored, extras = self._root.stored, self._root.extras
+        known = {"": stored, **extras.attrs}
+        rewritten = {
+            f"{path}/{name}"
+            for path, attrs in new.attrs.items()
+            for name in attrs.keys() & known.get(path, {}).keys()
+            if repr(attrs[name]) != repr(known[path][name])
+        }
         changes = new.attrs.pop("", {})
         self._unsettled |= {k for k in changes if repr(changes[k]) != repr(stored.get(k))}
         attrs = {path: {**extras.attrs.get(path, {}), **new.attrs[path]} for path in new.attrs}
-        outside = Tree(extras.attrs | attrs, extras.arrays | new.arrays)
-        self._root = Root({**stored, **changes}, outside)
+        outside = Tree(extras.attrs | attrs, new.arrays | extras.arrays)
+        self._root = Root({**stored, **changes}, outside, self._root.rewritten | rewritten)
 
     def _read_fault(self, position: int) -> str | None:
         try:
@@ -163,7 +170,8 @@ class StoreCatalog(Catalog):
         group, history = self._scan.place(number)
         steps = tuple(map(self.store.step, self._scan.steps[number]))
         earlier = tuple(map(self.store.step, history))
-        return StepRecipe(self.path, number, self._root, group, steps, earlier)
+        superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
+        return StepRecipe(self.path, number, self._root, group, steps, earlier, superseded)
 
     def recipe(self, number: int) -> StepRecipe:
         if fault := self.fault(number):
@@ -188,7 +196,7 @@ class StoreCatalog(Catalog):
             found.append(Problem("unfinished", message))
         found += grouped("unfinished", [(number, _STILL_OPEN) for number in scan.open_iterations()])
         again = "written again after a restart; the later one is read."
-        found += grouped("replaced", [(number, again) for number in set(scan.replaced)])
+        found += grouped("replaced", [(number, again) for number in scan.replaced])
         if self.store.repair:
             found.append(Problem("repaired", self.store.repair))
         return found

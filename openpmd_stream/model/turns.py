@@ -6,8 +6,10 @@ What tells them apart is `s_ref`, the path length so far, and in recent versions
 import itertools
 import json
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -114,7 +116,8 @@ class Ring:
 def find_ring(series: "Series", circumference: float | None = None) -> Ring | None:
     """From the whole series, whatever a view selects. None if it does not tell turns."""
     circumference = circumference if circumference is not None else series._circumference
-    if circumference is not None and not (math.isfinite(circumference) and circumference > 0):
+    given = circumference
+    if given is not None and not (isinstance(given, Real) and 0 < float(given) < math.inf):
         raise ArgumentError(f"circumference is a length in metres, not {circumference!r}.")
     circumference = circumference or _recorded_circumference(series)
     source = _passages(series)
@@ -136,6 +139,12 @@ def find_ring(series: "Series", circumference: float | None = None) -> Ring | No
     if round(turns) >= 1 and abs(turns / round(turns) - 1) < 1e-3:
         # The measured length is more exact than a typed one, whose error would add up.
         return Ring(seen, cycle.length / round(turns), cycle.stride)
+    if given and cycle.regularity == 1 and abs(1 / turns - round(1 / turns)) > 1e-3:
+        warnings.warn(
+            f"{series.path}: its outputs repeat every {cycle.length:.6g} m, which does not fit a "
+            f"circumference of {given:g} m.",
+            stacklevel=3,
+        )
     return Ring(seen, circumference, None)
 
 
@@ -168,7 +177,7 @@ def _find_cycle(seen: list[Passage]) -> _Cycle | None:
     # Evenly spaced monitors differ only by their iteration numbers, so those are tried first.
     for use_numbers in True, False:
         best = None
-        for outputs in range(1, max(len(seen) - 1, min(len(seen), 2))):
+        for outputs in range(1, len(seen) - 1):
             lengths, strides, turns = (v[outputs:] - v[:-outputs] for v in (s, numbers, periods))
             typical = np.argsort(lengths)[len(lengths) // 2]
             alike = np.isclose(lengths, lengths[typical], _SAME_PLACE, 1e-6 * np.abs(s).max())

@@ -61,7 +61,7 @@ class _DaskPool(Pool):
         last_seen = time.monotonic()
         while not future.done():
             try:
-                distributed.wait(future, timeout=2)
+                future.exception(timeout=2)
             except TimeoutError:
                 if threads := self._threads():
                     last_seen, self.width = time.monotonic(), threads

@@ -38,6 +38,7 @@ _PANELS = {
     "surviving fraction": ("survival",),
 }
 _MOST_PANELS = 9
+_FEWEST_PARTICLES = 10
 
 
 def evolution(
@@ -58,6 +59,10 @@ def evolution(
             choices = nearest(name, table.select_dtypes("number"))
             raise UnknownKeyError(f"{view.path} has no numeric column {name!r}; {choices}.")
     panels = {name: (name,) for name in names} or _default_panels(table)
+    if not panels:
+        raise ArgumentError(
+            f"{view._label} has no beam sizes to plot. Name what to plot with columns= (--columns)."
+        )
     figure, axes = new_figure(len(panels), 1, _title(view, table.attrs["species"]))
     figure.set_size_inches(7, max(2.4 * len(panels), 4))
     for one, (title, shown) in zip(axes, panels.items(), strict=True):
@@ -85,12 +90,14 @@ def phase_space(
 ) -> Figure:
     """The density in one `plane`, such as ("x", "y"), or in all three of position and momentum.
 
-    `iteration` is a number, by default the last that has particles.
+    `iteration` is a number, by default the last that has a beam to speak of.
     """
     view = as_series(series)
     reader = _reader(view, iteration, species, convention)
     if plane is not None and (isinstance(plane, str) or len(plane) != 2):
         raise ArgumentError(f"plane is a pair of names such as ('x', 'px'), not {plane!r}.")
+    if bins is not None and not (isinstance(bins, int) and 1 <= bins <= 4096):
+        raise ArgumentError(f"bins is a whole number from 1 to 4096, not {bins!r}.")
     planes = [(plane[0], plane[1])] if plane else _planes(reader)
     title = _title(
         view, reader.species.path.partition("/")[2], _when(view, reader.species._iteration)
@@ -108,8 +115,9 @@ def _reader(
     chosen = choose_convention(view, sample, convention)
     if number is not None:
         return Reader(view[number][sample.path], chosen)
+    fewest = min(_FEWEST_PARTICLES, max(sample.count, 1))
     present = (it[sample.path] for it in reversed(view) if sample.path in it)
-    return Reader(next((one for one in present if one.count), sample), chosen)
+    return Reader(next((one for one in present if one.count >= fewest), sample), chosen)
 
 
 def _planes(reader: Reader) -> list[tuple[str, str]]:
@@ -164,6 +172,7 @@ def mesh_slice(
     A 3-D mesh is cut `across` an axis, by default y, `at` a place in metres or in its middle.
     """
     view = as_series(series)
+    view._require_iterations()
     output = view.at(-1) if iteration is None else view[iteration]
     found = {name.replace("/", "_"): one for name, one in output.meshes.components().items()}
     name = (mesh or next(iter(found), "")).removeprefix("meshes/").replace("/", "_")
@@ -188,6 +197,7 @@ def overview(
 ) -> Figure:
     """One page with whatever the series has: evolution, phase space, tunes, losses and meshes."""
     view = as_series(series)
+    view._require_iterations()
     last = view.at(-1)
     panels: list[Callable[[Figure, Axes], None]] = []
     known = sample_species(view)
@@ -238,8 +248,8 @@ def _beam_panels(
         with suppress(ArgumentError, UserWarning), warnings.catch_warnings():
             warnings.simplefilter("error")  # an aliased spectrum is better left out
             panels.append(plain(draw_spectrum, signals_from(first, view)))
-        with suppress(Error):
-            panels.append(plain(draw_losses, losses(view)))
+    with suppress(Error):
+        panels.append(plain(draw_losses, losses(view)))
     return panels
 
 

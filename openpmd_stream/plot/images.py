@@ -71,6 +71,10 @@ def draw_mesh(
         raise UnknownKeyError(
             f"{mesh._label} cannot be cut across {across!r}; {nearest(across, places)}."
         )
+    if at is not None and across is None and len(places) < 3:
+        raise ArgumentError(
+            f"{mesh._label} is drawn whole. To cut it at a place, name the axis too."
+        )
     if len(places) == 3:
         across = across or ("y" if "y" in places else next(iter(places)))
     key: list[int | slice] = []

@@ -23,6 +23,8 @@ class Array(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype
     compressed = False
+    # Why it cannot be read at all, if that is known beforehand.
+    fault: str | None = None
 
     @abstractmethod
     def read(self, picks: Sequence[range]) -> np.ndarray:

@@ -3,11 +3,11 @@
 import os
 
 from ..errors import DamagedError, UnfinishedError, UnsupportedError
-from . import superblock
 from .base import Store
 from .bp.header import read_header
 from .files import File, close_files, is_regular
-from .handles import close_hdf5
+from .hdf5 import superblock
+from .hdf5.handles import close_hdf5
 
 _BP_FILES = ("md.idx", "md.0", "mmd.0", "data.0")
 
@@ -23,7 +23,7 @@ def open_store(path: str) -> Store:
         raise UnsupportedError(f"{path} is not a regular file. Give the path of a series.")
     file = File(path)
     if (block := superblock.find(file)) is not None:
-        from .hdf5 import Hdf5Store
+        from .hdf5.store import Hdf5Store
 
         return Hdf5Store(file, block)
     head = file.read(0, min(file.size(), 4096))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..errors import Error
 from .base import Array, Attributes, Step, Tree
 from .boxes import Box
 
@@ -18,6 +19,17 @@ class MemoryArray(Array):
 
     def blocks(self) -> list[Box]:
         return super().blocks() if self._written is None else list(self._written)
+
+
+class UnreadableArray(Array):
+    """It is listed, so that it is not lost in silence, and raises when it is read."""
+
+    def __init__(self, error: Error) -> None:
+        self._kind, self.fault = type(error), str(error)
+        self.shape, self.dtype = (), np.dtype(object)
+
+    def read(self, picks: Sequence[range]) -> np.ndarray:
+        raise self._kind(self.fault)
 
 
 class MemoryStep(Step):

@@ -17,6 +17,7 @@ class OpenPMDBackend(BackendEntrypoint):
 
     description = "Open openPMD series (ADIOS2 BP5 and BP4, HDF5, JSON) in bounded memory"
     supports_groups = True
+    open_dataset_parameters = ("filename_or_obj", "drop_variables", "mask_and_scale")
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if not isinstance(filename_or_obj, str | os.PathLike):

@@ -115,6 +115,12 @@ class _ArrayLeaf(Leaf):
         return _with_chunks(variable)
 
 
+def _unreserved(name: str) -> str:
+    """BeamPhysics files have a record "time", for one."""
+    taken = ("iteration", "particle", "mode", "time", "count", "turn", "monitor", "valid")
+    return f"{name}_record" if name in taken else name
+
+
 def _with_chunks(variable: xarray.Variable) -> xarray.Variable:
     """One iteration in a chunk, or part of one. Sized as for doubles, so that variables agree."""
     inner = tuple(max(length, 1) for length in variable.shape[1:])
@@ -127,7 +133,7 @@ class SpeciesLeaf(_ArrayLeaf):
     _longest = 0
 
     def _flat_name(self, path: str) -> str:
-        return path.removeprefix(self.path + "/").replace("/", "_")
+        return _unreserved(path.removeprefix(self.path + "/").replace("/", "_"))
 
     def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
         for path, array in self._arrays(iteration).items():
@@ -144,7 +150,7 @@ class SpeciesLeaf(_ArrayLeaf):
             name: self._variable(reading, path, ["particle"], (self._longest,))
             for name, path in self._names(reading).items()
         }
-        if variables and "valid" not in variables:
+        if variables:
             valid = ValidArray(counts.to_numpy(), self._longest, reading.most_bytes)
             variables["valid"] = _with_chunks(
                 xarray.Variable(["iteration", "particle"], valid.lazy())
@@ -160,7 +166,7 @@ class MeshLeaf(_ArrayLeaf):
         self._grids: dict[str, dict[int, np.ndarray]] = {}
 
     def _flat_name(self, path: str) -> str:
-        return path.removeprefix("meshes/").replace("/", "_")
+        return _unreserved(path.removeprefix("meshes/").replace("/", "_"))
 
     def _row(self, iteration: Iteration) -> dict[str, Any]:
         return {"time": iteration.attrs["time"]}

@@ -37,8 +37,11 @@ class Request(NamedTuple):
     def view(self, source: Any) -> Series:
         series = source if isinstance(source, Series) else open_series(source)
         if isinstance(part := self.iterations, slice):
-            return series.select(start=part.start, stop=part.stop, every=part.step or 1)
-        return series.select(indices=part if self.iteration is None else [self.iteration])
+            view = series.select(start=part.start, stop=part.stop, every=part.step or 1)
+        else:
+            view = series.select(indices=part if self.iteration is None else [self.iteration])
+        view._require_iterations()
+        return view
 
 
 def open_leaf(source: Any, group: str | None, request: Request) -> xarray.Dataset:

@@ -11,6 +11,7 @@ from ...model.bookkeeping import BOOLEANS
 from ...storage.base import Value
 from ..draft import Draft, pieces
 from ..options import Target
+from .failure import abandon
 from .stand_ins import StandIns
 
 _COMMON = {"Profile": "off", "StatsLevel": "0", "AsyncOpen": "off"}
@@ -25,7 +26,7 @@ def write(draft: Draft, path: str, target: Target) -> None:
     adios = bindings.ADIOS()
     io = adios.DeclareIO("copy")
     io.SetEngine(target.format.upper())
-    io.SetParameters(_PARAMETERS[target.format])
+    io.SetParameters(_PARAMETERS[target.format] | target.bp4_buffer())
     stand_ins = StandIns()
     for node, attrs in draft.attrs.items():
         for name, value in attrs.items():
@@ -36,11 +37,10 @@ def write(draft: Draft, path: str, target: Target) -> None:
         engine.BeginStep()
         _put_arrays(io, engine, draft, target, stand_ins, held)
         engine.EndStep()
+        engine.Close()
     except BaseException:
-        with suppress(Exception):
-            engine.Close()
+        abandon(path, adios, held)
         raise
-    engine.Close()
     with suppress(FileNotFoundError):
         os.remove(os.path.join(path, "profiling.json"))
     stand_ins.restore(path, target.format)
@@ -65,8 +65,8 @@ def _put_arrays(
     for name, array in draft.arrays.items():
         variable = None
         for offset, extent in (boxes := list(pieces(array, target))):
-            if waiting >= budget:
-                engine.PerformDataWrite() if target.format == "bp5" else engine.Flush()
+            if waiting >= budget and held:
+                engine.PerformDataWrite()
                 held.clear()
                 waiting = 0
             ranges = [range(at, at + n) for at, n in zip(offset, extent, strict=True)]

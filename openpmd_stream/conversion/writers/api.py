@@ -13,6 +13,7 @@ from ...storage.base import Value, encode
 from ..draft import Draft, pieces
 from ..options import Target
 from .api_limits import RAW_TEXT, is_component, place_in_api
+from .failure import abandon
 
 _BLOSC = {
     "type": "blosc",
@@ -24,7 +25,8 @@ _SET_BY_SERIES = ("basePath", "iterationEncoding", "iterationFormat")
 def write(draft: Draft, path: str, target: Target) -> None:
     engine = {
         "type": target.format,
-        "parameters": {"Profile": "off", "StatsLevel": "0", "BufferChunkSize": "1Mb"},
+        "parameters": {"Profile": "off", "StatsLevel": "0", "BufferChunkSize": "1Mb"}
+        | target.bp4_buffer(),
         "preferred_flush_target": "disk",
     }
     options = {"engine": engine, "dataset": {"operators": [_BLOSC] if target.compress else []}}
@@ -32,11 +34,10 @@ def write(draft: Draft, path: str, target: Target) -> None:
     series = io.Series(pattern, io.Access.create, json.dumps({"adios2": options}))
     try:
         _fill(series, draft, target)
+        series.close()
     except BaseException:
-        with suppress(Exception):
-            series.close()
+        abandon(path, series)
         raise
-    series.close()
     with suppress(FileNotFoundError):
         os.remove(os.path.join(path, "profiling.json"))
 

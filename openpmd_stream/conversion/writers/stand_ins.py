@@ -1,6 +1,6 @@
-"""Long doubles and non-UTF-8 text, which BP holds but adios2's Python bindings cannot pass.
+"""Long doubles, int8 and non-UTF-8 text, which BP holds but adios2's bindings cannot pass.
 
-Both are common: a mesh's `position` set from Python is a long double. Each is written as a value
+These are common: a mesh's `position` set from Python is a long double. Each is written as a value
 of the same size that the bindings do take, and then put right in the closed file's metadata.
 """
 
@@ -15,9 +15,12 @@ from ...storage.base import encode
 class StandIns:
     def __init__(self) -> None:
         self._long_doubles: set[tuple[bytes, bool]] = set()
+        self._small_integers: list[bytes] = []
         self._texts: list[tuple[bytes, list[tuple[bytes, bytes]]]] = []
 
     def for_numbers(self, name: str, values: np.ndarray, is_variable: bool) -> np.ndarray:
+        if values.dtype == np.int8 and not values.ndim and not is_variable:
+            self._small_integers.append(encode(name))  # they would become letters
         if values.dtype.char != "g":
             return values
         if values.itemsize == 8:  # on this machine it is a double
@@ -34,7 +37,7 @@ class StandIns:
         return plain[0].decode() if isinstance(value, str) else [text.decode() for text in plain]
 
     def restore(self, path: str, kind: str) -> None:
-        if not (self._long_doubles or self._texts):
+        if not (self._long_doubles or self._small_integers or self._texts):
             return
         names = ("md.0", "mmd.0") if kind == "bp5" else ("md.0",)
         files = [bytearray(Path(path, name).read_bytes()) for name in names]
@@ -50,6 +53,8 @@ class StandIns:
             for flag in 0, 18:  # a scalar or a list; the type is the name's first byte
                 old, new = (b"%c%s\0" % (ord("0") + code + flag, name) for code in (13, 11))
                 metadata[:] = metadata.replace(old, new)
+        for name in self._small_integers:
+            _swap(metadata, b"?%s\0" % name, b"1%s\0" % name)
         for name, texts in self._texts:
             tag = next(t for t in (b">", b"P") if t + name + b"\0" in metadata)
             # The name is padded to 8 bytes, and a pointer to each text comes before the texts.
@@ -63,6 +68,8 @@ class StandIns:
 
         for name, _ in self._long_doubles:
             metadata[entry(name) + 2] = 7
+        for name in self._small_integers:
+            metadata[entry(name) + 2] = 0
         for name, texts in self._texts:
             at = entry(name)
             for plain, real in texts:

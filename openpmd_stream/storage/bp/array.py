@@ -12,6 +12,7 @@ from .. import limits
 from ..base import Array, fill_value
 from ..boxes import Box, covered_cells, overlap
 from ..files import File
+from ..memory import UnreadableArray
 from .strided import read_picks
 
 JOINED = 2**64 - 2
@@ -134,15 +135,9 @@ def _fits(box: Box, shape: tuple[int, ...]) -> bool:
     )
 
 
-class UnsupportedArray(Array):
-    """A variable of a kind that openPMD does not use. It is listed, and raises when read."""
-
-    def __init__(self, label: str, kind: str) -> None:
-        self._message = f"{label} is {kind}, which openPMD does not use. Read it with adios2."
-        self.shape, self.dtype = (), np.dtype(object)
-
-    def read(self, picks: Sequence[range]) -> np.ndarray:
-        raise UnsupportedError(self._message)
+def unsupported_array(label: str, kind: str) -> Array:
+    message = f"{label} is {kind}, which openPMD does not use. Read it with adios2."
+    return UnreadableArray(UnsupportedError(message))
 
 
 def join_arrays(parts: Sequence[Array]) -> Array:

@@ -9,7 +9,7 @@ from ...errors import UnsupportedError
 from .. import limits
 from ..base import Array, Value, decode
 from ..boxes import Box
-from ..bp.array import JOINED, Block, BlockArray, UnsupportedArray
+from ..bp.array import JOINED, Block, BlockArray, unsupported_array
 from ..bp.store import Folder
 from ..memory import MemoryArray
 
@@ -73,7 +73,7 @@ def read_variable(folder: Folder, name: str, data: bytes, at: int, end: int, ord
     label = f"{folder.path}: {name}"
     code, at = data[at + 2], at + 11
     if code not in DTYPES:
-        return UnsupportedArray(label, f"of type {code}")
+        return unsupported_array(label, f"of type {code}")
     shape: tuple[int, ...] | None = None
     blocks = []
     while at < end:  # the stored number of sets is wrong when ranks wrote different numbers
@@ -86,7 +86,7 @@ def read_variable(folder: Folder, name: str, data: bytes, at: int, end: int, ord
             return MemoryArray(np.array(found.value))
         extent, declared, offset = (dimensions[k::3][::order] for k in range(3))
         if not any(declared) and all(extent):
-            return UnsupportedArray(label, "a local array, with no global shape")
+            return unsupported_array(label, "a local array, with no global shape")
         shape = tuple(map(max, zip(shape, declared, strict=True))) if shape else declared
         if found.position is None:
             raise ValueError("a block has no position")

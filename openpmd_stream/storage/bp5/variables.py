@@ -9,7 +9,7 @@ from ...errors import UnsupportedError
 from .. import limits
 from ..base import Array, decode
 from ..boxes import Box
-from ..bp.array import JOINED, Block, BlockArray, UnsupportedArray
+from ..bp.array import JOINED, Block, BlockArray, unsupported_array
 from ..bp.step import Found, Table, runs
 from ..files import File, Window
 from ..memory import MemoryArray
@@ -114,9 +114,9 @@ class VariableTable(Table):
                 if field.name[2:3].islower():
                     array = _single_value(label, field, slot)
                 elif field.name[2:3] == b"L":
-                    array = UnsupportedArray(label, "a local array, with no global shape")
+                    array = unsupported_array(label, "a local array, with no global shape")
                 elif code not in DTYPES or DTYPES[code].itemsize != item_size:
-                    array = UnsupportedArray(label, f"of type {code} with {item_size} bytes")
+                    array = unsupported_array(label, f"of type {code} with {item_size} bytes")
                 else:
                     array = self._array(label, field, slot, DTYPES[code])
                 found.arrays.setdefault(name, []).append(array)
@@ -149,5 +149,5 @@ class VariableTable(Table):
 def _single_value(label: str, field: Field, slot: bytes) -> Array:
     dtype = field_dtype(field.type, field.size)
     if dtype is None or field.name[2:3] == b"l":
-        return UnsupportedArray(label, f"a single {field.type} value")
+        return unsupported_array(label, f"a single {field.type} value")
     return MemoryArray(np.frombuffer(slot, dtype, 1).reshape(()))

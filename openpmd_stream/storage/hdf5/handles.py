@@ -10,8 +10,8 @@ import os
 import weakref
 from typing import Any
 
-from .cache import Cache
-from .files import File
+from ..cache import Cache
+from ..files import File
 
 _METADATA_CACHE_BYTES = 256 << 10
 _open: Cache[tuple[str, int, bool], "Handle"] = Cache(8)

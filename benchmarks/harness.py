@@ -1,0 +1,116 @@
+"""Measure whole processes. This imports no NumPy: a child's peak starts at its parent's size."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).parent
+COMMAND = [sys.executable, "-m", "openpmd_stream"]
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE.parent / "tests")}
+# The peers hang on some inputs.
+TIMEOUT_SECONDS = 900
+# Quick runs are repeated, and the best is kept, since a busy machine only ever adds time.
+_REPEATS, _SECONDS_OF_REPEATS = 5, 8
+
+
+class Result(NamedTuple):
+    seconds: float
+    megabytes: float
+    output: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+
+
+class Input(NamedTuple):
+    path: str
+    turns: int
+    particles: int
+
+
+def run_once(words: list[object]) -> Result:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, words)), stdout=output, stderr=errors, env=ENVIRONMENT
+        )
+        watchdog = threading.Timer(TIMEOUT_SECONDS, process.kill)
+        watchdog.start()
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - start, status
+        watchdog.cancel()
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            raise RuntimeError(f"{words} failed after {seconds:.0f} s:\n{errors.read()[-2000:]}")
+        return Result(seconds, usage.ru_maxrss * 1024 / 1e6, output.read())
+
+
+class Bench:
+    def __init__(self, folder: Path, quick: bool) -> None:
+        self.folder, self.quick = folder, quick
+        self.out = folder / "out"
+
+    def size(self, full: int, quick: int) -> int:
+        return quick if self.quick else full
+
+    def input(self, name: str, kind: str, turns: int, particles: int) -> Input:
+        """Written once, and kept for later runs in the same folder."""
+        home = self.folder / f"{kind}-{name.rpartition('.')[2]}-{turns}-{particles}"
+        if not (home / "done").exists():
+            shutil.rmtree(home, ignore_errors=True)
+            home.mkdir(parents=True)
+            run_once([sys.executable, HERE / "inputs.py", home / name, kind, turns, particles])
+            (home / "done").touch()
+            os.sync()
+        return Input(str(home / name), turns, particles)
+
+    def measure(self, words: list[object], prepare: Callable[[], None] = lambda: None) -> Result:
+        results: list[Result] = []
+        while (
+            len(results) < self.size(_REPEATS, 1)
+            and sum(r.seconds for r in results) < _SECONDS_OF_REPEATS
+        ):
+            prepare()
+            results.append(run_once(words))
+        return min(results)
+
+    def read(self, reader: str, series: Input, every: int, cold: bool = False) -> Result:
+        words = [sys.executable, HERE / "readers.py", reader, *series, every]
+        return self.measure(words, (lambda: evict(series.path)) if cold else lambda: None)
+
+    def write(self, words: list[object]) -> Result:
+        """For commands that fill `out`."""
+        return self.measure(words, self.clear)
+
+    def convert(self, series: Input, *options: object) -> Result:
+        """The copy is checked afterwards, outside the measurement."""
+        copy = self.out / "m_%06T.bp5"
+        result = self.write([*COMMAND, "convert", series.path, copy, *options])
+        if "--every" not in options:
+            self.check_copy(series._replace(path=str(copy)))
+        return result
+
+    def check_copy(self, copy: Input) -> None:
+        run_once([sys.executable, HERE / "readers.py", "adios2_random", *copy, 7])
+        self.clear()
+
+    def clear(self) -> None:
+        shutil.rmtree(self.out, ignore_errors=True)
+        self.out.mkdir(parents=True)
+        os.sync()
+
+
+def evict(path: str) -> None:
+    """Drop a series' files from the page cache."""
+    for file in Path(path).parent.rglob("*"):
+        if file.is_file():
+            with open(file, "rb") as opened:
+                os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

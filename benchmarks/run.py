@@ -1,0 +1,259 @@
+"""Measure openpmd_stream beside its peers, and print Markdown tables. Linux only.
+
+The full run needs 25 GB of disk, and 10 GB of memory for the peers. `--quick` uses small inputs,
+on which the ratios are far from the targets.
+"""
+
+import argparse
+import json
+import shlex
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from harness import COMMAND, HERE, Bench, Input, Result, run_once
+
+MOMENTS = """
+import sys
+from openpmd_stream import beam
+table = beam.moments(sys.argv[1], workers=int(sys.argv[2]))
+assert len(table) == int(sys.argv[3]) and (table["sig_x"] > 0).all()
+"""
+COMPARISON = "Work | Ours | Peer | Its result | Faster | Less memory | Target"
+
+
+def table(title: str, header: str) -> None:
+    print(f"\n### {title}\n\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def compare(
+    work: str, ours: Result, peer: str, theirs: Result, speed: float, memory: float = 0
+) -> None:
+    faster, smaller = theirs.seconds / ours.seconds, theirs.megabytes / ours.megabytes
+    target = f"{speed:g}x" + (f", {memory:g}x" if memory else "")
+    verdict = "met" if faster >= speed and smaller >= memory else "**missed**"
+    row(work, ours, peer, theirs, f"{faster:.3g}x", f"{smaller:.3g}x", f"{target}: {verdict}")
+
+
+def monitor(bench: Bench, turns: int = 1000) -> Input:
+    return bench.input("m.bp5", "group", bench.size(turns, turns // 10), 3000)
+
+
+def bulk(bench: Bench) -> Input:
+    return bench.input("m.bp5", "variable", bench.size(556, 30), 100_000)
+
+
+def formats(bench: Bench) -> dict[str, tuple[Input, list[str]]]:
+    long, short = bench.size(10_000, 300), bench.size(1000, 100)
+    return {
+        "BP4 group-based": (bench.input("m.bp4", "group", long, 200), ["adios2_steps"]),
+        "BP5 variable-based": (
+            bench.input("m.bp5", "variable", long, 200),
+            ["adios2_steps", "adios2_random", "api_linear"],
+        ),
+        "BP5 file-based": (
+            bench.input("m_%06T.bp5", "file", short, 3000),
+            ["adios2_random", "api_deferred"],
+        ),
+        "HDF5 group-based": (bench.input("m.h5", "group", short, 3000), ["h5py", "api_deferred"]),
+        "HDF5 file-based": (
+            bench.input("m_%06T.h5", "file", short, 3000),
+            ["h5py", "api_deferred"],
+        ),
+    }
+
+
+def read_group_based(bench: Bench) -> None:
+    series = monitor(bench)
+    table(f"Reading {series.turns} BP5 group-based turns", COMPARISON)
+    ours = bench.read("ours", series, 50)
+    for peer in "api_deferred", "adios2_steps":
+        compare("Every 50th", ours, peer, bench.read(peer, series, 50), 150, 200)
+
+
+def convert_group_based(bench: Bench) -> None:
+    series, copy = monitor(bench), bench.out / "m_%06T.bp5"
+    table(f"Converting {series.turns} BP5 group-based turns", COMPARISON)
+    pipe = bench.write(
+        [sys.executable, "-m", "openpmd_api.pipe", "--infile", series.path, "--outfile", copy]
+    )
+    bench.check_copy(series._replace(path=str(copy)))
+    compare("Verified", bench.convert(series), "openpmd-pipe", pipe, 50, 50)
+    compare("`--no-verify`", bench.convert(series, "--no-verify"), "openpmd-pipe", pipe, 100)
+
+
+def throughput(bench: Bench) -> None:
+    series = bulk(bench)
+    table(f"{series.turns} iterations of 7.2 MB", COMPARISON)
+    compare(
+        "Read every array",
+        bench.read("ours", series, 1),
+        "plain reads",
+        bench.read("plain", series, 1),
+        0.7,
+    )
+    copied = bench.write(["sh", "-c", f"cp -r {shlex.join([series.path, str(bench.out)])} && sync"])
+    compare(
+        "Convert, `--no-verify`",
+        bench.convert(series, "--no-verify"),
+        "`cp` and `sync`",
+        copied,
+        0.6,
+    )
+    compare(
+        "Convert, 2 workers",
+        bench.convert(series, "--workers", 2),
+        "1 worker",
+        bench.convert(series),
+        1.6,
+    )
+    one, two = (
+        bench.measure([sys.executable, "-c", MOMENTS, series.path, n, series.turns]) for n in (1, 2)
+    )
+    compare("`beam.moments`, 2 workers", two, "1 worker", one, 1.6)
+
+
+def other_formats(bench: Bench) -> None:
+    table("Other formats, against the fastest peer", COMPARISON)
+    for name, (series, peers) in formats(bench).items():
+        tasks = [("every 50th", 50, 1), ("all", 1, 1)]
+        if name.startswith("BP") and "%" not in series.path:
+            tasks.append(("the last", 0, 10))
+        for task, every, target in tasks:
+            best, peer = min((bench.read(peer, series, every), peer) for peer in peers)
+            compare(
+                f"{name}, {task} of {series.turns}",
+                bench.read("ours", series, every),
+                peer,
+                best,
+                target,
+            )
+
+
+def growth(bench: Bench) -> None:
+    small, large = (
+        bench.input("m.bp", "sparse", bench.size(n, n // 20), 100) for n in (1000, 10_000)
+    )
+    table(
+        "Ten times the turns",
+        f"Work | {small.turns} turns | {large.turns} turns | Time | Memory | Target",
+    )
+    for work, measure in {
+        "Every 50th": lambda series: bench.read("ours", series, 50),
+        "Read all": lambda series: bench.read("ours", series, 1),
+        "Convert, verified": bench.convert,
+    }.items():
+        few, many = measure(small), measure(large)
+        time, memory = many.seconds / few.seconds, many.megabytes - few.megabytes
+        verdict = "met" if time <= 12 and memory <= 20 else "**missed**"
+        row(work, few, many, f"{time:.1f}x", f"{memory:+.0f} MB", f"12x, +20 MB: {verdict}")
+
+
+def full_size(bench: Bench) -> None:
+    series = bench.input("m.bp", "sparse", bench.size(10_000, 500), 100_000)
+    table(f"{series.turns} BP5 group-based turns of 100,000 particles", "Work | Ours")
+    row("List all and read the last", bench.read("ours", series, 0))
+    row("The same from a cold cache", bench.read("ours", series, 0, cold=True))
+    row("Read every 250th", bench.read("ours", series, 250))
+    row("`convert --every 250`", bench.convert(series, "--every", 250))
+    row("`stats`", bench.measure([*COMMAND, "stats", series.path]))
+    code = "import sys, xarray; xarray.open_dataset(sys.argv[1]).isel(iteration=[0, -1]).load()"
+    row(
+        "`open_dataset`, and load two turns",
+        bench.measure([sys.executable, "-c", code, series.path]),
+    )
+
+
+def requests(bench: Bench) -> None:
+    table(
+        "Requests",
+        "Series | Listing, per iteration | Reading one (bytes beyond its arrays) | Warm | Cold",
+    )
+    for name, (series, _) in ({"BP5 group-based": (monitor(bench), [])} | formats(bench)).items():
+        counts = run_once([sys.executable, HERE / "requests_count.py", series.path]).output.strip()
+        times = (bench.read("ours", series, 50, cold).seconds for cold in (False, True))
+        row(name, counts, *(f"{seconds:.2f} s" for seconds in times))
+
+
+def live(bench: Bench) -> None:
+    table(
+        "Following a writer",
+        "Series | Median lag | 99th percentile | Memory after a tenth | At the end",
+    )
+    for name, kind, steps in (
+        ("m.bp5", "variable", 5000),
+        ("m_%06T.bp5", "file", 5000),
+        ("m.bp4", "group", 500),
+    ):
+        bench.clear()
+        steps = bench.size(steps, 100)
+        result = run_once([sys.executable, HERE / "live_lag.py", bench.out / name, kind, steps])
+        row(f"{name[-3:].upper()} {kind}-based, {steps} steps", result.output.strip())
+
+
+def start_up(bench: Bench) -> None:
+    table("Starting", "Work | Result")
+    for code in "import numpy", "import openpmd_stream", "from openpmd_stream import open":
+        row(f"`{code}`", bench.measure([sys.executable, "-c", code]))
+    row("`openpmd-stream --help`", bench.measure([*COMMAND, "--help"]))
+
+
+def plot(bench: Bench) -> None:
+    curves: dict[str, list[tuple[float, ...]]] = {}
+    for turns in 125, 250, 500, 1000:
+        series = monitor(bench, turns)
+        for name, reader in {
+            "openpmd_stream": "ours",
+            "openpmd-api": "api_deferred",
+            "adios2": "adios2_steps",
+        }.items():
+            curves.setdefault(name, []).append((series.turns, *bench.read(reader, series, 50)[:2]))
+    longest = bench.input("m.bp", "sparse", bench.size(10_000, 500), 100)
+    curves["openpmd_stream"].append((longest.turns, *bench.read("ours", longest, 50)[:2]))
+    run_once(
+        [sys.executable, HERE / "scaling_plot.py", bench.folder / "scaling.png", json.dumps(curves)]
+    )
+    print(f"\nThe plot is {bench.folder / 'scaling.png'}.")
+
+
+PARTS = [
+    read_group_based,
+    convert_group_based,
+    throughput,
+    other_formats,
+    growth,
+    full_size,
+    requests,
+    live,
+    start_up,
+]
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (*PARTS, plot)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", help=f"some of {', '.join(parts)}; by default all but plot"
+    )
+    parser.add_argument("--quick", action="store_true")
+    parser.add_argument("--folder", type=Path, help="keep the inputs here, for later runs")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - parts.keys():
+        parser.error(f"no such part: {', '.join(unknown)}")
+    if "plot" in arguments.parts and not arguments.folder:
+        parser.error("plot needs --folder, where it saves the picture")
+    folder = (arguments.folder or Path(tempfile.mkdtemp(prefix="openpmd-bench-"))).absolute()
+    try:
+        for part in [parts[name] for name in arguments.parts] or PARTS:
+            part(Bench(folder, arguments.quick))
+    finally:
+        shutil.rmtree(folder / "out" if arguments.folder else folder, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    main()

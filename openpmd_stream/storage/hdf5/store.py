@@ -1,0 +1,156 @@
+"""An HDF5 file as a store with one step."""
+
+import os
+import posixpath
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from h5py import h5d, h5g, h5l, h5o
+
+from ...errors import DamagedError
+from .. import limits
+from ..base import (
+    Attributes,
+    Step,
+    Store,
+    Tree,
+    decode,
+    encode,
+    is_number,
+    within,
+)
+from ..files import File
+from ..memory import UnreadableArray
+from .array import Hdf5Array
+from .attributes import LazyAttributes
+from .location import Location
+from .superblock import Superblock
+
+
+class Hdf5Store(Store):
+    format = "hdf5"
+
+    def __init__(self, file: File, superblock: Superblock) -> None:
+        self.path, self._file = file.path, file
+        self.writer_closed = not superblock.writer_active
+        self._root = Location(self.path, _version(self.path))
+        try:
+            superblock.require_whole(file)
+            self.step(0).children("")
+        except DamagedError as error:
+            if self.writer_closed:
+                raise
+            raise DamagedError(
+                f"{self.path}: the HDF5 writer has not closed this file, and it cannot be read in "
+                "that state. If the run goes on, wait for its end. If it was killed, the file is "
+                "lost: write file-based HDF5 (%T) or ADIOS2 next time."
+            ) from error
+
+    def __len__(self) -> int:
+        return 1
+
+    def step(self, position: int) -> Step:
+        return Hdf5Step(self._root)
+
+    def sizes(self) -> tuple[int, None]:
+        return self._file.size(), None
+
+    def refresh(self) -> bool:
+        return os.path.exists(self.path) and _version(self.path) == self._root.version
+
+
+def _version(path: str) -> int:
+    status = os.stat(path)
+    return hash((status.st_ino, status.st_size, status.st_mtime_ns))
+
+
+class Hdf5Step(Step):
+    is_whole_file = True
+
+    def __init__(self, root: Location) -> None:
+        self._root = root
+
+    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
+        tree = Tree({}, {})
+        for path in paths:
+            if (place := self._find(path)) is not None:
+                with place.opened() as node:
+                    _collect(place, node, tree, None)
+        return tree
+
+    def read_except(self, parent: str) -> Tree:
+        tree = Tree({}, {})
+        with self._root.opened() as node:
+            _collect(self._root, node, tree, parent)
+        return tree
+
+    def attributes(self, path: str) -> Attributes:
+        place = self._find(path)
+        return {} if place is None else LazyAttributes(place)
+
+    def children(self, parent: str) -> list[str]:
+        if (place := self._find(parent)) is None:
+            return []
+        with place.opened() as node:
+            return [decode(name) for name in _link_names(node)]
+
+    def _find(self, path: str) -> Location | None:
+        first, *names = path.split("/")
+        if first:
+            return None
+        place = self._root
+        with place.opened() as node:
+            for name in names:
+                if not isinstance(node, h5g.GroupID) or not node.links.exists(encode(name)):
+                    return None
+                if _leaves_file(node, encode(name)) and not place.by_name:
+                    return Hdf5Step(self._root._replace(by_name=True))._find(path)
+                place, node = place.child(name), h5o.open(node, encode(name))
+        return place
+
+
+def _link_names(node: Any) -> list[bytes]:
+    names: list[bytes] = []
+    if isinstance(node, h5g.GroupID):
+        node.links.iterate(names.append)
+    return names
+
+
+def _leaves_file(group: Any, name: bytes) -> bool:
+    return bool(group.links.get_info(name).type == h5l.TYPE_EXTERNAL)
+
+
+def _collect(place: Location, node: Any, tree: Tree, skip_numbers_in: str | None) -> None:
+    limits.check(place.path, "nested groups", place.node.count("/"), limits.NESTING)
+    limits.check(place.path, "nodes in one iteration", len(tree.attrs), limits.NODES)
+    tree.attrs[place.node] = LazyAttributes(place)
+    if isinstance(node, h5d.DatasetID):
+        tree.arrays[place.node] = Hdf5Array(place, node)
+    for raw in _link_names(node):
+        name = decode(raw)
+        if place.node == skip_numbers_in and is_number(name):
+            continue
+        below = place.child(name, _leaves_file(node, raw))
+        with ExitStack() as stack:
+            try:
+                moved = below.by_name != place.by_name
+                child = stack.enter_context(below.opened()) if moved else h5o.open(node, raw)
+                if _is_link_to_above(node, raw, place, child):
+                    raise KeyError("it leads to a group that contains it")
+            except (KeyError, RuntimeError, DamagedError) as error:
+                if node.links.get_info(raw).type == h5l.TYPE_HARD:
+                    raise
+                cause = f"{place.path}: the link {below.node} leads nowhere readable"
+                tree.arrays[below.node] = UnreadableArray(
+                    DamagedError(f"{cause} ({error.__cause__ or error}). Restore its target.")
+                )
+                continue
+            _collect(below, child, tree, skip_numbers_in)
+
+
+def _is_link_to_above(node: Any, name: bytes, place: Location, child: Any) -> bool:
+    if not isinstance(child, h5g.GroupID) or node.links.get_info(name).type != h5l.TYPE_SOFT:
+        return False
+    target = posixpath.normpath(posixpath.join(place.node, decode(node.links.get_val(name))))
+    return within(place.node, target.rstrip("/"))

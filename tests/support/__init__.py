@@ -1,0 +1,60 @@
+"""Paths, real writers and comparisons that the tests share."""
+
+import hashlib
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+SAMPLES = ROOT / "sample_data"
+DATA = ROOT / "tests" / "data"
+RING = SAMPLES / "ring_bp5_group" / "monitor.bp"
+THREE_MONITORS = SAMPLES / "ring_three_monitors" / "monitor.bp4"
+BEAM_LOST = SAMPLES / "ring_beam_lost" / "monitor.bp5"
+RING_HDF5 = SAMPLES / "ring_hdf5" / "monitor.h5"
+WARPX = {
+    "2d": DATA / "warpx_2d" / "openpmd.h5",
+    "3d": DATA / "warpx_3d_blosc" / "openpmd.bp5",
+    "rz": DATA / "warpx_rz" / "openpmd_%T.bp5",
+    "window": DATA / "warpx_window" / "openpmd.bp5",
+}
+FOUR_RANKS = DATA / "four_ranks" / "beam.bp5"
+REAL = [RING, THREE_MONITORS, BEAM_LOST, RING_HDF5, FOUR_RANKS, *WARPX.values()]
+COMMAND = [sys.executable, "-m", "openpmd_stream"]
+
+
+def name_of(path):
+    return path.parent.name
+
+
+def run(*words, **options):
+    """The command, as a process of its own."""
+    words = [*COMMAND, *map(str, words)]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=200, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def run_python(code, *arguments, **options):
+    words = [sys.executable, "-c", code, *map(str, arguments)]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=200, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def fingerprint(folder):
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {
+        path: (path.stat().st_mtime_ns, hashlib.sha1(path.read_bytes()).digest()) for path in files
+    }
+
+
+def bytes_read(action):
+    """As the kernel counts them. `action` must not import anything."""
+
+    def so_far():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    before = so_far()
+    action()
+    return so_far() - before

@@ -1,0 +1,112 @@
+"""Mutate our own BP samples, and read them under a memory and time cap.
+
+    python tests/support/fuzz.py SECONDS [FIRST_SEED]
+
+Whatever the bytes, reading must end soon, in values or in an `ops.Error`.
+"""
+
+import faulthandler
+import itertools
+import random
+import resource
+import shutil
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import openpmd_stream as ops
+
+_MEMORY_BYTES = 3 << 30
+_SECONDS_EACH = 20
+_LARGEST_READ = 1 << 24
+_EDGES = [0, 1, 8, 255, 2**15, 2**31, 2**32 - 1, 2**32, 2**40, 2**62, 2**63, 2**64 - 2, 2**64 - 1]
+_LAYOUTS = ["blocks", "changing", "one_step", "stats", "blosc", "joined", "types", "append"]
+
+
+def write_samples(folder):
+    from support import FOUR_RANKS, layouts
+
+    names = [f"{name}.{suffix}" for name in _LAYOUTS for suffix in ("bp5", "bp4")]
+    names += ["new_step.bp5", "old_attributes.bp5", "flush_disk.bp5"]
+    for name in names:
+        layouts.make(folder, name)
+    layouts.write(folder / "no_arrays.bp4", layouts.no_arrays, encoding="variable")
+    shutil.copytree(FOUR_RANKS, folder / "ranks.bp5")
+    return sorted(folder.iterdir())
+
+
+def mutate(content, dice):
+    content = bytearray(content)
+    for _ in range(dice.choice([1, 1, 2, 8, 32])):
+        at, kind = dice.randrange(len(content) or 1), dice.random()
+        if kind < 0.35:
+            content[at : at + 1] = bytes([dice.randrange(256)])
+        elif kind < 0.75:
+            width = dice.choice([2, 4, 8, 8])
+            at -= at % width * dice.randrange(2)
+            content[at : at + width] = dice.choice(_EDGES).to_bytes(8, "little")[:width]
+        elif kind < 0.95:
+            source = dice.randrange(len(content) or 1)
+            piece = content[source : source + dice.choice([4, 8, 64])]
+            content[at : at + len(piece)] = piece
+        else:
+            del content[at:]
+    return content
+
+
+def read_everything(path):
+    with ops.open(path) as series:
+        repr(series)
+        for iteration in series:
+            with suppress(ops.Error):
+                repr(iteration)
+                for component in iteration.components().values():
+                    dict(component.attrs)
+                    with suppress(ops.Error):
+                        component[...] if component.nbytes < _LARGEST_READ else next(
+                            component.chunks(4096)
+                        )
+        list(map(str, series.problems))
+
+
+def main(seconds, first_seed=0, most_runs=None):
+    """Returns the number of runs, and the seeds that failed."""
+    warnings.simplefilter("ignore")
+    failed = []
+    with tempfile.TemporaryDirectory() as folder:
+        samples, end = write_samples(Path(folder)), time.monotonic() + seconds
+        import blosc2  # noqa: F401 - its address space should not count against the cap
+
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + _MEMORY_BYTES, resource.RLIM_INFINITY))
+        for runs in itertools.count():
+            if time.monotonic() > end or runs == most_runs:
+                return runs, failed
+            dice = random.Random(first_seed + runs)
+            sample = dice.choice(samples)
+            names = ["md.idx", "md.0", "md.0", "md.0", "mmd.0", "data.0"]
+            file = sample / dice.choice([name for name in names if (sample / name).exists()])
+            original = file.read_bytes()
+            file.write_bytes(mutate(original, dice))
+            faulthandler.dump_traceback_later(_SECONDS_EACH, exit=True)
+            try:
+                read_everything(sample)
+            except ops.Error:
+                pass
+            except Exception:
+                failed.append(first_seed + runs)
+                print(f"seed {failed[-1]}, {sample.name}/{file.name}:", traceback.format_exc(-3))
+            finally:
+                faulthandler.cancel_dump_traceback_later()
+                file.write_bytes(original)
+
+
+if __name__ == "__main__":
+    sys.path[0] = str(Path(__file__).parents[1])
+    count, findings = main(*map(int, sys.argv[1:]))
+    print(f"{count} runs, {len(findings)} findings")
+    sys.exit(bool(findings))

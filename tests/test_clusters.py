@@ -1,0 +1,131 @@
+"""Shards, executors, Dask, and the recipes in converters/."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import pandas
+import pytest
+from support import COMMAND, RING, ROOT, SAMPLES, THREE_MONITORS, monitor, run
+
+import openpmd_stream as ops
+
+RECIPES = ROOT / "converters"
+WITH_COMMAND = os.environ | {
+    "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+}
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_shards_share_a_destination(dest, first):
+    shards = [[*COMMAND, "convert", RING, dest, "--shard", f"{k + first}/3"] for k in range(3)]
+    running = [subprocess.Popen(words, stdout=subprocess.DEVNULL) for words in shards]
+    assert [process.wait() for process in running] == [0, 0, 0]
+    assert ops.verify(RING, dest).complete
+
+
+def test_one_shard_is_no_full_copy(dest):
+    report = ops.convert(RING, dest, shard=(1, 3))
+    assert (len(report.converted), len(report.missing), report.complete) == (10, 20, False)
+    for options in {"shard": "1/3"}, {"shard": "2/3", "every": 2}, {"shard": "4/3"}:
+        with pytest.raises(ops.Error):
+            ops.convert(RING, dest, **options)
+
+
+@pytest.mark.parametrize("suffix", ["bp5", "h5"])
+@pytest.mark.parametrize("kind", ["fork", "spawn", "threads"])
+def test_executors(dest, kind, suffix):
+    dest = dest.with_suffix(f".{suffix}")
+    pool = (
+        ThreadPoolExecutor(3)
+        if kind == "threads"
+        else ProcessPoolExecutor(2, multiprocessing.get_context(kind))
+    )
+    with pool:
+        assert ops.convert(RING, dest, executor=pool).complete
+        assert ops.verify(RING, dest, executor=pool).complete
+
+
+def test_a_task_carries_its_own_index_only(tmp_path):
+    import pickle
+
+    short, long = (monitor.write(tmp_path / f"{steps}.bp5", steps) for steps in (10, 90))
+    sizes = [len(pickle.dumps(ops.open(path).at(-1))) for path in (short, long)]
+    assert sizes[1] < sizes[0] + 50
+
+
+def test_dask_survives_a_killed_worker(tmp_path, dest):
+    distributed = pytest.importorskip("distributed")
+    source = monitor.write(tmp_path / "s.bp5", 200, encoding="variable")
+    cluster = distributed.LocalCluster(2, 1, host="127.0.0.1", dashboard_address=None)
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
+        victims = list(client.run(os.getpid).values())[:1]
+
+        def kill_one(done, total):
+            if done > 20 and victims:
+                os.kill(victims.pop(), 9)
+
+        assert ops.convert(source, dest, executor=client, progress=kill_one).complete
+        assert not victims and not list(dest.parent.glob(".*.tmp-*"))
+        client.write_scheduler_file(tmp_path / "scheduler.json")
+        for scheduler in cluster.scheduler_address, tmp_path / "scheduler.json":
+            done = run("verify", source, dest, "--scheduler", scheduler)
+            assert done.returncode == 0 and "200 of 200" in done.stdout
+    assert run("verify", source, dest, "--scheduler", tmp_path / "none.json").returncode == 1
+
+
+def recipe(name, *words, **variables):
+    program = sys.executable if name.endswith(".py") else "bash"
+    words = [program, RECIPES / name, *map(str, words)]
+    return subprocess.run(
+        words, capture_output=True, text=True, env=WITH_COMMAND | variables, timeout=200
+    )
+
+
+def test_rescue_recipe(tmp_path):
+    assert recipe("rescue_monitor.py", RING, tmp_path, "--every", 10).returncode == 0
+    assert ops.open(tmp_path).indices == [1, 511, 1021]
+    assert len(pandas.read_csv(tmp_path / "beam_summaries.csv")) == 30
+    assert recipe("rescue_monitor.py", THREE_MONITORS, tmp_path, "--every", 2).returncode == 0
+    assert ops.open(tmp_path / "monitor_1").table("particles/beam")["turn"].tolist() == [0, 2, 4]
+
+
+def test_run_directory_recipe(tmp_path):
+    done = recipe("convert_run.py", SAMPLES, tmp_path, "--format", "h5")
+    assert (
+        done.returncode == 0 and done.stdout.count("fully copied") == len(ops.find(tmp_path)) == 8
+    )
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_slurm_recipe(dest, first):
+    for task in first, first + 1:
+        slurm = {"SLURM_ARRAY_TASK_ID": str(task), "SLURM_ARRAY_TASK_COUNT": "2"}
+        assert recipe("slurm_array.sh", RING, dest, **slurm).returncode == 0
+    assert ops.verify(RING, dest).complete
+
+
+def test_dask_recipe(dest):
+    pytest.importorskip("distributed")
+    done = recipe("dask_cluster.py", RING, dest)
+    assert done.returncode == 0 and "30 of 30" in done.stdout
+
+
+def test_guarded_job_recipe(tmp_path):
+    def job(name, steps):
+        writer = [
+            sys.executable,
+            monitor.__file__,
+            tmp_path / name,
+            f'{{"steps": {steps}, "delay": 0.2}}',
+        ]
+        return recipe("guarded_job.sh", tmp_path / name, 10_000, *writer)
+
+    stopped = job("bad.bp5", 500)
+    assert stopped.returncode == 1 and "encoding = f" in stopped.stderr
+    with pytest.warns(ops.ProblemWarning):
+        assert len(ops.open(tmp_path / "bad.bp5")) < 100
+    assert job("good.bp4", 8).returncode == 0 and len(ops.open(tmp_path / "good.bp4")) == 8

@@ -1,0 +1,129 @@
+"""Our decoders against what was written, and against openpmd-api and adios2."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import FOUR_RANKS, REAL, RING, THREE_MONITORS, layouts, monitor, name_of
+from support.compare import assert_matches_api
+
+import openpmd_stream as ops
+from openpmd_stream.storage.bp import step as bp_step
+
+
+@pytest.mark.parametrize("name", layouts.CASES)
+def test_writer_options(tmp_path, name):
+    written = layouts.make(tmp_path, name)
+    series = ops.open(tmp_path / name)
+    assert series.indices == sorted(written)
+    for index in [*reversed(series.indices), *series.indices]:
+        layouts.check(series[index], written[index])
+    assert series.problems == []
+
+
+@pytest.mark.parametrize("path", REAL, ids=name_of)
+def test_real_output_matches_openpmd_api(path):
+    assert_matches_api(ops.open(path, strict=True), path)
+
+
+@pytest.mark.parametrize("path", [RING, THREE_MONITORS, FOUR_RANKS], ids=name_of)
+def test_real_output_matches_adios2(path):
+    adios2 = pytest.importorskip("adios2")
+    series, compared = ops.open(path), 0
+    with adios2.Stream(str(path), "r") as stream:
+        for _ in stream.steps():
+            for name in stream.available_variables():
+                _, _, index, inner = name.split("/", 3)
+                assert np.array_equal(series[int(index)][inner][...], stream.read(name))
+                compared += 1
+    assert compared > 40
+
+
+@pytest.mark.parametrize("suffix", ["bp5", "bp4"])
+def test_many_iterations_in_one_step(tmp_path, suffix):
+    import openpmd_api as io
+
+    path = tmp_path / f"s.{suffix}"
+    out = io.Series(str(path), io.Access.create, '{"iteration_encoding": "group_based"}')
+    for step in range(60):
+        monitor.fill(out.iterations[monitor.index_of(step)], step, 20)
+        out.iterations[monitor.index_of(step)].set_attribute("odd", bool(step % 2))
+    out.close()
+    series = ops.open(path, strict=True)
+    assert len(series._catalog.store.step(0).attribute_names()) > bp_step.CROWDED
+    assert [monitor.check(iteration) for iteration in series] == list(range(60))
+    assert series.at(1).attrs["odd"] is np.True_
+    assert series.select(every=20).map(monitor.check, workers=2) == [0, 20, 40]
+
+
+def test_interleaved_iterations_keep_all_their_blocks(tmp_path):
+    import openpmd_api as io
+
+    out = io.Series(
+        str(tmp_path / "s.bp5"), io.Access.create, '{"iteration_encoding": "group_based"}'
+    )
+    writers = [layouts.Writer(out.iterations[index], index) for index in range(3)]
+    for row, (new, old) in enumerate([(0, 0), (1, 1), (2, 0)]):
+        writers[new].declare("meshes/rho", [4, 2])
+        for which in {new, old}:
+            writers[which].block("meshes/rho", [row, 0], [1, 2])
+        writers[new].flush("new_step")
+    out.close()
+    for iteration in ops.open(tmp_path / "s.bp5"):
+        layouts.check(iteration, writers[iteration.index])
+
+
+@pytest.mark.parametrize("encoding", ["group", "variable"])
+@pytest.mark.parametrize("suffix", ["bp5", "bp4"])
+def test_a_restart_replaces_iterations(tmp_path, suffix, encoding):
+    path = tmp_path / f"s.{suffix}"
+    written = layouts.write(path, encoding=encoding)
+    written |= layouts.write(path, layouts.plain, encoding=encoding, indices=(20, 30, 40), append=7)
+    with pytest.warns(ops.ProblemWarning, match="restart"):
+        series = ops.open(path)
+    for iteration in series:
+        layouts.check(iteration, written[iteration.index])
+    assert [(p.kind, p.iterations) for p in series.problems] == [("replaced", (20, 30))]
+
+
+def test_bp4_step_without_arrays_is_named_and_leaves_nothing_stale(tmp_path):
+    def fill(w):
+        w.whole("particles/e/position/x", layouts.ramp(w.seed, 0 if w.seed == 10 else 4))
+        w.attribute("particles/e", "label", ["changed once", str(min(w.seed, 10))])
+
+    written = layouts.write(tmp_path / "s.bp4", fill, encoding="variable")
+    with pytest.warns(ops.ProblemWarning):
+        series = ops.open(tmp_path / "s.bp4")
+    assert series.indices == [0, 20, 30]
+    assert [problem.iterations for problem in series.problems] == [(10,)]
+    layouts.check(series[30], written[30])
+
+
+def test_format_comes_from_the_bytes(tmp_path):
+    shutil.copytree(THREE_MONITORS, tmp_path / "a.bp5")
+    shutil.copy(monitor.write(tmp_path / "b.h5"), tmp_path / "b.dat")
+    assert [ops.open(tmp_path / name).format for name in ("a.bp5", "b.dat")] == ["bp4", "hdf5"]
+
+
+@pytest.mark.parametrize(
+    ("offset", "byte", "cause"),
+    [(36, 1, "big-endian"), (37, 6, "BP6"), (38, 3, r"BP5\.3"), (33, ord("8"), r"2\.8")],
+)
+def test_unknown_layouts_are_refused(source, offset, byte, cause):
+    content = bytearray((source / "md.idx").read_bytes())
+    content[offset] = byte
+    (source / "md.idx").write_bytes(content)
+    with pytest.raises(ops.Error, match=cause):
+        ops.open(source)
+
+
+@pytest.mark.parametrize(("operator", "cause"), [(99, "unknown operator"), (6, "sz.*[Ii]nstall")])
+def test_operators_that_we_lack(tmp_path, operator, cause):
+    def fill(w):
+        w.whole("meshes/rho", layouts.ramp(0, 500))
+
+    layouts.write(tmp_path / "s.bp5", fill, layouts.compressed("blosc"), indices=(0,))
+    with open(tmp_path / "s.bp5" / "data.0", "r+b") as data:
+        data.write(bytes([operator]))
+    with pytest.raises(ops.Error, match=cause):
+        ops.open(tmp_path / "s.bp5")[0]["meshes/rho"][...]
