@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ class Component(Node):
     Values are as stored. Constant and empty components read like any other.
     """
 
-    @property
+    @cached_property
     def _array(self) -> Array:
         array = self._content.array(self.path)
         assert array is not None
@@ -67,6 +68,8 @@ class Component(Node):
         return self.shape[0]
 
     def __getitem__(self, key: Any) -> Any:
+        if key is Ellipsis:
+            return self._watched(self._array.read_all)
         return self._watched(read_index, self._array, key, self._label)
 
     def __iter__(self) -> Iterator[Any]:

@@ -4,9 +4,9 @@ import bisect
 import os
 import time
 from datetime import datetime
-from typing import NamedTuple
 
 from ..errors import DamagedError, Error, ReplacedError
+from ..storage.base import Array
 from ..storage.bp.store import folder_sizes
 from ..storage.cache import Cache
 from ..storage.detect import open_store, release, require_finished
@@ -14,7 +14,7 @@ from .catalog import Catalog, replaced
 from .content import Content
 from .pattern import Pattern
 from .problems import Problem, ProblemLog, grouped
-from .recipe import Recipe
+from .recipe import Recipe, StepRecipe
 from .root import Root
 from .store_catalog import StoreCatalog
 
@@ -22,26 +22,35 @@ from .store_catalog import StoreCatalog
 _STAMP_SECONDS = 2.5
 
 
-class MemberRecipe(NamedTuple):
-    path: str
-    number: int
-    opened: StoreCatalog | None = None
+class MemberRecipe:
+    def __init__(self, path: str, number: int, opened: StoreCatalog | None = None) -> None:
+        self._path, self.number, self._opened = path, number, opened
+        self._inner: StepRecipe | None = None
 
     def portable(self) -> "MemberRecipe":
-        return self._replace(opened=None)
+        return MemberRecipe(self._path, self.number)
+
+    def _open(self) -> tuple[StoreCatalog, StepRecipe]:
+        member = self._opened = self._opened or StoreCatalog(open_store(self._path))
+        self._inner = self._inner or member.recipe(_inner_number(member, self.number))
+        return member, self._inner
+
+    def peek(self, path: str) -> Array | bool:
+        member, inner = self._open()
+        is_usual = member.numbers == [self.number] and not member.store.repair
+        return is_usual and inner.peek(path)
 
     def load(self, log: ProblemLog) -> Content:
-        member = self.opened or StoreCatalog(open_store(self.path))
-        inner = _inner_number(member, self.number)
-        if inner != self.number:
+        member, inner = self._open()
+        if inner.number != self.number:
             log.add("repaired", "the file holds another number than its name has.", self.number)
-        if others := [number for number in member.numbers if number != inner]:
-            message = f"{self.path} also holds iterations that its name hides. Open it on its own."
+        if others := [number for number in member.numbers if number != inner.number]:
+            message = f"{self._path} also holds iterations that its name hides. Open it on its own."
             log.add("unreadable", message)
             log.announce([Problem("unreadable", message, tuple(others))])
         if member.store.repair:
             log.add("repaired", member.store.repair, self.number)
-        return member.recipe(inner)._replace(number=self.number).load(log)
+        return inner._replace(number=self.number).load(log)
 
 
 def require_whole_member(path: str, number: int) -> StoreCatalog | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..errors import UnknownKeyError, nearest
+from ..storage.base import Array
 from .component import Component
 from .grid import MeshComponent, OnGrid
 from .node import Node
@@ -21,24 +22,27 @@ class Group(Node, Mapping[str, Any]):
         return f"{self.path}/{key.strip('/')}".strip("/")
 
     def __getitem__(self, key: str) -> Any:
-        content = self._content
-        if key not in self:
-            start = len(self.path) + 1 if self.path else 0
-            paths = (
-                p[start:] for p in content.children if p.startswith(self.path + "/" * bool(start))
-            )
-            depth = str(key).strip("/").count("/")
-            choices = [path for path in paths if path and path.count("/") <= max(depth, 1)]
-            raise UnknownKeyError(f"{self._label} has no {key!r}; {nearest(str(key), choices)}.")
-        path = self._below(key)
-        if not path:
-            return self
-        kind, depth = path.partition("/")[0], path.count("/")
-        if self._watched(content.array, path) is not None:
-            return (MeshComponent if kind == "meshes" else Component)(self._iteration, path)
-        return {("meshes", 1): Mesh, ("particles", 1): Species}.get((kind, depth), Group)(
-            self._iteration, path
-        )
+        path = self._below(key) if isinstance(key, str) else ""
+        found = (self._iteration._peek(path) if path else None) or None
+        if found is None:
+            if key not in self:
+                raise self._unknown(key)
+            if not path:
+                return self
+            found = self._watched(self._content.array, path)
+        is_mesh = path.startswith("meshes/")
+        if isinstance(found, Array):
+            component = (MeshComponent if is_mesh else Component)(self._iteration, path)
+            component._array = found
+            return component
+        kind = Mesh if is_mesh else Species if path.startswith("particles/") else Group
+        return (kind if path.count("/") == 1 else Group)(self._iteration, path)
+
+    def _unknown(self, key: object) -> UnknownKeyError:
+        prefix, depth = self.path and self.path + "/", max(str(key).strip("/").count("/"), 1)
+        below = (p.removeprefix(prefix) for p in self._content.children if p.startswith(prefix))
+        choices = [path for path in below if path and path.count("/") <= depth]
+        return UnknownKeyError(f"{self._label} has no {key!r}; {nearest(str(key), choices)}.")
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self._below(key) in self._content.children

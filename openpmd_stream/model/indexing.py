@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,11 @@ Pick = range | np.ndarray
 
 def read_index(array: Array, key: Any, label: str) -> Any:
     """`array[key]`, reading only the rows, columns and planes that `key` touches."""
-    if key is Ellipsis:
-        return read_outer(array, [range(length) for length in array.shape], label)
+    if isinstance(key, slice) and len(array.shape) == 1:
+        with suppress(TypeError, ValueError):  # the general path says what is wrong
+            key = range(*key.indices(array.shape[0])) if key.step is None else key
+        if isinstance(key, range):
+            return read_outer(array, [key], label)
     picks: list[Pick] = []
     afterwards: list[Any] = []  # the same selection, on what has been read
     for item in _expand(key, array.shape, label):

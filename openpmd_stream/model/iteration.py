@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..storage.base import Array
 from .content import Content
 from .groups import Group
 from .problems import ProblemLog
@@ -30,6 +31,12 @@ class Iteration(Group):
         if self._loaded is None:
             self._loaded = self._watched(self._recipe.load, self._log)
         return self._loaded
+
+    def _peek(self, path: str) -> Array | bool:
+        """Reaching a stored array needs no attributes, and decoding those is most of the work."""
+        if self._loaded is not None or self._log.strict:
+            return False
+        return self._watched(self._recipe.peek, path)
 
     @property
     def index(self) -> int:

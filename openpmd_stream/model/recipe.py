@@ -18,6 +18,9 @@ class Recipe(Protocol):
 
     def load(self, log: ProblemLog) -> Content: ...
 
+    def peek(self, path: str) -> Array | bool:
+        """The stored array at `path`, or True for a group. False if telling takes `load`."""
+
     def portable(self) -> "Recipe":
         """The same, with no more of the index than it needs."""
 
@@ -45,6 +48,15 @@ class StepRecipe(NamedTuple):
             superseded=tuple(step.portable(paths) for step in self.superseded),
             history=tuple(step.portable(paths) for step in self.history),
         )
+
+    def peek(self, path: str) -> Array | bool:
+        kind, slash, rest = path.partition("/")
+        if len(self.steps) > 1 or not (
+            slash and self.root.usual_layout and kind in self.root.folders
+        ):
+            return False
+        found = self.steps[0].peek(f"{self.group}/{self.root.folders[kind]}/{rest}")
+        return False if isinstance(found, Array) and found.fault else found
 
     def stored_arrays(self) -> dict[str, Array]:
         return _arrays_below(self.group, [step.read(self._paths()) for step in self.steps])

@@ -51,6 +51,13 @@ class Root:
         return folders
 
     @cached_property
+    def usual_layout(self) -> bool:
+        """Whether a path in the file follows from the standard one by its first name alone."""
+        meshes, particles = self.folders.values()
+        apart = not (within(meshes, particles) or within(particles, meshes))
+        return bool(meshes and particles and apart and self.text("openPMD") == "1.1.0")
+
+    @cached_property
     def repaired(self) -> tuple[dict[str, Value], list[str]]:
         """The attributes as the standard wants them, and what that took."""
         notes: list[str] = []

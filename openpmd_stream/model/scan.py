@@ -213,10 +213,11 @@ class VariableScan(Scan):
         self._open_has_arrays |= has_arrays
         self._open_fault = self._open_fault or fault
         if isinstance(snapshot, np.ndarray):
-            for number in set(snapshot.ravel()[:-1].tolist()) - self.steps.keys():
-                self._complete(int(number), self._open)
-                self.lost[int(number)] = _OVERWRITTEN
-            snapshot = snapshot.flat[-1] if snapshot.size else None
+            for number in snapshot.tolist()[:-1] if snapshot.dtype.kind == "u" else ():
+                if number not in self.steps:
+                    self._complete(number, self._open)
+                    self.lost[number] = _OVERWRITTEN
+            snapshot = snapshot[-1] if snapshot.size else None
         if isinstance(snapshot, np.integer) and snapshot >= 0:
             self._complete(int(snapshot), self._open)
             self._open, self._open_has_arrays, self._open_fault = [], False, None

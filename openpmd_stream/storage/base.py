@@ -30,6 +30,11 @@ class Array(ABC):
     def read(self, picks: Sequence[range]) -> np.ndarray:
         """The cells picked by one ascending, non-empty, in-bounds range per axis."""
 
+    def read_all(self) -> np.ndarray:
+        if 0 in self.shape:
+            return np.empty(self.shape, self.dtype)
+        return self.read([range(length) for length in self.shape])
+
     def blocks(self) -> list[Box]:
         """The boxes that were written. All other cells read as `fill_value(dtype)`."""
         return [Box((0,) * len(self.shape), self.shape)] if all(self.shape) else []
@@ -82,6 +87,10 @@ class Step(ABC):
     def attribute(self, path: str, name: str) -> Value:
         """One attribute, or None."""
         return self.attributes(path).get(name)
+
+    def peek(self, path: str) -> "Array | bool":
+        """The array at `path`, or True for a group, if that is quick to tell. Else False."""
+        return False
 
     def has_arrays(self) -> bool:
         """Also raises if they cannot be listed."""

@@ -10,6 +10,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ..errors import DamagedError
@@ -22,7 +23,7 @@ _opened: deque["weakref.ref[File]"] = deque()
 
 class _Descriptor:
     def __init__(self, number: int) -> None:
-        self.number = number
+        self.number, self.scattered = number, False
 
     def __del__(self, close: Callable[[int], None] = os.close) -> None:
         close(self.number)
@@ -71,7 +72,8 @@ class File:
         return data
 
     def read_into(self, offset: int, target: memoryview) -> None:
-        self.require(offset, len(target))
+        if not 0 <= offset <= self._known_size - len(target):
+            self.require(offset, len(target))
         descriptor = self._descriptor or self._open()
         while len(target):
             try:
@@ -81,6 +83,14 @@ class File:
             if not done:
                 raise self._too_short()
             offset, target = offset + done, target[done:]
+
+    def expect_scattered_reads(self) -> None:
+        """Stop the kernel from reading ahead: it would fetch the very bytes that we skip."""
+        descriptor = self._descriptor or self._open()
+        if not descriptor.scattered and hasattr(os, "posix_fadvise"):
+            descriptor.scattered = True
+            with suppress(OSError):
+                os.posix_fadvise(descriptor.number, 0, 0, os.POSIX_FADV_RANDOM)
 
     def close(self) -> None:
         self._descriptor = None

@@ -17,6 +17,8 @@ from .strided import read_picks
 
 JOINED = 2**64 - 2
 _MANY_BLOCKS = 32
+# Below this, a copy costs less than setting up a read into the result.
+_SMALL_BYTES = 16 << 10
 
 
 class Block(NamedTuple):
@@ -35,8 +37,15 @@ class BlockArray(Array):
         self, label: str, dtype: np.dtype, shape: tuple[int, ...], blocks: Iterable[Block]
     ) -> None:
         self._label, self.dtype = label, dtype
-        self._blocks = [block for block in blocks if all(block.box.extent)]
+        self._blocks = [block for block in blocks if 0 not in block.box.extent]
         self._declared_shape = shape
+        self._is_one_block = False
+        if len(self._blocks) == 1:  # the usual case, which leaves nothing to check
+            (offset, extent), _, _, stored_bytes, _ = self._blocks[0]
+            if extent == shape and stored_bytes is None and not any(offset):
+                self.shape, self._is_one_block = shape, math.prod(shape) <= limits.CELLS
+                if self._is_one_block:
+                    return
         if JOINED in shape:
             shape = self._stack(shape.index(JOINED))
         self.shape = shape
@@ -65,8 +74,6 @@ class BlockArray(Array):
     def join(parts: Sequence["BlockArray"]) -> "BlockArray":
         """One array from what several ranks or steps wrote. A dataset can only have grown."""
         last = parts[-1]
-        if len(parts) == 1:
-            return last
         if any(part.dtype != last.dtype or len(part.shape) != len(last.shape) for part in parts):
             raise DamagedError(
                 f"{last._label} was written with different types or ranks, so its parts cannot be "
@@ -102,15 +109,21 @@ class BlockArray(Array):
         touched = (starts <= [p[-1] for p in picks]) & (ends > [p[0] for p in picks])
         return [self._blocks[k] for k in np.flatnonzero(touched.all(axis=1))]
 
+    def read_all(self) -> np.ndarray:
+        if not self._is_one_block:
+            return super().read_all()
+        _, file, position, _, _ = self._blocks[0]
+        if (size := math.prod(self.shape) * self.dtype.itemsize) < _SMALL_BYTES:
+            return np.ndarray(self.shape, self.dtype, file.read(position, size)).copy()
+        file.require(position, size)
+        out = limits.allocate(self.shape, self.dtype, self._label)
+        file.read_into(position, out.reshape(-1).view(np.uint8).data)
+        return out
+
     def read(self, picks: Sequence[range]) -> np.ndarray:
         shape = tuple(map(len, picks))
-        if len(self._blocks) == 1 and shape == self._blocks[0].box.extent == self.shape:
-            block = self._blocks[0]
-            if not self.compressed:  # the usual case, worth its own short path
-                block.file.require(block.position, math.prod(shape) * self.dtype.itemsize)
-                out = limits.allocate(shape, self.dtype, self._label)
-                block.file.read_into(block.position, out.reshape(-1).view(np.uint8).data)
-                return out
+        if shape == self.shape and self._is_one_block:
+            return self.read_all()
         out = limits.allocate(shape, self.dtype, self._label)
         if self._has_holes:
             out[...] = fill_value(self.dtype)
@@ -142,5 +155,7 @@ def unsupported_array(label: str, kind: str) -> Array:
 
 def join_arrays(parts: Sequence[Array]) -> Array:
     """Arrays of one name, in the order written. Only blocks add up; otherwise the last stands."""
+    if len(parts) == 1:
+        return parts[0]
     blocked = [part for part in parts if isinstance(part, BlockArray)]
     return BlockArray.join(blocked) if len(blocked) == len(parts) else parts[-1]

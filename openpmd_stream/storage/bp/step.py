@@ -39,7 +39,7 @@ class Table(ABC):
     count: int
 
     @abstractmethod
-    def batches(self) -> Iterable[tuple[list[bytes], Sequence[int]]]:
+    def batches(self) -> Iterable[tuple[Sequence[bytes], Sequence[int]]]:
         """The names and their tokens, a bounded number at a time."""
 
     @abstractmethod
@@ -113,14 +113,18 @@ class BpStep(Step):
                     table.decode(chosen, found)
         return found.tree()
 
+    def _decoded(self, kind: str) -> dict[str, Any]:
+        """All "attrs" or all "arrays"."""
+        if kind not in self._memo:
+            found = Found()
+            for table in self._tables(kind == "arrays"):
+                table.decode(None, found)
+            self._memo[kind] = getattr(found.tree(), kind)
+        decoded: dict[str, Any] = self._memo[kind]
+        return decoded
+
     def _read_all(self, arrays: bool) -> Tree:
-        for kind in ("attrs", "arrays") if arrays else ("attrs",):
-            if kind not in self._memo:
-                found = Found()
-                for table in self._tables(kind == "arrays"):
-                    table.decode(None, found)
-                self._memo[kind] = getattr(found.tree(), kind)
-        return Tree(self._memo["attrs"], self._memo["arrays"] if arrays else {})
+        return Tree(self._decoded("attrs"), self._decoded("arrays") if arrays else {})
 
     @decoding
     def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
@@ -157,16 +161,31 @@ class BpStep(Step):
                 return found.attrs[path][name]
         return None
 
-    def _attribute_listing(self) -> list[tuple[Table, list[bytes], Sequence[int]]]:
+    def _attribute_listing(self) -> list[tuple[Table, Sequence[bytes], Sequence[int]]]:
         if "listing" not in self._memo:
             tables = self._tables(False)
             self._memo["listing"] = [(t, *batch) for t in tables for batch in t.batches()]
-        listing: list[tuple[Table, list[bytes], Sequence[int]]] = self._memo["listing"]
+        listing: list[tuple[Table, Sequence[bytes], Sequence[int]]] = self._memo["listing"]
         return listing
 
     @decoding
     def attribute_names(self) -> Sequence[bytes]:
-        return [name for _, names, _ in self._attribute_listing() for name in names]
+        listing = self._attribute_listing()
+        return listing[0][1] if len(listing) == 1 else [n for _, names, _ in listing for n in names]
+
+    def peek(self, path: str) -> Array | bool:
+        arrays = self._memo.get("arrays")
+        if arrays is None:
+            arrays = self._uncrowded_arrays()
+        if (found := arrays.get(path)) is not None:
+            return found
+        below = path + "/"
+        return any(name.startswith(below) for name in arrays)
+
+    @decoding
+    def _uncrowded_arrays(self) -> dict[str, Array]:
+        crowded = self._directory is not None or any(t.count > CROWDED for t in self._tables(True))
+        return {} if crowded else self._decoded("arrays")
 
     @decoding
     def has_arrays(self) -> bool:

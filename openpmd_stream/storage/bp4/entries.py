@@ -1,6 +1,7 @@
 """One entry of a step's variable or attribute index (toolkit/format/bp/BPBase.inl in ADIOS2)."""
 
 import struct
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,9 @@ _U16, _U32, _U64 = (struct.Struct(code).unpack_from for code in ("<H", "<I", "<Q
 # How ADIOS2 lays out an attribute: step, subfile, one dimension, then the value.
 _USUAL_ATTRIBUTE = struct.Struct("<5xB4xB4xBB2xQ16xB").unpack_from
 _USUAL_VALUE_AT = 44
+# And one block of a 1-D array without statistics: step, subfile, dimensions, offset, payload.
+_USUAL_BLOCK = struct.Struct("<5xB4xBIBB2x3QB8xBQ")
+_in_order = itemgetter(0, 1, 3, 4, 8, 9, 2, 5, 6, 7, 10)
 
 
 class Characteristics(NamedTuple):
@@ -74,6 +78,8 @@ def read_variable(folder: Folder, name: str, data: bytes, at: int, end: int, ord
     code, at = data[at + 2], at + 11
     if code not in DTYPES:
         return unsupported_array(label, f"of type {code}")
+    if end - at == _USUAL_BLOCK.size and (usual := _usual_block(folder, label, data, at, code)):
+        return usual
     shape: tuple[int, ...] | None = None
     blocks = []
     while at < end:  # the stored number of sets is wrong when ranks wrote different numbers
@@ -97,6 +103,14 @@ def read_variable(folder: Folder, name: str, data: bytes, at: int, end: int, ord
         raise ValueError("a variable has no blocks")
     limits.check(label, "blocks", len(blocks), limits.BLOCKS)
     return BlockArray(label, DTYPES[code], shape, blocks)
+
+
+def _usual_block(folder: Folder, label: str, data: bytes, at: int, code: int) -> Array | None:
+    *tags, subfile, extent, length, offset, position = _in_order(_USUAL_BLOCK.unpack_from(data, at))
+    if tags != [_STEP, _SUBFILE, _DIMENSIONS, 1, _OFFSET, _PAYLOAD] or not 0 < length < JOINED:
+        return None
+    block = Block(Box((offset,), (extent,)), folder.data(subfile), position)
+    return BlockArray(label, DTYPES[code], (length,), [block])
 
 
 def _characteristics(path: str, data: bytes, at: int, end: int, code: int) -> Characteristics:

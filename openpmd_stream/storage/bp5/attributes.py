@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from ...errors import UnsupportedError
 from .. import limits
 from ..base import Value, decode
 from ..bp.step import Found, Table, runs
+from ..cache import Cache
 from ..files import Window
 from .formats import Format
 from .types import DTYPES, STRING, field_dtype
@@ -16,8 +18,23 @@ from .types import DTYPES, STRING, field_dtype
 _HEAD = struct.Struct("<4Q")
 _ROW = struct.Struct("<3Q")
 _BATCH = 2048
+_LARGEST_TEMPLATE = 64 << 10
 _ARRAY_FLAG = 18
 _DOUBLE_TAG = ord("0") + 10
+
+
+class _Template(NamedTuple):
+    """An attribute block without its values. Variable-based steps mostly repeat a few of them."""
+
+    mask: np.ndarray
+    masked: bytes
+    names: tuple[bytes, ...]
+
+    def fits(self, data: bytes) -> bool:
+        return bool((np.frombuffer(data, np.uint8) & self.mask).tobytes() == self.masked)
+
+
+_templates: Cache[tuple[int, int], _Template] = Cache(16)
 
 
 class AttributeTable(Table):
@@ -53,6 +70,8 @@ class AttributeTable(Table):
                     range(row, min(row + _BATCH, first + count))
                     for row in range(first, first + count, _BATCH)
                 ]
+            elif len(tokens) == 1:
+                groups = [tokens] if first <= tokens[0] < first + count else []
             else:
                 groups = list(runs([t for t in tokens if first <= t < first + count], 1, _BATCH))
             for group in groups:
@@ -66,10 +85,28 @@ class AttributeTable(Table):
                     raise ValueError("attributes are out of order")
                 yield group, rows[: words - more], self._read(low, high - low), low
 
-    def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
-        for tokens, rows, data, low in self._slabs(range(self.count)):
-            find = data.index
-            yield [data[at - low + 1 : find(0, at - low)] for at in rows[::3]], tokens
+    def batches(self) -> Iterator[tuple[Sequence[bytes], Sequence[int]]]:
+        if self.count > _BATCH or self._size > _LARGEST_TEMPLATE:
+            for tokens, rows, data, low in self._slabs(range(self.count)):
+                yield [data[at - low + 1 : data.index(0, at - low)] for at in rows[::3]], tokens
+            return
+        data = self.text()
+        template = _templates.get((self._size, self.count))
+        if template is None or not template.fits(data):
+            template = _templates.put((self._size, self.count), self._template(data))
+        yield template.names, range(self.count)
+
+    def _template(self, data: bytes) -> "_Template":
+        mask, names = bytearray(len(data)), []
+        spans = [(0, _HEAD.size), *((at, at + _ROW.size * rows) for _, rows, at, _ in self._parts)]
+        for _, rows, _, _ in self._slabs(range(self.count)):
+            for at in rows[::3]:
+                spans.append((at, data.index(0, at) + 1))
+                names.append(data[at + 1 : spans[-1][1] - 1])
+        for start, end in spans:
+            mask[start:end] = b"\xff" * (end - start)
+        kept = np.frombuffer(mask, np.uint8)
+        return _Template(kept, (np.frombuffer(data, np.uint8) & kept).tobytes(), tuple(names))
 
     def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
         nodes, path = found.attrs, self._window.file.path

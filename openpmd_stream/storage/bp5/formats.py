@@ -21,6 +21,7 @@ _STRUCT = struct.Struct("<4xII5xB")
 _ROW = struct.Struct("<4I")
 _DESCRIPTION_HEADER = 8
 _SMALL_BYTES = 4096
+_MOSTLY_SKIPPED_BYTES = 256 << 10
 
 
 class Field(NamedTuple):
@@ -100,6 +101,8 @@ class Formats:
                 )
             at += _RECORD.size
             self.file.require(at, size)
+            if size > _MOSTLY_SKIPPED_BYTES:
+                self.file.expect_scattered_reads()
             self._places.setdefault(found, (at + _DESCRIPTION_HEADER, size - _DESCRIPTION_HEADER))
             at = self._next_record = at + size
         return self._places[key]

@@ -19,6 +19,7 @@ from .variables import VariableTable
 _BLOCK_HEADER = 24
 # Up to this size one request for the whole step beats three for its live parts.
 _SMALL_BYTES = 12 << 10
+_MOSTLY_SKIPPED_BYTES = 256 << 10
 _ATTRIBUTES_AHEAD = 64 << 10
 
 
@@ -54,6 +55,8 @@ class Bp5Step(BpStep):
         if "blocks" not in self._memo:
             start, size, writers = self._record[:3]
             self._folder.metadata.require(start, size)
+            if size > _MOSTLY_SKIPPED_BYTES * writers:
+                self._folder.metadata.expect_scattered_reads()
             window = Window(self._folder.metadata, start, size, ahead=256)
             at = 8 + 16 * writers
             head = window.read(0, at, ahead=size if size <= _SMALL_BYTES else at + 64)

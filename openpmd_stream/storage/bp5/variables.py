@@ -1,13 +1,14 @@
 """A writer's variable block in one step: a slot for each variable ever written, few live."""
 
+import functools
+import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ...errors import UnsupportedError
 from .. import limits
-from ..base import Array, decode
+from ..base import Array, decode, encode
 from ..boxes import Box
 from ..bp.array import JOINED, Block, BlockArray, unsupported_array
 from ..bp.step import Found, Table, runs
@@ -54,12 +55,14 @@ class VariableTable(Table):
             return ()
         # What the live slots point to comes right after the bits, and then the attributes.
         bits = self._read(at, 8 * words, ahead=8 * words + _TAIL_BYTES)
-        used = np.frombuffer(bits, np.bool_).nonzero()[0]
-        if not len(used):
-            return ()
-        skipped = int(used[0])
-        bits, first = bits[skipped : used[-1] + 1], _FIELDS_BEFORE_VARIABLES + 8 * skipped
+        first = _FIELDS_BEFORE_VARIABLES
+        if words > 8:  # mostly zeros, which NumPy skips more quickly
+            used = np.frombuffer(bits, np.bool_).nonzero()[0]
+            skipped, end = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 0)
+            bits, first = bits[skipped:end], first + 8 * skipped
         number = int.from_bytes(bits, "little")
+        if not number:
+            return ()
         low, high = (number & -number).bit_length() - 1, number.bit_length()
         if number.bit_count() == high - low:
             return range(first + low, first + high)
@@ -75,7 +78,7 @@ class VariableTable(Table):
     def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
         for first in range(0, self.count, _BATCH):
             tokens = self._live[first : first + _BATCH]
-            yield [self._split_name(field)[0] for field in self.layout.fields(tokens)], tokens
+            yield [encode(_describe(field.name)[0]) for field in self.layout.fields(tokens)], tokens
 
     def growth(self) -> tuple[int, int]:
         """Bytes that the live variables add to each later variable block, and to each format."""
@@ -83,19 +86,8 @@ class VariableTable(Table):
         described = sum(16 + len(field.name) + len(field.type) + 2 for field in fields)
         return sum(field.size for field in fields), described
 
-    def _split_name(self, field: Field) -> tuple[bytes, int, int]:
-        """The variable's name, element size and type code. Single values have neither number."""
-        if field.name[:4] in (b"BPg_", b"BPl_"):
-            return field.name[4:], 0, 0
-        if field.name[:4] not in (b"BPG_", b"BPJ_", b"BPL_"):
-            raise UnsupportedError(
-                f"{self._window.file.path} has a variable of an unknown kind, "
-                f"{decode(field.name[:80])!r}. Read it with adios2."
-            )
-        _, size, code, name = field.name.split(b"_", 3)
-        return name, int(size), int(code)
-
     def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+        folder = os.path.dirname(self._window.file.path)
         for run in runs(self._live if tokens is None else tokens, 8, _BATCH):
             fields = self.layout.fields(run)
             low = min(field.offset for field in fields)
@@ -108,17 +100,14 @@ class VariableTable(Table):
             else:
                 slots = self._window.file.read(self._window.start + self._start + low, size)
             for field in fields:
-                raw_name, item_size, code = self._split_name(field)
-                name, slot = decode(raw_name), slots[field.offset - low :][: field.size]
-                label = f"{self._window.file.path[:-5]}: {name}"
-                if field.name[2:3].islower():
-                    array = _single_value(label, field, slot)
-                elif field.name[2:3] == b"L":
-                    array = unsupported_array(label, "a local array, with no global shape")
-                elif code not in DTYPES or DTYPES[code].itemsize != item_size:
-                    array = unsupported_array(label, f"of type {code} with {item_size} bytes")
+                name, kind, dtype = _describe(field.name)
+                label, at = f"{folder}: {name}", field.offset - low
+                if isinstance(dtype, np.dtype):
+                    array = self._array(label, field, slots[at : at + field.size], dtype)
+                elif kind == "g":
+                    array = _single_value(label, field, slots[at : at + field.size])
                 else:
-                    array = self._array(label, field, slot, DTYPES[code])
+                    array = unsupported_array(label, dtype)
                 found.arrays.setdefault(name, []).append(array)
 
     def _words(self, at: int, count: int) -> tuple[int, ...]:
@@ -131,6 +120,20 @@ class VariableTable(Table):
         if rank > limits.RANK or count > limits.BLOCKS:
             limits.check(label, "dimensions", rank, limits.RANK)
             limits.check(label, "blocks", count, limits.BLOCKS)
+        packed = (
+            extents_at - shape_at
+            == offsets_at - extents_at
+            == locations_at - offsets_at
+            == 8 * rank
+        )
+        if (
+            count == 1
+            and packed
+            and not (self._column_major or field.type.startswith("MetaArrayOp"))
+        ):
+            words = self._words(shape_at, 3 * rank + 1)  # the usual case, in one go
+            box = Box(words[2 * rank : -1], words[rank : 2 * rank])
+            return BlockArray(label, dtype, words[:rank], [Block(box, *self._locate(words[-1]))])
         shape = self._words(shape_at, rank)
         extents = self._words(extents_at, rank * count)
         offsets = (0,) * len(extents) if JOINED in shape else self._words(offsets_at, rank * count)
@@ -146,8 +149,25 @@ class VariableTable(Table):
         return BlockArray(label, dtype, shape[::order], blocks)
 
 
+@functools.lru_cache(1024)
+def _describe(field_name: bytes) -> tuple[str, str, np.dtype | str]:
+    """A variable's name, the letter for its kind, and its dtype or else what it is."""
+    text = decode(field_name)
+    if text[:4] in ("BPg_", "BPl_"):
+        return text[4:], text[2], "a single value for each writer"
+    if text[:4] not in ("BPG_", "BPJ_", "BPL_"):
+        raise ValueError(f"a variable of an unknown kind, {text[:80]!r}")
+    _, size, code, name = text.split("_", 3)
+    dtype = DTYPES.get(int(code))
+    if text[2] == "L":
+        return name, "L", "a local array, with no global shape"
+    if dtype is None or dtype.itemsize != int(size):
+        return name, text[2], f"of type {code} with {size} bytes"
+    return name, text[2], dtype
+
+
 def _single_value(label: str, field: Field, slot: bytes) -> Array:
     dtype = field_dtype(field.type, field.size)
-    if dtype is None or field.name[2:3] == b"l":
+    if dtype is None:
         return unsupported_array(label, f"a single {field.type} value")
     return MemoryArray(np.frombuffer(slot, dtype, 1).reshape(()))

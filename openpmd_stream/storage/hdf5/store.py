@@ -3,14 +3,14 @@
 import os
 import posixpath
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import Any
 
-from h5py import h5d, h5g, h5l, h5o
+from h5py import h5a, h5d, h5g, h5l, h5o
 
 from ...errors import DamagedError
 from .. import limits
 from ..base import (
+    Array,
     Attributes,
     Step,
     Store,
@@ -95,19 +95,25 @@ class Hdf5Step(Step):
         with place.opened() as node:
             return [decode(name) for name in _link_names(node)]
 
-    def _find(self, path: str) -> Location | None:
-        first, *names = path.split("/")
-        if first:
-            return None
-        place = self._root
+    def peek(self, path: str) -> Array | bool:
+        place = Location(self._root.path, self._root.version, path)
+        if not place.is_local():
+            return False
         with place.opened() as node:
-            for name in names:
-                if not isinstance(node, h5g.GroupID) or not node.links.exists(encode(name)):
-                    return None
-                if _leaves_file(node, encode(name)) and not place.by_name:
-                    return Hdf5Step(self._root._replace(by_name=True))._find(path)
-                place, node = place.child(name), h5o.open(node, encode(name))
-        return place
+            if isinstance(node, h5d.DatasetID):
+                return Hdf5Array(place, node)
+            return isinstance(node, h5g.GroupID) and not h5a.exists(node, b"value")
+
+    def _find(self, path: str) -> Location | None:
+        place = self._root._replace(node=path)
+        if not path or place.is_local():
+            return place
+        parent, _, name = path.rpartition("/")
+        if not path.startswith("/") or (above := self._find(parent)) is None:
+            return None
+        with above.opened() as node:
+            exists = isinstance(node, h5g.GroupID) and node.links.exists(encode(name))
+        return place._replace(by_name=True) if exists else None
 
 
 def _link_names(node: Any) -> list[bytes]:
@@ -115,10 +121,6 @@ def _link_names(node: Any) -> list[bytes]:
     if isinstance(node, h5g.GroupID):
         node.links.iterate(names.append)
     return names
-
-
-def _leaves_file(group: Any, name: bytes) -> bool:
-    return bool(group.links.get_info(name).type == h5l.TYPE_EXTERNAL)
 
 
 def _collect(place: Location, node: Any, tree: Tree, skip_numbers_in: str | None) -> None:
@@ -131,26 +133,24 @@ def _collect(place: Location, node: Any, tree: Tree, skip_numbers_in: str | None
         name = decode(raw)
         if place.node == skip_numbers_in and is_number(name):
             continue
-        below = place.child(name, _leaves_file(node, raw))
-        with ExitStack() as stack:
-            try:
-                moved = below.by_name != place.by_name
-                child = stack.enter_context(below.opened()) if moved else h5o.open(node, raw)
-                if _is_link_to_above(node, raw, place, child):
-                    raise KeyError("it leads to a group that contains it")
-            except (KeyError, RuntimeError, DamagedError) as error:
-                if node.links.get_info(raw).type == h5l.TYPE_HARD:
-                    raise
-                cause = f"{place.path}: the link {below.node} leads nowhere readable"
-                tree.arrays[below.node] = UnreadableArray(
-                    DamagedError(f"{cause} ({error.__cause__ or error}). Restore its target.")
-                )
-                continue
-            _collect(below, child, tree, skip_numbers_in)
+        if node.links.get_info(raw).type == h5l.TYPE_HARD:
+            _collect(place.child(name), h5o.open(node, raw), tree, skip_numbers_in)
+            continue
+        below = place.child(name).followed()
+        try:
+            if _is_link_to_above(node, raw, place):
+                raise DamagedError("it leads to a group that contains it")
+            with below.opened() as child:
+                _collect(below, child, tree, skip_numbers_in)
+        except DamagedError as error:
+            cause = f"{place.path}: the link {below.node} leads nowhere readable"
+            tree.arrays[below.node] = UnreadableArray(
+                DamagedError(f"{cause} ({error.__cause__ or error}). Restore its target.")
+            )
 
 
-def _is_link_to_above(node: Any, name: bytes, place: Location, child: Any) -> bool:
-    if not isinstance(child, h5g.GroupID) or node.links.get_info(name).type != h5l.TYPE_SOFT:
+def _is_link_to_above(node: Any, name: bytes, place: Location) -> bool:
+    if node.links.get_info(name).type != h5l.TYPE_SOFT:
         return False
     target = posixpath.normpath(posixpath.join(place.node, decode(node.links.get_val(name))))
     return within(place.node, target.rstrip("/"))
