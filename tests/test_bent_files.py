@@ -210,3 +210,18 @@ def test_odd_names_and_types(mesh_file, tmp_path, suffix):
     assert "words of the iteration is flattened" in said and copy.attrs["words"] == ["a", "b"]
     assert copy.attrs["small"] == -3 and copy["custom/flags"][...].tolist() == [1, 0]
     assert ("\udcb5" in copy.attrs) == (suffix == "h5") != ("custom/kind is stored as" in said)
+
+
+def test_a_link_never_reads_from_the_wrong_file(tmp_path):
+    for name, value in ("s.h5", 1.0), ("other.h5", 2.0):
+        with h5py.File(tmp_path / name, "w") as file:
+            file.attrs["openPMD"] = "1.1.0"
+            file["values"] = [value]
+            file["data/0/meshes/direct"] = h5py.ExternalLink("other.h5", "/values")
+            file["elsewhere"] = h5py.ExternalLink("other.h5", "/")
+            file["data/0/meshes/indirect"] = h5py.SoftLink("/elsewhere/values")
+    with h5py.File(tmp_path / "other.h5", "a") as file:
+        del file["data"], file["elsewhere"]
+    series = ops.open(tmp_path / "s.h5")
+    for iteration in next(iter(series)), series[0]:  # before and after its attributes are loaded
+        assert [iteration.meshes[name][0] for name in ("direct", "indirect")] == [2, 2]

@@ -181,3 +181,15 @@ def test_a_short_run_of_the_fuzzer():
     assert (done.returncode, done.stdout.strip()) == (0, "1500 runs, 0 findings"), (
         done.stdout + done.stderr[-2000:]
     )
+
+
+@pytest.mark.parametrize(
+    "name", [b"/data/0/meshes//rho", b"/data/0//meshes/rho", b"/data/0/meshes/rho/"]
+)
+def test_an_empty_name_in_a_path(tmp_path, name):
+    layouts.write(tmp_path / "s.bp5", lambda w: w.whole("meshes/rhos", np.ones(2)), indices=(0,))
+    formats = tmp_path / "s.bp5" / "mmd.0"
+    formats.write_bytes(formats.read_bytes().replace(b"/data/0/meshes/rhos", name))
+    series = ops.open(tmp_path / "s.bp5")
+    assert [one[...].tolist() for one in series[0].components().values()] == [[1, 1]]
+    assert any("empty name" in problem.message for problem in series.problems)

@@ -62,7 +62,7 @@ class Trend:
             if not math.isfinite(ratio)
             else f"{ratio:+.1%}"
             if abs(ratio) < 10
-            else f"{ratio + 1:.2g}x"
+            else f"{ratio + 1:.3g}x"
         )
 
 

@@ -20,17 +20,8 @@ class Destination:
         stem = os.path.basename(pattern.state_path).removesuffix(".state")
         self.scratch_prefix = f"{stem}.tmp-" + ("{}of{}-".format(*shard) if shard else "")
 
-    def _names(self) -> list[str]:
-        try:
-            return os.listdir(self.pattern.folder)
-        except (FileNotFoundError, NotADirectoryError):
-            return []
-
     def members(self) -> dict[str, int]:
-        """Of any padding, since openpmd-api cannot read a mixture."""
-        loose = self.pattern._replace(padding=0)
-        numbered = ((name, loose.number_in(name)) for name in self._names())
-        return {name: number for name, number in numbered if number is not None}
+        return self.pattern.existing()
 
     def member_paths(self) -> list[str]:
         return [os.path.join(self.pattern.folder, name) for name in self.members()]
@@ -56,7 +47,7 @@ class Destination:
 
     def remove_leftovers(self) -> None:
         """A shard removes only its own, since the others may be running."""
-        for name in self._names():
+        for name in os.listdir(self.pattern.folder) if os.path.isdir(self.pattern.folder) else ():
             if name.startswith(self.scratch_prefix):
                 shutil.rmtree(os.path.join(self.pattern.folder, name), ignore_errors=True)
 

@@ -2,12 +2,11 @@
 
 import json
 import os
+import shutil
 from typing import Any, Literal
 
 import openpmd_api
 
-from ..conversion.destination import Destination
-from ..conversion.durable import remove
 from ..errors import ArgumentError, DestinationError
 from ..model.locate import PathLike, absolute, open_catalog
 from ..model.pattern import Pattern
@@ -68,7 +67,8 @@ def create(
             f"openpmd-api cannot write {where}: {error} Check the suffix and the options."
         ) from error
     for old in existing if overwrite else ():
-        remove(old)  # openpmd-api would leave files of the old run among the new
+        # openpmd-api would leave files of the old run among the new.
+        (shutil.rmtree if os.path.isdir(old) and not os.path.islink(old) else os.remove)(old)
     return GuardedSeries(series, StepCounter(series, limit, settings, append))
 
 
@@ -92,7 +92,7 @@ def _existing(path: str, settings: dict[str, Any]) -> list[str]:
     found = []
     for name in names:
         if pattern := Pattern.parse(name):
-            found += sorted(Destination(pattern).member_paths())
+            found += [os.path.join(pattern.folder, member) for member in pattern.existing()]
         elif os.path.lexists(name):
             found.append(name)
     for name in found:

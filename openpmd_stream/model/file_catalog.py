@@ -175,9 +175,7 @@ class FileCatalog(Catalog):
 
     def unmatched_names(self) -> list[str]:
         """Files that only their padding keeps out of the series."""
-        loose, known = self.pattern._replace(padding=0), {*self._names.values(), *self._twins}
-        names = sorted(set(os.listdir(self.pattern.folder)) - known)
-        return [name for name in names if loose.number_in(name) is not None]
+        return sorted(self.pattern.existing().keys() - self._names.values() - self._twins.keys())
 
     def problems(self) -> list[Problem]:
         faults = [(number, self._faults.get(number)) for number in sorted(self._faulty)]

@@ -43,6 +43,15 @@ class Pattern(NamedTuple):
     def member_path(self, number: int) -> str:
         return os.path.join(self.folder, self.member_name(number))
 
+    def existing(self) -> dict[str, int]:
+        """The names on disk that match with any padding: openpmd-api cannot read a mixture."""
+        try:
+            names = sorted(os.listdir(self.folder))
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        numbered = zip(names, map(self._replace(padding=0).number_in, names), strict=True)
+        return {name: number for name, number in numbered if number is not None}
+
     def number_in(self, name: str) -> int | None:
         """A plain %T matches any padding. Numbers may outgrow a stated one."""
         if not (name.startswith(self.prefix) and name.endswith(self.suffix)):

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+SAMPLE := sample_data/ring_bp5_group/monitor.bp
+COPY := out/demo/monitor_%06T.bp5
+
+.PHONY: demo test lint docs bench bench-quick test-package test-oldest test-newest clean
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+demo: $(VENV)/.base
+	$(BIN)/openpmd-stream info $(SAMPLE)
+	$(BIN)/openpmd-stream stats $(SAMPLE) --every 5 --recompute
+	$(BIN)/openpmd-stream convert $(SAMPLE) $(COPY) --overwrite
+	$(BIN)/openpmd-stream verify $(SAMPLE) $(COPY)
+	$(BIN)/openpmd-stream stats $(COPY) --every 5 --recompute
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n 2
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
+
+# An installed copy has its bytecode, so the checkout gets it too.
+bench bench-quick: $(VENV)/.base
+	$(BIN)/python -m compileall -q openpmd_stream
+	$(BIN)/python benchmarks/run.py $(if $(findstring quick,$@),--quick) $(ARGS)
+
+test-package test-oldest test-newest: $(VENV)/.dev
+	PATH="$(abspath $(BIN)):$$PATH" bash .ci/$(subst test-,,$@)
+
+clean:
+	rm -rf $(VENV) out site build dist *.egg-info

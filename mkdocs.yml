@@ -1,0 +1,22 @@
+site_name: openpmd_stream
+theme: readthedocs
+nav:
+  - index.md
+  - Tasks:
+      - rescue.md
+      - read.md
+      - convert.md
+      - follow.md
+      - guard.md
+      - beam.md
+      - xarray.md
+      - cluster.md
+      - from-openpmd-api.md
+  - Reference:
+      - formats.md
+      - api.md
+      - commands.md
+      - performance.md
+  - Inside:
+      - architecture.md
+      - bp-layout.md
