@@ -1,5 +1,6 @@
 """Shards, executors, Dask, and the recipes in converters/."""
 
+import json
 import multiprocessing
 import os
 import subprocess
@@ -70,7 +71,7 @@ def test_dask_survives_a_killed_worker(tmp_path, dest):
 
         assert ops.convert(source, dest, executor=client, progress=kill_one).complete
         assert not victims and not list(dest.parent.glob(".*.tmp-*"))
-        client.write_scheduler_file(tmp_path / "scheduler.json")
+        (tmp_path / "scheduler.json").write_text(json.dumps({"address": cluster.scheduler_address}))
         for scheduler in cluster.scheduler_address, tmp_path / "scheduler.json":
             done = run("verify", source, dest, "--scheduler", scheduler)
             assert done.returncode == 0 and "200 of 200" in done.stdout

@@ -51,7 +51,7 @@ def assert_holds(path, count):
 )
 @pytest.mark.parametrize("how", ["create", "guard"])
 def test_bp5_group_based_stops_at_the_limit(tmp_path, how, options, kept):
-    path = tmp_path / "m.bp"
+    path = tmp_path / ("m.bp" if API_VERSION >= (0, 16) else "m.bp5")
     if how == "create":
         series = ops.create(path, "group", **options)
     else:
@@ -82,6 +82,12 @@ def test_bp5_group_based_stops_at_the_limit(tmp_path, how, options, kept):
 def test_nothing_else_is_refused(tmp_path, name, encoding):
     assert write(ops.create(tmp_path / name, encoding, max_steps=0), range(130)) is None
     assert_holds(tmp_path / name, 130)
+
+
+@pytest.mark.skipif(API_VERSION >= (0, 16), reason="later versions always write steps")
+def test_a_writer_that_makes_no_steps_is_not_refused(tmp_path):
+    assert write(ops.create(tmp_path / "m.bp", "group", max_steps=5), range(8)) is None
+    assert len(ops.open(tmp_path / "m.bp")._catalog.store) == 1
 
 
 def test_zero_refuses_at_once(tmp_path):

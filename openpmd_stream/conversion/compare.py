@@ -13,6 +13,7 @@ from .draft import Draft, has_holes, pieces, written_cells
 from .options import Target
 
 _MOST_DIFFERENCES = 5
+_COMPARED_AS_BYTES = 64 << 10
 _COMPARED_AT_ONCE = 1 << 20  # small enough for both sides to stay in the processor's cache
 
 
@@ -72,7 +73,7 @@ def _compare(draft: Draft, copy: Tree, target: Target, ignored: set[str]) -> Ite
 
 
 def same_value(wanted: Value, stored: Value) -> bool:
-    if type(wanted) is type(stored) is np.float64 and wanted == stored != 0:
+    if type(wanted) is type(stored) is np.float64 and wanted == stored and wanted:
         return True
     if isinstance(wanted, str | list) or isinstance(stored, str | list):
         return type(wanted) is type(stored) and bool(wanted == stored)
@@ -84,6 +85,8 @@ def same_value(wanted: Value, stored: Value) -> bool:
 
 def _first_change(one: np.ndarray, other: np.ndarray) -> int | None:
     """The flat position of the first cell whose bits differ."""
+    if one.nbytes <= _COMPARED_AS_BYTES and one.tobytes() == other.tobytes():
+        return None
     one, other = one.reshape(-1), other.reshape(-1)
     if one.dtype.char in "gG":  # the padding bytes of a long double hold anything
         changed = (one != other) & ~(np.isnan(one) & np.isnan(other))

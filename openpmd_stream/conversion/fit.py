@@ -11,8 +11,8 @@ from .draft import Draft, has_holes
 
 # BP4 gives a string's length in 16 bits.
 _LONGEST_BP4_TEXT = 65535
-# openpmd-api drops an iteration over any attribute of these kinds, and BP has none of them.
-_WIDER: dict[str, np.dtype] = {"float16": np.dtype("f4"), "bool": np.dtype("u1")}
+# float16 and bool: openpmd-api drops an iteration over such lists, and BP has neither type.
+_WIDER: dict[str, np.dtype] = {"e": np.dtype("f4"), "?": np.dtype("u1")}
 _LIST_OF_ONE = "is a list of one, which BP4 stores as a scalar"
 # Readers know these to be lists, so it makes no difference that BP4 does not.
 _ALWAYS_LISTS = ("shape", "position", "gridSpacing", "gridGlobalOffset")
@@ -78,9 +78,9 @@ def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
             return value, f"keeps the type {value.dtype}, over which openpmd-api refuses the file"
         return None, f"has the type {value.dtype}"
     changes = []
-    if value.dtype.name == "float16" or (value.dtype.kind == "b" and value.ndim):
-        changes.append(f"is stored as {_WIDER[value.dtype.name]}, not {value.dtype}")
-        value = value.astype(_WIDER[value.dtype.name])
+    if value.dtype.char == "e" or (value.dtype.kind == "b" and value.ndim):
+        changes.append(f"is stored as {_WIDER[value.dtype.char]}, not {value.dtype}")
+        value = value.astype(_WIDER[value.dtype.char])
     if value.ndim > 1:
         changes.append(f"is flattened from the shape {value.shape}")
         value = value.ravel()
@@ -113,8 +113,8 @@ def _fit_array(draft: Draft, path: str, array: Array, kind: str) -> None:
             fill = fill_value(dtype)
             draft.changed.append(f"{name} has unwritten cells, which HDF5 stores as {fill}.")
         return
-    if dtype.name in _WIDER or dtype.metadata or not array.shape:  # metadata marks an enum
-        plain = _WIDER.get(dtype.name, np.dtype(dtype.char))
+    if dtype.char in _WIDER or dtype.metadata or not array.shape:  # metadata marks an enum
+        plain = _WIDER.get(dtype.char, np.dtype(dtype.char))
         array = draft.arrays[path] = _Recast(array, plain)
         draft.changed.append(f"{name} is stored as {array.dtype} of the shape {array.shape}.")
     if not array.blocks():  # BP has no variable without blocks

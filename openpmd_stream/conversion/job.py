@@ -12,6 +12,7 @@ from ..model.series import Series
 from ..parallel import Workers, ordered_map
 from ..sizes import format_size
 from . import durable, plan
+from .accounting import account_for, note_growth
 from .destination import Destination
 from .member import Checker, Copier, Progress, check_members, portable_recipes, write_error
 from .options import PathFilter, Target
@@ -174,12 +175,12 @@ class Job:
         report, series = self.report, self.series
         there = set(self._destination.members().values())
         readable = list(series._readable(n for n in series._numbers if n not in there))
-        report.account_for(series, self.target)
+        account_for(report, series, self.target)
         if not report.dry_run:
             self._state.require_owner(self.target.pattern)
             report.missing = sorted(set(readable) - set(report.unreadable))
             compared = {*report.converted, *(report.present if self._rechecked else ())}
             report.verified = self._verify and there <= compared
-            report.note_growth(series)
+            note_growth(report, series)
         report.seconds = time.monotonic() - self._started
         return report

@@ -9,6 +9,7 @@ from ..model.pattern import Pattern
 from ..model.series import Series
 from ..parallel import Workers
 from ..sizes import parse_size
+from .accounting import account_for, note_growth
 from .convert import private_view, warn_of_loss
 from .destination import Destination
 from .member import Checker, Progress, check_members
@@ -59,8 +60,8 @@ def verify(
         elif outcome.read:
             report.present.append(outcome.number)
     _excuse_unreadable(series, report)
-    report.account_for(series, target)
-    report.note_growth(series)
+    account_for(report, series, target)
+    note_growth(report, series)
     report.seconds = time.monotonic() - started
     if not isinstance(source, Series):
         series.close()

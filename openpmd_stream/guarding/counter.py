@@ -85,6 +85,8 @@ class StepCounter:
         if self._files_are_ours():
             if (header := read_header(File(os.path.join(path, "md.idx")))) is not None:
                 return header.version == 5
+            if self._steps > 1:
+                return False  # no step has ended, so it writes none: 0.15's default for .bp
             # Only BP5 has this file, and one that an earlier run left would not be empty.
             formats = os.path.join(path, "mmd.0")
             return os.path.exists(formats) and not os.path.getsize(formats)

@@ -97,7 +97,7 @@ def constant(attrs: Editable, length: int | None, note: Note) -> bool:
     elif not isinstance(value, np.generic):
         return False
     shape = _as_numbers(attrs.get("shape"))
-    if shape is not None and not (np.all(shape >= 0) and np.all(shape % 1 == 0)):
+    if shape is not None and not all(n >= 0 and n % 1 == 0 for n in shape.tolist()):
         shape = None
     if length is not None and (shape is None or (len(shape) == 1 and shape[0] != length)):
         note("the constant's length was not that of its species, and now is")

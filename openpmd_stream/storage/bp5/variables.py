@@ -149,7 +149,7 @@ class VariableTable(Table):
         return BlockArray(label, dtype, shape[::order], blocks)
 
 
-@functools.lru_cache(1024)
+@functools.lru_cache(256)
 def _describe(field_name: bytes) -> tuple[str, str, np.dtype | str]:
     """A variable's name, the letter for its kind, and its dtype or else what it is."""
     text = decode(field_name)
