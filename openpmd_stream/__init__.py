@@ -48,15 +48,15 @@ _HOMES = {
     "Iteration": "model.iteration",
     "Mesh": "model.groups",
     "Problem": "model.problems",
+    "Report": "conversion.report",
     "Series": "model.series",
     "Species": "model.groups",
-    "open": "model.series",
-    "Report": "conversion.report",
     "convert": "conversion.convert",
     "create": "guarding.create",
     "find": "model.locate",
     "follow": "live",
     "guard": "guarding.proxy",
+    "open": "model.series",
     "verify": "conversion.verify",
 }
 

@@ -193,3 +193,24 @@ def test_an_empty_name_in_a_path(tmp_path, name):
     series = ops.open(tmp_path / "s.bp5")
     assert [one[...].tolist() for one in series[0].components().values()] == [[1, 1]]
     assert any("empty name" in problem.message for problem in series.problems)
+
+
+def test_a_format_that_claims_more_fields_than_it_has(tmp_path):
+    layouts.make(tmp_path, "old_attributes.bp5")
+    formats = tmp_path / "old_attributes.bp5" / "mmd.0"
+    content, at = bytearray(formats.read_bytes()), 0
+    while at < len(content):
+        struct.pack_into("<I", content, at + 28 + 8 + 8, 2**32 - 1)
+        at += 28 + struct.unpack_from("<Q", content, at + 8)[0]
+    formats.write_bytes(content)
+    with pytest.raises(ops.DamagedError, match="4294967295 fields"):
+        ops.open(tmp_path / "old_attributes.bp5")
+
+
+def test_chunks_of_an_enormous_shape_start_at_once(tmp_path):
+    def fill(w):
+        w.declare("meshes/rho", [10**11, 1000])
+        w.node("meshes/rho").store_chunk(np.ones((1, 2)), [0, 0], [1, 2])
+
+    layouts.write(tmp_path / "s.bp5", fill)
+    assert next(ops.open(tmp_path / "s.bp5")[0].meshes["rho"].chunks(16)).tolist() == [[1, 1]]

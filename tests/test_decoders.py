@@ -1,10 +1,22 @@
 """Our decoders against what was written, and against openpmd-api and adios2."""
 
+import re
 import shutil
+import struct
 
 import numpy as np
 import pytest
-from support import FOUR_RANKS, REAL, RING, THREE_MONITORS, layouts, monitor, name_of
+from support import (
+    DATA,
+    FOUR_RANKS,
+    REAL,
+    RING,
+    THREE_MONITORS,
+    layouts,
+    monitor,
+    name_of,
+    run_python,
+)
 from support.compare import assert_matches_api
 
 import openpmd_stream as ops
@@ -127,3 +139,39 @@ def test_operators_that_we_lack(tmp_path, operator, cause):
         data.write(bytes([operator]))
     with pytest.raises(ops.Error, match=cause):
         ops.open(tmp_path / "s.bp5")[0]["meshes/rho"][...]
+
+
+@pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
+@pytest.mark.parametrize(("name", "count"), [("every_rank.bp4", 8), ("idle_rank.bp4", 6)])
+def test_bp4_from_several_ranks(name, count):
+    series = ops.open(DATA / "three_ranks_bp4" / name)
+    found = {it.index: it["particles/e/position/x"][...].tolist() for it in series}
+    assert found == {index: list(range(index, index + count)) for index in (0, 10, 30, 40)}
+    assert [p.iterations for p in series.problems if p.kind == "unreadable"] == [(20, 50)]
+
+
+def test_more_subfiles_than_may_be_open(tmp_path):
+    """Without MPI there is one subfile, so the blocks are told to lie in links to it."""
+
+    def fill(w):
+        w.declare("meshes/rho", [400])
+        for cell in range(400):
+            w.node("meshes/rho").store_chunk(np.full(1, float(cell)), [cell], [1])
+
+    path = tmp_path / "s.bp4"
+    layouts.write(path, fill, indices=(0,))
+    for number in range(1, 400):
+        (path / f"data.{number}").hardlink_to(path / "data.0")
+    numbers = iter(range(400))
+    in_subfile_zero = rb"\x07\0{4}(?=\x04\x01\x18\0\x01\0{7}\x90\x01)"
+    metadata = (path / "md.0").read_bytes()
+    metadata = re.sub(
+        in_subfile_zero, lambda _: b"\x07" + struct.pack("<I", next(numbers)), metadata
+    )
+    (path / "md.0").write_bytes(metadata)
+    code = """
+import resource, sys, openpmd_stream as ops
+resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
+print(ops.open(sys.argv[1])[0].meshes["rho"][...].tolist() == list(range(400)))
+"""
+    assert next(numbers, None) is None and run_python(code, path) == "True"

@@ -84,10 +84,10 @@ def test_folders_members_and_pmd_files():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_pmd_files_as_people_save_them(tmp_path, text, encoding):
     monitor.write(tmp_path / "m_%T.h5", steps=2)
-    (tmp_path / "a.pmd").write_bytes(
+    (tmp_path / "a.PMD").write_bytes(
         (text if encoding == "utf-8" else text.lstrip("\ufeff")).encode(encoding)
     )
-    assert len(ops.open(tmp_path / "a.pmd")) == 2
+    assert len(ops.open(tmp_path / "a.PMD")) == 2
 
 
 def test_padding_may_be_outgrown(tmp_path):

@@ -51,7 +51,7 @@ def open_catalog(given: PathLike) -> Catalog:
 
 def resolve(path: str) -> str:
     """The series that a folder holds or a .pmd file names. Any other path stays as it is."""
-    if path.endswith(".pmd") and os.path.isfile(path):
+    if path.lower().endswith(".pmd") and os.path.isfile(path):
         return _named_in(path)
     if not os.path.isdir(path) or path.endswith(BP_SUFFIXES) or is_bp_folder(path):
         return path

@@ -1,6 +1,5 @@
 """Geometry of rectangular parts of an array."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -71,9 +70,19 @@ def split(box: Box, most_cells: int) -> Iterator[Box]:
         inner *= box.extent[axis]
         axis -= 1
     rows, ranges = max(1, most_cells // inner), box.ranges
-    for corner in itertools.product(*ranges[:axis]):
+    for corner in _product(ranges[:axis]):
         for row in ranges[axis][::rows]:
             yield Box(
                 (*corner, row, *box.offset[axis + 1 :]),
                 (*[1] * axis, min(rows, ranges[axis].stop - row), *box.extent[axis + 1 :]),
             )
+
+
+def _product(ranges: Sequence[range]) -> Iterator[tuple[int, ...]]:
+    """Unlike `itertools.product`, this does not first list each range, which may be huge."""
+    if not ranges:
+        yield ()
+        return
+    for first in ranges[0]:
+        for rest in _product(ranges[1:]):
+            yield first, *rest

@@ -65,7 +65,8 @@ def _open_bp(path: str) -> Store:
 
             return Bp5Store(path)
     index = os.path.join(path, "md.idx")
-    if not File(index).size() and (os.path.exists(index) or not File(index[:-3] + "0").size()):
+    has_metadata = File(os.path.join(path, "md.0")).size() > 0
+    if not File(index).size() and (os.path.exists(index) or not has_metadata):
         raise UnfinishedError(
             f"{index} is empty: the writer has not finished its first step, or was killed before "
             "it did. Wait for the run, or repeat it."

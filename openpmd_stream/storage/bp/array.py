@@ -88,10 +88,16 @@ class BlockArray(Array):
     def blocks(self) -> list[Box]:
         return [block.box for block in self._blocks]
 
+    def _stored_bytes(self, block: Block) -> int:
+        return block.stored_bytes or math.prod(block.box.extent) * self.dtype.itemsize
+
+    def ends(self) -> list[tuple[str, int]]:
+        """Each block's file, and where in it the block ends."""
+        return [(b.file.path, b.position + self._stored_bytes(b)) for b in self._blocks]
+
     def require_bytes(self) -> None:
         for block in self._blocks:
-            raw_bytes = math.prod(block.box.extent) * self.dtype.itemsize
-            block.file.require(block.position, block.stored_bytes or raw_bytes)
+            block.file.require(block.position, self._stored_bytes(block))
 
     @cached_property
     def _has_holes(self) -> bool:

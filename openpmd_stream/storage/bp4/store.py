@@ -8,6 +8,7 @@ from contextlib import suppress
 from ...errors import DamagedError, Error
 from ..base import Step, Tree
 from ..bp import header as index_header
+from ..bp.array import BlockArray
 from ..bp.header import Header
 from ..bp.store import BpStore
 from ..files import File, Window
@@ -19,7 +20,8 @@ _ROW = struct.Struct("<Q8x4Q16x")
 _FIELDS = len(Row._fields)
 _LANDMARK_BYTES = 16 << 10
 _BAD_BYTES = (Error, struct.error, ValueError, LookupError)
-# In place of a row's end: the step has no arrays, and `groups_at` is its place in data.0, if known.
+# In place of a row's end: the step has no arrays, and `groups_at` is its place, if known,
+# in the data file whose number is `variables_at`.
 _UNINDEXED = 0
 
 
@@ -51,7 +53,8 @@ class Bp4Store(BpStore):
         if not row.groups_at:
             raise DamagedError(fault)
         return MemoryStep(
-            unindexed.read_attribute_set(self.folder.data(0), row.groups_at)[0], fault
+            unindexed.read_attribute_set(self.folder.data(row.variables_at), row.groups_at)[0],
+            fault,
         )
 
     def _read_index(self, header: Header | None) -> None:
@@ -120,28 +123,31 @@ class Bp4Store(BpStore):
         """Add the steps without arrays after the last row: `expected` of them, or all there are."""
         if self._last is None:
             return
-        places: list[int] = []
+        places: list[tuple[int, int]] = []
         intact = False
         with suppress(*_BAD_BYTES):
             places, intact = self._unindexed_places(self._last), True
         if expected is not None:
             whole = intact and len(places) >= expected
-            places = places[:expected] if whole else [0]
+            places = places[:expected] if whole else [(0, 0)]
         for place in places[self._unindexed_since_last :]:
-            self._rows.extend((0, place, 0, 0, _UNINDEXED))
+            self._rows.extend((0, *place, 0, _UNINDEXED))
             self._unindexed_since_last += 1
 
-    def _unindexed_places(self, row: Row) -> list[int]:
+    def _unindexed_places(self, row: Row) -> list[tuple[int, int]]:
         group = first_group(Window(self.folder.metadata, row.groups_at, row.end - row.groups_at))
-        if group is not None and group.rank:
-            return []  # which data file that rank wrote to is not recorded
+        start, subfile = group.position if group else index_header.SIZE, 0
+        if group is not None and group.rank:  # then the index has a wrong position for it
+            arrays = Bp4Step(self.folder, row).read([""]).arrays.values()
+            file, start = max(end for a in arrays if isinstance(a, BlockArray) for end in a.ends())
+            subfile = int(file.rpartition(".")[2])
         places, before = [], None
-        start = group.position if group else index_header.SIZE
-        for place, tree in unindexed.attribute_sets(self.folder.data(0), start):
+        step = group.step if group else row.number
+        for place, tree in unindexed.attribute_sets(self.folder.data(subfile), start, step):
             # Ranks without arrays write such sets too, repeating their step's attributes.
             before = before or Bp4Step(self.folder, row).read([""], arrays=False)
             if not _repeats(tree, before):
-                places.append(place)
+                places.append((place, subfile))
                 before = tree
         return places
 

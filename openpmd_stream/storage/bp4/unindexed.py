@@ -1,7 +1,7 @@
 """Steps without arrays, which BP4 leaves out of its index.
 
-Their attributes still reach data.0, after the last process group and without a header of their
-own. Reading them names the lost outputs, and keeps later steps' attributes from going stale.
+Their attributes still reach the data files, after the last process group and without a header.
+Reading them names the lost outputs, and keeps later steps' attributes from going stale.
 """
 
 import struct
@@ -16,20 +16,27 @@ from .entries import DTYPES, STRING, STRINGS
 _COUNTS_BYTES = 24
 
 
-def attribute_sets(data: File, group_at: int) -> Iterator[tuple[int, Tree]]:
-    """Each set of attributes after the step whose first process group is at `group_at`."""
-    window, at, step = Window(data, 0, data.size(), ahead=16 << 10), group_at, None
-    while at < window.size:
-        if window.read(at, 4) != b"[PGI":
+def _group_header(data: File, at: int) -> tuple[int, int] | None:
+    """The step number and the end of the process group at `at`, if there is one."""
+    window = Window(data, 0, data.size(), ahead=128)
+    if at + 4 > window.size or window.read(at, 4) != b"[PGI":
+        return None
+    size, _, name_size = struct.unpack("<QcH", window.read(at + 4, 11))
+    label_at = at + 15 + name_size + 4
+    (label_size,) = struct.unpack("<H", window.read(label_at, 2))
+    return struct.unpack("<I", window.read(label_at + 2 + label_size, 4))[0], at + 4 + size
+
+
+def attribute_sets(data: File, at: int, step: int) -> Iterator[tuple[int, Tree]]:
+    """Each set of attributes from `at` on, until a later step's process group comes."""
+    while at < data.size():
+        if (group := _group_header(data, at)) is None:
             start, (tree, at) = at, read_attribute_set(data, at)
             yield start, tree
-            continue
-        size, _, name_size = struct.unpack("<QcH", window.read(at + 4, 11))
-        number_at = at + 15 + name_size + 4
-        number = window.read(number_at + 2, struct.unpack("<H", window.read(number_at, 2))[0])
-        if step not in (None, number):
+        elif group[0] == step:
+            at = group[1]
+        else:
             return
-        at, step = at + 4 + size, number
 
 
 def read_attribute_set(data: File, at: int) -> tuple[Tree, int]:

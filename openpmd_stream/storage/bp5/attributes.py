@@ -1,5 +1,6 @@
 """A writer's attribute block in one step (BP5Serializer::OnetimeMarshalAttribute)."""
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _HEAD = struct.Struct("<4Q")
 _ROW = struct.Struct("<3Q")
 _BATCH = 2048
 _LARGEST_TEMPLATE = 64 << 10
+_SMALL_BYTES = 64
 _ARRAY_FLAG = 18
 _DOUBLE_TAG = ord("0") + 10
 
@@ -112,40 +114,47 @@ class AttributeTable(Table):
         nodes, path = found.attrs, self._window.file.path
         for _, rows, data, low in self._slabs(range(self.count) if tokens is None else tokens):
             doubles = np.ndarray(max(len(data) - 7, 0), "<f8", data, strides=(1,))
+            # One letter for each byte, so that offsets hold and ASCII names need no decoding.
+            letters, last_node = data.decode("latin-1"), None
+            find = letters.index
             for name_at, count, at in zip(rows[::3], rows[1::3], rows[2::3], strict=True):
-                name_at -= low
-                name = data[name_at + 1 : data.index(0, name_at, name_at + limits.NAME_BYTES)]
-                node, _, key = name.decode("utf-8", "surrogateescape").rpartition("/")
-                if data[name_at] == _DOUBLE_TAG and count == 8 and at >= low:
-                    value = doubles[at - low]
+                name_at, at = name_at - low, at - low
+                name = letters[name_at + 1 : find("\0", name_at, name_at + limits.NAME_BYTES)]
+                if not name.isascii():
+                    name = decode(name.encode("latin-1"))
+                node, _, key = name.rpartition("/")
+                if node != last_node:
+                    last_node, attrs = node, nodes.setdefault(node, {})
+                if count == 8 and data[name_at] == _DOUBLE_TAG and at >= 0:
+                    attrs[key] = doubles[at]
                 else:
-                    value = _value(path, data[name_at] - ord("0"), count, at, data, low)
-                if node in nodes:
-                    nodes[node][key] = value
-                else:
-                    nodes[node] = {key: value}
+                    attrs[key] = _value(path, data[name_at] - ord("0"), count, at, data, low)
 
 
 def _value(path: str, code: int, count: int, at: int, data: bytes, low: int) -> Value:
-    is_array = code >= _ARRAY_FLAG
-    code -= _ARRAY_FLAG * is_array
+    """`data` starts at the pointer `low`, and `at` counts from there."""
     if count > limits.ATTRIBUTE_BYTES:
         limits.check(path, "bytes in one attribute", count, limits.ATTRIBUTE_BYTES)
-    if count and at < low:
+    if count and not 0 <= at <= len(data) - count:
         raise ValueError("an attribute's value is out of place")
-    at = at - low if count else 0
-    if code == STRING:
-        pointers = struct.unpack_from(f"<{count}Q", data, at)
+    if code % _ARRAY_FLAG == STRING:
+        pointers = struct.unpack_from(f"<{count}Q", data, at if count else 0)
         texts = [_text(data, pointer - low) if pointer else "" for pointer in pointers]
-        return texts if is_array else texts[0]
-    if code not in DTYPES:
+        return texts if code >= _ARRAY_FLAG else texts[0]
+    if code % _ARRAY_FLAG not in DTYPES or not 0 <= code < 2 * _ARRAY_FLAG:
         raise UnsupportedError(
             f"{path} has an attribute of the unknown type {code}. Try a newer openpmd_stream."
         )
-    values = np.frombuffer(data[at : at + count], DTYPES[code])
-    if values.nbytes != count:
-        raise ValueError("an attribute's value is cut off")
-    return values if is_array else values[0]
+    return (_small_numbers if count <= _SMALL_BYTES else _numbers)(code, data[at : at + count])
+
+
+def _numbers(code: int, raw: bytes) -> Value:
+    values = np.frombuffer(raw, DTYPES[code % _ARRAY_FLAG])
+    return values if code >= _ARRAY_FLAG else values[0]
+
+
+# Units and shapes repeat in every iteration. The values are read-only, so they can be shared.
+_small_numbers = functools.lru_cache(64)(_numbers)
 
 
 def _text(data: bytes, at: int) -> str:

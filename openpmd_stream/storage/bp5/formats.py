@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from ...errors import DamagedError
 from .. import limits
-from ..base import decode
 from ..bp.step import runs
 from ..cache import Cache
 from ..files import File, Window
@@ -36,6 +35,8 @@ class Format:
         self.size, self._window = size, Window(file, start, size, ahead=1)
         head = self._window.read(0, _STRUCT.size, ahead=size if size <= _SMALL_BYTES else 1)
         self._name_at, self.field_count, self._rows_at = _STRUCT.unpack(head)
+        if self._rows_at + _ROW.size * self.field_count > size:
+            raise ValueError(f"{self.field_count} fields in a format of {size} bytes")
         self._fields: Cache[range, list[Field]] = Cache(2)
         self._name: bytes | None = None
 
@@ -61,22 +62,19 @@ class Format:
             return [field for run in runs(numbers, 8, 2048) for field in self._read_fields(run)]
         return self._fields.get(numbers) or self._fields.put(numbers, self.fields(list(numbers)))
 
-    def _read_fields(self, numbers: Sequence[int]) -> Iterable[Field]:
-        table = self._rows(numbers[0], numbers[-1])
-        rows = [_ROW.unpack_from(table, _ROW.size * (number - numbers[0])) for number in numbers]
-        start = min(min(row[:2]) for row in rows)
-        last = max(max(row[:2]) for row in rows)
+    def _read_fields(self, numbers: Sequence[int]) -> list[Field]:
+        table = list(_ROW.iter_unpack(self._rows(numbers[0], numbers[-1])))
+        rows = table if len(table) == len(numbers) else [table[n - numbers[0]] for n in numbers]
+        offsets = [at for row in rows for at in row[:2]]
+        start, last = min(offsets), max(offsets)
         text = self._window.read(start, min(last + 64, self._window.size) - start)
         if text.find(0, last - start) < 0:
             text = text[: last - start] + self._window.text(last) + b"\0"
-        for name_at, type_at, size, offset in rows:
-            name = text[name_at - start : text.index(0, name_at - start)]
-            if len(name) > limits.NAME_BYTES:
-                limits.check(
-                    self._window.file.path, "bytes in a name", len(name), limits.NAME_BYTES
-                )
-            kind = text[type_at - start : text.index(0, type_at - start)]
-            yield Field(name, decode(kind), size, offset)
+
+        def word(at: int) -> bytes:
+            return text[at - start : text.index(0, at - start, at - start + limits.NAME_BYTES)]
+
+        return [Field(word(name), word(kind).decode(), *place) for name, kind, *place in rows]
 
 
 class Formats:

@@ -11,11 +11,7 @@ from h5py import h5d, h5s, h5z
 
 from ...errors import DamagedError, MissingPackageError, UnsupportedError
 from .. import limits
-from ..base import (
-    Array,
-    decode,
-    fill_value,
-)
+from ..base import Array, decode, fill_value
 from ..boxes import Box
 from .links import missing_virtual_source
 from .location import Location
