@@ -70,6 +70,8 @@ class Bench:
             run_once([sys.executable, HERE / "inputs.py", home / name, kind, turns, particles])
             (home / "done").touch()
             os.sync()
+        if kind != "sparse":
+            warm(home)
         return Input(str(home / name), turns, particles)
 
     def measure(self, words: list[object], prepare: Callable[[], None] = lambda: None) -> Result:
@@ -106,6 +108,14 @@ class Bench:
         shutil.rmtree(self.out, ignore_errors=True)
         self.out.mkdir(parents=True)
         os.sync()
+
+
+def warm(folder: Path) -> None:
+    """Bring a series into the page cache, so that the first contender does not pay for that."""
+    for file in filter(Path.is_file, folder.rglob("*")):
+        with open(file, "rb") as opened:
+            while opened.read(1 << 20):
+                pass
 
 
 def evict(path: str) -> None:

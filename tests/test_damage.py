@@ -41,7 +41,8 @@ def needed_bytes(path, file):
     for index in series.indices:
         last = series._catalog._scan.steps[index][-1]
         if file.startswith("data"):
-            arrays = series._catalog.recipe(index).stored_arrays().values()
+            stored = series._catalog.recipe(index).stored_arrays().values()
+            arrays = [getattr(array, "decoded", array) for array in stored]
             ends = [
                 block.position + np.prod(block.box.extent) * array.dtype.itemsize
                 for array in arrays for block in array._blocks if block.file.path.endswith(file)
@@ -160,7 +161,7 @@ def test_claims_beyond_the_limits_are_refused(tmp_path, word, claim, what):
         file.seek(48 + 56 + 8 * word)  # the first variable's slot
         file.write(struct.pack("<Q", claim))
     with pytest.raises(ops.Error, match=f"{claim} {what}, over the limit"):
-        ops.open(tmp_path / "s.bp5")[0]
+        ops.open(tmp_path / "s.bp5")[0]["particles/e/position/x"][...]
 
 
 def test_an_array_larger_than_memory_is_refused_and_can_be_sliced(tmp_path):

@@ -1,5 +1,6 @@
 """The openpmd-stream command. A subcommand parses, calls and prints; it imports when it runs."""
 
+import gc
 import os
 import signal
 import sys
@@ -46,4 +47,6 @@ for _module in info, convert, verify, watch, check, stats, plot:
 def main() -> None:
     # A scheduler's warning before the wall-time limit should end a job as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A pass makes many small objects and no cycles; Python's default searches for those too often.
+    gc.set_threshold(50_000)
     commands(prog_name="openpmd-stream")

@@ -32,8 +32,13 @@ class Content:
         stored, self._stored_arrays = standard_paths(tree, root, self._noter(""))
         self._stored: dict[str, Attributes] = {"": {}} | stored
         self.children: dict[str, list[str]] = {"": []}
-        for node in sorted({*self._stored, *self._stored_arrays}):
-            self._link(node)
+        for node in sorted({*self._stored, *self._stored_arrays})[1:]:
+            parent, _, name = node.rpartition("/")
+            if parent not in self.children:
+                self._link(parent)
+            if node not in self.children:
+                self.children[parent].append(name)
+                self.children[node] = []
         self._attrs: dict[str, dict[str, Value]] = {}
         self._arrays: dict[str, Array | None] = dict(self._stored_arrays)
         # What the iteration's own steps hold, and the arrays that only a replaced version had.
@@ -45,7 +50,8 @@ class Content:
     def _link(self, node: str) -> None:
         if node not in self.children:
             parent, _, name = node.rpartition("/")
-            limits.check(self.path, "nested groups", node.count("/"), limits.NESTING)
+            if node.count("/") > limits.NESTING:
+                limits.check(self.path, "nested groups", node.count("/"), limits.NESTING)
             self._link(parent)
             self.children[parent].append(name)
             self.children[node] = []

@@ -16,6 +16,7 @@ GRID = ("geometry", "geometryParameters", "dataOrder", "axisLabels", "gridSpacin
         "gridGlobalOffset", "gridUnitSI")  # fmt: skip
 RECORD = ("unitDimension", "timeOffset")
 PATCHES = "particlePatches"
+_TEXT = {str, list}
 
 
 def root(attrs: Editable, folders: Mapping[str, str], note: Note) -> Editable:
@@ -112,7 +113,7 @@ def constant(attrs: Editable, length: int | None, note: Note) -> bool:
 
 def text(attrs: Editable, note: Note) -> None:
     for name, value in attrs.items():
-        if isinstance(value, str | list) and not is_utf8("".join(value)):
+        if type(value) in _TEXT and not is_utf8("".join(value)):
             note(f"{name} is not UTF-8; its bytes are kept as surrogate escapes")
 
 

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .series import Series
 
 _ROWS_AT_ONCE = 512
+_SEQUENCES = {np.ndarray, list}
 
 
 def attribute_table(
@@ -69,7 +70,7 @@ def attribute_row(iteration: Iteration, path: str) -> dict[str, Any]:
     if path.startswith("particles/") and path.count("/") == 1:
         row["count"] = content.particle_count(path) or 0
     for name, value in iteration._watched(content.attrs, path).items():
-        if isinstance(value, np.ndarray | list):
+        if type(value) in _SEQUENCES:
             if isinstance(value, list) or value.size != 1:
                 continue
             value = value.flat[0]
@@ -93,7 +94,8 @@ class FrameBuilder:
     def _pack(self) -> None:
         rows = self._batch.values()
         names = dict.fromkeys(itertools.chain.from_iterable(rows))
-        data = {name: _column([row.get(name) for row in rows]) for name in names}
+        cells = zip(*(map(row.get, names) for row in rows), strict=True)
+        data = dict(zip(names, map(_column, cells), strict=True))
         self._parts.append(pandas.DataFrame(data, index=_index(list(self._batch))))
         self._batch = {}
 
@@ -108,7 +110,7 @@ def _index(numbers: list[int]) -> pandas.Index:
     return pandas.Index(np.array(numbers, dtype), name="iteration")
 
 
-def _column(values: list[Any]) -> Any:
+def _column(values: Sequence[Any]) -> Any:
     kinds = set(map(type, values))
     if len(kinds) == 1 and issubclass(kind := kinds.pop(), np.number | np.bool_):
         return np.array(values, np.float64 if kind is np.longdouble else kind)

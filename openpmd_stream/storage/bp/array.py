@@ -1,13 +1,15 @@
 """An array that writers stored as blocks, anywhere in the data files."""
 
+import copy
 import math
-from collections.abc import Iterable, Sequence
+import struct
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import DamagedError, UnsupportedError
+from ...errors import DamagedError, Error, UnsupportedError
 from .. import limits
 from ..base import Array, fill_value
 from ..boxes import Box, covered_cells, overlap
@@ -16,6 +18,8 @@ from ..memory import UnreadableArray
 from .strided import read_picks
 
 JOINED = 2**64 - 2
+# What Python raises when it is asked to decode impossible bytes.
+BAD_BYTES = (struct.error, LookupError, ValueError, OverflowError, ZeroDivisionError)
 _MANY_BLOCKS = 32
 # Below this, a copy costs less than setting up a read into the result.
 _SMALL_BYTES = 16 << 10
@@ -154,6 +158,49 @@ def _fits(box: Box, shape: tuple[int, ...]) -> bool:
     )
 
 
+class DeferredArray(Array):
+    """Its blocks are decoded on first use: a table of attributes needs only one shape."""
+
+    def __init__(self, label: str, dtype: np.dtype, decode: Callable[[], Array]) -> None:
+        self._label, self.dtype, self._decode = label, dtype, decode
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy.copy, (self.decoded,)
+
+    @cached_property
+    def decoded(self) -> Array:
+        try:
+            return self._decode()
+        except Error:
+            raise
+        except BAD_BYTES as error:
+            raise damaged_metadata(self._label, error) from error
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.decoded.shape
+
+    @cached_property
+    def compressed(self) -> bool:  # type: ignore[override]
+        return self.decoded.compressed
+
+    def read(self, picks: Sequence[range]) -> np.ndarray:
+        return self.decoded.read(picks)
+
+    def read_all(self) -> np.ndarray:
+        return self.decoded.read_all()
+
+    def blocks(self) -> list[Box]:
+        return self.decoded.blocks()
+
+    def require_bytes(self) -> None:
+        self.decoded.require_bytes()
+
+
+def damaged_metadata(label: str, error: Exception) -> DamagedError:
+    return DamagedError(f"{label} has damaged metadata ({error}). Restore it from a backup.")
+
+
 def unsupported_array(label: str, kind: str) -> Array:
     message = f"{label} is {kind}, which openPMD does not use. Read it with adios2."
     return UnreadableArray(UnsupportedError(message))
@@ -163,5 +210,6 @@ def join_arrays(parts: Sequence[Array]) -> Array:
     """Arrays of one name, in the order written. Only blocks add up; otherwise the last stands."""
     if len(parts) == 1:
         return parts[0]
+    parts = [part.decoded if isinstance(part, DeferredArray) else part for part in parts]
     blocked = [part for part in parts if isinstance(part, BlockArray)]
     return BlockArray.join(blocked) if len(blocked) == len(parts) else parts[-1]

@@ -2,16 +2,15 @@
 
 import copy
 import functools
-import struct
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from ...errors import DamagedError, Error
+from ...errors import Error
 from ..base import Array, Attributes, Step, Tree, Value, decode, encode, is_number, within
 from ..memory import children_of
-from .array import join_arrays
+from .array import BAD_BYTES, damaged_metadata, join_arrays
 
 # With more entries in a table, a step is taken to hold many iterations.
 CROWDED = 4000
@@ -58,10 +57,8 @@ def decoding(
             return method(step, *args, **kwargs)
         except Error:
             raise
-        except (struct.error, LookupError, ValueError, OverflowError, ZeroDivisionError) as error:
-            raise DamagedError(
-                f"{step.label} has damaged metadata ({error}). Restore it from a backup."
-            ) from error
+        except BAD_BYTES as error:
+            raise damaged_metadata(step.label, error) from error
 
     return checked
 

@@ -115,20 +115,20 @@ class AttributeTable(Table):
         for _, rows, data, low in self._slabs(range(self.count) if tokens is None else tokens):
             doubles = np.ndarray(max(len(data) - 7, 0), "<f8", data, strides=(1,))
             # One letter for each byte, so that offsets hold and ASCII names need no decoding.
-            letters, last_node = data.decode("latin-1"), None
-            find = letters.index
-            for name_at, count, at in zip(rows[::3], rows[1::3], rows[2::3], strict=True):
-                name_at, at = name_at - low, at - low
-                name = letters[name_at + 1 : find("\0", name_at, name_at + limits.NAME_BYTES)]
-                if not name.isascii():
-                    name = decode(name.encode("latin-1"))
+            letters, longest = data.decode("latin-1"), limits.NAME_BYTES
+            find, starts = letters.index, [at - low for at in rows[::3]]
+            names = [letters[at + 1 : find("\0", at, at + longest)] for at in starts]
+            if not "".join(names).isascii():
+                names = [decode(name.encode("latin-1")) for name in names]
+            last_node = None
+            for name, start, count, at in zip(names, starts, rows[1::3], rows[2::3], strict=True):
                 node, _, key = name.rpartition("/")
                 if node != last_node:
                     last_node, attrs = node, nodes.setdefault(node, {})
-                if count == 8 and data[name_at] == _DOUBLE_TAG and at >= 0:
-                    attrs[key] = doubles[at]
+                if count == 8 and data[start] == _DOUBLE_TAG and at >= low:
+                    attrs[key] = doubles[at - low]
                 else:
-                    attrs[key] = _value(path, data[name_at] - ord("0"), count, at, data, low)
+                    attrs[key] = _value(path, data[start] - ord("0"), count, at - low, data, low)
 
 
 def _value(path: str, code: int, count: int, at: int, data: bytes, low: int) -> Value:

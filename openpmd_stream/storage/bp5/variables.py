@@ -10,7 +10,7 @@ import numpy as np
 from .. import limits
 from ..base import Array, decode, encode
 from ..boxes import Box
-from ..bp.array import JOINED, Block, BlockArray, unsupported_array
+from ..bp.array import JOINED, Block, BlockArray, DeferredArray, unsupported_array
 from ..bp.step import Found, Table, runs
 from ..files import File, Window
 from ..memory import MemoryArray
@@ -103,7 +103,9 @@ class VariableTable(Table):
                 name, kind, dtype = _describe(field.name)
                 label, at = f"{folder}: {name}", field.offset - low
                 if isinstance(dtype, np.dtype):
-                    array = self._array(label, field, slots[at : at + field.size], dtype)
+                    slot = slots[at : at + field.size]
+                    later = functools.partial(self._array, label, field, slot, dtype)
+                    array: Array = DeferredArray(label, dtype, later)
                 elif kind == "g":
                     array = _single_value(label, field, slots[at : at + field.size])
                 else:
