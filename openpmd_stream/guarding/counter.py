@@ -79,7 +79,8 @@ class StepCounter:
         """Whether this is BP5 and group-based, as far as can be known by now."""
         if not self._is_group_based_adios():
             return False
-        if self._store is not None:
+        # Until it has a step, a store may rest on files that the writer is about to empty.
+        if self._store:
             return self._store.format == "bp5"
         path = self._path
         if self._files_are_ours():
@@ -110,7 +111,7 @@ class StepCounter:
 
     def _steps_on_disk(self) -> int:
         with suppress(Error, OSError):
-            if self._files_are_ours() and (self._store is None or not self._store.refresh()):
+            if self._files_are_ours() and not (self._store and self._store.refresh()):
                 self._store = None
                 self._store = open_store(self._path)
         return len(self._store) if self._store is not None else 0
