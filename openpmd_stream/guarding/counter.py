@@ -103,7 +103,7 @@ class StepCounter:
         return self._opened and self._index_identity() not in (None, self._older_run)
 
     def _await_files(self) -> None:
-        """ADIOS2 opens them on threads, so in the first step they may not show the engine yet."""
+        """ADIOS2 opens them on threads, so in the first steps they may not show the engine yet."""
         deadline = time.monotonic() + _SECONDS_TO_OPEN
         while not self._files_are_ours() and time.monotonic() < deadline:
             time.sleep(0.01)
@@ -141,7 +141,8 @@ class StepCounter:
             yield
             return
         steps = self._steps
-        if steps == self.max_steps == 1 and self._is_group_based_adios():
+        at_limit = steps > 0 and steps == self.max_steps
+        if at_limit and not self._store and self._is_group_based_adios():
             self._await_files()
         if self.applies():
             steps = max(steps, self._steps_on_disk())
