@@ -3,7 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .errors import DamagedError, EncodingGuardError, Error, ProblemWarning, VerificationError
+from .errors import (
+    AccessError,
+    DamagedError,
+    EncodingGuardError,
+    Error,
+    ProblemWarning,
+    ReplacedError,
+    VerificationError,
+)
 
 if TYPE_CHECKING:
     from .conversion.convert import convert
@@ -21,6 +29,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "AccessError",
     "Component",
     "DamagedError",
     "EncodingGuardError",
@@ -29,6 +38,7 @@ __all__ = [
     "Mesh",
     "Problem",
     "ProblemWarning",
+    "ReplacedError",
     "Report",
     "Series",
     "Species",

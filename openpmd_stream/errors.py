@@ -1,14 +1,17 @@
 """The errors of this package. Each is an `Error` and also the builtin that a caller expects."""
 
 from collections.abc import Iterable
+from typing import Any
+
+from .text import printable
 
 
 class Error(Exception):
     """Base of every error of ours. The message gives the path, the cause and the remedy."""
 
     def __str__(self) -> str:
-        # KeyError would quote the message.
-        return str(self.args[0]) if self.args else ""
+        # KeyError would quote the message, and a name from a file may hold escape codes.
+        return printable(self.args[0]) if self.args else ""
 
 
 class NotFoundError(Error, FileNotFoundError):
@@ -43,6 +46,17 @@ class UnfinishedError(DamagedError):
     """The writer has not got far enough for anything to be read."""
 
 
+class AccessError(Error, OSError):
+    """The system refused or failed a request. The data may be whole, so trying again can help."""
+
+    def __init__(self, message: str, errno: int | None = None, filename: str | None = None) -> None:
+        super().__init__(message)
+        self.errno, self.filename = errno, filename
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return AccessError, (self.args[0], self.errno, self.filename)
+
+
 class DestinationError(Error, FileExistsError):
     """Writing there would overwrite or mix with something."""
 
@@ -66,7 +80,7 @@ class EncodingGuardError(Error, RuntimeError):
 
 
 class ReplacedError(Error, RuntimeError):
-    """The series was wiped, or a new run has taken its place."""
+    """The files of an open series were wiped or written again, most often by a new run."""
 
 
 class WorkerError(Error, RuntimeError):
@@ -75,6 +89,11 @@ class WorkerError(Error, RuntimeError):
 
 class ProblemWarning(UserWarning):
     """Part of a series was skipped or repaired; `series.problems` has the details."""
+
+
+# What makes one part of a series unreadable, so that it is named and the rest is still read.
+# AccessError and ReplacedError say nothing about that part, and must always reach the caller.
+UNREADABLE = (DamagedError, UnsupportedError, MissingPackageError, TooLargeError)
 
 
 def nearest(wanted: str, choices: Iterable[object], most: int = 8) -> str:

@@ -40,7 +40,8 @@ def test_store_interface(path):
     store = open_store(ops.open(path)._catalog.files()[0])
     step = pickle.loads(pickle.dumps(store.step(0).portable(["/data"])))
     group = "/data" if "variable" in path.name else "/data/1"
-    assert store.writer_closed and store.refresh() and store.sizes()[0] > 0
+    store.refresh()
+    assert store.writer_closed and store.sizes()[0] > 0
     assert step.attribute("", "openPMD") == "1.1.0" and step.attribute("", "nothing") is None
     assert step.children(f"{group}/particles") == ["beam"] and step.children("/nothing") == []
     assert step.has_arrays() and b"/basePath" in step.attribute_names()

@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pandas
 
-from ..errors import Error, NotFoundError, UnknownKeyError
+from ..errors import UNREADABLE, NotFoundError, UnknownKeyError
 from ..model.groups import Species
 from ..model.locate import absolute, resolve, series_in
 from ..model.series import Series, open_series
@@ -73,7 +73,7 @@ def _ask_monitors(
     candidates: list[Series | str], circumference: float | None
 ) -> tuple[float | None, float | None]:
     for candidate in candidates:
-        with suppress(OSError, UnknownKeyError):
+        with suppress(*UNREADABLE, UnknownKeyError):
             series = candidate if isinstance(candidate, Series) else _try_open(candidate)
             for species in sample_species(series).values() if series is not None else ():
                 if series is not None and (charge := species.attrs.get("charge_ref")):
@@ -85,7 +85,7 @@ def _ask_monitors(
 def _try_open(path: str) -> Series | None:
     try:
         return open_series(path, quiet=True)
-    except Error:
+    except (*UNREADABLE, NotFoundError):
         return None
 
 

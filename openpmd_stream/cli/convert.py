@@ -66,9 +66,9 @@ def command(
         view: Any = source
         if monitor is not None or circumference is not None:
             if settings["follow"]:
-                from ..live import Follower
+                from ..live.arrivals import Arrivals
 
-                Follower(source, settings["timeout"])._wait_for_series()
+                Arrivals(source, settings["timeout"]).wait_for_series()
             view = options.open_selection(source, monitor, circumference)
         with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
             report = convert(view, dest, executor=client, progress=progress, **settings)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..errors import ArgumentError
-from ..live import Follower
+from ..live.arrivals import Arrivals
 from ..model.locate import PathLike
 from ..model.problems import ProblemLog
 from ..model.selection import has
@@ -62,12 +62,8 @@ def convert(
     if timeout is not None and not follow:
         raise ArgumentError("--timeout says how long to wait for a run, so it needs --follow.")
 
-    run = (
-        Follower(source if isinstance(source, Series) else name, timeout, quiet=True)
-        if follow
-        else None
-    )
-    whole = run._wait_for_series() if run else source
+    run = Arrivals(name, timeout) if follow else None
+    whole = run.wait_for_series() if run else source
     series = private_view(whole).select(start=start, stop=stop, every=every)
     job = Job(series, target, verify, parse_shard(shard))
     try:
@@ -106,21 +102,15 @@ def warn_of_loss(report: Report, source: PathLike | Series) -> None:
     log.announce([p for p in report.problems if p.kind in ("unreadable", "dropped")], "the report")
 
 
-def _keep_up(job: Job, run: Follower, stop: int | None, progress: Progress | None) -> None:
+def _keep_up(job: Job, run: Arrivals, stop: int | None, progress: Progress | None) -> None:
     """Go on from where the first pass ended. A repeated number was rewritten after a restart."""
     earlier, catalog = len(job.report.converted), job.series._catalog
-    first_pass = len(catalog.written)
-    unsettled = (at for at, number in enumerate(catalog.written) if number not in job.done)
-    position = next(unsettled, first_pass)
+    run.skip(job.done)
 
     def arrivals() -> Iterator[int]:
-        copied_earlier = job.done.intersection(catalog.written[position:first_pass])
-        for number in run._arrivals(position):
-            if stop is not None and number >= stop:
-                return
-            if number in copied_earlier:
-                copied_earlier.remove(number)
-            elif has(job.series._numbers, number) and catalog.fault(number) is None:
+        while (number := run.wait()) is not None and (stop is None or number < stop):
+            run.take()
+            if has(job.series._numbers, number) and catalog.fault(number) is None:
                 yield number
 
     def advance(done: int, _: int | None) -> None:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import ArgumentError, DestinationError, Error, nearest
-from ..model.file_catalog import require_whole_member
+from ..model.member import require_whole_member
 from ..model.problems import ProblemLog, name_iterations
 from ..model.series import Series
 from ..storage.detect import release

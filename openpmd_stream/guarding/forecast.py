@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..errors import Error
+from ..errors import UNREADABLE
 from ..storage.base import Store
 from ..storage.bp5.step import Bp5Step
 
@@ -33,7 +33,7 @@ def forecast(store: Store) -> Forecast:
             step = store.step(position)
             if isinstance(step, Bp5Step):
                 size, growth = step.metadata_cost()
-        except Error:
+        except UNREADABLE:
             continue
         if growth:  # a step without arrays says nothing about the others
             break

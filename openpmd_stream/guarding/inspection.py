@@ -7,8 +7,9 @@ from ..errors import NotFoundError, UnfinishedError
 from ..model.catalog import Catalog
 from ..model.locate import PathLike, absolute, open_catalog, resolve
 from ..model.store_catalog import StoreCatalog
-from ..storage.files import File, is_regular
+from ..storage.files import File
 from ..storage.hdf5 import superblock
+from ..storage.paths import is_regular
 from .forecast import Forecast, forecast
 
 _POLL_SECONDS = 0.1

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 
-from ..errors import ReplacedError
 from .problems import Problem
 from .recipe import Recipe
 from .root import Root
@@ -31,6 +30,10 @@ class Catalog(ABC):
     @abstractmethod
     def problems(self) -> list[Problem]:
         """What is known so far. For files, that depends on which `fault` has looked at."""
+
+    @abstractmethod
+    def require_current(self) -> None:
+        """Raise ReplacedError if another run has taken this one's place."""
 
     @abstractmethod
     def refresh(self) -> None:
@@ -66,10 +69,3 @@ class Catalog(ABC):
     def unsettled_root_attributes(self) -> set[str]:
         """Those that changed while the series grew, and so may differ in an earlier copy."""
         return set()
-
-
-def replaced(path: str) -> ReplacedError:
-    return ReplacedError(
-        f"{path} was wiped or replaced by a new run since it was opened. "
-        "Open it again to read the new run."
-    )

@@ -1,12 +1,15 @@
 """From what a user typed to a series: a file, a pattern, a folder or a .pmd file."""
 
+import errno
 import os
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from ..errors import ArgumentError, DamagedError, Error, NotFoundError, nearest
+from ..errors import UNREADABLE, AccessError, ArgumentError, DamagedError, NotFoundError, nearest
 from ..storage.detect import is_bp_folder, open_store
 from ..storage.files import File
+from ..storage.paths import exists, is_folder, is_regular, names_in
 from .catalog import Catalog
 from .file_catalog import FileCatalog
 from .pattern import Pattern
@@ -32,14 +35,14 @@ def absolute(path: PathLike) -> str:
     return os.path.realpath(text) if ".." in text.split(os.sep) else os.path.abspath(text)
 
 
-def open_catalog(given: PathLike) -> Catalog:
+def open_catalog(given: PathLike, for_files: type[FileCatalog] = FileCatalog) -> Catalog:
     path = resolve(absolute(given))
     if not os.path.lexists(path) and (pattern := Pattern.parse(path)):
-        files = FileCatalog(pattern)
+        files = for_files(pattern)
         if not files.numbers:
             raise NotFoundError(f"No file matches {path}. {_suggestions(path)}")
         return files
-    if not os.path.exists(path):
+    if not exists(path):
         raise NotFoundError(f"{path} does not exist. {_suggestions(path)}")
     catalog = StoreCatalog(open_store(path))
     if not any(catalog.fault(number) is None for number in catalog.numbers):
@@ -51,9 +54,9 @@ def open_catalog(given: PathLike) -> Catalog:
 
 def resolve(path: str) -> str:
     """The series that a folder holds or a .pmd file names. Any other path stays as it is."""
-    if path.lower().endswith(".pmd") and os.path.isfile(path):
+    if path.lower().endswith(".pmd") and is_regular(path):
         return _named_in(path)
-    if not os.path.isdir(path) or path.endswith(BP_SUFFIXES) or is_bp_folder(path):
+    if not is_folder(path) or path.endswith(BP_SUFFIXES) or is_bp_folder(path):
         return path
     found = series_in(path)
     if len(found) == 1:
@@ -106,14 +109,15 @@ def series_in(folder: str) -> list[str]:
 def find(folder: PathLike) -> list[str]:
     """The path of every series at or below `folder`, with file-based ones as patterns."""
     top = absolute(folder)
-    if not os.path.isdir(top):
+    if not is_folder(top):
         raise NotFoundError(f"{top} is not a folder. {_suggestions(top)}")
     found = []
-    for parent, folders, _ in os.walk(top):
-        folders[:] = sorted(
-            f for f in folders if not (f.startswith(".") or f.endswith(BP_SUFFIXES))
-        )
+    waiting = [top]
+    while waiting:
+        parent = waiting.pop()
         found += series_in(parent)
+        below = _folders_in(parent)
+        waiting += [path for path in reversed(below) if not os.path.islink(path)]
     return found
 
 
@@ -121,36 +125,50 @@ def _series_nearby(folder: str, depth: int) -> list[str]:
     found: list[str] = []
     level = [folder]
     for _ in range(depth):
-        paths = (os.path.join(parent, name) for parent in level for name in _names(parent))
-        level = [p for p in paths if os.path.isdir(p) and not p.endswith(BP_SUFFIXES)]
+        level = [path for parent in level for path in _folders_in(parent)]
         level = level[:_MOST_FOLDERS_SEARCHED]
         found += [path for parent in level for path in series_in(parent)]
     return found
 
 
+def _folders_in(parent: str) -> list[str]:
+    paths = (os.path.join(parent, name) for name in _names(parent))
+    with _skipping_forbidden():
+        return [path for path in paths if not path.endswith(BP_SUFFIXES) and is_folder(path)]
+    return []
+
+
 def _names(folder: str) -> list[str]:
+    with _skipping_forbidden():
+        return sorted(name for name in names_in(folder) if not name.startswith("."))
+    return []
+
+
+@contextmanager
+def _skipping_forbidden() -> Iterator[None]:
+    """A search passes over other people's files, but not over a file system that fails."""
     try:
-        return sorted(name for name in os.listdir(folder) if not name.startswith("."))
-    except OSError:
-        return []
+        yield
+    except AccessError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM):
+            raise
 
 
 def _is_series(text_file: str) -> bool:
     marks = (b'"attributes"', b"attributes]", b"platform_byte_widths", b"__openPMD_internal")
-    with suppress(OSError):
-        if os.path.isfile(text_file):
-            with open(text_file, "rb") as file:
-                head = file.read(4096)
+    with _skipping_forbidden(), suppress(DamagedError):
+        if is_regular(text_file):
+            file = File(text_file)
+            head = file.read(0, min(file.size(), 4096))
             return any(mark in head for mark in marks)
     return False
 
 
 def _is_member(path: str) -> bool:
     """Whether a numbered file is one of a set, as opposed to a series with a digit in its name."""
-    try:
+    with _skipping_forbidden(), suppress(*UNREADABLE, LookupError, ValueError):
         return open_store(path).step(0).attribute("", "iterationEncoding") in (None, "fileBased")
-    except (Error, LookupError, ValueError):
-        return True
+    return True
 
 
 def _lines(paths: list[str]) -> str:
@@ -160,7 +178,7 @@ def _lines(paths: list[str]) -> str:
 
 def _suggestions(path: str) -> str:
     folder, name = os.path.split(path)
-    while not os.path.isdir(folder) and folder != os.path.dirname(folder):
+    while not is_folder(folder) and folder != os.path.dirname(folder):
         folder, name = os.path.split(folder)
     if not os.access(folder, os.R_OK | os.X_OK):
         return f"You have no permission to look into {folder}."

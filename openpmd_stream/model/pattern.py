@@ -4,6 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
+from ..storage.paths import names_in
+
 _PLACEHOLDER = re.compile(r"%(\d*)T")
 
 
@@ -45,10 +47,7 @@ class Pattern(NamedTuple):
 
     def existing(self) -> dict[str, int]:
         """The names on disk that match with any padding: openpmd-api cannot read a mixture."""
-        try:
-            names = sorted(os.listdir(self.folder))
-        except (FileNotFoundError, NotADirectoryError):
-            return {}
+        names = sorted(names_in(self.folder))
         numbered = zip(names, map(self._replace(padding=0).number_in, names), strict=True)
         return {name: number for name, number in numbered if number is not None}
 

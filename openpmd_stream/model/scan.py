@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..errors import Error
+from ..errors import UNREADABLE
 from ..storage.base import Census, Step, Tree, decode, encode, is_number
 from ..storage.cache import Cache
 from .bookkeeping import GROUP_TABLE, SNAPSHOT
@@ -82,7 +82,8 @@ class GroupScan(Scan):
             return
         names = step.children(self._base) if self._numbered else ["0"]
         if step.is_whole_file:
-            self._touch(position, names, True)
+            new = [name for name in names if is_number(name) and int(name) not in self.steps]
+            self._touch(position, new, True)
             return
         outside = step.read_except(self._base)
         if _RUN_START in outside.attrs.get("", {}):
@@ -128,7 +129,7 @@ class GroupScan(Scan):
     def take_damaged(self, position: int, step: Step | None, cause: str) -> None:
         try:
             paths = step.attribute_names() if step else ()
-        except Error:
+        except UNREADABLE:
             paths = ()
         matches = (self._numbered_name.match(path) for path in paths)
         names = {decode(match[1]) for match in matches if match}
@@ -235,7 +236,7 @@ class VariableScan(Scan):
             if step is not None:
                 self._advance(position, step, self._mask(step.attribute_names()), True, cause)
                 return
-        except Error:
+        except UNREADABLE:
             pass
         self._lose_step(cause)
         self._open, self._open_has_arrays, self._open_fault = [], False, None

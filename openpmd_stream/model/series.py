@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from ..errors import ArgumentError, Error, PositionError
+from ..errors import UNREADABLE, ArgumentError, Error, PositionError
 from ..parallel import Workers, ordered_map
 from .catalog import Catalog
 from .iteration import Iteration
@@ -98,7 +98,7 @@ class Series:
             first = self._iteration(indices[0])
             try:
                 first._watched(first._content.inspect)
-            except Error:
+            except UNREADABLE:
                 if self._log.strict:
                     raise
         return self._known_problems()

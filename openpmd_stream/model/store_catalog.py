@@ -4,11 +4,11 @@ import bisect
 
 import numpy as np
 
-from ..errors import DamagedError, Error, ReplacedError, UnfinishedError, UnsupportedError
+from ..errors import UNREADABLE, DamagedError, UnfinishedError, UnsupportedError
 from ..storage.base import Step, Store, Tree
 from ..storage.detect import release
 from .bookkeeping import BOOLEANS, INTERNAL, WITHDRAWN_SCHEMA, with_booleans
-from .catalog import Catalog, replaced
+from .catalog import Catalog
 from .problems import Problem, grouped
 from .recipe import StepRecipe
 from .root import Root, outside_iterations
@@ -21,13 +21,26 @@ _STILL_OPEN = "the writer has begun this iteration and not finished it."
 
 
 class StoreCatalog(Catalog):
-    def __init__(self, store: Store) -> None:
-        self.path, self.store = store.path, store
+    """Unless it `may_grow`, any change to the store counts as a replacement."""
+
+    def __init__(self, store: Store, may_grow: bool = True) -> None:
+        self.path, self.store, self._may_grow = store.path, store, may_grow
         self.numbers = []
         self._unsettled: set[str] = set()
         self._without_data: dict[int, str] = {}
         self._scanned = self._listed = self._data_checked = 0
         self._held_back: str | None = None
+        self._appends_scanned = 0
+        try:
+            self._scan_first_steps()
+        except UNREADABLE:
+            if store.writer_closed:
+                store.identity.seal()  # a rerun that has just begun looks like damage
+            raise
+        store.identity.seal()
+
+    def _scan_first_steps(self) -> None:
+        store = self.store
         if not len(store):
             if fault := next(store.faults(), None):
                 raise DamagedError(fault)
@@ -39,6 +52,12 @@ class StoreCatalog(Catalog):
         self._scan: Scan = (VariableScan if self._root.variable_based else GroupScan)(self._root)
         self.written = self._scan.written
         self._scan_new_steps()
+
+    def _remember(self) -> None:
+        if not self._may_grow:
+            return
+        numbers = self.numbers if self.store.step(0).is_whole_file else []
+        self.store.remember([self._scan.place(number)[0] for number in numbers])
 
     def _first_root(self) -> Root:
         try:
@@ -87,11 +106,14 @@ class StoreCatalog(Catalog):
             if not step.is_whole_file:
                 step.has_arrays()
                 step.census()
-        except Error as error:
+        except UNREADABLE as error:
             return str(error)
         return None
 
     def _scan_new_steps(self) -> None:
+        has_steps = not self.store.step(0).is_whole_file
+        if has_steps:
+            self._remember()  # first, so that a rerun during a long scan is noticed
         end, self._held_back = len(self.store), None
         # A network file system may show a running writer's index before its metadata.
         while not self.writer_closed and end > self._scanned:
@@ -100,16 +122,19 @@ class StoreCatalog(Catalog):
             end, self._held_back = end - 1, fault
         for position in range(self._scanned, end):
             self._take(position)
-        self._scanned = end
+            self._scanned = position + 1
         if self.writer_closed:
             if fault := next(self.store.faults(), None):
                 for number in self._scan.open_iterations():
                     self._scan.lost[number] = fault
             self._scan.finish()
-        elif self.store.step(0).is_whole_file and self.written:
+        elif not has_steps and self.written:
             self._scan.lost[self.written[-1]] = "the writer may have been in the middle of it."
         self._list_new_iterations()
-        self._find_missing_data()
+        if has_steps:
+            self._find_missing_data()
+        else:
+            self._remember()
 
     def _take(self, position: int) -> None:
         step: Step | None = None
@@ -119,7 +144,7 @@ class StoreCatalog(Catalog):
                 self._scan.take(position, step, self._absorb)
                 return
             cause = step.fault
-        except Error as error:
+        except UNREADABLE as error:
             if len(self.store) == 1:
                 raise
             cause = str(error)
@@ -136,9 +161,7 @@ class StoreCatalog(Catalog):
                 self.numbers.insert(at, number)
 
     def _find_missing_data(self) -> None:
-        if self.store.step(0).is_whole_file:
-            return
-        self._without_data, whole = {}, 0
+        without_data, whole = {}, 0
         first_unchecked = len(self.written)
         for at in reversed(range(self._data_checked, len(self.written))):
             number = self.written[at]
@@ -149,11 +172,11 @@ class StoreCatalog(Catalog):
                 for array in arrays:
                     array.require_bytes()
                 whole += bool(arrays)
-            except Error as error:
-                self._without_data[number], whole, first_unchecked = str(error), 0, at
+            except UNREADABLE as error:
+                without_data[number], whole, first_unchecked = str(error), 0, at
             if whole >= _WHOLE_IN_A_ROW:
                 break
-        self._data_checked = first_unchecked
+        self._without_data, self._data_checked = without_data, first_unchecked
 
     def __contains__(self, number: int) -> bool:
         return number in self._scan.steps
@@ -201,16 +224,20 @@ class StoreCatalog(Catalog):
             found.append(Problem("repaired", self.store.repair))
         return found
 
+    def require_current(self) -> None:
+        self.store.identity.require_current()
+
     def refresh(self) -> None:
-        if self.store.refresh():
+        self.store.refresh()
+        if not self.store.step(0).is_whole_file:
             self._scan_new_steps()
-        elif self.store.step(0).is_whole_file:
-            raise ReplacedError(
-                f"{self.path} has been written to since it was opened, and its format does not "
-                "tell whether by the same run. Open it again."
-            )
-        else:
-            raise replaced(self.path)
+            return
+        appends = self.store.identity.appends
+        if appends != self._appends_scanned:  # its one step has grown
+            self._root, self._scanned = self._first_root(), 0
+            self._scan.lost.clear()
+            self._scan_new_steps()
+            self._appends_scanned = appends
 
     def root(self) -> Root:
         return self._root

@@ -3,7 +3,7 @@
 import html
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Error
+from ..errors import UNREADABLE
 from ..text import printable
 from .iteration import Iteration
 
@@ -23,7 +23,7 @@ def sample_iterations(series: "Series") -> list[Iteration]:
         for iteration in order:
             try:
                 iteration._watched(iteration._content.inspect)
-            except Error:
+            except UNREADABLE:
                 continue
             found[iteration.index] = iteration
             break

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..errors import ArgumentError, Error
+from ..errors import UNREADABLE, ArgumentError, DamagedError
+from ..storage.files import File
 from .file_catalog import FileCatalog
 from .iteration import Iteration
 from .problems import ProblemLog
@@ -153,7 +154,7 @@ def _passages(series: "Series") -> Iterator[Passage]:
     for number in catalog.numbers:
         try:
             one = passage(Iteration(catalog.recipe(number), log))
-        except Error:
+        except UNREADABLE:
             continue
         if one is None:
             return
@@ -211,9 +212,9 @@ def _first_turn_length(seen: list[Passage]) -> float | None:
 def _recorded_circumference(series: "Series") -> float | None:
     """A copy of every 50th turn looks like a ring 50 times as long, so `convert` notes it."""
     if isinstance(series._catalog, FileCatalog):
-        with suppress(OSError, ValueError, LookupError, TypeError):
-            with open(series._catalog.pattern.state_path, encoding="utf-8") as file:
-                length = float(json.load(file)["circumference"])
+        file = File(series._catalog.pattern.state_path)
+        with suppress(DamagedError, ValueError, LookupError, TypeError):
+            length = float(json.loads(file.read(0, file.size()))["circumference"])
             return length if 0 < length < math.inf else None
     return None
 

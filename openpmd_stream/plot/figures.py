@@ -22,7 +22,7 @@ from ..beam.source import (
 )
 from ..beam.statistics import column, summaries
 from ..beam.tune import centroid_signals, signals_from
-from ..errors import ArgumentError, Error, UnknownKeyError, nearest
+from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError, nearest
 from ..model.grid import MeshComponent
 from ..model.iteration import Iteration
 from ..model.series import Series
@@ -248,7 +248,7 @@ def _beam_panels(
         with suppress(ArgumentError, UserWarning), warnings.catch_warnings():
             warnings.simplefilter("error")  # an aliased spectrum is better left out
             panels.append(plain(draw_spectrum, signals_from(first, view)))
-    with suppress(Error):
+    with suppress(*UNREADABLE, NotFoundError, UnknownKeyError, ArgumentError):
         panels.append(plain(draw_losses, losses(view)))
     return panels
 

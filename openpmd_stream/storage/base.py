@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .boxes import Box
+from .identity import Identity
 
 # A NumPy scalar or array, a str, or a list of str.
 Value = Any
@@ -41,6 +42,10 @@ class Array(ABC):
 
     def require_bytes(self) -> None:  # noqa: B027 - most formats check this when they open
         """Raise if the files are too short to hold the array, without reading it."""
+
+    def sample(self) -> bytes:
+        """Some of its stored bytes, where that is cheap, to tell it from another run's array."""
+        return b""
 
 
 class Tree(NamedTuple):
@@ -110,6 +115,7 @@ class Store(ABC):
 
     format: str
     path: str
+    identity: Identity
     # A killed writer looks like a running one: both leave this False.
     writer_closed: bool = True
     # Damage that the store worked around without loss.
@@ -131,8 +137,16 @@ class Store(ABC):
         return iter(())
 
     @abstractmethod
-    def refresh(self) -> bool:
-        """Pick up new steps. False if the earlier ones are no longer what was read."""
+    def refresh(self) -> None:
+        """Pick up what was appended. Raises ReplacedError if this is no longer the same run."""
+
+    @abstractmethod
+    def remember(self, groups: Sequence[str]) -> None:
+        """Take samples by which the run is recognised after an append.
+
+        Formats without steps take them from `groups`, the paths of the iterations. Without
+        samples, any change counts as a replacement.
+        """
 
 
 def fill_value(dtype: np.dtype) -> Value:

@@ -5,9 +5,12 @@ import os
 from ..errors import DamagedError, UnfinishedError, UnsupportedError
 from .base import Store
 from .bp.header import read_header
-from .files import File, close_files, is_regular
+from .descriptors import close_files
+from .files import File
 from .hdf5 import superblock
 from .hdf5.handles import close_hdf5
+from .identity import Identity, Stamp, replaced, stamp_of
+from .paths import exists, is_folder, is_regular
 
 _BP_FILES = ("md.idx", "md.0", "mmd.0", "data.0")
 
@@ -16,16 +19,28 @@ def is_bp_folder(path: str) -> bool:
     return any(is_regular(os.path.join(path, name)) for name in _BP_FILES)
 
 
-def open_store(path: str) -> Store:
-    if os.path.isdir(path):
-        return _open_bp(path)
+def anchor_of(path: str) -> str:
+    """The file of a store that every run writes anew."""
+    return os.path.join(path, "md.0") if is_folder(path) else path
+
+
+def open_store(path: str, expected: Stamp | None = None) -> Store:
+    """Reads are checked against the run once `store.identity` is sealed.
+
+    `expected` is the stamp that the anchor had when the series was opened.
+    """
+    identity = Identity(path, anchor_of(path), expected)
+    if expected is not None and not expected.has_same_bytes(stamp_of(identity.anchor)):
+        raise replaced(path)
+    if identity.anchor != path:
+        return _open_bp(identity)
     if not is_regular(path):
         raise UnsupportedError(f"{path} is not a regular file. Give the path of a series.")
-    file = File(path)
-    if (block := superblock.find(file)) is not None:
+    file = File(path, identity)
+    if superblock.find(file) is not None:
         from .hdf5.store import Hdf5Store
 
-        return Hdf5Store(file, block)
+        return Hdf5Store(file)
     head = file.read(0, min(file.size(), 4096))
     if not head.strip(b"\0") or superblock.SIGNATURE.startswith(head):
         raise UnfinishedError(
@@ -39,15 +54,16 @@ def open_store(path: str) -> Store:
     if b"\0" not in head:
         from .text import TextStore, text_format
 
-        if kind := text_format(head):
-            return TextStore(file, kind)
+        if text_format(head):
+            return TextStore(file)
     raise UnsupportedError(
         f"{path} is not a BP5, BP4, HDF5, JSON or TOML file. Give the path of an openPMD series; "
         "rewrite BP3 files as BP4 with adios2_reorganize first."
     )
 
 
-def _open_bp(path: str) -> Store:
+def _open_bp(identity: Identity) -> Store:
+    path = identity.path
     if not is_bp_folder(path):
         raise UnfinishedError(
             f"{path} holds none of {', '.join(_BP_FILES)}: its writer is just starting, or was "
@@ -59,25 +75,34 @@ def _open_bp(path: str) -> Store:
         if header is not None and header.version == 4:
             from .bp4.store import Bp4Store
 
-            return Bp4Store(path)
+            return Bp4Store(identity)
         if header is not None:
             from .bp5.store import Bp5Store
 
-            return Bp5Store(path)
+            return Bp5Store(identity)
     index = os.path.join(path, "md.idx")
     has_metadata = File(os.path.join(path, "md.0")).size() > 0
-    if not File(index).size() and (os.path.exists(index) or not has_metadata):
+    if not File(index).size() and (exists(index) or not has_metadata):
         raise UnfinishedError(
             f"{index} is empty: the writer has not finished its first step, or was killed before "
             "it did. Wait for the run, or repeat it."
         )
-    state = "has no valid header" if os.path.exists(index) else "is missing"
+    state = "has no valid header" if exists(index) else "is missing"
     raise DamagedError(
         f"{index} {state}, and nothing else says where the data lies. Restore it from a backup."
     )
 
 
-def require_finished(path: str) -> Store | None:
+def is_being_written(path: str) -> bool:
+    """Whether the flag in its header says so. JSON and TOML have none."""
+    if is_folder(path):
+        header = read_header(File(os.path.join(path, "md.idx")))
+        return header is None or header.writer_active
+    block = superblock.find(File(path)) if is_regular(path) else None
+    return block is not None and block.writer_active
+
+
+def require_finished(path: str, expected: Stamp | None = None) -> Store | None:
     """Raise unless a writer has completed `path`. Returns the store if that took opening it."""
     if is_regular(path):
         file = File(path)
@@ -86,7 +111,7 @@ def require_finished(path: str) -> Store | None:
             if block.writer_active:
                 raise _unfinished(path)
             return None
-    store = open_store(path)
+    store = open_store(path, expected)
     if not store.writer_closed:
         raise _unfinished(path)
     return store

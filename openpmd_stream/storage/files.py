@@ -1,57 +1,50 @@
-"""Checked, positional reads from files, with a fixed number of them open.
+"""Checked, positional reads from files.
 
 A `File` is a path that opens itself when read. It needs no lock across threads or forks, since
 reads carry their own offset and a descriptor closes only when its last user drops it.
 """
 
+import errno
 import os
-import stat
 import threading
-import weakref
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
-from ..errors import DamagedError
+from ..errors import DamagedError, Error
 from . import limits
+from .descriptors import Descriptor, Slot, access_error
+from .identity import RESTORE, Identity, Stamp, cut_short, stamp_of
+from .paths import ABSENT
 
-MOST_OPEN = 64
-_RESTORE = "Restore it from a backup, or copy the series again."
-_opened: deque["weakref.ref[File]"] = deque()
-
-
-class _Descriptor:
-    def __init__(self, number: int) -> None:
-        self.number, self.scattered = number, False
-
-    def __del__(self, close: Callable[[int], None] = os.close) -> None:
-        close(self.number)
+Result = TypeVar("Result")
 
 
 class File:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self._descriptor: _Descriptor | None = None
+    """With an `identity`, a read gives that run's bytes or raises ReplacedError."""
+
+    def __init__(self, path: str, identity: Identity | None = None) -> None:
+        self.path, self.identity = path, identity
+        self._slot = Slot(path)
         self._known_size = 0
+        # What the system said of the file when its identity was last checked.
+        self._checked: tuple[int, ...] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return File, (self.path,)
+        return File, (self.path, self.identity)
 
     def size(self) -> int:
         """The size now; 0 if the file is missing."""
-        try:
-            self._known_size = os.stat(self.path).st_size
-        except FileNotFoundError:
-            self._known_size = 0
-        except OSError as error:
-            raise self._unreadable(error) from error
+        stamp = stamp_of(self.path)
+        if self.identity is not None:
+            self.identity.check(self.path, stamp)
+        self._known_size = 0 if stamp is None else stamp.size
         return self._known_size
 
     def require(self, offset: int, count: int) -> None:
         end = offset + count
         if offset < 0 or count < 0:
-            raise DamagedError(f"{self.path} is damaged: it has a negative size. {_RESTORE}")
+            raise DamagedError(f"{self.path} is damaged: it has a negative size. {RESTORE}")
         if end > self._known_size and end > self.size():
             raise self._too_short()
 
@@ -60,11 +53,7 @@ class File:
             self.require(offset, count)
         if count > limits.METADATA_READ_BYTES:
             limits.check(self.path, "bytes in one record", count, limits.METADATA_READ_BYTES)
-        descriptor = self._descriptor or self._open()
-        try:
-            data = _pread(descriptor.number, count, offset)
-        except OSError as error:
-            raise self._unreadable(error) from error
+        data = self._request(_pread, count, offset)
         if len(data) < count:
             rest = bytearray(count - len(data))
             self.read_into(offset + len(data), memoryview(rest))
@@ -74,65 +63,59 @@ class File:
     def read_into(self, offset: int, target: memoryview) -> None:
         if not 0 <= offset <= self._known_size - len(target):
             self.require(offset, len(target))
-        descriptor = self._descriptor or self._open()
         while len(target):
-            try:
-                done = _preadv(descriptor.number, [target[: 1 << 30]], offset)
-            except OSError as error:
-                raise self._unreadable(error) from error
+            done = self._request(_preadv, [target[: 1 << 30]], offset)
             if not done:
                 raise self._too_short()
             offset, target = offset + done, target[done:]
 
+    def require_same_run(self) -> None:
+        """The check that follows each read, on its own."""
+        self._request(lambda *_: None, None, 0)
+
     def expect_scattered_reads(self) -> None:
         """Stop the kernel from reading ahead: it would fetch the very bytes that we skip."""
-        descriptor = self._descriptor or self._open()
-        if not descriptor.scattered and hasattr(os, "posix_fadvise"):
-            descriptor.scattered = True
-            with suppress(OSError):
+        with suppress(OSError):
+            descriptor = self._slot.descriptor or self._slot.open()
+            if not descriptor.scattered and hasattr(os, "posix_fadvise"):
+                descriptor.scattered = True
                 os.posix_fadvise(descriptor.number, 0, 0, os.POSIX_FADV_RANDOM)
 
-    def close(self) -> None:
-        self._descriptor = None
-
-    def _open(self) -> _Descriptor:
-        # Without O_NONBLOCK, a named pipe in the file's place would hang.
-        flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+    def _request(
+        self, call: Callable[[int, Any, int], Result], what: Any, offset: int, retry: bool = True
+    ) -> Result:
         try:
-            descriptor = self._descriptor = _Descriptor(os.open(self.path, flags))
+            descriptor = self._slot.descriptor or self._slot.open()
+            result = call(descriptor.number, what, offset)
+            if self.identity is not None and self.identity.sealed:
+                self._check_identity(self.identity, descriptor)
+            return result
+        except Error:
+            self._slot.descriptor = None  # it may lead to another run's file
+            raise
         except OSError as error:
-            raise self._unreadable(error) from error
-        _opened.append(weakref.ref(self))
-        if len(_opened) > MOST_OPEN and (oldest := _opened.popleft()()) is not None:
-            oldest.close()
-        return descriptor
+            # The next request starts afresh, which is all that a stale NFS handle needs.
+            self._slot.descriptor = None
+            if retry and error.errno == errno.ESTALE:
+                return self._request(call, what, offset, retry=False)
+            if error.errno in ABSENT:
+                raise self._too_short() from error
+            if error.errno in (errno.EISDIR, errno.ESPIPE):
+                raise DamagedError(f"{self.path} is not a regular file. {RESTORE}") from error
+            raise access_error(self.path, error) from error
+
+    def _check_identity(self, identity: Identity, descriptor: Descriptor) -> None:
+        """After the read, so that a write which began before or during it shows."""
+        status = os.fstat(descriptor.number)
+        seen = status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+        if seen != self._checked:
+            identity.check(self.path, Stamp.of(status))
+            self._checked = seen
 
     def _too_short(self) -> DamagedError:
-        if not os.path.exists(self.path):
-            return DamagedError(f"{self.path} is missing. {_RESTORE}")
-        return DamagedError(f"{self.path} is cut short at {self.size()} bytes. {_RESTORE}")
-
-    def _unreadable(self, error: OSError) -> DamagedError:
-        return DamagedError(
-            f"{self.path} cannot be read: {error.strerror}. Check the file and its permissions."
-        )
-
-
-def close_files(prefix: str) -> None:
-    """Close every file whose path starts with `prefix`. Each reopens if it is read again."""
-    for reference in list(_opened):
-        if (file := reference()) is not None and file.path.startswith(prefix):
-            file.close()
-
-
-def is_regular(path: str) -> bool:
-    """Like `os.path.isfile`, but a permission error is not taken for absence."""
-    try:
-        return stat.S_ISREG(os.stat(path).st_mode)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    except OSError as error:
-        raise File(path)._unreadable(error) from error
+        if self.identity is not None:
+            self.identity.require_current()  # a rerun begins by emptying its files
+        return cut_short(self.path, stamp_of(self.path))
 
 
 class Window:
@@ -149,7 +132,7 @@ class Window:
         if not 0 <= offset <= offset + count <= self.size:
             raise DamagedError(
                 f"{self.file.path} is damaged: the record at byte {self.start} points outside "
-                f"itself. {_RESTORE}"
+                f"itself. {RESTORE}"
             )
         wanted = min(max(count, ahead or self._ahead), self.size - offset)
         data = self.file.read(self.start + offset, wanted)
@@ -168,7 +151,7 @@ class Window:
                 return name
         raise DamagedError(
             f"{self.file.path} is damaged: a name in the record at byte {self.start} has no end "
-            f"within the limit of {limits.NAME_BYTES} bytes. {_RESTORE}"
+            f"within the limit of {limits.NAME_BYTES} bytes. {RESTORE}"
         )
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from ..errors import Error
 from .base import Array, Attributes, Step, Tree
 from .boxes import Box
+from .sampling import middle
 
 
 class MemoryArray(Array):
@@ -19,6 +20,11 @@ class MemoryArray(Array):
 
     def blocks(self) -> list[Box]:
         return super().blocks() if self._written is None else list(self._written)
+
+    def sample(self) -> bytes:
+        start, count = middle(0, self._values.size)
+        # As doubles, since the padding bytes of a long double hold anything.
+        return self._values.flat[start : start + count].astype(np.complex128).tobytes()
 
 
 class UnreadableArray(Array):

@@ -5,7 +5,6 @@ stale memory in unwritten cells. The layout is in its docs, under backends/json.
 """
 
 import json
-import os
 import re
 import tomllib
 from collections.abc import Sequence
@@ -15,11 +14,12 @@ import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
 from . import limits
-from .base import Array, Attributes, Step, Store, Tree, Value, decode, fill_value, is_number
+from .base import Array, Attributes, Step, Tree, Value, decode, fill_value, is_number
 from .boxes import Box
 from .cache import Cache
 from .files import File
 from .memory import MemoryArray
+from .whole_file import WholeFileStore
 
 _TYPES = {
     "CHAR": "i1", "SCHAR": "i1", "UCHAR": "u1", "SHORT": "i2", "USHORT": "u2", "INT": "i4",
@@ -28,7 +28,7 @@ _TYPES = {
     "BOOL": "?", "ARR_DBL_7": "f8",
 }  # fmt: skip
 _BOOKKEEPING = ("platform_byte_widths", "__openPMD_internal")
-_documents: Cache[tuple[str, int], dict[str, Any]] = Cache(2)
+_documents: Cache[tuple[bytes, int], dict[str, Any]] = Cache(2)
 
 
 def text_format(head: bytes) -> str | None:
@@ -39,37 +39,35 @@ def text_format(head: bytes) -> str | None:
     return "toml" if re.search(table, start, re.MULTILINE) else None
 
 
-class TextStore(Store):
-    def __init__(self, file: File, kind: str) -> None:
-        self.path, self.format = file.path, kind
-        self._step = TextStep(file, kind, os.stat(file.path).st_mtime_ns)
+class TextStore(WholeFileStore):
+    def __init__(self, file: File) -> None:
+        super().__init__(file)
+        self.format = text_format(file.read(0, min(file.size(), 4096))) or "json"
+        self._step = TextStep(file, self.format)
         self._step.document()
-
-    def __len__(self) -> int:
-        return 1
 
     def step(self, position: int) -> Step:
         return self._step
-
-    def sizes(self) -> tuple[int, None]:
-        return self._step.file.size(), None
-
-    def refresh(self) -> bool:
-        return os.path.exists(self.path) and os.stat(self.path).st_mtime_ns == self._step.version
 
 
 class TextStep(Step):
     is_whole_file = True
 
-    def __init__(self, file: File, kind: str, version: int) -> None:
-        self.file, self._kind, self.version = file, kind, version
+    def __init__(self, file: File, kind: str) -> None:
+        self.file, self._kind = file, kind
 
     def document(self) -> dict[str, Any]:
-        key = self.file.path, self.version
-        return _documents.get(key) or _documents.put(key, self._parse())
+        identity = self.file.identity
+        assert identity is not None
+        document = _documents.get((identity.token, identity.appends))
+        if document is None:
+            document = self._parse()
+            _documents.put((identity.token, identity.appends), document)
+        return document
 
     def _parse(self) -> dict[str, Any]:
         size = self.file.size()
+        self.file.require(0, 1)
         limits.check(self.file.path, "bytes of text", size, limits.TEXT_FILE_BYTES)
         raw = bytearray(size)
         self.file.read_into(0, memoryview(raw))

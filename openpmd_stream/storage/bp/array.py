@@ -3,7 +3,7 @@
 import copy
 import math
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -98,6 +98,10 @@ class BlockArray(Array):
     def ends(self) -> list[tuple[str, int]]:
         """Each block's file, and where in it the block ends."""
         return [(b.file.path, b.position + self._stored_bytes(b)) for b in self._blocks]
+
+    def stored_ranges(self) -> Iterator[tuple[File, int, int]]:
+        """Each block's file, with its start and size there."""
+        return ((block.file, block.position, self._stored_bytes(block)) for block in self._blocks)
 
     def require_bytes(self) -> None:
         for block in self._blocks:
@@ -195,6 +199,12 @@ class DeferredArray(Array):
 
     def require_bytes(self) -> None:
         self.decoded.require_bytes()
+
+
+def first_block(array: Array) -> tuple[File, int, int] | None:
+    """The file, start and size of an array's first block, if it has one in a data file."""
+    decoded = array.decoded if isinstance(array, DeferredArray) else array
+    return next(decoded.stored_ranges(), None) if isinstance(decoded, BlockArray) else None
 
 
 def damaged_metadata(label: str, error: Exception) -> DamagedError:

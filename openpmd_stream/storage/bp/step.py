@@ -173,14 +173,15 @@ class BpStep(Step):
     def peek(self, path: str) -> Array | bool:
         arrays = self._memo.get("arrays")
         if arrays is None:
-            arrays = self._uncrowded_arrays()
+            arrays = self.uncrowded_arrays()
         if (found := arrays.get(path)) is not None:
             return found
         below = path + "/"
         return any(name.startswith(below) for name in arrays)
 
     @decoding
-    def _uncrowded_arrays(self) -> dict[str, Array]:
+    def uncrowded_arrays(self) -> dict[str, Array]:
+        """All arrays of the step, or none if it has too many to decode at once."""
         crowded = self._directory is not None or any(t.count > CROWDED for t in self._tables(True))
         return {} if crowded else self._decoded("arrays")
 

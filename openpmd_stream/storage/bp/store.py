@@ -1,35 +1,50 @@
 """The files of a BP folder, and what BP5 and BP4 stores do alike."""
 
 import os
-import zlib
 from abc import abstractmethod
+from collections.abc import Sequence
+from contextlib import suppress
 
-from ...errors import DamagedError
+from ...errors import UNREADABLE
 from ..base import Step, Store
 from ..cache import Cache
-from ..files import MOST_OPEN, File, close_files
+from ..descriptors import MOST_OPEN, close_files
+from ..files import File
+from ..identity import Identity, stamp_of
+from ..paths import names_in
+from ..sampling import middle, spread
+from .array import first_block
 from .header import Header, read_header
+from .step import BpStep
+from .witness import BpWitness, Landmark
+
+_STEPS_REMEMBERED = 8
+_ARRAYS_REMEMBERED = 4
+# Attributes come last in a step, and those of a run's first step hold its date.
+_METADATA_REMEMBERED_BYTES = 4 << 10
 
 
 class Folder:
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self.index = File(os.path.join(path, "md.idx"))
-        self.metadata = File(os.path.join(path, "md.0"))
+    def __init__(self, identity: Identity) -> None:
+        self.path, self._identity = identity.path, identity
+        self.index = self.file("md.idx")
+        self.metadata = self.file("md.0")
         self._data: Cache[int, File] = Cache(MOST_OPEN)
 
+    def file(self, name: str) -> File:
+        return File(os.path.join(self.path, name), self._identity)
+
     def data(self, number: int) -> File:
-        return self._data.get(number) or self._data.put(
-            number, File(os.path.join(self.path, f"data.{number}"))
-        )
+        return self._data.get(number) or self._data.put(number, self.file(f"data.{number}"))
 
 
 class BpStore(Store):
-    def __init__(self, path: str) -> None:
-        self.path, self.folder = path, Folder(path)
+    def __init__(self, identity: Identity) -> None:
+        self.path, self.identity, self.folder = identity.path, identity, Folder(identity)
         self._steps: Cache[int, Step] = Cache(8)
-        self._marks: list[tuple[File, int, int, int]] = []
-        self._scan()
+        self._landmarks: dict[int, list[Landmark]] = {}
+        self._remembered_steps = 0
+        self._take_index(self._current_header())
 
     @abstractmethod
     def _read_index(self, header: Header | None) -> None:
@@ -39,46 +54,73 @@ class BpStore(Store):
     def _make_step(self, position: int) -> Step: ...
 
     @abstractmethod
-    def _landmarks(self) -> list[tuple[File, int, int]]:
-        """A few ranges of bytes that appending leaves alone, and that a new run would change."""
+    def _metadata_range(self, position: int) -> tuple[int, int]:
+        """The start and size of a step in md.0. The size is 0 if it is not there."""
 
     def step(self, position: int) -> Step:
         return self._steps.get(position) or self._steps.put(position, self._make_step(position))
 
-    def _scan(self) -> None:
-        # The flag is read first: if it says closed, the index read after it is complete.
-        header = read_header(self.folder.index)
+    def _current_header(self) -> Header | None:
+        """It is read before all else: if it says closed, what is seen afterwards is final."""
+        return read_header(File(self.folder.index.path))
+
+    def _take_index(self, header: Header | None) -> None:
         if header is None:  # a writer leaves the index empty until its first step has ended
-            index = self.folder.index
-            self.writer_closed = index.size() > 0 or not os.path.exists(index.path)
+            index = stamp_of(self.folder.index.path)
+            self.writer_closed = index is None or index.size > 0
         else:
             self.writer_closed = not header.writer_active
+        self._metadata_size = self.folder.metadata.size()
         self._read_index(header)
-        self._marks = [
-            (file, at, count, zlib.crc32(file.read(at, count)))
-            for file, at, count in self._landmarks()
-            if at + count <= file.size()
-        ]
 
-    def refresh(self) -> bool:
+    def refresh(self) -> None:
         # Reopening sees a replaced file, and makes NFS drop what it has cached.
         close_files(self.path + os.sep)
-        try:
-            if not all(zlib.crc32(f.read(at, n)) == crc for f, at, n, crc in self._marks):
-                return False
-        except DamagedError:
-            return False
-        self._scan()
-        return True
+        self.identity.require_current()
+        header = self._current_header()
+        has_closed = header is not None and not header.writer_active and not self.writer_closed
+        if has_closed:
+            # From here on the files must stay as they are, so their last changes count first.
+            self.identity.require_appended()
+        self._take_index(header)
+
+    def remember(self, groups: Sequence[str]) -> None:
+        new = spread(range(self._remembered_steps, len(self)), _STEPS_REMEMBERED)
+        landmarks = self._landmarks | {position: self._landmarks_in(position) for position in new}
+        # A step that is damaged, or not yet visible on a network file system, gives none.
+        usable = [position for position, marks in landmarks.items() if marks]
+        self._landmarks = {at: landmarks[at] for at in spread(usable, _STEPS_REMEMBERED)}
+        if self._landmarks:
+            self._remembered_steps = max(self._landmarks) + 1
+            closed_at = stamp_of(self.folder.metadata.path) if self.writer_closed else None
+            if closed_at is not None:  # a writer may have begun to append since the index was read
+                closed_at = closed_at._replace(size=self._metadata_size)
+            self.identity.witness = BpWitness(self.path, closed_at, self._landmarks)
+
+    def _landmarks_in(self, position: int) -> list[Landmark]:
+        """Two runs can have the same metadata to the byte, so values are sampled too."""
+        landmarks = []
+        with suppress(*UNREADABLE):
+            start, size = self._metadata_range(position)
+            count = min(size, _METADATA_REMEMBERED_BYTES)
+            if count:
+                landmarks.append(Landmark.of(self.folder.metadata, start + size - count, count))
+            step = self.step(position)
+            arrays = list(step.uncrowded_arrays().values()) if isinstance(step, BpStep) else []
+            for block in filter(None, map(first_block, spread(arrays, _ARRAYS_REMEMBERED))):
+                file, start, size = block
+                landmarks.append(Landmark.of(file, *middle(start, size)))
+        return landmarks
 
     def sizes(self) -> tuple[int, int]:
+        self.identity.require_current()
         return folder_sizes(self.path)
 
 
 def folder_sizes(path: str) -> tuple[int, int]:
     """Bytes of data and of metadata."""
     data = metadata = 0
-    for name in os.listdir(path):
+    for name in names_in(path):
         size = File(os.path.join(path, name)).size()
         if name.startswith("data."):
             data += size

@@ -5,21 +5,20 @@ from array import array
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ...errors import DamagedError, Error
+from ...errors import UNREADABLE, DamagedError
 from ..base import Step, Tree
 from ..bp import header as index_header
-from ..bp.array import BlockArray
+from ..bp.array import BAD_BYTES, BlockArray
 from ..bp.header import Header
 from ..bp.store import BpStore
-from ..files import File, Window
+from ..files import Window
+from ..identity import Identity
 from ..memory import MemoryStep
 from . import unindexed
 from .step import GROUPS_HEAD, INDEX_HEAD, Bp4Step, Row, first_group
 
 _ROW = struct.Struct("<Q8x4Q16x")
 _FIELDS = len(Row._fields)
-_LANDMARK_BYTES = 16 << 10
-_BAD_BYTES = (Error, struct.error, ValueError, LookupError)
 # In place of a row's end: the step has no arrays, and `groups_at` is its place, if known,
 # in the data file whose number is `variables_at`.
 _UNINDEXED = 0
@@ -28,13 +27,13 @@ _UNINDEXED = 0
 class Bp4Store(BpStore):
     format = "bp4"
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, identity: Identity) -> None:
         self._rows = array("Q")
         self._last: Row | None = None
         self._next_row = index_header.SIZE
         self._unindexed_since_last = 0
         self._index_fault: str | None = None
-        super().__init__(path)
+        super().__init__(identity)
 
     def __len__(self) -> int:
         return len(self._rows) // _FIELDS
@@ -90,7 +89,7 @@ class Bp4Store(BpStore):
             self.writer_closed = False  # a writer has just begun to append
             return
         known = len(self)
-        with suppress(*_BAD_BYTES):
+        with suppress(*UNREADABLE, *BAD_BYTES):
             while at < end:
                 row = self._row_at(at, end)
                 self._add(row)
@@ -125,7 +124,7 @@ class Bp4Store(BpStore):
             return
         places: list[tuple[int, int]] = []
         intact = False
-        with suppress(*_BAD_BYTES):
+        with suppress(*UNREADABLE, *BAD_BYTES):
             places, intact = self._unindexed_places(self._last), True
         if expected is not None:
             whole = intact and len(places) >= expected
@@ -155,15 +154,9 @@ class Bp4Store(BpStore):
         if self._index_fault:
             yield self._index_fault
 
-    def _landmarks(self) -> list[tuple[File, int, int]]:
-        if self._last is None:
-            return []
-        # A row ends in a time stamp.
-        marks = [(self.folder.index, index_header.SIZE, _ROW.size)]
-        for row in self._row(0), self._last:
-            count = min(row.end - row.groups_at, _LANDMARK_BYTES)
-            marks.append((self.folder.metadata, row.end - count, count))
-        return marks
+    def _metadata_range(self, position: int) -> tuple[int, int]:
+        row = self._row(position)
+        return row.groups_at, 0 if row.end == _UNINDEXED else row.end - row.groups_at
 
 
 def _repeats(tree: Tree, before: Tree) -> bool:

@@ -1,6 +1,5 @@
 """md.idx: which steps exist, and where each lies."""
 
-import os
 import struct
 from array import array
 from collections.abc import Iterator
@@ -11,28 +10,28 @@ from ..base import Step
 from ..bp import header as index_header
 from ..bp.header import Header
 from ..bp.store import BpStore
-from ..files import File, Window
+from ..files import Window
+from ..identity import Identity
 from .formats import Formats
 from .step import Bp5Step, Record
 
 _KIND_AND_SIZE = struct.Struct("<cQ")
 _THREE_WORDS = struct.Struct("<3Q")
 _FIELDS = len(Record._fields)
-_LANDMARK_BYTES = 16 << 10
 
 
 class Bp5Store(BpStore):
     format = "bp5"
 
-    def __init__(self, path: str) -> None:
-        self._formats = Formats(File(os.path.join(path, "mmd.0")))
+    def __init__(self, identity: Identity) -> None:
         self._records = array("Q")
         self._indexed = 0
         self._next_record = index_header.SIZE
         self._writers = self._subfiles_at = 0
         self._column_major = False
         self._index_fault: str | None = None
-        super().__init__(path)
+        super().__init__(identity)
+        self._formats = Formats(self.folder.file("mmd.0"))
 
     def __len__(self) -> int:
         return len(self._records) // _FIELDS
@@ -110,11 +109,6 @@ class Bp5Store(BpStore):
         if self._index_fault:
             yield self._index_fault
 
-    def _landmarks(self) -> list[tuple[File, int, int]]:
-        recent = max(index_header.SIZE, self._next_record - 64)
-        marks = [(self.folder.index, recent, self._next_record - recent)]
-        for position in {0, self._indexed - 1} if self._indexed else ():
-            start, size = self._record(position)[:2]
-            count = min(size, _LANDMARK_BYTES)  # attributes come last, and hold the date
-            marks.append((self.folder.metadata, start + size - count, count))
-        return marks
+    def _metadata_range(self, position: int) -> tuple[int, int]:
+        record = self._record(position)
+        return record.start, record.size

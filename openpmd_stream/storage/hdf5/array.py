@@ -13,7 +13,10 @@ from ...errors import DamagedError, MissingPackageError, UnsupportedError
 from .. import limits
 from ..base import Array, decode, fill_value
 from ..boxes import Box
-from .links import missing_virtual_source
+from ..files import File
+from ..identity import replaced
+from ..sampling import middle
+from .links import missing_values, value_files
 from .location import Location
 
 
@@ -32,6 +35,7 @@ class Hdf5Array(Array):
         self.dtype = native(dataset.dtype)
         self._written: list[Box] | None = None
         self._may_skip_cells = False
+        self._value_files: list[str] = []
         # Plain contiguous data has an offset, and then there is no more to ask.
         if dataset.get_offset() is None and all(self.shape):
             self._inspect(dataset)
@@ -41,10 +45,11 @@ class Hdf5Array(Array):
         layout = properties.get_layout()
         if layout == h5d.VIRTUAL or properties.get_external_count():
             self._place = self._place._replace(by_name=True)
-            if missing := missing_virtual_source(self._place.path, properties):
+            self._value_files = value_files(self._place.path, properties)
+            if missing := missing_values(self._place.path, dataset):
                 self.fault = (
-                    f"{self._place.path}: {self._place.node} takes its values from {missing}, "
-                    "which is missing. Restore it."
+                    f"{self._place.path}: {self._place.node} takes its values from {missing}. "
+                    "Restore it."
                 )
             return
         self.compressed = properties.get_nfilters() > 0
@@ -84,6 +89,9 @@ class Hdf5Array(Array):
             )
         out = limits.allocate([len(pick) for pick in picks], self.dtype, self._place.path)
         with self._place.opened() as dataset:
+            space = dataset.get_space()
+            if space.shape != self.shape:  # HDF5 would write past the end of `out`
+                raise replaced(self._place.path)
             if self.compressed:
                 self._require_filters(dataset)
             if self._may_skip_cells:  # with the fill time "never", HDF5 leaves them untouched
@@ -91,11 +99,28 @@ class Hdf5Array(Array):
             if out.shape == self.shape:
                 dataset.read(h5s.ALL, h5s.ALL, out)
             else:
-                space = dataset.get_space()
                 starts, steps = zip(*((pick.start, pick.step) for pick in picks), strict=True)
                 space.select_hyperslab(starts, out.shape, steps)
                 dataset.read(h5s.create_simple(out.shape), space, out)
+        for path in self._value_files:
+            self._place.identity.check_linked(path)
         return out
+
+    def sample(self) -> bytes:
+        """Raw bytes, since HDF5 would unpack a whole chunk to give one value."""
+        if self._place.by_name or not all(self.shape):
+            return b""
+        with self._place.opened() as dataset:
+            start, size = dataset.get_offset(), dataset.get_storage_size()
+            properties = dataset.get_create_plist()
+            if properties.get_layout() == h5d.CHUNKED:
+                lengths = zip(self.shape, properties.get_chunk(), strict=True)
+                centre = tuple(length // 2 // chunk * chunk for length, chunk in lengths)
+                stored = dataset.get_chunk_info_by_coord(centre)
+                start, size = stored.byte_offset, stored.size
+        if start is None:
+            return b""
+        return File(self._place.path, self._place.identity).read(*middle(start, size))
 
     def _require_filters(self, dataset: Any) -> None:
         properties = dataset.get_create_plist()

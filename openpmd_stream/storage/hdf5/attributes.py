@@ -36,8 +36,9 @@ class LazyAttributes(Attributes):
 
     def _load(self, names: Sequence[str]) -> None:
         with self._place.opened() as node:
-            for name in names:
-                self._listed()[name] = _read_attribute(self._place, h5a.open(node, encode(name)))
+            values = [_read_attribute(self._place, h5a.open(node, encode(name))) for name in names]
+        # Only now are they known to be this run's.
+        self._listed().update(zip(names, values, strict=True))
 
     def __getitem__(self, name: str) -> Value:
         if self._listed()[name] is None:

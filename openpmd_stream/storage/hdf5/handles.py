@@ -8,23 +8,26 @@ that the caller has on the same file.
 import io
 import os
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..base import encode
 from ..cache import Cache
+from ..descriptors import with_room
 from ..files import File, Window
+from ..identity import Identity
 
 _METADATA_CACHE_BYTES = 256 << 10
 _AHEAD_BYTES = 8 << 10
-_open: Cache[tuple[str, int, bool], "Handle"] = Cache(8)
 
 
 class _Stream(io.RawIOBase):
-    def __init__(self, path: str) -> None:
-        self._file, self._at = File(path), 0
-        self._size = self._file.size()
+    def __init__(self, file: File) -> None:
+        self._file, self._at = file, 0
+        self._size = file.size()
         # HDF5 reads its metadata in crumbs, which mostly lie side by side.
-        self._crumbs = Window(self._file, 0, self._size, ahead=_AHEAD_BYTES)
+        self._crumbs = Window(file, 0, self._size, ahead=_AHEAD_BYTES)
+        # HDF5 may swallow what a read raises, or report it as damage, so it is kept here.
+        self.failure: BaseException | None = None
 
     def seek(self, offset: int, whence: int = 0) -> int:
         self._at = offset + (0, self._at, self._size)[whence]
@@ -36,10 +39,14 @@ class _Stream(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         target = memoryview(buffer).cast("B")
         count = max(0, min(len(target), self._size - self._at))
-        if count >= _AHEAD_BYTES // 2:
-            self._file.read_into(self._at, target[:count])
-        elif count:
-            target[:count] = self._crumbs.read(self._at, count)
+        try:
+            if count >= _AHEAD_BYTES // 2:
+                self._file.read_into(self._at, target[:count])
+            elif count:
+                target[:count] = self._crumbs.read(self._at, count)
+        except BaseException as error:
+            self.failure = self.failure or error
+            raise
         if count < len(target):  # zeros, as HDF5's own drivers give past the end
             target[count:] = bytes(len(target) - count)
         self._at += count
@@ -49,13 +56,20 @@ class _Stream(io.RawIOBase):
 class Handle:
     """An open file. It closes when the cache and the last reader have dropped it."""
 
-    def __init__(self, path: str, by_name: bool) -> None:
+    def __init__(self, identity: Identity, by_name: bool) -> None:
         import h5py
 
-        if by_name:
-            self.file = h5py.File(path, "r", locking=False)
-        else:
-            self.file = h5py.File(_Stream(path), "r")
+        self._identity, self._source = identity, File(identity.path, identity)
+        self._stream = None if by_name else _Stream(self._source)
+        self._appends = identity.appends
+        try:
+            if self._stream is None:
+                self.file = with_room(lambda: h5py.File(identity.path, "r", locking=False))
+            else:
+                self.file = h5py.File(self._stream, "r")
+        finally:
+            if self.failure is not None:
+                raise self.failure
         # Also runs at exit, while HDF5 can still call back into Python.
         weakref.finalize(self, self.file.close)
         self.id, self._open_object = self.file.id, h5py.h5o.open
@@ -65,6 +79,19 @@ class Handle:
         self.id.set_mdc_config(config)
         self._last: tuple[str, Any] | None = None
 
+    @property
+    def failure(self) -> BaseException | None:
+        """What a read has raised. After that, nothing that HDF5 has cached can be trusted."""
+        return None if self._stream is None else self._stream.failure
+
+    def is_outdated(self) -> bool:
+        """Whether the file was appended to since. Raises if it was replaced."""
+        if self._stream is None:
+            self._identity.require_current()
+        else:
+            self._source.require_same_run()
+        return self._appends != self._identity.appends
+
     def open(self, node: str) -> Any:
         """An object is mostly found, measured and read in a row, so the last one is kept."""
         last = self._last
@@ -73,13 +100,33 @@ class Handle:
         return last[1]
 
 
-def open_hdf5(path: str, version: int, by_name: bool = False) -> Handle:
+class _Key(NamedTuple):
+    path: str
+    token: bytes
+    appends: int
+    process: int
+
+
+_streams: Cache[_Key, Handle] = Cache(8)
+# HDF5 shares one cache among all handles that it has opened on an inode, also after a rerun has
+# written into that inode. So only one opening at a time may have a handle by name.
+_named: Cache[_Key, Handle] = Cache(1)
+
+
+def open_hdf5(identity: Identity, by_name: bool = False) -> Handle:
     """`by_name` is for links to other files, which HDF5 cannot follow through a stream."""
-    key = path, hash((version, os.getpid())), by_name
-    return _open.get(key) or _open.put(key, Handle(path, by_name))
+    cache = _named if by_name else _streams
+    key = _Key(identity.path, identity.token, identity.appends, os.getpid())
+    handle = cache.get(key)
+    if handle is None or handle.failure is not None:
+        if by_name:
+            cache.clear()
+        handle = cache.put(key, Handle(identity, by_name))
+    return handle
 
 
 def close_hdf5(prefix: str) -> None:
-    for key in _open.keys():  # noqa: SIM118 - not a dict
-        if key[0].startswith(prefix):
-            _open.discard(key)
+    for cache in _streams, _named:
+        for key in cache.keys():  # noqa: SIM118 - not a dict
+            if key.path.startswith(prefix):
+                cache.discard(key)

@@ -1,5 +1,6 @@
 """The other files that an HDF5 file's contents live in."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,16 +8,20 @@ from typing import Any
 
 from h5py import h5d, h5l, h5o
 
+from ...errors import DamagedError
 from ..base import decode
-from ..files import is_regular
-from .handles import open_hdf5
+from ..identity import Identity, stamp_of
+from ..paths import is_regular
+from .location import Location
 
 
 def _candidates(owner: str, name: str) -> list[str]:
     """HDF5 looks for a linked file beside its owner, and in the working directory."""
+    if name == ".":
+        return [owner]
     folder = os.path.dirname(owner)
-    places = name, os.path.join(folder, name), os.path.join(folder, os.path.basename(name))
-    return [owner] if name == "." else [os.path.abspath(place) for place in places]
+    places = os.path.join(folder, name), name, os.path.join(folder, os.path.basename(name))
+    return [os.path.abspath(place) for place in places if is_regular(place)]
 
 
 def _virtual_sources(properties: Any) -> Iterator[tuple[str, str]]:
@@ -25,19 +30,48 @@ def _virtual_sources(properties: Any) -> Iterator[tuple[str, str]]:
             yield properties.get_virtual_filename(k), properties.get_virtual_dsetname(k)
 
 
-def missing_virtual_source(owner: str, properties: Any) -> str | None:
-    """HDF5 would read the cells of a source that is gone as zeros, without a word."""
-    for name, dataset in set(_virtual_sources(properties)):
-        if "%b" not in name + dataset and not _has(_candidates(owner, name), dataset):
-            return f"{dataset} in {name}"
+def _raw_parts(properties: Any) -> Iterator[tuple[str, int, int]]:
+    """The name, start and largest size of each raw file of external storage."""
+    for k in range(properties.get_external_count()):
+        name, start, size = properties.get_external(k)
+        yield decode(name), start, size
+
+
+def value_files(owner: str, properties: Any) -> list[str]:
+    """The other files that hold a dataset's values."""
+    found = [os.path.abspath(name) for name, _, _ in _raw_parts(properties)]
+    for name in {name for name, _ in _virtual_sources(properties)}:
+        found += _candidates(owner, name)[:1]
+    return [path for path in found if path != owner]
+
+
+def missing_values(owner: str, dataset: Any) -> str | None:
+    """What is gone of a dataset's other files. HDF5 would read it as zeros, without a word."""
+    properties = dataset.get_create_plist()
+    for name, node in set(_virtual_sources(properties)):
+        if "%b" not in name + node and not _has(_candidates(owner, name), node):
+            return f"{node} in {name}, which is missing"
+    needed = math.prod(dataset.shape) * dataset.dtype.itemsize
+    for name, start, size in _raw_parts(properties):
+        here = min(size, needed)
+        stamp = stamp_of(name)
+        if here and stamp is None:
+            return f"{name}, which is missing"
+        if here and stamp is not None and stamp.size < start + here:
+            return f"{name}, which is cut short"
+        needed -= here
     return None
 
 
-def _has(paths: list[str], dataset: str) -> bool:
-    for path in filter(is_regular, paths):
-        with suppress(OSError):
-            return dataset in open_hdf5(path, os.stat(path).st_mtime_ns).file
+def _has(paths: list[str], node: str) -> bool:
+    for path in paths:
+        with suppress(DamagedError), _root_of(path).opened() as root:
+            return node.encode() in root
     return False
+
+
+def _root_of(path: str) -> Location:
+    return Location(Identity(path, path))
 
 
 def linked_files(path: str) -> set[str]:
@@ -46,26 +80,24 @@ def linked_files(path: str) -> set[str]:
     waiting = [path]
     while waiting:
         owner = waiting.pop()
-        with suppress(OSError, KeyError, RuntimeError):
+        with suppress(DamagedError):  # a raw file is no HDF5 file
             places = {place for name in _names_in(owner) for place in _candidates(owner, name)}
-            new = {os.path.realpath(place) for place in places if is_regular(place)} - found
+            new = {os.path.realpath(place) for place in places} - found
             found |= new
             waiting += new
     return found
 
 
-def _names_in(path: str) -> list[str]:
-    handle = open_hdf5(path, os.stat(path).st_mtime_ns)
-    root, links, names = handle.file["/"].id, [], []
-    root.links.visit(lambda name, info: links.append((name, info.type)), info=True)
-    for name, kind in links:
-        if kind == h5l.TYPE_EXTERNAL:
-            names.append(decode(root.links.get_val(name)[0]))
-        elif kind == h5l.TYPE_HARD and isinstance(node := h5o.open(root, name), h5d.DatasetID):
-            properties = node.get_create_plist()
-            names += [file for file, _ in _virtual_sources(properties)]
-            names += [
-                decode(properties.get_external(k)[0])
-                for k in range(properties.get_external_count())
-            ]
+def _names_in(path: str) -> set[str]:
+    links: list[tuple[bytes, int]] = []
+    names = set()
+    with _root_of(path).opened() as root:
+        root.links.visit(lambda name, info: links.append((name, info.type)), info=True)
+        for name, kind in links:
+            if kind == h5l.TYPE_EXTERNAL:
+                names.add(decode(root.links.get_val(name)[0]))
+            elif kind == h5l.TYPE_HARD and isinstance(node := h5o.open(root, name), h5d.DatasetID):
+                properties = node.get_create_plist()
+                names.update(file for file, _ in _virtual_sources(properties))
+                names.update(file for file, _, _ in _raw_parts(properties))
     return names

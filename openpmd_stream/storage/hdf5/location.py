@@ -1,10 +1,17 @@
 """Where an object lies, in place of a handle to it."""
 
-from contextlib import suppress
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from h5py import h5f
+
 from ...errors import DamagedError, Error
-from .handles import open_hdf5
+from ..descriptors import access_error
+from ..identity import Identity
+from ..paths import ABSENT
+from .handles import Handle, open_hdf5
 
 _HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
 
@@ -12,49 +19,97 @@ _HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
 class Location(NamedTuple):
     """Enough to open one object again, in any process."""
 
-    path: str
-    version: int
+    identity: Identity
     node: str = ""
     # For what lives in other files, which HDF5 finds only if it knows this one's name.
     by_name: bool = False
 
-    def child(self, name: str) -> "Location":
-        return Location(self.path, self.version, f"{self.node}/{name}", self.by_name)
+    @property
+    def path(self) -> str:
+        return self.identity.path
 
-    def opened(self) -> "_Opened":
+    def child(self, name: str) -> "Location":
+        return Location(self.identity, f"{self.node}/{name}", self.by_name)
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
         """A context with the object's id, in which HDF5's errors are reported as damage."""
-        return _Opened(self)
+        with self._handle() as handle:
+            node = handle.open(self.node)
+            home = os.fsdecode(h5f.get_name(node)) if self.by_name else self.path
+            try:
+                yield node
+            finally:
+                if home != self.path:
+                    self.identity.check_linked(os.path.abspath(home))
 
     def is_local(self) -> bool:
         """Whether it exists and no link to another file is on the way."""
-        with suppress(*_HDF5_ERRORS):
-            handle = open_hdf5(self.path, self.version)
-            # Through a stream, such a link leads back into a second copy of this same file.
-            return bool(handle.open(self.node).fileno == handle.id.fileno)
-        return False
+        with self._replace(by_name=False)._handle() as handle:
+            try:
+                # Through a stream, such a link leads back into a second copy of this same file.
+                return bool(handle.open(self.node).fileno == handle.id.fileno)
+            except _HDF5_ERRORS:
+                return False
 
     def followed(self) -> "Location":
         """The way to open it, if a link may be on the way."""
         return self if self.by_name or self.is_local() else self._replace(by_name=True)
 
+    def _handle(self) -> "_Access":
+        return _Access(self)
 
-class _Opened:
+
+class _Access:
+    """One use of a file's handle, which ends in the opened run's values or in the true cause."""
+
     def __init__(self, place: Location) -> None:
         self._place = place
+        self._handle: Handle | None = None
 
-    def __enter__(self) -> Any:
-        path, version, node, by_name = self._place
+    def __enter__(self) -> Handle:
+        identity, _, by_name = self._place
         try:
-            self._handle = open_hdf5(path, version, by_name)
-            return self._handle.open(node)
+            self._handle = open_hdf5(identity, by_name)
+            if self._handle.is_outdated():
+                self._handle = open_hdf5(identity, by_name)
         except _HDF5_ERRORS as error:
-            self.__exit__(None, error, None)
+            self._explain(error)
             raise
+        self._appends = identity.appends
+        return self._handle
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if isinstance(error, _HDF5_ERRORS) and not isinstance(error, Error):
-            cause = str(error).strip("'")
-            raise DamagedError(
-                f"{self._place.path}: HDF5 cannot read {self._place.node or '/'}: {cause}. "
-                "Restore the file from a backup."
-            ) from error
+        identity = self._place.identity
+        assert self._handle is not None
+        if self._handle.failure is not None:
+            raise self._handle.failure
+        if self._place.by_name:
+            identity.require_current()
+        if identity.appends != self._appends:
+            raise identity.busy()  # what HDF5 had cached does not fit the new bytes
+        if isinstance(error, _HDF5_ERRORS):
+            self._explain(error)
+
+    def _explain(self, error: Exception) -> None:
+        if isinstance(error, Error):
+            return
+        place = self._place
+        if place.by_name:
+            place.identity.require_current()
+            _require_a_free_handle(place.path)
+        if isinstance(error, OSError) and error.errno and error.errno not in ABSENT:
+            raise access_error(place.path, error) from error
+        cause = str(error).strip("'")
+        raise DamagedError(
+            f"{place.path}: HDF5 cannot read {place.node or '/'}: {cause}. "
+            "Restore the file from a backup."
+        ) from error
+
+
+def _require_a_free_handle(path: str) -> None:
+    """HDF5 does not say why it could not open a linked file."""
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        raise access_error(path, error) from error

@@ -1,6 +1,5 @@
 """An HDF5 file as a store with one step."""
 
-import os
 import posixpath
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +12,6 @@ from ..base import (
     Array,
     Attributes,
     Step,
-    Store,
     Tree,
     decode,
     encode,
@@ -22,21 +20,32 @@ from ..base import (
 )
 from ..files import File
 from ..memory import UnreadableArray
+from ..whole_file import WholeFileStore
+from . import superblock
 from .array import Hdf5Array
 from .attributes import LazyAttributes
 from .location import Location
-from .superblock import Superblock
 
 
-class Hdf5Store(Store):
+class Hdf5Store(WholeFileStore):
     format = "hdf5"
 
-    def __init__(self, file: File, superblock: Superblock) -> None:
-        self.path, self._file = file.path, file
-        self.writer_closed = not superblock.writer_active
-        self._root = Location(self.path, _version(self.path))
+    def __init__(self, file: File) -> None:
+        super().__init__(file)
+        self._root = Location(self.identity)
+        self._read_superblock()
+
+    def refresh(self) -> None:
+        super().refresh()
+        self._read_superblock()
+
+    def _read_superblock(self) -> None:
+        block = superblock.find(self._file)
+        if block is None:
+            raise DamagedError(f"{self.path} has no HDF5 header. Restore it from a backup.")
+        self.writer_closed = not block.writer_active
         try:
-            superblock.require_whole(file)
+            block.require_whole(self._file)
             self.step(0).children("")
         except DamagedError as error:
             if self.writer_closed:
@@ -47,22 +56,8 @@ class Hdf5Store(Store):
                 "lost: write file-based HDF5 (%T) or ADIOS2 next time."
             ) from error
 
-    def __len__(self) -> int:
-        return 1
-
     def step(self, position: int) -> Step:
         return Hdf5Step(self._root)
-
-    def sizes(self) -> tuple[int, None]:
-        return self._file.size(), None
-
-    def refresh(self) -> bool:
-        return os.path.exists(self.path) and _version(self.path) == self._root.version
-
-
-def _version(path: str) -> int:
-    status = os.stat(path)
-    return hash((status.st_ino, status.st_size, status.st_mtime_ns))
 
 
 class Hdf5Step(Step):
@@ -96,7 +91,7 @@ class Hdf5Step(Step):
             return [decode(name) for name in _link_names(node)]
 
     def peek(self, path: str) -> Array | bool:
-        place = Location(self._root.path, self._root.version, path)
+        place = Location(self._root.identity, path)
         if not place.is_local():
             return False
         with place.opened() as node:

@@ -1,0 +1,188 @@
+"""Wait for iterations, by polling and without touching the series."""
+
+import numbers
+import time
+from collections import deque
+from typing import Literal
+
+from ..errors import (
+    ArgumentError,
+    NotFoundError,
+    ReplacedError,
+    UnfinishedError,
+    UnsupportedError,
+)
+from ..model.catalog import Catalog
+from ..model.followed_files import FollowedFiles
+from ..model.locate import PathLike, absolute, open_catalog, resolve
+from ..model.member_files import member_stamp
+from ..model.pattern import Pattern
+from ..model.problems import ProblemLog
+from ..model.series import Series
+from ..storage.detect import is_being_written
+from ..storage.files import File
+from ..storage.paths import is_folder, is_regular
+
+# File-change events do not cross cluster file systems, so we poll: quickly at first, and more
+# gently the longer nothing has come.
+_QUICKEST_POLL, _SLOWEST_POLL = 0.02, 1.0
+_POLL_SHARE_OF_SILENCE = 0.01
+_SINGLE_FILE_SUFFIXES = (".h5", ".hdf5", ".json", ".toml")
+
+
+class Arrivals:
+    """Iteration numbers as they are completed or lost. A restart may repeat some."""
+
+    def __init__(
+        self, path: PathLike, timeout: float | None, from_newest: bool = False, quiet: bool = True
+    ) -> None:
+        if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
+            raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
+        self._path, self._from_newest, self._quiet = absolute(path), from_newest, quiet
+        self.timeout = timeout
+        self.series: Series | None = None
+        self.ended: Literal["closed", "timeout"] | None = None
+        # How many of the catalog's `written` have been looked at.
+        self._position = 0
+        self._ready: deque[int] = deque()
+        # Unfinished files that later ones have overtaken.
+        self._stuck: list[int] = []
+        self._activity: object = None
+        self._last_news = self._last_look = time.monotonic()
+
+    def wait_for_series(self) -> Series:
+        if self.series is not None:
+            return self.series
+        self._last_news = time.monotonic()
+        while True:
+            try:
+                _refuse_single_file(resolve(self._path))
+                catalog = open_catalog(self._path, FollowedFiles)
+                break
+            except (NotFoundError, UnfinishedError, ReplacedError) as error:
+                self._from_newest = False  # all that comes is new
+                if not self._pause():
+                    raise NotFoundError(
+                        f"No series appeared at {self._path} within {self.timeout:g} s: {error}"
+                    ) from error
+        if catalog.written:
+            catalog.fault(catalog.written[0])  # later files are compared with the first one's run
+        self._position = _newest_position(catalog) if self._from_newest else 0
+        self.series = Series(catalog, ProblemLog(catalog.path, quiet=self._quiet))
+        return self.series
+
+    def wait(self) -> int | None:
+        """The next number, which stays the next until it is taken. None at the end."""
+        series = self.wait_for_series()
+        catalog = series._catalog
+        has_timed_out = isinstance(catalog, FollowedFiles) and not catalog.holds_back
+        if not has_timed_out:
+            self._last_news = time.monotonic()  # the time that the caller took is no silence
+        # Also while there is a backlog: the caller may have taken long over an iteration.
+        if self.ended is None and time.monotonic() - self._last_look > _QUICKEST_POLL:
+            self._look(catalog)
+        while not self._ready and self.ended is None:
+            self._collect(catalog)
+            if not self._ready:
+                self._wait_for_news(series)
+        return self._ready[0] if self._ready else None
+
+    def take(self) -> None:
+        self._ready.popleft()
+
+    def skip(self, done: set[int]) -> None:
+        """Leave out these numbers as far as they are written by now."""
+        written = self.wait_for_series()._catalog.written
+        waiting = dict.fromkeys([*self._ready, *self._stuck, *written[self._position :]])
+        self._stuck = [number for number in waiting if number not in done]
+        self._position = len(written)
+        self._ready.clear()
+
+    def _collect(self, catalog: Catalog) -> None:
+        healed = [number for number in self._stuck if _is_final(catalog, number)]
+        self._stuck = [number for number in self._stuck if number not in healed]
+        self._ready += healed
+        while self._position < len(catalog.written):
+            number = catalog.written[self._position]
+            if _is_final(catalog, number):
+                self._ready.append(number)
+                self._position += 1
+                return
+            if not self._is_overtaken(catalog):
+                return
+            self._look(catalog)  # it may have been finished just before the later one
+            if not _is_final(catalog, number):
+                self._stuck.append(number)
+                self._position += 1
+
+    def _is_overtaken(self, catalog: Catalog) -> bool:
+        later = catalog.written[self._position + 1 : self._position + 9]
+        return any(_is_usable(catalog, number) for number in later)
+
+    def _wait_for_news(self, series: Series) -> None:
+        catalog = series._catalog
+        if catalog.writer_closed and not isinstance(catalog, FollowedFiles):
+            self._end(series, "closed")
+        elif self._pause():
+            self._look(catalog)
+        elif isinstance(catalog, FollowedFiles) and catalog.holds_back:
+            catalog.holds_back = False  # no later file has come, so the newest is taken as it is
+            self._look(catalog)
+        else:
+            self._end(series, "timeout")
+
+    def _end(self, series: Series, reason: Literal["closed", "timeout"]) -> None:
+        self.ended = reason
+        problems = [p for p in series._catalog.problems() if p.kind != "unfinished"]
+        series._log.announce(problems, "its problems")
+
+    def _pause(self) -> bool:
+        """Sleep until the next poll. False if the time is up."""
+        silence = time.monotonic() - self._last_news
+        if self.timeout is not None and silence >= self.timeout:
+            return False
+        pause = min(max(_QUICKEST_POLL, silence * _POLL_SHARE_OF_SILENCE), _SLOWEST_POLL)
+        time.sleep(pause if self.timeout is None else min(pause, self.timeout - silence))
+        return True
+
+    def _look(self, catalog: Catalog) -> None:
+        catalog.refresh()
+        self._last_look = time.monotonic()
+        if isinstance(catalog, FollowedFiles):
+            # A file that is held back is no arrival, but shows that the run goes on.
+            awaited = [*self._stuck[-1:], *catalog.written[self._position : self._position + 1]]
+            activity = [member_stamp(catalog.members.path(number)) for number in awaited]
+            if activity and activity != self._activity:
+                self._activity, self._last_news = activity, self._last_look
+                catalog.holds_back = True
+
+
+def _is_final(catalog: Catalog, number: int) -> bool:
+    return catalog.fault(number) is None or not catalog.may_heal(number)
+
+
+def _is_usable(catalog: Catalog, number: int) -> bool:
+    """Whether it is whole, or would be if its writer were known not to reopen it."""
+    if isinstance(catalog, FollowedFiles) and catalog.is_held_back(number):
+        return True
+    return catalog.fault(number) is None
+
+
+def _newest_position(catalog: Catalog) -> int:
+    positions = reversed(range(len(catalog.written)))
+    return next((at for at in positions if _is_usable(catalog, catalog.written[at])), 0)
+
+
+def _refuse_single_file(path: str) -> None:
+    if Pattern.parse(path) or is_folder(path):
+        return
+    if is_regular(path):
+        if File(path).size() and not is_being_written(path):
+            return  # finished, so it can be read through
+    elif not path.endswith(_SINGLE_FILE_SUFFIXES):
+        return
+    raise UnsupportedError(
+        f"{path} cannot be read while it is written: group-based HDF5 and JSON are only whole once "
+        "they are closed. Have the run write file-based output (%T; in ImpactX `encoding = f`), or "
+        "ADIOS2 (`backend = bp4`, or `bp5` with `encoding = v`)."
+    )

@@ -1,0 +1,53 @@
+"""How a BP series that was appended to is told from one that was written again."""
+
+import os
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ...errors import UNREADABLE
+from ..files import File
+from ..identity import Stamp, stamp_of
+from .header import read_header
+
+
+class Landmark(NamedTuple):
+    """A range of bytes that appending leaves alone, and that another run would fill otherwise."""
+
+    path: str
+    start: int
+    size: int
+    checksum: int
+
+    @staticmethod
+    def of(file: File, start: int, size: int) -> "Landmark":
+        return Landmark(file.path, start, size, zlib.crc32(file.read(start, size)))
+
+
+class BpWitness(NamedTuple):
+    folder: str
+    # The stamp of md.0 if the writer had closed the series, else None.
+    closed_at: Stamp | None
+    # By the position of the step that they lie in.
+    landmarks: Mapping[int, Sequence[Landmark]]
+
+    def recognises_run(self) -> bool:
+        try:
+            return self._may_have_been_appended_to() and self._landmarks_stand()
+        except UNREADABLE:
+            return False
+
+    def _may_have_been_appended_to(self) -> bool:
+        """A closed series changes only if a writer has it open again, or has added steps."""
+        if self.closed_at is None:
+            return True
+        header = read_header(File(os.path.join(self.folder, "md.idx")))
+        now = stamp_of(os.path.join(self.folder, "md.0"))
+        if header is None or now is None or self.closed_at.is_other_file(now):
+            return False
+        return header.writer_active or now.size > self.closed_at.size
+
+    def _landmarks_stand(self) -> bool:
+        marks = [mark for of_step in self.landmarks.values() for mark in of_step]
+        files = {mark.path: File(mark.path) for mark in marks}
+        return all(mark == Landmark.of(files[mark.path], mark.start, mark.size) for mark in marks)

@@ -1,0 +1,97 @@
+"""The few files that are open at one time, and what to do when the system has no more to give."""
+
+import errno
+import os
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from ..errors import AccessError
+
+Result = TypeVar("Result")
+
+MOST_OPEN = 64
+OUT_OF_HANDLES = (errno.EMFILE, errno.ENFILE)
+_REMEDIES = {
+    errno.EMFILE: "Close other files, or raise the limit with `ulimit -n`, and try again.",
+    errno.ENFILE: "The machine has run out of file handles. Try again later.",
+    errno.EACCES: "Check its permissions, and those of its folders.",
+    errno.EPERM: "Check its permissions, and those of its folders.",
+}
+_TRY_AGAIN = "The file system has failed, and the data may be whole. Try again."
+
+
+def access_error(path: str, error: OSError) -> AccessError:
+    cause = os.strerror(error.errno) if error.errno else str(error)
+    remedy = _REMEDIES.get(error.errno or 0, _TRY_AGAIN)
+    return AccessError(f"{path} cannot be read: {cause}. {remedy}", error.errno, path)
+
+
+class Descriptor:
+    """It closes when its last user drops it, so no thread can lose it in the middle of a read."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        self.scattered = False
+
+    def __del__(self, close: Callable[[int], None] = os.close) -> None:
+        close(self.number)
+
+
+class Slot:
+    """Where a file keeps its descriptor. It is emptied when other files need the room."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.descriptor: Descriptor | None = None
+
+    def open(self) -> Descriptor:
+        """Raises OSError as the system does."""
+        # Without O_NONBLOCK, a named pipe in the file's place would hang.
+        flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+        descriptor = Descriptor(with_room(lambda: os.open(self.path, flags)))
+        self.descriptor = descriptor
+        _filled.append(weakref.ref(self))
+        _close_oldest(keep=_our_share())
+        return descriptor
+
+
+_filled: deque["weakref.ref[Slot]"] = deque()
+
+
+def _our_share() -> int:
+    """The caller's own files, and a converter's output, need handles too."""
+    if sys.platform == "win32":
+        return MOST_OPEN
+    allowed = os.sysconf("SC_OPEN_MAX")
+    return MOST_OPEN if allowed < 0 else max(1, min(MOST_OPEN, allowed // 4))
+
+
+def _close_oldest(keep: int) -> None:
+    with suppress(IndexError):  # another thread took the last one
+        while len(_filled) > keep:
+            slot = _filled.popleft()()
+            if slot is not None:
+                slot.descriptor = None
+
+
+def with_room(opening: Callable[[], Result]) -> Result:
+    """Do something that takes a handle. If none is left, close ours and try once more."""
+    try:
+        return opening()
+    except OSError as error:
+        if error.errno not in OUT_OF_HANDLES:
+            raise
+    _close_oldest(keep=0)
+    return opening()
+
+
+def close_files(prefix: str) -> None:
+    """Close every file whose path starts with `prefix`. Each reopens if it is read again."""
+    for reference in list(_filled):
+        slot = reference()
+        if slot is not None and slot.path.startswith(prefix):
+            slot.descriptor = None

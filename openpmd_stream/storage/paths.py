@@ -1,0 +1,44 @@
+"""Questions about names on disk. Unlike `os.path`, these never take a failure for absence."""
+
+import errno
+import os
+import stat
+
+from .descriptors import access_error, with_room
+
+# The errors which say that nothing is there.
+ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
+
+
+def status_of(path: str) -> os.stat_result | None:
+    """None if nothing is there."""
+    try:
+        return os.stat(path)
+    except OSError as error:
+        if error.errno in ABSENT:
+            return None
+        raise access_error(path, error) from error
+
+
+def exists(path: str) -> bool:
+    return status_of(path) is not None
+
+
+def is_regular(path: str) -> bool:
+    status = status_of(path)
+    return status is not None and stat.S_ISREG(status.st_mode)
+
+
+def is_folder(path: str) -> bool:
+    status = status_of(path)
+    return status is not None and stat.S_ISDIR(status.st_mode)
+
+
+def names_in(folder: str) -> list[str]:
+    """In no order. A folder that is not there has none."""
+    try:
+        return with_room(lambda: os.listdir(folder))
+    except OSError as error:
+        if error.errno in ABSENT:
+            return []
+        raise access_error(folder, error) from error
