@@ -1,15 +1,18 @@
 """Read a file of the copy back, and compare every byte and attribute with its draft."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
 from ..model.bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
-from ..storage.base import Array, Tree, Value
+from ..model.pattern import Pattern
+from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.boxes import Box, split
 from ..storage.detect import open_store, release, require_finished
-from .draft import Draft, has_holes, pieces, written_cells
+from .draft import Draft, has_holes, pieces, with_parents, written_cells
 from .options import Target
 
 _MOST_DIFFERENCES = 5
@@ -17,59 +20,121 @@ _COMPARED_AS_BYTES = 64 << 10
 _COMPARED_AT_ONCE = 1 << 20  # small enough for both sides to stay in the processor's cache
 
 
-def differences(draft: Draft, path: str, target: Target, ignored: set[str]) -> list[str]:
-    """The first few. `ignored` names root attributes. Damage to the source raises."""
+class Difference(NamedTuple):
+    """`kind` says whether writing the file again could lose anything.
+
+    It cannot if the copy is "broken", if the source has "late" attributes outside the iteration,
+    or if the source has "filled" in what the copy lacks or holds as zeros. With "other" it can.
+    """
+
+    kind: Literal["broken", "late", "filled", "other"]
+    text: str
+
+
+class History(NamedTuple):
+    """How the source's attributes outside the iterations have changed as it grew."""
+
+    # Paths such as "/author".
+    rewritten: frozenset[str] = frozenset()
+    # Every append sets the date anew, which is no reason to write all files again.
+    dates: frozenset[str] = frozenset()
+
+
+class _BrokenCopyError(Exception):
+    pass
+
+
+@contextmanager
+def _reading_copy() -> Iterator[None]:
     try:
-        copy = _stored_tree(path)
-        found: list[str] = []
-        for difference in _compare(draft, copy, target, ignored):
-            found.append(difference)
-            if len(found) == _MOST_DIFFERENCES:
-                break
-        return found
+        yield
     except (DamagedError, UnsupportedError) as error:
-        if path not in str(error):
-            raise
-        return [f"the copy is unreadable: {error}"]
+        raise _BrokenCopyError(f"the copy is unreadable: {error}") from error
+
+
+def differences(draft: Draft, path: str, target: Target, history: History) -> list[Difference]:
+    """The first few of each kind. Damage to the source raises."""
+    found: list[Difference] = []
+    try:
+        for difference in _compare(draft, _stored_tree(path), target, history):
+            if sum(known.kind == difference.kind for known in found) < _MOST_DIFFERENCES:
+                found.append(difference)
+            elif difference.kind == "other":
+                break
+    except _BrokenCopyError as error:
+        found.append(Difference("broken", str(error)))
     finally:
         release(path)
+    return found
 
 
 def _stored_tree(path: str) -> Tree:
-    store = require_finished(path) or open_store(path)
-    if len(store) != 1 or store.step(0).fault:
-        raise DamagedError(f"{path} has {len(store)} steps or a broken index, not one whole step.")
-    if fault := next(store.faults(), store.repair):
-        raise DamagedError(fault)
-    return store.step(0).read([""])
+    with _reading_copy():
+        store = require_finished(path) or open_store(path)
+        if len(store) != 1 or store.step(0).fault:
+            raise DamagedError(f"{path} has {len(store)} steps or a broken index, not one step.")
+        if fault := next(store.faults(), store.repair):
+            raise DamagedError(fault)
+        tree = store.step(0).read([""])
+        attrs: dict[str, Attributes] = {
+            node: dict(with_booleans(stored, tree.attrs.get(BOOLEANS + node)).items())
+            for node, stored in tree.attrs.items()
+            if not is_bookkeeping(node)
+        }
+        return tree._replace(attrs=attrs)
 
 
-def _compare(draft: Draft, copy: Tree, target: Target, ignored: set[str]) -> Iterator[str]:
+def _compare(draft: Draft, copy: Tree, target: Target, history: History) -> Iterator[Difference]:
+    # A link in the copy may lead to the source, and would break when that is deleted.
+    for remark in copy.remarks:
+        yield Difference("other", f"{draft.short(remark.path)} in the copy {remark.text}")
     for node in {**draft.attrs, **copy.attrs}:
-        if is_bookkeeping(node):
-            continue
-        wanted = draft.attrs.get(node, {})
-        stored = dict(
-            with_booleans(copy.attrs.get(node, {}), copy.attrs.get(BOOLEANS + node)).items()
-        )
-        for name in {**wanted, **stored}:
-            if name in wanted and name in stored and same_value(wanted[name], stored[name]):
-                continue
-            if (not node and name in ignored) or (node, name) == ("/data", SNAPSHOT):
-                continue
-            if name not in wanted and (node, name) in draft.added:
-                continue
-            label = f"attribute {name} of {draft.short(node) or 'the series'}"
-            if name not in stored or name not in wanted:
-                yield f"{label} is only in the {'source' if name in wanted else 'copy'}"
-            else:
-                yield f"{label} is {stored[name]!r:.80} and should be {wanted[name]!r:.80}"
+        yield from _compare_attributes(draft, node, copy.attrs.get(node, {}), history)
     for node in {**draft.arrays, **copy.arrays}:
         if node not in copy.arrays or node not in draft.arrays:
-            side = "source" if node in draft.arrays else "copy"
-            yield f"{draft.short(node)} is only in the {side}"
+            yield _on_one_side(draft, node, draft.short(node), in_source=node in draft.arrays)
         elif difference := _compare_arrays(draft.arrays[node], copy.arrays[node], target):
-            yield f"{draft.short(node)} {difference}"
+            yield difference._replace(text=f"{draft.short(node)} {difference.text}")
+    if target.format == "hdf5":  # in BP, a group exists only through what it holds
+        wanted = with_parents([*draft.attrs, *draft.arrays])
+        for node in sorted((wanted ^ copy.attrs.keys()) - {*draft.arrays, *copy.arrays}):
+            yield _on_one_side(draft, node, f"group {draft.short(node)}", in_source=node in wanted)
+
+
+def _on_one_side(draft: Draft, node: str, label: str, in_source: bool) -> Difference:
+    if not in_source:
+        return Difference("other", f"{label} is only in the copy")
+    text = f"{label} is only in the source"
+    return Difference("filled" if within(node, draft.group) else "late", text)
+
+
+def _compare_attributes(
+    draft: Draft, node: str, stored: Attributes, history: History
+) -> Iterator[Difference]:
+    wanted = draft.attrs.get(node, {})
+    for name in {**wanted, **stored}:
+        if name in wanted and name in stored and same_value(wanted[name], stored[name]):
+            continue
+        if name in stored and _may_differ(draft, node, name, stored[name], history):
+            continue
+        label = f"attribute {name} of {draft.short(node) or 'the series'}"
+        if name not in stored or name not in wanted:
+            yield _on_one_side(draft, node, label, in_source=name in wanted)
+        else:
+            text = f"{label} is {stored[name]!r:.80} and should be {wanted[name]!r:.80}"
+            yield Difference("late" if f"{node}/{name}" in history.rewritten else "other", text)
+
+
+def _may_differ(draft: Draft, node: str, name: str, value: Value, history: History) -> bool:
+    if name not in draft.attrs.get(node, {}):
+        if (node, name) == ("/data", SNAPSHOT):  # openpmd-api's note of the iteration number
+            return bool(np.array_equal(np.ravel(value), [draft.number]))
+        return (node, name) in draft.added
+    if node or not isinstance(value, str):
+        return False
+    if name == "iterationFormat":  # the copy may have been renamed since
+        return Pattern.parse(value) is not None
+    return name == "date" and value in history.dates
 
 
 def same_value(wanted: Value, stored: Value) -> bool:
@@ -78,44 +143,61 @@ def same_value(wanted: Value, stored: Value) -> bool:
     if isinstance(wanted, str | list) or isinstance(stored, str | list):
         return type(wanted) is type(stored) and bool(wanted == stored)
     one, other = np.asarray(wanted), np.asarray(stored)
-    return (
-        one.dtype == other.dtype and one.shape == other.shape and _first_change(one, other) is None
-    )
+    return one.dtype == other.dtype and one.shape == other.shape and not len(_changes(one, other))
 
 
-def _first_change(one: np.ndarray, other: np.ndarray) -> int | None:
-    """The flat position of the first cell whose bits differ."""
+def _changes(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """The flat positions of the cells whose bits differ."""
     if one.nbytes <= _COMPARED_AS_BYTES and one.tobytes() == other.tobytes():
-        return None
+        return np.empty(0, np.intp)
     one, other = one.reshape(-1), other.reshape(-1)
     if one.dtype.char in "gG":  # the padding bytes of a long double hold anything
-        changed = (one != other) & ~(np.isnan(one) & np.isnan(other))
-        return int(changed.argmax()) if changed.any() else None
+        return np.flatnonzero((one != other) & ~(np.isnan(one) & np.isnan(other)))
     unit = np.dtype(np.uint64 if one.itemsize % 8 == 0 else np.uint8)
     changed = np.ascontiguousarray(one).view(unit) != np.ascontiguousarray(other).view(unit)
-    return int(changed.argmax()) * unit.itemsize // one.itemsize if changed.any() else None
+    if not changed.any():
+        return np.empty(0, np.intp)
+    return np.flatnonzero(changed.reshape(len(one), -1).any(axis=1))
 
 
-def _compare_arrays(wanted: Array, stored: Array, target: Target) -> str | None:
-    if (stored.dtype, stored.shape) != (wanted.dtype, wanted.shape):
-        return f"is {stored.dtype} {stored.shape} and should be {wanted.dtype} {wanted.shape}"
+def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference | None:
+    with _reading_copy():
+        kind = stored.dtype, stored.shape
+    if kind != (wanted.dtype, wanted.shape):
+        text = f"is {stored.dtype} {stored.shape} and should be {wanted.dtype} {wanted.shape}"
+        return Difference("filled" if 0 in stored.shape else "other", text)
+    if _enum_names(stored) != _enum_names(wanted):
+        return Difference("other", "gives its values other names than the source")
     boxes = list(pieces(wanted, target))
     if target.format != "hdf5" and written_cells(stored) != written_cells(wanted):
-        return "has other cells written than the source"
+        return Difference("other", "has other cells written than the source")
     if target.format == "hdf5" and has_holes(wanted):
         boxes += pieces(stored, target)  # the filled cells too
     plain = len(wanted.shape) == 1 and not (wanted.compressed or stored.compressed)
+    first = None
     for piece in boxes:
         cells = _COMPARED_AT_ONCE // wanted.dtype.itemsize
         for box in split(piece, cells) if plain else [piece]:
-            if difference := _compare_box(wanted, stored, box):
+            difference = _compare_box(wanted, stored, box)
+            if difference is not None and difference.kind == "other":
                 return difference
-    return None
+            first = first or difference
+    return first
 
 
-def _compare_box(wanted: Array, stored: Array, box: Box) -> str | None:
-    right, found = wanted.read(box.ranges), stored.read(box.ranges)
-    if (at := _first_change(right, found)) is None:
+def _enum_names(array: Array) -> object:
+    return (array.dtype.metadata or {}).get("enum")
+
+
+def _compare_box(wanted: Array, stored: Array, box: Box) -> Difference | None:
+    right = wanted.read(box.ranges)
+    with _reading_copy():
+        found = stored.read(box.ranges)
+    changes = _changes(right, found)
+    if not len(changes):
         return None
+    at = changes[0]
     cell = [int(a + b) for a, b in zip(box.offset, np.unravel_index(at, box.extent), strict=True)]
-    return f"is {found.flat[at]} at {cell} and should be {right.flat[at]}"
+    was_blank = not found.reshape(-1)[changes].view(np.uint8).any()
+    text = f"is {found.flat[at]} at {cell} and should be {right.flat[at]}"
+    return Difference("filled" if was_blank else "other", text)

@@ -1,17 +1,16 @@
 """Copy a series to a file-based one."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from ..errors import ArgumentError
-from ..live.arrivals import Arrivals
 from ..model.locate import PathLike
 from ..model.problems import ProblemLog
-from ..model.selection import has
 from ..model.series import Series, open_series
 from ..parallel import Workers
 from ..sizes import parse_size
-from .job import Job
+from .following import Following
+from .job import Job, Settings
 from .member import Progress
 from .options import PathFilter, Target, parse_destination
 from .plan import parse_shard
@@ -62,65 +61,47 @@ def convert(
     if timeout is not None and not follow:
         raise ArgumentError("--timeout says how long to wait for a run, so it needs --follow.")
 
-    run = Arrivals(name, timeout) if follow else None
-    whole = run.wait_for_series() if run else source
-    series = private_view(whole).select(start=start, stop=stop, every=every)
-    job = Job(series, target, verify, parse_shard(shard))
-    try:
-        job.check(resume, overwrite)
-        numbers = job.pending()
-        if not (run or numbers or job.done or shard):
-            series._require_iterations()
-        job.measure(numbers, dry_run)
-        if dry_run:
-            job.report.dry_run, job.report.converted = True, numbers
-        else:
-            job.begin()
-            job.copy(numbers, len(numbers), helpers, progress)
-            job.recheck_earlier_files(helpers, progress)
-        if run:
-            _keep_up(job, run, stop, progress)
-        report = job.finish()
-    finally:
-        if not isinstance(source, Series):
-            series.close()
+    settings = Settings(
+        verify, resume, overwrite, dry_run, parse_shard(shard), helpers, progress, follow
+    )
+
+    def select(whole: Series) -> Series:
+        return private_view(whole, like=source).select(start=start, stop=stop, every=every)
+
+    if follow:
+        if isinstance(source, Series):
+            source._catalog.require_current()
+        report = Following(name, select, target, settings, timeout, stop).convert()
+    elif isinstance(source, Series):
+        report = _copy(select(source), target, settings)
+    else:
+        with open_series(source, quiet=True) as series:
+            report = _copy(select(series), target, settings)
     warn_of_loss(report, source)
     return report
 
 
-def private_view(source: PathLike | Series) -> Series:
-    """The report names the problems, so this view collects its own, and quietly."""
-    if not isinstance(source, Series):
-        return open_series(source, quiet=True)
-    log = ProblemLog(source.path, source._log.strict, quiet=True)
-    return source._view(source._selections, log)
+def _copy(series: Series, target: Target, settings: Settings) -> Report:
+    with Job(series, target, settings) as job:
+        job.prepare()
+        if not settings.dry_run:
+            job.copy_pending()
+        return job.finish()
+
+
+def private_view(whole: Series, like: PathLike | Series) -> Series:
+    """The report names the problems, so this view collects its own, and quietly.
+
+    It selects from `whole` what the caller's `like` selects.
+    """
+    if not isinstance(like, Series):
+        return whole
+    view = whole._view(like._selections, ProblemLog(like.path, like._log.strict, quiet=True))
+    view._circumference = like._circumference
+    return view
 
 
 def warn_of_loss(report: Report, source: PathLike | Series) -> None:
     """For callers who do not look at the report."""
     log = source._log if isinstance(source, Series) else ProblemLog(report.source)
     log.announce([p for p in report.problems if p.kind in ("unreadable", "dropped")], "the report")
-
-
-def _keep_up(job: Job, run: Arrivals, stop: int | None, progress: Progress | None) -> None:
-    """Go on from where the first pass ended. A repeated number was rewritten after a restart."""
-    earlier, catalog = len(job.report.converted), job.series._catalog
-    run.skip(job.done)
-
-    def arrivals() -> Iterator[int]:
-        while (number := run.wait()) is not None and (stop is None or number < stop):
-            run.take()
-            if has(job.series._numbers, number) and catalog.fault(number) is None:
-                yield number
-
-    def advance(done: int, _: int | None) -> None:
-        if progress:
-            progress(earlier + done, None)
-
-    try:
-        job.copy(arrivals(), None, Workers(), advance)
-    finally:
-        job.note_circumference()
-    if run.ended == "timeout" and catalog.writer_closed:
-        job.series._log.add("unfinished", "a file-based run has no end mark, so more may come.")
-    job.report.converted = list(dict.fromkeys(job.report.converted))

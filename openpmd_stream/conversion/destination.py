@@ -9,6 +9,7 @@ from pathlib import Path
 from ..errors import DestinationError
 from ..model.file_catalog import FileCatalog
 from ..model.pattern import Pattern
+from ..model.removal import removable_members, require_member
 from ..model.series import Series
 from . import durable
 from .state import State
@@ -25,6 +26,23 @@ class Destination:
 
     def member_paths(self) -> list[str]:
         return [os.path.join(self.pattern.folder, name) for name in self.members()]
+
+    def removable_members(self) -> list[str]:
+        """All matches of the pattern. Raises if one may be something else than a member."""
+        return removable_members(self.pattern)
+
+    def require_replaceable(self, numbers: set[int]) -> None:
+        """Raise if the file of one of these iterations is some other series."""
+        for number in sorted(numbers):
+            require_member(self.pattern, self.pattern.member_name(number), number)
+
+    def refusal(self, cause: str) -> DestinationError:
+        """It advises --overwrite only if that would remove nothing but this pattern's files."""
+        self.removable_members()
+        return DestinationError(
+            f"{self.pattern.path} {cause} Use --overwrite (overwrite=True) to delete those files "
+            "and start afresh, or choose another destination."
+        )
 
     def state(self) -> State | None:
         return State.read(self.pattern.state_path)
@@ -53,8 +71,9 @@ class Destination:
 
     def remove_members(self) -> None:
         """Each leaves the pattern by a rename, so that no half-removed one ever matches it."""
+        members = self.removable_members()
         trash = tempfile.mkdtemp(prefix=self.scratch_prefix, dir=self.pattern.folder)
-        for path in self.member_paths():
+        for path in members:
             os.rename(path, os.path.join(trash, os.path.basename(path)))
         durable.sync(self.pattern.folder)
         shutil.rmtree(trash)

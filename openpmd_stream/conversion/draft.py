@@ -1,11 +1,11 @@
 """What one file of the copy is to hold, under the paths that it will have there."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..model.content import Constant, Content
-from ..storage.base import Array, Value
+from ..storage.base import Array, Attributes, Value
 from ..storage.boxes import Box, covered_cells, split
 from .options import PathFilter, Target
 
@@ -41,21 +41,33 @@ def make_draft(content: Content, target: Target) -> Draft:
     draft = Draft(content.number, {"": root}, {}, [], [], set())
     extras = content.extras()
     for path, stored in extras.attrs.items():
-        draft.attrs["/" + path.lstrip("/")] = dict(stored.items())
+        _place_attributes(draft, "/" + path.lstrip("/"), stored)
     draft.arrays.update({"/" + path.lstrip("/"): array for path, array in extras.arrays.items()})
-    for path in content.superseded:
-        draft.dropped.append(f"{path} is only in a version that a later run has replaced.")
-    for path in sorted(content.root.rewritten - {"/date"}):
-        draft.changed.append(f"attribute {path} changed during the run; its last value is kept.")
     folders = {kind: root.get(f"{kind}Path", kind).rstrip("/") for kind in ("meshes", "particles")}
     for node in _kept_nodes(content, target.paths):
         top, slash, rest = node.partition("/")
         path = f"{draft.group}/{folders.get(top, top)}{slash}{rest}".rstrip("/")
-        draft.attrs[path] = dict(content.attrs(node))
+        _place_attributes(draft, path, content.attrs(node))
         array = content.array(node)
         if array is not None and not isinstance(array, Constant):
             draft.arrays[path] = array
     return draft
+
+
+def _place_attributes(draft: Draft, path: str, attrs: Attributes) -> None:
+    if draft.attrs.get(path):
+        draft.dropped.append(f"the attributes of a second group named {path} are left out.")
+    draft.attrs[path] = dict(attrs.items())
+
+
+def with_parents(paths: Iterable[str]) -> set[str]:
+    """The paths, and those of all groups above them."""
+    found = {""}
+    for path in paths:
+        while path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0]
+    return found
 
 
 def _kept_nodes(content: Content, paths: PathFilter) -> list[str]:

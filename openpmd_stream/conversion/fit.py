@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..model.bookkeeping import SNAPSHOT
 from ..model.repairs import is_utf8
 from ..storage.base import Array, Value, encode, fill_value
 from ..storage.boxes import Box
-from .draft import Draft, has_holes
+from .draft import Draft, has_holes, with_parents
 
 # BP4 gives a string's length in 16 bits.
 _LONGEST_BP4_TEXT = 65535
@@ -37,6 +38,7 @@ def fit(draft: Draft, kind: str) -> None:
     """`kind` is the format: "bp5", "bp4" or "hdf5"."""
     for path, array in list(draft.arrays.items()):
         _fit_array(draft, path, array, kind)
+    _fit_groups(draft, kind)
     for path, attrs in draft.attrs.items():
         for name, value in list(attrs.items()):
             if type(value) is np.float64 and "/" not in name and (name + path).isascii():
@@ -45,6 +47,8 @@ def fit(draft: Draft, kind: str) -> None:
             fitted, change = _fit_attribute(value, kind)
             if kind != "hdf5" and ("/" in name or not is_utf8(name + path)):
                 fitted, change = None, "has a name that BP cannot hold"
+            elif kind != "hdf5" and (path, name) == ("/data", SNAPSHOT):
+                fitted, change = None, "has a name that openpmd-api reserves in BP"
             elif name in _ALWAYS_LISTS and change == _LIST_OF_ONE:
                 change = None
             if fitted is None:
@@ -54,6 +58,20 @@ def fit(draft: Draft, kind: str) -> None:
             attrs[name] = fitted
             if change:
                 draft.changed.append(f"{label} {change}.")
+
+
+def _fit_groups(draft: Draft, kind: str) -> None:
+    named = (draft.attrs[""].get(f"{contents}Path") for contents in ("meshes", "particles"))
+    folders = {f"{draft.group}/{folder.rstrip('/')}" for folder in named if folder}
+    if kind == "hdf5":
+        for folder in folders:  # the standard wants the group if the root names it
+            draft.attrs.setdefault(folder, {})
+        return
+    empty = [path for path, attrs in draft.attrs.items() if not attrs and path not in draft.arrays]
+    if set(empty) - folders:
+        parents = with_parents(path.rpartition("/")[0] for path in [*draft.attrs, *draft.arrays])
+        for path in sorted(set(empty) - folders - parents):
+            draft.changed.append(f"{draft.short(path)} is an empty group, which BP cannot hold.")
 
 
 def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:

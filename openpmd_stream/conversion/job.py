@@ -4,98 +4,198 @@ import itertools
 import os
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
+from typing import NamedTuple, Self
 
-from ..errors import ArgumentError, DestinationError, Error, WriteError
+from ..errors import AccessError, ArgumentError, DestinationError, Error, ReplacedError, WriteError
+from ..model.problems import name_iterations
 from ..model.recipe import Recipe
 from ..model.series import Series
 from ..parallel import Workers, ordered_map
 from ..sizes import format_size
-from . import durable, plan
-from .accounting import account_for, note_growth
+from . import durable, lock, plan
+from .accounting import account_for
 from .destination import Destination
-from .member import Checker, Copier, Progress, check_members, portable_recipes, write_error
+from .member import Copier, Outcome, Progress, portable_recipes, write_error
 from .options import PathFilter, Target
 from .report import Report
-from .state import State
+from .resume import EarlierFiles, whole_members
+from .state import SourceFiles, State
+from .survey import Survey
 
 _BATCH_BYTES = 128 << 20
 _LARGEST_BATCH = 32
+# A bad sector should not keep the rest from being copied, but a dead server ends the job.
+_MOST_FAILED_READS = 20
+
+
+class Settings(NamedTuple):
+    """How a job goes about its work. What it writes is the `Target`."""
+
+    verify: bool
+    resume: bool
+    overwrite: bool
+    dry_run: bool
+    shard: tuple[int, int] | None
+    workers: Workers
+    progress: Progress | None
+    following: bool
 
 
 class Job:
-    def __init__(
-        self, series: Series, target: Target, verify: bool, shard: tuple[int, int] | None
-    ) -> None:
-        self.series, self.target, self._verify, self._shard = series, target, verify, shard
-        self._destination = Destination(target.pattern, shard)
+    """A context, within which the job holds its destination."""
+
+    def __init__(self, series: Series, target: Target, settings: Settings) -> None:
+        self.series, self.target, self._settings = series, target, settings
+        self._destination = Destination(target.pattern, settings.shard)
         self._state = State.of(series, target)
         self._started = time.monotonic()
-        self._wipe, self._rechecked, self._batch = False, False, 1
+        self._held = ExitStack()
+        self._wipe, self._batch = False, 1
+        self._pending: list[int] = []
+        self._failed_reads: dict[int, AccessError] = {}
+        # The iterations that have a file, that have a good one, and that this job has compared.
+        self._existing: set[int] = set()
         self.done: set[int] = set()
+        self._compared: set[int] = set()
         self.report = Report(series.path, target.pattern.path)
 
-    def _mine(self) -> list[int]:
-        part, parts = self._shard or (0, 1)
-        # Shard 1 starts with the first output.
-        return list(self.series._numbers[(part - 1) % parts :: parts])
-
-    def check(self, resume: bool, overwrite: bool) -> None:
-        """Raise unless the run may go ahead. Nothing is written yet."""
-        destination = self._destination
-        if overwrite and (resume or self._shard):
+    def __enter__(self) -> Self:
+        settings = self._settings
+        if settings.overwrite and (settings.resume or settings.shard):
             raise ArgumentError(
                 "--overwrite cannot go with --resume or --shard, since it removes what those rely "
                 "on. Remove the old copy first, or choose another destination."
             )
-        destination.refuse_if_source(self.series, removing=overwrite)
+        self._destination.refuse_if_source(self.series, removing=settings.overwrite)
         plan.require_matching_globs(self.series, self.target)
+        self._survey = Survey(self.series._catalog, thorough=self._may_be_complete())
+        if not settings.dry_run:
+            try:
+                self._held.enter_context(lock.claim(self.target.pattern, settings.shard))
+            except Error:
+                raise
+            except OSError as error:
+                raise write_error(self.report.destination, error) from error
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._held.close()
+
+    def prepare(self) -> None:
+        """Raise unless the job may go ahead. Then clear and mark the destination."""
+        settings = self._settings
+        self._check_destination()
+        numbers = self._readable(n for n in self._mine() if n not in self.done)
+        if not (numbers or self.done or settings.shard or settings.following):
+            self.series._require_iterations()
+        self._measure(numbers)
+        if settings.dry_run:
+            self.report.dry_run, self.report.converted = True, numbers
+            self.report.rewritten = sorted(self._existing.intersection(numbers))
+        else:
+            self._begin()
+            self._pending = numbers
+
+    def copy_pending(self) -> None:
+        """Copy what the source held when the job was prepared."""
+        settings = self._settings
+        self.copy(self._pending, len(self._pending), settings.workers, settings.progress)
+        # Only then may this job call the source fully copied, and so invite deleting it.
+        if self._may_be_complete() and not settings.following:
+            self._rewrite_outdated(self.done - self._compared)
+
+    def compare_again(self) -> None:
+        """At the end of a run that was followed: its writer may have gone back to earlier files."""
+        self._survey = Survey(self.series._catalog, thorough=self._may_be_complete())
+        self._rewrite_outdated(self.done)
+
+    def _may_be_complete(self) -> bool:
+        settings = self._settings
+        partial = settings.shard or self.series._selections or self.target.paths != PathFilter()
+        if partial or settings.dry_run or not settings.verify:
+            return False
+        catalog = self.series._catalog
+        return catalog.encoding == "file" or catalog.writer_closed
+
+    def _mine(self) -> list[int]:
+        part, parts = self._settings.shard or (0, 1)
+        # Shard 1 starts with the first output.
+        return list(self.series._numbers[(part - 1) % parts :: parts])
+
+    def _readable(self, numbers: Iterable[int]) -> list[int]:
+        readable: list[int] = []
+        for number in numbers:
+            try:
+                readable += self.series._readable([number])
+            except AccessError as error:
+                self._note_failed_read(number, error)
+        return readable
+
+    def _check_destination(self) -> None:
+        destination, settings = self._destination, self._settings
         existing = set(destination.members().values())
-        if overwrite:
-            self._wipe = bool(existing)
+        if settings.overwrite:
+            self._wipe = bool(destination.removable_members())
             return
-        if not resume and (
-            clashing := existing.intersection(self._mine()) if self._shard else existing
-        ):
-            raise plan.refuse_existing(destination, list(clashing))
-        self.done = plan.reusable_members(self.series, self.target, destination, self._state)
-        if existing and (stored := destination.state()) is not None:
-            self._wipe = stored.overwriting
-            if self._wipe and self._shard:
+        clashing = existing.intersection(self._mine()) if settings.shard else existing
+        if clashing and not settings.resume:
+            raise destination.refusal(
+                f"exists already, with {name_iterations(sorted(clashing))}. "
+                "Use --resume (resume=True) to continue it."
+            )
+        whole = whole_members(self.series, destination, self._state)
+        stored = destination.state() if existing else None
+        if stored is not None and stored.overwriting:
+            if settings.shard:
                 raise DestinationError(
                     f"{self.report.destination} was being overwritten. Resume it without --shard."
                 )
-            if not self._wipe:
-                self._state = self._state._replace(token=stored.token)
-        self.report.present = sorted(self.done.intersection(self._mine()))
+            self._wipe = bool(destination.removable_members())
+        elif stored is not None:
+            destination.require_replaceable(existing - whole)
+            earlier = self._earlier_files(stored)
+            outdated = earlier.outdated_at_start(self._readable(sorted(whole)), set(self._mine()))
+            self._existing, self.done, self._compared = existing, whole - outdated, earlier.equal
+            self._state = self._state.continuing(stored)
 
-    def pending(self) -> list[int]:
-        return list(self.series._readable(n for n in self._mine() if n not in self.done))
+    def _earlier_files(self, state: State) -> EarlierFiles:
+        settings = self._settings
+        return EarlierFiles(
+            self.series, self.target, state, settings.workers, settings.progress, settings.following
+        )
 
-    def measure(self, numbers: list[int], dry_run: bool) -> None:
+    def _rewrite_outdated(self, numbers: set[int]) -> None:
+        earlier = self._earlier_files(self._state)
+        outdated = sorted(earlier.outdated(self._readable(sorted(numbers))))
+        self._compared = (self._compared - numbers) | earlier.equal
+        if outdated:
+            self.copy(outdated, len(outdated), self._settings.workers, self._settings.progress)
+
+    def _measure(self, numbers: list[int]) -> None:
         sizes, report = plan.estimate(self.series, numbers, self.target), self.report
         report.expected_bytes = sizes.typical * len(numbers)
         report.free_bytes = self._destination.free_bytes()
         self._batch = max(1, min(_BATCH_BYTES // max(sizes.typical, 1), _LARGEST_BATCH))
         old = self._destination.member_paths() if self._wipe else []
         freed = sum(os.lstat(file).st_size for path in old for file in durable.files_of(path))
-        if sizes.least * len(numbers) > report.free_bytes + freed and not dry_run:
+        added = len(set(numbers) - self._existing)
+        if sizes.least * added > report.free_bytes + freed and not self._settings.dry_run:
             raise WriteError(
                 f"{report.destination} needs about {format_size(report.expected_bytes)}, and its "
                 f"disk has {format_size(report.free_bytes)} free. Make room, choose another disk, "
                 "or copy less with --every, --exclude or --compress."
             )
 
-    def begin(self) -> None:
+    def _begin(self) -> None:
         destination = self._destination
         earlier = destination.state_if_readable()
         try:
-            os.makedirs(self.target.pattern.folder, exist_ok=True)
             destination.remove_leftovers()
             if self._wipe:
                 destination.save(self._state._replace(overwriting=True))
                 destination.remove_members()
-            if self._shard:
+            if self._settings.shard:
                 self._join_other_shards()
             if destination.state_if_readable() != self._state:
                 destination.save(self._state)
@@ -114,28 +214,24 @@ class Job:
                 f"{self.report.destination} {conflict}. Give every shard the same command, or "
                 "choose another destination."
             )
-        self._state = self._state._replace(token=stored.token)
+        self._state = self._state.continuing(stored)
 
     def copy(
         self, numbers: Iterable[int], total: int | None, workers: Workers, progress: Progress | None
     ) -> None:
         # Enough batches for every worker, and for the progress to move.
         size = 1 if total is None else max(1, min(self._batch, total // (8 * workers.number)))
-        copier = Copier(self.target, self._destination.scratch_prefix, self._verify, self._state)
+        scratch_prefix = self._destination.scratch_prefix
+        copier = Copier(self.target, scratch_prefix, self._settings.verify, self._state)
+        batches = self._batches(numbers, size, workers)
         handled = 0
         if progress:
             progress(0, total)
         try:
-            with closing(
-                ordered_map(copier, self._batches(numbers, size, workers), workers)
-            ) as results:
+            with closing(ordered_map(copier, batches, workers)) as results:
                 for outcomes in results:
                     for outcome in outcomes:
-                        self.series._log.merge(outcome.problems)
-                        if outcome.read:
-                            self.done.add(outcome.number)
-                            self.report.converted.append(outcome.number)
-                            self.report.bytes_written += outcome.bytes_written
+                        self._note(outcome)
                     handled += len(outcomes)
                     if progress:
                         progress(handled, total)
@@ -149,38 +245,62 @@ class Job:
         while batch := list(itertools.islice(recipes, size)):
             yield batch
 
-    def recheck_earlier_files(self, workers: Workers, progress: Progress | None) -> None:
-        """Only if this run may yet call the source fully copied, and so invite deleting it."""
-        series, catalog = self.series, self.series._catalog
-        partial = self._shard or series._selections or self.target.paths != PathFilter()
-        if partial or not self._verify or not catalog.writer_closed:
+    def _note(self, outcome: Outcome) -> None:
+        number = outcome.number
+        self.series._log.merge(outcome.problems)
+        if outcome.failure is not None:
+            self._note_failed_read(number, outcome.failure)
+        if not outcome.read:
             return
-        numbers = list(series._readable(self.report.present))
-        checker = Checker(self.target, catalog.unsettled_root_attributes())
-        outcomes = check_members(checker, series, numbers, workers, progress)
-        if faulty := [outcome.number for outcome in outcomes if outcome.differences]:
-            self.copy(faulty, len(faulty), workers, progress)
-        self.report.present = sorted(set(self.report.present) - set(faulty))
-        self._rechecked = True
+        if number in self._existing:
+            self.report.rewritten.append(number)
+        self._existing.add(number)
+        self.done.add(number)
+        self._compared.add(number)
+        self.report.converted.append(number)
+        self.report.bytes_written += outcome.bytes_written
 
-    def note_circumference(self) -> None:
-        """A run that is followed shows it only after some turns."""
+    def _note_failed_read(self, number: int, error: AccessError) -> None:
+        self._failed_reads[number] = error
+        if len(self._failed_reads) >= _MOST_FAILED_READS:
+            self._raise_failed_reads()
+
+    def _raise_failed_reads(self) -> None:
+        numbers = sorted(self._failed_reads)
+        first = self._failed_reads[numbers[0]]
+        raise AccessError(
+            f"{first} This kept {name_iterations(numbers)} from being copied. The files in "
+            f"{self.report.destination} are whole; --resume (resume=True) adds the rest.",
+            first.errno,
+            first.filename,
+        ) from first
+
+    def update_state(self) -> None:
+        """A run that is followed shows its first file and its circumference only with time."""
         self._state.require_owner(self.target.pattern)
-        length = State.of(self.series, self.target).circumference
-        if length != self._state.circumference:
-            self._state = self._state._replace(circumference=length)
-            self._destination.save(self._state)
+        state = self._state._replace(
+            source_files=self._state.source_files or SourceFiles.of(self.series, self.done)
+        )
+        with suppress(ReplacedError):
+            state = state._replace(circumference=State.of(self.series, self.target).circumference)
+        if state != self._state:
+            self._state = state
+            self._destination.save(state)
 
     def finish(self) -> Report:
         report, series = self.report, self.series
+        if self._failed_reads:
+            self._raise_failed_reads()
+        report.converted = list(dict.fromkeys(report.converted))
+        report.rewritten = sorted(set(report.rewritten))
+        report.present = sorted(self.done.intersection(self._mine()) - set(report.converted))
         there = set(self._destination.members().values())
         readable = list(series._readable(n for n in series._numbers if n not in there))
         account_for(report, series, self.target)
         if not report.dry_run:
             self._state.require_owner(self.target.pattern)
             report.missing = sorted(set(readable) - set(report.unreadable))
-            compared = {*report.converted, *(report.present if self._rechecked else ())}
-            report.verified = self._verify and there <= compared
-            note_growth(report, series)
+            report.verified = self._settings.verify and there <= self._compared
+            self._survey.note_changes(report)
         report.seconds = time.monotonic() - self._started
         return report

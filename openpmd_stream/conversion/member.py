@@ -9,30 +9,22 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..errors import (
-    DamagedError,
-    Error,
-    MissingPackageError,
-    TooLargeError,
-    UnsupportedError,
-    VerificationError,
-    WriteError,
-)
+from ..errors import UNREADABLE, AccessError, Error, VerificationError, WriteError
 from ..model.bookkeeping import INTERNAL
 from ..model.problems import Problem, ProblemLog
 from ..model.recipe import Recipe
 from ..model.series import Series
+from ..model.store_catalog import StoreCatalog
 from ..parallel import Workers, ordered_map
 from ..storage.detect import open_store
 from . import durable, writers
-from .compare import differences
+from .compare import Difference, History, differences
 from .draft import Draft
 from .options import Target
 from .state import State
 
 # Called with the iterations done and their total, which is None while a run is followed.
 Progress = Callable[[int, int | None], None]
-_SOURCE_ERRORS = (DamagedError, UnsupportedError, MissingPackageError, TooLargeError)
 
 
 class Outcome(NamedTuple):
@@ -40,8 +32,10 @@ class Outcome(NamedTuple):
     # False if the source could not be read; `problems` then says why.
     read: bool
     problems: list[Problem]
-    differences: tuple[str, ...] = ()
+    differences: tuple[Difference, ...] = ()
     bytes_written: int = 0
+    # Set in place of a problem if the file system failed, which says nothing about the source.
+    failure: AccessError | None = None
 
 
 def _problems(draft: Draft, log: ProblemLog) -> list[Problem]:
@@ -90,14 +84,18 @@ class Copier:
             for array in draft.arrays.values():
                 array.require_bytes()
             writers.write(draft, path, self.target, writer)
-            found = differences(draft, path, self.target, set()) if self.verify else []
-        except _SOURCE_ERRORS as error:
+            found = differences(draft, path, self.target, History()) if self.verify else []
+        except UNREADABLE as error:
             durable.remove(path)
             return _unreadable(recipe.number, error)
+        except AccessError as error:
+            durable.remove(path)
+            return Outcome(recipe.number, False, [], failure=error)
         if found:
+            texts = "; ".join(difference.text for difference in found)
             raise VerificationError(
                 f"Iteration {recipe.number} did not arrive whole in {self.target.pattern.path}, "
-                f"and was not kept: {'; '.join(found)}. Check the disk and its free space, "
+                f"and was not kept: {texts}. Check the disk and its free space, "
                 "then run again with --resume (resume=True)."
             )
         size = durable.start_writeback(path)
@@ -109,7 +107,7 @@ class Checker:
     """Compares one file of a copy with the source as it is now."""
 
     target: Target
-    unsettled: set[str]
+    history: History
 
     def __call__(self, recipe: Recipe) -> Outcome:
         path = self.target.pattern.member_path(recipe.number)
@@ -117,9 +115,7 @@ class Checker:
         try:
             content = recipe.load(log)
             draft = writers.prepare(content, self.target, "exact")
-            # The copy may have been renamed since.
-            ignored = self.unsettled | {"iterationFormat"}
-            found = differences(draft, path, self.target, ignored)
+            found = differences(draft, path, self.target, self.history)
             if found and self.target.format != "hdf5":
                 # Which library wrote it is not recorded. What that one leaves out is reported.
                 lesser = writers.prepare(content, self.target, "api")
@@ -127,12 +123,19 @@ class Checker:
                 if (
                     losses
                     and _written_by_api(path)
-                    and not differences(lesser, path, self.target, ignored)
+                    and not differences(lesser, path, self.target, self.history)
                 ):
                     draft, found = lesser, []
-        except _SOURCE_ERRORS as error:
+        except UNREADABLE as error:
             return _unreadable(recipe.number, error)
         return Outcome(recipe.number, True, _problems(draft, log), tuple(found))
+
+
+def history_of(series: Series) -> History:
+    catalog = series._catalog
+    if not isinstance(catalog, StoreCatalog):
+        return History()
+    return History(catalog.root().rewritten, frozenset(catalog.earlier_dates()))
 
 
 def portable_recipes(series: Series, numbers: Iterable[int], workers: Workers) -> Iterator[Recipe]:
@@ -140,7 +143,7 @@ def portable_recipes(series: Series, numbers: Iterable[int], workers: Workers) -
         try:
             recipe = series._catalog.recipe(number)
             yield recipe if workers.inline else recipe.portable()
-        except _SOURCE_ERRORS as error:
+        except UNREADABLE as error:
             series._log.add("unreadable", str(error), number)
 
 
@@ -161,7 +164,7 @@ def check_members(
 
 
 def _written_by_api(path: str) -> bool:
-    with suppress(Error, LookupError):
+    with suppress(*UNREADABLE, LookupError):
         return bool(open_store(path).step(0).attributes(INTERNAL))
     return False
 

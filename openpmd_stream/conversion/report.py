@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from ..model.pattern import Pattern
 from ..model.problems import Problem, name_iterations
 from ..sizes import format_size
+from ..text import one_line
 
 _MOST_LINES = 12
 
@@ -37,6 +39,10 @@ class Report:
     expected_bytes: int = 0
     free_bytes: int = 0
     seconds: float = 0.0
+    # Of `converted`: those whose earlier file in the copy was broken or out of date.
+    rewritten: list[int] = field(default_factory=list)
+    # False for a file-based source, whose files cannot tell that its run has ended.
+    has_end_mark: bool = True
 
     @property
     def lost(self) -> bool:
@@ -46,6 +52,10 @@ class Report:
     @property
     def complete(self) -> bool:
         """Whether the copy is proven to hold all of the source."""
+        superseded = any(problem.kind == "replaced" for problem in self.problems)
+        return self._holds_all_current_outputs() and not superseded
+
+    def _holds_all_current_outputs(self) -> bool:
         running = any(problem.kind == "unfinished" for problem in self.problems)
         gaps = self.missing or self.different or self.left_out or self.lost
         return self.verified and not (self.dry_run or running or gaps)
@@ -57,7 +67,7 @@ class Report:
         return plain | {"problems": problems, "lost": self.lost, "complete": self.complete}
 
     def __str__(self) -> str:
-        lines = [self._headline()]
+        lines = [self._headline(), *self._rewritten_files()]
         lines += _some(
             [
                 f"Iteration {n} differs: {'; '.join(d).rstrip('.')}."
@@ -70,15 +80,36 @@ class Report:
         for kind in dict.fromkeys(problem.kind for problem in self.problems):
             found = [str(problem) for problem in self.problems if problem.kind == kind]
             lines += _some([text[0].upper() + text[1:] for text in found])
-        if self.complete:
-            lines.append("The source is fully copied, and every byte of the copy is verified.")
-        elif not self.dry_run:
-            unproven = (
-                "" if self.verified else " This run has not compared every file; `verify` does."
+        if not (self.has_end_mark or self.dry_run):
+            lines.append(
+                "A file-based source has no end mark: make sure that its run has ended before you "
+                "delete it."
             )
-            lines.append(f"Keep the source: this copy does not replace it.{unproven}")
+        lines += self._verdict()
         lines += [f"Beside the source, and not in this copy: {path}" for path in self.other_series]
-        return "\n".join(lines)
+        return "\n".join(map(one_line, lines))
+
+    def _verdict(self) -> list[str]:
+        if self.dry_run:
+            return []
+        if self.complete:
+            return ["The source is fully copied, and every byte of the copy is verified."]
+        if self._holds_all_current_outputs():
+            return [
+                "The only gap is the outputs that a restart superseded: they stay only in the "
+                "source. All the rest is copied and verified.",
+                "Keep the source if you need those: this copy does not replace it.",
+            ]
+        unproven = "" if self.verified else " This run has not compared every file; `verify` does."
+        return [f"Keep the source: this copy does not replace it.{unproven}"]
+
+    def _rewritten_files(self) -> list[str]:
+        pattern = Pattern.parse(self.destination)
+        if pattern is None or not self.rewritten:
+            return []
+        names = ", ".join(map(pattern.member_name, self.rewritten))
+        verb = "Would replace" if self.dry_run else "Replaced"
+        return [f"{verb} these files, which were broken or out of date: {names}."]
 
     def _headline(self) -> str:
         count = f"{len(self.converted)} iteration{'s' * (len(self.converted) != 1)}"

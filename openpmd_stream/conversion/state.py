@@ -2,16 +2,48 @@
 
 import json
 import os
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ..errors import DestinationError
+from ..errors import DamagedError, DestinationError
+from ..model.file_catalog import FileCatalog
 from ..model.pattern import Pattern
 from ..model.selection import Selection
 from ..model.series import Series
 from ..model.turns import find_ring
+from ..storage.files import File
+from ..storage.paths import exists
 from .options import PathFilter, Target
 
 VERSION = 1
+
+
+class SourceFiles(NamedTuple):
+    """A file-based source when its copy was begun. A restart leaves its first file untouched."""
+
+    first: int
+    # That file's size and its two times, in nanoseconds.
+    stamp: list[int]
+    # When the newest file was last changed, by the clock of the source's file system.
+    newest: int
+
+    @staticmethod
+    def of(series: Series, numbers: Iterable[int]) -> "SourceFiles | None":
+        """`numbers` are those that go into the copy."""
+        catalog = series._catalog
+        if not isinstance(catalog, FileCatalog):
+            return None
+        members = catalog.members
+        first = min((n for n in numbers if not members.is_unsettled(n)), default=None)
+        stamp = None if first is None else members.stamp(first)
+        if first is None or stamp is None:
+            return None
+        newest = max(one.changed for one in map(members.stamp, catalog.numbers) if one)
+        return SourceFiles(first, [stamp.size, stamp.modified, stamp.changed], newest)
+
+    def first_is_untouched(self, series: Series) -> bool:
+        now = SourceFiles.of(series, [self.first] if self.first in series._catalog else [])
+        return now is not None and now.stamp == self.stamp
 
 
 class State(NamedTuple):
@@ -28,6 +60,7 @@ class State(NamedTuple):
     overwriting: bool = False
     # In metres. A copy of some turns cannot tell it, and so could not count them.
     circumference: float | None = None
+    source_files: SourceFiles | None = None
 
     @staticmethod
     def of(series: Series, target: Target) -> "State":
@@ -46,29 +79,34 @@ class State(NamedTuple):
             *options,
             os.urandom(8).hex(),
             circumference=length,
+            source_files=SourceFiles.of(series, series._numbers),
         )
+
+    def continuing(self, stored: "State") -> "State":
+        """This job's state, when it goes on with the copy that `stored` describes."""
+        source_files = stored.source_files or self.source_files
+        return self._replace(token=stored.token, source_files=source_files)
 
     def to_text(self) -> str:
         fields = self._asdict() | self.paths._asdict()
         del fields["paths"]
         fields["selections"] = [selection._asdict() for selection in self.selections]
+        fields["source_files"] = self.source_files and self.source_files._asdict()
         return json.dumps({"version": VERSION, **fields}, indent=1) + "\n"
 
     @staticmethod
     def read(path: str) -> "State | None":
+        if not exists(path):
+            return None
         try:
-            with open(path, encoding="utf-8") as file:
-                fields = json.load(file)
+            file = File(path)
+            fields = json.loads(file.read(0, file.size()))
             if fields["version"] > VERSION:
                 raise DestinationError(
                     f"{path} was written by a newer openpmd_stream. Upgrade to continue that copy."
                 )
             return _from_fields(fields)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except DestinationError:
-            raise
-        except (OSError, ValueError, LookupError, TypeError) as error:
+        except (DamagedError, ValueError, LookupError, TypeError) as error:
             raise DestinationError(
                 f"{path}, which says what this copy was made from, is unreadable ({error}). Delete "
                 "it. Then `verify` can still check the copy, and --overwrite can start it afresh."
@@ -104,6 +142,11 @@ def _from_fields(fields: dict[str, Any]) -> State:
     paths = PathFilter.of(fields["include"], fields["exclude"])
     known = {name: fields[name] for name in State._fields if name in fields}
     known.update(selections=selections, paths=paths)
+    if known.get("source_files") is not None:
+        files = known["source_files"]
+        known["source_files"] = SourceFiles(
+            int(files["first"]), files["stamp"], int(files["newest"])
+        )
     return State(**known)
 
 

@@ -3,18 +3,19 @@
 import time
 from typing import Any
 
-from ..errors import Error, NotFoundError, VerificationError
+from ..errors import UNREADABLE, NotFoundError, VerificationError
 from ..model.locate import PathLike, absolute, resolve
 from ..model.pattern import Pattern
-from ..model.series import Series
+from ..model.series import Series, open_series
 from ..parallel import Workers
 from ..sizes import parse_size
-from .accounting import account_for, note_growth
+from .accounting import account_for
 from .convert import private_view, warn_of_loss
 from .destination import Destination
-from .member import Checker, Progress, check_members
+from .member import Checker, Progress, check_members, history_of
 from .options import PathFilter, Target, parse_destination
 from .report import Report
+from .survey import Survey
 
 
 def verify(
@@ -31,7 +32,9 @@ def verify(
     The copy remembers what was left out by choice; a view as `source` overrides that.
     Raises `VerificationError`, which carries the `report`, if an iteration differs or is missing.
     """
-    started, series = time.monotonic(), private_view(source)
+    started = time.monotonic()
+    whole = source if isinstance(source, Series) else open_series(source, quiet=True)
+    series = private_view(whole, like=source)
     pattern, kind = parse_destination(resolve(absolute(destination)), series.path)
     place = Destination(pattern)
     place.refuse_if_source(series)
@@ -46,6 +49,7 @@ def verify(
     paths = state.paths if state is not None else PathFilter()
     target = Target(pattern, kind, paths, memory=parse_size(memory))
     report = Report(series.path, pattern.path, verified=True)
+    survey = Survey(series._catalog, thorough=not series._selections and paths == PathFilter())
 
     there = {number for name, number in members.items() if name == pattern.member_name(number)}
     report.missing = [number for number in series.indices if number not in there]
@@ -53,21 +57,22 @@ def verify(
         if number not in series._catalog or name != pattern.member_name(number):
             report.different[number] = [f"{name} is not from this source"]
     numbers = [number for number in series.indices if number in there]
-    checker = Checker(target, series._catalog.unsettled_root_attributes())
+    checker = Checker(target, history_of(series))
     for outcome in check_members(checker, series, numbers, Workers(workers, executor), progress):
         if outcome.differences:
-            report.different[outcome.number] = list(outcome.differences)
+            report.different[outcome.number] = [one.text for one in outcome.differences]
         elif outcome.read:
             report.present.append(outcome.number)
     _excuse_unreadable(series, report)
     account_for(report, series, target)
-    note_growth(report, series)
+    survey.note_changes(report)
     report.seconds = time.monotonic() - started
     if not isinstance(source, Series):
         series.close()
     if report.missing or report.different:
         error = VerificationError(
-            f"{report}\nRemove the files that differ, and run `convert --resume` to fill the gaps."
+            f"{report}\nIf the source is still the run that was copied, remove the files that "
+            "differ, and run `convert --resume` to fill the gaps."
         )
         error.report = report
         raise error
@@ -90,6 +95,6 @@ def _excuse_unreadable(series: Series, report: Report) -> None:
         try:
             for component in series[number].components().values():
                 component._array.require_bytes()
-        except Error as error:
+        except UNREADABLE as error:
             series._log.add("unreadable", str(error), number)
             report.missing.remove(number)

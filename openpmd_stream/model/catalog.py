@@ -65,7 +65,3 @@ class Catalog(ABC):
     @property
     @abstractmethod
     def writer_closed(self) -> bool: ...
-
-    def unsettled_root_attributes(self) -> set[str]:
-        """Those that changed while the series grew, and so may differ in an earlier copy."""
-        return set()

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..errors import DamagedError, UnsupportedError
 from ..storage import limits
 from ..storage.base import Array, Attributes, Tree, Value
 from . import repairs
@@ -29,10 +30,15 @@ class Constant(Array):
 class Content:
     def __init__(self, path: str, number: int, root: Root, tree: Tree, log: ProblemLog) -> None:
         self.path, self.number, self.root, self.log = path, number, root, log
-        stored, self._stored_arrays = standard_paths(tree, root, self._noter(""))
+        try:
+            stored, self.stored_arrays, _ = standard_paths(tree, root, self._noter(""))
+        except UnsupportedError as error:
+            raise DamagedError(
+                f"Iteration {number} of {path} is unreadable: {error}. Rename one of them."
+            ) from error
         self._stored: dict[str, Attributes] = {"": {}} | stored
         self.children: dict[str, list[str]] = {"": []}
-        for node in sorted({*self._stored, *self._stored_arrays})[1:]:
+        for node in sorted({*self._stored, *self.stored_arrays})[1:]:
             parent, _, name = node.rpartition("/")
             if parent not in self.children:
                 self._link(parent)
@@ -40,10 +46,13 @@ class Content:
                 self.children[parent].append(name)
                 self.children[node] = []
         self._attrs: dict[str, dict[str, Value]] = {}
-        self._arrays: dict[str, Array | None] = dict(self._stored_arrays)
-        # What the iteration's own steps hold, and the arrays that only a replaced version had.
+        self._arrays: dict[str, Array | None] = dict(self.stored_arrays)
+        # The iteration's path in the file, and all that its own steps hold.
+        self.group = ""
         self.steps: list[Tree] = []
+        # The records that only a replaced version had, and those that were declared only.
         self.superseded: list[str] = []
+        self.without_values: list[str] = []
         if log.strict:
             self.inspect()
 
@@ -76,12 +85,15 @@ class Content:
 
     def extras(self) -> Tree:
         """What lies outside the iterations. Arrays there may have other values in each step."""
-        attrs, arrays = self.root.extras
+        attrs, arrays, _ = self.root.extras
         for step in self.steps:
             arrays = arrays | {
                 p: a for p, a in step.arrays.items() if not self.root.in_iteration(p)
             }
         return Tree(attrs, arrays)
+
+    def arrays_without_attributes(self) -> list[str]:
+        return [node for node in self.stored_arrays if not self._stored.get(node)]
 
     def unannounced_folders(self) -> list[str]:
         root = self.root
@@ -97,7 +109,7 @@ class Content:
 
     def _may_be_constant(self, node: str) -> bool:
         deep_enough = node.count("/") >= (2 if node.startswith("particles/") else 1)
-        return deep_enough and not self.children[node] and node not in self._stored_arrays
+        return deep_enough and not self.children[node] and node not in self.stored_arrays
 
     def attrs(self, node: str) -> dict[str, Value]:
         if node not in self._attrs:
@@ -107,7 +119,7 @@ class Content:
         return self._attrs[node]
 
     def _repair(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> None:
-        if (stored := self._stored_arrays.get(node)) is not None and stored.fault:
+        if (stored := self.stored_arrays.get(node)) is not None and stored.fault:
             self.log.add("unreadable", stored.fault, self.number)
             self.log.announce([Problem("unreadable", stored.fault, (self.number,))])
             return
@@ -117,9 +129,10 @@ class Content:
         kind, *names = node.split("/")
         if kind not in ("meshes", "particles") or len(names) < (1 if kind == "meshes" else 2):
             return
-        array = self._stored_arrays.get(node) or self._constant(node, attrs, note)
+        array = self.stored_arrays.get(node) or self._constant(node, attrs, note)
         if array is None and not self.children[node]:
             if attrs and names[-1] != PATCHES:
+                self.without_values.append(node)
                 note("was declared, but no values were written for it")
             return
         if array is not None:
@@ -160,7 +173,7 @@ class Content:
         """The length of the stored arrays, positions first; failing those, of the constants."""
         prefix, position = f"{species}/", f"{species}/position/"
         for start in position, prefix:
-            for node, array in self._stored_arrays.items():
+            for node, array in self.stored_arrays.items():
                 if node.startswith(start) and PATCHES not in node and array.shape:
                     return array.shape[0]
         for start in position, prefix:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from ..errors import UnsupportedError
 from ..storage.base import Tree, within
 from . import repairs
 from .root import Root
@@ -16,12 +17,13 @@ def standard_paths(tree: Tree, root: Root, note: repairs.Note) -> Tree:
     moves = _moves(tree, root, note)
     if not moves:
         return tree
-    attrs, arrays = _renamed(tree, _renamer(moves))
-    if len(attrs) < len(tree.attrs) or len(arrays) < len(tree.arrays):
+    if _would_merge(tree, _renamer(moves)):
         # An unrelated group already has the standard name, so it takes another.
         aside = {kind: f"{kind}_original" for kind in root.folders}
         note("a group that is not the meshes or particles has their name, and gets _original added")
-        attrs, arrays = _renamed(tree, _renamer(aside | moves))
+        attrs, arrays, _ = _renamed(tree, _renamer(aside | moves))
+    else:
+        attrs, arrays, _ = _renamed(tree, _renamer(moves))
     for target in moves.values():
         # Where the iteration itself is the species, it is the one that has the attributes.
         if not root.folders["particles"] and target.count("/") == 2:
@@ -29,7 +31,13 @@ def standard_paths(tree: Tree, root: Root, note: repairs.Note) -> Tree:
     return Tree(attrs, arrays)
 
 
+def _would_merge(tree: Tree, rename: Callable[[str], str]) -> bool:
+    return any(len(set(map(rename, paths))) < len(paths) for paths in (tree.attrs, tree.arrays))
+
+
 def _renamed(tree: Tree, rename: Callable[[str], str]) -> Tree:
+    if _would_merge(tree, rename):
+        raise UnsupportedError("two of its groups or arrays would get the same standard path")
     attrs = {rename(path): stored for path, stored in tree.attrs.items()}
     return Tree(attrs, {rename(path): array for path, array in tree.arrays.items()})
 

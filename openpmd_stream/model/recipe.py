@@ -1,9 +1,10 @@
 """How to load one iteration, in this process or another, without scanning its series."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
-from ..errors import DamagedError
+from ..errors import UNREADABLE, DamagedError
 from ..storage.base import Array, Attributes, Step, Tree
 from ..storage.bp.array import join_arrays
 from .bookkeeping import BOOLEANS, GROUP_TABLE, SNAPSHOT, with_booleans
@@ -39,7 +40,7 @@ class StepRecipe(NamedTuple):
 
     def _paths(self) -> list[str]:
         paths = [self.group, BOOLEANS + self.group]
-        return [*paths, GROUP_TABLE] if self.root.variable_based else paths
+        return [*paths, GROUP_TABLE if self.root.variable_based else GROUP_TABLE + self.group]
 
     def portable(self) -> "StepRecipe":
         paths = self._paths()
@@ -68,18 +69,32 @@ class StepRecipe(NamedTuple):
         attrs = _below(self.group, trees + own)
         if self.steps[0].is_whole_file and not attrs:
             raise DamagedError(f"{self.path} no longer holds {self.group}. Open it again.")
+        if self.steps[0].is_whole_file and self.group in own[0].arrays:
+            cause = own[0].arrays[self.group].fault or (
+                f"{self.path}: {self.group} is an array, where an iteration should be a group. "
+                "Read it with the library that wrote it."
+            )
+            raise DamagedError(cause)
         for node, marks in _below(BOOLEANS + self.group, trees + own).items():
             attrs[node] = with_booleans(attrs.get(node, {}), marks)
         tree = Tree(attrs, _arrays_below(self.group, own))
         if self.root.variable_based:
-            tree = _without_stale(tree, _below(GROUP_TABLE + self.group, own), _has_table(own))
+            table = _below(GROUP_TABLE + self.group, own)
+            tree = _without_stale(tree, table, _has_table(own), _below(self.group, own))
         content = Content(self.path, self.number, self.root, tree, log)
-        content.steps = own
+        content.group, content.steps = self.group, own
         if self.superseded:
-            with suppress(DamagedError):
-                earlier = _arrays_below(self.group, [step.read(paths) for step in self.superseded])
-                content.superseded = sorted(earlier.keys() - tree.arrays.keys() - tree.attrs.keys())
+            with suppress(*UNREADABLE):
+                earlier = self._superseded_records()
+                content.superseded = sorted(earlier - tree.arrays.keys() - tree.attrs.keys())
         return content
+
+    def _superseded_records(self) -> set[str]:
+        trees = [step.read(self._paths()) for step in self.superseded]
+        constants = {path for path, attrs in _below(self.group, trees).items() if "value" in attrs}
+        prefix = self.group + "/"
+        arrays = (path for tree in trees for path in tree.arrays if path.startswith(prefix))
+        return (constants - {""}) | {path.removeprefix(prefix) for path in arrays}
 
 
 def _below(group: str, trees: list[Tree]) -> dict[str, Attributes]:
@@ -108,8 +123,13 @@ def _has_table(trees: list[Tree]) -> bool:
     return any(GROUP_TABLE in tree.attrs for tree in trees)
 
 
-def _without_stale(tree: Tree, table: dict[str, Attributes], has_table: bool) -> Tree:
-    """Variable-based attributes never disappear, so keep only those of nodes that exist now."""
+def _without_stale(
+    tree: Tree, table: dict[str, Attributes], has_table: bool, fresh: Iterable[str]
+) -> Tree:
+    """Variable-based attributes never disappear, so keep only those of nodes that exist now.
+
+    `fresh` are the nodes whose attributes the iteration's own steps have set.
+    """
     current = {f"{parent}/{name}".lstrip("/") for parent in table for name in table[parent]}
     if not has_table:  # a record with neither array nor value is gone; the rest cannot be told
         current = {
@@ -117,7 +137,7 @@ def _without_stale(tree: Tree, table: dict[str, Attributes], has_table: bool) ->
             for path, attrs in tree.attrs.items()
             if "value" in attrs or not ("unitSI" in attrs or "unitDimension" in attrs)
         }
-    for path in [*current, *tree.arrays]:
+    for path in [*current, *fresh, *tree.arrays]:
         while path and (path not in current or path.rpartition("/")[0] not in current):
             current.add(path)
             path = path.rpartition("/")[0]

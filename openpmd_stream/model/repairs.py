@@ -103,7 +103,7 @@ def constant(attrs: Editable, length: int | None, note: Note) -> bool:
     if length is not None and (shape is None or (len(shape) == 1 and shape[0] != length)):
         note("the constant's length was not that of its species, and now is")
         if "shape" in attrs:
-            attrs["shape_original"] = attrs["shape"]
+            _set_aside(attrs, "shape")
         shape = np.array([length])
     if shape is None:
         return False
@@ -138,11 +138,18 @@ def _replace(attrs: Editable, name: str, value: Value, note: Note, keep: bool = 
     if name not in attrs:
         note(f"{name} was missing, and is taken as {shown!r}")
     elif keep:
-        attrs[f"{name}_original"] = attrs[name]
+        _set_aside(attrs, name)
         note(f"{name} was not as the standard has it, and is taken as {shown!r}")
     else:
         note(f"{name} had the wrong type or form, and is converted")
     attrs[name] = value
+
+
+def _set_aside(attrs: Editable, name: str) -> None:
+    other = f"{name}_original"
+    while other in attrs:
+        other += "_original"
+    attrs[other] = attrs[name]
 
 
 def _as_numbers(value: Value) -> np.ndarray | None:

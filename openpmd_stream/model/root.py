@@ -4,6 +4,8 @@ import posixpath
 from collections.abc import Mapping
 from functools import cached_property
 
+import numpy as np
+
 from ..storage.base import Array, Attributes, Step, Tree, Value, is_number, within
 from . import repairs
 from .bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
@@ -69,7 +71,9 @@ class Root:
         tree = self._outside
         if isinstance(tree, Step):
             tree = outside_iterations(tree.read_except(self.base), self)
-        return Tree({path: attrs for path, attrs in tree.attrs.items() if path}, tree.arrays)
+        attrs = dict(tree.attrs)
+        attrs.pop("", {}).items()  # reading the root's attributes brings out remarks about them
+        return tree._replace(attrs=attrs)
 
     def in_iteration(self, path: str) -> bool:
         if self.variable_based or not self.numbered:
@@ -83,8 +87,14 @@ def outside_iterations(tree: Tree, root: Root) -> Tree:
     for path, stored in tree.attrs.items():
         if is_bookkeeping(path) or root.in_iteration(path):
             continue
-        if path == root.base and SNAPSHOT in stored:
+        if path == root.base and _is_snapshot(stored.get(SNAPSHOT)):
             stored = {name: value for name, value in stored.items() if name != SNAPSHOT}
         attrs[path] = with_booleans(stored, tree.attrs.get(BOOLEANS + path))
     arrays: Mapping[str, Array] = tree.arrays
-    return Tree(attrs, {path: arrays[path] for path in arrays if not root.in_iteration(path)})
+    outside = {path: arrays[path] for path in arrays if not root.in_iteration(path)}
+    return Tree(attrs, outside, tree.remarks)
+
+
+def _is_snapshot(value: Value) -> bool:
+    """Only whole numbers are openpmd-api's own note. Anything else by that name is content."""
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iu"

@@ -48,9 +48,21 @@ class Array(ABC):
         return b""
 
 
+class Remark(NamedTuple):
+    """Something about a node that attributes and arrays cannot express."""
+
+    path: str
+    # It continues the path, as in "is a named datatype".
+    text: str
+    # False if it only concerns the way in which values are stored.
+    is_content: bool
+
+
 class Tree(NamedTuple):
     attrs: dict[str, Attributes]
     arrays: dict[str, Array]
+    # Those about attributes join it as the attributes are read.
+    remarks: Sequence[Remark] = ()
 
 
 class Census(NamedTuple):

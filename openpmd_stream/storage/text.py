@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
 from . import limits
-from .base import Array, Attributes, Step, Tree, Value, decode, fill_value, is_number
+from .base import Array, Attributes, Remark, Step, Tree, Value, decode, fill_value, is_number
 from .boxes import Box
 from .cache import Cache
 from .files import File
@@ -28,6 +28,7 @@ _TYPES = {
     "BOOL": "?", "ARR_DBL_7": "f8",
 }  # fmt: skip
 _BOOKKEEPING = ("platform_byte_widths", "__openPMD_internal")
+_ARRAY_KEYS = ("datatype", "data", "extent")
 _documents: Cache[tuple[bytes, int], dict[str, Any]] = Cache(2)
 
 
@@ -88,26 +89,35 @@ class TextStep(Step):
         return node if isinstance(node, dict) else None
 
     def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
-        tree = Tree({}, {})
+        remarks: list[Remark] = []
+        tree = Tree({}, {}, remarks)
         for path in paths:
             if self._node(path) is not None:
-                self._collect(path, tree, None)
+                self._collect(path, tree, remarks, None)
         return tree
 
     def read_except(self, parent: str) -> Tree:
-        tree = Tree({}, {})
-        self._collect("", tree, parent)
+        remarks: list[Remark] = []
+        tree = Tree({}, {}, remarks)
+        self._collect("", tree, remarks, parent)
         return tree
 
-    def _collect(self, path: str, tree: Tree, skip_numbers_in: str | None) -> None:
+    def _collect(
+        self, path: str, tree: Tree, remarks: list[Remark], skip_numbers_in: str | None
+    ) -> None:
         limits.check(self.file.path, "nested groups", path.count("/"), limits.NESTING)
         tree.attrs[path] = self.attributes(path)
         node = self._node(path) or {}
-        if isinstance(node.get("datatype"), str):
+        is_array = isinstance(node.get("datatype"), str)
+        if is_array:
             tree.arrays[path] = self._convert(path, _array, node)
+        for name, entry in node.items():
+            is_understood = isinstance(entry, dict | None) or (is_array and name in _ARRAY_KEYS)
+            if not is_understood:
+                remarks.append(Remark(f"{path}/{name}", "is neither a group nor an array", True))
         for name in self.children(path):
             if not (path == skip_numbers_in and is_number(name)):
-                self._collect(f"{path}/{name}", tree, skip_numbers_in)
+                self._collect(f"{path}/{name}", tree, remarks, skip_numbers_in)
 
     def attributes(self, path: str) -> Attributes:
         stored = (self._node(path) or {}).get("attributes")

@@ -6,6 +6,7 @@ from functools import cache
 from ...model.content import Content
 from ..draft import Draft, make_draft
 from ..fit import fit
+from ..ledger import name_what_is_missing
 from ..options import Target
 
 
@@ -27,6 +28,7 @@ def choose_writer(target: Target) -> str:
 
 def prepare(content: Content, target: Target, writer: str) -> Draft:
     draft = make_draft(content, target)
+    name_what_is_missing(content, draft, target.paths)
     fit(draft, target.format)
     if writer == "api":
         from .api_limits import fit_to_api

@@ -50,9 +50,6 @@ def write(draft: Draft, path: str, target: Target) -> None:
         node: {name: _as_array(value) for name, value in attrs.items()}
         for node, attrs in draft.attrs.items()
     }
-    for kind in "meshes", "particles":  # the standard wants the group if the root names it
-        if folder := draft.attrs[""].get(f"{kind}Path"):
-            stored.setdefault(f"{draft.group}/{folder.rstrip('/')}", {})
     large = any(v.nbytes > _LARGEST_COMPACT_ATTRIBUTE for a in stored.values() for v in a.values())
     version = ("v108" if large else "earliest", "v110")
     with _Output(path, "w+") as output:

@@ -22,8 +22,10 @@ from .location import Location
 
 def native(dtype: np.dtype) -> np.dtype:
     """h5py spells out the byte order even when it is this machine's, which openpmd-api refuses."""
-    is_enum = dtype.kind != "b" and dtype.metadata and dtype.isnative
-    return np.dtype(dtype.char) if dtype.kind in "biufc" and not is_enum else dtype
+    if dtype.kind not in "biufc":
+        return dtype
+    names = h5py.check_enum_dtype(dtype) if dtype.metadata else None
+    return h5py.enum_dtype(names, dtype.char) if names else np.dtype(dtype.char)
 
 
 class Hdf5Array(Array):
@@ -35,6 +37,7 @@ class Hdf5Array(Array):
         self.dtype = native(dataset.dtype)
         self._written: list[Box] | None = None
         self._may_skip_cells = False
+        self.is_stored_elsewhere = False
         self._value_files: list[str] = []
         # Plain contiguous data has an offset, and then there is no more to ask.
         if dataset.get_offset() is None and all(self.shape):
@@ -45,6 +48,7 @@ class Hdf5Array(Array):
         layout = properties.get_layout()
         if layout == h5d.VIRTUAL or properties.get_external_count():
             self._place = self._place._replace(by_name=True)
+            self.is_stored_elsewhere = True
             self._value_files = value_files(self._place.path, properties)
             if missing := missing_values(self._place.path, dataset):
                 self.fault = (

@@ -11,19 +11,20 @@ from h5py import h5a
 from .. import limits
 from ..base import (
     Attributes,
+    Remark,
     Value,
     decode,
     encode,
 )
-from .array import native
 from .location import Location
 
 
 class LazyAttributes(Attributes):
     """Each attribute costs HDF5 about 30 µs, so only those that are asked for are read."""
 
-    def __init__(self, place: Location) -> None:
+    def __init__(self, place: Location, remarks: list[Remark] | None = None) -> None:
         self._place = place
+        self._remarks = [] if remarks is None else remarks
         self._values: dict[str, Value] | None = None
 
     def _listed(self) -> dict[str, Value]:
@@ -36,9 +37,17 @@ class LazyAttributes(Attributes):
 
     def _load(self, names: Sequence[str]) -> None:
         with self._place.opened() as node:
-            values = [_read_attribute(self._place, h5a.open(node, encode(name))) for name in names]
+            values = [self._read(node, name) for name in names]
         # Only now are they known to be this run's.
         self._listed().update(zip(names, values, strict=True))
+
+    def _read(self, node: Any, name: str) -> Value:
+        attribute = h5a.open(node, encode(name))
+        dtype = attribute.dtype
+        if dtype.metadata and (names := h5py.check_enum_dtype(dtype)):
+            text = f"has the attribute {name} as an enum of {names}"
+            self._remarks.append(Remark(self._place.node, text, False))
+        return _read_attribute(self._place, attribute, dtype)
 
     def __getitem__(self, name: str) -> Value:
         if self._listed()[name] is None:
@@ -60,8 +69,8 @@ class LazyAttributes(Attributes):
         return len(self._listed())
 
 
-def _read_attribute(place: Location, attribute: Any) -> Value:
-    shape, dtype = attribute.shape, attribute.dtype
+def _read_attribute(place: Location, attribute: Any, dtype: np.dtype) -> Value:
+    shape = attribute.shape
     if shape is None or not all(shape):
         return [] if dtype.kind in "SO" else np.empty(0, dtype)
     size = math.prod(shape) * dtype.itemsize
@@ -74,6 +83,6 @@ def _read_attribute(place: Location, attribute: Any) -> Value:
             return np.array(texts).reshape(values.shape)
         return texts if values.ndim else texts[0]
     if values.dtype.kind in "biufc":
-        values = values.astype(native(values.dtype))
+        values = values.astype(values.dtype.char)
     values.flags.writeable = False
     return values if values.ndim else values[()]

@@ -4,13 +4,14 @@ import posixpath
 from collections.abc import Sequence
 from typing import Any
 
-from h5py import h5a, h5d, h5g, h5l, h5o
+from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5t
 
 from ...errors import DamagedError
 from .. import limits
 from ..base import (
     Array,
     Attributes,
+    Remark,
     Step,
     Tree,
     decode,
@@ -67,18 +68,18 @@ class Hdf5Step(Step):
         self._root = root
 
     def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
-        tree = Tree({}, {})
+        walk = _Walk(None)
         for path in paths:
             if (place := self._find(path)) is not None:
                 with place.opened() as node:
-                    _collect(place, node, tree, None)
-        return tree
+                    walk.collect(place, node)
+        return walk.tree
 
     def read_except(self, parent: str) -> Tree:
-        tree = Tree({}, {})
+        walk = _Walk(parent)
         with self._root.opened() as node:
-            _collect(self._root, node, tree, parent)
-        return tree
+            walk.collect(self._root, node)
+        return walk.tree
 
     def attributes(self, path: str) -> Attributes:
         place = self._find(path)
@@ -118,28 +119,46 @@ def _link_names(node: Any) -> list[bytes]:
     return names
 
 
-def _collect(place: Location, node: Any, tree: Tree, skip_numbers_in: str | None) -> None:
-    limits.check(place.path, "nested groups", place.node.count("/"), limits.NESTING)
-    limits.check(place.path, "nodes in one iteration", len(tree.attrs), limits.NODES)
-    tree.attrs[place.node] = LazyAttributes(place)
-    if isinstance(node, h5d.DatasetID):
-        tree.arrays[place.node] = Hdf5Array(place, node)
-    for raw in _link_names(node):
-        name = decode(raw)
-        if place.node == skip_numbers_in and is_number(name):
-            continue
-        if node.links.get_info(raw).type == h5l.TYPE_HARD:
-            _collect(place.child(name), h5o.open(node, raw), tree, skip_numbers_in)
-            continue
-        below = place.child(name).followed()
+class _Walk:
+    """Gathers a tree. It passes over the numbered children of `skip_numbers_in`."""
+
+    def __init__(self, skip_numbers_in: str | None) -> None:
+        self._skip_numbers_in = skip_numbers_in
+        self._remarks: list[Remark] = []
+        self.tree = Tree({}, {}, self._remarks)
+
+    def collect(self, place: Location, node: Any) -> None:
+        limits.check(place.path, "nested groups", place.node.count("/"), limits.NESTING)
+        limits.check(place.path, "nodes in one iteration", len(self.tree.attrs), limits.NODES)
+        self.tree.attrs[place.node] = LazyAttributes(place, self._remarks)
+        if isinstance(node, h5d.DatasetID):
+            array = self.tree.arrays[place.node] = Hdf5Array(place, node)
+            if array.is_stored_elsewhere:
+                self._remarks.append(Remark(place.node, "takes its values from elsewhere", False))
+        elif isinstance(node, h5t.TypeID):
+            self._remarks.append(Remark(place.node, "is a named datatype", True))
+        elif not place.node and h5i.get_file_id(node).get_create_plist().get_userblock():
+            self._remarks.append(Remark("the user block", "is no part of the HDF5 tree", True))
+        for raw in _link_names(node):
+            name = decode(raw)
+            if place.node == self._skip_numbers_in and is_number(name):
+                continue
+            if node.links.get_info(raw).type == h5l.TYPE_HARD:
+                self.collect(place.child(name), h5o.open(node, raw))
+            else:
+                self._follow(place, node, raw)
+
+    def _follow(self, place: Location, node: Any, link: bytes) -> None:
+        below = place.child(decode(link)).followed()
         try:
-            if _is_link_to_above(node, raw, place):
+            if _is_link_to_above(node, link, place):
                 raise DamagedError("it leads to a group that contains it")
             with below.opened() as child:
-                _collect(below, child, tree, skip_numbers_in)
+                self.collect(below, child)
+            self._remarks.append(Remark(below.node, "is a link", False))
         except DamagedError as error:
             cause = f"{place.path}: the link {below.node} leads nowhere readable"
-            tree.arrays[below.node] = UnreadableArray(
+            self.tree.arrays[below.node] = UnreadableArray(
                 DamagedError(f"{cause} ({error.__cause__ or error}). Restore its target.")
             )
 

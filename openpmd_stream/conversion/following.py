@@ -1,0 +1,101 @@
+"""Keep a copy up to date while a simulation writes its source."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from ..errors import DestinationError, NotFoundError, ReplacedError
+from ..live.arrivals import Arrivals
+from ..model.file_catalog import FileCatalog
+from ..model.locate import open_catalog
+from ..model.selection import has
+from ..model.series import Series
+from ..parallel import Workers
+from .job import Job, Settings
+from .options import Target
+from .report import Report
+
+# A writer that has gone back to one file is likely to go back to the next.
+_SECONDS_BEFORE_RESUMING = 0.5
+
+
+class Following:
+    """`select` makes the view that is to be copied from the whole series."""
+
+    def __init__(
+        self,
+        path: str,
+        select: Callable[[Series], Series],
+        target: Target,
+        settings: Settings,
+        timeout: float | None,
+        stop: int | None,
+    ) -> None:
+        self._path, self._select, self._target, self._settings = path, select, target, settings
+        self._timeout, self._stop = timeout, stop
+        self._job: Job | None = None
+        # Why the job before this one had to stop, until this one has accepted the source.
+        self._replaced: ReplacedError | None = None
+
+    def convert(self) -> Report:
+        """If files that were copied are written again, this goes on as --resume would."""
+        started = time.monotonic()
+        while True:
+            try:
+                report = self._follow()
+                report.seconds = time.monotonic() - started
+                return report
+            except DestinationError as refusal:
+                if self._replaced is None:
+                    raise
+                raise ReplacedError(f"{self._replaced} {refusal}") from None
+            except ReplacedError as error:
+                if self._job is None or not isinstance(self._job.series._catalog, FileCatalog):
+                    raise
+                self._replaced = error
+            self._settings = self._settings._replace(resume=True, overwrite=False)
+            time.sleep(_SECONDS_BEFORE_RESUMING)
+            try:
+                open_catalog(self._path)
+            except NotFoundError:  # it was wiped, and what comes next is a new run
+                raise self._replaced from None
+
+    def _follow(self) -> Report:
+        arrivals = Arrivals(self._path, self._timeout)
+        with arrivals.wait_for_series() as whole:
+            arrivals.wait()  # the checks need an iteration to look at
+            with Job(self._select(whole), self._target, self._settings) as job:
+                self._start(job)
+                self._keep_up(job, arrivals)
+                job.compare_again()
+                if arrivals.ended == "timeout" and whole._catalog.writer_closed:
+                    job.series._log.add("unfinished", "the wait has timed out, so more may come.")
+                return job.finish()
+
+    def _start(self, job: Job) -> None:
+        if self._job is not None:
+            job.report = self._job.report
+        job.prepare()
+        self._job, self._replaced = job, None
+        job.copy_pending()
+
+    def _keep_up(self, job: Job, arrivals: Arrivals) -> None:
+        """A number that comes again was rewritten after a restart."""
+        arrivals.skip(job.done)
+        earlier, progress = len(job.report.converted), self._settings.progress
+
+        def advance(done: int, _: int | None) -> None:
+            if progress:
+                progress(earlier + done, None)
+
+        try:
+            job.copy(self._selected(job.series, arrivals), None, Workers(), advance)
+        finally:
+            job.update_state()
+
+    def _selected(self, series: Series, arrivals: Arrivals) -> Iterator[int]:
+        while (number := arrivals.wait()) is not None:
+            if self._stop is not None and number >= self._stop:
+                return
+            arrivals.take()
+            if has(series._numbers, number) and series._catalog.fault(number) is None:
+                yield number

@@ -1,0 +1,98 @@
+"""Keep two jobs from writing the same files. The system drops the locks of a killed job."""
+
+import errno
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from ..errors import DestinationError
+from ..model.pattern import Pattern
+
+if sys.platform != "win32":
+    import fcntl
+
+# The workers of a job that was just killed take a moment to end.
+_PATIENCE_SECONDS = 2.0
+_POLL_SECONDS = 0.05
+
+
+@contextmanager
+def claim(pattern: Pattern, shard: tuple[int, int] | None) -> Iterator[None]:
+    """Hold the destination, or one shard of it. Raises OSError if its folder cannot be written.
+
+    Where the file system has no locks, the token in the state file still stops one of two jobs.
+    """
+    stem = pattern.state_path.removesuffix(".state")
+    with ExitStack() as held:
+        held.enter_context(_without_empty_folders(pattern.folder))
+        held.enter_context(_lock(f"{stem}.lock", pattern.path, shared=shard is not None))
+        if shard is not None:
+            name = "{}of{}".format(*shard)
+            held.enter_context(_lock(f"{stem}.lock-{name}", f"this shard of {pattern.path}"))
+        yield
+
+
+@contextmanager
+def _without_empty_folders(path: str) -> Iterator[None]:
+    """Take away the folders that are made meanwhile, if the job leaves them empty."""
+    made = []
+    while not os.path.lexists(path):
+        made.append(path)
+        path = os.path.dirname(path)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            for folder in made:
+                os.rmdir(folder)
+
+
+@contextmanager
+def _lock(path: str, label: str, shared: bool = False) -> Iterator[None]:
+    descriptor = _acquire(path, label, shared)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if _try_lock(descriptor, shared=False):  # no other shard is left
+                os.remove(path)
+        with suppress(OSError):
+            _unlock(descriptor)  # closing would leave it to the processes forked meanwhile
+        os.close(descriptor)
+
+
+def _acquire(path: str, label: str, shared: bool) -> int:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+        # A job that ends removes the file, and a lock on a removed file keeps nobody out.
+        with suppress(FileNotFoundError):
+            if _try_lock(descriptor, shared) and os.path.samestat(
+                os.fstat(descriptor), os.stat(path)
+            ):
+                return descriptor
+        os.close(descriptor)
+        time.sleep(_POLL_SECONDS)
+    raise DestinationError(
+        f"Another job is running on {label}. Let it finish, or stop it and then use --resume "
+        "(resume=True). Jobs can share a destination with --shard."
+    )
+
+
+def _try_lock(descriptor: int, shared: bool) -> bool:
+    """False if another job holds it. True also where there are no locks."""
+    if sys.platform == "win32":
+        return True
+    try:
+        fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.EAGAIN, errno.EACCES)
+    return True
+
+
+def _unlock(descriptor: int) -> None:
+    if sys.platform != "win32":
+        fcntl.flock(descriptor, fcntl.LOCK_UN)

@@ -1,0 +1,132 @@
+"""Which files of an earlier copy stay, and which may be written again.
+
+The copy may be all that is left of a run. So a file that differs from the source is replaced only
+if that loses nothing, or if the difference provably comes from a restart.
+"""
+
+from collections.abc import Iterable
+
+from ..errors import UNREADABLE, DestinationError
+from ..model.file_catalog import FileCatalog
+from ..model.member import require_whole_member
+from ..model.problems import name_iterations
+from ..model.series import Series
+from ..parallel import Workers
+from ..storage.detect import release
+from .destination import Destination
+from .member import Checker, Outcome, Progress, check_members, history_of
+from .options import Target
+from .state import State
+
+
+def whole_members(series: Series, destination: Destination, wanted: State) -> set[int]:
+    """The iterations that an earlier run of the same conversion has finished."""
+    pattern, members, stored = destination.pattern, destination.members(), destination.state()
+    if not members or (stored is not None and stored.overwriting):
+        return set()
+    if stored is None:
+        raise destination.refusal("has files, but no record of what they were made from.")
+    if conflict := stored.conflict(wanted):
+        raise destination.refusal(f"{conflict}. Repeat that command to continue it.")
+    selected = set(series._numbers)
+    strays = [
+        n for name, n in members.items() if n not in selected or name != pattern.member_name(n)
+    ]
+    if strays:
+        raise destination.refusal(
+            f"holds {name_iterations(sorted(strays))}, which this conversion would not write: "
+            "the source may have been replaced by another run."
+        )
+    return {n for n in members.values() if _is_whole(pattern.member_path(n), n)}
+
+
+def _is_whole(path: str, number: int) -> bool:
+    try:
+        require_whole_member(path, number)
+    except UNREADABLE:
+        return False
+    finally:
+        release(path)
+    return True
+
+
+class EarlierFiles:
+    """Compares the files that are in the copy already with the source as it is now."""
+
+    def __init__(
+        self,
+        series: Series,
+        target: Target,
+        state: State,
+        workers: Workers,
+        progress: Progress | None,
+        following: bool,
+    ) -> None:
+        self._series, self._target, self._state = series, target, state
+        self._workers, self._progress, self._following = workers, progress, following
+        # Those that were compared, and found equal.
+        self.equal: set[int] = set()
+
+    def outdated_at_start(self, readable: list[int], mine: set[int]) -> set[int]:
+        """Compare the files that would show another run or a restart, before anything is added."""
+        restarted = self._restarted()
+        settled = [number for number in readable if number not in restarted]
+        # The first alone is not enough: runs with other optics start from the same beam.
+        samples = self._compare({*settled[:1], *settled[-1:]}, Workers(), None)
+        outdated = self._replaceable(samples, same_run=False)
+        has_late_attributes = any(d.kind == "late" for one in samples for d in one.differences)
+        suspects = set(readable) if has_late_attributes else restarted | self._written_since()
+        suspects = suspects.intersection(readable, mine) - {one.number for one in samples}
+        return outdated | self.outdated(suspects)
+
+    def outdated(self, numbers: Iterable[int]) -> set[int]:
+        """Those of `numbers` that differ. Raises if one of them must not be replaced."""
+        outcomes = self._compare(numbers, self._workers, self._progress)
+        return self._replaceable(outcomes, same_run=True)
+
+    def _compare(
+        self, numbers: Iterable[int], workers: Workers, progress: Progress | None
+    ) -> list[Outcome]:
+        """The outcomes of the files that differ."""
+        checker = Checker(self._target, history_of(self._series))
+        differing = []
+        for outcome in check_members(checker, self._series, sorted(numbers), workers, progress):
+            if outcome.differences:
+                differing.append(outcome)
+            elif outcome.read:
+                self.equal.add(outcome.number)
+        return differing
+
+    def _replaceable(self, differing: list[Outcome], same_run: bool) -> set[int]:
+        """`same_run` says that the first and the last file have been found equal."""
+        if self._state.source_files is not None:
+            same_run = self._state.source_files.first_is_untouched(self._series)
+        harmless = {"broken", "late", "filled"} if self._following else {"broken", "late"}
+        restarted = self._restarted()
+        for outcome in differing:
+            harmful = [one for one in outcome.differences if one.kind not in harmless]
+            if harmful and not same_run and outcome.number not in restarted:
+                raise self._refusal(outcome.number, harmful[0].text)
+        return {outcome.number for outcome in differing}
+
+    def _refusal(self, number: int, difference: str) -> DestinationError:
+        pattern = self._target.pattern
+        return DestinationError(
+            f"Iteration {number} in {pattern.path} differs from the source ({difference}), and "
+            "nothing shows that a restart is the cause. If a new run has replaced the source, this "
+            "copy may be all that is left of the earlier one: choose another destination. If the "
+            f"copy is damaged, remove {pattern.member_name(number)} and resume."
+        )
+
+    def _restarted(self) -> set[int]:
+        """The iterations that a BP series holds more than once."""
+        problems = self._series._catalog.problems()
+        return {n for problem in problems if problem.kind == "replaced" for n in problem.iterations}
+
+    def _written_since(self) -> set[int]:
+        """The members of a file-based source that are not older than the copy."""
+        catalog, known = self._series._catalog, self._state.source_files
+        if known is None or not isinstance(catalog, FileCatalog):
+            return set()
+        stamps = {number: catalog.members.stamp(number) for number in catalog.numbers}
+        return {n for n, stamp in stamps.items() if stamp and stamp.changed >= known.newest}

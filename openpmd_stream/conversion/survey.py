@@ -1,0 +1,66 @@
+"""Whether the source has changed while a job worked on it."""
+
+import copy
+import os
+
+from ..errors import UNREADABLE, ReplacedError
+from ..model.catalog import Catalog
+from ..model.problems import Problem
+from ..model.store_catalog import StoreCatalog
+from ..storage.identity import Stamp, stamp_of
+from ..storage.paths import is_folder, names_in
+from .report import Report
+
+
+class Survey:
+    """Taken before the work. Only a `thorough` one, of every file, can prove a copy complete."""
+
+    def __init__(self, catalog: Catalog, thorough: bool) -> None:
+        self._catalog = catalog
+        self._paths = _with_linked_files(catalog) if thorough else []
+        self._stamps = _stamps(self._paths)
+
+    def note_changes(self, report: Report) -> None:
+        if self._has_grown() or self._was_written_to():
+            message = "the source has changed meanwhile. `convert --resume` picks up what is new."
+            report.problems.append(Problem("unfinished", message))
+
+    def _has_grown(self) -> bool:
+        """Since it was opened, which may be long before this survey."""
+        now = copy.deepcopy(self._catalog)  # the caller's series must not change under them
+        try:
+            now.refresh()
+        except (*UNREADABLE, ReplacedError):
+            return True
+        return _extent(now) != _extent(self._catalog)
+
+    def _was_written_to(self) -> bool:
+        now = _stamps(self._paths)
+        if now.keys() != self._stamps.keys():
+            return True
+        return not all(stamp.has_same_bytes(now[path]) for path, stamp in self._stamps.items())
+
+
+def _extent(catalog: Catalog) -> tuple[int, ...]:
+    if isinstance(catalog, StoreCatalog):
+        return len(catalog.written), len(catalog.store), catalog.appends_scanned
+    return (len(catalog.written),)
+
+
+def _with_linked_files(catalog: Catalog) -> list[str]:
+    paths = catalog.files()
+    if isinstance(catalog, StoreCatalog) and catalog.format == "hdf5":
+        from ..storage.hdf5.links import linked_files
+
+        return [*paths, *linked_files(catalog.path)]
+    return paths
+
+
+def _stamps(paths: list[str]) -> dict[str, Stamp]:
+    stamps = {}
+    for path in paths:
+        files = [os.path.join(path, name) for name in names_in(path)] if is_folder(path) else [path]
+        for file in files:
+            if stamp := stamp_of(file):
+                stamps[file] = stamp
+    return stamps
