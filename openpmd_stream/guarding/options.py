@@ -29,13 +29,29 @@ def parse_options(options: Options) -> dict[str, Any]:
         ) from error
 
 
-def setting(options: Any, *keys: str) -> str | None:
-    """A nested value, in lower case. openpmd-api ignores the case of keys and values."""
+def raw_setting(options: Any, *keys: str) -> Any:
+    """A nested value of any type, or None. openpmd-api ignores the case of keys."""
     for key in keys:
         if not isinstance(options, dict):
             return None
         options = next((value for name, value in options.items() if name.lower() == key), None)
-    return options.lower() if isinstance(options, str) else None
+    return options
+
+
+def setting(options: Any, *keys: str) -> str | None:
+    """A nested text, in lower case. openpmd-api ignores the case of these values too."""
+    value = raw_setting(options, *keys)
+    return value.lower() if isinstance(value, str) else None
+
+
+def with_setting(options: dict[str, Any], keys: tuple[str, ...], value: Any) -> dict[str, Any]:
+    """A copy with one nested value set. openpmd-api refuses keys that differ only in case."""
+    key = keys[0]
+    if len(keys) > 1:
+        inner = raw_setting(options, key)
+        value = with_setting(inner if isinstance(inner, dict) else {}, keys[1:], value)
+    others = {name: kept for name, kept in options.items() if name.lower() != key}
+    return others | {key: value}
 
 
 def flushes_into_new_step(options: Any) -> bool | None:
@@ -45,7 +61,7 @@ def flushes_into_new_step(options: Any) -> bool | None:
 
 def planned_engine(path: str, options: dict[str, Any]) -> str | None:
     """The ADIOS2 engine that will write `path`; None for another backend."""
-    suffix = os.path.splitext(path)[1].lstrip(".")
+    suffix = path.rpartition(".")[2]
     backend = setting(options, "backend")
     if backend != "adios2" and (backend or suffix not in ("bp", "bp4", "bp5", "sst", "ssc")):
         return None

@@ -1,0 +1,139 @@
+"""Find the file that openpmd-api will really write for a name, its options and the environment.
+
+That is often not the name. With the backend "hdf5", "m.bp" becomes "m.h5"; with "json" it stays.
+The rules depend on the backend, the engine and the version, and `Series.my_path()` does not
+follow them. So openpmd-api writes an empty iteration into a temporary folder, and we look.
+"""
+
+import json
+import os
+import re
+import tempfile
+from typing import Any, NamedTuple
+
+import openpmd_api
+
+from ..errors import ArgumentError, WriteError
+from ..model.locate import PathLike, absolute
+from ..model.pattern import Pattern
+from .options import planned_engine, setting, with_setting
+
+# As openpmd-api reads a name: the last placeholder counts, and a padding starts with 0.
+_PLACEHOLDER = re.compile(r"(.*)%(0[0-9]+)?T(.*)")
+_ANY_SUFFIX = ".%E"
+_FILE_ENGINES = ("bp5", "bp4", "bp3", "hdf5")
+_ENGINES_WITHOUT_FILES = ("ssc", "nullcore", "inline", "dataman")
+_SETTINGS_THAT_NAME = (
+    ("backend",),
+    ("adios2", "engine", "type"),
+    ("adios2", "engine", "pretend_engine"),
+)
+
+
+class Target(NamedTuple):
+    """Where a writer's output goes: one `path`, the members of a `pattern`, or nowhere."""
+
+    path: str | None = None
+    pattern: Pattern | None = None
+    # "adios2", "hdf5", "json" or "toml", where that is known.
+    backend: str | None = None
+
+    def existing(self) -> list[str]:
+        if self.pattern is not None:
+            return [os.path.join(self.pattern.folder, name) for name in self.pattern.existing()]
+        if self.path is not None and os.path.lexists(self.path):
+            return [self.path]
+        return []
+
+
+def path_for_api(path: PathLike) -> str:
+    """An absolute path. openpmd-api takes a backslash for a separator on every system."""
+    return absolute(absolute(path).replace("\\", os.sep))
+
+
+def api_pattern(path: str) -> Pattern | None:
+    """The pattern that openpmd-api sees in `path`, before it settles the suffix."""
+    folder, name = os.path.split(path)
+    match = _PLACEHOLDER.fullmatch(name)
+    if match is None:
+        return None
+    prefix, padding, suffix = match.groups()
+    return Pattern(folder, prefix, int(padding or 0), suffix)
+
+
+def with_suffix_on_disk(path: str) -> str:
+    """When openpmd-api appends, ".%E" stands for the suffix of the files that are there."""
+    if not path.endswith(_ANY_SUFFIX):
+        return path
+    stem = path.removesuffix(_ANY_SUFFIX)
+    folder, wanted = os.path.split(stem)
+    pattern = api_pattern(stem)
+    suffixes = set()
+    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        body, _, suffix = name.rpartition(".")
+        matches = body == wanted if pattern is None else pattern.number_in(body) is not None
+        if matches and suffix.isalnum():
+            suffixes.add(suffix)
+    if len(suffixes) > 1:
+        raise ArgumentError(
+            f"{path} matches files with the suffixes {', '.join(sorted(suffixes))}. "
+            "Write the one to append to in place of %E."
+        )
+    return f"{stem}.{suffixes.pop()}" if suffixes else path
+
+
+def find_target(path: str, settings: dict[str, Any]) -> Target:
+    """Touches nothing at `path`. Raises ArgumentError if openpmd-api cannot write there."""
+    engine = planned_engine(path, settings)
+    # A trial of a streaming engine would wait for a reader.
+    if engine in _ENGINES_WITHOUT_FILES:
+        return Target(backend="adios2")
+    if engine == "sst":
+        contact_file = path.removesuffix(_ANY_SUFFIX).removesuffix(".sst") + ".sst"
+        return Target(contact_file, backend="adios2")
+    if engine not in (None, *_FILE_ENGINES):
+        raise ArgumentError(f"{path}: ADIOS2 has no engine {engine!r}. Use 'bp5' or 'bp4'.")
+
+    written = _name_in_a_trial(path, settings)
+    by_suffix = "hdf5" if path.endswith(".h5") else path.rpartition(".")[2]
+    backend = "adios2" if engine else setting(settings, "backend") or by_suffix
+    pattern = api_pattern(path)
+    if pattern is None:
+        return Target(os.path.join(os.path.dirname(path), written), backend=backend)
+    up_to_suffix = pattern.member_name(0).removesuffix(pattern.suffix)
+    suffix = written.removeprefix(up_to_suffix)
+    real_pattern = Pattern(pattern.folder, pattern.prefix, pattern.padding, suffix)
+    return Target(pattern=real_pattern, backend=backend)
+
+
+def cannot_write(path: str, error: Exception) -> ArgumentError:
+    return ArgumentError(
+        f"openpmd-api cannot write {path}: {error} Check the suffix and the options."
+    )
+
+
+def _name_in_a_trial(path: str, settings: dict[str, Any]) -> str:
+    """The name of the file that gets iteration 0."""
+    # The other options stay out: some of them name further places to write to.
+    naming: dict[str, Any] = {}
+    for keys in _SETTINGS_THAT_NAME:
+        value = setting(settings, *keys)
+        if value is not None:
+            naming = with_setting(naming, keys, value)
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="openpmd-stream-")
+    except OSError as error:
+        raise WriteError(
+            f"{path} is not opened, because no temporary folder can be made: {error}. "
+            "Set TMPDIR to a folder that you can write to."
+        ) from error
+    with scratch as folder:
+        trial = os.path.join(folder, os.path.basename(path))
+        try:
+            series = openpmd_api.Series(trial, openpmd_api.Access.create, json.dumps(naming))
+            series.write_iterations()[0].close()
+            series.close()
+        except Exception as error:
+            raise cannot_write(path, error) from error
+        # BP3 also makes a folder, whose name is that of its file and ".dir".
+        return min(os.listdir(folder), key=len)
