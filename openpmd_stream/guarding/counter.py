@@ -49,27 +49,34 @@ def refusal(path: str, steps: int, cause: str, store: Store | None) -> EncodingG
 
 class StepCounter:
     def __init__(
-        self, series: Any, max_steps: int | None, options: dict[str, Any], appending: bool | None
+        self,
+        series: Any,
+        max_steps: int | None,
+        options: dict[str, Any],
+        appending: bool,
+        real_path: str | None = None,
     ) -> None:
         self.series, self.max_steps, self._options = series, max_steps, options
         self._folder = os.getcwd()
+        # Asking for the backend first makes openpmd-api settle a suffix that it had left open.
+        uses_adios = series.backend == "ADIOS2"
+        # openpmd-api reports the backend's usual suffix, also where it writes another.
+        self._corrected = {reported_path(series, self._folder): real_path}
         self._store: Store | None = None
         self._current: int | None = None
         # Until a writer has opened its files, what is on disk may be an older run's.
         access = _access(series)
-        self._appending = access.startswith("append") if appending is None else appending
+        self._appending = appending
         self._opened = self._appending or len(series.iterations) > 0
         self._older_run = None if self._opened else self._index_identity()
         self.linear = access.endswith("linear")
         self.writing = not access.startswith(("read_only", "read_linear", "read_random"))
-        self._steps = self._at_start = self._steps_on_disk() if series.backend == "ADIOS2" else 0
+        self._steps = self._at_start = self._steps_on_disk() if uses_adios else 0
 
     @property
     def _path(self) -> str:
-        if hasattr(self.series, "my_path"):
-            return os.path.join(self._folder, self.series.my_path().file_path)
-        shown = re.search(r"at '(.*)' with", repr(self.series))  # all that 0.15 offers
-        return os.path.join(self._folder, shown[1] if shown else "")
+        reported = reported_path(self.series, self._folder)
+        return self._corrected.get(reported) or reported
 
     def _is_group_based_adios(self) -> bool:
         grouped = self.series.iteration_encoding == openpmd_api.Iteration_Encoding.group_based
@@ -169,16 +176,29 @@ class StepCounter:
             if steps > self._at_start or not self._steps - self._at_start:
                 self._require_room(steps, in_api_step=False)
 
-    def before_flush(self, options: Options) -> None:
+    def before_flush(self, options: Options, postponed: bool) -> None:
         asked = flushes_into_new_step(parse_options(options))
         new_step = flushes_into_new_step(self._options) if asked is None else asked
         if new_step and self.applies():
             steps = max(self._steps, self._steps_on_disk() + 1)
             self._require_room(steps, in_api_step=False)
-            self._steps = steps + 1
+            if not postponed:
+                self._steps = steps + 1
 
     def after_flush(self) -> None:
         self._opened = self._opened or len(self.series.iterations) > 0
+
+
+def reported_path(series: Any, working_folder: str) -> str:
+    if hasattr(series, "my_path"):
+        return os.path.join(working_folder, series.my_path().file_path)
+    shown = re.search(r"at '(.*)' with", repr(series))  # all that 0.15 offers
+    return os.path.join(working_folder, shown[1] if shown else "")
+
+
+def is_appending(series: Any) -> bool:
+    """False where openpmd-api does not tell: on 0.15, and for most file-based series."""
+    return _access(series).startswith("append")
 
 
 def _access(series: Any) -> str:

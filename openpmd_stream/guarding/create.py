@@ -7,22 +7,29 @@ from typing import Any, Literal
 
 import openpmd_api
 
-from ..errors import ArgumentError, DestinationError
-from ..model.locate import PathLike, absolute, open_catalog
+from ..errors import ArgumentError, DestinationError, WriteError
+from ..model.catalog import Catalog
+from ..model.locate import PathLike
 from ..model.pattern import Pattern
-from ..storage.detect import is_bp_folder, open_store
+from ..model.removal import removable_members
+from ..storage.detect import is_bp_folder, release
+from .appending import AppendWatch
+from .continuation import keep_layout, read_continued, require_steps_kept, with_stored_engine
 from .counter import API_VERSION, StepCounter, checked_limit, refusal
-from .options import Options, parse_options, planned_engine, setting
+from .earlier import EarlierFiles, EarlierGroups
+from .options import Options, parse_options, planned_engine, setting, with_setting
 from .proxy import GuardedSeries
+from .target import (
+    Target,
+    api_pattern,
+    cannot_write,
+    find_target,
+    path_for_api,
+    with_suffix_on_disk,
+)
+from .unopened import hold
 
 _ENCODINGS = ("file", "group", "variable")
-_KNOWN_ENGINES = ("bp5", "bp4", "bp3", "sst", "ssc", "hdf5", "nullcore", "inline", "dataman")
-_SUFFIXES = {
-    "adios2": (".bp", ".bp4", ".bp5"),
-    "hdf5": (".h5",),
-    "json": (".json",),
-    "toml": (".toml",),
-}
 
 
 def create(
@@ -37,75 +44,93 @@ def create(
 
     The default encoding is file-based if the name has %T, else variable-based for BP5 and
     group-based for the rest. `options` are openpmd-api's, as a dict, JSON or TOML.
+
+    An existing series is refused, unless `overwrite` removes it or `append` adds to it. An append
+    never overwrites an iteration. A refusal changes nothing on disk.
     """
-    where, limit, settings = absolute(path), checked_limit(max_steps), parse_options(options)
+    where, limit, settings = path_for_api(path), checked_limit(max_steps), parse_options(options)
     if overwrite and append:
         raise ArgumentError(f"{where} cannot be both overwritten and appended to. Choose one.")
-    existing = _existing(where, settings)
+    if Pattern.parse(where) and not api_pattern(where):
+        raise ArgumentError(f"{where}: openpmd-api knows only %T and paddings such as %06T.")
+    if append:
+        where = with_suffix_on_disk(where)
+    target = find_target(where, settings)
+    existing = _existing(target, append)
     if existing and not (overwrite or append):
         raise DestinationError(
             f"{existing[0]} exists already. Pass overwrite=True to replace the series, or "
             "append=True to add to it."
         )
+
+    continued = None
     if append and existing:
-        settings = _with_stored_engine(existing[0], settings)
+        if target.pattern is None:
+            continued = read_continued(existing[0], target)
+            require_steps_kept(continued, settings)
+        settings = with_stored_engine(existing[0], settings)
     engine = planned_engine(where, settings)
-    if engine not in (None, *_KNOWN_ENGINES):
-        raise ArgumentError(f"{where}: ADIOS2 has no engine {engine!r}. Use 'bp5' or 'bp4'.")
-    chosen = _choose_encoding(where, encoding, settings, engine, existing if append else [])
+    chosen = _choose_encoding(where, encoding, settings, engine, continued)
     if (engine, chosen, limit) == ("bp5", "group", 0):
         raise refusal(where, 0, "max_steps=0 rules out BP5 with group-based encoding", None)
-    settings = {
-        key: value for key, value in settings.items() if key.lower() != "iteration_encoding"
-    }
-    settings["iteration_encoding"] = f"{chosen}_based"
+    settings = with_setting(settings, ("iteration_encoding",), f"{chosen}_based")
+
+    # Every refusal comes before this point, since a Series writes when it is dropped.
     access = openpmd_api.Access.append if append else openpmd_api.Access.create
     try:
         series = openpmd_api.Series(where, access, json.dumps(settings))
     except Exception as error:
-        raise ArgumentError(
-            f"openpmd-api cannot write {where}: {error} Check the suffix and the options."
-        ) from error
-    for old in existing if overwrite else ():
-        # openpmd-api would leave files of the old run among the new.
-        (shutil.rmtree if os.path.isdir(old) and not os.path.islink(old) else os.remove)(old)
-    return GuardedSeries(series, StepCounter(series, limit, settings, append))
+        raise cannot_write(where, error) from error
+    if overwrite:
+        _remove(existing, series)
+    watch = AppendWatch(series, append)
+    with watch.noting_refusals():
+        if append and target.pattern is not None:
+            watch.protect(EarlierFiles(target.pattern))
+        if continued is not None:
+            keep_layout(series, continued)
+            if target.backend != "adios2":
+                watch.protect(EarlierGroups(continued))
+        counter = StepCounter(series, limit, settings, append, target.path)
+    return GuardedSeries(series, counter, watch)
 
 
-def _with_stored_engine(path: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """Appending with another engine than the series has would fail, and leave files in it."""
-    if not os.path.isdir(path):
-        return settings
-    stored, adios = open_store(path).format, settings.get("adios2", {})
-    if setting(settings, "adios2", "engine", "type") is None:
-        return settings | {"adios2": adios | {"engine": adios.get("engine", {}) | {"type": stored}}}
-    if planned_engine(path, settings) != stored:
-        raise ArgumentError(f"{path} is {stored.upper()}, so append to it with that engine.")
-    return settings
-
-
-def _existing(path: str, settings: dict[str, Any]) -> list[str]:
-    # With a backend in the options, openpmd-api adds a suffix to a name that has none.
-    known = _SUFFIXES.get(setting(settings, "backend") or "", ())
-    stem = path.removesuffix(".%E")
-    names = [path] if path.endswith(known) or not known else [path, *(stem + end for end in known)]
-    found = []
-    for name in names:
-        if pattern := Pattern.parse(name):
-            found += [os.path.join(pattern.folder, member) for member in pattern.existing()]
-        elif os.path.lexists(name):
-            found.append(name)
-    for name in found:
-        if os.path.isdir(name) and os.listdir(name) and not is_bp_folder(name):
-            raise DestinationError(f"{name} is a folder that holds no series. Choose another name.")
+def _existing(target: Target, append: bool) -> list[str]:
+    """Raises for what overwrite=True would refuse, so that we never advise it in vain."""
+    if target.pattern is not None and not append:
+        return removable_members(target.pattern)
+    found = target.existing()
+    for path in found:
+        if os.path.isdir(path) and os.listdir(path) and not is_bp_folder(path):
+            raise DestinationError(f"{path} is a folder that holds no series. Choose another name.")
     return found
 
 
+def _remove(paths: list[str], series: Any) -> None:
+    """openpmd-api would leave files of the old run among the new."""
+    for path in paths:
+        release(path)
+        try:
+            if os.path.isdir(path) and not os.path.islink(path):
+                shutil.rmtree(path)
+            else:
+                os.remove(path)
+        except OSError as error:
+            hold(series)  # or its destructor would write over what could not be removed
+            raise WriteError(
+                f"{path} cannot be removed: {error}. Remove it yourself, or choose another name."
+            ) from error
+
+
 def _choose_encoding(
-    path: str, asked: str | None, settings: dict[str, Any], engine: str | None, continued: list[str]
+    path: str,
+    asked: str | None,
+    settings: dict[str, Any],
+    engine: str | None,
+    continued: Catalog | None,
 ) -> str:
     in_options = (setting(settings, "iteration_encoding") or "").removesuffix("_based") or None
-    chosen, has_pattern = asked or in_options, Pattern.parse(path) is not None
+    chosen, has_pattern = asked or in_options, api_pattern(path) is not None
     if chosen not in (*_ENCODINGS, None):
         raise ArgumentError(f"encoding is 'file', 'group' or 'variable', not {chosen!r}.")
     if in_options not in (None, chosen):
@@ -117,10 +142,8 @@ def _choose_encoding(
         )
     if has_pattern:
         return "file"
-    if continued:
-        catalog = open_catalog(continued[0])
-        stored = catalog.encoding
-        catalog.close()
+    if continued is not None:
+        stored = continued.encoding
         if chosen not in (None, stored):
             raise ArgumentError(f"{path} is {stored}-based, so append to it with that encoding.")
         return stored

@@ -5,30 +5,39 @@ from typing import Any
 import openpmd_api
 
 from ..errors import ArgumentError
-from .counter import StepCounter, checked_limit
+from .appending import AppendWatch
+from .counter import StepCounter, checked_limit, is_appending
+from .earlier import earlier_output_of
 
 
 def guard(series: Any, max_steps: int | None = 100) -> Any:
     """Wrap an `openpmd_api.Series` that is open for writing, and use the result in its place.
 
     With BP5 and group-based encoding, asking for step `max_steps + 1` raises `EncodingGuardError`
-    before any of it is written. `None` lifts the limit. Nothing else is ever refused.
+    before any of it is written. `None` lifts the limit. If the series appends to one HDF5, JSON
+    or TOML file, asking for an iteration that is there already raises `FileExistsError`.
     """
-    limit = checked_limit(max_steps)
     if type(series) is GuardedSeries:
-        series._counter.max_steps = limit
+        series.limit_steps(max_steps)
         return series
     if not isinstance(series, openpmd_api.Series) or not series:
         raise ArgumentError(f"guard takes an open openpmd_api.Series, not {type(series).__name__}.")
-    return GuardedSeries(series, StepCounter(series, limit, {}, None))
+    appending = is_appending(series)
+    watch = AppendWatch(series, appending)
+    with watch.noting_refusals():
+        counter = StepCounter(series, checked_limit(max_steps), {}, appending)
+        if appending:
+            watch.protect(earlier_output_of(series))
+    return GuardedSeries(series, counter, watch)
 
 
 class _Proxy:
     _wrapped: Any
     _counter: StepCounter
+    _append: AppendWatch
 
-    def __init__(self, wrapped: Any, counter: StepCounter) -> None:
-        self.__dict__.update(_wrapped=wrapped, _counter=counter)
+    def __init__(self, wrapped: Any, counter: StepCounter, append: AppendWatch) -> None:
+        self.__dict__.update(_wrapped=wrapped, _counter=counter, _append=append)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:  # for isinstance
@@ -40,9 +49,13 @@ class _Proxy:
             return found
 
         def flush(*arguments: Any, **named: Any) -> None:
-            self._counter.before_flush(next(iter([*arguments, *named.values()]), None))
-            found(*arguments, **named)
-            self._counter.after_flush()
+            options = next(iter([*arguments, *named.values()]), None)
+            postponed = self._append.postpones_flush()
+            with self._append.noting_refusals():
+                self._counter.before_flush(options, postponed)
+            if not postponed:
+                found(*arguments, **named)
+                self._counter.after_flush()
 
         return flush
 
@@ -72,7 +85,9 @@ class _Iteration(_Proxy):
 
 class _Container(_Proxy):
     def _watch(self, iteration: Any) -> Any:
-        return _Iteration(iteration, self._counter) if self._counter.applies() else iteration
+        if self._counter.applies():
+            return _Iteration(iteration, self._counter, self._append)
+        return iteration
 
     def __len__(self) -> int:
         return len(self._wrapped)
@@ -93,7 +108,7 @@ class _Container(_Proxy):
 
 class _StepEach(_Container):
     def __getitem__(self, index: int) -> Any:
-        with self._counter.new_step(index):
+        with self._append.request(index), self._counter.new_step(index):
             iteration = self._wrapped[index]
         return self._watch(iteration)
 
@@ -101,32 +116,44 @@ class _StepEach(_Container):
 class _SharedStep(_Container):
     def __getitem__(self, index: int) -> Any:
         if self._counter.needs_a_step_each():
-            return _StepEach(self._counter.series.write_iterations(), self._counter)[index]
-        if self._counter.writing and self._counter.applies() and index not in self:
-            self._counter.before_shared_step()
-        return self._watch(self._wrapped[index])
+            steps = self._counter.series.write_iterations()
+            return _StepEach(steps, self._counter, self._append)[index]
+        with self._append.request(index):
+            if self._counter.writing and self._counter.applies() and index not in self:
+                self._counter.before_shared_step()
+            iteration = self._wrapped[index]
+        return self._watch(iteration)
 
 
 class GuardedSeries(_Proxy):
     """Acts as the `openpmd_api.Series` that it wraps, and is a context manager."""
 
+    def limit_steps(self, max_steps: int | None) -> None:
+        """What `guard` does to a series that has a guard already."""
+        with self._append.noting_refusals():
+            self._counter.max_steps = checked_limit(max_steps)
+
     def write_iterations(self) -> Any:
-        return _StepEach(self._wrapped.write_iterations(), self._counter)
+        return _StepEach(self._wrapped.write_iterations(), self._counter, self._append)
 
     def snapshots(self, *arguments: Any, **named: Any) -> Any:
         stepwise = self._counter.linear and self._counter.writing
         kind = _StepEach if stepwise else _SharedStep
-        return kind(self._wrapped.snapshots(*arguments, **named), self._counter)
+        return kind(self._wrapped.snapshots(*arguments, **named), self._counter, self._append)
 
     @property
     def iterations(self) -> Any:
-        return _SharedStep(self._wrapped.iterations, self._counter)
+        return _SharedStep(self._wrapped.iterations, self._counter, self._append)
 
     def __len__(self) -> int:
         return len(self._wrapped)
 
+    def __bool__(self) -> bool:
+        return bool(self._wrapped) and not self._append.abandoned
+
     def close(self) -> None:
-        if self._wrapped:
+        self._append.abandon_if_refused()
+        if self:
             self._wrapped.close()
 
     def __enter__(self) -> "GuardedSeries":
