@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shlex
+from collections.abc import Mapping
 
 import h5py
 import pytest
@@ -103,6 +104,32 @@ def test_text_from_a_file_stays_text(tmp_path):
     assert "\x1b" not in shown and r"[red]\x1b[2J\nWriter" in shown
     (row,) = csv.DictReader(io.StringIO(run("stats", tmp_path / "s.h5", "--csv").stdout))
     assert (row["'=name"], row["minus"]) == ("'=cmd()", "-1.5")
+
+
+def test_escape_codes_reach_no_repr_or_warning(tmp_path):
+    code = "\x1b[2J\x9b\n"
+    path = monitor.write(tmp_path / "s.h5", steps=1)
+    with h5py.File(path, "a") as file:
+        file.attrs["meshesPath"] = "meshes/"
+        file[f"data/1/particles/a{code}/b{code}/c{code}"] = [1.0]
+        file[f"data/1/meshes/E{code}/x{code}"] = [1.0]
+        file[f"data/1/meshes/E{code}"].attrs.update({"geometry": code, code: [code, code]})
+        file[f"data/1/meshes/rho{code}"] = [1.0]
+
+    def nodes(node):
+        yield node
+        for child in node.values() if isinstance(node, Mapping) else ():
+            yield from nodes(child)
+
+    with pytest.warns(ops.ProblemWarning) as warned:
+        series = ops.open(path.rename(tmp_path / f"s{code}.h5"))
+        things = [series, *nodes(series[1])]
+        things += [thing.attrs for thing in things] + series.problems
+        shown = [show(thing) for thing in things for show in (repr, str)]
+    shown += [str(warning.message) for warning in warned]
+    assert {"Mesh", "Species", "Problem"} <= {type(thing).__name__ for thing in things}
+    assert [text for text in shown[2:] if not text.isprintable()] == []
+    assert "\x1b" not in shown[0] and r"a\x1b[2J" in repr(series[1])
 
 
 def test_plot_saves_an_overview_by_default(tmp_path):

@@ -11,6 +11,7 @@ from ..errors import ArgumentError
 from ..sizes import parse_size
 from ..storage.base import Array, Value, fill_value
 from ..storage.boxes import Box, split
+from ..text import one_line
 from .content import Constant
 from .indexing import read_index
 from .node import Node
@@ -99,4 +100,4 @@ class Component(Node):
 
     def __repr__(self) -> str:
         kind = "constant " if self.constant else ""
-        return f"<Component {self.path}: {kind}{self.dtype} {self.shape}>"
+        return one_line(f"<Component {self.path}: {kind}{self.dtype} {self.shape}>")

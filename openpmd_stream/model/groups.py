@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import UnknownKeyError, nearest
 from ..storage.base import Array
+from ..text import one_line
 from .component import Component
 from .grid import MeshComponent, OnGrid
 from .node import Node
@@ -64,14 +65,15 @@ class Group(Node, Mapping[str, Any]):
         return found
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.path}: {', '.join(self) or 'empty'}>"
+        return one_line(f"<{type(self).__name__} {self.path}: {', '.join(self) or 'empty'}>")
 
 
 class Mesh(Group, OnGrid):
     """A mesh with components, such as E. A scalar mesh is a component with the same properties."""
 
     def __repr__(self) -> str:
-        return f"<Mesh {self.path}: {self.geometry} {self._grid_shape}, {', '.join(self)}>"
+        components = ", ".join(self)
+        return one_line(f"<Mesh {self.path}: {self.geometry} {self._grid_shape}, {components}>")
 
 
 class Species(Group):
@@ -94,4 +96,5 @@ class Species(Group):
         return particle_frame(self, columns, si)
 
     def __repr__(self) -> str:
-        return f"<Species {self.path}: {self.count} particles; {', '.join(self) or 'no records'}>"
+        records = ", ".join(self) or "no records"
+        return one_line(f"<Species {self.path}: {self.count} particles; {records}>")

@@ -3,6 +3,7 @@
 from typing import Any
 
 from ..storage.base import Array
+from ..text import one_line
 from .content import Content
 from .groups import Group
 from .problems import ProblemLog
@@ -61,4 +62,4 @@ class Iteration(Group):
         if self.particles:
             counts = (f"{name} ({getattr(it, 'count', 0)})" for name, it in self.particles.items())
             parts.append("particles " + ", ".join(counts))
-        return f"<Iteration {self.index}: {'; '.join(parts)}>"
+        return one_line(f"<Iteration {self.index}: {'; '.join(parts)}>")

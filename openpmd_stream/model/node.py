@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..errors import DamagedError, UnknownKeyError, nearest
 from ..storage.base import Value
+from ..text import one_line, printable
 from .content import Content
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Attrs(Mapping[str, Value]):
         return len(self._values)
 
     def __repr__(self) -> str:
-        return repr(dict(self._values))
+        return printable(repr(dict(self._values)))
 
 
 class Node:
@@ -66,7 +67,7 @@ class Node:
     def _label(self) -> str:
         iteration = self._iteration
         where = f"iteration {iteration.index} of {iteration._log.path}"
-        return f"{self.path} in {where}" if self.path else where.replace("i", "I", 1)
+        return one_line(f"{self.path} in {where}" if self.path else where.replace("i", "I", 1))
 
     def _watched(self, read: Callable[..., Result], *arguments: Any) -> Result:
         """Damage that only shows on reading also joins `series.problems`."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from ..errors import DamagedError, ProblemWarning
+from ..text import one_line
 
 Kind = Literal["unreadable", "unfinished", "replaced", "repaired", "changed", "dropped"]
 _NOT_CALLERS = (__name__.partition(".")[0], "collections", "_collections_abc", "contextlib")
@@ -28,7 +29,7 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         where = f" {name_iterations(self.iterations)}" if self.iterations else ""
-        return f"{self.kind}{where}: {self.message}"
+        return one_line(f"{self.kind}{where}: {self.message}")
 
 
 def name_iterations(numbers: Sequence[int]) -> str:
@@ -87,7 +88,7 @@ class ProblemLog:
             return
         if self._warned is None or worst.kind == "unreadable":
             self._warned = worst.kind
-            message = f"{self.path}: {worst} See {where} for all that was found."
+            message = one_line(f"{self.path}: {worst} See {where} for all that was found.")
             warnings.warn(message, ProblemWarning, stacklevel=_caller_level())
 
 
