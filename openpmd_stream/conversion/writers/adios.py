@@ -31,9 +31,9 @@ def write(draft: Draft, path: str, target: Target) -> None:
     for node, attrs in draft.attrs.items():
         for name, value in attrs.items():
             _define(io, f"{node}/{name}", value, stand_ins)
-    engine = io.Open(path, bindings.Mode.Write)
     held: list[np.ndarray] = []  # adios2 reads a deferred array only when it flushes
     try:
+        engine = io.Open(path, bindings.Mode.Write)
         engine.BeginStep()
         _put_arrays(io, engine, draft, target, stand_ins, held)
         engine.EndStep()
