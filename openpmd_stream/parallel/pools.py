@@ -44,8 +44,11 @@ class Pool:
 class _OwnPool(Pool):
     def abandon(self, running: Iterable[Any]) -> None:
         if running:
-            for process in list((self._executor._processes or {}).values()):
-                process.kill()
+            self.kill_workers()
+
+    def kill_workers(self) -> None:
+        for process in list((self._executor._processes or {}).values()):
+            process.kill()
 
 
 class _DaskPool(Pool):
@@ -103,7 +106,14 @@ def open_pool(workers: Workers) -> Iterator[Pool]:
     executor = workers.executor
     if executor is None:
         with futures.ProcessPoolExecutor(workers.number, initializer=_follow_parent) as own:
-            yield _OwnPool(own, workers.number)
+            pool = _OwnPool(own, workers.number)
+            try:
+                yield pool
+            except KeyboardInterrupt:
+                # In the first `submit`, workers exist before any task does. They would wait for
+                # ever, and Python for them.
+                pool.kill_workers()
+                raise
     elif hasattr(executor, "scheduler_info"):
         yield _DaskPool(executor, max(workers.number, sum(executor.nthreads().values()), 2))
     else:
