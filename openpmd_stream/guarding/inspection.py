@@ -3,15 +3,22 @@
 import time
 from typing import NamedTuple
 
-from ..errors import NotFoundError, UnfinishedError
+from ..errors import DamagedError, NotFoundError, UnfinishedError, UnsupportedError
 from ..model.catalog import Catalog
+from ..model.file_catalog import FileCatalog
 from ..model.locate import PathLike, absolute, open_catalog, resolve
+from ..model.problems import Problem, ProblemLog
+from ..model.series import Series
 from ..model.store_catalog import StoreCatalog
+from ..model.summary import sample_iterations
+from ..storage.detect import require_finished
 from ..storage.files import File, is_regular
 from ..storage.hdf5 import superblock
 from .forecast import Forecast, forecast
 
 _POLL_SECONDS = 0.1
+# How long the files of a running writer may disagree with each other.
+_SETTLING_SECONDS = 1.0
 _SETTINGS = {
     "ImpactX": (
         "In ImpactX, set `<monitor>.encoding = f` (or `v`), or `<monitor>.backend = bp4`; in "
@@ -31,6 +38,7 @@ class Verdict(NamedTuple):
     forecast: Forecast | None = None
     settings: tuple[str, ...] = ()
     writer_closed: bool = False
+    damage: tuple[Problem, ...] = ()
 
 
 def is_quadratic(catalog: Catalog) -> bool:
@@ -57,14 +65,74 @@ def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
 
 
 def _inspect_now(path: str) -> Verdict:
-    if is_regular(path) and (block := superblock.find(File(path))) and block.writer_active:
+    if _is_open_hdf5(path):
         return Verdict(path, "hdf5", None)  # unreadable for now, and not what we look for
     catalog = open_catalog(path)
-    if not any(catalog.fault(number) is None for number in catalog.numbers):
-        raise UnfinishedError(f"{path} has no finished iteration yet. Use --wait to wait for one.")
     closed = catalog.writer_closed and catalog.encoding != "file"
+    damage = tuple(find_damage(catalog))
+    has_output = any(catalog.fault(number) is None for number in catalog.numbers)
+    if not has_output:
+        remedy = f"It has damage: {damage[0]}" if damage else "Use --wait to wait for one."
+        raise UnfinishedError(f"{path} has no finished iteration yet. {remedy}")
     if not (is_quadratic(catalog) and isinstance(catalog, StoreCatalog)):
-        return Verdict(catalog.path, catalog.format, catalog.encoding, None, (), closed)
+        return Verdict(catalog.path, catalog.format, catalog.encoding, None, (), closed, damage)
     software = catalog.root().text("software")
     settings = [_SETTINGS[software]] if software in _SETTINGS else _SETTINGS.values()
-    return Verdict(catalog.path, "bp5", "group", forecast(catalog.store), tuple(settings), closed)
+    growth = forecast(catalog.store)
+    return Verdict(catalog.path, "bp5", "group", growth, tuple(settings), closed, damage)
+
+
+def find_damage(catalog: Catalog) -> list[Problem]:
+    """What is unreadable, as far as the metadata tells, and is not the work of a running writer."""
+    first_look = _unreadable(catalog)
+    may_be_running = isinstance(catalog, FileCatalog) or not catalog.writer_closed
+    if not first_look or not may_be_running:
+        return first_look
+    # A writer's index can be ahead of its data for a moment. Damage stays.
+    time.sleep(_SETTLING_SECONDS)
+    earlier_numbers = {number for problem in first_look for number in problem.iterations}
+    lasting = []
+    for problem in _unreadable(open_catalog(catalog.path)):
+        numbers = tuple(number for number in problem.iterations if number in earlier_numbers)
+        if numbers or problem in first_look:
+            lasting.append(problem._replace(iterations=numbers))
+    return lasting
+
+
+def _unreadable(catalog: Catalog) -> list[Problem]:
+    series = Series(catalog, ProblemLog(catalog.path, quiet=True))
+    sample_iterations(series)  # as `info` does: loading them may show more
+    problems = [problem for problem in series.problems if problem.kind == "unreadable"]
+    in_progress = _files_in_progress(catalog) if isinstance(catalog, FileCatalog) else set()
+    return [
+        problem
+        for problem in problems
+        if not problem.iterations or not in_progress.issuperset(problem.iterations)
+    ]
+
+
+def _files_in_progress(catalog: FileCatalog) -> set[int]:
+    """The iterations at the end of the series whose files the writer has not closed."""
+    numbers = set()
+    for number in reversed(catalog.numbers):
+        if not _is_unfinished(catalog.member_path(number)):
+            break
+        numbers.add(number)
+    return numbers
+
+
+def _is_unfinished(path: str) -> bool:
+    try:
+        if _is_open_hdf5(path):
+            return True
+        require_finished(path)
+    except UnfinishedError:
+        return True
+    except (DamagedError, UnsupportedError):
+        pass
+    return False
+
+
+def _is_open_hdf5(path: str) -> bool:
+    block = superblock.find(File(path)) if is_regular(path) else None
+    return block is not None and block.writer_active
