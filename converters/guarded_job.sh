@@ -18,6 +18,7 @@ trap 'kill "$run" 2>/dev/null' INT TERM
 check=(openpmd-stream check "$series" --planned-steps "$planned" --max-steps "${MAX_STEPS:-100}")
 
 # Only the verdict stops the run. While there is no output yet, the check prints no JSON.
+# Its exit status also tells of damage, which is no reason to stop the run.
 verdict=
 while [[ -z $verdict ]] && kill -0 "$run" 2>/dev/null; do
     verdict=$("${check[@]}" --wait --timeout 5 --json 2>/dev/null) || [[ -n $verdict ]] || sleep 1

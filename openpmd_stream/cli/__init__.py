@@ -1,33 +1,24 @@
 """The openpmd-stream command. A subcommand parses, calls and prints; it imports when it runs."""
 
 import gc
-import os
-import signal
-import sys
 import warnings
 from typing import Any
 
 import click
 
 from .. import __version__
-from ..errors import Error, ProblemWarning
+from ..errors import ProblemWarning
 from . import check, convert, info, plot, stats, verify, watch
-from .output import FAILED, complain
+from .ending import run_and_exit
+from .output import complain
 
 
 class _Commands(click.Group):
     def invoke(self, context: click.Context) -> Any:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ProblemWarning)  # each command lists them itself
-                warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
-                return super().invoke(context)
-        except BrokenPipeError:  # as after `| head`
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            context.exit(0)
-        except (Error, OSError) as error:
-            complain(f"Error: {error}")
-            context.exit(FAILED)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ProblemWarning)  # each command lists them itself
+            warnings.showwarning = lambda message, *_, **__: complain(f"Warning: {message}")
+            return super().invoke(context)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -35,8 +26,8 @@ class _Commands(click.Group):
 def commands() -> None:
     """Read, follow, convert and analyse openPMD series in bounded memory.
 
-    Exit status: 0 done; 1 failed or refused; 2 wrong usage; 3 done, but part of the source was
-    unreadable and is named.
+    Exit status: 0 done; 1 failed, refused or interrupted; 2 wrong usage; 3 done, but part of the
+    source was unreadable and is named.
     """
 
 
@@ -45,8 +36,6 @@ for _module in info, convert, verify, watch, check, stats, plot:
 
 
 def main() -> None:
-    # A scheduler's warning before the wall-time limit should end a job as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     # A pass makes many small objects and no cycles; Python's default searches for those too often.
     gc.set_threshold(50_000)
-    commands(prog_name="openpmd-stream")
+    run_and_exit(commands, "openpmd-stream")

@@ -4,7 +4,7 @@ import click
 
 from ..sizes import format_size
 from . import options
-from .output import FAILED, complain, say, say_json
+from .output import FAILED, complain, finish, name_problems, say, say_json
 
 
 @click.command("check")
@@ -24,7 +24,10 @@ def command(
     timeout: float | None,
     as_json: bool,
 ) -> None:
-    """Exit 1 if a series is BP5 group-based and is, or will be, past the step limit."""
+    """Exit 1 if a series is BP5 group-based and is, or will be, past the step limit.
+
+    Damage is named on stderr. It gives exit status 3, unless the limit is passed too.
+    """
     from ..guarding.forecast import WHY
     from ..guarding.inspection import inspect
 
@@ -46,6 +49,7 @@ def command(
             "metadata_bytes": known and known.metadata_bytes,
             "forecast_bytes": known.at(expected or 0) if known else None,
             "exceeded": exceeded, "settings": verdict.settings,
+            "damage": [problem._asdict() for problem in verdict.damage],
         })  # fmt: skip
     elif known is None:
         kind = verdict.format.upper() + (f", {verdict.encoding}-based" if verdict.encoding else "")
@@ -62,4 +66,6 @@ def command(
         say(f"The limit of {max_steps} steps {state}.")
         say("\n".join(verdict.settings))
     if exceeded:
+        name_problems(verdict.damage)
         sys.exit(FAILED)
+    finish(verdict.damage)

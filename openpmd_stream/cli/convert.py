@@ -5,8 +5,8 @@ from typing import Any
 import click
 
 from ..errors import ArgumentError
-from . import options
-from .output import FAILED, PARTLY_UNREADABLE, complain, progress_bar, say, say_json
+from . import completeness, interrupts, options
+from .output import progress_bar, say, say_json
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:
@@ -23,6 +23,7 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these paths out.")
 @click.option("--compress", is_flag=True, help="Lossless: blosc for BP, gzip for HDF5.")
 @click.option("--verify/--no-verify", default=True, help="Read each file back.  [default: verify]")
+@completeness.option
 @click.option("--resume", is_flag=True, help="Continue DEST, or start it.")
 @click.option("--overwrite", is_flag=True, help="Remove the files that match DEST first.")
 @click.option("--dry-run", is_flag=True, help="Say what would be written.")
@@ -39,6 +40,7 @@ def command(
     dest: str,
     monitor: int | None,
     circumference: float | None,
+    require_complete: bool,
     scheduler: str | None,
     as_json: bool,
     **settings: Any,
@@ -48,6 +50,10 @@ def command(
     DEST is a pattern such as out/monitor_%06T.bp5. Its suffix chooses BP5, BP4 (.bp4) or HDF5
     (.h5). The source is never changed.
     """
+    instead = "in place of --overwrite " if settings["overwrite"] else ""
+    interrupts.advise(
+        f"The files in {dest} are whole; repeat the command with --resume {instead}to continue."
+    )
     from ..conversion.convert import convert
     from ..conversion.options import MissingPatternError, parse_destination
 
@@ -62,22 +68,37 @@ def command(
         raise click.UsageError(
             "--monitor cannot go with --follow. Choose it when you read the copy."
         )
-    try:
-        view: Any = source
-        if monitor is not None or circumference is not None:
-            if settings["follow"]:
-                from ..live import Follower
+    if require_complete:
+        _refuse_partial_copy(monitor, settings)
+    view: Any = source
+    if monitor is not None or circumference is not None:
+        if settings["follow"]:
+            from ..live import Follower
 
-                Follower(source, settings["timeout"])._wait_for_series()
-            view = options.open_selection(source, monitor, circumference)
-        with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
-            report = convert(view, dest, executor=client, progress=progress, **settings)
-    except KeyboardInterrupt:
-        complain(
-            f"Interrupted. The files in {dest} are whole; repeat the command with --resume "
-            f"{'in place of --overwrite ' * settings['overwrite']}to continue."
-        )
-        sys.exit(FAILED)
+            Follower(source, settings["timeout"])._wait_for_series()
+        view = options.open_selection(source, monitor, circumference)
+    with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
+        report = convert(view, dest, executor=client, progress=progress, **settings)
     say_json(report.to_dict()) if as_json else say(report)
-    if report.lost:
-        sys.exit(PARTLY_UNREADABLE)
+    completeness.exit_for(report, require_complete)
+
+
+def _refuse_partial_copy(monitor: int | None, settings: dict[str, Any]) -> None:
+    """Say now, not after hours of copying, that --require-complete cannot be met."""
+    is_given = {
+        "--dry-run": settings["dry_run"],
+        "--no-verify": not settings["verify"],
+        "--shard": settings["shard"] is not None,
+        "--every": settings["every"] > 1,
+        "--start": settings["start"] is not None,
+        "--stop": settings["stop"] is not None,
+        "--monitor": monitor is not None,
+        "--include": bool(settings["include"]),
+        "--exclude": bool(settings["exclude"]),
+    }
+    clashing = [name for name, given in is_given.items() if given]
+    if clashing:
+        raise click.UsageError(
+            f"--require-complete cannot go with {', '.join(clashing)}: such a run does not copy "
+            "and compare everything. Leave one out, or finish with `verify --require-complete`."
+        )

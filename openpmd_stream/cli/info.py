@@ -8,7 +8,7 @@ import click
 from ..sizes import format_size
 from ..text import one_line
 from . import options
-from .output import PARTLY_UNREADABLE, say, say_json
+from .output import PARTLY_UNREADABLE, require_delivery, say, say_json
 
 if TYPE_CHECKING:
     from ..model.series import Series
@@ -30,6 +30,7 @@ def command(path: str, as_json: bool) -> None:
         say_json(facts | {"problems": [problem._asdict() for problem in problems]})
     else:
         _print(facts, [str(problem) for problem in problems])
+    require_delivery()
     if any(problem.kind == "unreadable" for problem in problems):
         sys.exit(PARTLY_UNREADABLE)
 

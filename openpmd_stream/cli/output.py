@@ -4,31 +4,47 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..errors import WriteError
 from ..text import one_line, printable
+from . import interrupts, streams
 
 if TYPE_CHECKING:
     from ..model.problems import Problem
 
 FAILED, PARTLY_UNREADABLE = 1, 3
 _SECONDS_BETWEEN_LOG_LINES = 30
+_MOST_PROBLEMS = 20
 
 
 def say(text: object = "") -> None:
+    interrupts.check()
     click.echo(printable(text))
 
 
 def complain(text: object) -> None:
+    interrupts.check()
     click.echo(printable(text), err=True)
 
 
 def say_json(value: Any, indent: int | None = 1) -> None:
+    interrupts.check()
     click.echo(json.dumps(plain(value), indent=indent, allow_nan=False))
+
+
+def require_delivery() -> None:
+    """For a command whose output is its result. A reader that left early has what it wanted."""
+    failure = streams.stdout_failure()
+    if failure is not None and not isinstance(failure, BrokenPipeError):
+        raise WriteError(
+            f"Standard output cannot be written: {failure.strerror}. What it holds is cut short. "
+            "Make room, or send it elsewhere."
+        )
 
 
 def plain(value: Any) -> Any:
@@ -52,11 +68,17 @@ def cell(value: Any) -> str:
     return f"{value:.4e}" if is_real else "-" if value is None else one_line(value)
 
 
+def name_problems(problems: Sequence["Problem"]) -> None:
+    for problem in problems[:_MOST_PROBLEMS]:
+        complain(f"Problem: {problem}")
+    if len(problems) > _MOST_PROBLEMS:
+        complain(f"... and {len(problems) - _MOST_PROBLEMS} more problems.")
+
+
 def finish(problems: Iterable["Problem"]) -> None:
     """Name the problems on stderr, and exit with 3 if data was unreadable."""
     found = [problem for problem in problems if problem.kind != "repaired"]
-    for problem in found[:20]:
-        complain(f"Problem: {problem}")
+    name_problems(found)
     if any(problem.kind == "unreadable" for problem in found):
         sys.exit(PARTLY_UNREADABLE)
 
@@ -69,6 +91,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
 
         def log(done: int, total: int | None) -> None:
             nonlocal last
+            interrupts.check()
             if time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
                 last = time.monotonic()
                 complain(f"{label}: {done}{f' of {total}' if total else ''} iterations")
@@ -92,6 +115,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
 
         def draw(done: int, total: int | None) -> None:
             nonlocal drawn
+            interrupts.check()
             if time.monotonic() - drawn > 0.1 or total in (None, done):
                 drawn = time.monotonic()
                 bar.update(task, completed=done, total=total, refresh=True)

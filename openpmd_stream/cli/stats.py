@@ -7,8 +7,8 @@ import click
 
 from ..errors import UnknownKeyError, nearest
 from ..text import one_line
-from . import options
-from .output import cell, complain, finish, plain, progress_bar
+from . import interrupts, options, streams
+from .output import cell, complain, finish, plain, progress_bar, require_delivery
 
 if TYPE_CHECKING:
     import pandas
@@ -49,17 +49,19 @@ def command(
             table = summaries(series, species, recompute, convention, workers, progress)
         how = table.attrs["convention"]
         table = _choose(table, columns, series.path, few=write is _write_table)
+        interrupts.check()
         if output is None:
             write(table, sys.stdout)
-            sys.stdout.flush()
+            require_delivery()
         else:
             with open(output, "w", encoding="utf-8", newline="") as file:
                 write(table, file)
-        complain(
-            "These are the summaries that the run stored; --recompute uses the particles."
-            if how == "stored"
-            else f"Computed from the particles, in the {how} convention."
-        )
+        if streams.stdout_failure() is None:  # `| head` stays quiet
+            complain(
+                "These are the summaries that the run stored; --recompute uses the particles."
+                if how == "stored"
+                else f"Computed from the particles, in the {how} convention."
+            )
         finish(series._known_problems())
 
 

@@ -1,26 +1,32 @@
-import sys
-
 import click
 
 from ..errors import VerificationError
-from . import options
-from .output import FAILED, PARTLY_UNREADABLE, progress_bar, say, say_json
+from . import completeness, interrupts, options
+from .output import progress_bar, say, say_json
 
 
 @click.command("verify")
 @click.argument("source")
 @click.argument("dest")
+@completeness.option
 @options.memory
 @options.workers
 @options.scheduler
 @options.as_json
 def command(
-    source: str, dest: str, memory: int, workers: int, scheduler: str | None, as_json: bool
+    source: str,
+    dest: str,
+    require_complete: bool,
+    memory: int,
+    workers: int,
+    scheduler: str | None,
+    as_json: bool,
 ) -> None:
     """Compare every byte and attribute of the copy DEST with SOURCE."""
     from ..conversion.report import Report
     from ..conversion.verify import verify
 
+    interrupts.advise(f"{dest} is not verified; run the command again.")
     try:
         with options.dask_client(scheduler) as client, progress_bar("Verifying") as progress:
             report = verify(
@@ -29,7 +35,7 @@ def command(
     except VerificationError as error:
         assert isinstance(error.report, Report)
         say_json(error.report.to_dict()) if as_json else say(error)
-        sys.exit(FAILED)
-    say_json(report.to_dict()) if as_json else say(report)
-    if report.lost:
-        sys.exit(PARTLY_UNREADABLE)
+        completeness.exit_for(error.report, require_complete, failed=True)
+    else:
+        say_json(report.to_dict()) if as_json else say(report)
+        completeness.exit_for(report, require_complete)

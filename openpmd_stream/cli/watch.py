@@ -1,14 +1,13 @@
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..errors import UnknownKeyError, nearest
 from ..text import one_line
-from . import options
-from .output import cell, complain, finish, say, say_json
+from . import interrupts, options
+from .output import cell, complain, finish, require_delivery, say, say_json
 
 if TYPE_CHECKING:
     from ..model.iteration import Iteration
@@ -42,19 +41,19 @@ def command(
     as_json: bool,
 ) -> None:
     """Show a running series: particle count and attributes, as they are written."""
-    from ..live import Follower
+    from .watch_follower import PipedFollower
 
-    with Follower(path, timeout, start, every, quiet=True) as run, suppress(KeyboardInterrupt):
-        rows = _rows(run, columns, species)
-        if as_json:
-            for row in rows:
-                say_json(row, indent=None)
-        elif sys.stdout.isatty():
-            from .watch_screen import show
-
-            show(path, rows)
-        else:
-            _print_lines(rows)
+    with PipedFollower(path, timeout, start, every, quiet=True) as run:
+        try:
+            _show(path, _rows(run, columns, species), as_json)
+            interrupts.check()
+        except KeyboardInterrupt:
+            if not interrupts.accept_ctrl_c():
+                raise
+        require_delivery()
+        if run.abandoned:
+            finish(run.damage())
+            return
     if run.ended:
         complain(
             "The writer closed the series."
@@ -62,6 +61,18 @@ def command(
             else f"Nothing new for {timeout:g} s."
         )
     finish(run.problems)
+
+
+def _show(path: str, rows: Iterable[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        for row in rows:
+            say_json(row, indent=None)
+    elif sys.stdout.isatty():
+        from .watch_screen import show
+
+        show(path, rows)
+    else:
+        _print_lines(rows)
 
 
 def _rows(

@@ -1,0 +1,47 @@
+"""The follower behind `watch`, which also ends when nobody reads its output any more."""
+
+from ..guarding.inspection import find_damage
+from ..live import Follower
+from ..model.iteration import Iteration
+from ..model.locate import open_catalog
+from ..model.problems import Problem
+from . import streams
+
+
+class PipedFollower(Follower):
+    # Whether it stopped for want of a reader. It never does before the first iteration, since the
+    # command could still fail.
+    abandoned = False
+    _latest: int | None = None
+
+    def __next__(self) -> Iteration:
+        if streams.stdout_failure() is not None:
+            self.abandoned = True
+            raise StopIteration
+        iteration = super().__next__()
+        self._latest = iteration.index
+        return iteration
+
+    def _pause(self) -> bool:
+        # A silent run causes no write that could fail, so look at the pipe itself.
+        if self._latest is not None and streams.reader_has_left():
+            self.abandoned = True
+            return False
+        return super()._pause()
+
+    def damage(self) -> list[Problem]:
+        """Once abandoned: what is unreadable, also in the part that was not reached."""
+        catalog = open_catalog(self._path)
+        found = find_damage(catalog) or self._skipped()
+        newest_file_is_open = catalog.encoding == "file" and not catalog.writer_closed
+        if found or not newest_file_is_open or self._timeout is None:
+            return found
+        # Only the timeout tells a killed writer from a running one.
+        with Follower(self._path, self._timeout, catalog.numbers[-1], quiet=True) as rest:
+            was_finished = next(rest, None) is not None
+            return [] if was_finished else rest.problems
+
+    def _skipped(self) -> list[Problem]:
+        unreadable = [problem for problem in self.problems if problem.kind == "unreadable"]
+        latest = self._latest or 0
+        return [p for p in unreadable if any(number < latest for number in p.iterations)]
