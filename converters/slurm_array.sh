@@ -4,6 +4,10 @@
 #   sbatch --array=0-15 slurm_array.sh SOURCE 'out/monitor_%06T.bp5' [more options for convert]
 #
 # Submit it again to finish what a time limit cut off. Then run `openpmd-stream verify SOURCE DEST`.
+# A task's exit status covers only its shard. To delete the source, use
+#
+#   openpmd-stream verify SOURCE DEST --require-complete && rm -r SOURCE
+#
 #SBATCH --job-name=openpmd-convert
 #SBATCH --array=0-15
 #SBATCH --cpus-per-task=2
