@@ -8,6 +8,7 @@ from ..model.groups import Species
 from ..model.locate import PathLike
 from ..model.series import Series, open_series
 from ..model.summary import sample_iterations
+from ..text import one_line
 
 Source = Series | PathLike
 Convention = Literal["impactx", "standard"]
@@ -53,7 +54,7 @@ def choose_convention(series: Series, sample: Species, asked: str | None) -> Con
         return "impactx"
     if asked is None and "position/t" in sample and "position/z" not in sample:
         warnings.warn(
-            f"{series.path} has ImpactX's coordinates x, y, t but names another producer, so the "
+            f"{one_line(series.path)} has ImpactX's coordinates x, y, t but names another producer, so the "
             "standard's convention is used, which adds positionOffset. If it follows ImpactX's, "
             "pass convention='impactx' (--convention impactx).",
             stacklevel=3,

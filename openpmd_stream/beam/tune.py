@@ -8,6 +8,7 @@ import pandas
 
 from ..errors import ArgumentError
 from ..model.series import Series
+from ..text import one_line
 from . import spectrum
 from .source import Convention, Source, as_series
 from .statistics import column, moments, summaries
@@ -95,7 +96,7 @@ def _require_every_turn(label: str, places: pandas.DataFrame, outputs: int, ever
         every = int(gaps[0])
     if every > 1:
         warnings.warn(
-            f"{label}: only one turn in every {every} is here, which aliases the tunes: the result "
+            f"{one_line(label)}: only one turn in every {every} is here, which aliases the tunes: the result "
             f"is the fraction of {every} times the tune. Use every turn.",
             stacklevel=4,
         )

@@ -186,7 +186,7 @@ def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference 
 
 
 def _enum_names(array: Array) -> object:
-    return (array.dtype.metadata or {}).get("enum")
+    return dict(array.dtype.metadata or {}).get("enum")
 
 
 def _compare_box(wanted: Array, stored: Array, box: Box) -> Difference | None:

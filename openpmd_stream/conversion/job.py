@@ -153,10 +153,10 @@ class Job:
                 )
             self._wipe = bool(destination.removable_members())
         elif stored is not None:
-            destination.require_replaceable(existing - whole)
             earlier = self._earlier_files(stored)
             outdated = earlier.outdated_at_start(self._readable(sorted(whole)), set(self._mine()))
             self._existing, self.done, self._compared = existing, whole - outdated, earlier.equal
+            destination.require_replaceable(existing.intersection(self._mine()) - self.done)
             self._state = self._state.continuing(stored)
 
     def _earlier_files(self, state: State) -> EarlierFiles:
@@ -170,6 +170,7 @@ class Job:
         outdated = sorted(earlier.outdated(self._readable(sorted(numbers))))
         self._compared = (self._compared - numbers) | earlier.equal
         if outdated:
+            self._destination.require_replaceable(set(outdated))
             self.copy(outdated, len(outdated), self._settings.workers, self._settings.progress)
 
     def _measure(self, numbers: list[int]) -> None:

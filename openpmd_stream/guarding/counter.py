@@ -9,7 +9,7 @@ from typing import Any
 
 import openpmd_api
 
-from ..errors import ArgumentError, EncodingGuardError, Error
+from ..errors import UNREADABLE, ArgumentError, EncodingGuardError, ReplacedError
 from ..sizes import format_size
 from ..storage.base import Store
 from ..storage.bp.header import read_header
@@ -117,10 +117,18 @@ class StepCounter:
         time.sleep(0.05)
 
     def _steps_on_disk(self) -> int:
-        with suppress(Error, OSError):
-            if self._files_are_ours() and not (self._store and self._store.refresh()):
-                self._store = None
-                self._store = open_store(self._path)
+        if not self._files_are_ours():
+            return len(self._store) if self._store is not None else 0
+        if self._store is not None and len(self._store):
+            with suppress(*UNREADABLE, ReplacedError):
+                self._store.refresh()
+                return len(self._store)
+        self._store = None
+        with suppress(*UNREADABLE, ReplacedError):
+            store = open_store(self._path)
+            store.remember([])
+            store.identity.seal()
+            self._store = store
         return len(self._store) if self._store is not None else 0
 
     def _require_room(self, steps: int, in_api_step: bool) -> None:

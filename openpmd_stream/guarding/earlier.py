@@ -11,10 +11,9 @@ from typing import Any
 
 import openpmd_api
 
-from ..errors import DestinationError
+from ..errors import UNREADABLE, DestinationError
 from ..model.catalog import Catalog
 from ..model.pattern import Pattern
-from ..model.removal import UNREADABLE
 from ..model.store_catalog import StoreCatalog
 from ..storage.detect import open_store, release
 from .counter import reported_path

@@ -3,6 +3,7 @@
 import numbers
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import Literal
 
 from ..errors import (
@@ -34,12 +35,18 @@ class Arrivals:
     """Iteration numbers as they are completed or lost. A restart may repeat some."""
 
     def __init__(
-        self, path: PathLike, timeout: float | None, from_newest: bool = False, quiet: bool = True
+        self,
+        path: PathLike,
+        timeout: float | None,
+        from_newest: bool = False,
+        quiet: bool = True,
+        gives_up: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`gives_up` is asked at each poll, and ends the wait as the timeout does."""
         if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
             raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
         self._path, self._from_newest, self._quiet = absolute(path), from_newest, quiet
-        self.timeout = timeout
+        self.timeout, self._gives_up = timeout, gives_up
         self.series: Series | None = None
         self.ended: Literal["closed", "timeout"] | None = None
         # How many of the catalog's `written` have been looked at.
@@ -139,7 +146,7 @@ class Arrivals:
     def _pause(self) -> bool:
         """Sleep until the next poll. False if the time is up."""
         silence = time.monotonic() - self._last_news
-        if self.timeout is not None and silence >= self.timeout:
+        if self._gives_up() or (self.timeout is not None and silence >= self.timeout):
             return False
         pause = min(max(_QUICKEST_POLL, silence * _POLL_SHARE_OF_SILENCE), _SLOWEST_POLL)
         time.sleep(pause if self.timeout is None else min(pause, self.timeout - silence))

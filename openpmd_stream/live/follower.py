@@ -1,5 +1,6 @@
 """Follow a series while a simulation writes it."""
 
+from collections.abc import Callable
 from typing import Literal, Self
 
 from ..errors import (
@@ -38,12 +39,13 @@ class Follower:
         start: int | str | None = None,
         every: int = 1,
         quiet: bool = False,
+        gives_up: Callable[[], bool] = lambda: False,
     ) -> None:
         if isinstance(start, str) and start not in ("newest", "latest"):
             raise ArgumentError(f"start is an iteration number or 'newest', not {start!r}.")
         from_newest = isinstance(start, str)
         self._selection = Selection.checked(None if from_newest else start, None, every, None)
-        self._arrivals = Arrivals(path, timeout, from_newest, quiet)
+        self._arrivals = Arrivals(path, timeout, from_newest, quiet, gives_up)
         self._seen: set[int] = set()
         self._is_closed = False
 

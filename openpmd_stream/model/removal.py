@@ -7,20 +7,13 @@ second monitor. So each match is opened, and must show that it is a member of th
 import os
 import re
 
-from ..errors import (
-    DamagedError,
-    DestinationError,
-    MissingPackageError,
-    TooLargeError,
-    UnsupportedError,
-)
+from ..errors import UNREADABLE, DestinationError
 from ..storage.base import Store
 from ..storage.detect import open_store, release
+from ..storage.files import File
+from ..storage.paths import is_folder, is_regular, names_in
 from .pattern import Pattern
 from .store_catalog import StoreCatalog
-
-# Any other failure, such as a passing I/O error, says nothing about the file, and goes up.
-UNREADABLE = (DamagedError, UnsupportedError, MissingPackageError, TooLargeError)
 
 _OTHER_ENCODINGS = {"groupBased": "group-based", "variableBased": "variable-based"}
 _BP_FILE = re.compile(r"md\.idx|(md|mmd|data)\.\d+|profiling\.json|\.bpversion")
@@ -36,20 +29,24 @@ def removable_members(pattern: Pattern) -> list[str]:
     is unfinished or unreadable counts as a member if it has the very name that the pattern
     writes, and nothing in it points to another series. Nothing is changed on disk.
     """
-    paths = []
-    for name, number in pattern.existing().items():
-        path = os.path.join(pattern.folder, name)
-        try:
-            _require_member(pattern, path, number)
-        except _NoMember as cause:
-            raise DestinationError(
-                f"{path} matches {pattern.name}, but {cause}, so nothing is removed or written. "
-                f"Choose another name or folder, or move {name} away."
-            ) from None
-        finally:
-            release(path)
-        paths.append(path)
-    return paths
+    existing = pattern.existing()
+    for name, number in existing.items():
+        require_member(pattern, name, number)
+    return [os.path.join(pattern.folder, name) for name in existing]
+
+
+def require_member(pattern: Pattern, name: str, number: int) -> None:
+    """The same check for one match."""
+    path = os.path.join(pattern.folder, name)
+    try:
+        _require_member(pattern, path, number)
+    except _NoMember as cause:
+        raise DestinationError(
+            f"{path} matches {pattern.name}, but {cause}, so nothing is removed or written. "
+            f"Choose another name or folder, or move {name} away."
+        ) from None
+    finally:
+        release(path)
 
 
 class _NoMember(Exception):
@@ -69,17 +66,14 @@ def _is_whole_member(path: str, number: int) -> bool:
     """False if too little of it can be read. Raises _NoMember if it is something else."""
     try:
         store = open_store(path)
-    except UNREADABLE as error:
-        # A cut or zeroed member is reported as damaged. This file is of a foreign kind.
-        if isinstance(error, UnsupportedError) and not os.path.isdir(path):
-            raise _NoMember("it is no openPMD series") from None
+    except UNREADABLE:
         return False
 
     file_based = _says_file_based(store)
     if not file_based and len(store) > 1:
         raise _NoMember(f"it has {len(store)} steps, and no sign of being file-based")
     try:
-        catalog = StoreCatalog(store)
+        catalog = StoreCatalog(store, may_grow=False)
     except UNREADABLE:
         return False
 
@@ -119,10 +113,7 @@ def _says_file_based(store: Store) -> bool:
 
 def _search_remains(path: str, number: int) -> None:
     """Look for signs of another series. Names survive as plain text when an index does not."""
-    try:
-        heads = [_head(file) for file in _files_with_names(path)]
-    except PermissionError:
-        raise _NoMember("you have no permission to look into it") from None
+    heads = [_head(file) for file in _files_with_names(path)]
     for head in heads:
         for stored, spoken in _OTHER_ENCODINGS.items():
             if stored.encode() in head:
@@ -135,16 +126,16 @@ def _search_remains(path: str, number: int) -> None:
 
 
 def _files_with_names(path: str) -> list[str]:
-    if not os.path.isdir(path):
-        return [path]
-    entries = os.listdir(path)
+    if not is_folder(path):
+        return [path] if is_regular(path) else []
+    entries = names_in(path)
     if not all(_BP_FILE.fullmatch(entry) for entry in entries):
         raise _NoMember("it is a folder with files that belong to no BP series")
     # BP4 repeats its metadata in the data file.
     files = [os.path.join(path, name) for name in ("md.0", "mmd.0", "data.0")]
-    return [file for file in files if os.path.isfile(file)]
+    return [file for file in files if is_regular(file)]
 
 
 def _head(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read(_BYTES_SEARCHED)
+    file = File(path)
+    return file.read(0, min(file.size(), _BYTES_SEARCHED))

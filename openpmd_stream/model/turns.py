@@ -16,6 +16,7 @@ import numpy as np
 
 from ..errors import UNREADABLE, ArgumentError, DamagedError
 from ..storage.files import File
+from ..text import one_line
 from .file_catalog import FileCatalog
 from .iteration import Iteration
 from .problems import ProblemLog
@@ -142,7 +143,7 @@ def find_ring(series: "Series", circumference: float | None = None) -> Ring | No
         return Ring(seen, cycle.length / round(turns), cycle.stride)
     if given and cycle.regularity == 1 and abs(1 / turns - round(1 / turns)) > 1e-3:
         warnings.warn(
-            f"{series.path}: its outputs repeat every {cycle.length:.6g} m, which does not fit a "
+            f"{one_line(series.path)}: its outputs repeat every {cycle.length:.6g} m, which does not fit a "
             f"circumference of {given:g} m.",
             stacklevel=3,
         )
