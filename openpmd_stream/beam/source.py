@@ -54,9 +54,9 @@ def choose_convention(series: Series, sample: Species, asked: str | None) -> Con
         return "impactx"
     if asked is None and "position/t" in sample and "position/z" not in sample:
         warnings.warn(
-            f"{one_line(series.path)} has ImpactX's coordinates x, y, t but names another producer, so the "
-            "standard's convention is used, which adds positionOffset. If it follows ImpactX's, "
-            "pass convention='impactx' (--convention impactx).",
+            f"{one_line(series.path)} has ImpactX's coordinates x, y, t but names another "
+            "producer, so the standard's convention is used, which adds positionOffset. If it "
+            "follows ImpactX's, pass convention='impactx' (--convention impactx).",
             stacklevel=3,
         )
     return "standard"

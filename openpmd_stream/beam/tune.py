@@ -96,7 +96,7 @@ def _require_every_turn(label: str, places: pandas.DataFrame, outputs: int, ever
         every = int(gaps[0])
     if every > 1:
         warnings.warn(
-            f"{one_line(label)}: only one turn in every {every} is here, which aliases the tunes: the result "
-            f"is the fraction of {every} times the tune. Use every turn.",
+            f"{one_line(label)}: only one turn in every {every} is here, which aliases the "
+            f"tunes: the result is the fraction of {every} times the tune. Use every turn.",
             stacklevel=4,
         )

@@ -30,7 +30,7 @@ class StoreCatalog(Catalog):
         self._without_data: dict[int, str] = {}
         self._scanned = self._listed = self._data_checked = 0
         self._held_back: str | None = None
-        self._appends_scanned = 0
+        self.appends_scanned = 0
         try:
             self._scan_first_steps()
         except UNREADABLE:
@@ -233,11 +233,11 @@ class StoreCatalog(Catalog):
             self._scan_new_steps()
             return
         appends = self.store.identity.appends
-        if appends != self._appends_scanned:  # its one step has grown
+        if appends != self.appends_scanned:  # its one step has grown
             self._root, self._scanned = self._first_root(), 0
             self._scan.lost.clear()
             self._scan_new_steps()
-            self._appends_scanned = appends
+            self.appends_scanned = appends
 
     def root(self) -> Root:
         return self._root

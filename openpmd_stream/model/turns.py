@@ -143,8 +143,8 @@ def find_ring(series: "Series", circumference: float | None = None) -> Ring | No
         return Ring(seen, cycle.length / round(turns), cycle.stride)
     if given and cycle.regularity == 1 and abs(1 / turns - round(1 / turns)) > 1e-3:
         warnings.warn(
-            f"{one_line(series.path)}: its outputs repeat every {cycle.length:.6g} m, which does not fit a "
-            f"circumference of {given:g} m.",
+            f"{one_line(series.path)}: its outputs repeat every {cycle.length:.6g} m, which does "
+            f"not fit a circumference of {given:g} m.",
             stacklevel=3,
         )
     return Ring(seen, circumference, None)

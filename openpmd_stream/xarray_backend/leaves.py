@@ -16,6 +16,7 @@ from ..storage.boxes import Box, split
 from ..text import printable
 from .arrays import AxisArray, ComponentArray, Reading, ValidArray
 from .attributes import storable, unchanged
+from .variable import LazyVariable
 
 _CHUNK_BYTES = 64 << 20
 _DESCRIBED_ELSEWHERE = ("value", "shape", "unitSI")
@@ -109,7 +110,7 @@ class _ArrayLeaf(Leaf):
             attrs["units"] = units(ends[0]["unitDimension"])
         dtype = self._dtypes.get(path, sample.dtype)
         array = ComponentArray(reading, path, shape, dtype)
-        variable = xarray.Variable(
+        variable = LazyVariable(
             ["iteration", *dims], array.lazy(), storable(attrs | {"path": path})
         )
         return _with_chunks(variable)
@@ -153,7 +154,7 @@ class SpeciesLeaf(_ArrayLeaf):
         if variables:
             valid = ValidArray(counts.to_numpy(), self._longest, reading.most_bytes)
             variables["valid"] = _with_chunks(
-                xarray.Variable(["iteration", "particle"], valid.lazy())
+                LazyVariable(["iteration", "particle"], valid.lazy())
             )
         return variables, {}
 
@@ -217,4 +218,4 @@ def _axis(reading: Reading, dim: str, grids: np.ndarray, cells: int) -> xarray.V
         offset, shift, spacing = known[0]
         return xarray.Variable(dim, offset + (np.arange(cells) + shift) * spacing, {"units": "m"})
     moving = AxisArray(dim, grids, cells, reading.most_bytes)
-    return xarray.Variable(["iteration", dim], moving.lazy(), {"units": "m"})
+    return LazyVariable(["iteration", dim], moving.lazy(), {"units": "m"})
