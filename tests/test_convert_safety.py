@@ -126,11 +126,12 @@ def test_only_compared_files_make_a_copy_complete(source, dest):
     assert ops.verify(source, dest).complete
 
 
-def test_a_job_whose_destination_was_taken_over_stops(tmp_path, source, dest):
+def test_without_locks_a_job_whose_destination_was_taken_over_stops(tmp_path, source, dest):
     other = monitor.write(tmp_path / "other.bp5", steps=2, particles=3)
 
     def take_over(done, total):
         if done == 2:
+            next(dest.parent.glob(".*.lock")).unlink()  # as if the file system had none
             ops.convert(other, dest, overwrite=True)
 
     with pytest.raises(ops.Error, match="taken over"):

@@ -153,9 +153,7 @@ class SpeciesLeaf(_ArrayLeaf):
         }
         if variables:
             valid = ValidArray(counts.to_numpy(), self._longest, reading.most_bytes)
-            variables["valid"] = _with_chunks(
-                LazyVariable(["iteration", "particle"], valid.lazy())
-            )
+            variables["valid"] = _with_chunks(LazyVariable(["iteration", "particle"], valid.lazy()))
         return variables, {}
 
 
