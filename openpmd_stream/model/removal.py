@@ -7,7 +7,7 @@ second monitor. So each match is opened, and must show that it is a member of th
 import os
 import re
 
-from ..errors import UNREADABLE, DestinationError
+from ..errors import UNREADABLE, DestinationError, UnsupportedError
 from ..storage.base import Store
 from ..storage.detect import open_store, release
 from ..storage.files import File
@@ -19,6 +19,7 @@ _OTHER_ENCODINGS = {"groupBased": "group-based", "variableBased": "variable-base
 _BP_FILE = re.compile(r"md\.idx|(md|mmd|data)\.\d+|profiling\.json|\.bpversion")
 # An iteration's group, as BP ("/data/7/") and TOML ("[data.7.") spell it.
 _ITERATION_GROUP = re.compile(rb"[/\[]data[/.](\d{1,20})[/.\]]")
+_TEXT_SUFFIXES = (".json", ".toml")
 _BYTES_SEARCHED = 1 << 20
 
 
@@ -66,7 +67,11 @@ def _is_whole_member(path: str, number: int) -> bool:
     """False if too little of it can be read. Raises _NoMember if it is something else."""
     try:
         store = open_store(path)
-    except UNREADABLE:
+    except UNREADABLE as error:
+        # Rubbish under a binary format's name is a damaged member. Text may be someone's settings.
+        may_be_rubbish = is_folder(path) or (is_regular(path) and not path.endswith(_TEXT_SUFFIXES))
+        if isinstance(error, UnsupportedError) and not may_be_rubbish:
+            raise _NoMember("it is no openPMD series") from None
         return False
 
     file_based = _says_file_based(store)
