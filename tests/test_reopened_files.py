@@ -134,3 +134,18 @@ def test_convert_ends_with_the_root_attributes_that_came_last(tmp_path, dest):
 
         report = convert_while(tmp_path / "m.bp5", dest, {1: finish})
     assert report.complete and ops.open(dest).attrs["result"] == 42
+
+
+@pytest.mark.parametrize("stop", [2, 3])
+def test_convert_stops_without_waiting_for_the_file_at_stop(path, dest, stop):
+    runs.write(path, range(4), software="fbpic")
+    assert ops.convert(path, dest, follow=True, stop=stop).converted == list(range(stop))
+
+
+@pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
+@pytest.mark.parametrize("selection", [{"every": 2}, {"start": 2}], ids=str)
+def test_convert_ends_when_a_restart_has_not_caught_up(path, dest, selection):
+    runs.write(path, range(6), software="WarpX")
+    runs.write(path, [1, 2], run=2, software="WarpX", date="2027-01-01 00:00:00 +0000")
+    report = ops.convert(path, dest, follow=True, timeout=BRIEF, **selection)
+    assert report.converted[-1] == 2 and "earlier run" in str(report)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import openpmd_api as io
 import pytest
 import xarray
 from hypothesis import settings, stateful
@@ -254,3 +255,34 @@ def test_dask_tells_groups_apart(tmp_path):
         groups = xarray.open_groups(tmp_path / "s.h5", engine="openpmd", chunks={})
     gap = groups["/particles/i"].position_x - groups["/particles/e"].position_x
     assert gap.values.tolist() == [[10, 10, 10]]
+
+
+def test_a_copy_that_has_got_as_far_as_the_data_is_a_replacement(tmp_path):
+    series = ops.open(runs.write(tmp_path / "a" / "file_%T.bp5", range(3)))
+    runs.write(tmp_path / "b" / "file_%T.bp5", range(3), run=2)
+    shutil.copy2(tmp_path / "b/file_1.bp5/data.0", tmp_path / "a/file_1.bp5/data.0")
+    with pytest.raises(ops.ReplacedError):
+        series[1]
+
+
+@pytest.mark.parametrize("name", ["group.bp5", "group.h5"])
+def test_new_permissions_do_not_hide_a_rerun(tmp_path, name):
+    series = ops.open(runs.write(tmp_path / "diags" / name, range(4)))
+    rerun(tmp_path / "diags" / name, "in place")
+    for file in tmp_path.rglob("*"):
+        file.chmod(file.stat().st_mode | 0o020)
+    with pytest.raises(ops.ReplacedError):
+        runs_in(series)
+
+
+@pytest.mark.parametrize("name", ["group.h5", "group.json"])
+def test_looking_in_the_middle_of_an_append_does_no_harm(tmp_path, name):
+    series = ops.open(runs.write(tmp_path / name, range(3)))
+    appender = io.Series(str(tmp_path / name), io.Access.append)
+    for step in appender.flush, appender.write_iterations()[3].close, appender.close:
+        step()
+        with suppress(ops.AccessError):
+            series.refresh()
+            assert run_of(series[1]) == 1
+    series.refresh()
+    assert series.indices == [0, 1, 2, 3] and series.problems == []

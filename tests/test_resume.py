@@ -136,3 +136,14 @@ def test_a_job_that_is_submitted_twice_finishes(tmp_path, dest, flag):
     assert any(status == 0 for _, status in ends)
     assert all(status == 0 or "job is running" in text for text, status in ends)
     assert run("verify", source, dest, "--require-complete").returncode == 0
+
+
+@pytest.mark.parametrize("name", ["variable.bp5", "group.bp4"])
+def test_a_new_run_with_a_restart_never_replaces_the_copy(tmp_path, dest, name):
+    source, later = runs.write(tmp_path / name, range(3)), "2027-01-01 00:00:00 +0000"
+    ops.convert(source, dest)
+    runs.write(source, range(3), run=2, date=later)
+    runs.write(source, range(4), run=3, date=later, append=True)
+    with pytest.raises(FileExistsError, match="all that is left"):
+        ops.convert(source, dest, resume=True)
+    assert runs_in(ops.open(dest)) == {0: 1, 1: 1, 2: 1}

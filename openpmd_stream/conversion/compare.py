@@ -24,10 +24,11 @@ class Difference(NamedTuple):
     """`kind` says whether writing the file again could lose anything.
 
     It cannot if the copy is "broken", if the source has "late" attributes outside the iteration,
-    or if the source has "filled" in what the copy lacks or holds as zeros. With "other" it can.
+    or if the source has "filled" in what the copy lacks or holds as zeros. It can if the copy has
+    a "date" that the source never had, and with any "other" difference.
     """
 
-    kind: Literal["broken", "late", "filled", "other"]
+    kind: Literal["broken", "late", "filled", "date", "other"]
     text: str
 
 
@@ -122,7 +123,11 @@ def _compare_attributes(
             yield _on_one_side(draft, node, label, in_source=name in wanted)
         else:
             text = f"{label} is {stored[name]!r:.80} and should be {wanted[name]!r:.80}"
-            yield Difference("late" if f"{node}/{name}" in history.rewritten else "other", text)
+            path = f"{node}/{name}"
+            if path == "/date":
+                yield Difference("date", text)
+            else:
+                yield Difference("late" if path in history.rewritten else "other", text)
 
 
 def _may_differ(draft: Draft, node: str, name: str, value: Value, history: History) -> bool:

@@ -10,6 +10,7 @@ from ..model.locate import open_catalog
 from ..model.selection import has
 from ..model.series import Series
 from ..parallel import Workers
+from ..storage.detect import store_stamp
 from .job import Job, Settings
 from .options import Target
 from .report import Report
@@ -38,7 +39,7 @@ class Following:
 
     def convert(self) -> Report:
         """If files that were copied are written again, this goes on as --resume would."""
-        started = time.monotonic()
+        started, stamps = time.monotonic(), None
         while True:
             try:
                 report = self._follow()
@@ -55,14 +56,22 @@ class Following:
             self._settings = self._settings._replace(resume=True, overwrite=False)
             time.sleep(_SECONDS_BEFORE_RESUMING)
             try:
-                open_catalog(self._path)
+                stamps_before, stamps = (
+                    stamps,
+                    list(map(store_stamp, open_catalog(self._path).files())),
+                )
             except NotFoundError:  # it was wiped, and what comes next is a new run
                 raise self._replaced from None
+            if stamps == stamps_before:  # another try would end the same way
+                raise self._replaced
 
     def _follow(self) -> Report:
-        arrivals = Arrivals(self._path, self._timeout)
+        arrivals = Arrivals(self._path, self._timeout, stop=self._stop)
         with arrivals.wait_for_series() as whole:
             arrivals.wait()  # the checks need an iteration to look at
+            # In order, whatever is selected: each file's date is compared with those before it.
+            for number in whole._catalog.numbers:
+                whole._catalog.fault(number)
             with Job(self._select(whole), self._target, self._settings) as job:
                 self._start(job)
                 self._keep_up(job, arrivals)
@@ -94,8 +103,6 @@ class Following:
 
     def _selected(self, series: Series, arrivals: Arrivals) -> Iterator[int]:
         while (number := arrivals.wait()) is not None:
-            if self._stop is not None and number >= self._stop:
-                return
             arrivals.take()
             if has(series._numbers, number) and series._catalog.fault(number) is None:
                 yield number

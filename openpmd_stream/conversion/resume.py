@@ -73,6 +73,8 @@ class EarlierFiles:
         settled = [number for number in readable if number not in restarted]
         # The first alone is not enough: runs with other optics start from the same beam.
         samples = self._compare({*settled[:1], *settled[-1:]}, Workers(), None)
+        if not settled:
+            samples = self._compare(readable[:1], Workers(), None)
         outdated = self._replaceable(samples, same_run=False)
         has_late_attributes = any(d.kind == "late" for one in samples for d in one.differences)
         suspects = set(readable) if has_late_attributes else restarted | self._written_since()
@@ -105,7 +107,10 @@ class EarlierFiles:
         restarted = self._restarted()
         for outcome in differing:
             harmful = [one for one in outcome.differences if one.kind not in harmless]
-            if harmful and not same_run and outcome.number not in restarted:
+            # A new run may have had a restart too. Then the copy's date is none of its own.
+            has_other_date = any(one.kind == "date" for one in harmful)
+            is_restart = outcome.number in restarted and not has_other_date
+            if harmful and not (same_run or is_restart):
                 raise self._refusal(outcome.number, harmful[0].text)
         return {outcome.number for outcome in differing}
 

@@ -16,11 +16,10 @@ from ..errors import (
 from ..model.catalog import Catalog
 from ..model.followed_files import FollowedFiles
 from ..model.locate import PathLike, absolute, open_catalog, resolve
-from ..model.member_files import member_stamp
 from ..model.pattern import Pattern
 from ..model.problems import ProblemLog
 from ..model.series import Series
-from ..storage.detect import is_being_written
+from ..storage.detect import is_being_written, store_stamp
 from ..storage.files import File
 from ..storage.paths import is_folder, is_regular
 
@@ -41,8 +40,13 @@ class Arrivals:
         from_newest: bool = False,
         quiet: bool = True,
         gives_up: Callable[[], bool] = lambda: False,
+        stop: int | None = None,
     ) -> None:
-        """`gives_up` is asked at each poll, and ends the wait as the timeout does."""
+        """`gives_up` is asked at each poll, and ends the wait as the timeout does.
+
+        There is no more waiting once the run has come to the iteration `stop`.
+        """
+        self._stop = stop
         if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
             raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
         self._path, self._from_newest, self._quiet = absolute(path), from_newest, quiet
@@ -90,9 +94,21 @@ class Arrivals:
             self._look(catalog)
         while not self._ready and self.ended is None:
             self._collect(catalog)
+            if self._has_come_to_stop(catalog):
+                return None
             if not self._ready:
                 self._wait_for_news(series)
-        return self._ready[0] if self._ready else None
+        is_over = not self._ready or self._has_come_to_stop(catalog)
+        return None if is_over else self._ready[0]
+
+    def _has_come_to_stop(self, catalog: Catalog) -> bool:
+        if self._stop is None:
+            return False
+        if self._ready:
+            return self._ready[0] >= self._stop
+        # A file need not be finished to show how far the run is.
+        awaited = [*self._stuck, *catalog.written[self._position : self._position + 1]]
+        return bool(awaited) and min(awaited) >= self._stop
 
     def take(self) -> None:
         self._ready.popleft()
@@ -158,7 +174,7 @@ class Arrivals:
         if isinstance(catalog, FollowedFiles):
             # A file that is held back is no arrival, but shows that the run goes on.
             awaited = [*self._stuck[-1:], *catalog.written[self._position : self._position + 1]]
-            activity = [member_stamp(catalog.members.path(number)) for number in awaited]
+            activity = [store_stamp(catalog.members.path(number)) for number in awaited]
             if activity and activity != self._activity:
                 self._activity, self._last_news = activity, self._last_look
                 catalog.holds_back = True

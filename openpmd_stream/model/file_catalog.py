@@ -5,12 +5,12 @@ import os
 from ..errors import UNREADABLE, DamagedError, ReplacedError
 from ..storage.bp.store import folder_sizes
 from ..storage.cache import Cache
-from ..storage.detect import release
+from ..storage.detect import release, store_stamp
 from ..storage.identity import Stamp, stamp_of
 from ..storage.paths import exists, is_folder
 from .catalog import Catalog
 from .member import MemberRecipe, open_member, require_whole_member
-from .member_files import MemberFiles, member_stamp
+from .member_files import MemberFiles
 from .pattern import Pattern
 from .problems import Problem, grouped
 from .recipe import Recipe
@@ -50,11 +50,11 @@ class FileCatalog(Catalog):
             self.members.require_unchanged(number)
         if not exists(path):
             raise DamagedError(f"{path} was removed after the series was opened. Restore it.")
-        stamp = member_stamp(path) if is_unsettled else self.members.stamp(number)
+        stamp = store_stamp(path) if is_unsettled else self.members.stamp(number)
         self._opened.discard(number)
         try:
             member = self._inspect(number, stamp)
-            if stamp is None or not stamp.has_same_bytes(member_stamp(path)):
+            if stamp is None or not stamp.has_same_bytes(store_stamp(path)):
                 raise ReplacedError(f"{path} was written to while it was read. Open it again.")
         except ReplacedError as error:
             if not is_unsettled:

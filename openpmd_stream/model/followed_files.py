@@ -5,10 +5,10 @@ from contextlib import suppress
 from datetime import datetime
 
 from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
+from ..storage.detect import store_stamp
 from ..storage.identity import Stamp, replaced
 from .file_catalog import FileCatalog
 from .member import open_member
-from .member_files import member_stamp
 from .pattern import Pattern
 from .root import Root
 from .store_catalog import StoreCatalog
@@ -71,7 +71,7 @@ class FollowedFiles(FileCatalog):
         if following is None:
             return False
         path = self.members.path(following)
-        later = member_stamp(path)
+        later = store_stamp(path)
         if stamp is None or later is None or later.modified >= stamp.modified:
             return True
         # Copying a series shuffles the times of its files, so the dates within them decide.

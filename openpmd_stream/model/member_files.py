@@ -7,17 +7,13 @@ import time
 from collections.abc import Iterable
 
 from ..errors import UNREADABLE, AccessError
-from ..storage.detect import anchor_of, is_being_written
+from ..storage.detect import is_being_written, store_stamp
 from ..storage.identity import Stamp, replaced, stamp_of
 from ..storage.paths import names_in
 from .pattern import Pattern
 
 # A folder's time stamp can be this coarse, so a younger one does not prove that nothing came.
 _STAMP_SECONDS = 2.5
-
-
-def member_stamp(path: str) -> Stamp | None:
-    return stamp_of(anchor_of(path))
 
 
 class MemberFiles:
@@ -82,7 +78,7 @@ class MemberFiles:
         stamps: dict[int, Stamp | None] = {}
         for number, path in paths.items():
             try:
-                stamps[number] = member_stamp(path)
+                stamps[number] = store_stamp(path)
             except AccessError:  # it is raised again when this file is needed
                 stamps[number] = None
         stamped = {number: stamp for number, stamp in stamps.items() if stamp and stamp.size}
@@ -109,11 +105,13 @@ class MemberFiles:
 
     def require_unchanged(self, number: int) -> None:
         """Raise if the file was written again. One that was tidied away is only missing."""
-        known, now = self._stamps[number], member_stamp(self.path(number))
+        known, now = self._stamps[number], store_stamp(self.path(number))
         if now is None:
             self.require_same_run()
         elif known is None or not known.has_same_bytes(now):
             raise replaced(self.pattern.path)
+        else:
+            self._stamps[number] = now  # new permissions excuse one change of its time, not all
 
     def require_same_run(self) -> None:
         """A rerun begins by writing the first file again, and a restart ends with the last."""
@@ -121,7 +119,7 @@ class MemberFiles:
         witnesses.update(self._first_settled(reversed(self.numbers), 2))
         survivors = 0
         for number in witnesses:
-            known, now = self._stamps[number], member_stamp(self.path(number))
+            known, now = self._stamps[number], store_stamp(self.path(number))
             if known is not None and now is not None:
                 survivors += 1
                 if not known.has_same_bytes(now):
@@ -132,7 +130,7 @@ class MemberFiles:
     def _require_any_survivor(self) -> None:
         for number in self.numbers:
             known = self._stamps[number]
-            if known is not None and known.has_same_bytes(member_stamp(self.path(number))):
+            if known is not None and known.has_same_bytes(store_stamp(self.path(number))):
                 return
         raise replaced(self.pattern.path)
 
@@ -143,7 +141,7 @@ class MemberFiles:
 
 def _is_settled(path: str, stamp: Stamp) -> bool:
     try:
-        return not is_being_written(path) and stamp.has_same_bytes(member_stamp(path))
+        return not is_being_written(path) and stamp.has_same_bytes(store_stamp(path))
     except AccessError:
         return False
     except UNREADABLE:

@@ -19,18 +19,28 @@ def is_bp_folder(path: str) -> bool:
     return any(is_regular(os.path.join(path, name)) for name in _BP_FILES)
 
 
-def anchor_of(path: str) -> str:
-    """The file of a store that every run writes anew."""
-    return os.path.join(path, "md.0") if is_folder(path) else path
+def store_stamp(path: str) -> Stamp | None:
+    """One stamp for a file or a BP folder. A writer begins with md.0, and a copy with data.0."""
+    if not is_folder(path):
+        return stamp_of(path)
+    metadata, data = (stamp_of(os.path.join(path, name)) for name in ("md.0", "data.0"))
+    if metadata is None or data is None:
+        return metadata
+    return metadata._replace(
+        size=metadata.size + data.size,
+        modified=max(metadata.modified, data.modified),
+        changed=max(metadata.changed, data.changed),
+    )
 
 
 def open_store(path: str, expected: Stamp | None = None) -> Store:
     """Reads are checked against the run once `store.identity` is sealed.
 
-    `expected` is the stamp that the anchor had when the series was opened.
+    `expected` is the `store_stamp` from when the series was opened.
     """
-    identity = Identity(path, anchor_of(path), expected)
-    if expected is not None and not expected.has_same_bytes(stamp_of(identity.anchor)):
+    identity = Identity(path, os.path.join(path, "md.0") if is_folder(path) else path)
+    identity.require_current()
+    if expected is not None and not expected.has_same_bytes(store_stamp(path)):
         raise replaced(path)
     if identity.anchor != path:
         return _open_bp(identity)
@@ -98,8 +108,7 @@ def is_being_written(path: str) -> bool:
     if is_folder(path):
         header = read_header(File(os.path.join(path, "md.idx")))
         return header is None or header.writer_active
-    block = superblock.find(File(path)) if is_regular(path) else None
-    return block is not None and block.writer_active
+    return is_regular(path) and superblock.is_open_for_writing(path)
 
 
 def require_finished(path: str, expected: Stamp | None = None) -> Store | None:

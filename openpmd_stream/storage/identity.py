@@ -59,6 +59,11 @@ def replaced(path: str) -> ReplacedError:
     )
 
 
+def busy(path: str) -> AccessError:
+    message = f"{path} is being written to, and cannot be read at this moment. Try again."
+    return AccessError(message, errno.EAGAIN, path)
+
+
 def cut_short(path: str, stamp: Stamp | None) -> DamagedError:
     state = "is missing" if stamp is None else f"is cut short at {stamp.size} bytes"
     return DamagedError(f"{path} {state}. {RESTORE}")
@@ -67,8 +72,10 @@ def cut_short(path: str, stamp: Stamp | None) -> DamagedError:
 class Witness(Protocol):
     """Samples of what a run had written, which appending leaves alone."""
 
-    def recognises_run(self) -> bool:
-        """Whether the files hold those samples, and have changed only as appending does."""
+    def samples_stand(self) -> bool: ...
+
+    def may_have_been_appended_to(self) -> bool:
+        """Whether the files have changed as appending changes them."""
 
 
 class Identity:
@@ -77,7 +84,7 @@ class Identity:
     `anchor` is the file that every run writes anew: the file itself, or md.0 in a BP folder.
     """
 
-    def __init__(self, path: str, anchor: str, expected: Stamp | None = None) -> None:
+    def __init__(self, path: str, anchor: str) -> None:
         self.path, self.anchor = path, anchor
         # Caches go by this, so that no two openings share an entry.
         self.token = os.urandom(8)
@@ -88,7 +95,7 @@ class Identity:
         self.sealed = False
         self._opened_at = time.time_ns()
         self._linked: dict[str, Stamp] = {}
-        self._stamps: dict[str, Stamp] = {} if expected is None else {anchor: expected}
+        self._stamps: dict[str, Stamp] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         # Copies, since other threads may add to them meanwhile.
@@ -117,6 +124,11 @@ class Identity:
             if has_lost_bytes and self._only_lost_bytes(path):
                 raise cut_short(path, now)
             self.require_appended()
+        elif self.sealed and now is not None and now.changed != known.changed:
+            # New permissions or links explain that, but could also hide a rewrite.
+            if self.witness is not None and not self.witness.samples_stand():
+                raise replaced(self.path)
+            self._stamps[path] = now
 
     def _only_lost_bytes(self, path: str) -> bool:
         """A data file that shrinks while the rest stays as it was is damaged, not replaced."""
@@ -127,8 +139,10 @@ class Identity:
 
     def require_appended(self) -> None:
         """The files have changed. Raise unless this run has added to them."""
-        anchor = stamp_of(self.anchor)
-        if anchor is None or self.witness is None or not self.witness.recognises_run():
+        anchor, witness = stamp_of(self.anchor), self.witness
+        if anchor is None or witness is None:
+            raise replaced(self.path)
+        if not (witness.may_have_been_appended_to() and witness.samples_stand()):
             raise replaced(self.path)
         self._stamps = {self.anchor: anchor}
         self.appends += 1
@@ -143,7 +157,3 @@ class Identity:
             self._linked[path] = now
         if path not in self._linked or not self._linked[path].has_same_bytes(now):
             raise replaced(path)
-
-    def busy(self) -> AccessError:
-        message = f"{self.path} was added to while it was being read. Try again."
-        return AccessError(message, errno.EAGAIN, self.path)

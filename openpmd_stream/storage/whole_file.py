@@ -1,7 +1,7 @@
 """What the formats without steps share: one file, which a writer may reopen and add to."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import UNREADABLE, ReplacedError
 from .base import Step, Store, Value
 from .files import File
-from .identity import Identity, Stamp, stamp_of
+from .identity import Identity, Stamp, busy, stamp_of
 from .sampling import spread
 
 _MOST_GROUPS = 32
@@ -18,9 +18,16 @@ _ENOUGH_ATTRIBUTES_AND_ARRAYS = 400
 
 
 class WholeFileStore(Store):
+    @staticmethod
+    def is_open_for_writing(path: str) -> bool:
+        """False where the format has no flag for that."""
+        return False
+
     def __init__(self, file: File) -> None:
         assert file.identity is not None
         self.path, self.identity, self._file = file.path, file.identity, file
+        # Later ones may be from the middle of an append, whose end need not add a byte.
+        self._first_stamp = stamp_of(self.path)
 
     def __len__(self) -> int:
         return 1
@@ -32,7 +39,7 @@ class WholeFileStore(Store):
         self.identity.require_current()
 
     def remember(self, groups: Sequence[str]) -> None:
-        stamp = stamp_of(self.path)
+        stamp = self._first_stamp
         checksums: dict[str, int] = {}
         looked_at = 0
         chosen = spread(groups, _MOST_GROUPS)
@@ -52,19 +59,27 @@ class WholeFileStore(Store):
 class _Witness(NamedTuple):
     """Appending rewrites a file's own tables, so groups are compared, and not bytes."""
 
-    open_store: Callable[[File], Store]
+    kind: type[WholeFileStore]
     path: str
     stamp: Stamp
     checksums: dict[str, int]
 
-    def recognises_run(self) -> bool:
+    def may_have_been_appended_to(self) -> bool:
         now = stamp_of(self.path)
-        if now is None or self.stamp.is_other_file(now) or now.size <= self.stamp.size:
+        if now is None or self.stamp.is_other_file(now):
             return False
+        if now.size == self.stamp.size:
+            return self.kind.is_open_for_writing(self.path)
+        return now.size > self.stamp.size
+
+    def samples_stand(self) -> bool:
+        before = stamp_of(self.path)
         try:
-            step = self.open_store(File(self.path, Identity(self.path, self.path))).step(0)
+            step = self.kind(File(self.path, Identity(self.path, self.path))).step(0)
             return all(_checksum(step, group)[0] == old for group, old in self.checksums.items())
-        except (*UNREADABLE, ReplacedError):
+        except (*UNREADABLE, ReplacedError) as error:
+            if self.kind.is_open_for_writing(self.path) or stamp_of(self.path) != before:
+                raise busy(self.path) from error
             return False
 
 

@@ -31,23 +31,23 @@ class BpWitness(NamedTuple):
     # By the position of the step that they lie in.
     landmarks: Mapping[int, Sequence[Landmark]]
 
-    def recognises_run(self) -> bool:
-        try:
-            return self._may_have_been_appended_to() and self._landmarks_stand()
-        except UNREADABLE:
-            return False
-
-    def _may_have_been_appended_to(self) -> bool:
+    def may_have_been_appended_to(self) -> bool:
         """A closed series changes only if a writer has it open again, or has added steps."""
         if self.closed_at is None:
             return True
-        header = read_header(File(os.path.join(self.folder, "md.idx")))
+        try:
+            header = read_header(File(os.path.join(self.folder, "md.idx")))
+        except UNREADABLE:
+            return False
         now = stamp_of(os.path.join(self.folder, "md.0"))
         if header is None or now is None or self.closed_at.is_other_file(now):
             return False
         return header.writer_active or now.size > self.closed_at.size
 
-    def _landmarks_stand(self) -> bool:
+    def samples_stand(self) -> bool:
         marks = [mark for of_step in self.landmarks.values() for mark in of_step]
         files = {mark.path: File(mark.path) for mark in marks}
-        return all(mark == Landmark.of(files[mark.path], mark.start, mark.size) for mark in marks)
+        try:
+            return all(one == Landmark.of(files[one.path], one.start, one.size) for one in marks)
+        except UNREADABLE:
+            return False

@@ -9,9 +9,10 @@ from h5py import h5f
 
 from ...errors import DamagedError, Error
 from ..descriptors import access_error
-from ..identity import Identity
+from ..identity import Identity, busy
 from ..paths import ABSENT
 from .handles import Handle, open_hdf5
+from .superblock import is_open_for_writing
 
 _HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
 
@@ -66,6 +67,7 @@ class _Access:
     def __init__(self, place: Location) -> None:
         self._place = place
         self._handle: Handle | None = None
+        self._appends = place.identity.appends
 
     def __enter__(self) -> Handle:
         identity, _, by_name = self._place
@@ -87,7 +89,7 @@ class _Access:
         if self._place.by_name:
             identity.require_current()
         if identity.appends != self._appends:
-            raise identity.busy()  # what HDF5 had cached does not fit the new bytes
+            raise busy(identity.path)  # what HDF5 had cached does not fit the new bytes
         if isinstance(error, _HDF5_ERRORS):
             self._explain(error)
 
@@ -95,8 +97,12 @@ class _Access:
         if isinstance(error, Error):
             return
         place = self._place
+        place.identity.require_current()
+        # In the middle of an append, a file's tables need not fit together.
+        has_grown = place.identity.appends != self._appends
+        if has_grown or (place.identity.appends and is_open_for_writing(place.path)):
+            raise busy(place.path) from error
         if place.by_name:
-            place.identity.require_current()
             _require_a_free_handle(place.path)
         if isinstance(error, OSError) and error.errno and error.errno not in ABSENT:
             raise access_error(place.path, error) from error

@@ -20,6 +20,7 @@ from ..base import (
     within,
 )
 from ..files import File
+from ..identity import busy
 from ..memory import UnreadableArray
 from ..whole_file import WholeFileStore
 from . import superblock
@@ -30,6 +31,7 @@ from .location import Location
 
 class Hdf5Store(WholeFileStore):
     format = "hdf5"
+    is_open_for_writing = staticmethod(superblock.is_open_for_writing)
 
     def __init__(self, file: File) -> None:
         super().__init__(file)
@@ -51,6 +53,8 @@ class Hdf5Store(WholeFileStore):
         except DamagedError as error:
             if self.writer_closed:
                 raise
+            if self.identity.sealed:  # it was whole when it was opened
+                raise busy(self.path) from error
             raise DamagedError(
                 f"{self.path}: the HDF5 writer has not closed this file, and it cannot be read in "
                 "that state. If the run goes on, wait for its end. If it was killed, the file is "

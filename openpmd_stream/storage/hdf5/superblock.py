@@ -35,6 +35,11 @@ def find(file: File) -> Superblock | None:
     return None
 
 
+def is_open_for_writing(path: str) -> bool:
+    block = find(File(path))
+    return block is not None and block.writer_active
+
+
 def _parse(head: bytes) -> Superblock:
     version = head[8]
     if version < 2:
