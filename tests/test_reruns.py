@@ -275,6 +275,7 @@ def test_new_permissions_do_not_hide_a_rerun(tmp_path, name):
         runs_in(series)
 
 
+@pytest.mark.filterwarnings("ignore:.*the writer has not closed")
 @pytest.mark.parametrize("name", ["group.h5", "group.json"])
 def test_looking_in_the_middle_of_an_append_does_no_harm(tmp_path, name):
     series = ops.open(runs.write(tmp_path / name, range(3)))

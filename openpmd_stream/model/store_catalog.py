@@ -233,7 +233,8 @@ class StoreCatalog(Catalog):
             self._scan_new_steps()
             return
         appends = self.store.identity.appends
-        if appends != self.appends_scanned:  # its one step has grown
+        # Its one step has grown. What an append adds is whole only once the writer has closed.
+        if appends != self.appends_scanned and self.writer_closed:
             self._root, self._scanned = self._first_root(), 0
             self._scan.lost.clear()
             self._scan_new_steps()
