@@ -92,6 +92,11 @@ class BlockArray(Array):
     def blocks(self) -> list[Box]:
         return [block.box for block in self._blocks]
 
+    @property
+    def is_joined(self) -> bool:
+        """Whether its blocks have no place of their own, and are stacked as they come."""
+        return JOINED in self._declared_shape
+
     def _stored_bytes(self, block: Block) -> int:
         return block.stored_bytes or math.prod(block.box.extent) * self.dtype.itemsize
 
@@ -201,10 +206,16 @@ class DeferredArray(Array):
         self.decoded.require_bytes()
 
 
+def as_block_array(array: Array) -> BlockArray | None:
+    """The array with its blocks decoded, or None if it has none in the data files."""
+    decoded = array.decoded if isinstance(array, DeferredArray) else array
+    return decoded if isinstance(decoded, BlockArray) else None
+
+
 def first_block(array: Array) -> tuple[File, int, int] | None:
     """The file, start and size of an array's first block, if it has one in a data file."""
-    decoded = array.decoded if isinstance(array, DeferredArray) else array
-    return next(decoded.stored_ranges(), None) if isinstance(decoded, BlockArray) else None
+    blocked = as_block_array(array)
+    return None if blocked is None else next(blocked.stored_ranges(), None)
 
 
 def damaged_metadata(label: str, error: Exception) -> DamagedError:

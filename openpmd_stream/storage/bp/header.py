@@ -19,6 +19,8 @@ def read_header(file: File) -> Header | None:
     if file.size() < SIZE or not (head := file.read(0, SIZE)).startswith(b"ADIOS-BP"):
         return None
     version, library = head[37], (head[32] - ord("0"), head[33] - ord("0"))
+    if version == 0 or (version == 5 and head[38] == 0):
+        return None  # no writer stores these, so zeros have overwritten the header's end
     if head[36]:
         raise _refuse(file, "was written on a big-endian machine")
     if version == 4:

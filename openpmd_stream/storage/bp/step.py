@@ -77,6 +77,13 @@ class BpStep(Step):
     def _open_tables(self, arrays: bool) -> list[Table]:
         """The tables of arrays, or of attributes. Entries in later ones win."""
 
+    @abstractmethod
+    def require_whole_end(self) -> None:
+        """Raise if zeros have overwritten the step's last bytes, as a power cut does.
+
+        Zeros often decode without an error, into shorter names, fewer entries or other places.
+        """
+
     def _tables(self, arrays: bool) -> list[Table]:
         key = "array tables" if arrays else "attribute tables"
         if key not in self._memo:

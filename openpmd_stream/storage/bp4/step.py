@@ -16,6 +16,9 @@ GROUPS_HEAD = struct.Struct("<QQ")
 # An entry's length, and those of its group name (always empty) and its name.
 _ENTRY = struct.Struct("<I4xHH")
 _SLAB_BYTES = 256 << 10
+# Most entries end with two tagged offsets into the data: of their header, and of their values.
+_ENTRY_END = struct.Struct("<BQBQ")
+_ENTRY_END_TAGS = (3, 6)
 
 
 class Row(NamedTuple):
@@ -66,6 +69,25 @@ class Bp4Step(BpStep):
         return [
             IndexTable(self._folder, self._window(), bounds[0] - start, bounds[1] - start, arrays)
         ]
+
+    @decoding
+    def require_whole_end(self) -> None:
+        window, row = self._window(), self._row
+        has_attributes = row.end - row.attributes_at > INDEX_HEAD.size
+        has_variables = row.attributes_at - row.variables_at > INDEX_HEAD.size
+        if not (has_attributes or has_variables):
+            return
+        end = (row.end if has_attributes else row.attributes_at) - row.groups_at
+        ending = window.read(end - _ENTRY_END.size, _ENTRY_END.size)
+        header_tag, header_at, values_tag, values_at = _ENTRY_END.unpack(ending)
+        if (header_tag, values_tag) == _ENTRY_END_TAGS:
+            # An attribute's value is in md.0, so nothing depends on its offsets.
+            if not has_attributes and values_at <= header_at:
+                raise ValueError("its last variable ends in zeros")
+        elif has_attributes and not (values_tag or values_at):
+            raise ValueError("its last attribute ends in zeros")
+        else:
+            self._read_all(arrays=True)
 
     @decoding
     def census(self) -> Census | None:

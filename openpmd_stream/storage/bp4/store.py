@@ -18,6 +18,8 @@ from . import unindexed
 from .step import GROUPS_HEAD, INDEX_HEAD, Bp4Step, Row, first_group
 
 _ROW = struct.Struct("<Q8x4Q16x")
+# After its offsets a row has the time of writing, unless zeros have overwritten that.
+_NO_TIME = bytes(16)
 _FIELDS = len(Row._fields)
 # In place of a row's end: the step has no arrays, and `groups_at` is its place, if known,
 # in the data file whose number is `variables_at`.
@@ -59,8 +61,11 @@ class Bp4Store(BpStore):
     def _read_index(self, header: Header | None) -> None:
         window = Window(self.folder.index, 0, self.folder.index.size(), ahead=256 << 10)
         while header and self._next_row + _ROW.size <= window.size:
-            row = Row._make(_ROW.unpack(window.read(self._next_row, _ROW.size)))
+            stored = window.read(self._next_row, _ROW.size)
+            row = Row._make(_ROW.unpack(stored))
             if not 0 < row.groups_at < row.variables_at < row.attributes_at < row.end:
+                break
+            if stored.endswith(_NO_TIME) and self._has_lost_high_bytes(row):
                 break
             self._add(row)
             self._next_row += _ROW.size
@@ -69,6 +74,13 @@ class Bp4Store(BpStore):
             self._add_rows_from_metadata(index_has_rest=self._next_row < window.size)
         if self.writer_closed and not self._index_fault:
             self._add_unindexed(None)
+
+    def _has_lost_high_bytes(self, row: Row) -> bool:
+        """Whether md.0 says that the step ends later than its row does."""
+        try:
+            return self._row_at(row.groups_at, self.folder.metadata.size()).end > row.end
+        except (*UNREADABLE, *BAD_BYTES):
+            return False  # the step will then fail when it is read
 
     def _add(self, row: Row) -> None:
         if self._last is not None and row.end <= self._last.end:
@@ -96,9 +108,12 @@ class Bp4Store(BpStore):
                 at = row.end
         if not (self.writer_closed or index_has_rest):
             return  # the writer is between its first step and its first row
-        if at == end and len(self) > known:
+        has_helped = len(self) > known or self.repair is not None
+        rows_in_index = (self.folder.index.size() - index_header.SIZE) // _ROW.size
+        if at == end and has_helped and len(self) >= rows_in_index:
             self.repair = (
-                f"{self.folder.index.path} is cut short or missing; its steps were found in md.0."
+                f"{self.folder.index.path} is cut short, damaged or missing; its steps were found "
+                "in md.0."
             )
         else:
             self._index_fault = (
@@ -115,6 +130,10 @@ class Bp4Store(BpStore):
             offsets.append(offsets[-1] + INDEX_HEAD.size + size)
         if start + offsets[-1] > end:
             raise ValueError("the step is cut short")
+        # Zeros read as empty indexes. A real one is followed by the next step's count of groups.
+        following = window.read(offsets[-1], min(8, window.size - offsets[-1]))
+        if size == 0 and following and not any(following):
+            raise ValueError("the step ends in zeros")
         number = group.step if group else self._last.number + 1 if self._last else 1
         return Row(number, start, *(start + offset for offset in offsets))
 

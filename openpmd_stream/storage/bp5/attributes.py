@@ -46,7 +46,8 @@ class AttributeTable(Table):
         self._window, self._start, self._size = window, start, size
         numbers, numbers_at, strings, strings_at = _HEAD.unpack(self._read(0, _HEAD.size))
         self.count = numbers + strings
-        if self.count * _ROW.size > size:
+        # Writers store no block without attributes, so that is one of zeros.
+        if not 0 < self.count * _ROW.size <= size:
             raise ValueError(f"{self.count} attributes in {size} bytes")
         # First token, rows, and where the table and what it points to lie.
         self._parts = (

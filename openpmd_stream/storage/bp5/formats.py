@@ -16,10 +16,13 @@ from ..files import File, Window
 
 ID_BYTES = 12
 _RECORD = struct.Struct(f"<QQ{ID_BYTES}s")
-_STRUCT = struct.Struct("<4xII5xB")
+_STRUCT = struct.Struct("<4xIIIxB")
 _ROW = struct.Struct("<4I")
 _DESCRIPTION_HEADER = 8
 _SMALL_BYTES = 4096
+# A description ends with text and at most 20 zeros. More than that have overwritten the text.
+_END_BYTES = 24
+_ZEROED_END = bytes(_END_BYTES)
 _MOSTLY_SKIPPED_BYTES = 256 << 10
 
 
@@ -34,7 +37,7 @@ class Format:
     def __init__(self, file: File, start: int, size: int) -> None:
         self.size, self._window = size, Window(file, start, size, ahead=1)
         head = self._window.read(0, _STRUCT.size, ahead=size if size <= _SMALL_BYTES else 1)
-        self._name_at, self.field_count, self._rows_at = _STRUCT.unpack(head)
+        self._name_at, self.field_count, self.struct_bytes, self._rows_at = _STRUCT.unpack(head)
         if self._rows_at + _ROW.size * self.field_count > size:
             raise ValueError(f"{self.field_count} fields in a format of {size} bytes")
         self._fields: Cache[range, list[Field]] = Cache(2)
@@ -83,30 +86,48 @@ class Formats:
     def __init__(self, file: File) -> None:
         self.file = file
         self._places: dict[bytes, tuple[int, int]] = {}
-        self._next_record = 0
+        # Where the next record starts, and its first bytes if they have been read already.
+        self._next_record = 0, b""
+        self._size = 0
         self._recent: Cache[bytes, Format] = Cache(8)
 
     def __getitem__(self, key: bytes) -> Format:
         return self._recent.get(key) or self._recent.put(key, Format(self.file, *self._place(key)))
 
     def _place(self, key: bytes) -> tuple[int, int]:
-        at = self._next_record
+        at, head = self._next_record
         while key not in self._places:
-            id_bytes, size, found = _RECORD.unpack(self.file.read(at, _RECORD.size))
-            if id_bytes != ID_BYTES or size < _DESCRIPTION_HEADER:
-                raise DamagedError(
-                    f"{self.file.path} is damaged at byte {at}. Restore it from a backup."
-                )
+            id_bytes, size, found = _RECORD.unpack(head or self.file.read(at, _RECORD.size))
+            if id_bytes != ID_BYTES or size < _END_BYTES:
+                raise self._damaged(at)
             at += _RECORD.size
-            self.file.require(at, size)
             if size > _MOSTLY_SKIPPED_BYTES:
                 self.file.expect_scattered_reads()
-            self._places.setdefault(found, (at + _DESCRIPTION_HEADER, size - _DESCRIPTION_HEADER))
-            at = self._next_record = at + size
+            ending, head = self._bytes_around(at + size)
+            if ending != _ZEROED_END:
+                place = at + _DESCRIPTION_HEADER, size - _DESCRIPTION_HEADER
+                self._places.setdefault(found, place)
+            elif not head:  # otherwise a later run has appended records, which are of use
+                raise self._damaged(at)
+            at += size
+            self._next_record = at, head
         return self._places[key]
+
+    def _bytes_around(self, end: int) -> tuple[bytes, bytes]:
+        """In one request: a record's last bytes, and the next one's first if it is there."""
+        if end + _RECORD.size > self._size:
+            self._size = self.file.size()
+            if end + _RECORD.size > self._size:
+                return self.file.read(end - _END_BYTES, _END_BYTES), b""
+        data = self.file.read(end - _END_BYTES, _END_BYTES + _RECORD.size)
+        is_record = data[_END_BYTES] == ID_BYTES
+        return data[:_END_BYTES], data[_END_BYTES:] if is_record else b""
+
+    def _damaged(self, at: int) -> DamagedError:
+        return DamagedError(f"{self.file.path} is damaged at byte {at}. Restore it from a backup.")
 
     def only(self, keys: Iterable[bytes]) -> "Formats":
         part = copy.copy(self)
         part._places = {key: self._places[key] for key in keys if key in self._places}
-        part._next_record = 0
+        part._next_record = 0, b""
         return part

@@ -2,25 +2,30 @@
 
 import functools
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from ...errors import DamagedError, UnsupportedError
+from ...errors import UNREADABLE, DamagedError, UnsupportedError
 from ..base import Census, Value
 from ..bp.step import CROWDED, BpStep, Table, decoding
 from ..bp.store import Folder
 from ..files import File, Window
+from . import zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
 from .formats import ID_BYTES, Formats
-from .variables import VariableTable
+from .variables import VARIABLES_HEAD, VariableTable
 
-_BLOCK_HEADER = 24
+# A block's format id, and its length without this header and without padding.
+_BLOCK_HEAD = struct.Struct(f"<{ID_BYTES}sQ4x")
+_BLOCK_HEADER = _BLOCK_HEAD.size
 # Up to this size one request for the whole step beats three for its live parts.
 _SMALL_BYTES = 12 << 10
 _MOSTLY_SKIPPED_BYTES = 256 << 10
 _ATTRIBUTES_AHEAD = 64 << 10
+_NEIGHBOURS = 32
+_MOST_PADDING = 64
 
 
 class Record(NamedTuple):
@@ -65,7 +70,7 @@ class Bp5Step(BpStep):
                 blocks.append((at, block_size))
                 at += block_size
             if at > size or struct.unpack_from("<Q", head)[0] != size - 8:
-                raise ValueError("its size differs from the index's")
+                raise ValueError("its size differs from that in md.idx")
             self._memo["blocks"] = window, blocks
         known: tuple[Window, list[tuple[int, int]]] = self._memo["blocks"]
         return known
@@ -102,7 +107,11 @@ class Bp5Step(BpStep):
         values: dict[bytes, Value] = {}
         for at, size in blocks[self._record.writers :]:
             if size and (layout := self._formats[window.read(at, ID_BYTES)]).name == b"Attributes":
+                length = _BLOCK_HEAD.unpack(window.read(at, _BLOCK_HEADER))[1]
                 body = window.read(at + _BLOCK_HEADER, size - _BLOCK_HEADER)
+                # Zeros would pass for changed values, and so for the start of a new run.
+                block = zeros.Block(window, at + _BLOCK_HEADER, length)
+                zeros.require_whole_old_attributes(block, layout)
                 values |= read_old_attributes(body, layout)
         return values
 
@@ -117,6 +126,47 @@ class Bp5Step(BpStep):
                 now = {k: v for k, v in now.items() if k not in before or _differ(v, before[k])}
             self._changed = now
         return self._changed
+
+    @decoding
+    def require_whole_end(self) -> None:
+        window, blocks = self._blocks()
+        used = [(at, size) for at, size in blocks if size]
+        if not used or window.size - sum(used[-1]) >= _BLOCK_HEADER:
+            raise ValueError("the sizes of its blocks are zeros")
+        at, size = used[-1]
+        key, length = _BLOCK_HEAD.unpack(
+            window.read(at, _BLOCK_HEADER, min(size, _ATTRIBUTES_AHEAD))
+        )
+        if not 0 <= size - _BLOCK_HEADER - length < _MOST_PADDING or not length:
+            raise ValueError("its last block is zeros")
+        block = zeros.Block(window, at + _BLOCK_HEADER, length)
+        layout = self._formats[key]
+        if (at, size) in blocks[: self._record.writers]:
+            arrays = self._decoded("arrays").values()
+            zeros.require_whole_variables(block, layout, arrays)
+        elif layout.name == b"GenericAttributes":
+            zeros.require_whole_attributes(block, self._names_going_back())
+        else:
+            self._tables(arrays=False)  # old blocks are checked whenever they are read
+
+    def _names_going_back(self) -> Iterator[Sequence[bytes]]:
+        """The attributes' names in this step, and then in each of the last few before it."""
+        assert self._earlier is not None
+        yield self.attribute_names()
+        for position in reversed(range(self._position)[-_NEIGHBOURS:]):
+            try:
+                yield self._earlier(position).attribute_names()
+            except UNREADABLE:
+                return
+
+    @decoding
+    def data_bytes(self, writer: int) -> int:
+        """How much a writer put into its data file in this step."""
+        window, blocks = self._blocks()
+        at, size = blocks[writer]
+        if not size:
+            return 0
+        return int(VARIABLES_HEAD.unpack(window.read(at + _BLOCK_HEADER, VARIABLES_HEAD.size))[2])
 
     @decoding
     def census(self) -> Census | None:

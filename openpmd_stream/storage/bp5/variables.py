@@ -17,7 +17,8 @@ from ..memory import MemoryArray
 from .formats import Field, Format
 from .types import DTYPES, field_dtype
 
-_HEAD = struct.Struct("<QQ")
+# The words in the bit field, a pointer to it, and the size of the writer's data in this step.
+VARIABLES_HEAD = struct.Struct("<3Q")
 _SLOT = struct.Struct("<7Q")
 _FIELDS_BEFORE_VARIABLES = 3
 _BATCH = 2048
@@ -50,7 +51,7 @@ class VariableTable(Table):
         return self._window.read(self._start + offset, count, ahead)
 
     def _live_fields(self) -> Sequence[int]:
-        words, at = _HEAD.unpack(self._read(0, _HEAD.size))
+        words, at, _ = VARIABLES_HEAD.unpack(self._read(0, VARIABLES_HEAD.size))
         if not words:
             return ()
         # What the live slots point to comes right after the bits, and then the attributes.

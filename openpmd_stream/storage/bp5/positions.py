@@ -1,0 +1,109 @@
+"""Whether a step's data can lie where md.idx says.
+
+A record ends with positions in the data files. Zeros take their high bytes first, so they turn a
+position into an earlier one, at which another step's values lie. Writers only ever append, so
+such a position overlaps data that was written before.
+"""
+
+import itertools
+import struct
+from collections import Counter
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..bp.array import as_block_array
+from ..bp.store import Folder
+from ..files import File
+from .step import Bp5Step, Record
+
+# Writers start each flush at a multiple of this, and with DirectIO they pad the file to one.
+_SECTOR_BYTES = 512
+_SAMPLE_BYTES = 64 << 10
+# How far to look back for the last step that put anything into a data file.
+_STEPS_BACK = 64
+
+
+class Stretch(NamedTuple):
+    """Bytes of a data file that one writer filled at once."""
+
+    subfile: int
+    start: int
+    end: int
+
+
+class Positions:
+    def __init__(
+        self, folder: Folder, record_at: Callable[[int], Record], step_at: Callable[[int], Bp5Step]
+    ) -> None:
+        self._folder, self._record_at, self._step_at = folder, record_at, step_at
+
+    def are_possible(self, position: int, step: Bp5Step, look_at_data: bool) -> bool:
+        """`look_at_data` if the data files may be asked where the index alone cannot tell."""
+        record = self._record_at(position)
+        stretches = sorted(self._stretches(record, step))
+        for one, following in itertools.pairwise(stretches):
+            if one.subfile == following.subfile and following.start < one.end:
+                return False
+        first_starts = {stretch.subfile: stretch.start for stretch in reversed(stretches)}
+        if self._overlap_earlier_steps(position, first_starts):
+            return False
+        if not (look_at_data and record.flushes):
+            return True
+        counts = Counter(stretch.subfile for stretch in stretches)
+        alone_at_zero = [s for s in stretches if s.start == 0 and counts[s.subfile] == 1]
+        return not any(self._hides_a_flush(stretch, step) for stretch in alone_at_zero)
+
+    def _stretches(self, record: Record, step: Bp5Step) -> list[Stretch]:
+        index, count = self._folder.index, 2 * record.flushes + 1
+        stored_subfiles = index.read(record.subfiles_at, 8 * record.writers)
+        stored_positions = index.read(record.positions_at, 8 * count * record.writers)
+        subfiles = struct.unpack(f"<{record.writers}Q", stored_subfiles)
+        stretches = []
+        for writer, words in enumerate(struct.iter_unpack(f"<{count}Q", stored_positions)):
+            starts, sizes = words[::2], list(words[1::2])
+            sizes.append(step.data_bytes(writer) - sum(sizes))  # what came after the last flush
+            for start, size in zip(starts, sizes, strict=True):
+                if size > 0:
+                    stretches.append(Stretch(subfiles[writer], start, start + size))
+        return stretches
+
+    def _overlap_earlier_steps(self, position: int, first_starts: dict[int, int]) -> bool:
+        unchecked = dict(first_starts)
+        for earlier in reversed(range(position)[-_STEPS_BACK:]):
+            if not unchecked:
+                break
+            stretches = self._stretches(self._record_at(earlier), self._step_at(earlier))
+            for subfile, _, end in stretches:
+                if subfile in unchecked and unchecked[subfile] < end:
+                    return True
+            for stretch in stretches:
+                unchecked.pop(stretch.subfile, None)
+        return False
+
+    def _hides_a_flush(self, stretch: Stretch, step: Bp5Step) -> bool:
+        """The first data in a file has the position 0, and so nothing that it could overlap.
+
+        If zeros have taken the size of a flush there, the file is longer than the index says,
+        and a block seems to start in the padding that follows the flush.
+        """
+        file = self._folder.data(stretch.subfile)
+        if not _holds_more(file, stretch.end):
+            return False
+        for array in filter(None, map(as_block_array, step.read([""]).arrays.values())):
+            for block_file, start, _ in array.stored_ranges():
+                if block_file.path == file.path and _starts_padding(file, start):
+                    return True
+        return False
+
+
+def _holds_more(file: File, end: int) -> bool:
+    """Whether more than padding follows `end`."""
+    size = file.size()
+    if size <= end:
+        return False
+    return bool(size % _SECTOR_BYTES) or any(file.read(end, min(size - end, _SAMPLE_BYTES)))
+
+
+def _starts_padding(file: File, start: int) -> bool:
+    gap = -start % _SECTOR_BYTES or _SECTOR_BYTES
+    return start > 0 and start + gap < file.size() and not any(file.read(start, gap))
