@@ -5,14 +5,18 @@ import bisect
 import numpy as np
 
 from ..errors import UNREADABLE, DamagedError, UnfinishedError, UnsupportedError
-from ..storage.base import Step, Store, Tree
+from ..storage.base import Attributes, Step, Store, Tree, within
+from ..storage.bp.step import BpStep
 from ..storage.detect import release
+from ..storage.memory import MemoryStep
 from .bookkeeping import BOOLEANS, INTERNAL, WITHDRAWN_SCHEMA, with_booleans
 from .catalog import Catalog
+from .group_scan import GroupScan
 from .problems import Problem, grouped
 from .recipe import StepRecipe
 from .root import Root, outside_iterations
-from .scan import GroupScan, Scan, VariableScan
+from .scan import Scan, end_fault, faults_at_end
+from .variable_scan import VariableScan
 
 # Files are cut from their end, so the search for missing data goes backwards, and stops after
 # this many whole iterations. What it misses raises when it is read.
@@ -27,9 +31,11 @@ class StoreCatalog(Catalog):
         self.path, self.store, self._may_grow = store.path, store, may_grow
         self.numbers = []
         self._unsettled: set[str] = set()
+        self._dates: set[str] = set()
         self._without_data: dict[int, str] = {}
         self._scanned = self._listed = self._data_checked = 0
         self._held_back: str | None = None
+        self._harmless_zeros: str | None = None
         self._appends_scanned = 0
         try:
             self._scan_first_steps()
@@ -49,7 +55,8 @@ class StoreCatalog(Catalog):
                 "nothing. Wait for the run, or repeat it."
             )
         self._root = self._first_root()
-        self._scan: Scan = (VariableScan if self._root.variable_based else GroupScan)(self._root)
+        kind_of_scan = VariableScan if self._root.variable_based else GroupScan
+        self._scan: Scan = kind_of_scan(self._root, store)
         self.written = self._scan.written
         self._scan_new_steps()
 
@@ -62,10 +69,12 @@ class StoreCatalog(Catalog):
     def _first_root(self) -> Root:
         try:
             step = self.store.step(0)
+            if isinstance(step, BpStep):
+                step.require_whole_end()  # or else zeros may pass for missing attributes
             stored = step.attributes("")
         except DamagedError:
             # Later iterations can still be read if the layout is the standard one.
-            if len(self.store) == 1 or self._read_fault(len(self.store) - 1):
+            if len(self.store) == 1 or end_fault(self.store, len(self.store) - 1):
                 raise
             return Root({}, Tree({}, {}))
         if "openPMD" in stored:
@@ -95,33 +104,23 @@ class StoreCatalog(Catalog):
             if repr(attrs[name]) != repr(known[path][name])
         }
         changes = new.attrs.pop("", {})
+        self._dates |= _date_in(stored) | _date_in(changes)
         self._unsettled |= {k for k in changes if repr(changes[k]) != repr(stored.get(k))}
         attrs = {path: {**extras.attrs.get(path, {}), **new.attrs[path]} for path in new.attrs}
         outside = Tree(extras.attrs | attrs, new.arrays | extras.arrays)
         self._root = Root({**stored, **changes}, outside, self._root.rewritten | rewritten)
-
-    def _read_fault(self, position: int) -> str | None:
-        try:
-            step = self.store.step(position)
-            if not step.is_whole_file:
-                step.has_arrays()
-                step.census()
-        except UNREADABLE as error:
-            return str(error)
-        return None
 
     def _scan_new_steps(self) -> None:
         has_steps = not self.store.step(0).is_whole_file
         if has_steps:
             self._remember()  # first, so that a rerun during a long scan is noticed
         end, self._held_back = len(self.store), None
+        faults = faults_at_end(self.store, range(self._scanned, end)) if has_steps else {}
         # A network file system may show a running writer's index before its metadata.
-        while not self.writer_closed and end > self._scanned:
-            if (fault := self._read_fault(end - 1)) is None:
-                break
-            end, self._held_back = end - 1, fault
+        while not self.writer_closed and end - 1 in faults:
+            end, self._held_back = end - 1, faults[end - 1]
         for position in range(self._scanned, end):
-            self._take(position)
+            self._take(position, faults.get(position))
             self._scanned = position + 1
         if self.writer_closed:
             if fault := next(self.store.faults(), None):
@@ -132,23 +131,30 @@ class StoreCatalog(Catalog):
             self._scan.lost[self.written[-1]] = "the writer may have been in the middle of it."
         self._list_new_iterations()
         if has_steps:
+            self._harmless_zeros = self._scan.harmless_zeros(self._scanned - 1)
             self._find_missing_data()
         else:
             self._remember()
 
-    def _take(self, position: int) -> None:
+    def _take(self, position: int, known_fault: str | None) -> None:
         step: Step | None = None
         try:
             step = self.store.step(position)
-            if step.fault is None:
+            cause = known_fault or step.fault
+            if cause is None or self._only_adds_to_root(step):
                 self._scan.take(position, step, self._absorb)
                 return
-            cause = step.fault
         except UNREADABLE as error:
             if len(self.store) == 1:
                 raise
             cause = str(error)
         self._scan.take_damaged(position, step, cause)
+
+    def _only_adds_to_root(self, step: Step) -> bool:
+        """BP4 does not index a step without arrays. That loses nothing if it has no iteration."""
+        if not isinstance(step, MemoryStep):
+            return False
+        return not any(within(node, self._root.base) for node in step.read([""]).attrs)
 
     def _list_new_iterations(self) -> None:
         new, self._listed = self.written[self._listed :], len(self.written)
@@ -208,6 +214,8 @@ class StoreCatalog(Catalog):
         for cause, count in scan.lost_steps.items():
             steps = "1 step is" if count == 1 else f"{count} steps are"
             found.append(Problem("unreadable", f"{steps} lost, of unknown iterations: {cause}"))
+        if doubt := scan.doubt():
+            found.append(Problem("unreadable", f"the last iteration is left out: {doubt}"))
         if self._held_back:
             count = len(self.store) - self._scanned
             found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
@@ -220,8 +228,8 @@ class StoreCatalog(Catalog):
         found += grouped("unfinished", [(number, _STILL_OPEN) for number in scan.open_iterations()])
         again = "written again after a restart; the later one is read."
         found += grouped("replaced", [(number, again) for number in scan.replaced])
-        if self.store.repair:
-            found.append(Problem("repaired", self.store.repair))
+        repairs = filter(None, [self.store.repair, self._harmless_zeros])
+        found += [Problem("repaired", repair) for repair in repairs]
         return found
 
     def require_current(self) -> None:
@@ -245,6 +253,10 @@ class StoreCatalog(Catalog):
     def unsettled_root_attributes(self) -> set[str]:
         return self._unsettled
 
+    def earlier_dates(self) -> set[str]:
+        """Every text that the root attribute `date` has had, the present one included."""
+        return self._dates | _date_in(self._root.stored)
+
     def files(self) -> list[str]:
         return [self.path]
 
@@ -267,3 +279,9 @@ class StoreCatalog(Catalog):
     @property
     def writer_closed(self) -> bool:
         return self.store.writer_closed
+
+
+def _date_in(attributes: Attributes) -> set[str]:
+    date = attributes.get("date")
+    texts = date if isinstance(date, list) else [date]
+    return {text for text in texts if isinstance(text, str)}
