@@ -213,6 +213,15 @@ def test_a_record_whose_array_has_a_damaged_name_is_not_complete(tmp_path, name,
         assert not action(source, tmp_path / "m_%T.h5").complete
 
 
+def test_a_name_that_is_damaged_in_a_later_step_only_is_not_complete(tmp_path):
+    metadata = runs.write(tmp_path / "variable.bp4", range(3)) / "md.0"
+    before, _, after = metadata.read_bytes().rpartition(b"/data/meshes/rhoK")
+    assert before
+    metadata.write_bytes(before + b"/dbta/meshes/rhoK" + after)
+    report = ops.convert(tmp_path / "variable.bp4", tmp_path / "m_%T.h5")
+    assert not report.complete and "meshes/rho is declared" in said(report, "dropped")
+
+
 @pytest.mark.parametrize("name", ["group.bp5", "variable.bp5", "group.bp4"])
 @pytest.mark.parametrize("attribute", ["result", "author"])
 def test_late_root_attributes_reach_every_file(tmp_path, name, attribute):

@@ -8,9 +8,10 @@ import random
 import shutil
 import struct
 
+import adios2
 import numpy as np
 import pytest
-from support import FOUR_RANKS, RING, layouts
+from support import FOUR_RANKS, RING, layouts, runs
 from support.compare import everything
 
 import openpmd_stream as ops
@@ -283,3 +284,31 @@ def test_a_writer_that_is_adding_a_record_has_lost_nothing(tmp_path):
         file.write(b"s" + struct.pack("<3Q", 48, (path / "md.0").stat().st_size, 0))
     series = ops.open(path)
     assert (series.indices, kinds(series)) == (list(INDICES), ["unfinished"])
+
+
+def test_bp4_may_end_on_any_new_number(tmp_path):
+    series = ops.open(runs.write(tmp_path / "variable.bp4", (0, 100, 200, 300, 144)))
+    assert series.indices == [0, 100, 144, 200, 300] and series.problems == []
+
+
+def test_a_position_that_repeats_the_one_before_is_named(tmp_path):
+    source = runs.write(tmp_path / "variable.bp5", range(5))
+    index = (source / "md.idx").read_bytes()
+    (source / "md.idx").write_bytes(
+        index.replace(struct.pack("<Q", 12288), struct.pack("<Q", 8192))
+    )
+    series = ops.open(source)
+    assert list(runs.runs_in(series)) == [0, 1, 2, 4]
+    assert [problem.iterations for problem in series.problems] == [(3,)]
+
+
+def test_steps_that_all_end_in_a_zero_are_whole(tmp_path):
+    with adios2.Stream(str(tmp_path / "s.bp5"), "w") as stream:
+        for number in range(3):
+            stream.begin_step()
+            if not number:
+                stream.write_attribute("/openPMD", "1.1.0")
+            stream.write(f"/data/{number}/meshes/rho", np.ones(4), [4], [0], [4])
+            stream.write_attribute(f"/data/{number}/chargeUnitSI", np.float64(0))
+            stream.end_step()
+    assert ops.open(tmp_path / "s.bp5").indices == [0, 1, 2]

@@ -4,6 +4,8 @@ Comparing a copy with its draft proves only that we wrote what we understood. Th
 half of "fully copied".
 """
 
+import itertools
+
 from ..model.bookkeeping import GROUP_TABLE
 from ..model.content import Content
 from ..storage.base import Tree, within
@@ -71,15 +73,23 @@ def _name_groups_of_the_table(content: Content, draft: Draft) -> None:
 
 def _name_records_that_lost_their_values(content: Content, draft: Draft) -> None:
     """One flipped bit in an array's name leaves a record without values, and a stray array."""
-    if not content.without_values:
+    if not (content.without_values or content.vanished):
         return
-    strays = [*content.extras().arrays, *content.arrays_without_attributes()]
+    strays = [f"{content.group}/{path}" for path in content.arrays_without_attributes()]
     strays += [path for step in content.steps for path in _undescribed_elsewhere(content, step)]
-    if strays:
+    pairs = itertools.product(content.without_values, [*strays, *content.extras().arrays])
+    # Records may come and go between steps, so there it takes a likeness of names.
+    vanished = itertools.product(content.vanished, strays)
+    alike = (pair for pair in vanished if _one_letter_apart(f"{content.group}/{pair[0]}", pair[1]))
+    for record, stray in itertools.islice(itertools.chain(pairs, alike), 1):
         draft.dropped.append(
-            f"{content.without_values[0]} is declared without values, and the array {strays[0]} "
-            "belongs to no record. Its name may be damaged, so the record's values may be lost."
+            f"{record} is declared without values, and the array {_short(content, stray)} belongs "
+            "to no record. Its name may be damaged, so the record's values may be lost."
         )
+
+
+def _one_letter_apart(one: str, other: str) -> bool:
+    return len(one) == len(other) and sum(a != b for a, b in zip(one, other, strict=True)) == 1
 
 
 def _undescribed_elsewhere(content: Content, step: Tree) -> list[str]:

@@ -53,6 +53,8 @@ class Content:
         # The records that only a replaced version had, and those that were declared only.
         self.superseded: list[str] = []
         self.without_values: list[str] = []
+        # Variable-based only: the nodes that earlier steps had, and this one has not.
+        self.vanished: list[str] = []
         if log.strict:
             self.inspect()
 

@@ -78,11 +78,13 @@ class StepRecipe(NamedTuple):
         for node, marks in _below(BOOLEANS + self.group, trees + own).items():
             attrs[node] = with_booleans(attrs.get(node, {}), marks)
         tree = Tree(attrs, _arrays_below(self.group, own))
+        described = tree.attrs.keys()
         if self.root.variable_based:
             table = _below(GROUP_TABLE + self.group, own)
             tree = _without_stale(tree, table, _has_table(own), _below(self.group, own))
         content = Content(self.path, self.number, self.root, tree, log)
         content.group, content.steps = self.group, own
+        content.vanished = list(described - tree.attrs.keys())
         if self.superseded:
             with suppress(*UNREADABLE):
                 earlier = self._superseded_records()

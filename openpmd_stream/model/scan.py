@@ -32,14 +32,39 @@ def end_fault(store: Store, position: int) -> str | None:
 
 def faults_at_end(store: Store, positions: range) -> dict[int, str]:
     """Cuts and zeros take a file's end, so the search goes back to the last whole step."""
-    faults = {}
+    faults: dict[int, str] = {}
     for position in reversed(positions):
         fault = end_fault(store, position)
+        if fault is not None and _begins_whole(store, position):
+            # Zeros would have taken all of this step, had they begun in the one before. If that
+            # looks the same, it is the writer's habit.
+            is_habit = position > 0 and _ends_alike(store, position - 1, fault)
+            return faults if is_habit else faults | {position: fault}
         if fault is not None:
             faults[position] = fault
         elif store.step(position).fault is None:
             break
     return faults
+
+
+def _begins_whole(store: Store, position: int) -> bool:
+    """Whether only the look at its end finds fault with a step."""
+    try:
+        step = store.step(position)
+        step.has_arrays()
+        step.census()
+    except UNREADABLE:
+        return False
+    return step.fault is None
+
+
+def _ends_alike(store: Store, position: int, fault: str) -> bool:
+    other = end_fault(store, position)
+    return other is not None and _without_step(other) == _without_step(fault)
+
+
+def _without_step(cause: str) -> str:
+    return re.sub(r", step \d+,", "", cause)
 
 
 class Scan(ABC):
@@ -88,7 +113,7 @@ class Scan(ABC):
         self.replaced[number] = self.replaced.get(number, ()) + readable
 
     def _lose_step(self, cause: str, count: int = 1) -> None:
-        cause = re.sub(r", step \d+,", "", cause)
+        cause = _without_step(cause)
         if count:
             self.lost_steps[cause] = self.lost_steps.get(cause, 0) + count
 

@@ -26,13 +26,19 @@ class Snapshots:
             self._gaps.append(number - self._last_in_run)
         self._last_in_run = number
 
-    def may_be_zeroed(self, number: int, known: Container[int]) -> bool:
-        """Writing out of order is allowed, so a fall alone is no evidence."""
-        last = self._last_in_run
-        if last is None or number > last:
-            return False
+    def falls(self, number: int) -> bool:
+        return self._last_in_run is not None and number <= self._last_in_run
+
+    def may_be_zeroed(self, number: int, known: Container[int], ends_step: bool) -> bool:
+        """For a number that falls. Writing out of order is allowed, so that alone is no evidence.
+
+        `ends_step` says that no other value follows it, by which zeros would show.
+        """
+        last = self._last_in_run or 0
         if number == 0 or number in known:
             return True
-        # Or it is the low bytes of a number that would have continued the run.
+        if not ends_step:
+            return False
+        # It may be the low bytes of a number that would have continued the run.
         modulus = 256 ** ((number.bit_length() + 7) // 8)
         return any((last + gap) % modulus == number for gap in self._gaps)

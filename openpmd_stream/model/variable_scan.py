@@ -115,6 +115,7 @@ class VariableScan(Scan):
         unrelated = 0
         if numbers and self._open and not starts_run:
             unrelated = self._count_unrelated(step, mask, fault)
+        ends_step = bool(numbers) and self._ends_with_snapshot(step)
 
         if starts_run:
             self._start_run(earlier_faults)
@@ -128,7 +129,11 @@ class VariableScan(Scan):
         if numbers:
             self._lose(self._open[:unrelated])
             parts, self._open = self._open[unrelated:], []
-            self._give_numbers(numbers, parts)
+            self._give_numbers(numbers, parts, ends_step)
+
+    def _ends_with_snapshot(self, step: Step) -> bool:
+        """In BP4, offsets follow each value."""
+        return self._store.format == "bp5" and step.attribute_names()[-1] == self._snapshot_name
 
     def _start_run(self, earlier_faults: dict[int, str]) -> None:
         self.finish()
@@ -171,13 +176,14 @@ class VariableScan(Scan):
         is_continued = not arrays or any(path in written for path in arrays)
         return is_continued or self._store.format != "bp4"
 
-    def _give_numbers(self, numbers: Sequence[int], parts: list[Part]) -> None:
+    def _give_numbers(self, numbers: Sequence[int], parts: list[Part], ends_step: bool) -> None:
         *overwritten, number = numbers
         for other in overwritten:
             if other not in self.steps:
                 self._complete(other, parts)
                 self.lost[other] = _OVERWRITTEN
-        if self._snapshots.may_be_zeroed(number, self.steps):
+        snapshots = self._snapshots
+        if snapshots.falls(number) and snapshots.may_be_zeroed(number, self.steps, ends_step):
             self._doubtful = number, parts
         else:
             self._complete(number, parts)

@@ -17,9 +17,10 @@ class LazyVariable(xarray.Variable):
 
     __slots__ = ()
 
-    def chunk(self, *arguments: Any, from_array_kwargs: Any = None, **named: Any) -> Any:  # type: ignore[override]
-        options = dict(from_array_kwargs or {})
+    def chunk(self, *arguments: Any, **named: Any) -> Any:
+        options = dict(named.get("from_array_kwargs") or {})
         if str(options.get("name")).startswith(_NAMED_BY_ARGUMENTS):
             options["name"] += uuid.uuid4().hex
-        chunked = super().chunk(*arguments, from_array_kwargs=options, **named)
+        named["from_array_kwargs"] = options
+        chunked = super().chunk(*arguments, **named)
         return xarray.Variable(chunked.dims, chunked.data, chunked.attrs, chunked.encoding)

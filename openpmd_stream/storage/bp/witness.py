@@ -1,6 +1,7 @@
 """How a BP series that was appended to is told from one that was written again."""
 
 import os
+import struct
 import zlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -10,18 +11,23 @@ from ..files import File
 from ..identity import Stamp, stamp_of
 from .header import read_header
 
+_FIELDS = struct.Struct("<QII")
+
 
 class Landmark(NamedTuple):
     """A range of bytes that appending leaves alone, and that another run would fill otherwise."""
 
     path: str
-    start: int
-    size: int
-    checksum: int
+    # Its start, size and checksum. Packed, since every task that goes to a worker carries them.
+    packed: bytes
 
     @staticmethod
     def of(file: File, start: int, size: int) -> "Landmark":
-        return Landmark(file.path, start, size, zlib.crc32(file.read(start, size)))
+        return Landmark(file.path, _FIELDS.pack(start, size, zlib.crc32(file.read(start, size))))
+
+    def stands_in(self, file: File) -> bool:
+        start, size, _ = _FIELDS.unpack(self.packed)
+        return self == Landmark.of(file, start, size)
 
 
 class BpWitness(NamedTuple):
@@ -48,6 +54,6 @@ class BpWitness(NamedTuple):
         marks = [mark for of_step in self.landmarks.values() for mark in of_step]
         files = {mark.path: File(mark.path) for mark in marks}
         try:
-            return all(one == Landmark.of(files[one.path], one.start, one.size) for one in marks)
+            return all(mark.stands_in(files[mark.path]) for mark in marks)
         except UNREADABLE:
             return False

@@ -33,7 +33,7 @@ class Bp5Store(BpStore):
         self._index_fault: str | None = None
         # Steps whose records may end in zeros. Each is checked when it is first needed.
         self._doubtful: set[int] = set()
-        self._last_data_position = 0
+        self._last_data_position, self._was_rising = 0, False
         self._has_bad_record = self._has_unindexed_steps = False
         super().__init__(identity)
         self._formats = Formats(self.folder.file("mmd.0"))
@@ -112,17 +112,14 @@ class Bp5Store(BpStore):
         if step_size < 8 + 16 * self._writers:
             return False
         (data_position,) = _WORD.unpack_from(body, size - 8)
-        if data_position <= self._last_data_position:
-            self._note_fall(data_position)
-        self._last_data_position = data_position
+        rises = data_position > self._last_data_position
+        # A run may have appended to an index that ended in zeros, so they can lie anywhere. A
+        # position that stays for many steps is that of a writer without data.
+        if not rises and (self._was_rising or data_position < self._last_data_position):
+            self._doubtful.add(len(self))
+        self._last_data_position, self._was_rising = data_position, rises or len(self) == 0
         self._records.extend((start, step_size, self._writers, flushes, at + 24, self._subfiles_at))
         return True
-
-    def _note_fall(self, data_position: int) -> None:
-        """A run may have appended to an index that ended in zeros, so they can lie anywhere."""
-        has_fewer_bytes = _bytes_in(data_position) < _bytes_in(self._last_data_position)
-        if has_fewer_bytes or len(self) == 1:
-            self._doubtful.add(len(self))
 
     def _add_unindexed_steps(self, index_has_rest: bool) -> None:
         """md.0 still tells which iterations a shortened index has lost."""
@@ -155,7 +152,3 @@ class Bp5Store(BpStore):
     def _metadata_range(self, position: int) -> tuple[int, int]:
         record = self._record(position)
         return record.start, record.size
-
-
-def _bytes_in(number: int) -> int:
-    return (number.bit_length() + 7) // 8
