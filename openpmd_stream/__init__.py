@@ -17,15 +17,15 @@ if TYPE_CHECKING:
     from .conversion.convert import convert
     from .conversion.report import Report
     from .conversion.verify import verify
+    from .core.component import Component
+    from .core.groups import Mesh, Species
+    from .core.iteration import Iteration
     from .guarding.create import create
     from .guarding.proxy import guard
+    from .index.locate import find
     from .live import follow
-    from .model.component import Component
-    from .model.groups import Mesh, Species
-    from .model.iteration import Iteration
-    from .model.locate import find
-    from .model.problems import Problem
-    from .model.series import Series, open
+    from .problems import Problem
+    from .series import Series, open
 
 __version__ = "0.1.0"
 __all__ = [
@@ -54,19 +54,19 @@ __all__ = [
 
 # Each name is imported on first use, so that `import openpmd_stream` and `--help` stay quick.
 _HOMES = {
-    "Component": "model.component",
-    "Iteration": "model.iteration",
-    "Mesh": "model.groups",
-    "Problem": "model.problems",
+    "Component": "core.component",
+    "Iteration": "core.iteration",
+    "Mesh": "core.groups",
+    "Problem": "problems",
     "Report": "conversion.report",
-    "Series": "model.series",
-    "Species": "model.groups",
+    "Series": "series",
+    "Species": "core.groups",
     "convert": "conversion.convert",
     "create": "guarding.create",
-    "find": "model.locate",
+    "find": "index.locate",
     "follow": "live",
     "guard": "guarding.proxy",
-    "open": "model.series",
+    "open": "series",
     "verify": "conversion.verify",
 }
 

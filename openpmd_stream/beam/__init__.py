@@ -1,4 +1,8 @@
-"""Accelerator physics on any series, in bounded memory."""
+"""Accelerator physics on any series, in bounded memory. A new analysis goes here.
+
+Each analysis is a reducer. Nothing here draws. It may import conversion and the packages below
+that.
+"""
 
 from .loss import losses
 from .rings import monitors

@@ -7,11 +7,11 @@ from contextlib import suppress
 import numpy as np
 import pandas
 
+from ..core.groups import Species
 from ..errors import UNREADABLE, NotFoundError, UnknownKeyError
-from ..model.groups import Species
-from ..model.locate import absolute, resolve, series_in
-from ..model.series import Series, open_series
-from ..model.turns import find_ring
+from ..index.locate import absolute, resolve, series_in
+from ..ring.turns import find_ring
+from ..series import Series, open_series
 from .particles import ELEMENTARY_CHARGE, Reader
 from .source import Source, sample_species
 

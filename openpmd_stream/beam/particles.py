@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from ..core.component import Component
+from ..core.groups import Species
 from ..errors import ArgumentError, UnknownKeyError, nearest
-from ..model.component import Component
-from ..model.groups import Species
 from .source import Convention
 
 SPEED_OF_LIGHT = 299_792_458.0

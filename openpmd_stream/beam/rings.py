@@ -1,9 +1,9 @@
 """One view for each monitor that shares a series."""
 
 from ..errors import DamagedError
-from ..model.problems import Problem
-from ..model.series import Series
-from ..model.turns import find_ring, passage
+from ..problems import Problem
+from ..ring.turns import find_ring, passage
+from ..series import Series
 from .source import Source, as_series
 
 

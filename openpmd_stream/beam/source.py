@@ -3,11 +3,11 @@
 import warnings
 from typing import Literal
 
+from ..core.groups import Species
+from ..core.summary import sample_iterations
 from ..errors import ArgumentError, UnknownKeyError, nearest
-from ..model.groups import Species
-from ..model.locate import PathLike
-from ..model.series import Series, open_series
-from ..model.summary import sample_iterations
+from ..index.locate import PathLike
+from ..series import Series, open_series
 from ..text import one_line
 
 Source = Series | PathLike

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas
 
+from ..core.groups import Species
+from ..core.iteration import Iteration
 from ..errors import ArgumentError, DamagedError
-from ..model.groups import Species
-from ..model.iteration import Iteration
-from ..model.problems import Problem
-from ..model.series import Series
-from ..model.tables import FrameBuilder, attribute_table
-from ..model.turns import Ring, find_ring, passage, turn_columns
 from ..parallel import Workers
+from ..problems import Problem
+from ..reduce.tables import FrameBuilder, attribute_table
+from ..ring.turns import Ring, find_ring, passage, turn_columns
+from ..series import Series
 from .accumulate import Accumulator
 from .optics import describe
 from .particles import SPEED_OF_LIGHT, Particles, Reader, coordinates

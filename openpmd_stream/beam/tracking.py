@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..core.groups import Species
 from ..errors import ArgumentError, TooLargeError, UnknownKeyError
-from ..model.groups import Species
-from ..model.series import Series
-from ..model.tables import particle_paths
-from ..model.turns import find_ring, passage, turn_columns
+from ..reduce.tables import particle_paths
+from ..ring.turns import find_ring, passage, turn_columns
+from ..series import Series
 from ..sizes import format_size, parse_size
 from .particles import AXES, Reader, unit
 from .source import Convention, Source, as_series, choose_convention, choose_species

@@ -7,7 +7,7 @@ import numpy as np
 import pandas
 
 from ..errors import ArgumentError
-from ..model.series import Series
+from ..series import Series
 from ..text import one_line
 from . import spectrum
 from .source import Convention, Source, as_series

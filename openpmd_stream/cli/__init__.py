@@ -1,4 +1,7 @@
-"""The openpmd-stream command. A subcommand parses, calls and prints; it imports when it runs."""
+"""The openpmd-stream command. A subcommand parses, calls and prints; it imports when it runs.
+
+There is one file for each subcommand. It may import every other package.
+"""
 
 import gc
 import warnings

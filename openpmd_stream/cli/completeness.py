@@ -36,7 +36,7 @@ def exit_for(report: "Report", require_complete: bool, failed: bool = False) -> 
 
 
 def _gaps(report: "Report") -> list[str]:
-    from ..model.problems import name_iterations
+    from ..problems import name_iterations
 
     gaps = []
     if report.different:

@@ -11,7 +11,7 @@ from . import options
 from .output import PARTLY_UNREADABLE, require_delivery, say, say_json
 
 if TYPE_CHECKING:
-    from ..model.series import Series
+    from ..series import Series
 
 _MOST_LINES = 40
 
@@ -21,7 +21,7 @@ _MOST_LINES = 40
 @options.as_json
 def command(path: str, as_json: bool) -> None:
     """Say what a series holds and what is wrong with it, without reading arrays."""
-    from ..model.series import open_series
+    from ..series import open_series
 
     with open_series(path, quiet=True) as series:
         facts = _facts(series)
@@ -37,10 +37,10 @@ def command(path: str, as_json: bool) -> None:
 
 def _facts(series: "Series") -> dict[str, Any]:
     from ..conversion.options import suggested_name
+    from ..core import summary
     from ..guarding.forecast import WHY
     from ..guarding.inspection import is_quadratic
-    from ..model import summary
-    from ..model.turns import find_ring
+    from ..ring.turns import find_ring
 
     catalog, indices = series._catalog, series.indices
     data, metadata = catalog.sizes()

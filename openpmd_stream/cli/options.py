@@ -11,7 +11,7 @@ from ..errors import ArgumentError, MissingPackageError, WorkerError
 from ..sizes import parse_size
 
 if TYPE_CHECKING:
-    from ..model.series import Series
+    from ..series import Series
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -92,7 +92,7 @@ def open_selection(
     path: str, monitor: int | None, circumference: float | None, **selection: Any
 ) -> "Series":
     """The monitor is chosen first, so that --every counts its turns."""
-    from ..model.series import open_series
+    from ..series import open_series
 
     series = open_series(path, quiet=True)
     series._circumference = circumference

@@ -15,7 +15,7 @@ from ..text import one_line, printable
 from . import interrupts, streams
 
 if TYPE_CHECKING:
-    from ..model.problems import Problem
+    from ..problems import Problem
 
 FAILED, PARTLY_UNREADABLE = 1, 3
 _SECONDS_BETWEEN_LOG_LINES = 30

@@ -63,7 +63,7 @@ def command(path: str, kind: str | None, output: str | None, **given: Any) -> No
 
 
 def _is_run_folder(path: str) -> bool:
-    from ..model.locate import series_in
+    from ..index.locate import series_in
 
     return bool(series_in(path))
 

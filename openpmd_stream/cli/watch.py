@@ -10,7 +10,7 @@ from . import interrupts, options
 from .output import cell, complain, finish, require_delivery, say, say_json
 
 if TYPE_CHECKING:
-    from ..model.iteration import Iteration
+    from ..core.iteration import Iteration
 
 # Of each pair of spellings, the first that the series has.
 _DEFAULTS = [("sig_x", "sigma_x"), ("sig_y", "sigma_y"), ("emittance_x",), ("emittance_y",)]

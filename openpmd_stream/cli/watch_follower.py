@@ -1,10 +1,10 @@
 """The follower behind `watch`, which also ends when nobody reads its output any more."""
 
+from ..core.iteration import Iteration
 from ..guarding.inspection import find_damage
+from ..index.locate import open_catalog
 from ..live import Follower
-from ..model.iteration import Iteration
-from ..model.locate import open_catalog
-from ..model.problems import Problem
+from ..problems import Problem
 from . import streams
 
 

@@ -1,1 +1,4 @@
-"""Plan, copy and verify a file-based copy of a series."""
+"""Plan, write and verify a copy of a series.
+
+A new output format goes into `writers`. It may import live, guarding and the packages below those.
+"""

@@ -2,10 +2,10 @@
 
 import os
 
-from ..model.file_catalog import FileCatalog
-from ..model.locate import series_in
-from ..model.pattern import Pattern
-from ..model.series import Series
+from ..index.file_catalog import FileCatalog
+from ..index.locate import series_in
+from ..index.pattern import Pattern
+from ..series import Series
 from .options import Target
 from .report import Report
 from .state import describe

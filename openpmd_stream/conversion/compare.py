@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
-from ..model.bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
-from ..model.pattern import Pattern
+from ..index.pattern import Pattern
+from ..standard.bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
 from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.boxes import Box, split
 from ..storage.detect import open_store, release, require_finished

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..errors import ArgumentError
-from ..model.locate import PathLike
-from ..model.problems import ProblemLog
-from ..model.series import Series, open_series
+from ..index.locate import PathLike
 from ..parallel import Workers
+from ..problems import ProblemLog
+from ..series import Series, open_series
 from ..sizes import parse_size
 from .following import Following
 from .job import Job, Settings

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import DestinationError
-from ..model.file_catalog import FileCatalog
-from ..model.pattern import Pattern
-from ..model.removal import removable_members, require_member
-from ..model.series import Series
+from ..index.file_catalog import FileCatalog
+from ..index.pattern import Pattern
+from ..index.removal import removable_members, require_member
+from ..series import Series
 from . import durable
 from .state import State
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ..model.content import Constant, Content
+from ..standard.content import Constant, Content
 from ..storage.base import Array, Attributes, Value
 from ..storage.boxes import Box, covered_cells, split
 from .options import PathFilter, Target

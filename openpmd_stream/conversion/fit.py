@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..model.bookkeeping import SNAPSHOT
-from ..model.repairs import is_utf8
+from ..standard.bookkeeping import SNAPSHOT
+from ..standard.repairs import is_utf8
 from ..storage.base import Array, Value, encode, fill_value
 from ..storage.boxes import Box
 from .draft import Draft, has_holes, with_parents

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Iterator
 
+from ..core.selection import has
 from ..errors import DestinationError, NotFoundError, ReplacedError
+from ..index.file_catalog import FileCatalog
+from ..index.locate import open_catalog
 from ..live.arrivals import Arrivals
-from ..model.file_catalog import FileCatalog
-from ..model.locate import open_catalog
-from ..model.selection import has
-from ..model.series import Series
 from ..parallel import Workers
+from ..series import Series
 from ..storage.detect import store_stamp
 from .job import Job, Settings
 from .options import Target

@@ -8,10 +8,10 @@ from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple, Self
 
 from ..errors import AccessError, ArgumentError, DestinationError, Error, ReplacedError, WriteError
-from ..model.problems import name_iterations
-from ..model.recipe import Recipe
-from ..model.series import Series
+from ..index.recipe import Recipe
 from ..parallel import Workers, ordered_map
+from ..problems import name_iterations
+from ..series import Series
 from ..sizes import format_size
 from . import durable, lock, plan
 from .accounting import account_for

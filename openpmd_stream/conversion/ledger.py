@@ -6,8 +6,8 @@ half of "fully copied".
 
 import itertools
 
-from ..model.bookkeeping import GROUP_TABLE
-from ..model.content import Content
+from ..standard.bookkeeping import GROUP_TABLE
+from ..standard.content import Content
 from ..storage.base import Tree, within
 from .draft import Draft, with_parents
 from .options import PathFilter

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from ..errors import DestinationError
-from ..model.pattern import Pattern
+from ..index.pattern import Pattern
 
 if sys.platform != "win32":
     import fcntl

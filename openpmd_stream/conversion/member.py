@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ..errors import UNREADABLE, AccessError, Error, VerificationError, WriteError
-from ..model.bookkeeping import INTERNAL
-from ..model.problems import Problem, ProblemLog
-from ..model.recipe import Recipe
-from ..model.series import Series
-from ..model.store_catalog import StoreCatalog
+from ..index.recipe import Recipe
+from ..index.store_catalog import StoreCatalog
 from ..parallel import Workers, ordered_map
+from ..problems import Problem, ProblemLog
+from ..series import Series
+from ..standard.bookkeeping import INTERNAL
 from ..storage.detect import open_store
 from . import durable, writers
 from .compare import Difference, History, differences

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..errors import ArgumentError
-from ..model.locate import PathLike, absolute
-from ..model.pattern import Pattern
+from ..index.locate import PathLike, absolute
+from ..index.pattern import Pattern
 
 _FORMATS = {".bp5": "bp5", ".bp": "bp5", ".bp4": "bp4", ".h5": "hdf5"}
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ..errors import UNREADABLE, AccessError, ArgumentError, nearest
-from ..model.problems import ProblemLog
-from ..model.series import Series
+from ..problems import ProblemLog
+from ..series import Series
 from .draft import make_draft, stored_bytes
 from .options import Target, matches
 

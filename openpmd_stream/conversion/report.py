@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from ..model.pattern import Pattern
-from ..model.problems import Problem, name_iterations
+from ..index.pattern import Pattern
+from ..problems import Problem, name_iterations
 from ..sizes import format_size
 from ..text import one_line
 

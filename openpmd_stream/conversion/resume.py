@@ -7,11 +7,11 @@ if that loses nothing, or if the difference provably comes from a restart.
 from collections.abc import Iterable
 
 from ..errors import UNREADABLE, DestinationError
-from ..model.file_catalog import FileCatalog
-from ..model.member import require_whole_member
-from ..model.problems import name_iterations
-from ..model.series import Series
+from ..index.file_catalog import FileCatalog
+from ..index.member import require_whole_member
 from ..parallel import Workers
+from ..problems import name_iterations
+from ..series import Series
 from ..storage.detect import release
 from .destination import Destination
 from .member import Checker, Outcome, Progress, check_members, history_of

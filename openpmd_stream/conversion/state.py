@@ -5,14 +5,14 @@ import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from ..core.selection import Selection
 from ..errors import DamagedError, DestinationError
-from ..model.file_catalog import FileCatalog
-from ..model.pattern import Pattern
-from ..model.selection import Selection
-from ..model.series import Series
-from ..model.turns import find_ring
-from ..storage.files import File
-from ..storage.paths import exists
+from ..index.file_catalog import FileCatalog
+from ..index.pattern import Pattern
+from ..ring.turns import find_ring
+from ..series import Series
+from ..sources.files import File
+from ..sources.paths import exists
 from .options import PathFilter, Target
 
 VERSION = 1

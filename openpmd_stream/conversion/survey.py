@@ -4,11 +4,11 @@ import copy
 import os
 
 from ..errors import UNREADABLE, ReplacedError
-from ..model.catalog import Catalog
-from ..model.problems import Problem
-from ..model.store_catalog import StoreCatalog
-from ..storage.identity import Stamp, stamp_of
-from ..storage.paths import is_folder, names_in
+from ..index.catalog import Catalog
+from ..index.store_catalog import StoreCatalog
+from ..problems import Problem
+from ..sources.identity import Stamp, stamp_of
+from ..sources.paths import is_folder, names_in
 from .report import Report
 
 

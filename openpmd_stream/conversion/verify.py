@@ -4,10 +4,10 @@ import time
 from typing import Any
 
 from ..errors import UNREADABLE, NotFoundError, VerificationError
-from ..model.locate import PathLike, absolute, resolve
-from ..model.pattern import Pattern
-from ..model.series import Series, open_series
+from ..index.locate import PathLike, absolute, resolve
+from ..index.pattern import Pattern
 from ..parallel import Workers
+from ..series import Series, open_series
 from ..sizes import parse_size
 from .accounting import account_for
 from .convert import private_view, warn_of_loss

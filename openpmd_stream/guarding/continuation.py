@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from ..errors import ArgumentError
-from ..model.catalog import Catalog
-from ..model.locate import open_catalog
+from ..index.catalog import Catalog
+from ..index.locate import open_catalog
 from ..storage.detect import open_store, release
 from .options import planned_engine, raw_setting, setting, with_setting
 from .target import Target

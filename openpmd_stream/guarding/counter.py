@@ -11,10 +11,10 @@ import openpmd_api
 
 from ..errors import UNREADABLE, ArgumentError, EncodingGuardError, ReplacedError
 from ..sizes import format_size
+from ..sources.files import File
 from ..storage.base import Store
 from ..storage.bp.header import read_header
 from ..storage.detect import open_store
-from ..storage.files import File
 from .forecast import WHY, forecast
 from .options import Options, flushes_into_new_step, parse_options, planned_engine
 

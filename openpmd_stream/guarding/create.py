@@ -8,10 +8,10 @@ from typing import Any, Literal
 import openpmd_api
 
 from ..errors import ArgumentError, DestinationError, WriteError
-from ..model.catalog import Catalog
-from ..model.locate import PathLike
-from ..model.pattern import Pattern
-from ..model.removal import removable_members
+from ..index.catalog import Catalog
+from ..index.locate import PathLike
+from ..index.pattern import Pattern
+from ..index.removal import removable_members
 from ..storage.detect import is_bp_folder, release
 from .appending import AppendWatch
 from .continuation import keep_layout, read_continued, require_steps_kept, with_stored_engine

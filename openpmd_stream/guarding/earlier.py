@@ -12,9 +12,9 @@ from typing import Any
 import openpmd_api
 
 from ..errors import UNREADABLE, DestinationError
-from ..model.catalog import Catalog
-from ..model.pattern import Pattern
-from ..model.store_catalog import StoreCatalog
+from ..index.catalog import Catalog
+from ..index.pattern import Pattern
+from ..index.store_catalog import StoreCatalog
 from ..storage.detect import open_store, release
 from .counter import reported_path
 from .target import api_pattern

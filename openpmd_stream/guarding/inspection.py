@@ -3,16 +3,16 @@
 import time
 from typing import NamedTuple
 
+from ..core.summary import sample_iterations
 from ..errors import DamagedError, NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
-from ..model.catalog import Catalog
-from ..model.file_catalog import FileCatalog
-from ..model.locate import PathLike, absolute, open_catalog, resolve
-from ..model.problems import Problem, ProblemLog
-from ..model.series import Series
-from ..model.store_catalog import StoreCatalog
-from ..model.summary import sample_iterations
+from ..index.catalog import Catalog
+from ..index.file_catalog import FileCatalog
+from ..index.locate import PathLike, absolute, open_catalog, resolve
+from ..index.store_catalog import StoreCatalog
+from ..problems import Problem, ProblemLog
+from ..series import Series
+from ..sources.paths import is_regular
 from ..storage.detect import is_being_written, require_finished
-from ..storage.paths import is_regular
 from .forecast import Forecast, forecast
 
 _POLL_SECONDS = 0.1

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import openpmd_api
 
 from ..errors import ArgumentError, WriteError
-from ..model.locate import PathLike, absolute
-from ..model.pattern import Pattern
+from ..index.locate import PathLike, absolute
+from ..index.pattern import Pattern
 from .options import planned_engine, setting, with_setting
 
 # As openpmd-api reads a name: the last placeholder counts, and a padding starts with 0.

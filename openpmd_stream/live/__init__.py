@@ -1,4 +1,8 @@
-"""Follow a series while it is written."""
+"""Follow a series while a simulation writes it.
+
+`arrivals` waits for iterations, and `follower` hands them to the user. It may import series.py and
+the packages below that.
+"""
 
 from .follower import Follower, follow
 

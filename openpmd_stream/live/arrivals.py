@@ -6,22 +6,16 @@ from collections import deque
 from collections.abc import Callable
 from typing import Literal
 
-from ..errors import (
-    ArgumentError,
-    NotFoundError,
-    ReplacedError,
-    UnfinishedError,
-    UnsupportedError,
-)
-from ..model.catalog import Catalog
-from ..model.followed_files import FollowedFiles
-from ..model.locate import PathLike, absolute, open_catalog, resolve
-from ..model.pattern import Pattern
-from ..model.problems import ProblemLog
-from ..model.series import Series
+from ..errors import ArgumentError, NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
+from ..index.catalog import Catalog
+from ..index.followed_files import FollowedFiles
+from ..index.locate import PathLike, absolute, open_catalog, resolve
+from ..index.pattern import Pattern
+from ..problems import ProblemLog
+from ..series import Series
+from ..sources.files import File
+from ..sources.paths import is_folder, is_regular
 from ..storage.detect import is_being_written, store_stamp
-from ..storage.files import File
-from ..storage.paths import is_folder, is_regular
 
 # File-change events do not cross cluster file systems, so we poll: quickly at first, and more
 # gently the longer nothing has come.

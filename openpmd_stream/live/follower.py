@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from typing import Literal, Self
 
-from ..errors import (
-    ArgumentError,
-    DamagedError,
-)
-from ..model.iteration import Iteration
-from ..model.locate import PathLike
-from ..model.problems import Problem
-from ..model.selection import Selection
+from ..core.iteration import Iteration
+from ..core.selection import Selection
+from ..errors import ArgumentError, DamagedError
+from ..index.locate import PathLike
+from ..problems import Problem
 from .arrivals import Arrivals
 
 

@@ -1,4 +1,7 @@
-"""A bounded, ordered map over a process pool, an executor or Dask."""
+"""A bounded, ordered map over a process pool, an executor or Dask.
+
+It knows nothing of series. It may import errors, sizes and text.
+"""
 
 from .ordered import Workers, ordered_map
 

@@ -1,4 +1,7 @@
-"""Matplotlib figures of a series. They need no display: save one with `figure.savefig(name)`."""
+"""Matplotlib figures of a series. They need no display: save one with `figure.savefig(name)`.
+
+It draws what `beam` and `core` compute. It may import beam and the packages below that.
+"""
 
 from .figures import evolution, loss_map, mesh_slice, overview, phase_space, tune_spectrum
 

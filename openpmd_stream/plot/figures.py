@@ -22,12 +22,12 @@ from ..beam.source import (
 )
 from ..beam.statistics import column, summaries
 from ..beam.tune import centroid_signals, signals_from
+from ..core.grid import MeshComponent
+from ..core.iteration import Iteration
+from ..core.summary import producer
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError, nearest
-from ..model.grid import MeshComponent
-from ..model.iteration import Iteration
-from ..model.series import Series
-from ..model.summary import producer
-from ..model.turns import find_ring, passage, turn_columns
+from ..ring.turns import find_ring, passage, turn_columns
+from ..series import Series
 from .curves import draw_columns, draw_losses, draw_spectrum
 from .images import draw_density, draw_mesh
 from .style import literal, new_figure

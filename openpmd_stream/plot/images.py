@@ -5,9 +5,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..beam.particles import Reader, coordinates, unit
+from ..core.grid import MeshComponent
 from ..errors import ArgumentError, UnknownKeyError, nearest
-from ..model.grid import MeshComponent
-from ..model.units import units
+from ..standard.units import units
 from .style import label, literal, scaled
 
 _MOST_PIXELS = 2000

@@ -1,1 +1,5 @@
-"""Bytes to named arrays and attributes. This layer knows file formats, but not openPMD."""
+"""From bytes to named arrays and attributes. A new file format goes here.
+
+It knows BP, HDF5, JSON and TOML, but nothing of openPMD. It may import sources, and the modules at
+the bottom: errors, sizes and text.
+"""

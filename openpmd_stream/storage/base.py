@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..sources.identity import Identity
 from .boxes import Box
-from .identity import Identity
 
 # A NumPy scalar or array, a str, or a list of str.
 Value = Any

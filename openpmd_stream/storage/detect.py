@@ -3,14 +3,14 @@
 import os
 
 from ..errors import DamagedError, UnfinishedError, UnsupportedError
+from ..sources.descriptors import close_files
+from ..sources.files import File
+from ..sources.identity import Identity, Stamp, replaced, stamp_of
+from ..sources.paths import exists, is_folder, is_regular
 from .base import Store
 from .bp.header import read_header
-from .descriptors import close_files
-from .files import File
 from .hdf5 import superblock
 from .hdf5.handles import close_hdf5
-from .identity import Identity, Stamp, replaced, stamp_of
-from .paths import exists, is_folder, is_regular
 
 _BP_FILES = ("md.idx", "md.0", "mmd.0", "data.0")
 

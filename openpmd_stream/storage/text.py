@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
+from ..sources.cache import Cache
+from ..sources.files import File
 from . import limits
 from .base import Array, Attributes, Remark, Step, Tree, Value, decode, fill_value, is_number
 from .boxes import Box
-from .cache import Cache
-from .files import File
 from .memory import MemoryArray
 from .whole_file import WholeFileStore
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import UNREADABLE, ReplacedError
+from ..sources.files import File
+from ..sources.identity import Identity, Stamp, busy, stamp_of
 from .base import Step, Store, Value
-from .files import File
-from .identity import Identity, Stamp, busy, stamp_of
 from .sampling import spread
 
 _MOST_GROUPS = 32

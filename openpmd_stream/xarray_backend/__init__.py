@@ -1,4 +1,7 @@
-"""The xarray engine "openpmd". xarray imports every engine at start-up, so this file is light."""
+"""The xarray engine "openpmd". xarray imports every engine at start-up, so this file is light.
+
+It turns a `View` into datasets and trees. It may import reduce and the packages below that.
+"""
 
 import os
 import re
@@ -9,7 +12,7 @@ import xarray
 from xarray.backends import BackendEntrypoint
 
 if TYPE_CHECKING:
-    from ..model.series import Series
+    from ..series import Series
 
 
 class OpenPMDBackend(BackendEntrypoint):

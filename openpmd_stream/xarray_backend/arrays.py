@@ -8,10 +8,10 @@ import numpy as np
 from xarray.backends import BackendArray
 from xarray.core import indexing  # the place that xarray's guide for backends names
 
+from ..core.component import Component
+from ..core.indexing import Pick, read_outer
 from ..errors import TooLargeError
-from ..model.component import Component
-from ..model.indexing import Pick, read_outer
-from ..model.series import Series
+from ..series import Series
 from ..sizes import format_size
 from ..storage.base import fill_value
 

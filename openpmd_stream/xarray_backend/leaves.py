@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import xarray
 
+from ..core.component import Component
+from ..core.grid import MeshComponent
+from ..core.iteration import Iteration
 from ..errors import ArgumentError
-from ..model.component import Component
-from ..model.grid import MeshComponent
-from ..model.iteration import Iteration
-from ..model.repairs import PATCHES
-from ..model.tables import FrameBuilder, attribute_row, flat_names
-from ..model.units import units
+from ..reduce.tables import FrameBuilder, attribute_row, flat_names
+from ..standard.repairs import PATCHES
+from ..standard.units import units
 from ..storage.boxes import Box, split
 from ..text import printable
 from .arrays import AxisArray, ComponentArray, Reading, ValidArray

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray
 
+from ..core.summary import sample_iterations
 from ..errors import ArgumentError, DamagedError, UnknownKeyError, nearest
-from ..model.problems import Problem
-from ..model.series import Series, open_series
-from ..model.summary import sample_iterations
-from ..model.turns import find_ring, passage, turn_columns
+from ..problems import Problem
+from ..ring.turns import find_ring, passage, turn_columns
+from ..series import Series, open_series
 from ..sizes import parse_size
 from ..storage.base import within
 from .arrays import Reading

@@ -1,9 +1,13 @@
-"""One writer for each way of making a file. Each takes a draft that `prepare` has fitted to it."""
+"""One writer for each way of making a file. Each takes a draft that `prepare` has fitted to it.
+
+A writer is a module with `write(draft, path, target)`. It may import the drafts and options of
+conversion, and the packages below that.
+"""
 
 import importlib
 from functools import cache
 
-from ...model.content import Content
+from ...standard.content import Content
 from ..draft import Draft, make_draft
 from ..fit import fit
 from ..ledger import name_what_is_missing

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from adios2 import bindings
 
-from ...model.bookkeeping import BOOLEANS
+from ...standard.bookkeeping import BOOLEANS
 from ...storage.base import Value
 from ..draft import Draft, pieces
 from ..options import Target

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import openpmd_api as io
 
-from ...model.repairs import PATCHES
+from ...standard.repairs import PATCHES
 from ...storage.base import Value, encode
 from ..draft import Draft, pieces
 from ..options import Target

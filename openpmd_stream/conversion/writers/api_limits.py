@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...model.repairs import PATCHES, is_utf8
+from ...standard.repairs import PATCHES, is_utf8
 from ...storage.base import encode
 from ..draft import Draft
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...model.repairs import is_utf8
+from ...standard.repairs import is_utf8
 from ...storage.base import encode
 
 

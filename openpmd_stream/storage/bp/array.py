@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import DamagedError, Error, UnsupportedError
+from ...sources.files import File
 from .. import limits
 from ..base import Array, fill_value
 from ..boxes import Box, covered_cells, overlap
-from ..files import File
 from ..memory import UnreadableArray
 from .strided import read_picks
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...errors import UnsupportedError
-from ..files import File
+from ...sources.files import File
 
 SIZE = 64
 

@@ -6,8 +6,8 @@ import struct
 import numpy as np
 
 from ...errors import DamagedError, MissingPackageError, UnsupportedError
+from ...sources.cache import Cache
 from .. import limits
-from ..cache import Cache
 from .array import Block
 
 _OPERATORS = {

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from ...errors import UNREADABLE
+from ...sources.cache import Cache
+from ...sources.descriptors import MOST_OPEN, close_files
+from ...sources.files import File
+from ...sources.identity import Identity, stamp_of
+from ...sources.paths import names_in
 from ..base import Step, Store
-from ..cache import Cache
-from ..descriptors import MOST_OPEN, close_files
-from ..files import File
-from ..identity import Identity, stamp_of
-from ..paths import names_in
 from ..sampling import middle, spread
 from .array import first_block
 from .header import Header, read_header

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..files import File
+from ...sources.files import File
 
 _SCRATCH_BYTES = 4 << 20
 # Skipping a gap costs a request, so gaps up to this size, or a run's own, are read through.

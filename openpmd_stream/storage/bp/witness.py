@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...errors import UNREADABLE
-from ..files import File
-from ..identity import Stamp, stamp_of
+from ...sources.files import File
+from ...sources.identity import Stamp, stamp_of
 from .header import read_header
 
 _FIELDS = struct.Struct("<QII")

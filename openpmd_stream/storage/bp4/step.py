@@ -4,11 +4,11 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ...sources.files import Window
 from .. import limits
 from ..base import Census, decode
 from ..bp.step import CROWDED, BpStep, Found, Table, decoding, runs
 from ..bp.store import Folder
-from ..files import Window
 from .entries import read_attribute, read_variable
 
 INDEX_HEAD = struct.Struct("<IQ")

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ...errors import UNREADABLE, DamagedError
+from ...sources.files import Window
+from ...sources.identity import Identity
 from ..base import Step, Tree
 from ..bp import header as index_header
 from ..bp.array import BAD_BYTES, BlockArray
 from ..bp.header import Header
 from ..bp.store import BpStore
-from ..files import Window
-from ..identity import Identity
 from ..memory import MemoryStep
 from . import unindexed
 from .step import GROUPS_HEAD, INDEX_HEAD, Bp4Step, Row, first_group

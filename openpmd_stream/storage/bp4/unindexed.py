@@ -9,8 +9,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...sources.files import File, Window
 from ..base import Attributes, Tree, Value, decode
-from ..files import File, Window
 from .entries import DTYPES, STRING, STRINGS
 
 _COUNTS_BYTES = 24

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import UnsupportedError
+from ...sources.cache import Cache
+from ...sources.files import Window
 from .. import limits
 from ..base import Value, decode
 from ..bp.step import Found, Table, runs
-from ..cache import Cache
-from ..files import Window
 from .formats import Format
 from .types import DTYPES, STRING, field_dtype
 

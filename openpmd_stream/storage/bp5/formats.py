@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...errors import DamagedError
+from ...sources.cache import Cache
+from ...sources.files import File, Window
 from .. import limits
 from ..bp.step import runs
-from ..cache import Cache
-from ..files import File, Window
 
 ID_BYTES = 12
 _RECORD = struct.Struct(f"<QQ{ID_BYTES}s")

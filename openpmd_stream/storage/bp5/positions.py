@@ -11,9 +11,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ...sources.files import File
 from ..bp.array import as_block_array
 from ..bp.store import Folder
-from ..files import File
 from .step import Bp5Step, Record
 
 # Writers start each flush at a multiple of this, and with DirectIO they pad the file to one.

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ...errors import UNREADABLE, DamagedError, UnsupportedError
+from ...sources.files import File, Window
 from ..base import Census, Value
 from ..bp.step import CROWDED, BpStep, Table, decoding
 from ..bp.store import Folder
-from ..files import File, Window
 from . import zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
 from .formats import ID_BYTES, Formats

@@ -5,12 +5,12 @@ from array import array
 from collections.abc import Iterator
 
 from ...errors import UNREADABLE, DamagedError
+from ...sources.files import Window
+from ...sources.identity import Identity
 from .. import limits
 from ..bp import header as index_header
 from ..bp.header import Header
 from ..bp.store import BpStore
-from ..files import Window
-from ..identity import Identity
 from .formats import Formats
 from .positions import Positions
 from .step import Bp5Step, Record

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from ...sources.files import File, Window
 from .. import limits
 from ..base import Array, decode, encode
 from ..boxes import Box
 from ..bp.array import JOINED, Block, BlockArray, DeferredArray, unsupported_array
 from ..bp.step import Found, Table, runs
-from ..files import File, Window
 from ..memory import MemoryArray
 from .formats import Field, Format
 from .types import DTYPES, field_dtype

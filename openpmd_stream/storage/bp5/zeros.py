@@ -10,10 +10,10 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ...sources.files import Window
 from .. import limits
 from ..base import Array
 from ..bp.array import as_block_array
-from ..files import Window
 from .formats import Format
 from .variables import VARIABLES_HEAD
 

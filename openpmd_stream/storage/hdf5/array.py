@@ -10,11 +10,11 @@ import numpy as np
 from h5py import h5d, h5s, h5z
 
 from ...errors import DamagedError, MissingPackageError, UnsupportedError
+from ...sources.files import File
+from ...sources.identity import replaced
 from .. import limits
 from ..base import Array, decode, fill_value
 from ..boxes import Box
-from ..files import File
-from ..identity import replaced
 from ..sampling import middle
 from .links import missing_values, value_files
 from .location import Location

@@ -9,13 +9,7 @@ import numpy as np
 from h5py import h5a
 
 from .. import limits
-from ..base import (
-    Attributes,
-    Remark,
-    Value,
-    decode,
-    encode,
-)
+from ..base import Attributes, Remark, Value, decode, encode
 from .location import Location
 
 

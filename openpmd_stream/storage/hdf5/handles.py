@@ -10,11 +10,11 @@ import os
 import weakref
 from typing import Any, NamedTuple
 
+from ...sources.cache import Cache
+from ...sources.descriptors import with_room
+from ...sources.files import File, Window
+from ...sources.identity import Identity
 from ..base import encode
-from ..cache import Cache
-from ..descriptors import with_room
-from ..files import File, Window
-from ..identity import Identity
 
 _METADATA_CACHE_BYTES = 256 << 10
 _AHEAD_BYTES = 8 << 10

@@ -9,9 +9,9 @@ from typing import Any
 from h5py import h5d, h5l, h5o
 
 from ...errors import DamagedError
+from ...sources.identity import Identity, stamp_of
+from ...sources.paths import is_regular
 from ..base import decode
-from ..identity import Identity, stamp_of
-from ..paths import is_regular
 from .location import Location
 
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from h5py import h5f
 
 from ...errors import DamagedError, Error
-from ..descriptors import access_error
-from ..identity import Identity, busy
-from ..paths import ABSENT
+from ...sources.descriptors import access_error
+from ...sources.identity import Identity, busy
+from ...sources.paths import ABSENT
 from .handles import Handle, open_hdf5
 from .superblock import is_open_for_writing
 

@@ -7,20 +7,10 @@ from typing import Any
 from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5t
 
 from ...errors import DamagedError
+from ...sources.files import File
+from ...sources.identity import busy
 from .. import limits
-from ..base import (
-    Array,
-    Attributes,
-    Remark,
-    Step,
-    Tree,
-    decode,
-    encode,
-    is_number,
-    within,
-)
-from ..files import File
-from ..identity import busy
+from ..base import Array, Attributes, Remark, Step, Tree, decode, encode, is_number, within
 from ..memory import UnreadableArray
 from ..whole_file import WholeFileStore
 from . import superblock

@@ -6,7 +6,7 @@ See "Format Signature and Superblock" in the HDF5 file format specification.
 from typing import NamedTuple
 
 from ...errors import DamagedError
-from ..files import File
+from ...sources.files import File
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LONGEST = 96

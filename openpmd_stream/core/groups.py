@@ -1,0 +1,100 @@
+"""The parts of an iteration that hold other parts."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UnknownKeyError, nearest
+from ..storage.base import Array
+from ..text import one_line
+from .component import Component
+from .grid import MeshComponent, OnGrid
+from .node import Node
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Group(Node, Mapping[str, Any]):
+    """A mapping of names to groups and components. A key may be a path, like "position/x"."""
+
+    __eq__, __hash__ = object.__eq__, object.__hash__  # a Mapping would compare every child
+
+    def _below(self, key: str) -> str:
+        return f"{self.path}/{key.strip('/')}".strip("/")
+
+    def __getitem__(self, key: str) -> Any:
+        path = self._below(key) if isinstance(key, str) else ""
+        found = (self._iteration._peek(path) if path else None) or None
+        if found is None:
+            if key not in self:
+                raise self._unknown(key)
+            if not path:
+                return self
+            found = self._watched(self._content.array, path)
+        is_mesh = path.startswith("meshes/")
+        if isinstance(found, Array):
+            component = (MeshComponent if is_mesh else Component)(self._iteration, path)
+            component._array = found
+            return component
+        kind = Mesh if is_mesh else Species if path.startswith("particles/") else Group
+        return (kind if path.count("/") == 1 else Group)(self._iteration, path)
+
+    def _unknown(self, key: object) -> UnknownKeyError:
+        prefix, depth = self.path and self.path + "/", max(str(key).strip("/").count("/"), 1)
+        below = (p.removeprefix(prefix) for p in self._content.children if p.startswith(prefix))
+        choices = [path for path in below if path and path.count("/") <= depth]
+        return UnknownKeyError(f"{self._label} has no {key!r}; {nearest(str(key), choices)}.")
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and self._below(key) in self._content.children
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._content.children.get(self.path, ()))
+
+    def __len__(self) -> int:
+        return len(self._content.children.get(self.path, ()))
+
+    def components(self) -> dict[str, Component]:
+        """Every array below this group, by its path from here."""
+        found: dict[str, Component] = {}
+        for name, child in self.items():
+            if isinstance(child, Component):
+                found[name] = child
+            else:
+                found |= {f"{name}/{path}": leaf for path, leaf in child.components().items()}
+        return found
+
+    def __repr__(self) -> str:
+        return one_line(f"<{type(self).__name__} {self.path}: {', '.join(self) or 'empty'}>")
+
+
+class Mesh(Group, OnGrid):
+    """A mesh with components, such as E. A scalar mesh is a component with the same properties."""
+
+    def __repr__(self) -> str:
+        components = ", ".join(self)
+        return one_line(f"<Mesh {self.path}: {self.geometry} {self._grid_shape}, {components}>")
+
+
+class Species(Group):
+    """The records of one kind of particle. Patches, if any, are under "particlePatches"."""
+
+    @property
+    def count(self) -> int:
+        """The number of (macro)particles."""
+        return self._watched(self._content.particle_count, self.path) or 0
+
+    def to_dataframe(
+        self, columns: Sequence[str] | None = None, *, si: bool = False
+    ) -> "pandas.DataFrame":
+        """A row for each particle, with columns named like "position_x".
+
+        `columns` takes those names, paths such as "position/x", and whole records.
+        """
+        from ..reduce.tables import particle_frame
+
+        return particle_frame(self, columns, si)
+
+    def __repr__(self) -> str:
+        records = ", ".join(self) or "no records"
+        return one_line(f"<Species {self.path}: {self.count} particles; {records}>")

@@ -1,0 +1,67 @@
+"""Which iterations a series has. One kind of catalog reads a store, the other a set of files."""
+
+from abc import ABC, abstractmethod
+
+from ..problems import Problem
+from ..standard.root import Root
+from .recipe import Recipe
+
+
+class Catalog(ABC):
+    path: str
+    # Every iteration that is known, readable or not: ascending, and in the order written.
+    numbers: list[int]
+    written: list[int]
+
+    @abstractmethod
+    def __contains__(self, number: int) -> bool: ...
+
+    @abstractmethod
+    def fault(self, number: int) -> str | None:
+        """Why a known iteration cannot be read, as far as a cheap look tells."""
+
+    @abstractmethod
+    def may_heal(self, number: int) -> bool:
+        """Whether the fault is one that a running writer would also cause."""
+
+    @abstractmethod
+    def recipe(self, number: int) -> Recipe: ...
+
+    @abstractmethod
+    def problems(self) -> list[Problem]:
+        """What is known so far. For files, that depends on which `fault` has looked at."""
+
+    @abstractmethod
+    def require_current(self) -> None:
+        """Raise ReplacedError if another run has taken this one's place."""
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Pick up what has been written since. Raises ReplacedError if this is another run."""
+
+    @abstractmethod
+    def root(self) -> Root: ...
+
+    @abstractmethod
+    def files(self) -> list[str]:
+        """The files or BP folders that make up the series."""
+
+    @abstractmethod
+    def sizes(self) -> tuple[int, int | None]:
+        """Bytes of data, and of metadata where the format keeps it apart."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def format(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def encoding(self) -> str:
+        """One of "file", "group" and "variable"."""
+
+    @property
+    @abstractmethod
+    def writer_closed(self) -> bool: ...

@@ -1,0 +1,106 @@
+"""A file-based series that is being written: which of its files are finished, and this run's."""
+
+import bisect
+from contextlib import suppress
+from datetime import datetime
+
+from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
+from ..sources.identity import Stamp, replaced
+from ..standard.root import Root
+from ..storage.detect import store_stamp
+from .file_catalog import FileCatalog
+from .member import open_member
+from .pattern import Pattern
+from .store_catalog import StoreCatalog
+
+# These close each file once. Others may not: FBPIC creates a file full of zeros, and then
+# reopens it for each diagnostic.
+_CLOSE_ONCE = ("impactx", "warpx", "picongpu")
+# openpmd-api writes these whole, and closes them, at each flush.
+_REWRITTEN_AT_EACH_FLUSH = ("json", "toml")
+_MAY_BE_REOPENED = "is the newest file, and its writer may open it again."
+
+
+class FollowedFiles(FileCatalog):
+    def __init__(self, pattern: Pattern) -> None:
+        # Whether the newest file counts as unfinished unless its producer is known.
+        self.holds_back = True
+        # The highest number that was read, and the date of its run.
+        self._latest_run: tuple[int, datetime] | None = None
+        super().__init__(pattern)
+
+    def _list(self) -> None:
+        new = self.members.list_new()
+        first = self.members.stamp(self.numbers[0]) if new else None
+        for number in new:
+            # A file older than the first is an earlier run's, and this run will write it again.
+            stamp = self.members.stamp(number)
+            is_leftover = first and stamp and stamp.modified < first.modified
+            if is_leftover or not self._has_later_file(number):
+                self.members.expect_changes(number)
+
+    def _has_later_file(self, number: int) -> bool:
+        """Whether the next file was written after this one, going by the listing."""
+        following = self._following(number)
+        if following is None:
+            return False
+        this, later = self.members.stamp(number), self.members.stamp(following)
+        return this is None or later is None or later.modified >= this.modified
+
+    def _following(self, number: int) -> int | None:
+        position = bisect.bisect_right(self.numbers, number)
+        return self.numbers[position] if position < len(self.numbers) else None
+
+    def _inspect(self, number: int, stamp: Stamp | None) -> StoreCatalog:
+        path = self.members.path(number)
+        member = super()._inspect(number, stamp) or open_member(path, stamp)
+        date = _date_of(member.root())
+        self._refuse_other_runs(number, date)
+        if date is not None and (self._latest_run is None or number >= self._latest_run[0]):
+            self._latest_run = number, date
+        if self.holds_back and _may_reopen(member) and not self._has_moved_on(number, stamp, date):
+            raise UnfinishedError(f"{path} {_MAY_BE_REOPENED}")
+        return member
+
+    def is_held_back(self, number: int) -> bool:
+        return (self.fault(number) or "").endswith(_MAY_BE_REOPENED)
+
+    def _has_moved_on(self, number: int, stamp: Stamp | None, date: datetime | None) -> bool:
+        """Whether the run has begun a later file. One that an earlier run left does not count."""
+        following = self._following(number)
+        if following is None:
+            return False
+        path = self.members.path(following)
+        later = store_stamp(path)
+        if stamp is None or later is None or later.modified >= stamp.modified:
+            return True
+        # Copying a series shuffles the times of its files, so the dates within them decide.
+        with suppress(*UNREADABLE, ReplacedError):
+            later_date = _date_of(open_member(path, later).root())
+            return date is None or later_date is None or later_date >= date
+        return False
+
+    def _refuse_other_runs(self, number: int, date: datetime | None) -> None:
+        """A run gives its files one date, or rising ones. A rerun may find older files there."""
+        if date is None or self._latest_run is None:
+            return
+        highest, run = self._latest_run
+        if number < highest and date > run:
+            raise replaced(self.path)
+        if number > highest and date < run:
+            raise DamagedError(
+                f"{self.path} has files from an earlier run, which are left out unless the new run "
+                "writes them again."
+            )
+
+
+def _may_reopen(member: StoreCatalog) -> bool:
+    software = (member.root().text("software") or "").lower()
+    return member.format in _REWRITTEN_AT_EACH_FLUSH or not software.startswith(_CLOSE_ONCE)
+
+
+def _date_of(root: Root) -> datetime | None:
+    try:
+        return datetime.strptime(root.text("date") or "", "%Y-%m-%d %H:%M:%S %z")
+    except ValueError:
+        return None

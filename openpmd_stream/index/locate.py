@@ -1,0 +1,188 @@
+"""From what a user typed to a series: a file, a pattern, a folder or a .pmd file."""
+
+import errno
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..errors import UNREADABLE, AccessError, ArgumentError, DamagedError, NotFoundError, nearest
+from ..sources.files import File
+from ..sources.paths import exists, is_folder, is_regular, names_in
+from ..storage.detect import is_bp_folder, open_store
+from .catalog import Catalog
+from .file_catalog import FileCatalog
+from .pattern import Pattern
+from .store_catalog import StoreCatalog
+
+BP_SUFFIXES = (".bp", ".bp4", ".bp5")
+_BINARY_SUFFIXES = (*BP_SUFFIXES, ".h5", ".hdf5")
+_TEXT_SUFFIXES = (".json", ".toml")
+_NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.ASCII)
+_MOST_FOLDERS_SEARCHED = 200
+
+PathLike = str | os.PathLike[str]
+
+
+def absolute(path: PathLike) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"Give the path of a series as a str or Path, not {path!r}.")
+    text = os.fsdecode(path)
+    if not text or "\0" in text:
+        raise NotFoundError(f"{text!r} is not a path. Give the path of a series.")
+    text = os.path.expanduser(text)
+    # After a symbolic link, ".." cannot be dropped by its spelling alone.
+    return os.path.realpath(text) if ".." in text.split(os.sep) else os.path.abspath(text)
+
+
+def open_catalog(given: PathLike, for_files: type[FileCatalog] = FileCatalog) -> Catalog:
+    path = resolve(absolute(given))
+    if not os.path.lexists(path) and (pattern := Pattern.parse(path)):
+        files = for_files(pattern)
+        if not files.numbers:
+            raise NotFoundError(f"No file matches {path}. {_suggestions(path)}")
+        return files
+    if not exists(path):
+        raise NotFoundError(f"{path} does not exist. {_suggestions(path)}")
+    catalog = StoreCatalog(open_store(path))
+    if not any(catalog.fault(number) is None for number in catalog.numbers):
+        for problem in catalog.problems():
+            if problem.kind == "unreadable":
+                raise DamagedError(f"No iteration of {path} can be read: {problem.message}")
+    return catalog
+
+
+def resolve(path: str) -> str:
+    """The series that a folder holds or a .pmd file names. Any other path stays as it is."""
+    if path.lower().endswith(".pmd") and is_regular(path):
+        return _named_in(path)
+    if not is_folder(path) or path.endswith(BP_SUFFIXES) or is_bp_folder(path):
+        return path
+    found = series_in(path)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise ArgumentError(f"{path} holds {len(found)} series. Choose one:{_lines(found)}")
+    below = _series_nearby(path, depth=3)
+    hint = f"These lie below it:{_lines(below)}" if below else "Give the path of a series."
+    raise NotFoundError(f"{path} holds no openPMD series. {hint}")
+
+
+def _named_in(path: str) -> str:
+
+    file = File(path)
+    raw = file.read(0, min(file.size(), 8192))
+    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    lines = [line.strip() for line in raw.decode(encoding, "replace").splitlines()]
+    names = [line for line in lines if line and not line.startswith("#")]
+    if len(names) != 1 or "\0" in names[0]:
+        raise ArgumentError(
+            f"{path} should hold one line, the name of a series, and holds {len(names)}. "
+            "Give the path of the series instead."
+        )
+    return os.path.normpath(os.path.join(os.path.dirname(path), names[0]))
+
+
+def series_in(folder: str) -> list[str]:
+    """The series directly in `folder`, file-based ones as patterns."""
+    groups: dict[tuple[str, str], list[tuple[str, str]]] = {}
+    found = []
+    for name in _names(folder):
+        stem, suffix = os.path.splitext(name)
+        path = os.path.join(folder, name)
+        if suffix not in _BINARY_SUFFIXES and not (suffix in _TEXT_SUFFIXES and _is_series(path)):
+            continue
+        if match := _NUMBERED.fullmatch(stem):
+            groups.setdefault((match[1], match[3] + suffix), []).append((match[2], path))
+        else:
+            found.append(path)
+    for (prefix, suffix), members in groups.items():
+        if not _is_member(members[0][1]):
+            found += [path for _, path in members]
+            continue
+        padded = {len(digits) for digits, _ in members if digits[0] == "0" and len(digits) > 1}
+        shortest = min(len(digits) for digits, _ in members)
+        found.append(Pattern(folder, prefix, shortest if padded == {shortest} else 0, suffix).path)
+    return sorted(found)
+
+
+def find(folder: PathLike) -> list[str]:
+    """The path of every series at or below `folder`, with file-based ones as patterns."""
+    top = absolute(folder)
+    if not is_folder(top):
+        raise NotFoundError(f"{top} is not a folder. {_suggestions(top)}")
+    found = []
+    waiting = [top]
+    while waiting:
+        parent = waiting.pop()
+        found += series_in(parent)
+        below = _folders_in(parent)
+        waiting += [path for path in reversed(below) if not os.path.islink(path)]
+    return found
+
+
+def _series_nearby(folder: str, depth: int) -> list[str]:
+    found: list[str] = []
+    level = [folder]
+    for _ in range(depth):
+        level = [path for parent in level for path in _folders_in(parent)]
+        level = level[:_MOST_FOLDERS_SEARCHED]
+        found += [path for parent in level for path in series_in(parent)]
+    return found
+
+
+def _folders_in(parent: str) -> list[str]:
+    paths = (os.path.join(parent, name) for name in _names(parent))
+    with _skipping_forbidden():
+        return [path for path in paths if not path.endswith(BP_SUFFIXES) and is_folder(path)]
+    return []
+
+
+def _names(folder: str) -> list[str]:
+    with _skipping_forbidden():
+        return sorted(name for name in names_in(folder) if not name.startswith("."))
+    return []
+
+
+@contextmanager
+def _skipping_forbidden() -> Iterator[None]:
+    """A search passes over other people's files, but not over a file system that fails."""
+    try:
+        yield
+    except AccessError as error:
+        if error.errno not in (errno.EACCES, errno.EPERM):
+            raise
+
+
+def _is_series(text_file: str) -> bool:
+    marks = (b'"attributes"', b"attributes]", b"platform_byte_widths", b"__openPMD_internal")
+    with _skipping_forbidden(), suppress(DamagedError):
+        if is_regular(text_file):
+            file = File(text_file)
+            head = file.read(0, min(file.size(), 4096))
+            return any(mark in head for mark in marks)
+    return False
+
+
+def _is_member(path: str) -> bool:
+    """Whether a numbered file is one of a set, as opposed to a series with a digit in its name."""
+    with _skipping_forbidden(), suppress(*UNREADABLE, LookupError, ValueError):
+        return open_store(path).step(0).attribute("", "iterationEncoding") in (None, "fileBased")
+    return True
+
+
+def _lines(paths: list[str]) -> str:
+    more = f"\n  and {len(paths) - 12} more" if len(paths) > 12 else ""
+    return "".join(f"\n  {path}" for path in paths[:12]) + more
+
+
+def _suggestions(path: str) -> str:
+    folder, name = os.path.split(path)
+    while not is_folder(folder) and folder != os.path.dirname(folder):
+        folder, name = os.path.split(folder)
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return f"You have no permission to look into {folder}."
+    here = [os.path.basename(found) for found in series_in(folder)]
+    if here and folder == os.path.dirname(path):
+        return f"Of the series in {folder}, {nearest(name, here)}."
+    return f"Of the entries in {folder}, {nearest(name, _names(folder)[:2000], most=5)}."

@@ -1,0 +1,73 @@
+"""One file of a file-based series."""
+
+from ..errors import DamagedError
+from ..problems import Problem, ProblemLog
+from ..sources.identity import Stamp
+from ..standard.content import Content
+from ..storage.base import Array
+from ..storage.detect import open_store, require_finished
+from .recipe import StepRecipe
+from .store_catalog import StoreCatalog
+
+
+def open_member(path: str, stamp: Stamp | None) -> StoreCatalog:
+    """A member is finished, so any change to it counts as a replacement."""
+    return StoreCatalog(open_store(path, stamp), may_grow=False)
+
+
+class MemberRecipe:
+    def __init__(
+        self, path: str, stamp: Stamp | None, number: int, opened: StoreCatalog | None = None
+    ) -> None:
+        self._path, self._stamp, self.number, self._opened = path, stamp, number, opened
+        self._inner: StepRecipe | None = None
+
+    def portable(self) -> "MemberRecipe":
+        return MemberRecipe(self._path, self._stamp, self.number)
+
+    def _open(self) -> tuple[StoreCatalog, StepRecipe]:
+        if self._opened is None:
+            self._opened = open_member(self._path, self._stamp)
+        if self._inner is None:
+            self._inner = self._opened.recipe(_inner_number(self._opened, self.number))
+        return self._opened, self._inner
+
+    def peek(self, path: str) -> Array | bool:
+        member, inner = self._open()
+        is_usual = member.numbers == [self.number] and not member.problems()
+        return is_usual and inner.peek(path)
+
+    def load(self, log: ProblemLog) -> Content:
+        member, inner = self._open()
+        if inner.number != self.number:
+            log.add("repaired", "the file holds another number than its name has.", self.number)
+        if others := [number for number in member.numbers if number != inner.number]:
+            message = f"{self._path} also holds iterations that its name hides. Open it on its own."
+            log.add("unreadable", message)
+            log.announce([Problem("unreadable", message, tuple(others))])
+        for problem in member.problems():
+            log.add(problem.kind, problem.message, self.number)
+        return inner._replace(number=self.number).load(log)
+
+
+def require_whole_member(path: str, number: int, stamp: Stamp | None = None) -> StoreCatalog | None:
+    """Raise unless a cheap look finds it whole. Returns its catalog if that took opening it."""
+    store = require_finished(path, stamp)
+    if store is None:
+        return None
+    member = StoreCatalog(store, may_grow=False)
+    _inner_number(member, number)
+    return member
+
+
+def _inner_number(member: StoreCatalog, number: int) -> int:
+    """Which of the member's iterations is meant. Raises unless all of the member is there."""
+    if lost := [problem for problem in member.problems() if problem.kind == "unreadable"]:
+        raise DamagedError(lost[0].message)
+    if number in member:
+        return number
+    if len(member.numbers) == 1:
+        return member.numbers[0]
+    raise DamagedError(
+        f"{member.path} does not hold iteration {number}, as its name says. Open it on its own."
+    )

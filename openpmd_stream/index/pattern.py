@@ -1,0 +1,61 @@
+"""File name patterns such as "monitor_%06T.bp5"."""
+
+import os
+import re
+from typing import NamedTuple
+
+from ..sources.paths import names_in
+
+_PLACEHOLDER = re.compile(r"%(\d*)T")
+
+
+class Pattern(NamedTuple):
+    folder: str
+    prefix: str
+    padding: int
+    suffix: str
+
+    @staticmethod
+    def parse(path: str) -> "Pattern | None":
+        folder, name = os.path.split(path)
+        if (match := _PLACEHOLDER.search(name)) is None:
+            return None
+        return Pattern(folder, name[: match.start()], int(match[1] or 0), name[match.end() :])
+
+    @property
+    def name(self) -> str:
+        return f"{self.prefix}%{f'0{self.padding}' if self.padding else ''}T{self.suffix}"
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.folder, self.name)
+
+    @property
+    def state_path(self) -> str:
+        """The hidden file in which `convert` notes what it made these files from."""
+        import hashlib
+
+        # Not the pattern itself: other readers take any name with its suffix for a member.
+        digest = hashlib.sha256(os.fsencode(self._replace(padding=0).name)).hexdigest()
+        return os.path.join(self.folder, f".openpmd-stream-{digest[:8]}.state")
+
+    def member_name(self, number: int) -> str:
+        return f"{self.prefix}{number:0{self.padding}d}{self.suffix}"
+
+    def member_path(self, number: int) -> str:
+        return os.path.join(self.folder, self.member_name(number))
+
+    def existing(self) -> dict[str, int]:
+        """The names on disk that match with any padding: openpmd-api cannot read a mixture."""
+        names = sorted(names_in(self.folder))
+        numbered = zip(names, map(self._replace(padding=0).number_in, names), strict=True)
+        return {name: number for name, number in numbered if number is not None}
+
+    def number_in(self, name: str) -> int | None:
+        """A plain %T matches any padding. Numbers may outgrow a stated one."""
+        if not (name.startswith(self.prefix) and name.endswith(self.suffix)):
+            return None
+        digits = name[len(self.prefix) : len(name) - len(self.suffix)]
+        if not (digits.isascii() and digits.isdigit()) or int(digits) >= 2**64:
+            return None
+        return int(digits) if not self.padding or name == self.member_name(int(digits)) else None

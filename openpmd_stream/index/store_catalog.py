@@ -1,0 +1,283 @@
+"""The iterations in one file or BP folder."""
+
+import bisect
+
+import numpy as np
+
+from ..errors import UNREADABLE, DamagedError, UnfinishedError, UnsupportedError
+from ..problems import Problem, grouped
+from ..standard.bookkeeping import BOOLEANS, INTERNAL, WITHDRAWN_SCHEMA, with_booleans
+from ..standard.root import Root, outside_iterations
+from ..storage.base import Attributes, Step, Store, Tree, within
+from ..storage.bp.step import BpStep
+from ..storage.detect import release
+from ..storage.memory import MemoryStep
+from .catalog import Catalog
+from .group_scan import GroupScan
+from .recipe import StepRecipe
+from .scan import Scan, end_fault, faults_at_end
+from .variable_scan import VariableScan
+
+# Files are cut from their end, so the search for missing data goes backwards, and stops after
+# this many whole iterations. What it misses raises when it is read.
+_WHOLE_IN_A_ROW = 3
+_STILL_OPEN = "the writer has begun this iteration and not finished it."
+
+
+class StoreCatalog(Catalog):
+    """Unless it `may_grow`, any change to the store counts as a replacement."""
+
+    def __init__(self, store: Store, may_grow: bool = True) -> None:
+        self.path, self.store, self._may_grow = store.path, store, may_grow
+        self.numbers = []
+        self._dates: set[str] = set()
+        self._without_data: dict[int, str] = {}
+        self._scanned = self._listed = self._data_checked = 0
+        self._held_back: str | None = None
+        self._harmless_zeros: str | None = None
+        self.appends_scanned = 0
+        try:
+            self._scan_first_steps()
+        except UNREADABLE:
+            if store.writer_closed:
+                store.identity.seal()  # a rerun that has just begun looks like damage
+            raise
+        store.identity.seal()
+
+    def _scan_first_steps(self) -> None:
+        store = self.store
+        if not len(store):
+            if fault := next(store.faults(), None):
+                raise DamagedError(fault)
+            raise (DamagedError if store.writer_closed else UnfinishedError)(
+                f"{self.path} holds no finished step: its writer is just starting, or wrote "
+                "nothing. Wait for the run, or repeat it."
+            )
+        self._root = self._first_root()
+        kind_of_scan = VariableScan if self._root.variable_based else GroupScan
+        self._scan: Scan = kind_of_scan(self._root, store)
+        self.written = self._scan.written
+        self._scan_new_steps()
+
+    def _remember(self) -> None:
+        if not self._may_grow:
+            return
+        numbers = self.numbers if self.store.step(0).is_whole_file else []
+        self.store.remember([self._scan.place(number)[0] for number in numbers])
+
+    def _first_root(self) -> Root:
+        try:
+            step = self.store.step(0)
+            if isinstance(step, BpStep):
+                step.require_whole_end()  # or else zeros may pass for missing attributes
+            stored = step.attributes("")
+        except DamagedError:
+            # Later iterations can still be read if the layout is the standard one.
+            if len(self.store) == 1 or end_fault(self.store, len(self.store) - 1):
+                raise
+            return Root({}, Tree({}, {}))
+        if "openPMD" in stored:
+            marks = None if step.is_whole_file else step.attributes(BOOLEANS)
+            return Root(with_booleans(stored, marks), step if step.is_whole_file else Tree({}, {}))
+        schema = None if step.is_whole_file else step.attribute(INTERNAL, "openPMD2_adios2_schema")
+        if isinstance(schema, np.integer) and schema == WITHDRAWN_SCHEMA:
+            raise UnsupportedError(
+                f"{self.path} uses the withdrawn ADIOS2 schema {WITHDRAWN_SCHEMA}, which stores "
+                "attributes as variables. Only openpmd-api 0.15 reads it: copy it to a file-based "
+                "series with that version's openpmd-pipe."
+            )
+        raise UnsupportedError(
+            f"{self.path} is a {self.store.format.upper()} file, but not an openPMD series: it has "
+            "no root attribute 'openPMD'. Give the path of a series."
+        )
+
+    def _absorb(self, tree: Tree) -> None:
+        """Later steps may add to the root and to other nodes outside the iterations."""
+        new = outside_iterations(tree, self._root)
+        stored, extras = self._root.stored, self._root.extras
+        known = {"": stored, **extras.attrs}
+        rewritten = {
+            f"{path}/{name}"
+            for path, attrs in new.attrs.items()
+            for name in attrs.keys() & known.get(path, {}).keys()
+            if repr(attrs[name]) != repr(known[path][name])
+        }
+        changes = new.attrs.pop("", {})
+        self._dates |= _date_in(stored) | _date_in(changes)
+        attrs = {path: {**extras.attrs.get(path, {}), **new.attrs[path]} for path in new.attrs}
+        outside = Tree(extras.attrs | attrs, new.arrays | extras.arrays)
+        self._root = Root({**stored, **changes}, outside, self._root.rewritten | rewritten)
+
+    def _scan_new_steps(self) -> None:
+        has_steps = not self.store.step(0).is_whole_file
+        if has_steps:
+            self._remember()  # first, so that a rerun during a long scan is noticed
+        end, self._held_back = len(self.store), None
+        faults = faults_at_end(self.store, range(self._scanned, end)) if has_steps else {}
+        # A network file system may show a running writer's index before its metadata.
+        while not self.writer_closed and end - 1 in faults:
+            end, self._held_back = end - 1, faults[end - 1]
+        for position in range(self._scanned, end):
+            self._take(position, faults.get(position))
+            self._scanned = position + 1
+        if self.writer_closed:
+            if fault := next(self.store.faults(), None):
+                for number in self._scan.open_iterations():
+                    self._scan.lost[number] = fault
+            self._scan.finish()
+        elif not has_steps and self.written:
+            self._scan.lost[self.written[-1]] = "the writer may have been in the middle of it."
+        self._list_new_iterations()
+        if has_steps:
+            self._harmless_zeros = self._scan.harmless_zeros(self._scanned - 1)
+            self._find_missing_data()
+        else:
+            self._remember()
+
+    def _take(self, position: int, known_fault: str | None) -> None:
+        step: Step | None = None
+        try:
+            step = self.store.step(position)
+            cause = known_fault or step.fault
+            if cause is None or self._only_adds_to_root(step):
+                self._scan.take(position, step, self._absorb)
+                return
+        except UNREADABLE as error:
+            if len(self.store) == 1:
+                raise
+            cause = str(error)
+        self._scan.take_damaged(position, step, cause)
+
+    def _only_adds_to_root(self, step: Step) -> bool:
+        """BP4 does not index a step without arrays. That loses nothing if it has no iteration."""
+        if not isinstance(step, MemoryStep):
+            return False
+        return not any(within(node, self._root.base) for node in step.read([""]).attrs)
+
+    def _list_new_iterations(self) -> None:
+        new, self._listed = self.written[self._listed :], len(self.written)
+        if len(new) > 64:
+            self.numbers = sorted({*self.numbers, *new})
+            return
+        for number in new:
+            at = bisect.bisect_left(self.numbers, number)
+            if self.numbers[at : at + 1] != [number]:
+                self.numbers.insert(at, number)
+
+    def _find_missing_data(self) -> None:
+        without_data, whole = {}, 0
+        first_unchecked = len(self.written)
+        for at in reversed(range(self._data_checked, len(self.written))):
+            number = self.written[at]
+            if number in self._scan.lost:
+                continue
+            try:
+                arrays = self._recipe(number).stored_arrays().values()
+                for array in arrays:
+                    array.require_bytes()
+                whole += bool(arrays)
+            except UNREADABLE as error:
+                without_data[number], whole, first_unchecked = str(error), 0, at
+            if whole >= _WHOLE_IN_A_ROW:
+                break
+        self._without_data, self._data_checked = without_data, first_unchecked
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._scan.steps
+
+    def fault(self, number: int) -> str | None:
+        if number in self._scan.open_iterations():
+            return _STILL_OPEN
+        return self._scan.lost.get(number) or self._without_data.get(number)
+
+    def may_heal(self, number: int) -> bool:
+        return not self.writer_closed and number not in self._scan.lost
+
+    def _recipe(self, number: int) -> StepRecipe:
+        group, history = self._scan.place(number)
+        steps = tuple(map(self.store.step, self._scan.steps[number]))
+        earlier = tuple(map(self.store.step, history))
+        superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
+        return StepRecipe(self.path, number, self._root, group, steps, earlier, superseded)
+
+    def recipe(self, number: int) -> StepRecipe:
+        if fault := self.fault(number):
+            raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
+        return self._recipe(number)
+
+    def problems(self) -> list[Problem]:
+        scan = self._scan
+        found = grouped("unreadable", [*scan.lost.items(), *self._without_data.items()])
+        found += [Problem("unreadable", fault) for fault in self.store.faults()]
+        for cause, count in scan.lost_steps.items():
+            steps = "1 step is" if count == 1 else f"{count} steps are"
+            found.append(Problem("unreadable", f"{steps} lost, of unknown iterations: {cause}"))
+        if doubt := scan.doubt():
+            found.append(Problem("unreadable", f"the last iteration is left out: {doubt}"))
+        if self._held_back:
+            count = len(self.store) - self._scanned
+            found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
+        if not self.writer_closed:
+            message = (
+                "the writer has not closed the series: it is still running, or was killed. "
+                "The finished iterations can be read."
+            )
+            found.append(Problem("unfinished", message))
+        found += grouped("unfinished", [(number, _STILL_OPEN) for number in scan.open_iterations()])
+        again = "written again after a restart; the later one is read."
+        found += grouped("replaced", [(number, again) for number in scan.replaced])
+        repairs = filter(None, [self.store.repair, self._harmless_zeros])
+        found += [Problem("repaired", repair) for repair in repairs]
+        return found
+
+    def require_current(self) -> None:
+        self.store.identity.require_current()
+
+    def refresh(self) -> None:
+        self.store.refresh()
+        if not self.store.step(0).is_whole_file:
+            self._scan_new_steps()
+            return
+        appends = self.store.identity.appends
+        # Its one step has grown. What an append adds is whole only once the writer has closed.
+        if appends != self.appends_scanned and self.writer_closed:
+            self._root, self._scanned = self._first_root(), 0
+            self._scan.lost.clear()
+            self._scan_new_steps()
+            self.appends_scanned = appends
+
+    def root(self) -> Root:
+        return self._root
+
+    def earlier_dates(self) -> set[str]:
+        """Every text that the root attribute `date` has had, the present one included."""
+        return self._dates | _date_in(self._root.stored)
+
+    def files(self) -> list[str]:
+        return [self.path]
+
+    def sizes(self) -> tuple[int, int | None]:
+        return self.store.sizes()
+
+    def close(self) -> None:
+        release(self.path)
+
+    @property
+    def format(self) -> str:
+        return self.store.format
+
+    @property
+    def encoding(self) -> str:
+        if self._root.variable_based:
+            return "variable"
+        return "file" if self._root.text("iterationEncoding") == "fileBased" else "group"
+
+    @property
+    def writer_closed(self) -> bool:
+        return self.store.writer_closed
+
+
+def _date_in(attributes: Attributes) -> set[str]:
+    date = attributes.get("date")
+    texts = date if isinstance(date, list) else [date]
+    return {text for text in texts if isinstance(text, str)}

@@ -1,0 +1,259 @@
+"""The scan for series whose iterations all share their names."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import UNREADABLE
+from ..sources.cache import Cache
+from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT, is_bookkeeping
+from ..standard.root import Root
+from ..storage.base import Step, Store, Tree, Value, decode, encode
+from .rewrites import Written, arrays_in
+from .scan import RUN_START, Scan
+from .snapshots import Snapshots
+
+_OVERWRITTEN = (
+    "the writer gave several variable-based iterations one step, so only the last is left."
+)
+_UNNUMBERED = (
+    "nothing in {path} says which iteration they belong to. The run stopped in the middle of one, "
+    "BP4's FlushStepsCount was above 1, or the metadata is damaged. Read the steps with adios2."
+)
+_ZEROED = (
+    "the iteration number at the end of a run in {path} falls to {number}, as it does when md.0 "
+    "ends in zeros after a power cut. Restore md.0 from a backup, or read the step with adios2."
+)
+
+
+class Part(NamedTuple):
+    """A step that no snapshot has yet given to an iteration."""
+
+    position: int
+    # The earlier steps that hold the latest values of the attributes that it does not write.
+    history: tuple[int, ...]
+    # A bit for each attribute that it writes.
+    mask: int
+    has_arrays: bool
+    fault: str | None
+
+
+class VariableScan(Scan):
+    """Attributes are written only when they change.
+
+    Each name gets a bit, and each step the mask of those that it wrote. An iteration's history is
+    the few earlier steps that still hold the latest value of some attribute.
+    """
+
+    def __init__(self, root: Root, store: Store) -> None:
+        super().__init__(root, store)
+        self._bits: dict[bytes, int] = {}
+        self._masks: Cache[tuple[bytes, ...], int] = Cache(32)
+        self._snapshot_name = encode(f"{self._base}/{SNAPSHOT}")
+        self._inside_bits = self._outside_bits = 0
+        # The snapshot, and names that a flipped bit has made of it.
+        self._ending_bits = 0
+        self._run_start_bit = self._mask([encode(f"/{RUN_START}")])
+        self._snapshot_bit = self._mask([self._snapshot_name])
+        # A writer with a group table enters the base path once, in each iteration's first step.
+        self._beginning_bit = self._mask([encode(GROUP_TABLE + self._base)])
+        self._latest: list[tuple[int, int]] = []
+        self._history: dict[int, tuple[int, ...]] = {}
+        self._open: list[Part] = []
+        self._stale: str | None = None
+        self._snapshots = Snapshots()
+        # A number that counts only if its run goes on, and the steps that it would get.
+        self._doubtful: tuple[int, list[Part]] | None = None
+
+    def _mask(self, names: Sequence[bytes]) -> int:
+        key = tuple(names)
+        mask = self._masks.get(key)
+        if mask is None:
+            mask = 0
+            for name in key:
+                mask |= self._bits.get(name) or self._new_bit(name)
+            self._masks.put(key, mask)
+        return mask
+
+    def _new_bit(self, name: bytes) -> int:
+        bit = self._bits[name] = 1 << len(self._bits)
+        if _differ_by_one_bit_at_most(name, self._snapshot_name):
+            self._ending_bits |= bit
+        if name.startswith(encode(self._base + "/")):
+            self._inside_bits |= bit
+        elif not is_bookkeeping(decode(name)):
+            self._outside_bits |= bit
+        return bit
+
+    def take(self, position: int, step: Step, absorb: Callable[[Tree], None]) -> None:
+        mask = self._mask(step.attribute_names())
+        has_arrays = step.has_arrays()
+        if mask & self._outside_bits and not step.is_whole_file:
+            absorb(step.read([""]))
+        self._advance(position, step, mask, has_arrays, None)
+
+    def take_damaged(self, position: int, step: Step | None, cause: str) -> None:
+        try:
+            if step is not None:
+                self._advance(position, step, self._mask(step.attribute_names()), True, cause)
+                return
+        except UNREADABLE:
+            pass
+        self._drop_doubtful()
+        self._lose_step(cause, 1 + sum(map(self._has_content, self._open)))
+        self._open = []
+        self._stale = f"its attributes may have been set in a step that is unreadable: {cause}"
+
+    def _advance(
+        self, position: int, step: Step, mask: int, has_arrays: bool, fault: str | None
+    ) -> None:
+        snapshot = step.attribute(self._base, SNAPSHOT) if mask & self._snapshot_bit else None
+        numbers = _numbers_in(snapshot)
+        starts_run = bool(mask & self._run_start_bit)
+        earlier_faults = self._faults_before(position) if starts_run else {}
+        unrelated = 0
+        if numbers and self._open and not starts_run:
+            unrelated = self._count_unrelated(step, mask, fault)
+        ends_step = bool(numbers) and self._ends_with_snapshot(step)
+
+        if starts_run:
+            self._start_run(earlier_faults)
+        elif self._doubtful is not None:
+            self._complete(*self._doubtful)
+            self._doubtful = None
+        self._latest = [(at, left) for at, bits in self._latest if (left := bits & ~mask)]
+        history = tuple([at for at, _ in self._latest])
+        self._latest.append((position, mask))
+        self._open.append(Part(position, history, mask, has_arrays, fault))
+        if numbers:
+            self._lose(self._open[:unrelated])
+            parts, self._open = self._open[unrelated:], []
+            self._give_numbers(numbers, parts, ends_step)
+
+    def _ends_with_snapshot(self, step: Step) -> bool:
+        """In BP4, offsets follow each value."""
+        return self._store.format == "bp5" and step.attribute_names()[-1] == self._snapshot_name
+
+    def _start_run(self, earlier_faults: dict[int, str]) -> None:
+        self.finish()
+        self._lose_iterations_in(earlier_faults)
+        self._latest, self._stale = [], None
+        self._snapshots.start_run()
+
+    def _count_unrelated(self, step: Step, mask: int, fault: str | None) -> int:
+        """How many of the open steps are no part of the iteration that `step` ends."""
+        masks = [*(part.mask for part in self._open), mask]
+        first = 0
+        for at in reversed(range(len(masks))):
+            if masks[at] & self._beginning_bit:
+                return 0 if self._only_prepare_the_run(self._open[:at]) else at
+            if at and masks[at - 1] & self._ending_bits:
+                first = at
+                break
+        parts = self._open[first:]
+        is_lost_anyway = fault or any(part.fault for part in parts)
+        return first if is_lost_anyway or self._look_like_one(parts, step) else len(self._open)
+
+    def _only_prepare_the_run(self, parts: Sequence[Part]) -> bool:
+        """If a run's first step has no array yet, its iteration enters the base path twice."""
+        if not (parts and parts[0].mask & self._run_start_bit):
+            return False
+        return not any(part.has_arrays or part.mask & self._ending_bits for part in parts)
+
+    def _look_like_one(self, parts: Sequence[Part], last: Step) -> bool:
+        """Without a group table, only the arrays tell whether steps belong together."""
+        written = Written()
+        for part in parts:
+            arrays = arrays_in(self._store.step(part.position), self._base)
+            if written.is_rewritten_by(arrays):
+                return False
+            written.add(arrays)
+        arrays = arrays_in(last, self._base)
+        if written.is_rewritten_by(arrays):
+            return False
+        # BP5 stores every snapshot. BP4 may skip some, so there it takes evidence to join steps.
+        is_continued = not arrays or any(path in written for path in arrays)
+        return is_continued or self._store.format != "bp4"
+
+    def _give_numbers(self, numbers: Sequence[int], parts: list[Part], ends_step: bool) -> None:
+        *overwritten, number = numbers
+        for other in overwritten:
+            if other not in self.steps:
+                self._complete(other, parts)
+                self.lost[other] = _OVERWRITTEN
+        snapshots = self._snapshots
+        if snapshots.falls(number) and snapshots.may_be_zeroed(number, self.steps, ends_step):
+            self._doubtful = number, parts
+        else:
+            self._complete(number, parts)
+
+    def _complete(self, number: int, parts: Sequence[Part]) -> None:
+        if number in self.steps:
+            self._replace(number)
+        self.steps[number] = tuple([part.position for part in parts])
+        self._history[number] = parts[0].history
+        self.written.append(number)
+        self._snapshots.add(number)
+        cause = _first_fault(parts) or self._stale
+        if cause:
+            self.lost[number] = cause
+
+    def _has_content(self, part: Part) -> bool:
+        return part.has_arrays or bool(part.mask & self._inside_bits)
+
+    def _lose(self, parts: Sequence[Part]) -> None:
+        for part in parts:
+            if self._has_content(part):
+                self._lose_step(part.fault or _UNNUMBERED.format(path=self._store.path))
+
+    def doubt(self) -> str | None:
+        if self._doubtful is None:
+            return None
+        number, parts = self._doubtful
+        return _first_fault(parts) or _ZEROED.format(path=self._store.path, number=number)
+
+    def _drop_doubtful(self) -> None:
+        cause = self.doubt()
+        if cause and self._doubtful:
+            self._lose_step(cause, len(self._doubtful[1]))
+        self._doubtful = None
+
+    def finish(self) -> None:
+        self._drop_doubtful()
+        parts, self._open = self._open, []
+        # Early writers stored no snapshot, and no group table: their steps are iterations.
+        has_signs = any(part.mask & (self._beginning_bit | self._ending_bits) for part in parts)
+        if self.steps or self.lost_steps or has_signs or _first_fault(parts):
+            self._lose(parts)
+            return
+        for part in parts:
+            self._complete(part.position, [part])
+
+    def open_iterations(self) -> list[int]:
+        return []  # their numbers come last
+
+    def place(self, number: int) -> tuple[str, tuple[int, ...]]:
+        return self._base, self._history[number]
+
+
+def _numbers_in(snapshot: Value) -> list[int]:
+    """The iterations that a snapshot names; none if it is missing or is no such list."""
+    if isinstance(snapshot, np.ndarray) and snapshot.dtype.kind == "u":
+        return list(snapshot.tolist())
+    if isinstance(snapshot, np.ndarray) and snapshot.size:
+        snapshot = snapshot[-1]
+    return [int(snapshot)] if isinstance(snapshot, np.integer) and snapshot >= 0 else []
+
+
+def _first_fault(parts: Sequence[Part]) -> str | None:
+    for part in parts:
+        if part.fault:
+            return part.fault
+    return None
+
+
+def _differ_by_one_bit_at_most(name: bytes, other: bytes) -> bool:
+    if len(name) != len(other):
+        return False
+    return (int.from_bytes(name, "big") ^ int.from_bytes(other, "big")).bit_count() <= 1

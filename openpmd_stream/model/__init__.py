@@ -1,1 +1,0 @@
-"""openPMD's meaning: series, iterations, records, the three encodings and producers' quirks."""

@@ -1,0 +1,175 @@
+"""Checked, positional reads from files.
+
+A `File` is a path that opens itself when read. It needs no lock across threads or forks, since
+reads carry their own offset and a descriptor closes only when its last user drops it.
+"""
+
+import errno
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from ..errors import DamagedError, Error
+from ..storage import limits
+from .descriptors import Descriptor, Slot, access_error
+from .identity import RESTORE, Identity, Stamp, cut_short, stamp_of
+from .paths import ABSENT
+
+Result = TypeVar("Result")
+
+
+class File:
+    """With an `identity`, a read gives that run's bytes or raises ReplacedError."""
+
+    def __init__(self, path: str, identity: Identity | None = None) -> None:
+        self.path, self.identity = path, identity
+        self._slot = Slot(path)
+        self._known_size = 0
+        # What the system said of the file when its identity was last checked.
+        self._checked: tuple[int, ...] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return File, (self.path, self.identity)
+
+    def size(self) -> int:
+        """The size now; 0 if the file is missing."""
+        stamp = stamp_of(self.path)
+        if self.identity is not None:
+            self.identity.check(self.path, stamp)
+        self._known_size = 0 if stamp is None else stamp.size
+        return self._known_size
+
+    def require(self, offset: int, count: int) -> None:
+        end = offset + count
+        if offset < 0 or count < 0:
+            raise DamagedError(f"{self.path} is damaged: it has a negative size. {RESTORE}")
+        if end > self._known_size and end > self.size():
+            raise self._too_short()
+
+    def read(self, offset: int, count: int) -> bytes:
+        if not 0 <= offset <= offset + count <= self._known_size:
+            self.require(offset, count)
+        if count > limits.METADATA_READ_BYTES:
+            limits.check(self.path, "bytes in one record", count, limits.METADATA_READ_BYTES)
+        data = self._request(_pread, count, offset)
+        if len(data) < count:
+            rest = bytearray(count - len(data))
+            self.read_into(offset + len(data), memoryview(rest))
+            return data + rest
+        return data
+
+    def read_into(self, offset: int, target: memoryview) -> None:
+        if not 0 <= offset <= self._known_size - len(target):
+            self.require(offset, len(target))
+        while len(target):
+            done = self._request(_preadv, [target[: 1 << 30]], offset)
+            if not done:
+                raise self._too_short()
+            offset, target = offset + done, target[done:]
+
+    def require_same_run(self) -> None:
+        """The check that follows each read, on its own."""
+        self._request(lambda *_: None, None, 0)
+
+    def expect_scattered_reads(self) -> None:
+        """Stop the kernel from reading ahead: it would fetch the very bytes that we skip."""
+        with suppress(OSError):
+            descriptor = self._slot.descriptor or self._slot.open()
+            if not descriptor.scattered and hasattr(os, "posix_fadvise"):
+                descriptor.scattered = True
+                os.posix_fadvise(descriptor.number, 0, 0, os.POSIX_FADV_RANDOM)
+
+    def _request(
+        self, call: Callable[[int, Any, int], Result], what: Any, offset: int, retry: bool = True
+    ) -> Result:
+        try:
+            descriptor = self._slot.descriptor or self._slot.open()
+            result = call(descriptor.number, what, offset)
+            if self.identity is not None and self.identity.sealed:
+                self._check_identity(self.identity, descriptor)
+            return result
+        except Error:
+            self._slot.descriptor = None  # it may lead to another run's file
+            raise
+        except OSError as error:
+            # The next request starts afresh, which is all that a stale NFS handle needs.
+            self._slot.descriptor = None
+            if retry and error.errno == errno.ESTALE:
+                return self._request(call, what, offset, retry=False)
+            if error.errno in ABSENT:
+                raise self._too_short() from error
+            if error.errno in (errno.EISDIR, errno.ESPIPE):
+                raise DamagedError(f"{self.path} is not a regular file. {RESTORE}") from error
+            raise access_error(self.path, error) from error
+
+    def _check_identity(self, identity: Identity, descriptor: Descriptor) -> None:
+        """After the read, so that a write which began before or during it shows."""
+        status = os.fstat(descriptor.number)
+        seen = status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+        if seen != self._checked:
+            identity.check(self.path, Stamp.of(status))
+            self._checked = seen
+
+    def _too_short(self) -> DamagedError:
+        if self.identity is not None:
+            self.identity.require_current()  # a rerun begins by emptying its files
+        return cut_short(self.path, stamp_of(self.path))
+
+
+class Window:
+    """A range of a file with one buffer, so that neighbouring small reads become one request."""
+
+    def __init__(self, file: File, start: int, size: int, ahead: int = 1024) -> None:
+        self.file, self.start, self.size, self._ahead = file, start, size, ahead
+        self._buffer: tuple[int, bytes] = (0, b"")
+
+    def read(self, offset: int, count: int, ahead: int = 0) -> bytes:
+        at, data = self._buffer
+        if at <= offset and offset + count <= at + len(data):
+            return data[offset - at : offset - at + count]
+        if not 0 <= offset <= offset + count <= self.size:
+            raise DamagedError(
+                f"{self.file.path} is damaged: the record at byte {self.start} points outside "
+                f"itself. {RESTORE}"
+            )
+        wanted = min(max(count, ahead or self._ahead), self.size - offset)
+        data = self.file.read(self.start + offset, wanted)
+        self._buffer = offset, data
+        return data[:count]
+
+    def holds(self, offset: int, count: int) -> bool:
+        at, data = self._buffer
+        return at <= offset and offset + count <= at + len(data)
+
+    def text(self, offset: int) -> bytes:
+        """A name that ends in NUL."""
+        for guess in 256, limits.NAME_BYTES:
+            name, end, _ = self.read(offset, min(guess, self.size - offset)).partition(b"\0")
+            if end:
+                return name
+        raise DamagedError(
+            f"{self.file.path} is damaged: a name in the record at byte {self.start} has no end "
+            f"within the limit of {limits.NAME_BYTES} bytes. {RESTORE}"
+        )
+
+
+_seek_lock = threading.Lock()
+
+
+def _seek_and_read(descriptor: int, count: int, offset: int) -> bytes:
+    with _seek_lock:
+        os.lseek(descriptor, offset, os.SEEK_SET)
+        return os.read(descriptor, count)
+
+
+def _seek_and_read_into(descriptor: int, targets: list[memoryview], offset: int) -> int:
+    data = _seek_and_read(descriptor, min(len(targets[0]), 1 << 24), offset)
+    targets[0][: len(data)] = data
+    return len(data)
+
+
+# Windows has neither call.
+_pread: Callable[[int, int, int], bytes] = getattr(os, "pread", _seek_and_read)
+_preadv: Callable[[int, list[memoryview], int], int] = getattr(os, "preadv", _seek_and_read_into)

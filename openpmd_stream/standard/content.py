@@ -1,0 +1,187 @@
+"""One iteration's nodes under their standard paths, each repaired when it is first looked at."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import DamagedError, UnsupportedError
+from ..problems import Problem, ProblemLog
+from ..storage import limits
+from ..storage.base import Array, Attributes, Tree, Value
+from . import repairs
+from .layout import standard_paths
+from .repairs import PATCHES
+from .root import Root
+
+
+class Constant(Array):
+    def __init__(self, label: str, value: np.generic, shape: tuple[int, ...]) -> None:
+        limits.check(label, "dimensions", len(shape), limits.RANK)
+        limits.check(label, "cells", math.prod(n or 1 for n in shape), limits.CELLS)
+        self._label, self.value, self.shape, self.dtype = label, value, shape, value.dtype
+
+    def read(self, picks: Sequence[range]) -> np.ndarray:
+        out = limits.allocate([len(pick) for pick in picks], self.dtype, self._label)
+        out[...] = self.value
+        return out
+
+
+class Content:
+    def __init__(self, path: str, number: int, root: Root, tree: Tree, log: ProblemLog) -> None:
+        self.path, self.number, self.root, self.log = path, number, root, log
+        try:
+            stored, self.stored_arrays, _ = standard_paths(tree, root, self._noter(""))
+        except UnsupportedError as error:
+            raise DamagedError(
+                f"Iteration {number} of {path} is unreadable: {error}. Rename one of them."
+            ) from error
+        self._stored: dict[str, Attributes] = {"": {}} | stored
+        self.children: dict[str, list[str]] = {"": []}
+        for node in sorted({*self._stored, *self.stored_arrays})[1:]:
+            parent, _, name = node.rpartition("/")
+            if parent not in self.children:
+                self._link(parent)
+            if node not in self.children:
+                self.children[parent].append(name)
+                self.children[node] = []
+        self._attrs: dict[str, dict[str, Value]] = {}
+        self._arrays: dict[str, Array | None] = dict(self.stored_arrays)
+        # The iteration's path in the file, and all that its own steps hold.
+        self.group = ""
+        self.steps: list[Tree] = []
+        # The records that only a replaced version had, and those that were declared only.
+        self.superseded: list[str] = []
+        self.without_values: list[str] = []
+        # Variable-based only: the nodes that earlier steps had, and this one has not.
+        self.vanished: list[str] = []
+        if log.strict:
+            self.inspect()
+
+    def _link(self, node: str) -> None:
+        if node not in self.children:
+            parent, _, name = node.rpartition("/")
+            if node.count("/") > limits.NESTING:
+                limits.check(self.path, "nested groups", node.count("/"), limits.NESTING)
+            self._link(parent)
+            self.children[parent].append(name)
+            self.children[node] = []
+
+    def _noter(self, node: str) -> repairs.Note:
+        def note(message: str) -> None:
+            self.log.add("repaired", f"{node}: {message}." if node else f"{message}.", self.number)
+
+        return note
+
+    def inspect(self) -> None:
+        """Look at every node, so that all repairs are recorded."""
+        for note in self.root.repaired[1]:
+            self.log.add("repaired", f"root attribute {note}.")
+        for kind in self.unannounced_folders():
+            self.log.add("repaired", f"root attribute {kind}Path was missing, and is '{kind}/'.")
+        for path in self.root.extras.attrs:
+            if self.root.numbered and self.root.base and path.rpartition("/")[0] == self.root.base:
+                self.log.add("repaired", f"{path} is not named by a number, so it is no iteration.")
+        for node in self.children:
+            self.attrs(node)
+
+    def extras(self) -> Tree:
+        """What lies outside the iterations. Arrays there may have other values in each step."""
+        attrs, arrays, _ = self.root.extras
+        for step in self.steps:
+            arrays = arrays | {
+                p: a for p, a in step.arrays.items() if not self.root.in_iteration(p)
+            }
+        return Tree(attrs, arrays)
+
+    def arrays_without_attributes(self) -> list[str]:
+        return [node for node in self.stored_arrays if not self._stored.get(node)]
+
+    def unannounced_folders(self) -> list[str]:
+        root = self.root
+        return [k for k in root.folders if self.children.get(k) and f"{k}Path" not in root.stored]
+
+    def array(self, node: str) -> Array | None:
+        """The node's values, stored or constant; None for a group."""
+        if node not in self._arrays:
+            if self._may_be_constant(node):
+                self.attrs(node)
+            self._arrays.setdefault(node, None)
+        return self._arrays[node]
+
+    def _may_be_constant(self, node: str) -> bool:
+        deep_enough = node.count("/") >= (2 if node.startswith("particles/") else 1)
+        return deep_enough and not self.children[node] and node not in self.stored_arrays
+
+    def attrs(self, node: str) -> dict[str, Value]:
+        if node not in self._attrs:
+            attrs = dict(self._stored.get(node, {}).items())
+            self._repair(node, attrs, self._noter(node))
+            self._attrs[node] = attrs
+        return self._attrs[node]
+
+    def _repair(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> None:
+        if (stored := self.stored_arrays.get(node)) is not None and stored.fault:
+            self.log.add("unreadable", stored.fault, self.number)
+            self.log.announce([Problem("unreadable", stored.fault, (self.number,))])
+            return
+        repairs.text(attrs, note)
+        if not node:
+            repairs.iteration(attrs, note)
+        kind, *names = node.split("/")
+        if kind not in ("meshes", "particles") or len(names) < (1 if kind == "meshes" else 2):
+            return
+        array = self.stored_arrays.get(node) or self._constant(node, attrs, note)
+        if array is None and not self.children[node]:
+            if attrs and names[-1] != PATCHES:
+                self.without_values.append(node)
+                note("was declared, but no values were written for it")
+            return
+        if array is not None:
+            repairs.component(attrs, note)
+        if kind == "meshes":
+            self._repair_mesh(node, attrs, array, note)
+        elif names[1] != PATCHES:
+            if len(names) == 2:
+                repairs.record(attrs, note)
+        elif len(names) == 3 and not names[2].startswith("numParticles"):
+            repairs.record(attrs, note, timed=False)
+
+    def _repair_mesh(
+        self, node: str, attrs: dict[str, Value], array: Array | None, note: repairs.Note
+    ) -> None:
+        if array is not None:
+            repairs.mesh_component(attrs, len(array.shape), note)
+        if node.count("/") == 1:
+            below = [f"{node}/{name}" for name in self.children[node]]
+            array = array or next(filter(None, map(self.array, below)), None)
+            stored = (self._stored.get(path, {}) for path in below)
+            repairs.mesh(attrs, stored, len(array.shape) if array else 1, note)
+            repairs.record(attrs, note)
+
+    def _constant(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> Array | None:
+        if "value" not in attrs or self.children[node]:
+            return None
+        names = node.split("/")
+        in_species = names[0] == "particles" and names[2] != PATCHES
+        length = self.particle_count("/".join(names[:2])) if in_species else None
+        if not repairs.constant(attrs, length, note):
+            return None
+        shape = tuple(attrs["shape"].tolist())
+        self._arrays[node] = constant = Constant(f"{self.path}: {node}", attrs["value"], shape)
+        return constant
+
+    def particle_count(self, species: str) -> int | None:
+        """The length of the stored arrays, positions first; failing those, of the constants."""
+        prefix, position = f"{species}/", f"{species}/position/"
+        for start in position, prefix:
+            for node, array in self.stored_arrays.items():
+                if node.startswith(start) and PATCHES not in node and array.shape:
+                    return array.shape[0]
+        for start in position, prefix:
+            for node, attrs in self._stored.items():
+                if node.startswith(start) and PATCHES not in node and "value" in attrs:
+                    shape = np.ravel(attrs.get("shape", []))
+                    if shape.dtype.kind in "iu" and len(shape) and shape[0] >= 0:
+                        return int(shape[0])
+        return None
