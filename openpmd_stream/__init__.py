@@ -1,4 +1,8 @@
-"""Read, follow, convert and analyse openPMD series in bounded memory."""
+"""Read, follow, convert and analyse openPMD series in bounded memory.
+
+This file lists the public names, and may import every package but cli. docs/architecture.md says
+what goes where.
+"""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -12,28 +16,30 @@ from .errors import (
     ReplacedError,
     VerificationError,
 )
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .conversion.convert import convert
     from .conversion.report import Report
     from .conversion.verify import verify
     from .core.component import Component
-    from .core.groups import Mesh, Species
+    from .core.groups import Group, Mesh, Species
     from .core.iteration import Iteration
     from .guarding.create import create
     from .guarding.proxy import guard
     from .index.locate import find
-    from .live import follow
+    from .live import Follower, follow
     from .problems import Problem
     from .series import Series, open
 
-__version__ = "0.1.0"
 __all__ = [
     "AccessError",
     "Component",
     "DamagedError",
     "EncodingGuardError",
     "Error",
+    "Follower",
+    "Group",
     "Iteration",
     "Mesh",
     "Problem",
@@ -55,6 +61,8 @@ __all__ = [
 # Each name is imported on first use, so that `import openpmd_stream` and `--help` stay quick.
 _HOMES = {
     "Component": "core.component",
+    "Follower": "live",
+    "Group": "core.groups",
     "Iteration": "core.iteration",
     "Mesh": "core.groups",
     "Problem": "problems",

@@ -69,6 +69,10 @@ class ProblemLog:
         if kind != "unreadable":
             self.announce([Problem(kind, message, numbers)])
 
+    def skip(self, number: int, cause: object) -> None:
+        """Say that an iteration is unreadable, and that the work goes on without it."""
+        self.announce([Problem("unreadable", str(cause), (number,))])
+
     def merge(self, problems: Iterable[Problem]) -> None:
         for problem in problems:
             self.add(problem.kind, problem.message, *problem.iterations)

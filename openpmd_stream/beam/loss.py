@@ -3,15 +3,20 @@
 import os
 import warnings
 from contextlib import suppress
+from dataclasses import dataclass
 
 import numpy as np
 import pandas
 
 from ..core.groups import Species
+from ..core.iteration import Iteration
+from ..core.node import label_of
+from ..core.view import View, as_view, open_view, path_of
 from ..errors import UNREADABLE, NotFoundError, UnknownKeyError
 from ..index.locate import absolute, resolve, series_in
-from ..ring.turns import find_ring
-from ..series import Series, open_series
+from ..reduce.engine import Reducer, run
+from ..ring.finding import find_ring
+from ..sources.paths import is_folder
 from .particles import ELEMENTARY_CHARGE, Reader
 from .source import Source, sample_species
 
@@ -29,62 +34,86 @@ def losses(path: Source, circumference: float | None = None) -> pandas.DataFrame
     lost, neighbours = _find(path)
     charge, measured = _ask_monitors(neighbours, circumference)
     length = circumference if measured is None else measured
-    table = pandas.DataFrame({"count": [], "charge_C": []})
-    for iteration in lost:
-        for species in iteration.particles.values():
-            reader = Reader(species, "impactx")
-            each = _charge(species, charge) if reader.count else 0
-            for piece in reader.pieces():
-                s = piece[_place_record(species)].astype(np.float64)
-                if length:
-                    s = (s + 10.0**-_DECIMALS) % length - 10.0**-_DECIMALS
-                part = pandas.DataFrame({"count": 1, "charge_C": piece["w"] * each})
-                table = table.add(
-                    part.groupby(s.round(_DECIMALS) + 0.0, dropna=False).sum(), fill_value=0
-                )
-    table = table.astype({"count": np.int64}).rename_axis("s").sort_index()
+    table = run(lost, _Losses(charge, length))
     table.attrs["circumference"] = length
     return table
 
 
-def _find(source: Source) -> tuple[Series, list[Series | str]]:
+@dataclass
+class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
+    charge: float | None
+    circumference: float | None
+    needs_data = True
+
+    def start(self) -> pandas.DataFrame:
+        return pandas.DataFrame({"count": [], "charge_C": []})
+
+    def measure(self, iteration: Iteration) -> pandas.DataFrame:
+        table = self.start()
+        for species in iteration.particles.values():
+            reader = Reader(species, "impactx")
+            charge_of_one = _charge(species, self.charge) if reader.count else 0
+            for piece in reader.pieces():
+                part = pandas.DataFrame({"count": 1, "charge_C": piece["w"] * charge_of_one})
+                places = self._places(piece[_place_record(species)])
+                table = table.add(part.groupby(places, dropna=False).sum(), fill_value=0)
+        return table
+
+    def _places(self, path_lengths: np.ndarray) -> np.ndarray:
+        s = path_lengths.astype(np.float64)
+        if self.circumference:
+            s = (s + 10.0**-_DECIMALS) % self.circumference - 10.0**-_DECIMALS
+        return np.asarray(s.round(_DECIMALS) + 0.0)  # no negative zero
+
+    def merge(
+        self, state: pandas.DataFrame, number: int, part: pandas.DataFrame
+    ) -> pandas.DataFrame:
+        return state.add(part, fill_value=0)
+
+    def finish(self, state: pandas.DataFrame) -> pandas.DataFrame:
+        return state.astype({"count": np.int64}).rename_axis("s").sort_index()
+
+
+def _find(source: Source) -> tuple[View, list[View | str]]:
     """The lost particles, and the series that may be monitors of the same run."""
-    path = source.path if isinstance(source, Series) else absolute(source)
-    is_folder = os.path.isdir(path) and bool(series_in(path))
-    if not is_folder:
+    path = absolute(path_of(source))
+    is_run_folder = is_folder(path) and bool(series_in(path))
+    if not is_run_folder:
         path = resolve(path)
-    beside = series_in(path if is_folder else os.path.dirname(path))
+    beside = series_in(path if is_run_folder else os.path.dirname(path))
     named = [one for one in beside if os.path.basename(one).startswith(_NAME)]
-    others: list[Series | str] = [one for one in beside if one not in named and one != path]
-    if not is_folder:
-        given = source if isinstance(source, Series) else open_series(path)
+    others: list[View | str] = [one for one in beside if one not in named and one != path]
+    if not is_run_folder:
+        given = as_view(source)
         if path in named or any(_has_places(one) for one in sample_species(given).values()):
             return given, others
-        others.insert(0, given._view((), given._log))
+        others.insert(0, given.whole())
     if not named:
         raise NotFoundError(
             f"There is no {_NAME} series at or beside {path}. ImpactX writes it at the end of a "
             "run that lost particles; give its path if it lies elsewhere."
         )
-    return open_series(named[0]), others
+    return open_view(named[0]), others
 
 
 def _ask_monitors(
-    candidates: list[Series | str], circumference: float | None
+    candidates: list[View | str], circumference: float | None
 ) -> tuple[float | None, float | None]:
     for candidate in candidates:
         with suppress(*UNREADABLE, UnknownKeyError):
-            series = candidate if isinstance(candidate, Series) else _try_open(candidate)
-            for species in sample_species(series).values() if series is not None else ():
-                if series is not None and (charge := species.attrs.get("charge_ref")):
-                    ring = find_ring(series, circumference)
-                    return float(charge), ring.circumference if ring else None
+            view = candidate if isinstance(candidate, View) else _try_open(candidate)
+            if view is None:
+                continue
+            charges = (one.attrs.get("charge_ref") for one in sample_species(view).values())
+            for charge in filter(None, charges):
+                ring = find_ring(view, circumference)
+                return float(charge), ring.circumference if ring else None
     return None, None
 
 
-def _try_open(path: str) -> Series | None:
+def _try_open(path: str) -> View | None:
     try:
-        return open_series(path, quiet=True)
+        return open_view(path, quiet=True)
     except (*UNREADABLE, NotFoundError):
         return None
 
@@ -101,8 +130,8 @@ def _charge(species: Species, from_monitor: float | None) -> float:
     if known := species.attrs.get("charge_ref") or from_monitor:
         return float(known)
     warnings.warn(
-        f"{species._label} does not say its particles' charge, and no monitor lies beside it. They "
-        "are taken to be singly charged.",
+        f"{label_of(species)} does not say its particles' charge, and no monitor lies beside it. "
+        "They are taken to be singly charged.",
         stacklevel=3,
     )
     return ELEMENTARY_CHARGE * (float(np.sign(species["qm"][0])) if "qm" in species else 1.0)

@@ -6,7 +6,9 @@ import numpy as np
 
 from ..core.component import Component
 from ..core.groups import Species
+from ..core.node import label_of, loader_of
 from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..standard.names import flat_name
 from .source import Convention
 
 SPEED_OF_LIGHT = 299_792_458.0
@@ -69,7 +71,7 @@ class Particles(Mapping[str, np.ndarray]):
             return np.asarray(self._real(path) / self["w"] ** power)
 
     def __iter__(self) -> Iterator[str]:
-        flat = (path.replace("/", "_") for path in self._reader.components)
+        flat = (flat_name(path) for path in self._reader.components)
         return iter([*coordinates(self._reader.convention), "w", *flat])
 
     def __len__(self) -> int:
@@ -87,14 +89,14 @@ class Reader:
     def component(self, name: str) -> Component:
         found = self.components.get(name)
         if found is None:
-            flat = {path.replace("/", "_"): one for path, one in self.components.items()}
+            flat = {flat_name(path): one for path, one in self.components.items()}
             if name not in flat:
                 choices = nearest(name, [*coordinates(self.convention), "w", *flat])
-                raise UnknownKeyError(f"{self.species._label} has no {name!r}; {choices}.")
+                raise UnknownKeyError(f"{label_of(self.species)} has no {name!r}; {choices}.")
             found = flat[name]
         if found.shape != (self.count,):
             raise ArgumentError(
-                f"{found._label} has the shape {found.shape}, not one value for each of "
+                f"{label_of(found)} has the shape {found.shape}, not one value for each of "
                 f"{self.count} particles, so it cannot be analysed with them. Read it on its own."
             )
         return found
@@ -110,7 +112,8 @@ class Reader:
 
     def pieces(self) -> Iterator[Particles]:
         # A compressed block is unpacked whole, so fewer and larger pieces repeat that less often.
-        packed = any(one._array.compressed for one in self.components.values())
+        loader = loader_of(self.species)
+        packed = any(loader.array(one.path).compressed for one in self.components.values())
         size = _PIECE * (16 if packed else 1)
         for first in range(0, self.count, size):
             yield Particles(self, slice(first, min(first + size, self.count)))

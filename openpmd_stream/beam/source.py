@@ -5,20 +5,17 @@ from typing import Literal
 
 from ..core.groups import Species
 from ..core.summary import sample_iterations
+from ..core.view import View
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..index.locate import PathLike
-from ..series import Series, open_series
+from ..series import Series
 from ..text import one_line
 
-Source = Series | PathLike
+Source = Series | View | PathLike
 Convention = Literal["impactx", "standard"]
 
 
-def as_series(source: Source) -> Series:
-    return source if isinstance(source, Series) else open_series(source)
-
-
-def sample_species(series: Series) -> dict[str, Species]:
+def sample_species(series: View) -> dict[str, Species]:
     """Those in the first or last iteration."""
     groups = (it.particles for it in reversed(sample_iterations(series)))
     return {
@@ -26,9 +23,9 @@ def sample_species(series: Series) -> dict[str, Species]:
     }
 
 
-def choose_species(series: Series, name: str | None) -> Species:
+def choose_species(series: View, name: str | None) -> Species:
     """A sample of the species that is meant."""
-    series._require_iterations()
+    series.require_iterations()
     found = sample_species(series)
     if name is not None:
         name = name.strip("/").removeprefix("particles/")
@@ -41,16 +38,16 @@ def choose_species(series: Series, name: str | None) -> Species:
     if len(found) == 1:
         return next(iter(found.values()))
     if not found:
-        raise ArgumentError(f"{series._label} has no particles. Choose iterations that have some.")
+        raise ArgumentError(f"{series.label} has no particles. Choose iterations that have some.")
     raise ArgumentError(
         f"{series.path} has the species {', '.join(found)}. Choose one with species= (--species)."
     )
 
 
-def choose_convention(series: Series, sample: Species, asked: str | None) -> Convention:
+def choose_convention(series: View, sample: Species, asked: str | None) -> Convention:
     if asked not in (None, "impactx", "standard"):
         raise ArgumentError(f"convention is 'impactx' or 'standard', not {asked!r}.")
-    if asked == "impactx" or (asked is None and series._catalog.root().by_impactx):
+    if asked == "impactx" or (asked is None and series.catalog.root().by_impactx):
         return "impactx"
     if asked is None and "position/t" in sample and "position/z" not in sample:
         warnings.warn(

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,19 +11,21 @@ import pandas
 
 from ..core.groups import Species
 from ..core.iteration import Iteration
+from ..core.node import loader_of
+from ..core.view import View, as_view
 from ..errors import ArgumentError, DamagedError
-from ..parallel import Workers
-from ..problems import Problem
-from ..reduce.tables import FrameBuilder, attribute_table
-from ..ring.turns import Ring, find_ring, passage, turn_columns
-from ..series import Series
+from ..parallel import Progress, Workers
+from ..reduce.engine import Reducer, run
+from ..reduce.frames import FrameBuilder
+from ..reduce.tables import attribute_table
+from ..ring.finding import find_ring
+from ..ring.turns import Ring, passage, turn_columns
 from .accumulate import Accumulator
 from .optics import describe
 from .particles import SPEED_OF_LIGHT, Particles, Reader, coordinates
-from .source import Convention, Source, as_series, choose_convention, choose_species
+from .source import Convention, Source, choose_convention, choose_species
 
 Filter = Callable[[Mapping[str, np.ndarray]], np.ndarray]
-Progress = Callable[[int, int | None], None]
 # In kg, for BeamPhysics files, which name the species and have no mass record (CODATA 2022).
 _MASSES = {"electron": 9.1093837139e-31, "positron": 9.1093837139e-31, "proton": 1.67262192595e-27}
 
@@ -46,44 +48,38 @@ def moments(
     """
     if where is not None and not callable(where):
         raise ArgumentError(f"where is a function, like lambda p: p['x'] > 0, not {where!r}.")
-    view = as_series(series)
+    view = as_view(series)
     sample = choose_species(view, species)
     chosen = choose_convention(view, sample, convention)
-    task, total = _Task(sample.path, chosen, where, find_ring(view)), len(view)
-
-    rows = FrameBuilder()
-    with closing(view._stream(task, Workers(workers, executor))) as results:
-        for done, (number, row) in enumerate(results, 1):
-            if isinstance(row, str):
-                view._log.announce([Problem("unreadable", row, (number,))])
-            else:
-                rows.add(number, row)
-            if progress:
-                progress(done, total)
-    table = rows.frame()
+    reducer = _Moments(sample.path, chosen, where, find_ring(view))
+    table = run(view, reducer, Workers(workers, executor), progress)
     if "weight" in table:
-        table["survival"] = _share(table["weight"], _weight_at_start(view, task, table))
+        table["survival"] = _share(table["weight"], _weight_at_start(view, reducer, table))
         del table["weight"]
     table.attrs.update(convention=chosen, species=sample.path.partition("/")[2])
     return table
 
 
-def _start_of_run(series: Series, path: str) -> Species | None:
+def _start_of_run(series: View, path: str) -> Species | None:
     """Survival counts from where the whole series first has the species, whatever is selected."""
-    for iteration in series._view((), series._log):
+    for iteration in series.whole():
         with suppress(DamagedError):
-            if isinstance(species := iteration.get(path), Species) and species.count:
+            species = iteration.get(path)
+            if isinstance(species, Species) and species.count:
                 return species
     return None
 
 
-def _weight_at_start(series: Series, task: "_Task", table: pandas.DataFrame) -> float:
-    if (first := _start_of_run(series, task.path)) is None:
+def _weight_at_start(view: View, reducer: "_Moments", table: pandas.DataFrame) -> float:
+    first = _start_of_run(view, reducer.path)
+    if first is None:
         return np.nan
-    if first._iteration.index in table.index:
-        return float(table["weight"][first._iteration.index])
-    row = task(first._iteration)[1]
-    return np.nan if isinstance(row, str) else float(row["weight"])
+    loader = loader_of(first)
+    if loader.number in table.index:
+        return float(table["weight"][loader.number])
+    with suppress(DamagedError):
+        return float(reducer.measure(Iteration(loader))["weight"])
+    return np.nan
 
 
 def _share(amount: pandas.Series, whole: float) -> pandas.Series:
@@ -91,18 +87,25 @@ def _share(amount: pandas.Series, whole: float) -> pandas.Series:
 
 
 @dataclass
-class _Task:
+class _Moments(Reducer[dict[str, Any], FrameBuilder, pandas.DataFrame]):
     path: str
     convention: Convention
     where: Filter | None
     ring: Ring | None
 
-    def __call__(self, iteration: Iteration) -> tuple[int, dict[str, Any] | str]:
-        try:
-            row = turn_columns(self.ring, passage(iteration)) | {"time": iteration.attrs["time"]}
-            return iteration.index, row | self._of(iteration.get(self.path))
-        except DamagedError as error:
-            return iteration.index, str(error)
+    def start(self) -> FrameBuilder:
+        return FrameBuilder()
+
+    def measure(self, iteration: Iteration) -> dict[str, Any]:
+        row = turn_columns(self.ring, passage(iteration)) | {"time": iteration.attrs["time"]}
+        return row | self._of(iteration.get(self.path))
+
+    def merge(self, state: FrameBuilder, number: int, part: dict[str, Any]) -> FrameBuilder:
+        state.add(number, part)
+        return state
+
+    def finish(self, state: FrameBuilder) -> pandas.DataFrame:
+        return state.frame()
 
     def _of(self, species: Species | None) -> dict[str, Any]:
         sums, charge, mass = Accumulator(6), 0.0, 0.0
@@ -174,7 +177,7 @@ def column(table: pandas.DataFrame, name: str) -> pandas.Series | None:
 
 
 def summaries(
-    series: Series,
+    series: View,
     species: str | None,
     recompute: bool = False,
     convention: Convention | None = None,

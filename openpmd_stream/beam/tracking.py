@@ -2,18 +2,24 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..core.groups import Species
+from ..core.iteration import Iteration
+from ..core.node import label_of
+from ..core.particle_table import particle_paths
+from ..core.view import View, as_view
 from ..errors import ArgumentError, TooLargeError, UnknownKeyError
-from ..reduce.tables import particle_paths
-from ..ring.turns import find_ring, passage, turn_columns
-from ..series import Series
+from ..reduce.engine import Reducer, run
+from ..ring.finding import find_ring
+from ..ring.turns import Ring, passage, turn_columns
 from ..sizes import format_size, parse_size
+from ..standard.names import flat_name
 from .particles import AXES, Reader, unit
-from .source import Convention, Source, as_series, choose_convention, choose_species
+from .source import Convention, Source, choose_convention, choose_species
 
 if TYPE_CHECKING:
     import xarray
@@ -35,45 +41,36 @@ def tracks(
     """
     import xarray
 
-    view = as_series(series)
+    view = as_view(series)
     sample = choose_species(view, species)
-    chosen, numbers = choose_convention(view, sample, convention), view.indices
+    chosen = choose_convention(view, sample, convention)
     keys = _variables(sample, chosen, columns)
-    most = parse_size(max_memory) // (8 * max(len(keys), 1) * len(numbers))
-    wanted = _all_ids(view, sample.path, chosen, most) if ids is None else _as_ids(ids, view)
-    if len(wanted) > most:
-        size = format_size(8 * len(keys) * len(numbers) * len(wanted))
-        raise TooLargeError(
-            f"{view.path}: tracks of {len(wanted)} particles over {len(numbers)} iterations take "
-            f"at least {size}. Pass at most {most} ids=, select fewer iterations, or raise "
-            "max_memory."
-        )
-    data = {name: np.full((len(numbers), len(wanted)), np.nan) for name in keys}
-    ring, found, places = find_ring(view), np.zeros(len(wanted), bool), []
-    for row, iteration in enumerate(view):
-        places.append(turn_columns(ring, passage(iteration)) | {"time": iteration.attrs["time"]})
-        if (one := iteration.get(sample.path)) is not None:
-            targets = {keys[name]: values[row] for name, values in data.items()}
-            found |= _match(Reader(one, chosen), wanted, targets)
+    room = _Room(view.path, len(view), len(keys), parse_size(max_memory))
+    wanted = run(view, _AllIds(sample.path, chosen, room)) if ids is None else _as_ids(ids, view)
+    room.require(len(wanted))
+    reducer = _Tracks(sample.path, chosen, list(keys.values()), wanted, find_ring(view), room.rows)
+    values, places, found = run(view, reducer)
     if not found.all():
         absent = wanted[~found]
         raise UnknownKeyError(
             f"{len(absent)} of the ids occur in no iteration of {view.path}, such as {absent[0]}. "
             "Give whole values of the id record, like species['id'][:10]."
         )
+    data = dict(zip(keys, values, strict=True))
     dims = "iteration", "id"
     units = {
         name: {"units": unit(key, chosen) or "1"} if len(key) < 3 and key != name else {}
         for name, key in keys.items()
     }
-    coords: dict[str, Any] = {"iteration": numbers, "id": wanted}
-    coords |= {name: ("iteration", [place.get(name, -1) for place in places]) for name in places[0]}
+    coords: dict[str, Any] = {"iteration": list(places), "id": wanted}
+    for name in next(iter(places.values())):
+        coords[name] = "iteration", [place.get(name, -1) for place in places.values()]
     attrs = {"convention": chosen, "every": thinning(view)}
     return xarray.Dataset({name: (dims, data[name], units[name]) for name in data}, coords, attrs)
 
 
-def thinning(series: Series) -> int:
-    return int(np.prod([selection.every for selection in series._selections]))
+def thinning(series: View) -> int:
+    return int(np.prod([selection.every for selection in series.selections]))
 
 
 def _variables(
@@ -83,12 +80,14 @@ def _variables(
     known = {f"position/{axis}": axis for axis in AXES[convention]}
     known |= {f"momentum/{axis}": f"p{axis}" for axis in AXES[convention]}
     paths = (
-        [p for p in known if p in sample] if columns is None else particle_paths(sample, columns)
+        [p for p in known if p in sample]
+        if columns is None
+        else particle_paths(sample.components(), columns, label_of(sample))
     )
-    return {path.replace("/", "_"): known.get(path, path) for path in paths if path != "id"}
+    return {flat_name(path): known.get(path, path) for path in paths if path != "id"}
 
 
-def _as_ids(ids: Iterable[int], series: Series) -> np.ndarray:
+def _as_ids(ids: Iterable[int], series: View) -> np.ndarray:
     try:
         listed = [operator.index(one) for one in ids]
         wanted = np.array(listed, np.int64 if min(listed) < 0 else np.uint64)
@@ -107,23 +106,106 @@ def _require_ids(reader: Reader) -> None:
         "id" not in reader.components or reader.components["id"].dtype.kind not in "iu"
     ):
         raise UnknownKeyError(
-            f"{reader.species._label} has no integer record 'id', so its particles cannot be "
+            f"{label_of(reader.species)} has no integer record 'id', so its particles cannot be "
             "followed. Have the simulation write ids."
         )
 
 
-def _all_ids(series: Series, path: str, convention: Convention, most: int) -> np.ndarray:
-    """Stops as soon as there are more than `most`."""
-    known: np.ndarray | None = None
-    for iteration in series:
-        if (species := iteration.get(path)) is None or not species.count:
-            continue
-        _require_ids(Reader(species, convention))
-        for ids in species["id"].chunks("32 MB"):
-            known = np.unique(ids) if known is None else np.union1d(known, ids.astype(known.dtype))
-            if len(known) > most:
-                return known
-    return np.empty(0, np.uint64) if known is None else known
+class _Room(NamedTuple):
+    """How large the result may be."""
+
+    path: str
+    rows: int
+    variables: int
+    most_bytes: int
+
+    def require(self, particles: int) -> None:
+        most = self.most_bytes // (8 * max(self.variables, 1) * self.rows)
+        if particles > most:
+            size = format_size(8 * self.variables * self.rows * particles)
+            raise TooLargeError(
+                f"{self.path}: tracks of {particles} particles over {self.rows} iterations take "
+                f"at least {size}. Pass at most {most} ids=, select fewer iterations, or raise "
+                "max_memory."
+            )
+
+
+@dataclass
+class _AllIds(Reducer[np.ndarray, np.ndarray, np.ndarray]):
+    """Every id that occurs. It stops as soon as there is no room for their tracks."""
+
+    path: str
+    convention: Convention
+    room: _Room
+
+    def start(self) -> np.ndarray:
+        return np.empty(0, np.uint64)
+
+    def measure(self, iteration: Iteration) -> np.ndarray:
+        known, species = self.start(), iteration.get(self.path)
+        if species is not None and species.count:
+            _require_ids(Reader(species, self.convention))
+            for ids in species["id"].chunks("32 MB"):
+                known = self.merge(known, iteration.index, ids)
+        return known
+
+    def merge(self, state: np.ndarray, number: int, part: np.ndarray) -> np.ndarray:
+        if not len(part):
+            return state
+        known = np.union1d(state, part.astype(state.dtype)) if len(state) else np.unique(part)
+        self.room.require(len(known))
+        return known
+
+    def finish(self, state: np.ndarray) -> np.ndarray:
+        return state
+
+
+class _Row(NamedTuple):
+    """One iteration: the values by variable and id, its turn and time, and which ids it has."""
+
+    values: np.ndarray
+    place: dict[str, Any]
+    found: np.ndarray
+
+
+class _Table(NamedTuple):
+    """The values by variable, iteration and id; each iteration's place; which ids were found."""
+
+    values: np.ndarray
+    places: dict[int, dict[str, Any]]
+    found: np.ndarray
+
+
+@dataclass
+class _Tracks(Reducer[_Row, _Table, _Table]):
+    path: str
+    convention: Convention
+    keys: list[str]
+    wanted: np.ndarray
+    ring: Ring | None
+    rows: int
+    needs_data = True
+
+    def start(self) -> _Table:
+        values = np.empty((len(self.keys), self.rows, len(self.wanted)))
+        return _Table(values, {}, np.zeros(len(self.wanted), bool))
+
+    def measure(self, iteration: Iteration) -> _Row:
+        place = turn_columns(self.ring, passage(iteration)) | {"time": iteration.attrs["time"]}
+        values = np.full((len(self.keys), len(self.wanted)), np.nan)
+        species = iteration.get(self.path)
+        if species is None:
+            return _Row(values, place, np.zeros(len(self.wanted), bool))
+        targets = dict(zip(self.keys, values, strict=True))
+        return _Row(values, place, _match(Reader(species, self.convention), self.wanted, targets))
+
+    def merge(self, state: _Table, number: int, part: _Row) -> _Table:
+        state.values[:, len(state.places)] = part.values
+        state.places[number] = part.place
+        return state._replace(found=state.found | part.found)
+
+    def finish(self, state: _Table) -> _Table:
+        return state._replace(values=state.values[:, : len(state.places)])
 
 
 def _match(reader: Reader, wanted: np.ndarray, targets: dict[str, np.ndarray]) -> np.ndarray:
@@ -141,7 +223,7 @@ def _match(reader: Reader, wanted: np.ndarray, targets: dict[str, np.ndarray]) -
             target[columns] = piece[key][rows]
     if (hits > 1).any():
         raise ArgumentError(
-            f"The ids in {reader.species._label} are not unique: {wanted[hits.argmax()]} occurs "
+            f"The ids in {label_of(reader.species)} are not unique: {wanted[hits.argmax()]} occurs "
             f"{hits.max()} times. Pass ids= that are, or have the simulation write unique ones."
         )
     return hits > 0

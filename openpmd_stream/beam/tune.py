@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas
 
+from ..core.view import View, as_view
 from ..errors import ArgumentError
-from ..series import Series
 from ..text import one_line
 from . import spectrum
-from .source import Convention, Source, as_series
+from .source import Convention, Source
 from .statistics import column, moments, summaries
 from .tracking import thinning
 
@@ -31,7 +31,7 @@ def tunes(
     they are each particle's, as a DataFrame by id.
     """
     if not hasattr(source, "data_vars"):
-        signals = centroid_signals(as_series(source), species, convention, workers)
+        signals = centroid_signals(as_view(source), species, convention, workers)
         found = {axis: spectrum.main_tune(one) for axis, one in signals.items()}
         return pandas.Series(found, name="tune")
     if "id" not in source.coords or "iteration" not in source.dims:  # type: ignore[union-attr]
@@ -56,7 +56,7 @@ def tunes(
 
 
 def centroid_signals(
-    series: Series, species: str | None, convention: Convention | None, workers: int
+    series: View, species: str | None, convention: Convention | None, workers: int
 ) -> dict[str, np.ndarray]:
     table = summaries(series, species, convention=convention, workers=workers)
     if column(table, "x_mean") is None:
@@ -64,7 +64,7 @@ def centroid_signals(
     return signals_from(table, series)
 
 
-def signals_from(table: pandas.DataFrame, series: Series) -> dict[str, np.ndarray]:
+def signals_from(table: pandas.DataFrame, series: View) -> dict[str, np.ndarray]:
     _require_every_turn(series.path, table, len(table), thinning(series))
     signals = {}
     for axis in "xy":

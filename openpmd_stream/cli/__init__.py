@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from .. import __version__
 from ..errors import ProblemWarning
+from ..version import __version__
 from . import check, convert, info, plot, stats, verify, watch
 from .ending import run_and_exit
 from .output import complain

@@ -11,7 +11,7 @@ from . import options
 from .output import PARTLY_UNREADABLE, require_delivery, say, say_json
 
 if TYPE_CHECKING:
-    from ..series import Series
+    from ..core.view import View
 
 _MOST_LINES = 40
 
@@ -21,11 +21,11 @@ _MOST_LINES = 40
 @options.as_json
 def command(path: str, as_json: bool) -> None:
     """Say what a series holds and what is wrong with it, without reading arrays."""
-    from ..series import open_series
+    from ..core.view import open_view
 
-    with open_series(path, quiet=True) as series:
+    with open_view(path, quiet=True) as series:
         facts = _facts(series)
-        problems = series._known_problems()
+        problems = series.known_problems()
     if as_json:
         say_json(facts | {"problems": [problem._asdict() for problem in problems]})
     else:
@@ -35,21 +35,21 @@ def command(path: str, as_json: bool) -> None:
         sys.exit(PARTLY_UNREADABLE)
 
 
-def _facts(series: "Series") -> dict[str, Any]:
+def _facts(series: "View") -> dict[str, Any]:
     from ..conversion.options import suggested_name
     from ..core import summary
     from ..guarding.forecast import WHY
     from ..guarding.inspection import is_quadratic
-    from ..ring.turns import find_ring
+    from ..ring.finding import find_ring
 
-    catalog, indices = series._catalog, series.indices
+    catalog, indices = series.catalog, series.indices
     data, metadata = catalog.sizes()
     ring = find_ring(series)
     first, last = (indices[0], indices[-1]) if indices else (None, None)
     facts: dict[str, Any] = {
         "path": series.path,
-        "format": series.format,
-        "encoding": series.encoding,
+        "format": series.catalog.format,
+        "encoding": series.catalog.encoding,
         "producer": summary.producer(series) or None,
         "openpmd": catalog.root().text("openPMD"),
         "iterations": {"count": len(indices), "first": first, "last": last},

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -11,7 +12,7 @@ from ..errors import ArgumentError, MissingPackageError, WorkerError
 from ..sizes import parse_size
 
 if TYPE_CHECKING:
-    from ..series import Series
+    from ..core.view import View
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -90,12 +91,11 @@ def analysis(command: Command) -> Command:
 
 def open_selection(
     path: str, monitor: int | None, circumference: float | None, **selection: Any
-) -> "Series":
+) -> "View":
     """The monitor is chosen first, so that --every counts its turns."""
-    from ..series import open_series
+    from ..core.view import as_view, open_view
 
-    series = open_series(path, quiet=True)
-    series._circumference = circumference
+    series = replace(open_view(path, quiet=True), circumference=circumference)
     if monitor is not None:
         from ..beam import monitors
 
@@ -104,15 +104,15 @@ def open_selection(
             raise ArgumentError(
                 f"{series.path} has no monitor {monitor}. Choose from 0 to {len(found) - 1}."
             )
-        series = found[monitor]
+        series = as_view(found[monitor])
     return series.select(**selection)
 
 
-def refuse_output_in_source(output: str | None, series: "Series") -> None:
+def refuse_output_in_source(output: str | None, series: "View") -> None:
     from ..storage.base import within
 
     real = os.path.realpath(output) if output else ""
-    if real and any(within(real, os.path.realpath(path)) for path in series._catalog.files()):
+    if real and any(within(real, os.path.realpath(path)) for path in series.catalog.files()):
         raise ArgumentError(f"{output} is, or lies inside, the source. Choose another file.")
 
 
@@ -127,7 +127,9 @@ def dask_client(address: str | None) -> Iterator[Any]:
         raise MissingPackageError(
             "--scheduler needs Dask. Install it with `pip install 'dask[distributed]'`."
         ) from error
-    is_file = os.path.isfile(address)
+    from ..sources.paths import is_regular
+
+    is_file = is_regular(address)
     if not is_file and ":" not in address:  # Dask would wait for such a file for ever
         raise ArgumentError(f"{address} is neither a scheduler file nor an address with a port.")
     try:

@@ -50,7 +50,7 @@ def command(path: str, kind: str | None, output: str | None, **given: Any) -> No
         given["every"] > 1 or any(given[k] is not None for k in ("monitor", "start", "stop"))
     ):
         raise click.UsageError("Losses are stored for the whole run, so they take no selection.")
-    if kind == "losses" and os.path.isdir(path) and _is_run_folder(path):
+    if kind == "losses" and _is_run_folder(path):
         from ..plot import loss_map
 
         _save(loss_map(path, given["circumference"]), output or "losses.png")
@@ -59,13 +59,14 @@ def command(path: str, kind: str | None, output: str | None, **given: Any) -> No
         output = output or suggested_name(series.path, ".png").replace("%06T", kind)
         options.refuse_output_in_source(output, series)
         _save(_draw(kind, series, given), output)
-        finish(series._known_problems())
+        finish(series.known_problems())
 
 
 def _is_run_folder(path: str) -> bool:
     from ..index.locate import series_in
+    from ..sources.paths import is_folder
 
-    return bool(series_in(path))
+    return is_folder(path) and bool(series_in(path))
 
 
 def _draw(kind: str, series: Any, given: dict[str, Any]) -> Any:

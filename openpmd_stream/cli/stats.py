@@ -62,7 +62,7 @@ def command(
                 if how == "stored"
                 else f"Computed from the particles, in the {how} convention."
             )
-        finish(series._known_problems())
+        finish(series.known_problems())
 
 
 def _choose(

@@ -78,6 +78,8 @@ def _show(path: str, rows: Iterable[dict[str, Any]], as_json: bool) -> None:
 def _rows(
     run: Iterable["Iteration"], columns: list[str], species: str | None
 ) -> Iterator[dict[str, Any]]:
+    from ..core.node import label_of
+
     for position, iteration in enumerate(run):
         names = list(iteration.particles)
         if species and names and not position:
@@ -91,7 +93,7 @@ def _rows(
             columns = [name for name in columns if name not in ("iteration", "turn", "count")]
             for name in set(columns) - attrs.keys():
                 raise UnknownKeyError(
-                    f"{iteration._label} has no {name!r}; {nearest(name, attrs)}."
+                    f"{label_of(iteration)} has no {name!r}; {nearest(name, attrs)}."
                 )
             known = ([name for name in spellings if name in attrs] for spellings in _DEFAULTS)
             columns = columns or [found[0] for found in known if found] or ["time"]

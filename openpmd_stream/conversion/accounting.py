@@ -2,42 +2,42 @@
 
 import os
 
-from ..index.file_catalog import FileCatalog
+from ..core.view import View
 from ..index.locate import series_in
 from ..index.pattern import Pattern
-from ..series import Series
 from .options import Target
 from .report import Report
 from .state import describe
 
 
-def account_for(report: Report, series: Series, target: Target) -> None:
+def account_for(report: Report, view: View, target: Target) -> None:
     """Add what the source lacks, what was not asked for, and what lies beside it."""
-    report.problems = series._known_problems()
+    report.problems = view.known_problems()
     named = (n for p in report.problems if p.kind == "unreadable" for n in p.iterations)
     report.unreadable = sorted(set(named) - set(report.converted))
-    if skipped := len(series._catalog.numbers) - len(series._numbers):
-        total = len(series._catalog.numbers)
-        report.left_out.append(f"{skipped} of {total} iterations ({describe(series._selections)})")
+    if skipped := len(view.catalog.numbers) - len(view.numbers):
+        total = len(view.catalog.numbers)
+        report.left_out.append(f"{skipped} of {total} iterations ({describe(view.selections)})")
     if target.paths.include:
         report.left_out.append(f"all paths but {', '.join(target.paths.include)}")
     if target.paths.exclude:
         report.left_out.append(f"the paths {', '.join(target.paths.exclude)}")
-    known = {_any_padding(series.path), _any_padding(target.pattern.path)}
-    beside = series_in(os.path.dirname(series.path))
+    known = {_any_padding(view.path), _any_padding(target.pattern.path)}
+    beside = series_in(os.path.dirname(view.path))
     report.other_series = [
-        path for path in beside if _any_padding(path) not in known and not _is_only(series, path)
+        path for path in beside if _any_padding(path) not in known and not _is_only(view, path)
     ]
-    report.has_end_mark = series.encoding != "file"
-    if isinstance(catalog := series._catalog, FileCatalog):
-        strays = catalog.unmatched_names()
-        report.other_series += [os.path.join(catalog.pattern.folder, name) for name in strays]
+    report.has_end_mark = view.catalog.encoding != "file"
+    members = view.catalog.members
+    if members is not None:
+        strays = members.unmatched_names()
+        report.other_series += [os.path.join(members.pattern.folder, name) for name in strays]
 
 
-def _is_only(series: Series, path: str) -> bool:
+def _is_only(view: View, path: str) -> bool:
     """Whether `path` is a pattern that matches the source, one file, and nothing else."""
     pattern = Pattern.parse(path)
-    return pattern is not None and list(pattern.existing()) == [os.path.basename(series.path)]
+    return pattern is not None and list(pattern.existing()) == [os.path.basename(view.path)]
 
 
 def _any_padding(path: str) -> str:

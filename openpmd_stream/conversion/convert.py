@@ -1,17 +1,18 @@
 """Copy a series to a file-based one."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
+from ..core.view import View, as_view, given_view, path_of
 from ..errors import ArgumentError
 from ..index.locate import PathLike
-from ..parallel import Workers
+from ..parallel import Progress, Workers
 from ..problems import ProblemLog
-from ..series import Series, open_series
+from ..series import Series
 from ..sizes import parse_size
 from .following import Following
 from .job import Job, Settings
-from .member import Progress
 from .options import PathFilter, Target, parse_destination
 from .plan import parse_shard
 from .report import Report
@@ -47,7 +48,7 @@ def convert(
     chooses the format. What is unreadable in the source is named in the report, and the rest is
     copied. The options are those of `openpmd-stream convert`; docs/convert.md explains them.
     """
-    name = source.path if isinstance(source, Series) else str(source)
+    given, name = given_view(source), str(path_of(source))
     pattern, kind = parse_destination(destination, name)
     budget = parse_size(memory)
     if budget < _LEAST_MEMORY:
@@ -65,43 +66,42 @@ def convert(
         verify, resume, overwrite, dry_run, parse_shard(shard), helpers, progress, follow
     )
 
-    def select(whole: Series) -> Series:
-        return private_view(whole, like=source).select(start=start, stop=stop, every=every)
+    def select(whole: View) -> View:
+        return private_view(whole, like=given).select(start=start, stop=stop, every=every)
 
     if follow:
-        if isinstance(source, Series):
-            source._catalog.require_current()
+        if given is not None:
+            given.catalog.require_current()
         report = Following(name, select, target, settings, timeout, stop).convert()
-    elif isinstance(source, Series):
-        report = _copy(select(source), target, settings)
+    elif given is not None:
+        report = _copy(select(given), target, settings)
     else:
-        with open_series(source, quiet=True) as series:
-            report = _copy(select(series), target, settings)
-    warn_of_loss(report, source)
+        with as_view(source, quiet=True) as whole:
+            report = _copy(select(whole), target, settings)
+    warn_of_loss(report, given)
     return report
 
 
-def _copy(series: Series, target: Target, settings: Settings) -> Report:
-    with Job(series, target, settings) as job:
+def _copy(view: View, target: Target, settings: Settings) -> Report:
+    with Job(view, target, settings) as job:
         job.prepare()
         if not settings.dry_run:
             job.copy_pending()
         return job.finish()
 
 
-def private_view(whole: Series, like: PathLike | Series) -> Series:
+def private_view(whole: View, like: View | None) -> View:
     """The report names the problems, so this view collects its own, and quietly.
 
-    It selects from `whole` what the caller's `like` selects.
+    It selects from `whole` what the caller's view `like` selects.
     """
-    if not isinstance(like, Series):
+    if like is None:
         return whole
-    view = whole._view(like._selections, ProblemLog(like.path, like._log.strict, quiet=True))
-    view._circumference = like._circumference
-    return view
+    log = ProblemLog(like.path, like.log.strict, quiet=True)
+    return replace(like, catalog=whole.catalog, log=log)
 
 
-def warn_of_loss(report: Report, source: PathLike | Series) -> None:
+def warn_of_loss(report: Report, given: View | None) -> None:
     """For callers who do not look at the report."""
-    log = source._log if isinstance(source, Series) else ProblemLog(report.source)
+    log = ProblemLog(report.source) if given is None else given.log
     log.announce([p for p in report.problems if p.kind in ("unreadable", "dropped")], "the report")

@@ -6,11 +6,12 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from ..core.view import View
 from ..errors import DestinationError
-from ..index.file_catalog import FileCatalog
 from ..index.pattern import Pattern
 from ..index.removal import removable_members, require_member
-from ..series import Series
+from ..sources.identity import stamp_of
+from ..sources.paths import exists, files_of, is_regular, names_in
 from . import durable
 from .state import State
 
@@ -58,14 +59,14 @@ class Destination:
     def announce_to_paraview(self, replaced: State | None) -> None:
         path = os.path.join(self.pattern.folder, "paraview.pmd")
         outdated = False
-        if replaced and replaced.pattern != self.pattern.name and os.path.isfile(path):
+        if replaced and replaced.pattern != self.pattern.name and is_regular(path):
             outdated = Path(path).read_bytes() == os.fsencode(replaced.pattern + "\n")
         if outdated or not os.path.lexists(path):
             durable.write_text(path, self.pattern.name + "\n", self.scratch_prefix, outdated)
 
     def remove_leftovers(self) -> None:
         """A shard removes only its own, since the others may be running."""
-        for name in os.listdir(self.pattern.folder) if os.path.isdir(self.pattern.folder) else ():
+        for name in names_in(self.pattern.folder):
             if name.startswith(self.scratch_prefix):
                 shutil.rmtree(os.path.join(self.pattern.folder, name), ignore_errors=True)
 
@@ -80,16 +81,16 @@ class Destination:
 
     def free_bytes(self) -> int:
         folder = self.pattern.folder
-        while not os.path.exists(folder):
+        while not exists(folder):
             folder = os.path.dirname(folder)
         return shutil.disk_usage(folder).free
 
-    def refuse_if_source(self, series: Series, removing: bool = False) -> None:
+    def refuse_if_source(self, view: View, removing: bool = False) -> None:
         """Whatever the options, nothing may be written into the source or over it."""
-        catalog, folder = series._catalog, os.path.realpath(self.pattern.folder)
+        catalog, folder = view.catalog, os.path.realpath(self.pattern.folder)
         sources = {os.path.realpath(path) for path in catalog.files()}
         members = self.member_paths()
-        if members and removing and series.format == "hdf5":
+        if members and removing and view.catalog.format == "hdf5":
             from ..storage.hdf5.links import linked_files
 
             sources = sources.union(*map(linked_files, sources))
@@ -98,14 +99,13 @@ class Destination:
             or any(_has_ancestor_in(os.path.realpath(path), sources) for path in members)
             or (bool(members) and self._holds_any(members, sources))
         )
-        if isinstance(catalog, FileCatalog) and os.path.realpath(catalog.pattern.folder) == folder:
+        own = None if catalog.members is None else catalog.members.pattern
+        if own is not None and os.path.realpath(own.folder) == folder:
             names = map(self.pattern.member_name, catalog.numbers)
-            overlaps = overlaps or any(
-                catalog.pattern.number_in(name) is not None for name in names
-            )
+            overlaps = overlaps or any(own.number_in(name) is not None for name in names)
         if overlaps:
             raise DestinationError(
-                f"{self.pattern.path} is, lies inside or links to the source {series.path}, which "
+                f"{self.pattern.path} is, lies inside or links to the source {view.path}, which "
                 "is never written to. Choose another folder or name."
             )
 
@@ -123,5 +123,5 @@ def _has_ancestor_in(path: str, folders: set[str]) -> bool:
 
 
 def _inodes(paths: list[str]) -> set[tuple[int, int]]:
-    files = (file for path in paths for file in durable.files_of(path) if os.path.exists(file))
-    return {(status.st_dev, status.st_ino) for status in map(os.stat, files)}
+    files = (file for path in paths for file in files_of(path))
+    return {(stamp.device, stamp.inode) for stamp in filter(None, map(stamp_of, files))}

@@ -7,11 +7,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 
-
-def files_of(path: str) -> list[str]:
-    if os.path.isdir(path):
-        return [os.path.join(path, name) for name in os.listdir(path)]
-    return [path]
+from ..sources.paths import files_of
 
 
 def start_writeback(path: str) -> int:

@@ -4,12 +4,11 @@ import time
 from collections.abc import Callable, Iterator
 
 from ..core.selection import has
+from ..core.view import View
 from ..errors import DestinationError, NotFoundError, ReplacedError
-from ..index.file_catalog import FileCatalog
 from ..index.locate import open_catalog
 from ..live.arrivals import Arrivals
 from ..parallel import Workers
-from ..series import Series
 from ..storage.detect import store_stamp
 from .job import Job, Settings
 from .options import Target
@@ -25,7 +24,7 @@ class Following:
     def __init__(
         self,
         path: str,
-        select: Callable[[Series], Series],
+        select: Callable[[View], View],
         target: Target,
         settings: Settings,
         timeout: float | None,
@@ -50,7 +49,7 @@ class Following:
                     raise
                 raise ReplacedError(f"{self._replaced} {refusal}") from None
             except ReplacedError as error:
-                if self._job is None or not isinstance(self._job.series._catalog, FileCatalog):
+                if self._job is None or self._job.view.catalog.members is None:
                     raise
                 self._replaced = error
             self._settings = self._settings._replace(resume=True, overwrite=False)
@@ -70,14 +69,14 @@ class Following:
         with arrivals.wait_for_series() as whole:
             arrivals.wait()  # the checks need an iteration to look at
             # In order, whatever is selected: each file's date is compared with those before it.
-            for number in whole._catalog.numbers:
-                whole._catalog.fault(number)
+            for number in whole.catalog.numbers:
+                whole.catalog.fault(number)
             with Job(self._select(whole), self._target, self._settings) as job:
                 self._start(job)
                 self._keep_up(job, arrivals)
                 job.compare_again()
-                if arrivals.ended == "timeout" and whole._catalog.writer_closed:
-                    job.series._log.add("unfinished", "the wait has timed out, so more may come.")
+                if arrivals.ended == "timeout" and whole.catalog.writer_closed:
+                    job.view.log.add("unfinished", "the wait has timed out, so more may come.")
                 return job.finish()
 
     def _start(self, job: Job) -> None:
@@ -97,12 +96,12 @@ class Following:
                 progress(earlier + done, None)
 
         try:
-            job.copy(self._selected(job.series, arrivals), None, Workers(), advance)
+            job.copy(self._selected(job.view, arrivals), None, Workers(), advance)
         finally:
             job.update_state()
 
-    def _selected(self, series: Series, arrivals: Arrivals) -> Iterator[int]:
+    def _selected(self, view: View, arrivals: Arrivals) -> Iterator[int]:
         while (number := arrivals.wait()) is not None:
             arrivals.take()
-            if has(series._numbers, number) and series._catalog.fault(number) is None:
+            if has(view.numbers, number) and view.catalog.fault(number) is None:
                 yield number

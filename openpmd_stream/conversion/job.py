@@ -7,16 +7,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
 from typing import NamedTuple, Self
 
+from ..core.view import View
 from ..errors import AccessError, ArgumentError, DestinationError, Error, ReplacedError, WriteError
 from ..index.recipe import Recipe
-from ..parallel import Workers, ordered_map
+from ..parallel import Progress, Workers, ordered_map
 from ..problems import name_iterations
-from ..series import Series
 from ..sizes import format_size
-from . import durable, lock, plan
+from ..sources.paths import files_of
+from . import lock, plan
 from .accounting import account_for
 from .destination import Destination
-from .member import Copier, Outcome, Progress, portable_recipes, write_error
+from .member import Copier, Outcome, portable_recipes, write_error
 from .options import PathFilter, Target
 from .report import Report
 from .resume import EarlierFiles, whole_members
@@ -45,10 +46,10 @@ class Settings(NamedTuple):
 class Job:
     """A context, within which the job holds its destination."""
 
-    def __init__(self, series: Series, target: Target, settings: Settings) -> None:
-        self.series, self.target, self._settings = series, target, settings
+    def __init__(self, view: View, target: Target, settings: Settings) -> None:
+        self.view, self.target, self._settings = view, target, settings
         self._destination = Destination(target.pattern, settings.shard)
-        self._state = State.of(series, target)
+        self._state = State.of(view, target)
         self._started = time.monotonic()
         self._held = ExitStack()
         self._wipe, self._batch = False, 1
@@ -58,7 +59,7 @@ class Job:
         self._existing: set[int] = set()
         self.done: set[int] = set()
         self._compared: set[int] = set()
-        self.report = Report(series.path, target.pattern.path)
+        self.report = Report(view.path, target.pattern.path)
 
     def __enter__(self) -> Self:
         settings = self._settings
@@ -67,9 +68,9 @@ class Job:
                 "--overwrite cannot go with --resume or --shard, since it removes what those rely "
                 "on. Remove the old copy first, or choose another destination."
             )
-        self._destination.refuse_if_source(self.series, removing=settings.overwrite)
-        plan.require_matching_globs(self.series, self.target)
-        self._survey = Survey(self.series._catalog, thorough=self._may_be_complete())
+        self._destination.refuse_if_source(self.view, removing=settings.overwrite)
+        plan.require_matching_globs(self.view, self.target)
+        self._survey = Survey(self.view.catalog, thorough=self._may_be_complete())
         if not settings.dry_run:
             try:
                 self._held.enter_context(lock.claim(self.target.pattern, settings.shard))
@@ -88,7 +89,7 @@ class Job:
         self._check_destination()
         numbers = self._readable(n for n in self._mine() if n not in self.done)
         if not (numbers or self.done or settings.shard or settings.following):
-            self.series._require_iterations()
+            self.view.require_iterations()
         self._measure(numbers)
         if settings.dry_run:
             self.report.dry_run, self.report.converted = True, numbers
@@ -107,27 +108,27 @@ class Job:
 
     def compare_again(self) -> None:
         """At the end of a run that was followed: its writer may have gone back to earlier files."""
-        self._survey = Survey(self.series._catalog, thorough=self._may_be_complete())
+        self._survey = Survey(self.view.catalog, thorough=self._may_be_complete())
         self._rewrite_outdated(self.done)
 
     def _may_be_complete(self) -> bool:
         settings = self._settings
-        partial = settings.shard or self.series._selections or self.target.paths != PathFilter()
+        partial = settings.shard or self.view.selections or self.target.paths != PathFilter()
         if partial or settings.dry_run or not settings.verify:
             return False
-        catalog = self.series._catalog
+        catalog = self.view.catalog
         return catalog.encoding == "file" or catalog.writer_closed
 
     def _mine(self) -> list[int]:
         part, parts = self._settings.shard or (0, 1)
         # Shard 1 starts with the first output.
-        return list(self.series._numbers[(part - 1) % parts :: parts])
+        return list(self.view.numbers[(part - 1) % parts :: parts])
 
     def _readable(self, numbers: Iterable[int]) -> list[int]:
         readable: list[int] = []
         for number in numbers:
             try:
-                readable += self.series._readable([number])
+                readable += self.view.readable([number])
             except AccessError as error:
                 self._note_failed_read(number, error)
         return readable
@@ -144,7 +145,7 @@ class Job:
                 f"exists already, with {name_iterations(sorted(clashing))}. "
                 "Use --resume (resume=True) to continue it."
             )
-        whole = whole_members(self.series, destination, self._state)
+        whole = whole_members(self.view, destination, self._state)
         stored = destination.state() if existing else None
         if stored is not None and stored.overwriting:
             if settings.shard:
@@ -162,7 +163,7 @@ class Job:
     def _earlier_files(self, state: State) -> EarlierFiles:
         settings = self._settings
         return EarlierFiles(
-            self.series, self.target, state, settings.workers, settings.progress, settings.following
+            self.view, self.target, state, settings.workers, settings.progress, settings.following
         )
 
     def _rewrite_outdated(self, numbers: set[int]) -> None:
@@ -174,12 +175,12 @@ class Job:
             self.copy(outdated, len(outdated), self._settings.workers, self._settings.progress)
 
     def _measure(self, numbers: list[int]) -> None:
-        sizes, report = plan.estimate(self.series, numbers, self.target), self.report
+        sizes, report = plan.estimate(self.view, numbers, self.target), self.report
         report.expected_bytes = sizes.typical * len(numbers)
         report.free_bytes = self._destination.free_bytes()
         self._batch = max(1, min(_BATCH_BYTES // max(sizes.typical, 1), _LARGEST_BATCH))
         old = self._destination.member_paths() if self._wipe else []
-        freed = sum(os.lstat(file).st_size for path in old for file in durable.files_of(path))
+        freed = sum(os.lstat(file).st_size for path in old for file in files_of(path))
         added = len(set(numbers) - self._existing)
         if sizes.least * added > report.free_bytes + freed and not self._settings.dry_run:
             raise WriteError(
@@ -242,13 +243,13 @@ class Job:
     def _batches(
         self, numbers: Iterable[int], size: int, workers: Workers
     ) -> Iterator[list[Recipe]]:
-        recipes = portable_recipes(self.series, numbers, workers)
+        recipes = portable_recipes(self.view, numbers, workers)
         while batch := list(itertools.islice(recipes, size)):
             yield batch
 
     def _note(self, outcome: Outcome) -> None:
         number = outcome.number
-        self.series._log.merge(outcome.problems)
+        self.view.log.merge(outcome.problems)
         if outcome.failure is not None:
             self._note_failed_read(number, outcome.failure)
         if not outcome.read:
@@ -280,24 +281,24 @@ class Job:
         """A run that is followed shows its first file and its circumference only with time."""
         self._state.require_owner(self.target.pattern)
         state = self._state._replace(
-            source_files=self._state.source_files or SourceFiles.of(self.series, self.done)
+            source_files=self._state.source_files or SourceFiles.of(self.view, self.done)
         )
         with suppress(ReplacedError):
-            state = state._replace(circumference=State.of(self.series, self.target).circumference)
+            state = state._replace(circumference=State.of(self.view, self.target).circumference)
         if state != self._state:
             self._state = state
             self._destination.save(state)
 
     def finish(self) -> Report:
-        report, series = self.report, self.series
+        report, view = self.report, self.view
         if self._failed_reads:
             self._raise_failed_reads()
         report.converted = list(dict.fromkeys(report.converted))
         report.rewritten = sorted(set(report.rewritten))
         report.present = sorted(self.done.intersection(self._mine()) - set(report.converted))
         there = set(self._destination.members().values())
-        readable = list(series._readable(n for n in series._numbers if n not in there))
-        account_for(report, series, self.target)
+        readable = list(view.readable(n for n in view.numbers if n not in there))
+        account_for(report, view, self.target)
         if not report.dry_run:
             self._state.require_owner(self.target.pattern)
             report.missing = sorted(set(readable) - set(report.unreadable))

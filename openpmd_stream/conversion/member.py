@@ -4,17 +4,16 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ..core.view import View
 from ..errors import UNREADABLE, AccessError, Error, VerificationError, WriteError
 from ..index.recipe import Recipe
-from ..index.store_catalog import StoreCatalog
-from ..parallel import Workers, ordered_map
+from ..parallel import Progress, Workers, ordered_map
 from ..problems import Problem, ProblemLog
-from ..series import Series
 from ..standard.bookkeeping import INTERNAL
 from ..storage.detect import open_store
 from . import durable, writers
@@ -22,9 +21,6 @@ from .compare import Difference, History, differences
 from .draft import Draft
 from .options import Target
 from .state import State
-
-# Called with the iterations done and their total, which is None while a run is followed.
-Progress = Callable[[int, int | None], None]
 
 
 class Outcome(NamedTuple):
@@ -131,33 +127,33 @@ class Checker:
         return Outcome(recipe.number, True, _problems(draft, log), tuple(found))
 
 
-def history_of(series: Series) -> History:
-    catalog = series._catalog
-    if not isinstance(catalog, StoreCatalog):
+def history_of(view: View) -> History:
+    catalog = view.catalog
+    if catalog.store is None:
         return History()
     return History(catalog.root().rewritten, frozenset(catalog.earlier_dates()))
 
 
-def portable_recipes(series: Series, numbers: Iterable[int], workers: Workers) -> Iterator[Recipe]:
+def portable_recipes(view: View, numbers: Iterable[int], workers: Workers) -> Iterator[Recipe]:
     for number in numbers:
         try:
-            recipe = series._catalog.recipe(number)
+            recipe = view.catalog.recipe(number)
             yield recipe if workers.inline else recipe.portable()
         except UNREADABLE as error:
-            series._log.add("unreadable", str(error), number)
+            view.log.add("unreadable", str(error), number)
 
 
 def check_members(
     checker: Checker,
-    series: Series,
+    view: View,
     numbers: list[int],
     workers: Workers,
     progress: Progress | None,
 ) -> Iterator[Outcome]:
-    recipes = portable_recipes(series, numbers, workers)
+    recipes = portable_recipes(view, numbers, workers)
     with closing(ordered_map(checker, recipes, workers)) as outcomes:
         for done, outcome in enumerate(outcomes, 1):
-            series._log.merge(outcome.problems)
+            view.log.merge(outcome.problems)
             if progress:
                 progress(done, len(numbers))
             yield outcome

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
 from ..index.pattern import Pattern
-
-_FORMATS = {".bp5": "bp5", ".bp": "bp5", ".bp4": "bp4", ".h5": "hdf5"}
+from ..storage.formats import COPY_FORMATS
 
 
 class PathFilter(NamedTuple):
@@ -78,7 +77,7 @@ def parse_destination(given: PathLike, source: str) -> tuple[Pattern, str]:
     if Pattern.parse(pattern.suffix) or re.search(r"%\d*T", pattern.folder):
         raise ArgumentError(f"{given} may have %T only once, and only in the file name.")
     suffix = "." + pattern.suffix.rpartition(".")[2] if "." in pattern.suffix else ""
-    if suffix not in _FORMATS:
+    if suffix not in COPY_FORMATS:
         raise ArgumentError(
             f"{given} does not end in a suffix that names a format. Use .bp5, .bp4 or .h5."
         )
@@ -91,7 +90,7 @@ def parse_destination(given: PathLike, source: str) -> tuple[Pattern, str]:
             f"The files of {given} would be hidden, or their numbers unclear. Use a name such as "
             f"monitor_%06T{suffix}."
         )
-    return pattern, _FORMATS[suffix]
+    return pattern, COPY_FORMATS[suffix]
 
 
 def suggested_name(source: str, suffix: str = ".bp5") -> str:
@@ -101,6 +100,6 @@ def suggested_name(source: str, suffix: str = ".bp5") -> str:
 
 def _with_pattern(given: str, source: str) -> str:
     stem, suffix = os.path.splitext(given.rstrip("/"))
-    if suffix in (*_FORMATS, ".hdf5"):
+    if suffix in (*COPY_FORMATS, ".hdf5"):
         return re.sub(r"_?%\w*", "", stem) + "_%06T" + suffix.replace("hdf5", "h5")
     return os.path.join(given, suggested_name(source))

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..core.node import loader_of
+from ..core.view import View
 from ..errors import UNREADABLE, AccessError, ArgumentError, nearest
 from ..problems import ProblemLog
-from ..series import Series
 from .draft import make_draft, stored_bytes
 from .options import Target, matches
 
@@ -37,25 +38,25 @@ def parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int] | None:
     )
 
 
-def require_matching_globs(series: Series, target: Target) -> None:
+def require_matching_globs(view: View, target: Target) -> None:
     """A mistyped glob would otherwise give a copy that lacks, or has, the wrong things."""
     unmatched, paths = {*target.paths.include, *target.paths.exclude}, [""]
-    iterations = iter(series)
+    iterations = iter(view)
     while unmatched and (iteration := next(iterations, None)) is not None:
         with suppress(*UNREADABLE):
-            paths = list(iteration._content.children)
+            paths = list(loader_of(iteration).content().children)
             unmatched = {glob for glob in unmatched if not any(matches(p, glob) for p in paths)}
     for glob in unmatched:
         choices = nearest(glob, filter(None, paths))
-        raise ArgumentError(f"{glob!r} matches no path in {series.path}; {choices}.")
+        raise ArgumentError(f"{glob!r} matches no path in {view.path}; {choices}.")
 
 
-def estimate(series: Series, numbers: Sequence[int], target: Target) -> Estimate:
+def estimate(view: View, numbers: Sequence[int], target: Target) -> Estimate:
     sizes = []
     positions = {k * (len(numbers) - 1) // (_SAMPLES - 1) for k in range(_SAMPLES)}
     for number in (numbers[position] for position in positions if numbers):
         with suppress(*UNREADABLE, AccessError):
-            content = series._catalog.recipe(number).load(ProblemLog(series.path, quiet=True))
+            content = view.catalog.recipe(number).load(ProblemLog(view.path, quiet=True))
             sizes.append(stored_bytes(make_draft(content, target)))
     if not sizes:
         return Estimate(0, 0)

@@ -6,20 +6,19 @@ if that loses nothing, or if the difference provably comes from a restart.
 
 from collections.abc import Iterable
 
+from ..core.view import View
 from ..errors import UNREADABLE, DestinationError
-from ..index.file_catalog import FileCatalog
 from ..index.member import require_whole_member
-from ..parallel import Workers
+from ..parallel import Progress, Workers
 from ..problems import name_iterations
-from ..series import Series
 from ..storage.detect import release
 from .destination import Destination
-from .member import Checker, Outcome, Progress, check_members, history_of
+from .member import Checker, Outcome, check_members, history_of
 from .options import Target
 from .state import State
 
 
-def whole_members(series: Series, destination: Destination, wanted: State) -> set[int]:
+def whole_members(view: View, destination: Destination, wanted: State) -> set[int]:
     """The iterations that an earlier run of the same conversion has finished."""
     pattern, members, stored = destination.pattern, destination.members(), destination.state()
     if not members or (stored is not None and stored.overwriting):
@@ -28,7 +27,7 @@ def whole_members(series: Series, destination: Destination, wanted: State) -> se
         raise destination.refusal("has files, but no record of what they were made from.")
     if conflict := stored.conflict(wanted):
         raise destination.refusal(f"{conflict}. Repeat that command to continue it.")
-    selected = set(series._numbers)
+    selected = set(view.numbers)
     strays = [
         n for name, n in members.items() if n not in selected or name != pattern.member_name(n)
     ]
@@ -55,14 +54,14 @@ class EarlierFiles:
 
     def __init__(
         self,
-        series: Series,
+        view: View,
         target: Target,
         state: State,
         workers: Workers,
         progress: Progress | None,
         following: bool,
     ) -> None:
-        self._series, self._target, self._state = series, target, state
+        self._view, self._target, self._state = view, target, state
         self._workers, self._progress, self._following = workers, progress, following
         # Those that were compared, and found equal.
         self.equal: set[int] = set()
@@ -90,9 +89,9 @@ class EarlierFiles:
         self, numbers: Iterable[int], workers: Workers, progress: Progress | None
     ) -> list[Outcome]:
         """The outcomes of the files that differ."""
-        checker = Checker(self._target, history_of(self._series))
+        checker = Checker(self._target, history_of(self._view))
         differing = []
-        for outcome in check_members(checker, self._series, sorted(numbers), workers, progress):
+        for outcome in check_members(checker, self._view, sorted(numbers), workers, progress):
             if outcome.differences:
                 differing.append(outcome)
             elif outcome.read:
@@ -102,7 +101,7 @@ class EarlierFiles:
     def _replaceable(self, differing: list[Outcome], same_run: bool) -> set[int]:
         """`same_run` says that the first and the last file have been found equal."""
         if self._state.source_files is not None:
-            same_run = self._state.source_files.first_is_untouched(self._series)
+            same_run = self._state.source_files.first_is_untouched(self._view)
         harmless = {"broken", "late", "filled"} if self._following else {"broken", "late"}
         restarted = self._restarted()
         for outcome in differing:
@@ -125,13 +124,13 @@ class EarlierFiles:
 
     def _restarted(self) -> set[int]:
         """The iterations that a BP series holds more than once."""
-        problems = self._series._catalog.problems()
+        problems = self._view.catalog.problems()
         return {n for problem in problems if problem.kind == "replaced" for n in problem.iterations}
 
     def _written_since(self) -> set[int]:
         """The members of a file-based source that are not older than the copy."""
-        catalog, known = self._series._catalog, self._state.source_files
-        if known is None or not isinstance(catalog, FileCatalog):
+        catalog, known = self._view.catalog, self._state.source_files
+        if known is None or catalog.members is None:
             return set()
         stamps = {number: catalog.members.stamp(number) for number in catalog.numbers}
         return {n for n, stamp in stamps.items() if stamp and stamp.changed >= known.newest}

@@ -6,12 +6,11 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..core.selection import Selection
-from ..errors import DamagedError, DestinationError
-from ..index.file_catalog import FileCatalog
+from ..core.view import View
+from ..errors import DestinationError
 from ..index.pattern import Pattern
-from ..ring.turns import find_ring
-from ..series import Series
-from ..sources.files import File
+from ..index.state_file import read_fields
+from ..ring.finding import find_ring
 from ..sources.paths import exists
 from .options import PathFilter, Target
 
@@ -28,12 +27,12 @@ class SourceFiles(NamedTuple):
     newest: int
 
     @staticmethod
-    def of(series: Series, numbers: Iterable[int]) -> "SourceFiles | None":
+    def of(view: View, numbers: Iterable[int]) -> "SourceFiles | None":
         """`numbers` are those that go into the copy."""
-        catalog = series._catalog
-        if not isinstance(catalog, FileCatalog):
-            return None
+        catalog = view.catalog
         members = catalog.members
+        if members is None:
+            return None
         first = min((n for n in numbers if not members.is_unsettled(n)), default=None)
         stamp = None if first is None else members.stamp(first)
         if first is None or stamp is None:
@@ -41,8 +40,8 @@ class SourceFiles(NamedTuple):
         newest = max(one.changed for one in map(members.stamp, catalog.numbers) if one)
         return SourceFiles(first, [stamp.size, stamp.modified, stamp.changed], newest)
 
-    def first_is_untouched(self, series: Series) -> bool:
-        now = SourceFiles.of(series, [self.first] if self.first in series._catalog else [])
+    def first_is_untouched(self, view: View) -> bool:
+        now = SourceFiles.of(view, [self.first] if self.first in view.catalog else [])
         return now is not None and now.stamp == self.stamp
 
 
@@ -63,14 +62,14 @@ class State(NamedTuple):
     source_files: SourceFiles | None = None
 
     @staticmethod
-    def of(series: Series, target: Target) -> "State":
-        source = _canonical(series)
+    def of(view: View, target: Target) -> "State":
+        source = _canonical(view)
         try:
             relative = os.path.relpath(source, os.path.realpath(target.pattern.folder))
         except ValueError:  # on another drive
             relative = source
-        ring = find_ring(series) if series._selections or series._circumference else None
-        options = series._selections, target.paths, target.compress
+        ring = find_ring(view) if view.selections or view.circumference else None
+        options = view.selections, target.paths, target.compress
         length = ring.circumference if ring else None
         return State(
             source,
@@ -79,7 +78,7 @@ class State(NamedTuple):
             *options,
             os.urandom(8).hex(),
             circumference=length,
-            source_files=SourceFiles.of(series, series._numbers),
+            source_files=SourceFiles.of(view, view.numbers),
         )
 
     def continuing(self, stored: "State") -> "State":
@@ -99,14 +98,13 @@ class State(NamedTuple):
         if not exists(path):
             return None
         try:
-            file = File(path)
-            fields = json.loads(file.read(0, file.size()))
+            fields = read_fields(path)
             if fields["version"] > VERSION:
                 raise DestinationError(
                     f"{path} was written by a newer openpmd_stream. Upgrade to continue that copy."
                 )
             return _from_fields(fields)
-        except (DamagedError, ValueError, LookupError, TypeError) as error:
+        except (ValueError, LookupError, TypeError) as error:
             raise DestinationError(
                 f"{path}, which says what this copy was made from, is unreadable ({error}). Delete "
                 "it. Then `verify` can still check the copy, and --overwrite can start it afresh."
@@ -150,11 +148,12 @@ def _from_fields(fields: dict[str, Any]) -> State:
     return State(**known)
 
 
-def _canonical(series: Series) -> str:
+def _canonical(view: View) -> str:
     """The same text for each way of spelling a series' path."""
-    folder, name = os.path.split(series.path)
-    if pattern := getattr(series._catalog, "pattern", None):
-        return os.path.join(os.path.realpath(folder), pattern._replace(padding=0).name)
+    folder, name = os.path.split(view.path)
+    members = view.catalog.members
+    if members is not None:
+        return os.path.join(os.path.realpath(folder), members.pattern._replace(padding=0).name)
     return os.path.realpath(os.path.join(folder, name))
 
 

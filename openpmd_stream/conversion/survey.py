@@ -1,14 +1,12 @@
 """Whether the source has changed while a job worked on it."""
 
 import copy
-import os
 
 from ..errors import UNREADABLE, ReplacedError
 from ..index.catalog import Catalog
-from ..index.store_catalog import StoreCatalog
 from ..problems import Problem
 from ..sources.identity import Stamp, stamp_of
-from ..sources.paths import is_folder, names_in
+from ..sources.paths import files_of
 from .report import Report
 
 
@@ -32,7 +30,7 @@ class Survey:
             now.refresh()
         except (*UNREADABLE, ReplacedError):
             return True
-        return _extent(now) != _extent(self._catalog)
+        return now.extent() != self._catalog.extent()
 
     def _was_written_to(self) -> bool:
         now = _stamps(self._paths)
@@ -41,15 +39,9 @@ class Survey:
         return not all(stamp.has_same_bytes(now[path]) for path, stamp in self._stamps.items())
 
 
-def _extent(catalog: Catalog) -> tuple[int, ...]:
-    if isinstance(catalog, StoreCatalog):
-        return len(catalog.written), len(catalog.store), catalog.appends_scanned
-    return (len(catalog.written),)
-
-
 def _with_linked_files(catalog: Catalog) -> list[str]:
     paths = catalog.files()
-    if isinstance(catalog, StoreCatalog) and catalog.format == "hdf5":
+    if catalog.store is not None and catalog.format == "hdf5":
         from ..storage.hdf5.links import linked_files
 
         return [*paths, *linked_files(catalog.path)]
@@ -57,10 +49,5 @@ def _with_linked_files(catalog: Catalog) -> list[str]:
 
 
 def _stamps(paths: list[str]) -> dict[str, Stamp]:
-    stamps = {}
-    for path in paths:
-        files = [os.path.join(path, name) for name in names_in(path)] if is_folder(path) else [path]
-        for file in files:
-            if stamp := stamp_of(file):
-                stamps[file] = stamp
-    return stamps
+    stamps = {file: stamp_of(file) for path in paths for file in files_of(path)}
+    return {file: stamp for file, stamp in stamps.items() if stamp is not None}

@@ -1,18 +1,20 @@
 """Compare an existing copy with its source."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
+from ..core.view import View, as_view, given_view
 from ..errors import UNREADABLE, NotFoundError, VerificationError
 from ..index.locate import PathLike, absolute, resolve
 from ..index.pattern import Pattern
-from ..parallel import Workers
-from ..series import Series, open_series
+from ..parallel import Progress, Workers
+from ..series import Series
 from ..sizes import parse_size
 from .accounting import account_for
 from .convert import private_view, warn_of_loss
 from .destination import Destination
-from .member import Checker, Progress, check_members, history_of
+from .member import Checker, check_members, history_of
 from .options import PathFilter, Target, parse_destination
 from .report import Report
 from .survey import Survey
@@ -33,42 +35,42 @@ def verify(
     Raises `VerificationError`, which carries the `report`, if an iteration differs or is missing.
     """
     started = time.monotonic()
-    whole = source if isinstance(source, Series) else open_series(source, quiet=True)
-    series = private_view(whole, like=source)
-    pattern, kind = parse_destination(resolve(absolute(destination)), series.path)
+    given = given_view(source)
+    view = private_view(as_view(source, quiet=True), like=given)
+    pattern, kind = parse_destination(resolve(absolute(destination)), view.path)
     place = Destination(pattern)
-    place.refuse_if_source(series)
+    place.refuse_if_source(view)
     members, state = place.members(), place.state()
     if not members:
         raise NotFoundError(
             f"No file matches {pattern.path}. Give the DEST that `convert` was given."
         )
     pattern = _with_padding_on_disk(pattern, members)
-    if state is not None and not series._selections:
-        series = series._view(state.selections, series._log)
+    if state is not None and not view.selections:
+        view = replace(view, selections=state.selections)
     paths = state.paths if state is not None else PathFilter()
     target = Target(pattern, kind, paths, memory=parse_size(memory))
-    report = Report(series.path, pattern.path, verified=True)
-    survey = Survey(series._catalog, thorough=not series._selections and paths == PathFilter())
+    report = Report(view.path, pattern.path, verified=True)
+    survey = Survey(view.catalog, thorough=not view.selections and paths == PathFilter())
 
     there = {number for name, number in members.items() if name == pattern.member_name(number)}
-    report.missing = [number for number in series.indices if number not in there]
+    report.missing = [number for number in view.indices if number not in there]
     for name, number in members.items():
-        if number not in series._catalog or name != pattern.member_name(number):
+        if number not in view.catalog or name != pattern.member_name(number):
             report.different[number] = [f"{name} is not from this source"]
-    numbers = [number for number in series.indices if number in there]
-    checker = Checker(target, history_of(series))
-    for outcome in check_members(checker, series, numbers, Workers(workers, executor), progress):
+    numbers = [number for number in view.indices if number in there]
+    checker = Checker(target, history_of(view))
+    for outcome in check_members(checker, view, numbers, Workers(workers, executor), progress):
         if outcome.differences:
             report.different[outcome.number] = [one.text for one in outcome.differences]
         elif outcome.read:
             report.present.append(outcome.number)
-    _excuse_unreadable(series, report)
-    account_for(report, series, target)
+    _excuse_unreadable(view, report)
+    account_for(report, view, target)
     survey.note_changes(report)
     report.seconds = time.monotonic() - started
-    if not isinstance(source, Series):
-        series.close()
+    if given is None:
+        view.close()
     if report.missing or report.different:
         error = VerificationError(
             f"{report}\nIf the source is still the run that was copied, remove the files that "
@@ -76,7 +78,7 @@ def verify(
         )
         error.report = report
         raise error
-    warn_of_loss(report, source)
+    warn_of_loss(report, given)
     return report
 
 
@@ -89,12 +91,12 @@ def _with_padding_on_disk(pattern: Pattern, members: dict[str, int]) -> Pattern:
     return pattern._replace(padding=digits if digits > len(str(members[name])) else 0)
 
 
-def _excuse_unreadable(series: Series, report: Report) -> None:
+def _excuse_unreadable(view: View, report: Report) -> None:
     """An iteration that cannot be read from the source is lost there, not missing from the copy."""
     for number in list(report.missing):
         try:
-            for component in series[number].components().values():
-                component._array.require_bytes()
+            for array in view.loader(number).content().stored_arrays.values():
+                array.require_bytes()
         except UNREADABLE as error:
-            series._log.add("unreadable", str(error), number)
+            view.log.add("unreadable", str(error), number)
             report.missing.remove(number)

@@ -14,6 +14,7 @@ from ..storage.base import Array, Value, fill_value
 from ..storage.boxes import Box, split
 from ..text import one_line
 from .indexing import read_index
+from .loader import Loader
 from .node import Node
 
 
@@ -23,11 +24,15 @@ class Component(Node):
     Values are as stored. Constant and empty components read like any other.
     """
 
+    def __init__(self, loader: Loader, path: str, array: Array | None = None) -> None:
+        super().__init__(loader, path)
+        if array is not None:
+            self._array = array
+
     @cached_property
     def _array(self) -> Array:
-        array = self._content.array(self.path)
-        assert array is not None
-        return array
+        """Only a component that was unpickled has to look for it."""
+        return self._loader.array(self.path)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -70,8 +75,8 @@ class Component(Node):
 
     def __getitem__(self, key: Any) -> Any:
         if key is Ellipsis:
-            return self._watched(self._array.read_all)
-        return self._watched(read_index, self._array, key, self._label)
+            return self._loader.watched(self._array.read_all)
+        return self._loader.watched(read_index, self._array, key, self._label)
 
     def __iter__(self) -> Iterator[Any]:
         rows = max(1, (1 << 20) * len(self) // max(self.nbytes, 1))

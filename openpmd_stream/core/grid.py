@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ..standard.names import record_of
 from .component import Component
 from .node import Node
 
@@ -16,13 +17,14 @@ class OnGrid(Node):
 
     @property
     def _record(self) -> dict[str, Any]:
-        return self._watched(self._content.attrs, "/".join(self.path.split("/")[:2]))
+        return self._loader.attrs(record_of(self.path))
 
     @property
     def _grid_shape(self) -> tuple[int, ...]:
-        content = self._content
+        content = self._loader.content()
         paths = [self.path, *(f"{self.path}/{name}" for name in content.children[self.path])]
-        shape = next((array.shape for path in paths if (array := content.array(path))), ())
+        shapes = (array.shape for array in filter(None, map(content.array, paths)))
+        shape = next(shapes, ())
         # Some writers label the mode axis too, and some leave it out of the array.
         has_modes = self.geometry == "thetaMode" and len(shape) > len(self._record["axisLabels"])
         return shape[1:] if has_modes else shape
@@ -31,7 +33,7 @@ class OnGrid(Node):
         values, rank = np.ravel(stored).tolist(), len(self._grid_shape)
         if len(values) < rank and not (name == "position" and not any(values)):
             message = f"{self.path}: {name} has too few values, so the other axes take defaults."
-            self._iteration._log.add("repaired", message, self._iteration.index)
+            self._loader.log.add("repaired", message, self._loader.number)
         values = [*values, *(filler(axis) for axis in range(len(values), rank))][:rank]
         return values[::-1] if self._record.get("dataOrder") == "F" else values
 

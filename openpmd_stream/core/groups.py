@@ -4,11 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..errors import UnknownKeyError, nearest
+from ..standard.names import normalise
 from ..storage.base import Array
 from ..text import one_line
 from .component import Component
 from .grid import MeshComponent, OnGrid
+from .loader import Found
 from .node import Node
+from .particle_table import particle_frame
 
 if TYPE_CHECKING:
     import pandas
@@ -20,39 +23,44 @@ class Group(Node, Mapping[str, Any]):
     __eq__, __hash__ = object.__eq__, object.__hash__  # a Mapping would compare every child
 
     def _below(self, key: str) -> str:
-        return f"{self.path}/{key.strip('/')}".strip("/")
+        return normalise(f"{self.path}/{key}")
 
     def __getitem__(self, key: str) -> Any:
-        path = self._below(key) if isinstance(key, str) else ""
-        found = (self._iteration._peek(path) if path else None) or None
-        if found is None:
-            if key not in self:
-                raise self._unknown(key)
-            if not path:
-                return self
-            found = self._watched(self._content.array, path)
+        if not isinstance(key, str):
+            raise self._unknown(key)
+        path = self._below(key)
+        found = self._loader.find(path)
+        if found is Found.NOTHING:
+            raise self._unknown(key)
+        if not path:
+            return self
         is_mesh = path.startswith("meshes/")
         if isinstance(found, Array):
-            component = (MeshComponent if is_mesh else Component)(self._iteration, path)
-            component._array = found
-            return component
-        kind = Mesh if is_mesh else Species if path.startswith("particles/") else Group
-        return (kind if path.count("/") == 1 else Group)(self._iteration, path)
+            kind = MeshComponent if is_mesh else Component
+            return kind(self._loader, path, found)
+        is_top_level = path.count("/") == 1
+        if is_top_level and is_mesh:
+            return Mesh(self._loader, path)
+        if is_top_level and path.startswith("particles/"):
+            return Species(self._loader, path)
+        return Group(self._loader, path)
 
     def _unknown(self, key: object) -> UnknownKeyError:
-        prefix, depth = self.path and self.path + "/", max(str(key).strip("/").count("/"), 1)
-        below = (p.removeprefix(prefix) for p in self._content.children if p.startswith(prefix))
+        prefix = self.path and self.path + "/"
+        depth = max(str(key).strip("/").count("/"), 1)
+        paths = self._loader.content().children
+        below = (path.removeprefix(prefix) for path in paths if path.startswith(prefix))
         choices = [path for path in below if path and path.count("/") <= depth]
         return UnknownKeyError(f"{self._label} has no {key!r}; {nearest(str(key), choices)}.")
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and self._below(key) in self._content.children
+        return isinstance(key, str) and self._loader.find(self._below(key)) is not Found.NOTHING
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._content.children.get(self.path, ()))
+        return iter(self._loader.children(self.path))
 
     def __len__(self) -> int:
-        return len(self._content.children.get(self.path, ()))
+        return len(self._loader.children(self.path))
 
     def components(self) -> dict[str, Component]:
         """Every array below this group, by its path from here."""
@@ -82,7 +90,7 @@ class Species(Group):
     @property
     def count(self) -> int:
         """The number of (macro)particles."""
-        return self._watched(self._content.particle_count, self.path) or 0
+        return self._loader.watched(self._loader.content().particle_count, self.path) or 0
 
     def to_dataframe(
         self, columns: Sequence[str] | None = None, *, si: bool = False
@@ -91,9 +99,7 @@ class Species(Group):
 
         `columns` takes those names, paths such as "position/x", and whole records.
         """
-        from ..reduce.tables import particle_frame
-
-        return particle_frame(self, columns, si)
+        return particle_frame(self.components(), self.count, self._label, columns, si)
 
     def __repr__(self) -> str:
         records = ", ".join(self) or "no records"

@@ -1,17 +1,12 @@
 """What every part of an iteration has: a path and attributes."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from ..errors import DamagedError, UnknownKeyError, nearest
-from ..standard.content import Content
+from ..errors import UnknownKeyError, nearest
 from ..storage.base import Value
-from ..text import one_line, printable
-
-if TYPE_CHECKING:
-    from .iteration import Iteration
-
-Result = TypeVar("Result")
+from ..text import printable
+from .loader import Loader
 
 
 class Attrs(Mapping[str, Value]):
@@ -47,36 +42,27 @@ class Attrs(Mapping[str, Value]):
 class Node:
     """A place in an iteration. It pickles as that iteration's recipe and a path."""
 
-    def __init__(self, iteration: "Iteration", path: str) -> None:
-        self._owner: Iteration | None = iteration
+    def __init__(self, loader: Loader, path: str = "") -> None:
+        self._loader = loader
         self.path = path
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._iteration, self.path)
-
-    @property
-    def _iteration(self) -> "Iteration":
-        assert self._owner is not None
-        return self._owner
-
-    @property
-    def _content(self) -> Content:
-        return self._iteration._content
+        return type(self), (self._loader, self.path)
 
     @property
     def _label(self) -> str:
-        iteration = self._iteration
-        where = f"iteration {iteration.index} of {iteration._log.path}"
-        return one_line(f"{self.path} in {where}" if self.path else where.replace("i", "I", 1))
-
-    def _watched(self, read: Callable[..., Result], *arguments: Any) -> Result:
-        """Damage that only shows on reading also joins `series.problems`."""
-        try:
-            return read(*arguments)
-        except DamagedError as error:
-            self._iteration._log.add("unreadable", str(error), self._iteration.index)
-            raise
+        return self._loader.label(self.path)
 
     @property
     def attrs(self) -> Attrs:
-        return Attrs(self._watched(self._content.attrs, self.path), self._label)
+        return Attrs(self._loader.attrs(self.path), self._label)
+
+
+def loader_of(node: Node) -> Loader:
+    """For the layers above, which need more of an iteration than users are promised."""
+    return node._loader  # noqa: SLF001 - the one way behind a node
+
+
+def label_of(node: Node) -> str:
+    """How an error message names it."""
+    return loader_of(node).label(node.path)

@@ -1,28 +1,27 @@
 """What a series holds, from its metadata alone: for reprs and the info command."""
 
 import html
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import UNREADABLE
 from ..text import printable
 from .iteration import Iteration
+from .node import loader_of
+from .view import View
 
-if TYPE_CHECKING:
-    from ..series import Series
 
-
-def producer(series: "Series") -> str:
-    attrs = series.attrs
+def producer(view: "View") -> str:
+    attrs = view.attrs
     return " ".join(str(attrs[name]) for name in ("software", "softwareVersion") if name in attrs)
 
 
-def sample_iterations(series: "Series") -> list[Iteration]:
+def sample_iterations(view: "View") -> list[Iteration]:
     """The first and the last iteration that load."""
     found: dict[int, Iteration] = {}
-    for order in iter(series), reversed(series):
+    for order in iter(view), reversed(view):
         for iteration in order:
             try:
-                iteration._watched(iteration._content.inspect)
+                loader_of(iteration).inspect()
             except UNREADABLE:
                 continue
             found[iteration.index] = iteration
@@ -30,33 +29,34 @@ def sample_iterations(series: "Series") -> list[Iteration]:
     return list(found.values())
 
 
-def records(series: "Series") -> dict[str, dict[str, Any]]:
+def records(view: "View") -> dict[str, dict[str, Any]]:
     """Each component of the first or last iteration, as it first appears."""
     found: dict[str, dict[str, Any]] = {}
-    for iteration in sample_iterations(series):
+    for iteration in sample_iterations(view):
         for path, component in iteration.components().items():
             facts = {"dtype": str(component.dtype), "shape": list(component.shape)}
             found.setdefault(path, facts | {"constant": component.constant})
     return found
 
 
-def _headline(series: "Series") -> str:
-    numbers = series._numbers
+def _headline(view: "View") -> str:
+    numbers = view.numbers
     span = f", {numbers[0]} to {numbers[-1]}" if numbers else ""
     # Counting a file-based series' readable members would open each of them.
-    count = len(numbers) if series.encoding == "file" else len(series)
+    count = len(numbers) if view.catalog.encoding == "file" else len(view)
     noun = "iteration" if count == 1 else "iterations"
-    return f"{series.format.upper()} {series.encoding}-based, {count} {noun}{span}"
+    return f"{view.catalog.format.upper()} {view.catalog.encoding}-based, {count} {noun}{span}"
 
 
-def as_text(series: "Series") -> str:
-    groups = dict.fromkeys("/".join(path.split("/")[:2]) for path in records(series))
-    problems = f"; {len(found)} problems" if (found := series._known_problems()) else ""
+def as_text(view: "View") -> str:
+    groups = dict.fromkeys("/".join(path.split("/")[:2]) for path in records(view))
+    found = view.known_problems()
+    problems = f"; {len(found)} problems" if found else ""
     contents = ", ".join(groups) or "no records"
-    return printable(f"<Series {series.path}: {_headline(series)}; {contents}{problems}>")
+    return printable(f"<Series {view.path}: {_headline(view)}; {contents}{problems}>")
 
 
-def as_html(series: "Series") -> str:
+def as_html(view: "View") -> str:
     def cells(tag: str, *texts: object) -> str:
         escaped = (html.escape(printable(text)) for text in texts)
         return "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in escaped)
@@ -68,12 +68,12 @@ def as_html(series: "Series") -> str:
 
     components: list[tuple[object, ...]] = [
         (path, facts["dtype"], tuple(facts["shape"]), "constant" * facts["constant"])
-        for path, facts in records(series).items()
+        for path, facts in records(view).items()
     ]
     return (
-        f"<div>{cells('strong', series.path)}{cells('p', _headline(series), producer(series))}"
-        + table("Problems", [(problem,) for problem in series._known_problems()[:50]], True)
+        f"<div>{cells('strong', view.path)}{cells('p', _headline(view), producer(view))}"
+        + table("Problems", [(problem,) for problem in view.known_problems()[:50]], True)
         + table("Records", components, len(components) <= 30)
-        + table("Attributes", list(series.attrs.items()), False)
+        + table("Attributes", list(view.attrs.items()), False)
         + "</div>"
     )

@@ -4,13 +4,12 @@ import time
 from typing import NamedTuple
 
 from ..core.summary import sample_iterations
+from ..core.view import View
 from ..errors import DamagedError, NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
 from ..index.catalog import Catalog
-from ..index.file_catalog import FileCatalog
 from ..index.locate import PathLike, absolute, open_catalog, resolve
-from ..index.store_catalog import StoreCatalog
+from ..index.member_files import MemberFiles
 from ..problems import Problem, ProblemLog
-from ..series import Series
 from ..sources.paths import is_regular
 from ..storage.detect import is_being_written, require_finished
 from .forecast import Forecast, forecast
@@ -42,10 +41,7 @@ class Verdict(NamedTuple):
 
 def is_quadratic(catalog: Catalog) -> bool:
     """A series whose iterations all share one step does not grow that way."""
-    if not isinstance(catalog, StoreCatalog) or (catalog.format, catalog.encoding) != (
-        "bp5",
-        "group",
-    ):
+    if catalog.store is None or (catalog.format, catalog.encoding) != ("bp5", "group"):
         return False
     return len(catalog.store) > 1 or len(catalog.numbers) <= 1
 
@@ -73,7 +69,7 @@ def _inspect_now(path: str) -> Verdict:
     if not has_output:
         remedy = f"It has damage: {damage[0]}" if damage else "Use --wait to wait for one."
         raise UnfinishedError(f"{path} has no finished iteration yet. {remedy}")
-    if not (is_quadratic(catalog) and isinstance(catalog, StoreCatalog)):
+    if catalog.store is None or not is_quadratic(catalog):
         return Verdict(catalog.path, catalog.format, catalog.encoding, None, (), closed, damage)
     software = catalog.root().text("software")
     settings = [_SETTINGS[software]] if software in _SETTINGS else _SETTINGS.values()
@@ -84,7 +80,7 @@ def _inspect_now(path: str) -> Verdict:
 def find_damage(catalog: Catalog) -> list[Problem]:
     """What is unreadable, as far as the metadata tells, and is not the work of a running writer."""
     first_look = _unreadable(catalog)
-    may_be_running = isinstance(catalog, FileCatalog) or not catalog.writer_closed
+    may_be_running = catalog.members is not None or not catalog.writer_closed
     if not first_look or not may_be_running:
         return first_look
     # A writer's index can be ahead of its data for a moment. Damage stays.
@@ -99,10 +95,10 @@ def find_damage(catalog: Catalog) -> list[Problem]:
 
 
 def _unreadable(catalog: Catalog) -> list[Problem]:
-    series = Series(catalog, ProblemLog(catalog.path, quiet=True))
-    sample_iterations(series)  # as `info` does: loading them may show more
-    problems = [problem for problem in series.problems if problem.kind == "unreadable"]
-    in_progress = _files_in_progress(catalog) if isinstance(catalog, FileCatalog) else set()
+    view = View(catalog, ProblemLog(catalog.path, quiet=True))
+    sample_iterations(view)  # as `info` does: loading them may show more
+    problems = [problem for problem in view.find_problems() if problem.kind == "unreadable"]
+    in_progress = set() if catalog.members is None else _files_in_progress(catalog.members)
     return [
         problem
         for problem in problems
@@ -110,11 +106,11 @@ def _unreadable(catalog: Catalog) -> list[Problem]:
     ]
 
 
-def _files_in_progress(catalog: FileCatalog) -> set[int]:
+def _files_in_progress(members: MemberFiles) -> set[int]:
     """The iterations at the end of the series whose files the writer has not closed."""
     numbers = set()
-    for number in reversed(catalog.numbers):
-        if not _is_unfinished(catalog.members.path(number)):
+    for number in reversed(members.numbers):
+        if not _is_unfinished(members.path(number)):
             break
         numbers.add(number)
     return numbers

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 
 from ..problems import Problem
 from ..standard.root import Root
+from ..storage.base import Store
+from .member_files import MemberFiles
 from .recipe import Recipe
 
 
@@ -12,6 +14,11 @@ class Catalog(ABC):
     # Every iteration that is known, readable or not: ascending, and in the order written.
     numbers: list[int]
     written: list[int]
+    # A series has one or the other: the files of a file-based one, or the store that holds it all.
+    members: MemberFiles | None = None
+    store: Store | None = None
+    # While a file-based run is followed: whether its newest file waits for a later one.
+    holds_back = False
 
     @abstractmethod
     def __contains__(self, number: int) -> bool: ...
@@ -65,3 +72,19 @@ class Catalog(ABC):
     @property
     @abstractmethod
     def writer_closed(self) -> bool: ...
+
+    def extent(self) -> tuple[int, ...]:
+        """Numbers that grow when `refresh` finds anything new."""
+        return (len(self.written),)
+
+    def earlier_dates(self) -> set[str]:
+        """Every text that the root attribute `date` has had while one store grew."""
+        return set()
+
+    def recorded_circumference(self) -> float | None:
+        """The ring's length in metres, if this is a copy whose maker has noted it."""
+        return None
+
+    def is_held_back(self, number: int) -> bool:
+        """Whether the file's only fault is that its writer may open it again."""
+        return False

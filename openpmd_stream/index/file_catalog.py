@@ -15,10 +15,13 @@ from .member import MemberRecipe, open_member, require_whole_member
 from .member_files import MemberFiles
 from .pattern import Pattern
 from .recipe import Recipe
+from .state_file import recorded_circumference
 from .store_catalog import StoreCatalog
 
 
 class FileCatalog(Catalog):
+    members: MemberFiles
+
     def __init__(self, pattern: Pattern) -> None:
         self.pattern, self.path = pattern, pattern.path
         self.members = MemberFiles(pattern)
@@ -79,10 +82,8 @@ class FileCatalog(Catalog):
         path, stamp = self.members.path(number), self.members.stamp(number)
         return MemberRecipe(path, stamp, number, self._opened.get(number))
 
-    def unmatched_names(self) -> list[str]:
-        """Files that only their padding keeps out of the series."""
-        known = {*self.members.names.values(), *self.members.twins}
-        return sorted(self.pattern.existing().keys() - known)
+    def recorded_circumference(self) -> float | None:
+        return recorded_circumference(self.pattern)
 
     def problems(self) -> list[Problem]:
         found = grouped("unreadable", sorted(self._faults.items()))

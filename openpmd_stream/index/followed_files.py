@@ -8,6 +8,7 @@ from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
 from ..sources.identity import Stamp, replaced
 from ..standard.root import Root
 from ..storage.detect import store_stamp
+from ..storage.formats import TEXT_FORMATS
 from .file_catalog import FileCatalog
 from .member import open_member
 from .pattern import Pattern
@@ -16,14 +17,11 @@ from .store_catalog import StoreCatalog
 # These close each file once. Others may not: FBPIC creates a file full of zeros, and then
 # reopens it for each diagnostic.
 _CLOSE_ONCE = ("impactx", "warpx", "picongpu")
-# openpmd-api writes these whole, and closes them, at each flush.
-_REWRITTEN_AT_EACH_FLUSH = ("json", "toml")
 _MAY_BE_REOPENED = "is the newest file, and its writer may open it again."
 
 
 class FollowedFiles(FileCatalog):
     def __init__(self, pattern: Pattern) -> None:
-        # Whether the newest file counts as unfinished unless its producer is known.
         self.holds_back = True
         # The highest number that was read, and the date of its run.
         self._latest_run: tuple[int, datetime] | None = None
@@ -96,7 +94,8 @@ class FollowedFiles(FileCatalog):
 
 def _may_reopen(member: StoreCatalog) -> bool:
     software = (member.root().text("software") or "").lower()
-    return member.format in _REWRITTEN_AT_EACH_FLUSH or not software.startswith(_CLOSE_ONCE)
+    # openpmd-api writes a text format whole, and closes it, at each flush.
+    return member.format in TEXT_FORMATS or not software.startswith(_CLOSE_ONCE)
 
 
 def _date_of(root: Root) -> datetime | None:

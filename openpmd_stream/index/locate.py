@@ -8,16 +8,15 @@ from contextlib import contextmanager, suppress
 
 from ..errors import UNREADABLE, AccessError, ArgumentError, DamagedError, NotFoundError, nearest
 from ..sources.files import File
-from ..sources.paths import exists, is_folder, is_regular, names_in
+from ..sources.paths import exists, is_folder, is_link, is_regular, may_look_into, names_in
 from ..storage.detect import is_bp_folder, open_store
+from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES
+from ..text import decode_text
 from .catalog import Catalog
 from .file_catalog import FileCatalog
 from .pattern import Pattern
 from .store_catalog import StoreCatalog
 
-BP_SUFFIXES = (".bp", ".bp4", ".bp5")
-_BINARY_SUFFIXES = (*BP_SUFFIXES, ".h5", ".hdf5")
-_TEXT_SUFFIXES = (".json", ".toml")
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.ASCII)
 _MOST_FOLDERS_SEARCHED = 200
 
@@ -37,7 +36,8 @@ def absolute(path: PathLike) -> str:
 
 def open_catalog(given: PathLike, for_files: type[FileCatalog] = FileCatalog) -> Catalog:
     path = resolve(absolute(given))
-    if not os.path.lexists(path) and (pattern := Pattern.parse(path)):
+    pattern = Pattern.parse(path)
+    if pattern is not None and not (exists(path) or is_link(path)):
         files = for_files(pattern)
         if not files.numbers:
             raise NotFoundError(f"No file matches {path}. {_suggestions(path)}")
@@ -56,7 +56,7 @@ def resolve(path: str) -> str:
     """The series that a folder holds or a .pmd file names. Any other path stays as it is."""
     if path.lower().endswith(".pmd") and is_regular(path):
         return _named_in(path)
-    if not is_folder(path) or path.endswith(BP_SUFFIXES) or is_bp_folder(path):
+    if not is_folder(path) or path.endswith(FOLDER_SUFFIXES) or is_bp_folder(path):
         return path
     found = series_in(path)
     if len(found) == 1:
@@ -71,9 +71,8 @@ def resolve(path: str) -> str:
 def _named_in(path: str) -> str:
 
     file = File(path)
-    raw = file.read(0, min(file.size(), 8192))
-    encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    lines = [line.strip() for line in raw.decode(encoding, "replace").splitlines()]
+    text = decode_text(file.read(0, min(file.size(), 8192)), errors="replace")
+    lines = [line.strip() for line in text.splitlines()]
     names = [line for line in lines if line and not line.startswith("#")]
     if len(names) != 1 or "\0" in names[0]:
         raise ArgumentError(
@@ -90,7 +89,7 @@ def series_in(folder: str) -> list[str]:
     for name in _names(folder):
         stem, suffix = os.path.splitext(name)
         path = os.path.join(folder, name)
-        if suffix not in _BINARY_SUFFIXES and not (suffix in _TEXT_SUFFIXES and _is_series(path)):
+        if suffix not in BINARY_SUFFIXES and not (suffix in TEXT_SUFFIXES and _is_series(path)):
             continue
         if match := _NUMBERED.fullmatch(stem):
             groups.setdefault((match[1], match[3] + suffix), []).append((match[2], path))
@@ -117,7 +116,7 @@ def find(folder: PathLike) -> list[str]:
         parent = waiting.pop()
         found += series_in(parent)
         below = _folders_in(parent)
-        waiting += [path for path in reversed(below) if not os.path.islink(path)]
+        waiting += [path for path in reversed(below) if not is_link(path)]
     return found
 
 
@@ -134,7 +133,7 @@ def _series_nearby(folder: str, depth: int) -> list[str]:
 def _folders_in(parent: str) -> list[str]:
     paths = (os.path.join(parent, name) for name in _names(parent))
     with _skipping_forbidden():
-        return [path for path in paths if not path.endswith(BP_SUFFIXES) and is_folder(path)]
+        return [path for path in paths if not path.endswith(FOLDER_SUFFIXES) and is_folder(path)]
     return []
 
 
@@ -180,7 +179,7 @@ def _suggestions(path: str) -> str:
     folder, name = os.path.split(path)
     while not is_folder(folder) and folder != os.path.dirname(folder):
         folder, name = os.path.split(folder)
-    if not os.access(folder, os.R_OK | os.X_OK):
+    if not may_look_into(folder):
         return f"You have no permission to look into {folder}."
     here = [os.path.basename(found) for found in series_in(folder)]
     if here and folder == os.path.dirname(path):

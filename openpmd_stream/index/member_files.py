@@ -90,6 +90,10 @@ class MemberFiles:
             unsettled.add(number)
         return stamps, unsettled
 
+    def unmatched_names(self) -> list[str]:
+        """Files that only their padding keeps out of the series."""
+        return sorted(self.pattern.existing().keys() - {*self.names.values(), *self.twins})
+
     def expect_changes(self, number: int) -> None:
         """Nothing of this file was used, so what this run still writes to it will be accepted."""
         self._unsettled.add(number)

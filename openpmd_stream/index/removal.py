@@ -12,6 +12,7 @@ from ..sources.files import File
 from ..sources.paths import is_folder, is_regular, names_in
 from ..storage.base import Store
 from ..storage.detect import open_store, release
+from ..storage.formats import TEXT_SUFFIXES
 from .pattern import Pattern
 from .store_catalog import StoreCatalog
 
@@ -19,7 +20,6 @@ _OTHER_ENCODINGS = {"groupBased": "group-based", "variableBased": "variable-base
 _BP_FILE = re.compile(r"md\.idx|(md|mmd|data)\.\d+|profiling\.json|\.bpversion")
 # An iteration's group, as BP ("/data/7/") and TOML ("[data.7.") spell it.
 _ITERATION_GROUP = re.compile(rb"[/\[]data[/.](\d{1,20})[/.\]]")
-_TEXT_SUFFIXES = (".json", ".toml")
 _BYTES_SEARCHED = 1 << 20
 
 
@@ -69,7 +69,7 @@ def _is_whole_member(path: str, number: int) -> bool:
         store = open_store(path)
     except UNREADABLE as error:
         # Rubbish under a binary format's name is a damaged member. Text may be someone's settings.
-        may_be_rubbish = is_folder(path) or (is_regular(path) and not path.endswith(_TEXT_SUFFIXES))
+        may_be_rubbish = is_folder(path) or (is_regular(path) and not path.endswith(TEXT_SUFFIXES))
         if isinstance(error, UnsupportedError) and not may_be_rubbish:
             raise _NoMember("it is no openPMD series") from None
         return False

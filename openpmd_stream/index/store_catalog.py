@@ -27,6 +27,8 @@ _STILL_OPEN = "the writer has begun this iteration and not finished it."
 class StoreCatalog(Catalog):
     """Unless it `may_grow`, any change to the store counts as a replacement."""
 
+    store: Store
+
     def __init__(self, store: Store, may_grow: bool = True) -> None:
         self.path, self.store, self._may_grow = store.path, store, may_grow
         self.numbers = []
@@ -35,7 +37,7 @@ class StoreCatalog(Catalog):
         self._scanned = self._listed = self._data_checked = 0
         self._held_back: str | None = None
         self._harmless_zeros: str | None = None
-        self.appends_scanned = 0
+        self._appends_scanned = 0
         try:
             self._scan_first_steps()
         except UNREADABLE:
@@ -240,14 +242,17 @@ class StoreCatalog(Catalog):
             return
         appends = self.store.identity.appends
         # Its one step has grown. What an append adds is whole only once the writer has closed.
-        if appends != self.appends_scanned and self.writer_closed:
+        if appends != self._appends_scanned and self.writer_closed:
             self._root, self._scanned = self._first_root(), 0
             self._scan.lost.clear()
             self._scan_new_steps()
-            self.appends_scanned = appends
+            self._appends_scanned = appends
 
     def root(self) -> Root:
         return self._root
+
+    def extent(self) -> tuple[int, ...]:
+        return len(self.written), len(self.store), self._appends_scanned
 
     def earlier_dates(self) -> set[str]:
         """Every text that the root attribute `date` has had, the present one included."""

@@ -6,22 +6,22 @@ from collections import deque
 from collections.abc import Callable
 from typing import Literal
 
+from ..core.view import View
 from ..errors import ArgumentError, NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
 from ..index.catalog import Catalog
 from ..index.followed_files import FollowedFiles
 from ..index.locate import PathLike, absolute, open_catalog, resolve
 from ..index.pattern import Pattern
 from ..problems import ProblemLog
-from ..series import Series
 from ..sources.files import File
 from ..sources.paths import is_folder, is_regular
 from ..storage.detect import is_being_written, store_stamp
+from ..storage.formats import FILE_SUFFIXES
 
 # File-change events do not cross cluster file systems, so we poll: quickly at first, and more
 # gently the longer nothing has come.
 _QUICKEST_POLL, _SLOWEST_POLL = 0.02, 1.0
 _POLL_SHARE_OF_SILENCE = 0.01
-_SINGLE_FILE_SUFFIXES = (".h5", ".hdf5", ".json", ".toml")
 
 
 class Arrivals:
@@ -45,7 +45,7 @@ class Arrivals:
             raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
         self._path, self._from_newest, self._quiet = absolute(path), from_newest, quiet
         self.timeout, self._gives_up = timeout, gives_up
-        self.series: Series | None = None
+        self.view: View | None = None
         self.ended: Literal["closed", "timeout"] | None = None
         # How many of the catalog's `written` have been looked at.
         self._position = 0
@@ -55,9 +55,9 @@ class Arrivals:
         self._activity: object = None
         self._last_news = self._last_look = time.monotonic()
 
-    def wait_for_series(self) -> Series:
-        if self.series is not None:
-            return self.series
+    def wait_for_series(self) -> View:
+        if self.view is not None:
+            return self.view
         self._last_news = time.monotonic()
         while True:
             try:
@@ -73,14 +73,14 @@ class Arrivals:
         if catalog.written:
             catalog.fault(catalog.written[0])  # later files are compared with the first one's run
         self._position = _newest_position(catalog) if self._from_newest else 0
-        self.series = Series(catalog, ProblemLog(catalog.path, quiet=self._quiet))
-        return self.series
+        self.view = View(catalog, ProblemLog(catalog.path, quiet=self._quiet))
+        return self.view
 
     def wait(self) -> int | None:
         """The next number, which stays the next until it is taken. None at the end."""
-        series = self.wait_for_series()
-        catalog = series._catalog
-        has_timed_out = isinstance(catalog, FollowedFiles) and not catalog.holds_back
+        view = self.wait_for_series()
+        catalog = view.catalog
+        has_timed_out = catalog.members is not None and not catalog.holds_back
         if not has_timed_out:
             self._last_news = time.monotonic()  # the time that the caller took is no silence
         # Also while there is a backlog: the caller may have taken long over an iteration.
@@ -91,7 +91,7 @@ class Arrivals:
             if self._has_come_to_stop(catalog):
                 return None
             if not self._ready:
-                self._wait_for_news(series)
+                self._wait_for_news(view)
         is_over = not self._ready or self._has_come_to_stop(catalog)
         return None if is_over else self._ready[0]
 
@@ -109,7 +109,7 @@ class Arrivals:
 
     def skip(self, done: set[int]) -> None:
         """Leave out these numbers as far as they are written by now."""
-        written = self.wait_for_series()._catalog.written
+        written = self.wait_for_series().catalog.written
         waiting = dict.fromkeys([*self._ready, *self._stuck, *written[self._position :]])
         self._stuck = [number for number in waiting if number not in done]
         self._position = len(written)
@@ -136,22 +136,22 @@ class Arrivals:
         later = catalog.written[self._position + 1 : self._position + 9]
         return any(_is_usable(catalog, number) for number in later)
 
-    def _wait_for_news(self, series: Series) -> None:
-        catalog = series._catalog
-        if catalog.writer_closed and not isinstance(catalog, FollowedFiles):
-            self._end(series, "closed")
+    def _wait_for_news(self, view: View) -> None:
+        catalog = view.catalog
+        if catalog.writer_closed and catalog.members is None:
+            self._end(view, "closed")
         elif self._pause():
             self._look(catalog)
-        elif isinstance(catalog, FollowedFiles) and catalog.holds_back:
+        elif catalog.holds_back:
             catalog.holds_back = False  # no later file has come, so the newest is taken as it is
             self._look(catalog)
         else:
-            self._end(series, "timeout")
+            self._end(view, "timeout")
 
-    def _end(self, series: Series, reason: Literal["closed", "timeout"]) -> None:
+    def _end(self, view: View, reason: Literal["closed", "timeout"]) -> None:
         self.ended = reason
-        problems = [p for p in series._catalog.problems() if p.kind != "unfinished"]
-        series._log.announce(problems, "its problems")
+        problems = [p for p in view.catalog.problems() if p.kind != "unfinished"]
+        view.log.announce(problems, "its problems")
 
     def _pause(self) -> bool:
         """Sleep until the next poll. False if the time is up."""
@@ -165,7 +165,7 @@ class Arrivals:
     def _look(self, catalog: Catalog) -> None:
         catalog.refresh()
         self._last_look = time.monotonic()
-        if isinstance(catalog, FollowedFiles):
+        if catalog.members is not None:
             # A file that is held back is no arrival, but shows that the run goes on.
             awaited = [*self._stuck[-1:], *catalog.written[self._position : self._position + 1]]
             activity = [store_stamp(catalog.members.path(number)) for number in awaited]
@@ -180,7 +180,7 @@ def _is_final(catalog: Catalog, number: int) -> bool:
 
 def _is_usable(catalog: Catalog, number: int) -> bool:
     """Whether it is whole, or would be if its writer were known not to reopen it."""
-    if isinstance(catalog, FollowedFiles) and catalog.is_held_back(number):
+    if catalog.is_held_back(number):
         return True
     return catalog.fault(number) is None
 
@@ -196,7 +196,7 @@ def _refuse_single_file(path: str) -> None:
     if is_regular(path):
         if File(path).size() and not is_being_written(path):
             return  # finished, so it can be read through
-    elif not path.endswith(_SINGLE_FILE_SUFFIXES):
+    elif not path.endswith(FILE_SUFFIXES):
         return
     raise UnsupportedError(
         f"{path} cannot be read while it is written: group-based HDF5 and JSON are only whole once "

@@ -54,14 +54,17 @@ class Follower:
     @property
     def problems(self) -> list[Problem]:
         """What was skipped or repaired so far."""
-        series = self._arrivals.series
-        return series._known_problems() if series is not None else []
+        view = self._arrivals.view
+        return view.known_problems() if view is not None else []
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Iteration:
-        while not self._is_closed and (number := self._arrivals.wait()) is not None:
+        while not self._is_closed:
+            number = self._arrivals.wait()
+            if number is None:
+                break
             iteration = self._load(number) if self._is_wanted(number) else None
             # Only now, so that an iteration whose read has failed comes again.
             self._arrivals.take()
@@ -77,18 +80,18 @@ class Follower:
         return len(self._seen) % self._selection.every == 0
 
     def _load(self, number: int) -> Iteration | None:
-        series = self._arrivals.wait_for_series()
+        view = self._arrivals.wait_for_series()
         try:
-            return series[number]
+            return view[number]
         except DamagedError as error:
-            series._catalog.require_current()  # if a new run is the cause, this says so
-            series._log.announce([Problem("unreadable", str(error), (number,))])
+            view.catalog.require_current()  # if a new run is the cause, this says so
+            view.log.skip(number, error)
             return None
 
     def close(self) -> None:
         self._is_closed = True
-        if self._arrivals.series is not None:
-            self._arrivals.series.close()
+        if self._arrivals.view is not None:
+            self._arrivals.view.close()
 
     def __enter__(self) -> Self:
         return self

@@ -15,7 +15,6 @@ from ..beam.particles import AXES, Reader
 from ..beam.source import (
     Convention,
     Source,
-    as_series,
     choose_convention,
     choose_species,
     sample_species,
@@ -24,10 +23,13 @@ from ..beam.statistics import column, summaries
 from ..beam.tune import centroid_signals, signals_from
 from ..core.grid import MeshComponent
 from ..core.iteration import Iteration
+from ..core.node import Node, label_of, loader_of
 from ..core.summary import producer
+from ..core.view import View, as_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError, nearest
-from ..ring.turns import find_ring, passage, turn_columns
-from ..series import Series
+from ..ring.finding import find_ring
+from ..ring.turns import passage, turn_columns
+from ..standard.names import flat_name
 from .curves import draw_columns, draw_losses, draw_spectrum
 from .images import draw_density, draw_mesh
 from .style import literal, new_figure
@@ -51,7 +53,7 @@ def evolution(
     workers: int = 1,
 ) -> Figure:
     """Sizes, emittances and survival by turn, or one panel for each of `columns`."""
-    view = as_series(series)
+    view = as_view(series)
     table = summaries(view, species, recompute, convention, workers)
     names = [columns] if isinstance(columns, str) else columns or []
     for name in names:
@@ -61,7 +63,7 @@ def evolution(
     panels = {name: (name,) for name in names} or _default_panels(table)
     if not panels:
         raise ArgumentError(
-            f"{view._label} has no beam sizes to plot. Name what to plot with columns= (--columns)."
+            f"{view.label} has no beam sizes to plot. Name what to plot with columns= (--columns)."
         )
     figure, axes = new_figure(len(panels), 1, _title(view, table.attrs["species"]))
     figure.set_size_inches(7, max(2.4 * len(panels), 4))
@@ -92,24 +94,22 @@ def phase_space(
 
     `iteration` is a number, by default the last that has a beam to speak of.
     """
-    view = as_series(series)
+    view = as_view(series)
     reader = _reader(view, iteration, species, convention)
     if plane is not None and (isinstance(plane, str) or len(plane) != 2):
         raise ArgumentError(f"plane is a pair of names such as ('x', 'px'), not {plane!r}.")
     if bins is not None and not (isinstance(bins, int) and 1 <= bins <= 4096):
         raise ArgumentError(f"bins is a whole number from 1 to 4096, not {bins!r}.")
     planes = [(plane[0], plane[1])] if plane else _planes(reader)
-    title = _title(
-        view, reader.species.path.partition("/")[2], _when(view, reader.species._iteration)
-    )
+    title = _title(view, reader.species.path.partition("/")[2], _when(view, reader.species))
     figure, axes = new_figure(1, len(planes), title)
     for one, names in zip(axes, planes, strict=True):
-        draw_density(figure, one, reader, names, bins)
+        draw_density(figure, one, view, reader, names, bins)
     return figure
 
 
 def _reader(
-    view: Series, number: int | None, species: str | None, convention: Convention | None
+    view: View, number: int | None, species: str | None, convention: Convention | None
 ) -> Reader:
     sample = choose_species(view, species)
     chosen = choose_convention(view, sample, convention)
@@ -130,7 +130,7 @@ def _planes(reader: Reader) -> list[tuple[str, str]]:
     axes = [a for a in axes if not reader.components[f"position/{a}"].constant] or axes
     if not axes:
         raise ArgumentError(
-            f"{reader.species._label} has no pair of position and momentum. Name two of its "
+            f"{label_of(reader.species)} has no pair of position and momentum. Name two of its "
             "components with plane= (--plane)."
         )
     return [(axis, f"p{axis}") for axis in axes]
@@ -144,7 +144,7 @@ def tune_spectrum(
     workers: int = 1,
 ) -> Figure:
     """The spectrum of one monitor's centroid, with the tunes in the legend."""
-    view = as_series(series)
+    view = as_view(series)
     signals = centroid_signals(view, species, convention, workers)
     figure, (axes,) = new_figure(1, 1, _title(view))
     draw_spectrum(axes, signals)
@@ -171,16 +171,16 @@ def mesh_slice(
 
     A 3-D mesh is cut `across` an axis, by default y, `at` a place in metres or in its middle.
     """
-    view = as_series(series)
-    view._require_iterations()
+    view = as_view(series)
+    view.require_iterations()
     output = view.at(-1) if iteration is None else view[iteration]
-    found = {name.replace("/", "_"): one for name, one in output.meshes.components().items()}
-    name = (mesh or next(iter(found), "")).removeprefix("meshes/").replace("/", "_")
+    found = {flat_name(name): one for name, one in output.meshes.components().items()}
+    name = flat_name((mesh or next(iter(found), "")).removeprefix("meshes/"))
     component = found.get(name)
     if not isinstance(component, MeshComponent):
         choices = nearest(name, output.meshes.components())
         raise UnknownKeyError(
-            f"{output._label} has no mesh component {mesh or 'at all'}; {choices}."
+            f"{label_of(output)} has no mesh component {mesh or 'at all'}; {choices}."
         )
     figure, (axes,) = new_figure(1, 1, _title(view, _when(view, output)))
     draw_mesh(figure, axes, component, across, at)
@@ -196,8 +196,8 @@ def overview(
     workers: int = 1,
 ) -> Figure:
     """One page with whatever the series has: evolution, phase space, tunes, losses and meshes."""
-    view = as_series(series)
-    view._require_iterations()
+    view = as_view(series)
+    view.require_iterations()
     last = view.at(-1)
     panels: list[Callable[[Figure, Axes], None]] = []
     known = sample_species(view)
@@ -225,7 +225,7 @@ def overview(
 
 
 def _beam_panels(
-    view: Series, species: str, recompute: bool, convention: Convention | None, workers: int
+    view: View, species: str, recompute: bool, convention: Convention | None, workers: int
 ) -> list[Callable[[Figure, Axes], None]]:
     def plain(draw: Callable[..., None], *arguments: object) -> Callable[[Figure, Axes], None]:
         return lambda _, axes: draw(axes, *arguments)
@@ -236,8 +236,8 @@ def _beam_panels(
     reader = _reader(view, None, species, convention)
 
     def phase(figure: Figure, axes: Axes, names: tuple[str, str]) -> None:
-        draw_density(figure, axes, reader, names, None)
-        axes.set_title(literal(_when(view, reader.species._iteration)), fontsize=10)
+        draw_density(figure, axes, view, reader, names, None)
+        axes.set_title(literal(_when(view, reader.species)), fontsize=10)
 
     with suppress(ArgumentError):
         panels += [functools.partial(phase, names=names) for names in _planes(reader)]
@@ -253,12 +253,13 @@ def _beam_panels(
     return panels
 
 
-def _when(view: Series, iteration: Iteration) -> str:
+def _when(view: View, node: Node) -> str:
+    iteration = Iteration(loader_of(node))
     place = turn_columns(find_ring(view), passage(iteration))
     return ", ".join(
         f"{name} {number}" for name, number in (place | {"iteration": iteration.index}).items()
     )
 
 
-def _title(view: Series, *parts: str) -> str:
+def _title(view: View, *parts: str) -> str:
     return " · ".join(filter(None, (os.path.basename(view.path), producer(view), *parts)))

@@ -4,41 +4,25 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..beam.density import density
 from ..beam.particles import Reader, coordinates, unit
 from ..core.grid import MeshComponent
+from ..core.node import label_of, loader_of
+from ..core.view import View
 from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..standard.names import record_of
 from ..standard.units import units
 from .style import label, literal, scaled
 
 _MOST_PIXELS = 2000
 
 
-def density(
-    reader: Reader, names: tuple[str, str], bins: int | None
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The weighted histogram and its edges, in two passes: one for the range, one to count."""
-    low, high = np.full(2, np.inf), np.full(2, -np.inf)
-    for piece in reader.pieces():
-        for k, name in enumerate(names):
-            values = piece[name].astype(float)
-            values = values[np.isfinite(values)]
-            low[k], high[k] = values.min(initial=low[k]), values.max(initial=high[k])
-    bins = bins or int(np.clip(np.sqrt(reader.count) * 1.5, 16, 200))
-    edges = []
-    for start, end in zip(low, high, strict=True):
-        start, end = (start, end) if start <= end else (-1.0, 1.0)
-        margin = 0.02 * (end - start) or 0.01 * abs(start) or 1.0
-        edges.append(np.linspace(start - margin, end + margin, bins + 1))
-    counts = np.zeros((bins, bins))
-    for piece in reader.pieces():
-        counts += np.histogram2d(piece[names[0]], piece[names[1]], edges, weights=piece["w"])[0]
-    return counts, edges
-
-
 def draw_density(
-    figure: Figure, axes: Axes, reader: Reader, names: tuple[str, str], bins: int | None
+    figure: Figure, axes: Axes, view: View, reader: Reader, names: tuple[str, str], bins: int | None
 ) -> None:
-    counts, edges = density(reader, names, bins)
+    bins = bins or int(np.clip(np.sqrt(reader.count) * 1.5, 16, 200))
+    one_iteration = view.select(indices=[loader_of(reader.species).number])
+    counts, edges = density(one_iteration, reader.species.path, reader.convention, names, bins)
     texts = []
     for k, name in enumerate(names):
         if name in coordinates(reader.convention):
@@ -66,14 +50,16 @@ def draw_mesh(
     places = mesh.coordinates()
     has_modes, title = mesh.ndim > len(places), mesh.path.removeprefix("meshes/")
     if len(places) > 3 or not places or not mesh.size:
-        raise ArgumentError(f"{mesh._label} has the shape {mesh.shape}. Plot a 1-, 2- or 3-D mesh.")
+        raise ArgumentError(
+            f"{label_of(mesh)} has the shape {mesh.shape}. Plot a 1-, 2- or 3-D mesh."
+        )
     if across is not None and (across not in places or len(places) < 2):
         raise UnknownKeyError(
-            f"{mesh._label} cannot be cut across {across!r}; {nearest(across, places)}."
+            f"{label_of(mesh)} cannot be cut across {across!r}; {nearest(across, places)}."
         )
     if at is not None and across is None and len(places) < 3:
         raise ArgumentError(
-            f"{mesh._label} is drawn whole. To cut it at a place, name the axis too."
+            f"{label_of(mesh)} is drawn whole. To cut it at a place, name the axis too."
         )
     if len(places) == 3:
         across = across or ("y" if "y" in places else next(iter(places)))
@@ -94,7 +80,9 @@ def draw_mesh(
     else:
         field = mesh.read(tuple(key), si=True)
     field = (np.abs(field) if np.iscomplexobj(field) else field).astype(float)
-    factor, shown = scaled(field, units(mesh._record["unitDimension"]))
+    factor, shown = scaled(
+        field, units(loader_of(mesh).attrs(record_of(mesh.path))["unitDimension"])
+    )
     _draw_field(
         figure, axes, field * factor, places, label(mesh.path.removeprefix("meshes/"), shown)
     )

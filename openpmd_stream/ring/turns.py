@@ -3,31 +3,15 @@
 What tells them apart is `s_ref`, the path length so far, and in recent versions `period`.
 """
 
-import itertools
-import json
 import math
-import warnings
-from collections.abc import Iterator
-from contextlib import suppress
-from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..core.iteration import Iteration
-from ..errors import UNREADABLE, ArgumentError, DamagedError
-from ..index.file_catalog import FileCatalog
-from ..problems import ProblemLog
-from ..sources.files import File
-from ..text import one_line
+from ..core.node import loader_of
 
-if TYPE_CHECKING:
-    from ..series import Series
-
-# The pattern is sought in so many outputs from the start; in more only if fewer do not show it.
-_OUTPUTS_TRIED = (48, 768)
-_SAME_PLACE = 1e-5
-_LEAST_REGULARITY = 0.6
+SAME_PLACE = 1e-5
 
 
 class Passage(NamedTuple):
@@ -44,7 +28,7 @@ class Monitor(NamedTuple):
 
 
 def passage(iteration: Iteration) -> Passage | None:
-    content = iteration._content
+    content = loader_of(iteration).content()
     for name in content.children.get("particles", ()):
         attrs = content.attrs(f"particles/{name}")
         s, period = _number(attrs.get("s_ref")), _number(attrs.get("period"))
@@ -65,7 +49,7 @@ class Ring:
         self, seen: list[Passage], circumference: float | None, stride: int | None
     ) -> None:
         self.circumference, self._stride = circumference, stride
-        self._tolerance = _SAME_PLACE * (circumference or 1) + 1e-6 * abs(seen[-1].s)
+        self._tolerance = SAME_PLACE * (circumference or 1) + 1e-6 * abs(seen[-1].s)
         self.monitors: list[Monitor] = []
         for one in seen:
             position = self._position(one)
@@ -113,111 +97,6 @@ class Ring:
         if one.period is not None or self.circumference is None:
             return one.period or 0, which
         return round((one.s - self.monitors[which].position) / self.circumference), which
-
-
-def find_ring(series: "Series", circumference: float | None = None) -> Ring | None:
-    """From the whole series, whatever a view selects. None if it does not tell turns."""
-    circumference = circumference if circumference is not None else series._circumference
-    given = circumference
-    if given is not None and not (isinstance(given, Real) and 0 < float(given) < math.inf):
-        raise ArgumentError(f"circumference is a length in metres, not {circumference!r}.")
-    circumference = circumference or _recorded_circumference(series)
-    source = _passages(series)
-    seen: list[Passage] = []
-    cycle = None
-    for count in _OUTPUTS_TRIED:
-        seen += itertools.islice(source, count - len(seen))
-        cycle = _find_cycle(seen)
-        if len(seen) < count or (cycle and cycle.regularity == 1 and 3 * cycle.outputs <= count):
-            break
-    if not seen:
-        return None
-    if cycle is None:
-        if circumference is None and seen[0].period is not None:
-            circumference = _first_turn_length(seen)
-        known = circumference is not None or seen[0].period is not None
-        return Ring(seen, circumference, None) if known else None
-    turns = cycle.turns or (cycle.length / circumference if circumference else 1)
-    if round(turns) >= 1 and abs(turns / round(turns) - 1) < 1e-3:
-        # The measured length is more exact than a typed one, whose error would add up.
-        return Ring(seen, cycle.length / round(turns), cycle.stride)
-    if given and cycle.regularity == 1 and abs(1 / turns - round(1 / turns)) > 1e-3:
-        warnings.warn(
-            f"{one_line(series.path)}: its outputs repeat every {cycle.length:.6g} m, which does "
-            f"not fit a circumference of {given:g} m.",
-            stacklevel=3,
-        )
-    return Ring(seen, circumference, None)
-
-
-def _passages(series: "Series") -> Iterator[Passage]:
-    catalog, log = series._catalog, ProblemLog(series.path, quiet=True)
-    for number in catalog.numbers:
-        try:
-            one = passage(Iteration(catalog.recipe(number), log))
-        except UNREADABLE:
-            continue
-        if one is None:
-            return
-        yield one
-
-
-class _Cycle(NamedTuple):
-    regularity: float
-    outputs: int
-    length: float
-    turns: int | None
-    stride: int | None
-
-
-def _find_cycle(seen: list[Passage]) -> _Cycle | None:
-    """The fewest outputs after which the gaps repeat. A missing output only lowers regularity."""
-    s = np.array([one.s for one in seen])
-    numbers = np.array([one.number for one in seen], np.float64)
-    periods = np.array([one.period or 0 for one in seen])
-    has_periods = bool(seen) and seen[0].period is not None
-    # Evenly spaced monitors differ only by their iteration numbers, so those are tried first.
-    for use_numbers in True, False:
-        best = None
-        for outputs in range(1, len(seen) - 1):
-            lengths, strides, turns = (v[outputs:] - v[:-outputs] for v in (s, numbers, periods))
-            typical = np.argsort(lengths)[len(lengths) // 2]
-            alike = np.isclose(lengths, lengths[typical], _SAME_PLACE, 1e-6 * np.abs(s).max())
-            alike &= turns == turns[typical]
-            if use_numbers:
-                alike &= strides == strides[typical]
-            regularity = float(alike.mean())
-            usable = lengths[typical] > 0 and (turns[typical] > 0 or not has_periods)
-            # A longer cycle has fewer chances to fail, so it must hold over a good part of the run.
-            if usable and (
-                best is None or (regularity > best.regularity and 2 * outputs <= len(seen))
-            ):
-                stride = int(strides[typical]) if use_numbers else None
-                length = float(lengths[alike].mean()) if alike.any() else 0.0
-                best = _Cycle(regularity, outputs, length, int(turns[typical]) or None, stride)
-            if best and best.regularity == 1:
-                break
-        if best and best.regularity >= _LEAST_REGULARITY:
-            return best
-    return None
-
-
-def _first_turn_length(seen: list[Passage]) -> float | None:
-    """With too few turns for a pattern: from the first output of one period to that of another."""
-    later = next((one for one in seen if one.period != seen[0].period), None)
-    if later is None or later.s <= seen[0].s:
-        return None
-    return (later.s - seen[0].s) / max((later.period or 0) - (seen[0].period or 0), 1)
-
-
-def _recorded_circumference(series: "Series") -> float | None:
-    """A copy of every 50th turn looks like a ring 50 times as long, so `convert` notes it."""
-    if isinstance(series._catalog, FileCatalog):
-        file = File(series._catalog.pattern.state_path)
-        with suppress(DamagedError, ValueError, LookupError, TypeError):
-            length = float(json.loads(file.read(0, file.size()))["circumference"])
-            return length if 0 < length < math.inf else None
-    return None
 
 
 def turn_columns(ring: Ring | None, one: Passage | None) -> dict[str, int]:

@@ -42,3 +42,16 @@ def names_in(folder: str) -> list[str]:
         if error.errno in ABSENT:
             return []
         raise access_error(folder, error) from error
+
+
+def is_link(path: str) -> bool:
+    return os.path.islink(path)
+
+
+def may_look_into(folder: str) -> bool:
+    return os.access(folder, os.R_OK | os.X_OK)
+
+
+def files_of(path: str) -> list[str]:
+    """What a BP folder holds, or else the path itself."""
+    return [os.path.join(path, name) for name in names_in(path)] if is_folder(path) else [path]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
-from ..problems import Problem, ProblemLog
+from ..problems import ProblemLog
 from ..storage import limits
 from ..storage.base import Array, Attributes, Tree, Value
 from . import repairs
@@ -123,7 +123,7 @@ class Content:
     def _repair(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> None:
         if (stored := self.stored_arrays.get(node)) is not None and stored.fault:
             self.log.add("unreadable", stored.fault, self.number)
-            self.log.announce([Problem("unreadable", stored.fault, (self.number,))])
+            self.log.skip(self.number, stored.fault)
             return
         repairs.text(attrs, note)
         if not node:

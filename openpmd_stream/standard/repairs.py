@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from ..storage.base import Attributes, Value
+from .names import flat_name
 
 Note = Callable[[str], None]
 Editable = dict[str, Value]
@@ -129,7 +130,7 @@ def lone_species_name(attrs: Attributes, below: Iterable[str]) -> str | None:
     """BeamPhysics files put one species' records directly in the particles group."""
     name = attrs.get("speciesType")
     if isinstance(name, str):
-        return name.strip().replace("/", "_") or "beam"
+        return flat_name(name.strip()) or "beam"
     return "beam" if {"position/x", "position/z"} & set(below) else None
 
 

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 import xarray
 from xarray.backends import BackendEntrypoint
 
+from ..storage.formats import FOLDER_SUFFIXES
+
 if TYPE_CHECKING:
-    from ..series import Series
+    from ..core.view import View
 
 
 class OpenPMDBackend(BackendEntrypoint):
@@ -26,7 +28,8 @@ class OpenPMDBackend(BackendEntrypoint):
         if not isinstance(filename_or_obj, str | os.PathLike):
             return False
         name = os.path.basename(os.fsdecode(filename_or_obj).rstrip("/"))
-        return bool(re.search(r"\.(bp[45]?|pmd)$|%\d*T", name))
+        # Other engines may want an HDF5 or JSON file, so only a pattern claims those.
+        return name.endswith((*FOLDER_SUFFIXES, ".pmd")) or bool(re.search(r"%\d*T", name))
 
     # xarray inspects this signature, and passes its decoders' keywords even where they do nothing.
     def open_dataset(
@@ -75,10 +78,10 @@ class OpenPMDBackend(BackendEntrypoint):
         return tree
 
 
-def from_series(
-    series: "Series", group: str | None, chunks: Any = None, **options: Any
+def from_view(
+    view: "View", group: str | None, chunks: Any = None, **options: Any
 ) -> xarray.Dataset:
-    dataset = xarray.open_dataset(series, engine=OpenPMDBackend, group=group, **options)  # type: ignore[arg-type]
+    dataset = xarray.open_dataset(view, engine=OpenPMDBackend, group=group, **options)  # type: ignore[arg-type]
     if chunks is None:
         return dataset
     # Chunking afterwards makes Dask's keys depend on the index, not on a path that stays the same.

@@ -8,16 +8,16 @@ import numpy as np
 from xarray.backends import BackendArray
 from xarray.core import indexing  # the place that xarray's guide for backends names
 
-from ..core.component import Component
 from ..core.indexing import Pick, read_outer
+from ..core.node import loader_of
 from ..errors import TooLargeError
-from ..series import Series
 from ..sizes import format_size
-from ..storage.base import fill_value
+from ..storage.base import Array, fill_value
+from .recent import RecentIterations
 
 
 class Reading(NamedTuple):
-    series: Series
+    iterations: RecentIterations
     numbers: np.ndarray
     scale: bool
     most_bytes: int
@@ -74,18 +74,22 @@ class ComponentArray(ByIteration):
     def __init__(
         self, reading: Reading, path: str, shape: tuple[int, ...], dtype: np.dtype
     ) -> None:
-        label = f"{path} of {reading.series.path}"
+        label = f"{path} of {reading.iterations.view.path}"
         super().__init__(label, (len(reading.numbers), *shape), dtype, reading.most_bytes)
         self._reading, self._path = reading, path
 
     def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
-        component = self._reading.series[int(self._reading.numbers[position])].get(self._path)
+        iterations = self._reading.iterations
+        loader = loader_of(iterations.get(int(self._reading.numbers[position])))
+        array = loader.find(self._path)
         stored = 0
-        if isinstance(component, Component) and component.size:
-            stored = _count_below(picks[0], len(component))
+        if isinstance(array, Array) and all(array.shape):
+            stored = _count_below(picks[0], array.shape[0])
             inside = [picks[0][:stored], *picks[1:]]
-            out[:stored] = component._watched(read_outer, component._array, inside, self._label)
-            if self._reading.scale and (factor := component.attrs.get("unitSI", 1)) != 1:
+            out[:stored] = loader.watched(read_outer, array, inside, self._label)
+            iterations.count_blocks(len(array.blocks()) - 1)
+            factor = loader.attrs(self._path).get("unitSI", 1) if self._reading.scale else 1
+            if factor != 1:
                 out[:stored] *= factor
         out[stored:] = fill_value(self.dtype)
 

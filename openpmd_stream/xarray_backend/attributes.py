@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ..standard.names import flat_name
 from ..text import printable
 
 
 def storable(attrs: Mapping[str, Any]) -> dict[str, Any]:
-    return {printable(name).replace("/", "_"): _storable(value) for name, value in attrs.items()}
+    return {flat_name(printable(name)): _storable(value) for name, value in attrs.items()}
 
 
 def _storable(value: Any) -> Any:

@@ -8,8 +8,11 @@ import xarray
 from ..core.component import Component
 from ..core.grid import MeshComponent
 from ..core.iteration import Iteration
+from ..core.node import label_of, loader_of
 from ..errors import ArgumentError
-from ..reduce.tables import FrameBuilder, attribute_row, flat_names
+from ..reduce.frames import FrameBuilder
+from ..reduce.tables import attribute_row
+from ..standard.names import flat_name, flat_names, record_of
 from ..standard.repairs import PATCHES
 from ..standard.units import units
 from ..storage.boxes import Box, split
@@ -35,7 +38,7 @@ class Leaf:
         self.numbers.append(iteration.index)
         row = self._row(iteration) | turn
         if self._scale:
-            row["time"] = row["time"] * iteration._content.attrs("")["timeUnitSI"]
+            row["time"] = row["time"] * loader_of(iteration).content().attrs("")["timeUnitSI"]
         self._rows.add(iteration.index, row)
         self._ends[1:] = [iteration]
 
@@ -58,7 +61,7 @@ class Leaf:
                 coords[str(name)] = "iteration", values.to_numpy(), described
             elif not (is_text and values.nunique(dropna=False) == 1):
                 attrs.pop(str(name), None)
-                key = printable(name).replace("/", "_")
+                key = flat_name(printable(name))
                 key += "_attribute" * (key in variables or key in coords or key == "particle")
                 column = np.array([printable(v) for v in values]) if is_text else values.to_numpy()
                 variables[key] = "iteration", column
@@ -78,7 +81,7 @@ class _ArrayLeaf(Leaf):
         raise NotImplementedError
 
     def _arrays(self, iteration: Iteration) -> dict[str, Any]:
-        content, found = iteration._content, {}
+        content, found = loader_of(iteration).content(), {}
         for path in content.children:
             inside = (path == self.path or path.startswith(self.path + "/")) and PATCHES not in path
             if inside and (array := content.array(path)) is not None:
@@ -95,13 +98,13 @@ class _ArrayLeaf(Leaf):
         return found
 
     def _names(self, reading: Reading) -> dict[str, str]:
-        flat_names(self._samples, reading.series.path)  # raises if two would share a name
+        flat_names(self._samples, reading.iterations.view.path)  # raises if two would share a name
         return {self._flat_name(path): path for path in self._samples}
 
     def _variable(
         self, reading: Reading, path: str, dims: list[str], shape: tuple[int, ...]
     ) -> xarray.Variable:
-        record = "/".join(path.split("/")[: 2 + path.startswith("particles")])
+        record = record_of(path)
         ends = [{**it[record].attrs, **it[path].attrs} for it in self._samples[path]]
         sample: Component = self._samples[path][0][path]
         hidden = _DESCRIBED_ELSEWHERE[: 3 if self._scale else 2]
@@ -134,14 +137,14 @@ class SpeciesLeaf(_ArrayLeaf):
     _longest = 0
 
     def _flat_name(self, path: str) -> str:
-        return _unreserved(path.removeprefix(self.path + "/").replace("/", "_"))
+        return _unreserved(flat_name(path.removeprefix(self.path + "/")))
 
     def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
         for path, array in self._arrays(iteration).items():
             if len(array.shape) != 1:
                 raise ArgumentError(
-                    f"{iteration[path]._label} has the shape {array.shape}, not one value for each "
-                    f"particle. Pass drop_variables={self._flat_name(path)!r}."
+                    f"{label_of(iteration[path])} has the shape {array.shape}, not one value for "
+                    f"each particle. Pass drop_variables={self._flat_name(path)!r}."
                 )
             self._longest = max(self._longest, array.shape[0])
         super().see(iteration, turn)
@@ -165,7 +168,7 @@ class MeshLeaf(_ArrayLeaf):
         self._grids: dict[str, dict[int, np.ndarray]] = {}
 
     def _flat_name(self, path: str) -> str:
-        return _unreserved(path.removeprefix("meshes/").replace("/", "_"))
+        return _unreserved(flat_name(path.removeprefix("meshes/")))
 
     def _row(self, iteration: Iteration) -> dict[str, Any]:
         return {"time": iteration.attrs["time"]}
@@ -174,12 +177,12 @@ class MeshLeaf(_ArrayLeaf):
         for path, array in self._arrays(iteration).items():
             if self._shapes.setdefault(path, array.shape) != array.shape or not array.shape:
                 raise ArgumentError(
-                    f"{iteration[path]._label} has the shape {array.shape}, and earlier "
+                    f"{label_of(iteration[path])} has the shape {array.shape}, and earlier "
                     f"{self._shapes[path]}, so the iterations cannot be stacked. Open one with "
                     f"iteration={iteration.index}, or pass "
                     f"drop_variables={self._flat_name(path)!r}."
                 )
-            mesh = MeshComponent(iteration, path)
+            mesh = MeshComponent(loader_of(iteration), path, array)
             grid = np.array([mesh.offset, mesh.staggering, mesh.spacing]).T
             self._grids.setdefault(path, {})[iteration.index] = grid
         super().see(iteration, turn)
@@ -197,7 +200,7 @@ class MeshLeaf(_ArrayLeaf):
             absent = np.full((len(labels), 3), np.nan)
             grids = np.array([self._grids[path].get(number, absent) for number in self.numbers])
             for axis, (label, cells) in enumerate(zip(labels, shape[len(dims) :], strict=True)):
-                label = printable(label).replace("/", "_")
+                label = flat_name(printable(label))
                 if not label or label in (*dims, name, "iteration", "time"):
                     label = f"axis{axis}"
                 # On a Yee grid, a component may have one cell more than the others.

@@ -1,23 +1,29 @@
 """Scan a series' metadata once, and build the groups that were asked for."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray
 
+from ..core.iteration import Iteration
+from ..core.node import loader_of
 from ..core.summary import sample_iterations
-from ..errors import ArgumentError, DamagedError, UnknownKeyError, nearest
-from ..problems import Problem
-from ..ring.turns import find_ring, passage, turn_columns
-from ..series import Series, open_series
+from ..core.view import View, as_view
+from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..reduce.engine import Reducer, run
+from ..ring.finding import find_ring
+from ..ring.turns import Ring, passage, turn_columns
 from ..sizes import parse_size
 from ..storage.base import within
 from .arrays import Reading
 from .attributes import storable
 from .leaves import Leaf, MeshLeaf, SpeciesLeaf
+from .recent import RecentIterations
 
 _ITERATIONS = "iterations"
+_KINDS_OF_LEAF = {"meshes": MeshLeaf, "particles": SpeciesLeaf}
 
 
 class Request(NamedTuple):
@@ -34,41 +40,41 @@ class Request(NamedTuple):
         dropped = frozenset([drop] if isinstance(drop, str) else () if drop is None else drop)
         return Request(dropped, iteration, iterations, scale is not False, parse_size(max_memory))
 
-    def view(self, source: Any) -> Series:
-        series = source if isinstance(source, Series) else open_series(source)
-        if isinstance(part := self.iterations, slice):
-            view = series.select(start=part.start, stop=part.stop, every=part.step or 1)
+    def select(self, source: Any) -> View:
+        whole, part = as_view(source), self.iterations
+        if isinstance(part, slice):
+            view = whole.select(start=part.start, stop=part.stop, every=part.step or 1)
         else:
-            view = series.select(indices=part if self.iteration is None else [self.iteration])
-        view._require_iterations()
+            view = whole.select(indices=part if self.iteration is None else [self.iteration])
+        view.require_iterations()
         return view
 
 
 def open_leaf(source: Any, group: str | None, request: Request) -> xarray.Dataset:
-    series = request.view(source)
+    view = request.select(source)
     name = (group or "").strip("/")
     if not name:
-        choices = [choice for choice in _sampled_groups(series) if choice != _ITERATIONS]
+        choices = [choice for choice in _sampled_groups(view) if choice != _ITERATIONS]
         if len(choices) > 1:
             raise ArgumentError(
-                f"{series.path} holds several groups. Pass group= one of {', '.join(choices)}, "
+                f"{view.path} holds several groups. Pass group= one of {', '.join(choices)}, "
                 f"{_ITERATIONS}, or use xarray.open_datatree."
             )
         name = choices[0] if choices else _ITERATIONS
-    found = _build(series, lambda path: path == name, request)
+    found = _build(view, lambda path: path == name, request)
     if not found:
-        raise _unknown_group(series, name)
-    found[name].attrs = storable(series.attrs) | found[name].attrs
+        raise _unknown_group(view, name)
+    found[name].attrs = storable(view.attrs) | found[name].attrs
     return found[name]
 
 
 def open_groups(source: Any, group: str | None, request: Request) -> dict[str, xarray.Dataset]:
-    series = request.view(source)
+    view = request.select(source)
     top = (group or "").strip("/")
-    found = _build(series, lambda path: not top or within(path, top), request)
+    found = _build(view, lambda path: not top or within(path, top), request)
     if top and not found:
-        raise _unknown_group(series, top)
-    groups = {"/": xarray.Dataset(attrs=storable(series.attrs))}
+        raise _unknown_group(view, top)
+    groups = {"/": xarray.Dataset(attrs=storable(view.attrs))}
     for path, dataset in found.items():
         inner = "/" + path.removeprefix(top).lstrip("/")
         groups.setdefault(inner.rpartition("/")[0] or "/", xarray.Dataset())
@@ -81,44 +87,67 @@ def _groups_in(children: dict[str, list[str]]) -> list[str]:
     return [_ITERATIONS, *(f"{kind}/{name}" for kind in kinds for name in children[kind])]
 
 
-def _sampled_groups(series: Series) -> list[str]:
-    samples = sample_iterations(series)
-    return list(dict.fromkeys(name for it in samples for name in _groups_in(it._content.children)))
-
-
-def _unknown_group(series: Series, name: str) -> UnknownKeyError:
-    return UnknownKeyError(
-        f"{series._label} has no group {name!r}; {nearest(name, _sampled_groups(series))}."
+def _sampled_groups(view: View) -> list[str]:
+    samples = sample_iterations(view)
+    return list(
+        dict.fromkeys(
+            name for it in samples for name in _groups_in(loader_of(it).content().children)
+        )
     )
 
 
+def _unknown_group(view: View, name: str) -> UnknownKeyError:
+    return UnknownKeyError(
+        f"{view.label} has no group {name!r}; {nearest(name, _sampled_groups(view))}."
+    )
+
+
+class _Seen(NamedTuple):
+    iteration: Iteration
+    turn: dict[str, int]
+    groups: list[str]
+
+
+@dataclass
+class _Leaves(Reducer[_Seen, dict[str, Leaf], dict[str, Leaf]]):
+    """Shows each iteration to the leaves of the groups that it has."""
+
+    wanted: Callable[[str], bool]
+    request: Request
+    ring: Ring | None
+
+    def start(self) -> dict[str, Leaf]:
+        return {}
+
+    def measure(self, iteration: Iteration) -> _Seen:
+        turn = turn_columns(self.ring, passage(iteration) if self.ring else None)
+        return _Seen(iteration, turn, _groups_in(loader_of(iteration).content().children))
+
+    def merge(self, state: dict[str, Leaf], number: int, part: _Seen) -> dict[str, Leaf]:
+        for name in filter(self.wanted, part.groups):
+            if name not in state:
+                kind = _KINDS_OF_LEAF.get(name.partition("/")[0], Leaf)
+                path = "" if kind is Leaf else name
+                state[name] = kind(path, self.request.dropped, self.request.scale)
+            state[name].see(part.iteration, part.turn)
+        return state
+
+    def finish(self, state: dict[str, Leaf]) -> dict[str, Leaf]:
+        return state
+
+
 def _build(
-    series: Series, wanted: Callable[[str], bool], request: Request
+    view: View, wanted: Callable[[str], bool], request: Request
 ) -> dict[str, xarray.Dataset]:
-    leaves: dict[str, Leaf] = {}
-    ring = find_ring(series)
-    for iteration in series:
-        try:
-            turn = turn_columns(ring, passage(iteration) if ring else None)
-            names = _groups_in(iteration._content.children)
-        except DamagedError as error:
-            series._log.announce([Problem("unreadable", str(error), (iteration.index,))])
-            continue
-        for name in filter(wanted, names):
-            if name not in leaves:
-                kind = {"meshes": MeshLeaf, "particles": SpeciesLeaf}.get(
-                    name.partition("/")[0], Leaf
-                )
-                leaves[name] = kind("" if kind is Leaf else name, request.dropped, request.scale)
-            leaves[name].see(iteration, turn)
+    leaves = run(view, _Leaves(wanted, request, find_ring(view)))
     # ImpactX stores the path length as time.
-    time_unit = "m" if series._catalog.root().by_impactx else "s"
-    datasets = {}
+    time_unit = "m" if view.catalog.root().by_impactx else "s"
+    datasets, iterations = {}, RecentIterations(view)
     for name, leaf in leaves.items():
-        reading = Reading(series, np.array(leaf.numbers), request.scale, request.most_bytes)
+        reading = Reading(iterations, np.array(leaf.numbers), request.scale, request.most_bytes)
         dataset = leaf.dataset(reading, time_unit)
         datasets[name] = dataset if request.iteration is None else _single(dataset)
-        datasets[name].set_close(series.close)
+        datasets[name].set_close(view.close)
     return datasets
 
 

@@ -86,7 +86,7 @@ def offsets(content, seed):
 
 def needed_bytes(store_path, file):
     """For each iteration, how much of `file` it needs."""
-    catalog = ops.open(store_path)._catalog
+    catalog = ops.open(store_path)._view.catalog
     store, needs = catalog.store, {}
     firsts = [steps[0] for steps in catalog._scan.steps.values()]
     for index, steps in catalog._scan.steps.items():

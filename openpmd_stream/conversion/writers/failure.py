@@ -6,6 +6,8 @@ import os
 import platform
 from contextlib import suppress
 
+from ...sources.paths import names_in
+
 
 def abandon(path: str, *objects: object) -> None:
     """Never destroy `objects`: their destructors would write again, throw, and abort the process.
@@ -16,7 +18,7 @@ def abandon(path: str, *objects: object) -> None:
     atexit.unregister(_mute_leak_report)  # once is enough
     atexit.register(_mute_leak_report)
     with suppress(OSError):
-        for name in os.listdir(path):
+        for name in names_in(path):
             os.truncate(os.path.join(path, name), 0)
 
 

@@ -1,0 +1,91 @@
+"""The one way from a path within an iteration to what lies there."""
+
+from collections.abc import Callable
+from enum import Enum, auto
+from typing import Any, TypeVar
+
+from ..errors import DamagedError
+from ..index.recipe import Recipe
+from ..problems import ProblemLog
+from ..standard.content import Content
+from ..standard.names import normalise
+from ..storage.base import Array, Value
+from ..text import one_line
+
+Result = TypeVar("Result")
+
+
+class Found(Enum):
+    """What `Loader.find` gives in place of an array."""
+
+    GROUP = auto()
+    NOTHING = auto()
+
+
+class Loader:
+    """Reads one iteration as far as it is asked to. All nodes of that iteration share it."""
+
+    def __init__(self, recipe: Recipe, log: ProblemLog) -> None:
+        self.number, self.log = recipe.number, log
+        self._recipe = recipe
+        self._content: Content | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        log = ProblemLog(self.log.path, self.log.strict, quiet=True)
+        return Loader, (self._recipe.portable(), log)
+
+    def find(self, path: str) -> Array | Found:
+        """The array at `path`, stored or constant, or else whether there is a group."""
+        path = normalise(path)
+        peeked = self._peek(path)
+        if peeked is not False:
+            return Found.GROUP if peeked is True else peeked
+        content = self.content()
+        if path not in content.children:
+            return Found.NOTHING
+        array = self.watched(content.array, path)
+        return Found.GROUP if array is None else array
+
+    def array(self, path: str) -> Array:
+        """For a path that is known to be a component's."""
+        found = self.find(path)
+        assert isinstance(found, Array)
+        return found
+
+    def _peek(self, path: str) -> Array | bool:
+        """A shortcut: a stored array needs no attributes, and decoding those is most of a load."""
+        if self._content is not None or self.log.strict:
+            return False
+        # HDF5 would give these a meaning that they do not have in the loaded content.
+        if "/./" in f"/{path}/" or "\0" in path:
+            return False
+        return self.watched(self._recipe.peek, path)
+
+    def content(self) -> Content:
+        """All nodes of the iteration. The first call reads its metadata."""
+        if self._content is None:
+            self._content = self.watched(self._recipe.load, self.log)
+        return self._content
+
+    def attrs(self, path: str) -> dict[str, Value]:
+        return self.watched(self.content().attrs, path)
+
+    def children(self, path: str) -> list[str]:
+        return self.content().children.get(path, [])
+
+    def inspect(self) -> None:
+        """Look at every node, so that all repairs are recorded."""
+        self.watched(self.content().inspect)
+
+    def watched(self, read: Callable[..., Result], *arguments: Any) -> Result:
+        """Call `read`. Damage that shows only now also joins the series' problems."""
+        try:
+            return read(*arguments)
+        except DamagedError as error:
+            self.log.add("unreadable", str(error), self.number)
+            raise
+
+    def label(self, path: str = "") -> str:
+        """How an error message names a node."""
+        where = f"{self.number} of {self.log.path}"
+        return one_line(f"{path} in iteration {where}" if path else f"Iteration {where}")

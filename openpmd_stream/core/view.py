@@ -1,0 +1,224 @@
+"""Some iterations of a catalog: what every layer above this one works on.
+
+`Series` is the face that users get, and a `View` is what stands behind it. A function that takes
+a series or a path from a user begins with `view = as_view(source)`.
+"""
+
+import itertools
+import operator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from ..errors import UNREADABLE, ArgumentError, PositionError
+from ..index.catalog import Catalog
+from ..index.locate import PathLike, open_catalog
+from ..problems import Problem, ProblemLog
+from .iteration import Iteration
+from .loader import Loader
+from .node import Attrs
+from .selection import Selection, has, unknown_iteration
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Iterating yields the selected iterations that can be read, in ascending order."""
+
+    catalog: Catalog
+    log: ProblemLog
+    selections: tuple[Selection, ...] = ()
+    # Given by the user, where the series does not tell turns by itself.
+    circumference: float | None = None
+    # The selected numbers, by the length that the catalog had when they were worked out.
+    _selected: dict[int, Sequence[int]] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def path(self) -> str:
+        return self.catalog.path
+
+    @property
+    def label(self) -> str:
+        """How an error message names it."""
+        return f"The selection of {self.path}" if self.selections else self.path
+
+    @property
+    def attrs(self) -> Attrs:
+        return Attrs(dict(self.catalog.root().stored.items()), self.path)
+
+    @property
+    def numbers(self) -> Sequence[int]:
+        """The selected outputs, readable or not, so that a broken one does not shift `every`."""
+        known = len(self.catalog.numbers)
+        numbers = self._selected.get(known)
+        if numbers is None:
+            numbers = list(self.catalog.numbers)
+            for selection in self.selections:
+                numbers = selection.apply(numbers)
+            self._selected.clear()
+            self._selected[known] = numbers
+        return numbers
+
+    def readable(self, numbers: Iterable[int]) -> Iterator[int]:
+        """Those that a cheap look finds whole. The others are announced."""
+        for number in numbers:
+            fault = self.catalog.fault(number)
+            if fault is None:
+                yield number
+            else:
+                self.log.skip(number, fault)
+
+    @property
+    def indices(self) -> list[int]:
+        return list(self.readable(self.numbers))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[Iteration]:
+        return map(self.iteration, self.readable(self.numbers))
+
+    def __reversed__(self) -> Iterator[Iteration]:
+        return map(self.iteration, self.readable(reversed(self.numbers)))
+
+    def __contains__(self, number: object) -> bool:
+        number = _whole(number)
+        if not (isinstance(number, int) and has(self.numbers, number)):
+            return False
+        return self.catalog.fault(number) is None
+
+    def __getitem__(self, number: int) -> Iteration:
+        """It is loaded at once: damage should show here, and not at some later line."""
+        number = _whole(number)
+        if not (isinstance(number, int) and self._knows(number)):
+            raise unknown_iteration(self.label, number, self.numbers)
+        loader = self.loader(number)
+        loader.content()
+        return Iteration(loader)
+
+    def _knows(self, number: int) -> bool:
+        """The catalog also knows an iteration that the writer has only begun."""
+        return has(self.numbers, number) if self.selections else number in self.catalog
+
+    def loader(self, number: int) -> Loader:
+        return Loader(self.catalog.recipe(number), self.log)
+
+    def iteration(self, number: int) -> Iteration:
+        """Nothing of it is read yet."""
+        return Iteration(self.loader(number))
+
+    def at(self, position: int) -> Iteration:
+        position = _whole(position)
+        if isinstance(position, int):
+            numbers = self.numbers if position >= 0 else reversed(self.numbers)
+            skipped = position if position >= 0 else -1 - position
+            for number in itertools.islice(self.readable(numbers), min(skipped, 2**62), None):
+                return self[number]
+        raise PositionError(
+            f"{self.label} has {len(self)} iterations, so none is at position {position!r}. "
+            "To go by iteration number, use series[number]."
+        )
+
+    def select(
+        self,
+        *,
+        start: int | None = None,
+        stop: int | None = None,
+        every: int = 1,
+        indices: Iterable[int] | None = None,
+    ) -> Self:
+        selection = Selection.checked(start, stop, every, indices)
+        for number in selection.indices or ():
+            if not has(self.numbers, number):
+                raise unknown_iteration(self.label, number, self.numbers)
+        added = () if selection == Selection() else (selection,)
+        return replace(self, selections=self.selections + added)
+
+    def whole(self) -> Self:
+        """All iterations of the series, whatever this view selects."""
+        return replace(self, selections=())
+
+    def require_iterations(self) -> None:
+        if next(iter(self), None) is not None:
+            return
+        known = self.catalog.numbers
+        span = f"The series runs from {known[0]} to {known[-1]}." if known else ""
+        cause = next(map(str, self.known_problems()), span)
+        raise ArgumentError(f"{self.label} holds no readable iteration. {cause}")
+
+    def known_problems(self) -> list[Problem]:
+        """What has turned up so far, as far as it concerns the selected iterations."""
+        found = []
+        for problem in self.catalog.problems() + self.log.problems():
+            kept = problem.iterations
+            if self.selections and problem.kind != "unfinished":
+                kept = tuple(number for number in kept if has(self.numbers, number))
+            if kept or not problem.iterations:
+                found.append(problem._replace(iterations=kept))
+        return found
+
+    def find_problems(self) -> list[Problem]:
+        """The same, after a cheap look at each file and a close one at the first iteration."""
+        for number in self.indices[:1]:
+            try:
+                self.loader(number).inspect()
+            except UNREADABLE:
+                if self.log.strict:
+                    raise
+        return self.known_problems()
+
+    def refresh(self) -> list[int]:
+        before = set(self.indices)
+        self.catalog.refresh()
+        self.log.announce(self.catalog.problems())
+        return [number for number in self.indices if number not in before]
+
+    def close(self) -> None:
+        self.catalog.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Face:
+    """What a user holds in place of a view. It lets lower layers accept a `Series`."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+
+ViewSource = View | Face | PathLike
+
+
+def open_view(path: PathLike, strict: bool = False, quiet: bool = False) -> View:
+    catalog = open_catalog(path)
+    view = View(catalog, ProblemLog(catalog.path, strict, quiet))
+    view.log.announce(view.find_problems() if strict else catalog.problems())
+    return view
+
+
+def given_view(source: ViewSource) -> View | None:
+    """The view behind what a user has passed. None for a path."""
+    if isinstance(source, Face):
+        return source._view  # noqa: SLF001 - the one way behind a Series
+    return source if isinstance(source, View) else None
+
+
+def as_view(source: ViewSource, quiet: bool = False) -> View:
+    """The view behind a series, or that of the series at a path."""
+    view = given_view(source)
+    return open_view(path_of(source), quiet=quiet) if view is None else view
+
+
+def path_of(source: ViewSource) -> PathLike:
+    return as_view(source).path if isinstance(source, View | Face) else source
+
+
+def _whole(number: Any) -> Any:
+    """NumPy's integers as int; anything else unchanged."""
+    try:
+        return operator.index(number)
+    except TypeError:
+        return number

@@ -1,0 +1,98 @@
+"""One pass over a view: in order, on any number of workers, and past damaged iterations."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator
+from contextlib import closing
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from ..core.iteration import Iteration
+from ..core.node import loader_of
+from ..core.view import View
+from ..errors import DamagedError
+from ..parallel import Progress, Workers, ordered_map
+from ..problems import Problem, ProblemLog
+
+Part = TypeVar("Part")
+State = TypeVar("State")
+Result = TypeVar("Result")
+
+_IN_THIS_PROCESS = Workers()
+
+
+class Reducer(ABC, Generic[Part, State, Result]):
+    """An analysis. It is sent to the workers, so what it gathers belongs in its state."""
+
+    # For sums and histograms, where a result from no iteration at all would look like a zero.
+    needs_data = False
+
+    @abstractmethod
+    def start(self) -> State: ...
+
+    @abstractmethod
+    def measure(self, iteration: Iteration) -> Part:
+        """All reading happens here, perhaps on a worker. A DamagedError skips the iteration."""
+
+    @abstractmethod
+    def merge(self, state: State, number: int, part: Part) -> State:
+        """Called in the order of the iterations, so workers do not change the result."""
+
+    @abstractmethod
+    def finish(self, state: State) -> Result: ...
+
+
+def run(
+    view: View,
+    reducer: Reducer[Part, State, Result],
+    workers: Workers = _IN_THIS_PROCESS,
+    progress: Progress | None = None,
+) -> Result:
+    """Take `reducer` through the view. A damaged iteration is named as unreadable and left out."""
+    state = reducer.start()
+    total = len(view) if progress else None
+    has_data, damage = False, None
+    with closing(map_iterations(view, _Attempt(reducer), workers)) as outcomes:
+        for done, (number, part, error) in enumerate(outcomes, 1):
+            if error is None:
+                state, has_data = reducer.merge(state, number, part), True
+            else:
+                view.log.skip(number, error)
+                damage = error
+            if progress:
+                progress(done, total)
+    if reducer.needs_data and damage is not None and not has_data:
+        raise DamagedError(damage)
+    return reducer.finish(state)
+
+
+class _Attempt(NamedTuple):
+    reducer: Reducer[Any, Any, Any]
+
+    def __call__(self, iteration: Iteration) -> tuple[int, Any, str | None]:
+        try:
+            return iteration.index, self.reducer.measure(iteration), None
+        except DamagedError as error:
+            return iteration.index, None, str(error)
+
+
+def map_iterations(
+    view: View, function: Callable[[Iteration], Result], workers: Workers
+) -> Generator[Result, None, None]:
+    """`function` of each iteration. Errors pass; problems that workers find join the view's."""
+    for result, problems in ordered_map(_WithProblems(function, view.log), view, workers):
+        view.log.merge(problems)
+        yield result
+
+
+class _WithProblems:
+    """Brings back what a worker found while it read."""
+
+    def __init__(self, function: Callable[[Iteration], Any], log: ProblemLog | None) -> None:
+        self._function, self._home = function, log
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _WithProblems, (self._function, None)
+
+    def __call__(self, iteration: Iteration) -> tuple[Any, list[Problem]]:
+        result = self._function(iteration)
+        log = loader_of(iteration).log
+        return result, [] if log is self._home else log.problems()
