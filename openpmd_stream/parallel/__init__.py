@@ -3,6 +3,8 @@
 It knows nothing of series. It may import errors, sizes and text.
 """
 
-from .ordered import Workers, ordered_map
+from .ordered import ordered_map
+from .progress import Progress
+from .workers import Workers
 
-__all__ = ["Workers", "ordered_map"]
+__all__ = ["Progress", "Workers", "ordered_map"]

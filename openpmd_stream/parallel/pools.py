@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager
+from multiprocessing.process import BaseProcess
 from typing import Any
 
 from ..errors import WorkerError
-from .ordered import Workers
+from .workers import Workers
 
 _SECONDS_WITHOUT_DASK_WORKERS = 120
 _DEAD = (
@@ -41,14 +42,39 @@ class Pool:
         futures.wait([future for future in running if not future.cancel()])
 
 
+class _RecordingContext:
+    """The default multiprocessing context, which also remembers the processes that it makes.
+
+    A ProcessPoolExecutor does not show its workers, and before Python 3.14 cannot kill them.
+    """
+
+    def __init__(self) -> None:
+        self._context = multiprocessing.get_context()
+        self.processes: list[BaseProcess] = []
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._context, name)
+
+    def Process(self, *arguments: Any, **named: Any) -> BaseProcess:
+        process = self._context.Process(*arguments, **named)
+        self.processes.append(process)
+        return process
+
+
 class _OwnPool(Pool):
+    def __init__(self, executor: Any, width: int, context: _RecordingContext) -> None:
+        super().__init__(executor, width)
+        self._context = context
+
     def abandon(self, running: Iterable[Any]) -> None:
         if running:
             self.kill_workers()
 
     def kill_workers(self) -> None:
-        for process in list((self._executor._processes or {}).values()):
-            process.kill()
+        for process in self._context.processes:
+            was_started = process.pid is not None  # Ctrl-C may have come just before that
+            if was_started:
+                process.kill()
 
 
 class _DaskPool(Pool):
@@ -66,8 +92,10 @@ class _DaskPool(Pool):
             try:
                 future.exception(timeout=2)
             except TimeoutError:
-                if threads := self._threads():
-                    last_seen, self.width = time.monotonic(), threads
+                threads = self._threads()
+                if threads:
+                    last_seen = time.monotonic()
+                    self.width = threads
             except futures.CancelledError:
                 break
             if time.monotonic() - last_seen > _SECONDS_WITHOUT_DASK_WORKERS:
@@ -105,20 +133,30 @@ class _Call:
 def open_pool(workers: Workers) -> Iterator[Pool]:
     executor = workers.executor
     if executor is None:
-        with futures.ProcessPoolExecutor(workers.number, initializer=_follow_parent) as own:
-            pool = _OwnPool(own, workers.number)
-            try:
-                yield pool
-            except KeyboardInterrupt:
-                # In the first `submit`, workers exist before any task does. They would wait for
-                # ever, and Python for them.
-                pool.kill_workers()
-                raise
+        with _open_own_pool(workers.number) as pool:
+            yield pool
     elif hasattr(executor, "scheduler_info"):
-        yield _DaskPool(executor, max(workers.number, sum(executor.nthreads().values()), 2))
+        threads = sum(executor.nthreads().values())
+        yield _DaskPool(executor, max(workers.number, threads, 2))
     else:
+        # Executors have no public way to tell their size. Without it, we would keep too few
+        # tasks in flight for a large one, and too many results in memory for a small one.
         width = getattr(executor, "_max_workers", None) or os.cpu_count() or 1
         yield Pool(executor, max(workers.number, width))
+
+
+@contextmanager
+def _open_own_pool(width: int) -> Iterator[Pool]:
+    context: Any = _RecordingContext()
+    with futures.ProcessPoolExecutor(width, context, initializer=_follow_parent) as executor:
+        pool = _OwnPool(executor, width, context)
+        try:
+            yield pool
+        except KeyboardInterrupt:
+            # In the first `submit`, workers exist before any task does. They would wait for
+            # ever, and Python for them.
+            pool.kill_workers()
+            raise
 
 
 def _follow_parent() -> None:
@@ -127,7 +165,8 @@ def _follow_parent() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
     def watch() -> None:
-        if (parent := multiprocessing.parent_process()) is not None:
+        parent = multiprocessing.parent_process()
+        if parent is not None:
             parent.join()
             os._exit(1)
 
