@@ -1,6 +1,5 @@
 """Byte counts as people write them, and how much memory a result may take."""
 
-import os
 import re
 
 from .errors import ArgumentError
@@ -17,7 +16,8 @@ def parse_size(size: int | float | str) -> int:
             raise ArgumentError(f"{size!r} is not a size. Write it like '64 MB' or '2 GiB'.")
         number, prefix, binary = match.groups()
         power = _PREFIXES.index(prefix) + 1 if prefix else 0
-        count = float(number) * (1024 if binary else 1000) ** power
+        base = 1024 if binary else 1000
+        count = float(number) * base**power
     if not 1 <= float(count) < 2**63:
         raise ArgumentError(f"The size {size!r} is out of range. Give one such as '64 MB'.")
     return int(count)
@@ -28,11 +28,13 @@ def format_size(count: float) -> str:
         if abs(count) < 1024 or unit == "TiB":
             break
         count /= 1024
-    return f"{count:.0f} {unit}" if unit == "B" or count >= 100 else f"{count:.1f} {unit}"
+    decimals = 0 if unit == "B" or count >= 100 else 1
+    return f"{count:.{decimals}f} {unit}"
 
 
 def machine_memory() -> int:
-    try:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError):  # Windows has no sysconf
-        return 64 << 30
+    """The bytes of physical memory."""
+    # Imported here, since only very large reads ask.
+    import psutil  # type: ignore[import-untyped, unused-ignore]
+
+    return int(psutil.virtual_memory().total)
