@@ -1,4 +1,11 @@
-"""Showing text that came from a file."""
+"""Decoding and showing text that came from a file."""
+
+import json
+
+
+def decode_text(raw: bytes, errors: str = "strict") -> str:
+    """The text of a file that a user wrote: UTF-8, -16 or -32, with or without byte order mark."""
+    return raw.decode(json.detect_encoding(raw), errors)
 
 
 def printable(text: object) -> str:
@@ -6,7 +13,13 @@ def printable(text: object) -> str:
     raw = str(text)
     if raw.isprintable():
         return raw
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in raw)
+    return "".join(map(_printable_character, raw))
+
+
+def _printable_character(character: str) -> str:
+    if character.isprintable() or character == "\n":
+        return character
+    return ascii(character)[1:-1]  # without the quotes
 
 
 def one_line(text: object) -> str:

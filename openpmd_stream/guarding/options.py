@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ArgumentError
+from ..text import decode_text
 
 Options = dict[str, Any] | str | os.PathLike[str] | None
 _ENGINES = {"bp5": "bp5", "file": "bp5", "bp4": "bp4", "filestream": "bp4"}
+_ADIOS_SUFFIXES = ("bp", "bp4", "bp5", "sst", "ssc")
 
 
 def parse_options(options: Options) -> dict[str, Any]:
@@ -20,9 +22,9 @@ def parse_options(options: Options) -> dict[str, Any]:
     try:
         if not isinstance(text, str) or text.lstrip().startswith("@"):
             name = os.fspath(text).strip().removeprefix("@").strip()
-            raw = Path(name).read_bytes()
-            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return dict(json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text))
+            text = decode_text(Path(name).read_bytes())
+        is_json = text.lstrip().startswith("{")
+        return dict(json.loads(text) if is_json else tomllib.loads(text))
     except (OSError, ValueError, TypeError) as error:
         raise ArgumentError(
             f"{name} cannot be read as JSON or TOML: {error}. Correct that, or pass a dict."
@@ -34,7 +36,8 @@ def raw_setting(options: Any, *keys: str) -> Any:
     for key in keys:
         if not isinstance(options, dict):
             return None
-        options = next((value for name, value in options.items() if name.lower() == key), None)
+        matches = (value for name, value in options.items() if name.lower() == key)
+        options = next(matches, None)
     return options
 
 
@@ -63,8 +66,11 @@ def planned_engine(path: str, options: dict[str, Any]) -> str | None:
     """The ADIOS2 engine that will write `path`; None for another backend."""
     suffix = path.rpartition(".")[2]
     backend = setting(options, "backend")
-    if backend != "adios2" and (backend or suffix not in ("bp", "bp4", "bp5", "sst", "ssc")):
+    uses_adios = backend == "adios2" if backend else suffix in _ADIOS_SUFFIXES
+    if not uses_adios:
         return None
-    named = setting(options, "adios2", "engine", "type") or os.environ.get("OPENPMD_ADIOS2_ENGINE")
-    engine = (named or (suffix if suffix in ("bp4", "sst", "ssc") else "bp5")).lower()
+    in_options = setting(options, "adios2", "engine", "type")
+    in_environment = os.environ.get("OPENPMD_ADIOS2_ENGINE")
+    by_suffix = suffix if suffix in ("bp4", "sst", "ssc") else "bp5"
+    engine = (in_options or in_environment or by_suffix).lower()
     return _ENGINES.get(engine, engine)
