@@ -1,11 +1,11 @@
 """Make an append fit the series that it continues: same format, same layout, no step cut off."""
 
-import os
 from typing import Any
 
 from ..errors import ArgumentError
 from ..index.catalog import Catalog
 from ..index.locate import open_catalog
+from ..sources.paths import is_folder
 from ..storage.detect import open_store, release
 from .options import planned_engine, raw_setting, setting, with_setting
 from .target import Target
@@ -34,7 +34,7 @@ def read_continued(path: str, target: Target) -> Catalog:
 
 def with_stored_engine(path: str, settings: dict[str, Any]) -> dict[str, Any]:
     """Appending with another engine than the series has would fail, and leave files in it."""
-    if not os.path.isdir(path):
+    if not is_folder(path):
         return settings
     try:
         stored = open_store(path).format

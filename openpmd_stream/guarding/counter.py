@@ -9,9 +9,10 @@ from typing import Any
 
 import openpmd_api
 
-from ..errors import UNREADABLE, ArgumentError, EncodingGuardError, ReplacedError
+from ..errors import UNREADABLE, AccessError, ArgumentError, EncodingGuardError, ReplacedError
 from ..sizes import format_size
 from ..sources.files import File
+from ..sources.identity import stamp_of
 from ..storage.base import Store
 from ..storage.bp.header import read_header
 from ..storage.detect import open_store
@@ -29,17 +30,20 @@ _WAYS_OUT = (
 
 
 def checked_limit(max_steps: Any) -> int | None:
-    if max_steps is not None and not (hasattr(max_steps, "__index__") and max_steps >= 0):
+    if max_steps is None:
+        return None
+    is_whole_number = hasattr(max_steps, "__index__")
+    if not is_whole_number or max_steps < 0:
         raise ArgumentError(f"max_steps is a whole number from 0 up, or None, not {max_steps!r}.")
-    return None if max_steps is None else int(max_steps)
+    return int(max_steps)
 
 
 def refusal(path: str, steps: int, cause: str, store: Store | None) -> EncodingGuardError:
     sizes = "It has no metadata on disk yet."
     if store is not None and len(store):
         known = forecast(store)
-        later = (f"{format_size(known.at(n))} at {n} steps" for n in (1000, 10_000) if n > steps)
-        growth = " and ".join(later) or f"{format_size(known.at(2 * steps))} at {2 * steps} steps"
+        milestones = [n for n in (1000, 10_000) if n > steps] or [2 * steps]
+        growth = " and ".join(f"{format_size(known.at(n))} at {n} steps" for n in milestones)
         sizes = f"It is {format_size(known.metadata_bytes)} so far, and would reach {growth}."
     kept = f" The {steps} earlier steps stay readable." if steps else ""
     return EncodingGuardError(
@@ -56,7 +60,9 @@ class StepCounter:
         appending: bool,
         real_path: str | None = None,
     ) -> None:
-        self.series, self.max_steps, self._options = series, max_steps, options
+        self.series = series
+        self.max_steps = max_steps
+        self._options = options
         self._folder = os.getcwd()
         # Asking for the backend first makes openpmd-api settle a suffix that it had left open.
         uses_adios = series.backend == "ADIOS2"
@@ -64,9 +70,9 @@ class StepCounter:
         self._corrected = {reported_path(series, self._folder): real_path}
         self._store: Store | None = None
         self._current: int | None = None
-        # Until a writer has opened its files, what is on disk may be an older run's.
         access = _access(series)
         self._appending = appending
+        # Until a writer has opened its files, what is on disk may be an older run's.
         self._opened = self._appending or len(series.iterations) > 0
         self._older_run = None if self._opened else self._index_identity()
         self.linear = access.endswith("linear")
@@ -91,19 +97,22 @@ class StepCounter:
             return self._store.format == "bp5"
         path = self._path
         if self._files_are_ours():
-            if (header := read_header(File(os.path.join(path, "md.idx")))) is not None:
+            header = read_header(File(os.path.join(path, "md.idx")))
+            if header is not None:
                 return header.version == 5
             if self._steps > 1:
                 return False  # no step has ended, so it writes none: 0.15's default for .bp
             # Only BP5 has this file, and one that an earlier run left would not be empty.
-            formats = os.path.join(path, "mmd.0")
-            return os.path.exists(formats) and not os.path.getsize(formats)
+            formats = stamp_of(os.path.join(path, "mmd.0"))
+            return formats is not None and formats.size == 0
         return planned_engine(path, self._options | {"backend": "adios2"}) == "bp5"
 
     def _index_identity(self) -> tuple[int, int] | None:
-        with suppress(OSError):
-            status = os.stat(os.path.join(self._path, "md.idx"))
-            return status.st_size, status.st_mtime_ns
+        # A failed look must not stop the writer: the guard then goes by the planned engine.
+        with suppress(AccessError):
+            stamp = stamp_of(os.path.join(self._path, "md.idx"))
+            if stamp is not None:
+                return stamp.size, stamp.modified
         return None
 
     def _files_are_ours(self) -> bool:
@@ -132,15 +141,11 @@ class StepCounter:
         return len(self._store) if self._store is not None else 0
 
     def _require_room(self, steps: int, in_api_step: bool) -> None:
+        continues_earlier_steps = self._appending and self._at_start > 0
+        api_limit_applies = in_api_step and continues_earlier_steps and API_VERSION >= (0, 17)
         if self.max_steps is not None and steps >= self.max_steps:
             cause = f"max_steps={self.max_steps} limits BP5 with group-based encoding"
-        elif (
-            in_api_step
-            and self._appending
-            and self._at_start
-            and API_VERSION >= (0, 17)
-            and steps >= _API_LIMIT
-        ):
+        elif api_limit_applies and steps >= _API_LIMIT:
             cause = (
                 f"openpmd-api allows {_API_LIMIT} steps in all when it appends to such a series, "
                 "and max_steps cannot raise that"
@@ -170,7 +175,9 @@ class StepCounter:
                 raise
             cause = "openpmd-api fixed its own limit before this guard was in place"
             raise refusal(self._path, steps, cause, self._store) from None
-        self._steps, self._current, self._opened = steps + 1, index, True
+        self._steps = steps + 1
+        self._current = index
+        self._opened = True
 
     def needs_a_step_each(self) -> bool:
         """In a series of our making, variable-based iterations must not overwrite each other."""
@@ -181,7 +188,9 @@ class StepCounter:
         """Before a new iteration joins the open step. That adds steps only if flushes do."""
         if self.applies():
             steps = self._steps_on_disk()
-            if steps > self._at_start or not self._steps - self._at_start:
+            flushes_add_steps = steps > self._at_start
+            opens_first_step = self._steps == self._at_start
+            if flushes_add_steps or opens_first_step:
                 self._require_room(steps, in_api_step=False)
 
     def before_flush(self, options: Options, postponed: bool) -> None:

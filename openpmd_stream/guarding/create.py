@@ -12,6 +12,7 @@ from ..index.catalog import Catalog
 from ..index.locate import PathLike
 from ..index.pattern import Pattern
 from ..index.removal import removable_members
+from ..sources.paths import is_folder, names_in
 from ..storage.detect import is_bp_folder, release
 from .appending import AppendWatch
 from .continuation import keep_layout, read_continued, require_steps_kept, with_stored_engine
@@ -48,7 +49,9 @@ def create(
     An existing series is refused, unless `overwrite` removes it or `append` adds to it. An append
     never overwrites an iteration. A refusal changes nothing on disk.
     """
-    where, limit, settings = path_for_api(path), checked_limit(max_steps), parse_options(options)
+    where = path_for_api(path)
+    limit = checked_limit(max_steps)
+    settings = parse_options(options)
     if overwrite and append:
         raise ArgumentError(f"{where} cannot be both overwritten and appended to. Choose one.")
     if Pattern.parse(where) and not api_pattern(where):
@@ -101,7 +104,8 @@ def _existing(target: Target, append: bool) -> list[str]:
         return removable_members(target.pattern)
     found = target.existing()
     for path in found:
-        if os.path.isdir(path) and os.listdir(path) and not is_bp_folder(path):
+        has_entries = is_folder(path) and bool(names_in(path))
+        if has_entries and not is_bp_folder(path):
             raise DestinationError(f"{path} is a folder that holds no series. Choose another name.")
     return found
 
@@ -111,7 +115,7 @@ def _remove(paths: list[str], series: Any) -> None:
     for path in paths:
         release(path)
         try:
-            if os.path.isdir(path) and not os.path.islink(path):
+            if is_folder(path) and not os.path.islink(path):
                 shutil.rmtree(path)
             else:
                 os.remove(path)
@@ -129,13 +133,16 @@ def _choose_encoding(
     engine: str | None,
     continued: Catalog | None,
 ) -> str:
-    in_options = (setting(settings, "iteration_encoding") or "").removesuffix("_based") or None
-    chosen, has_pattern = asked or in_options, api_pattern(path) is not None
+    spelled_out = setting(settings, "iteration_encoding") or ""
+    in_options = spelled_out.removesuffix("_based") or None
+    chosen = asked or in_options
+    has_pattern = api_pattern(path) is not None
     if chosen not in (*_ENCODINGS, None):
         raise ArgumentError(f"encoding is 'file', 'group' or 'variable', not {chosen!r}.")
     if in_options not in (None, chosen):
         raise ArgumentError(f"encoding={asked!r} contradicts the options' {in_options}_based.")
-    if chosen is not None and (chosen == "file") != has_pattern:
+    needs_pattern = chosen == "file"
+    if chosen is not None and needs_pattern != has_pattern:
         raise ArgumentError(
             f"{path} does not suit {chosen}-based encoding: file-based needs %T in the name, as in "
             "monitor_%06T.bp5, and the others must not have it."
@@ -147,5 +154,7 @@ def _choose_encoding(
         if chosen not in (None, stored):
             raise ArgumentError(f"{path} is {stored}-based, so append to it with that encoding.")
         return stored
+    if chosen is not None:
+        return chosen
     # Before 0.16, variable-based output has a schema that later versions cannot read.
-    return chosen or ("variable" if engine == "bp5" and API_VERSION >= (0, 16) else "group")
+    return "variable" if engine == "bp5" and API_VERSION >= (0, 16) else "group"

@@ -15,9 +15,10 @@ from ..errors import UNREADABLE, DestinationError
 from ..index.catalog import Catalog
 from ..index.pattern import Pattern
 from ..index.store_catalog import StoreCatalog
+from ..sources.paths import is_regular
 from ..storage.detect import open_store, release
 from .counter import reported_path
-from .target import api_pattern
+from .target import api_pattern, is_taken
 
 _TO_CHANGE_IT = "To add to an iteration, open the series with openpmd_api.Access.read_write."
 
@@ -43,7 +44,7 @@ class EarlierFiles(EarlierOutput):
         # Look at the disk each time: another job may have written it, or the user moved it away.
         for padding in self._paddings:
             path = Pattern(folder, prefix, padding, suffix).member_path(number)
-            if os.path.lexists(path):
+            if is_taken(path):
                 raise DestinationError(
                     f"{path} exists already, and appending iteration {number} would replace it. "
                     f"Go on with a new iteration, or move that file away. {_TO_CHANGE_IT}"
@@ -79,7 +80,7 @@ def earlier_output_of(series: Any) -> EarlierOutput | None:
     if series.iteration_encoding == openpmd_api.Iteration_Encoding.file_based:
         pattern = api_pattern(path)
         return None if pattern is None else EarlierFiles(pattern)
-    if series.backend == "ADIOS2" or not os.path.isfile(path):
+    if series.backend == "ADIOS2" or not is_regular(path):
         return None
     try:
         return EarlierGroups(StoreCatalog(open_store(path)))

@@ -28,7 +28,8 @@ class Forecast(NamedTuple):
 
 def forecast(store: Store) -> Forecast:
     size = growth = 0
-    for position in reversed(range(len(store))[-_STEPS_TRIED:]):
+    latest = range(len(store))[-_STEPS_TRIED:]
+    for position in reversed(latest):
         try:
             step = store.step(position)
             if isinstance(step, Bp5Step):
@@ -37,4 +38,5 @@ def forecast(store: Store) -> Forecast:
             continue
         if growth:  # a step without arrays says nothing about the others
             break
-    return Forecast(len(store), store.sizes()[1] or 0, size, growth)
+    metadata_bytes = store.sizes()[1] or 0
+    return Forecast(len(store), metadata_bytes, size, growth)

@@ -16,6 +16,7 @@ import openpmd_api
 from ..errors import ArgumentError, WriteError
 from ..index.locate import PathLike, absolute
 from ..index.pattern import Pattern
+from ..sources.paths import names_in
 from .options import planned_engine, setting, with_setting
 
 # As openpmd-api reads a name: the last placeholder counts, and a padding starts with 0.
@@ -41,9 +42,14 @@ class Target(NamedTuple):
     def existing(self) -> list[str]:
         if self.pattern is not None:
             return [os.path.join(self.pattern.folder, name) for name in self.pattern.existing()]
-        if self.path is not None and os.path.lexists(self.path):
+        if self.path is not None and is_taken(self.path):
             return [self.path]
         return []
+
+
+def is_taken(path: str) -> bool:
+    """Whether anything has this name, even a link to nowhere: a writer would follow that."""
+    return os.path.lexists(path)
 
 
 def path_for_api(path: PathLike) -> str:
@@ -69,10 +75,11 @@ def with_suffix_on_disk(path: str) -> str:
     folder, wanted = os.path.split(stem)
     pattern = api_pattern(stem)
     suffixes = set()
-    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+    for name in names_in(folder):
         body, _, suffix = name.rpartition(".")
-        matches = body == wanted if pattern is None else pattern.number_in(body) is not None
-        if matches and suffix.isalnum():
+        is_member = pattern is not None and pattern.number_in(body) is not None
+        is_the_file = pattern is None and body == wanted
+        if (is_member or is_the_file) and suffix.isalnum():
             suffixes.add(suffix)
     if len(suffixes) > 1:
         raise ArgumentError(
@@ -96,7 +103,8 @@ def find_target(path: str, settings: dict[str, Any]) -> Target:
 
     written = _name_in_a_trial(path, settings)
     by_suffix = "hdf5" if path.endswith(".h5") else path.rpartition(".")[2]
-    backend = "adios2" if engine else setting(settings, "backend") or by_suffix
+    other_backend = setting(settings, "backend") or by_suffix
+    backend = "adios2" if engine else other_backend
     pattern = api_pattern(path)
     if pattern is None:
         return Target(os.path.join(os.path.dirname(path), written), backend=backend)
