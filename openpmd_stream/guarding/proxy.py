@@ -3,11 +3,14 @@
 from typing import Any
 
 import openpmd_api
+import wrapt
 
 from ..errors import ArgumentError
 from .appending import AppendWatch
 from .counter import StepCounter, checked_limit, is_appending
 from .earlier import earlier_output_of
+
+_FLUSH_METHODS = ("flush", "series_flush", "iteration_flush")
 
 
 def guard(series: Any, max_steps: int | None = 100) -> Any:
@@ -31,97 +34,79 @@ def guard(series: Any, max_steps: int | None = 100) -> Any:
     return GuardedSeries(series, counter, watch)
 
 
-class _Proxy:
-    _wrapped: Any
-    _counter: StepCounter
-    _append: AppendWatch
+class _Proxy(wrapt.ObjectProxy):
+    """Passes all on to the wrapped object, but lets the guard see each flush first."""
 
     def __init__(self, wrapped: Any, counter: StepCounter, append: AppendWatch) -> None:
-        self.__dict__.update(_wrapped=wrapped, _counter=counter, _append=append)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:  # for isinstance
-        return type(self._wrapped)
+        super().__init__(wrapped)
+        # wrapt keeps names that start with _self_ on the proxy, and sets others on `wrapped`.
+        self._self_counter = counter
+        self._self_append = append
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self._wrapped, name)
-        if name not in ("flush", "series_flush", "iteration_flush"):
+        # Not methods of ours: which of them exist depends on the class and on the version.
+        found = super().__getattr__(name)
+        if name not in _FLUSH_METHODS:
             return found
 
         def flush(*arguments: Any, **named: Any) -> None:
-            options = next(iter([*arguments, *named.values()]), None)
-            postponed = self._append.postpones_flush()
-            with self._append.noting_refusals():
-                self._counter.before_flush(options, postponed)
+            given = [*arguments, *named.values()]
+            options = given[0] if given else None
+            postponed = self._self_append.postpones_flush()
+            with self._self_append.noting_refusals():
+                self._self_counter.before_flush(options, postponed)
             if not postponed:
                 found(*arguments, **named)
-                self._counter.after_flush()
+                self._self_counter.after_flush()
 
         return flush
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._wrapped, name, value)
-
-    def __dir__(self) -> list[str]:
-        return dir(self._wrapped)
-
     def __repr__(self) -> str:
-        return repr(self._wrapped)
-
-    def __bool__(self) -> bool:
-        return bool(self._wrapped)
+        return repr(self.__wrapped__)
 
 
 class _Iteration(_Proxy):
     def open(self) -> "_Iteration":
-        self._wrapped.open()
+        self.__wrapped__.open()
         return self
 
     def close(self, *arguments: Any, **named: Any) -> "_Iteration":
-        self._wrapped.close(*arguments, **named)
-        self._counter.after_flush()
+        self.__wrapped__.close(*arguments, **named)
+        self._self_counter.after_flush()
         return self
 
 
 class _Container(_Proxy):
     def _watch(self, iteration: Any) -> Any:
-        if self._counter.applies():
-            return _Iteration(iteration, self._counter, self._append)
+        if self._self_counter.applies():
+            return _Iteration(iteration, self._self_counter, self._self_append)
         return iteration
 
-    def __len__(self) -> int:
-        return len(self._wrapped)
-
-    def __iter__(self) -> Any:
-        return iter(self._wrapped)
-
     def __contains__(self, index: object) -> bool:
-        return index in iter(self._wrapped)
-
-    def __delitem__(self, index: int) -> None:
-        del self._wrapped[index]
+        return index in iter(self.__wrapped__)
 
     def __setitem__(self, index: int, iteration: Any) -> None:
-        self[index]  # type: ignore[index]  # counts, and may refuse
-        self._wrapped[index] = getattr(iteration, "_wrapped", iteration)
+        self[index]  # counts, and may refuse
+        self.__wrapped__[index] = getattr(iteration, "__wrapped__", iteration)
 
 
 class _StepEach(_Container):
     def __getitem__(self, index: int) -> Any:
-        with self._append.request(index), self._counter.new_step(index):
-            iteration = self._wrapped[index]
+        with self._self_append.request(index), self._self_counter.new_step(index):
+            iteration = self.__wrapped__[index]
         return self._watch(iteration)
 
 
 class _SharedStep(_Container):
     def __getitem__(self, index: int) -> Any:
-        if self._counter.needs_a_step_each():
-            steps = self._counter.series.write_iterations()
-            return _StepEach(steps, self._counter, self._append)[index]
-        with self._append.request(index):
-            if self._counter.writing and self._counter.applies() and index not in self:
-                self._counter.before_shared_step()
-            iteration = self._wrapped[index]
+        if self._self_counter.needs_a_step_each():
+            steps = self._self_counter.series.write_iterations()
+            return _StepEach(steps, self._self_counter, self._self_append)[index]
+        with self._self_append.request(index):
+            is_counted = self._self_counter.writing and self._self_counter.applies()
+            if is_counted and index not in self:
+                self._self_counter.before_shared_step()
+            iteration = self.__wrapped__[index]
         return self._watch(iteration)
 
 
@@ -130,31 +115,29 @@ class GuardedSeries(_Proxy):
 
     def limit_steps(self, max_steps: int | None) -> None:
         """What `guard` does to a series that has a guard already."""
-        with self._append.noting_refusals():
-            self._counter.max_steps = checked_limit(max_steps)
+        with self._self_append.noting_refusals():
+            self._self_counter.max_steps = checked_limit(max_steps)
 
     def write_iterations(self) -> Any:
-        return _StepEach(self._wrapped.write_iterations(), self._counter, self._append)
+        return _StepEach(self.__wrapped__.write_iterations(), self._self_counter, self._self_append)
 
     def snapshots(self, *arguments: Any, **named: Any) -> Any:
-        stepwise = self._counter.linear and self._counter.writing
+        stepwise = self._self_counter.linear and self._self_counter.writing
         kind = _StepEach if stepwise else _SharedStep
-        return kind(self._wrapped.snapshots(*arguments, **named), self._counter, self._append)
+        container = self.__wrapped__.snapshots(*arguments, **named)
+        return kind(container, self._self_counter, self._self_append)
 
     @property
     def iterations(self) -> Any:
-        return _SharedStep(self._wrapped.iterations, self._counter, self._append)
-
-    def __len__(self) -> int:
-        return len(self._wrapped)
+        return _SharedStep(self.__wrapped__.iterations, self._self_counter, self._self_append)
 
     def __bool__(self) -> bool:
-        return bool(self._wrapped) and not self._append.abandoned
+        return bool(self.__wrapped__) and not self._self_append.abandoned
 
     def close(self) -> None:
-        self._append.abandon_if_refused()
+        self._self_append.abandon_if_refused()
         if self:
-            self._wrapped.close()
+            self.__wrapped__.close()
 
     def __enter__(self) -> "GuardedSeries":
         return self
