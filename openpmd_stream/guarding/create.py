@@ -41,13 +41,61 @@ def create(
     append: bool = False,
     options: Options = None,
 ) -> Any:
-    """Open `path` for writing. The result acts as an `openpmd_api.Series` under `guard`.
+    """Open a series for writing, with a safe encoding and without wiping anything unasked.
 
-    The default encoding is file-based if the name has %T, else variable-based for BP5 and
-    group-based for the rest. `options` are openpmd-api's, as a dict, JSON or TOML.
+    A call that is refused changes nothing on disk.
 
-    An existing series is refused, unless `overwrite` removes it or `append` adds to it. An append
-    never overwrites an iteration. A refusal changes nothing on disk.
+    Parameters
+    ----------
+    path : str or os.PathLike
+        The name to write, as openpmd-api takes it. With ``%T`` in it, each iteration gets a file.
+    encoding : {"file", "group", "variable"}, optional
+        By default, a name with ``%T`` is file-based, BP5 is variable-based, and the rest is
+        group-based. An append keeps the encoding that the series has.
+    max_steps : int or None, default 100
+        How many steps BP5 with group-based encoding may have, as in `guard`. None lifts the limit.
+    overwrite : bool, default False
+        Remove the series that is there, at once.
+    append : bool, default False
+        Add to the series that is there. This never overwrites an iteration: asking for one that
+        would be written over raises `FileExistsError`.
+    options : dict, str or os.PathLike, optional
+        openpmd-api's options: a dict, JSON or TOML text, or a file of either. Name a file by a
+        `pathlib.Path`, or by ``"@"`` and its name.
+
+    Returns
+    -------
+    openpmd_api.Series
+        The open series, inside a guard. It is also a context manager, which closes it.
+
+    Raises
+    ------
+    FileExistsError
+        If the series exists and neither `overwrite` nor `append` is set, or if something that is
+        not this series is in the way.
+    ValueError
+        If the arguments contradict each other or the series to append to, or if openpmd-api
+        cannot write with this name and these options.
+    EncodingGuardError
+        If `max_steps` is 0 and the series would be BP5 with group-based encoding.
+    OSError
+        If the old series cannot be read or removed.
+
+    See Also
+    --------
+    guard : The same limit, for a series that is open already.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> with ops.create("created.bp5") as out:
+    ...     for step in (0, 10):
+    ...         _ = out.write_iterations()[step].close()
+    >>> with ops.create("created.bp5", append=True) as out:
+    ...     _ = out.write_iterations()[20].close()
+    >>> with ops.open("created.bp5") as series:
+    ...     print(series.encoding, *series.indices)
+    variable 0 10 20
     """
     where = path_for_api(path)
     limit = checked_limit(max_steps)

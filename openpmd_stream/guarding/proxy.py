@@ -14,11 +14,50 @@ _FLUSH_METHODS = ("flush", "series_flush", "iteration_flush")
 
 
 def guard(series: Any, max_steps: int | None = 100) -> Any:
-    """Wrap an `openpmd_api.Series` that is open for writing, and use the result in its place.
+    """Keep an open `openpmd_api.Series` from writing more steps than can be read back.
 
-    With BP5 and group-based encoding, asking for step `max_steps + 1` raises `EncodingGuardError`
-    before any of it is written. `None` lifts the limit. If the series appends to one HDF5, JSON
-    or TOML file, asking for an iteration that is there already raises `FileExistsError`.
+    With BP5 and group-based encoding, the metadata grows with the square of the steps. Asking the
+    guarded series for step ``max_steps + 1`` raises `EncodingGuardError` before any of that step
+    is written. Other formats and encodings have no limit.
+
+    If the series appends to one HDF5, JSON or TOML file, asking for an iteration that is there
+    already raises `FileExistsError`.
+
+    Parameters
+    ----------
+    series : openpmd_api.Series
+        A series that is open for writing. If it has a guard already, only its limit changes.
+    max_steps : int or None, default 100
+        How many steps the series may have, earlier ones included. None lifts the limit.
+
+    Returns
+    -------
+    openpmd_api.Series
+        A proxy to use in place of `series`. It is also a context manager, which closes it.
+
+    Raises
+    ------
+    ValueError
+        If `series` is not an open `openpmd_api.Series`, or `max_steps` is neither a whole number
+        from 0 up nor None.
+
+    See Also
+    --------
+    create : Open a new series with a guard and a safe encoding.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> import openpmd_api as io
+    >>> options = '{"iteration_encoding": "group_based"}'
+    >>> series = ops.guard(io.Series("guarded.bp5", io.Access.create, options), max_steps=2)
+    >>> try:
+    ...     for step in range(5):
+    ...         _ = series.write_iterations()[step].close()
+    ... except ops.EncodingGuardError as error:
+    ...     print("guard:", error)
+    guard: ...guarded.bp5: step 3 is refused, because max_steps=2 limits BP5 ...
+    >>> series.close()
     """
     if type(series) is GuardedSeries:
         series.limit_steps(max_steps)
