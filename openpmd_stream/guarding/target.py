@@ -144,4 +144,4 @@ def _name_in_a_trial(path: str, settings: dict[str, Any]) -> str:
         except Exception as error:
             raise cannot_write(path, error) from error
         # BP3 also makes a folder, whose name is that of its file and ".dir".
-        return min(os.listdir(folder), key=len)
+        return min(names_in(folder), key=len)

@@ -3,7 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from contextlib import closing
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from ..core.iteration import Iteration
 from ..core.node import loader_of
@@ -64,7 +65,8 @@ def run(
     return reducer.finish(state)
 
 
-class _Attempt(NamedTuple):
+@dataclass
+class _Attempt:
     reducer: Reducer[Any, Any, Any]
 
     def __call__(self, iteration: Iteration) -> tuple[int, Any, str | None]:
