@@ -8,6 +8,7 @@ from support.compare import read_with_api
 import openpmd_stream as ops
 from openpmd_stream import beam
 from openpmd_stream.beam.statistics import summaries
+from openpmd_stream.core.view import as_view
 
 OLD_THREE_MONITORS = DATA / "old_three_monitors" / "monitor.bp5"
 
@@ -68,7 +69,7 @@ def test_moments_are_nan_once_the_beam_is_gone():
 def test_survival_counts_from_the_start_of_the_run():
     late = ops.open(RING).select(start=1000)
     assert beam.moments(late)["survival"].iloc[0] == pytest.approx(176 / 200)
-    assert summaries(late, None)["survival"].iloc[0] == pytest.approx(176 / 200)
+    assert summaries(as_view(late), None)["survival"].iloc[0] == pytest.approx(176 / 200)
 
 
 def test_two_outputs_are_no_ring_and_a_wrong_circumference_warns(tmp_path):

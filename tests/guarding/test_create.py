@@ -1,18 +1,17 @@
 """`create` and `guard` remove and overwrite only what they were asked to."""
 
 import gc
-import json
 import os
 
 import numpy as np
 import openpmd_api as io
 import pytest
 from support import fingerprint, run_python
+from support.plain_series import SUFFIXES, fill, write_series
 
 import openpmd_stream as ops
 from openpmd_stream.errors import ArgumentError, DestinationError
 
-SUFFIXES = ["bp5", "bp4", "h5", "json", "toml"]
 REQUESTS = {
     "write_iterations": lambda series: series.write_iterations(),
     "iterations": lambda series: series.iterations,
@@ -20,22 +19,6 @@ REQUESTS = {
 }
 # Those in which openpmd-api would write over an iteration that is appended again.
 AT_RISK = [f"m_%T.{suffix}" for suffix in SUFFIXES] + ["m.h5", "m.json", "m.toml"]
-
-
-def fill(iteration, value, cells=3):
-    mesh = iteration.meshes["rho"][io.Mesh_Record_Component.SCALAR]
-    mesh.reset_dataset(io.Dataset(np.dtype("f8"), [cells]))
-    mesh.store_chunk(np.full(cells, float(value)))
-    iteration.close()
-
-
-def write_series(path, numbers, encoding=None, options=None, cells=3):
-    """With openpmd-api alone."""
-    chosen = {"iteration_encoding": f"{encoding}_based"} if encoding else {}
-    series = io.Series(str(path), io.Access.create, json.dumps((options or {}) | chosen))
-    for number in numbers:
-        fill(series.write_iterations()[number], number, cells)
-    series.close()
 
 
 def values(path):

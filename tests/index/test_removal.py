@@ -7,7 +7,7 @@ from pathlib import Path
 import h5py
 import pytest
 from support import bytes_read, fingerprint, run_python
-from test_create import SUFFIXES, write_series
+from support.plain_series import SUFFIXES, write_series
 
 from openpmd_stream.errors import DestinationError
 from openpmd_stream.index.pattern import Pattern

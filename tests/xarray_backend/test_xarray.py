@@ -151,3 +151,12 @@ def test_a_record_does_not_clash_with_a_coordinate(tmp_path):
     layouts.write(tmp_path / "s.h5", lambda w: w.whole("particles/e/time", np.ones(2)))
     data = ops.open(tmp_path / "s.h5").to_xarray(decode_cf=False)
     assert data["time_record"].dims == ("iteration", "particle") and data["time"].ndim == 1
+
+
+def test_variables_share_the_content_of_an_iteration(monkeypatch):
+    from openpmd_stream.index.recipe import StepRecipe
+
+    dataset, loads, load = xarray.open_dataset(RING), [], StepRecipe.load
+    monkeypatch.setattr(StepRecipe, "load", lambda self, log: loads.append(1) or load(self, log))
+    dataset.load()
+    assert len(loads) == dataset.sizes["iteration"] == 30
