@@ -15,12 +15,33 @@ _MOST_REPAIRS = 1000
 
 
 class Problem(NamedTuple):
-    """Something that a series lacks or bends.
+    """Something that was skipped or repaired, as listed in `Series.problems`.
 
-    `kind` is "unreadable" (data is lost), "unfinished" (the writer has not closed), "replaced"
-    (a restart wrote an iteration again) or "repaired" (the file bends the standard). In a
-    report it may also be "changed" or "dropped", for what the copy holds otherwise or not at all.
-    `iterations` is empty if the problem concerns the whole series, or iterations unknown.
+    Attributes
+    ----------
+    kind : str
+        One of these:
+
+        - "unreadable": data is lost.
+        - "unfinished": the writer has not closed. It is still running, or was killed.
+        - "replaced": a restart wrote an iteration again, and the later one is read.
+        - "repaired": the file bends the standard.
+        - "changed", only in a `Report`: the copy holds something in another form.
+        - "dropped", only in a `Report`: the copy does not hold something.
+    message : str
+        What was found.
+    iterations : tuple of int
+        The iteration numbers concerned. It is empty if the problem concerns the whole series, or
+        if the numbers are unknown.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> problem = ops.Problem("unreadable", "the file is cut short.", (52, 103))
+    >>> problem.kind, problem.iterations
+    ('unreadable', (52, 103))
+    >>> print(problem)
+    unreadable iterations 52, 103: the file is cut short.
     """
 
     kind: Kind

@@ -23,19 +23,72 @@ Result = TypeVar("Result")
 
 
 def open(path: PathLike, *, strict: bool = False) -> "Series":
-    """Open a series for reading. It is never changed or locked.
+    """Open a series for reading. It is never changed or locked, and no array is read yet.
 
-    `path` is a file, a BP folder, a pattern such as "monitor_%T.h5", or a folder with one series.
-    With `strict`, anything that would join `problems` raises instead.
+    Parameters
+    ----------
+    path : str or path-like
+        A file, a BP folder, a pattern such as "monitor_%T.h5", a .pmd file, or a folder that
+        holds one series.
+    strict : bool, default False
+        Raise for anything that would otherwise join `Series.problems` with a warning.
+
+    Returns
+    -------
+    Series
+        The iterations, by number.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no series at `path`.
+    ValueError
+        If the folder holds several series, or the file is of a kind that cannot be read.
+    DamagedError
+        If damage leaves nothing to read, or with `strict` if there is any problem.
+    AccessError
+        If the system refuses or fails a read.
+
+    See Also
+    --------
+    find : List the series below a folder.
+    follow : Read a series while it is written.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+    >>> series.format, series.encoding, len(series)
+    ('bp5', 'group', 30)
     """
     return Series(open_view(path, strict=strict))
 
 
 class Series(Face):
-    """Iterations by number. Iterating yields those that can be read, in ascending order."""
+    """The iterations of one run, by number. You get one from `open`.
+
+    ``series[n]`` is the iteration with the number `n`; use `at` to go by position. An unknown
+    number raises `KeyError`, and a broken iteration `DamagedError`. Loops, `len` and ``in`` cover
+    the iterations that can be read, and loops go in ascending order.
+
+    A series is the run that was opened. If a new run takes its place, a read gives the old run's
+    values or raises `ReplacedError`. Any read raises `AccessError` if the file system fails.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+    >>> len(series), series.indices[:3], 52 in series
+    (30, [1, 52, 103], True)
+    >>> series[52]
+    <Iteration 52: time 0; particles beam (198)>
+    >>> [iteration.particles["beam"].count for iteration in series]
+    [200, 198, 192, ...]
+    """
 
     @property
     def path(self) -> str:
+        """The absolute path of the series; for a file-based one, its pattern."""
         return self._view.path
 
     @property
@@ -45,7 +98,7 @@ class Series(Face):
 
     @property
     def encoding(self) -> str:
-        """One of "file", "group" and "variable"."""
+        """How iterations are stored: "file" (one file for each), "group" or "variable"."""
         return self._view.catalog.encoding
 
     @property
@@ -60,7 +113,11 @@ class Series(Face):
 
     @property
     def problems(self) -> list[Problem]:
-        """What was skipped or repaired, and why. Reading further iterations may add to it."""
+        """What was skipped or repaired, and why, as a list of `Problem`.
+
+        Asking checks each file cheaply and looks through the first iteration. Deeper damage and
+        further repairs join the list as you read.
+        """
         return self._view.find_problems()
 
     def __len__(self) -> int:
@@ -79,7 +136,32 @@ class Series(Face):
         return self._view[number]
 
     def at(self, position: int) -> Iteration:
-        """The iteration at a position in `indices`; negative ones count from the end."""
+        """Get an iteration by its position, where ``series[n]`` goes by its number.
+
+        Parameters
+        ----------
+        position : int
+            A position in `indices`. Negative ones count from the end.
+
+        Returns
+        -------
+        Iteration
+            The same as ``series[series.indices[position]]``.
+
+        Raises
+        ------
+        IndexError
+            If there is no such position.
+        DamagedError
+            If the iteration's metadata turns out to be broken.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> series.at(0).index, series.at(-1).index
+        (1, 1480)
+        """
         return self._view.at(position)
 
     def select(
@@ -90,43 +172,197 @@ class Series(Face):
         every: int = 1,
         indices: Iterable[int] | None = None,
     ) -> "Series":
-        """A lazy view with the same interface.
+        """Keep some of the iterations, without reading them.
 
-        It keeps the iteration numbers from `start` up to but not including `stop`, of those the
-        ones in `indices`, and of those every `every`th output, beginning with the first.
+        The range is applied first, then `indices`, then `every`.
+
+        Parameters
+        ----------
+        start : int, optional
+            The lowest iteration number to keep.
+        stop : int, optional
+            Keep only iteration numbers below this one.
+        every : int, default 1
+            Keep one output in so many, beginning with the first. Broken outputs count too, so
+            damage does not shift the rest.
+        indices : iterable of int, optional
+            Keep only these iteration numbers.
+
+        Returns
+        -------
+        Series
+            A view of the same files, with the same interface.
+
+        Raises
+        ------
+        ValueError
+            If a number is not whole, `start` or `stop` is negative, or `every` is less than 1.
+        KeyError
+            If `indices` names an iteration that the series does not have.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> series.select(start=100, stop=400, every=2).indices
+        [103, 205, 307]
+        >>> series.select(indices=series.indices[-2:]).indices
+        [1429, 1480]
         """
         return Series(self._view.select(start=start, stop=stop, every=every, indices=indices))
 
     def refresh(self) -> list[int]:
-        """Pick up what a running writer has finished since. Returns the new iteration numbers."""
+        """Pick up what a running writer has finished since the opening or the last refresh.
+
+        The views from `select` grow too, as far as they select the new iterations.
+
+        Returns
+        -------
+        list of int
+            The iteration numbers that are new, ascending.
+
+        Raises
+        ------
+        ReplacedError
+            If the series was wiped, or a new run has taken its place.
+
+        See Also
+        --------
+        follow : Wait for each new iteration in a loop.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> series.refresh()  # this run is over
+        []
+        """
         return self._view.refresh()
 
     def map(
         self, function: Callable[[Iteration], Result], *, workers: int = 1, executor: Any = None
     ) -> list[Result]:
-        """`function` of each iteration, in order.
+        """Call a function on each iteration, here or in other processes.
 
-        It runs in `workers` processes, or on a `concurrent.futures` executor or Dask client.
+        An error in `function` ends the work and is raised here.
+
+        Parameters
+        ----------
+        function : callable
+            Takes an `Iteration`. It may be a lambda. Results from other processes must pickle.
+        workers : int, default 1
+            The number of processes. With 1 and no `executor`, the work is done in this one.
+        executor : concurrent.futures.Executor or dask.distributed.Client, optional
+            Run on this, instead of starting processes.
+
+        Returns
+        -------
+        list
+            One result for each readable iteration, in the order of `indices`.
+
+        Raises
+        ------
+        ValueError
+            If `workers` or `executor` cannot be used.
+        RuntimeError
+            If a worker process dies.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> series.select(stop=200).map(lambda iteration: iteration.particles["beam"].count)
+        [200, 198, 192, ...]
         """
         return list(map_iterations(self._view, function, Workers(workers, executor)))
 
     def table(self, path: str = "", columns: Sequence[str] | None = None) -> "pandas.DataFrame":
-        """The scalar attributes of the node at `path`, by iteration number. No array is read.
+        """Tabulate the scalar attributes of one node over the iterations. No array is read.
 
-        It also has each iteration's `time`, a species' particle `count`, and in a ring the `turn`.
+        Parameters
+        ----------
+        path : str, optional
+            The node, such as "particles/beam". By default, the iteration itself.
+        columns : sequence of str, optional
+            The columns to keep, in this order. By default, all.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each iteration, indexed by its number. Beside the attributes there are the
+            iteration's `time` and a species' particle `count`. A ring adds the `turn`, and the
+            `monitor` if it has several.
+
+        Raises
+        ------
+        KeyError
+            If no iteration has the node, or one of the columns.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> table = series.table("particles/beam", ["turn", "count", "sig_x"])
+        >>> table.loc[52, ["turn", "count"]].astype(int).tolist()
+        [1, 198]
         """
         from .reduce.tables import attribute_table
 
         return attribute_table(self._view, path, columns)
 
     def to_xarray(self, group: str | None = None, **options: Any) -> "xarray.Dataset":
-        """One species or mesh as a lazy Dataset. Takes the options of `xarray.open_dataset`."""
+        """Present one species or mesh as an xarray Dataset, whose arrays are read on demand.
+
+        Parameters
+        ----------
+        group : str, optional
+            "particles/<species>", "meshes/<record>" or "iterations". It may be left out if there
+            is only one species or mesh.
+        **options
+            As for `xarray.open_dataset`. The most useful are ``iteration=N`` for one iteration,
+            ``chunks={}`` for Dask arrays, ``mask_and_scale=False`` for values without `unitSI`,
+            and ``max_memory="2 GB"`` for the largest single read.
+
+        Returns
+        -------
+        xarray.Dataset
+            Particle variables have the dimensions (iteration, particle). They are padded to the
+            largest count with NaN, or 0 for integers, and `valid` masks the padding.
+
+        Raises
+        ------
+        ImportError
+            If xarray is not installed.
+        KeyError
+            If there is no such group.
+        ValueError
+            If `group` is needed and left out, or a mesh changes its shape between iterations.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> x = series.to_xarray("particles/beam")["position_x"]
+        >>> x.dims, x.shape
+        (('iteration', 'particle'), (30, 200))
+        """
         from .xarray_backend import from_view
 
         return from_view(self._view, group, **options)
 
     def close(self) -> None:
-        """Close the open files. Anything that is read afterwards opens what it needs again."""
+        """Close the open files, as the end of a ``with`` block does.
+
+        The series stays usable: anything that is read afterwards opens what it needs again.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> series.close()
+        >>> series[52].particles["beam"].count
+        198
+        """
         self._view.close()
 
     def __enter__(self) -> Self:

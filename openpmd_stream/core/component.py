@@ -19,9 +19,28 @@ from .node import Node
 
 
 class Component(Node):
-    """An array that is read when it is indexed, as NumPy would index it, and only that far.
+    """An array on disk. Index it as you would in NumPy, and only that part is read.
 
-    Values are as stored. Constant and empty components read like any other.
+    ``x[...]`` and ``numpy.asarray(x)`` read all of it. Loops and `len` go along the first axis.
+    Values are as stored; `read` can give them in SI units. Constant and empty components read like
+    any other.
+
+    Attributes
+    ----------
+    path : str
+        Where it lies in its iteration, such as "particles/beam/position/x".
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+    >>> x = series[52]["particles/beam/position/x"]
+    >>> x.shape, len(x), x.dtype.name
+    ((198,), 198, 'float64')
+    >>> x[:10].shape, x[[3, 7]].shape, x[...].shape
+    ((10,), (2,), (198,))
+    >>> bool(max(value for value in x) == x[...].max())
+    True
     """
 
     def __init__(self, loader: Loader, path: str, array: Array | None = None) -> None:
@@ -36,22 +55,27 @@ class Component(Node):
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._array.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The NumPy type of the values as stored."""
         return self._array.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the whole array takes in memory, once it is read."""
         return self.size * self.dtype.itemsize
 
     @property
@@ -65,7 +89,23 @@ class Component(Node):
         return fill_value(self.dtype)
 
     def blocks(self) -> list[Box]:
-        """The parts that were written, each with `offset`, `extent` and `slices`."""
+        """List the parts of the array that were written. Other cells read as `fill_value`.
+
+        Returns
+        -------
+        list
+            The blocks. Each has an `offset` and an `extent`, with one number for each axis, and
+            `slices`, with which you can index the component.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> x = series[52]["particles/beam/position/x"]
+        >>> block = x.blocks()[0]
+        >>> block.offset, block.extent, x[block.slices].shape
+        ((0,), (198,), (198,))
+        """
         return self._array.blocks()
 
     def __len__(self) -> int:
@@ -89,15 +129,73 @@ class Component(Node):
         return np.asarray(self[...], dtype)
 
     def read(self, key: Any = ..., *, si: bool = False) -> Any:
-        """`self[key]`; with `si`, times `unitSI`. A factor of 1 leaves the dtype alone."""
+        """Read values as ``component[key]`` does, in SI units if you wish.
+
+        Parameters
+        ----------
+        key : index, optional
+            Integers, slices, lists or masks, as in NumPy. By default, the whole array.
+        si : bool, default False
+            Multiply by `unitSI`. A factor of 1 leaves the dtype alone.
+
+        Returns
+        -------
+        numpy.ndarray or NumPy scalar
+            The selected values.
+
+        Raises
+        ------
+        IndexError
+            If `key` is out of range, or is no index.
+        MemoryError
+            If the result would not fit in memory. Use `chunks` then.
+        DamagedError
+            If the bytes are missing or cannot be decoded.
+        ReplacedError
+            If the files were wiped or written again since the series was opened.
+        AccessError
+            If the system refuses or fails the read.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> x = series[52]["particles/beam/position/x"]
+        >>> x.read(si=True).shape, x.read(slice(0, 10), si=True).shape
+        ((198,), (10,))
+        """
         values = self[key]
         factor = self.attrs.get("unitSI", 1) if si else 1
         return values if factor == 1 else values * np.float64(factor)
 
     def chunks(self, size: int | str = "64 MB", *, si: bool = False) -> Iterator[np.ndarray]:
-        """The whole array in C order, in pieces of at most `size` bytes as stored.
+        """Read the whole array piece by piece, so that it need not fit in memory.
 
-        Pieces are runs of the first axis, unless one of its rows is larger than `size`.
+        Parameters
+        ----------
+        size : int or str, default "64 MB"
+            The most that one piece takes in the stored type: bytes, or text such as "2 GiB".
+        si : bool, default False
+            Multiply by `unitSI`, as in `read`.
+
+        Yields
+        ------
+        numpy.ndarray
+            The pieces, in C order. They are runs of the first axis, unless one of its rows is
+            larger than `size`.
+
+        Raises
+        ------
+        ValueError
+            If `size` is not a size. Reading a piece can also fail as `read` does.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> x = series[52]["particles/beam/position/x"]
+        >>> [len(piece) for piece in x.chunks(800)]  # 800 bytes hold 100 values
+        [100, 98]
         """
         cells = parse_size(size) // self.dtype.itemsize
         boxes = split(Box((0,) * self.ndim, self.shape), cells)

@@ -45,10 +45,12 @@ class OnGrid(Node):
 
     @property
     def geometry(self) -> str:
+        """The kind of grid, such as "cartesian" or "thetaMode"."""
         return str(self._record.get("geometry", "cartesian"))
 
     @property
     def axis_labels(self) -> tuple[str, ...]:
+        """The names of the axes in the array's order, such as ("z", "r")."""
         stored = self._record.get("axisLabels", [])
         return tuple(self._per_axis("axisLabels", stored, lambda axis: f"axis{axis}"))
 
@@ -69,7 +71,24 @@ class OnGrid(Node):
         return tuple(map(float, self._per_axis("position", stored, lambda _: 0.0)))
 
     def coordinates(self) -> dict[str, np.ndarray]:
-        """For each axis, where the values lie, in SI units and with their staggering."""
+        """Work out where the values lie along each axis, in SI units.
+
+        A component's coordinates include its `staggering`. Those of a whole `Mesh` are where the
+        cells begin.
+
+        Returns
+        -------
+        dict of str to numpy.ndarray
+            For each of `axis_labels`, a one-dimensional array with a position for each cell.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> field = ops.open("tests/data/warpx_rz").at(-1).meshes["E"]
+        >>> r = field["z"].coordinates()["r"]
+        >>> print(len(r), f"{r[0]:.2g}", f"{r[1]:.2g}")
+        16 2.5e-07 7.5e-07
+        """
         axes = self.axis_labels, self._grid_shape, self.offset, self.spacing, self.staggering
         return {
             label: offset + (np.arange(cells) + shift) * spacing

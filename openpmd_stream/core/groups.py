@@ -18,7 +18,26 @@ if TYPE_CHECKING:
 
 
 class Group(Node, Mapping[str, Any]):
-    """A mapping of names to groups and components. A key may be a path, like "position/x"."""
+    """A read-only mapping of names to groups and components.
+
+    A key may be a path, like "position/x". An unknown key raises a `KeyError` that names the
+    nearest ones. Loops and `len` cover the direct children.
+
+    Attributes
+    ----------
+    path : str
+        Where it lies in its iteration, such as "particles/beam/position". An iteration's is "".
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+    >>> position = series[52]["particles/beam/position"]
+    >>> position.path, len(position), list(position), "z" in position
+    ('particles/beam/position', 3, ['t', 'x', 'y'], False)
+    >>> position["x"]
+    <Component particles/beam/position/x: float64 (198,)>
+    """
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # a Mapping would compare every child
 
@@ -63,7 +82,20 @@ class Group(Node, Mapping[str, Any]):
         return len(self._loader.children(self.path))
 
     def components(self) -> dict[str, Component]:
-        """Every array below this group, by its path from here."""
+        """Collect every array below this group, at any depth. No values are read.
+
+        Returns
+        -------
+        dict of str to Component
+            The components, by their paths from this group.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> list(series[52].particles["beam"].components())
+        ['id', ..., 'position/t', 'position/x', 'position/y', ..., 'weighting']
+        """
         found: dict[str, Component] = {}
         for name, child in self.items():
             if isinstance(child, Component):
@@ -77,7 +109,23 @@ class Group(Node, Mapping[str, Any]):
 
 
 class Mesh(Group, OnGrid):
-    """A mesh with components, such as E. A scalar mesh is a component with the same properties."""
+    """A field with components, such as E: a `Group` that also knows its grid.
+
+    Each component has the same grid properties, with its own `staggering`. A scalar mesh, such as
+    rho, is itself such a component.
+
+    Lengths are in metres. Per-axis values are in the order of the array's axes, whatever
+    `dataOrder` says. A thetaMode array has one more axis, the first, for its modes.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> field = ops.open("tests/data/warpx_rz").at(-1).meshes["E"]
+    >>> field.geometry, field.axis_labels, list(field)
+    ('thetaMode', ('z', 'r'), ['r', 't', 'z'])
+    >>> field["z"].shape, field["z"].staggering
+    ((3, 32, 16), (0.5, 0.5))
+    """
 
     def __repr__(self) -> str:
         components = ", ".join(self)
@@ -85,7 +133,21 @@ class Mesh(Group, OnGrid):
 
 
 class Species(Group):
-    """The records of one kind of particle. Patches, if any, are under "particlePatches"."""
+    """One kind of particle: a `Group` of records, such as "position" and "weighting".
+
+    A scalar record is its own component. Patches, if any, are under "particlePatches". `len` gives
+    the number of records, and `count` that of the particles.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+    >>> beam = series[52].particles["beam"]
+    >>> list(beam)
+    ['id', 'momentum', 'position', 'positionOffset', 'qm', 'weighting']
+    >>> len(beam), beam.count, beam["position/x"].shape
+    (6, 198, (198,))
+    """
 
     @property
     def count(self) -> int:
@@ -95,9 +157,37 @@ class Species(Group):
     def to_dataframe(
         self, columns: Sequence[str] | None = None, *, si: bool = False
     ) -> "pandas.DataFrame":
-        """A row for each particle, with columns named like "position_x".
+        """Read the particles into a table. Offsets and weights are columns, and not applied.
 
-        `columns` takes those names, paths such as "position/x", and whole records.
+        Parameters
+        ----------
+        columns : sequence of str, optional
+            Column names such as "position_x", paths such as "position/x", or whole records such as
+            "position". By default, everything but the patches.
+        si : bool, default False
+            Multiply each column by its `unitSI`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each particle, with columns named like "position_x".
+
+        Raises
+        ------
+        KeyError
+            If there is no such column.
+        ValueError
+            If a chosen component does not have one value for each particle.
+        MemoryError
+            If the table would not fit in memory. Choose fewer columns, or use `Component.chunks`.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> table = series[52].particles["beam"].to_dataframe(["position", "id"])
+        >>> len(table), list(table.columns)
+        (198, ['position_t', 'position_x', 'position_y', 'id'])
         """
         return particle_frame(self.components(), self.count, self._label, columns, si)
 

@@ -5,7 +5,23 @@ from .groups import Group
 
 
 class Iteration(Group):
-    """One output. Its metadata is read on first use, and its arrays when they are indexed."""
+    """One output of a simulation: a `Group` of its meshes and particles.
+
+    Paths in it start with "meshes/" or "particles/", whatever the file calls these. Other groups
+    keep their own names. Its metadata is read on first use, and its arrays when they are indexed.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+    >>> iteration = series[52]
+    >>> iteration.index, float(iteration.attrs["time"])
+    (52, 0.0)
+    >>> list(iteration.particles), len(iteration.meshes)
+    (['beam'], 0)
+    >>> iteration["particles/beam/position/x"].shape
+    (198,)
+    """
 
     @property
     def index(self) -> int:
@@ -14,10 +30,12 @@ class Iteration(Group):
 
     @property
     def meshes(self) -> Group:
+        """The meshes by name, if any: each a `Mesh`, or a `Component` if it is a scalar."""
         return Group(self._loader, "meshes")
 
     @property
     def particles(self) -> Group:
+        """Each `Species` by name. The group is empty if the iteration has none."""
         return Group(self._loader, "particles")
 
     def __bool__(self) -> bool:

@@ -40,7 +40,13 @@ class Attrs(Mapping[str, Value]):
 
 
 class Node:
-    """A place in an iteration. It pickles as that iteration's recipe and a path."""
+    """A place in an iteration. It pickles as that iteration's recipe and a path.
+
+    Attributes
+    ----------
+    path : str
+        Where it lies in its iteration, such as "particles/beam/position". An iteration's is "".
+    """
 
     def __init__(self, loader: Loader, path: str = "") -> None:
         self._loader = loader
@@ -55,6 +61,10 @@ class Node:
 
     @property
     def attrs(self) -> Attrs:
+        """The attributes, as a read-only mapping.
+
+        Values are `str`, lists of `str`, or NumPy scalars and arrays of the stored type.
+        """
         return Attrs(self._loader.attrs(self.path), self._label)
 
 

@@ -106,7 +106,35 @@ def series_in(folder: str) -> list[str]:
 
 
 def find(folder: PathLike) -> list[str]:
-    """The path of every series at or below `folder`, with file-based ones as patterns."""
+    """List every series at or below a folder.
+
+    The search passes over hidden names and folders that you may not read, and does not descend
+    into links to folders.
+
+    Parameters
+    ----------
+    folder : str or path-like
+        Where to begin.
+
+    Returns
+    -------
+    list of str
+        Absolute paths that `open` takes. A file-based series appears once, as a pattern such as
+        "monitor_%T.h5".
+
+    Raises
+    ------
+    FileNotFoundError
+        If `folder` is not a folder.
+    AccessError
+        If the file system fails.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> ops.find("sample_data/ring_bp5_group")
+    ['.../ring_bp5_group/monitor.bp', '.../ring_bp5_group/particles_lost.bp']
+    """
     top = absolute(folder)
     if not is_folder(top):
         raise NotFoundError(f"{top} is not a folder. {_suggestions(top)}")

@@ -18,16 +18,73 @@ def follow(
     start: int | Literal["newest"] | None = None,
     every: int = 1,
 ) -> "Follower":
-    """Yield each iteration once, in the order written, as soon as it is complete.
+    """Read a series while a simulation writes it.
 
-    The series need not exist yet. The loop ends when the writer closes, or when nothing new has
-    come for `timeout` seconds; `ended` then says which. `start` is an iteration number or "newest".
+    Each iteration arrives once, in the order written, when it is complete. The loop ends when the
+    writer closes, or at the timeout. Nothing is locked or written.
+
+    Parameters
+    ----------
+    path : str or path-like
+        As for `open`, but the series need not exist yet. Group-based HDF5, JSON and TOML cannot be
+        read while they are written.
+    timeout : float, optional
+        End the loop when nothing new has come for so many seconds. By default it waits for ever.
+        Give one: a killed run looks like a slow one, and a file-based series has no end mark.
+    start : int or "newest", optional
+        The lowest iteration number to deliver, or "newest" to begin with the latest complete one.
+        By default, begin with the first.
+    every : int, default 1
+        Deliver one output in so many.
+
+    Returns
+    -------
+    Follower
+        An iterator of iterations. The waiting, and any error from the files, comes in the loop.
+
+    Raises
+    ------
+    ValueError
+        If `timeout`, `start` or `every` cannot be used.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> run = ops.follow("sample_data/ring_bp5_group/monitor.bp", timeout=600, every=10)
+    >>> [iteration.index for iteration in run]
+    [1, 511, 1021]
     """
     return Follower(path, timeout, start, every)
 
 
 class Follower:
-    """An iterator over a running series. After an AccessError it can be asked again."""
+    """An iterator over the iterations of a running series. You get one from `follow`.
+
+    Each step of the loop waits for the next iteration. A broken one is skipped, and named in
+    `problems`. The errors below come from the loop.
+
+    Raises
+    ------
+    FileNotFoundError
+        If no series appears before the timeout.
+    ValueError
+        If the series is of a kind that cannot be read while it is written.
+    ReplacedError
+        If the series is wiped, or files that were already delivered are written again.
+    AccessError
+        If the system refuses or fails a read. You can then go on with the same follower.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> with ops.follow("sample_data/ring_bp5_group/monitor.bp", timeout=600, start=1400) as run:
+    ...     for iteration in run:
+    ...         print(iteration.index)
+    1429
+    1480
+    >>> run.ended, run.problems
+    ('closed', [])
+    """
 
     def __init__(
         self,
@@ -48,12 +105,12 @@ class Follower:
 
     @property
     def ended(self) -> Literal["closed", "timeout"] | None:
-        """Why the loop has ended, or None while it goes on."""
+        """Why the loop has ended: "closed" (by the writer) or "timeout". None until then."""
         return self._arrivals.ended
 
     @property
     def problems(self) -> list[Problem]:
-        """What was skipped or repaired so far."""
+        """What was skipped or repaired so far, as a list of `Problem`."""
         view = self._arrivals.view
         return view.known_problems() if view is not None else []
 
@@ -89,6 +146,18 @@ class Follower:
             return None
 
     def close(self) -> None:
+        """Stop following and close the open files, as the end of a ``with`` block does.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> run = ops.follow("sample_data/ring_bp5_group/monitor.bp", timeout=600)
+        >>> next(run).index
+        1
+        >>> run.close()
+        >>> list(run)
+        []
+        """
         self._is_closed = True
         if self._arrivals.view is not None:
             self._arrivals.view.close()
