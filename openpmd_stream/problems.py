@@ -84,7 +84,8 @@ class ProblemLog:
         known = self._found.setdefault((kind, message), [])
         for number in numbers:
             at = bisect.bisect_left(known, number)
-            if known[at : at + 1] != [number]:
+            is_known = at < len(known) and known[at] == number
+            if not is_known:
                 known.insert(at, number)
         # The caller raises for what is unreadable, which says enough.
         if kind != "unreadable":

@@ -119,7 +119,8 @@ class Component(Node):
         return self._loader.watched(read_index, self._array, key, self._label)
 
     def __iter__(self) -> Iterator[Any]:
-        rows = max(1, (1 << 20) * len(self) // max(self.nbytes, 1))
+        rows_in_a_mebibyte = (1 << 20) * len(self) // max(self.nbytes, 1)
+        rows = max(1, rows_in_a_mebibyte)
         for first in range(0, len(self), rows):
             yield from self[first : first + rows]
 

@@ -31,10 +31,12 @@ class OnGrid(Node):
 
     def _per_axis(self, name: str, stored: Any, filler: Any) -> list[Any]:
         values, rank = np.ravel(stored).tolist(), len(self._grid_shape)
-        if len(values) < rank and not (name == "position" and not any(values)):
+        is_unstaggered = name == "position" and not any(values)
+        if len(values) < rank and not is_unstaggered:
             message = f"{self.path}: {name} has too few values, so the other axes take defaults."
             self._loader.log.add("repaired", message, self._loader.number)
-        values = [*values, *(filler(axis) for axis in range(len(values), rank))][:rank]
+        defaults = [filler(axis) for axis in range(len(values), rank)]
+        values = [*values, *defaults][:rank]
         return values[::-1] if self._record.get("dataOrder") == "F" else values
 
     def _lengths(self, name: str, default: float) -> tuple[float, ...]:

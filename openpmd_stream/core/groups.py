@@ -65,7 +65,7 @@ class Group(Node, Mapping[str, Any]):
         return Group(self._loader, path)
 
     def _unknown(self, key: object) -> UnknownKeyError:
-        prefix = self.path and self.path + "/"
+        prefix = f"{self.path}/" if self.path else ""
         depth = max(str(key).strip("/").count("/"), 1)
         paths = self._loader.content().children
         below = (path.removeprefix(prefix) for path in paths if path.startswith(prefix))

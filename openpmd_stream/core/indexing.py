@@ -55,11 +55,9 @@ def read_index(array: Array, key: Any, label: str) -> Any:
 def _expand(key: Any, shape: tuple[int, ...], label: str) -> list[Any]:
     """One slice or integer array for each axis, with any None and Ellipsis left in place."""
     items = [_as_index(item, label) for item in (key if isinstance(key, tuple) else (key,))]
-    marks = [item is None or item is Ellipsis for item in items]
-    used = sum(
-        item.ndim if _is_mask(item) else not mark for item, mark in zip(items, marks, strict=True)
-    )
-    if used > len(shape) or sum(item is Ellipsis for item in items) > 1:
+    used = sum(_axes_used(item) for item in items)
+    ellipses = sum(item is Ellipsis for item in items)
+    if used > len(shape) or ellipses > 1:
         raise PositionError(
             f"{label} has the shape {shape}, which {key!r} has too many indices for."
         )
@@ -67,7 +65,8 @@ def _expand(key: Any, shape: tuple[int, ...], label: str) -> list[Any]:
     expanded: list[Any] = []
     for item in items:
         if item is Ellipsis:
-            expanded, rest = [*expanded, *rest, item], []
+            expanded += [*rest, item]
+            rest = []
         elif _is_mask(item):
             axis = sum(done is not None and done is not Ellipsis for done in expanded)
             if item.shape != shape[axis : axis + item.ndim]:
@@ -76,6 +75,12 @@ def _expand(key: Any, shape: tuple[int, ...], label: str) -> list[Any]:
         else:
             expanded.append(item)
     return expanded + rest
+
+
+def _axes_used(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return item.ndim if _is_mask(item) else 1
 
 
 def _as_index(item: Any, label: str) -> Any:
@@ -115,11 +120,11 @@ def read_outer(array: Array, picks: Sequence[Pick], label: str) -> np.ndarray:
     # Only along the last axis are neighbours close on disk.
     pieces = [_pieces(pick, _NEAR if k == len(picks) - 1 else 1) for k, pick in enumerate(picks)]
     for combination in itertools.product(*pieces):
-        values = array.read([piece[0] for piece in combination])
+        values = array.read([run for run, _, _ in combination])
         for axis, (_, _, keep) in enumerate(combination):
             if keep is not None:
                 values = values.take(keep, axis)
-        out[tuple(piece[1] for piece in combination)] = values
+        out[tuple(target for _, target, _ in combination)] = values
     return out
 
 

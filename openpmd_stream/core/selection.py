@@ -19,7 +19,8 @@ class Selection(NamedTuple):
         try:
             bounds = [None if bound is None else operator.index(bound) for bound in (start, stop)]
             listed = None if indices is None else tuple(sorted(set(map(operator.index, indices))))
-            selection = Selection(bounds[0], bounds[1], operator.index(every), listed)
+            low, high = bounds
+            selection = Selection(low, high, operator.index(every), listed)
         except TypeError as error:
             raise ArgumentError(
                 f"start, stop and every are whole numbers, and indices is a list of them: {error}."

@@ -77,7 +77,8 @@ class FileCatalog(Catalog):
         return True
 
     def recipe(self, number: int) -> Recipe:
-        if fault := self.fault(number):
+        fault = self.fault(number)
+        if fault:
             raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
         path, stamp = self.members.path(number), self.members.stamp(number)
         return MemberRecipe(path, stamp, number, self._opened.get(number))
@@ -131,8 +132,10 @@ class FileCatalog(Catalog):
             if is_folder(path):
                 sizes = folder_sizes(path)
                 data, metadata = data + sizes[0], (metadata or 0) + sizes[1]
-            elif stamp := stamp_of(path):
-                data += stamp.size
+            else:
+                stamp = stamp_of(path)
+                if stamp:
+                    data += stamp.size
         return data, metadata
 
     def close(self) -> None:

@@ -69,7 +69,6 @@ def resolve(path: str) -> str:
 
 
 def _named_in(path: str) -> str:
-
     file = File(path)
     text = decode_text(file.read(0, min(file.size(), 8192)), errors="replace")
     lines = [line.strip() for line in text.splitlines()]
@@ -89,10 +88,13 @@ def series_in(folder: str) -> list[str]:
     for name in _names(folder):
         stem, suffix = os.path.splitext(name)
         path = os.path.join(folder, name)
-        if suffix not in BINARY_SUFFIXES and not (suffix in TEXT_SUFFIXES and _is_series(path)):
+        is_text_series = suffix in TEXT_SUFFIXES and _is_series(path)
+        if suffix not in BINARY_SUFFIXES and not is_text_series:
             continue
-        if match := _NUMBERED.fullmatch(stem):
-            groups.setdefault((match[1], match[3] + suffix), []).append((match[2], path))
+        match = _NUMBERED.fullmatch(stem)
+        if match:
+            before, digits, after = match.groups()
+            groups.setdefault((before, after + suffix), []).append((digits, path))
         else:
             found.append(path)
     for (prefix, suffix), members in groups.items():
@@ -101,7 +103,8 @@ def series_in(folder: str) -> list[str]:
             continue
         padded = {len(digits) for digits, _ in members if digits[0] == "0" and len(digits) > 1}
         shortest = min(len(digits) for digits, _ in members)
-        found.append(Pattern(folder, prefix, shortest if padded == {shortest} else 0, suffix).path)
+        padding = shortest if padded == {shortest} else 0
+        found.append(Pattern(folder, prefix, padding, suffix).path)
     return sorted(found)
 
 

@@ -41,7 +41,8 @@ class MemberRecipe:
         member, inner = self._open()
         if inner.number != self.number:
             log.add("repaired", "the file holds another number than its name has.", self.number)
-        if others := [number for number in member.numbers if number != inner.number]:
+        others = [number for number in member.numbers if number != inner.number]
+        if others:
             message = f"{self._path} also holds iterations that its name hides. Open it on its own."
             log.add("unreadable", message)
             log.announce([Problem("unreadable", message, tuple(others))])
@@ -62,7 +63,8 @@ def require_whole_member(path: str, number: int, stamp: Stamp | None = None) -> 
 
 def _inner_number(member: StoreCatalog, number: int) -> int:
     """Which of the member's iterations is meant. Raises unless all of the member is there."""
-    if lost := [problem for problem in member.problems() if problem.kind == "unreadable"]:
+    lost = [problem for problem in member.problems() if problem.kind == "unreadable"]
+    if lost:
         raise DamagedError(lost[0].message)
     if number in member:
         return number

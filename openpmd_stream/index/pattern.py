@@ -18,13 +18,17 @@ class Pattern(NamedTuple):
     @staticmethod
     def parse(path: str) -> "Pattern | None":
         folder, name = os.path.split(path)
-        if (match := _PLACEHOLDER.search(name)) is None:
+        match = _PLACEHOLDER.search(name)
+        if match is None:
             return None
-        return Pattern(folder, name[: match.start()], int(match[1] or 0), name[match.end() :])
+        prefix, suffix = name[: match.start()], name[match.end() :]
+        padding = int(match[1] or 0)
+        return Pattern(folder, prefix, padding, suffix)
 
     @property
     def name(self) -> str:
-        return f"{self.prefix}%{f'0{self.padding}' if self.padding else ''}T{self.suffix}"
+        placeholder = f"%0{self.padding}T" if self.padding else "%T"
+        return f"{self.prefix}{placeholder}{self.suffix}"
 
     @property
     def path(self) -> str:
@@ -58,4 +62,7 @@ class Pattern(NamedTuple):
         digits = name[len(self.prefix) : len(name) - len(self.suffix)]
         if not (digits.isascii() and digits.isdigit()) or int(digits) >= 2**64:
             return None
-        return int(digits) if not self.padding or name == self.member_name(int(digits)) else None
+        number = int(digits)
+        if self.padding and name != self.member_name(number):
+            return None
+        return number

@@ -49,9 +49,11 @@ class StoreCatalog(Catalog):
     def _scan_first_steps(self) -> None:
         store = self.store
         if not len(store):
-            if fault := next(store.faults(), None):
+            fault = next(store.faults(), None)
+            if fault:
                 raise DamagedError(fault)
-            raise (DamagedError if store.writer_closed else UnfinishedError)(
+            kind_of_error = DamagedError if store.writer_closed else UnfinishedError
+            raise kind_of_error(
                 f"{self.path} holds no finished step: its writer is just starting, or wrote "
                 "nothing. Wait for the run, or repeat it."
             )
@@ -123,7 +125,8 @@ class StoreCatalog(Catalog):
             self._take(position, faults.get(position))
             self._scanned = position + 1
         if self.writer_closed:
-            if fault := next(self.store.faults(), None):
+            fault = next(self.store.faults(), None)
+            if fault:
                 for number in self._scan.open_iterations():
                     self._scan.lost[number] = fault
             self._scan.finish()
@@ -203,7 +206,8 @@ class StoreCatalog(Catalog):
         return StepRecipe(self.path, number, self._root, group, steps, earlier, superseded)
 
     def recipe(self, number: int) -> StepRecipe:
-        if fault := self.fault(number):
+        fault = self.fault(number)
+        if fault:
             raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
         return self._recipe(number)
 
@@ -214,7 +218,8 @@ class StoreCatalog(Catalog):
         for cause, count in scan.lost_steps.items():
             steps = "1 step is" if count == 1 else f"{count} steps are"
             found.append(Problem("unreadable", f"{steps} lost, of unknown iterations: {cause}"))
-        if doubt := scan.doubt():
+        doubt = scan.doubt()
+        if doubt:
             found.append(Problem("unreadable", f"the last iteration is left out: {doubt}"))
         if self._held_back:
             count = len(self.store) - self._scanned

@@ -27,7 +27,9 @@ def find_cycle(seen: list[Passage]) -> Cycle | None:
     for use_numbers in True, False:
         best = None
         for outputs in range(1, len(seen) - 1):
-            lengths, strides, turns = (v[outputs:] - v[:-outputs] for v in (s, numbers, periods))
+            lengths = s[outputs:] - s[:-outputs]
+            strides = numbers[outputs:] - numbers[:-outputs]
+            turns = periods[outputs:] - periods[:-outputs]
             typical = np.argsort(lengths)[len(lengths) // 2]
             alike = np.isclose(lengths, lengths[typical], SAME_PLACE, 1e-6 * np.abs(s).max())
             alike &= turns == turns[typical]
@@ -36,9 +38,9 @@ def find_cycle(seen: list[Passage]) -> Cycle | None:
             regularity = float(alike.mean())
             usable = lengths[typical] > 0 and (turns[typical] > 0 or not has_periods)
             # A longer cycle has fewer chances to fail, so it must hold over a good part of the run.
-            if usable and (
-                best is None or (regularity > best.regularity and 2 * outputs <= len(seen))
-            ):
+            fits_twice = 2 * outputs <= len(seen)
+            is_better = best is None or (regularity > best.regularity and fits_twice)
+            if usable and is_better:
                 stride = int(strides[typical]) if use_numbers else None
                 length = float(lengths[alike].mean()) if alike.any() else 0.0
                 best = Cycle(regularity, outputs, length, int(turns[typical]) or None, stride)

@@ -31,7 +31,9 @@ def find_ring(view: "View", circumference: float | None = None) -> Ring | None:
     for count in _OUTPUTS_TRIED:
         seen += itertools.islice(source, count - len(seen))
         cycle = find_cycle(seen)
-        if len(seen) < count or (cycle and cycle.regularity == 1 and 3 * cycle.outputs <= count):
+        has_seen_all = len(seen) < count
+        is_certain = cycle is not None and cycle.regularity == 1 and 3 * cycle.outputs <= count
+        if has_seen_all or is_certain:
             break
     if not seen:
         return None
@@ -41,9 +43,10 @@ def find_ring(view: "View", circumference: float | None = None) -> Ring | None:
         known = circumference is not None or seen[0].period is not None
         return Ring(seen, circumference, None) if known else None
     turns = cycle.turns or (cycle.length / circumference if circumference else 1)
-    if round(turns) >= 1 and abs(turns / round(turns) - 1) < 1e-3:
+    whole_turns = round(turns)
+    if whole_turns >= 1 and abs(turns / whole_turns - 1) < 1e-3:
         # The measured length is more exact than a typed one, whose error would add up.
-        return Ring(seen, cycle.length / round(turns), cycle.stride)
+        return Ring(seen, cycle.length / whole_turns, cycle.stride)
     if given and cycle.regularity == 1 and abs(1 / turns - round(1 / turns)) > 1e-3:
         warnings.warn(
             f"{one_line(view.path)}: its outputs repeat every {cycle.length:.6g} m, which does "
@@ -70,4 +73,5 @@ def _first_turn_length(seen: list[Passage]) -> float | None:
     later = next((one for one in seen if one.period != seen[0].period), None)
     if later is None or later.s <= seen[0].s:
         return None
-    return (later.s - seen[0].s) / max((later.period or 0) - (seen[0].period or 0), 1)
+    turns = (later.period or 0) - (seen[0].period or 0)
+    return (later.s - seen[0].s) / max(turns, 1)

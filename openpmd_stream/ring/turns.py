@@ -56,8 +56,9 @@ class Ring:
             if not any(self._is_at(one, known) for known in self.monitors):
                 # Without `period`, a second monitor at the start is the one at the ring's end.
                 twin = any(m.position == position == 0 for m in self.monitors) and one.s > 0
-                at_end = twin and one.period is None and circumference
-                self.monitors.append(Monitor(at_end or position, one.number))
+                if twin and one.period is None and circumference:
+                    position = circumference
+                self.monitors.append(Monitor(position, one.number))
         self.monitors.sort()
 
     def _position(self, one: Passage) -> float:
@@ -81,18 +82,17 @@ class Ring:
     def _is_at(self, one: Passage, monitor: Monitor) -> bool:
         return self._distance(one, monitor) <= self._tolerance and self._in_step(one, monitor)
 
+    def _rank(self, one: Passage, monitor: Monitor) -> tuple[float, bool, float]:
+        """Lowest for the nearest monitor. Of those about equally near, one in step comes first."""
+        distance = self._distance(one, monitor)
+        rough_distance = distance // (100 * self._tolerance)
+        return rough_distance, not self._in_step(one, monitor), distance
+
     def locate(self, one: Passage) -> tuple[int, int]:
         """The turn, from 0, and which monitor."""
         which = 0
         if len(self.monitors) > 1:
-            ranks = [
-                (
-                    self._distance(one, m) // (100 * self._tolerance),
-                    not self._in_step(one, m),
-                    self._distance(one, m),
-                )
-                for m in self.monitors
-            ]
+            ranks = [self._rank(one, monitor) for monitor in self.monitors]
             which = ranks.index(min(ranks))
         if one.period is not None or self.circumference is None:
             return one.period or 0, which

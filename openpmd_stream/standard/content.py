@@ -79,8 +79,10 @@ class Content:
             self.log.add("repaired", f"root attribute {note}.")
         for kind in self.unannounced_folders():
             self.log.add("repaired", f"root attribute {kind}Path was missing, and is '{kind}/'.")
+        has_iteration_level = self.root.numbered and self.root.base
         for path in self.root.extras.attrs:
-            if self.root.numbered and self.root.base and path.rpartition("/")[0] == self.root.base:
+            parent = path.rpartition("/")[0]
+            if has_iteration_level and parent == self.root.base:
                 self.log.add("repaired", f"{path} is not named by a number, so it is no iteration.")
         for node in self.children:
             self.attrs(node)
@@ -121,7 +123,8 @@ class Content:
         return self._attrs[node]
 
     def _repair(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> None:
-        if (stored := self.stored_arrays.get(node)) is not None and stored.fault:
+        stored = self.stored_arrays.get(node)
+        if stored is not None and stored.fault:
             self.log.add("unreadable", stored.fault, self.number)
             self.log.skip(self.number, stored.fault)
             return
@@ -129,7 +132,8 @@ class Content:
         if not node:
             repairs.iteration(attrs, note)
         kind, *names = node.split("/")
-        if kind not in ("meshes", "particles") or len(names) < (1 if kind == "meshes" else 2):
+        record_depth = 1 if kind == "meshes" else 2  # a particle record lies below its species
+        if kind not in ("meshes", "particles") or len(names) < record_depth:
             return
         array = self.stored_arrays.get(node) or self._constant(node, attrs, note)
         if array is None and not self.children[node]:

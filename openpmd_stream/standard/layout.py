@@ -13,7 +13,7 @@ def standard_paths(tree: Tree, root: Root, note: repairs.Note) -> Tree:
     paths = "/".join(filter(None, (*tree.attrs, *tree.arrays)))
     if paths and "//" in f"/{paths}/":
         note("a path has an empty name in it, which is taken as '_'")
-        tree = _renamed(tree, lambda path: path and "/".join(n or "_" for n in path.split("/")))
+        tree = _renamed(tree, _fill_empty_names)
     moves = _moves(tree, root, note)
     if not moves:
         return tree
@@ -29,6 +29,12 @@ def standard_paths(tree: Tree, root: Root, note: repairs.Note) -> Tree:
         if not root.folders["particles"] and target.count("/") == 2:
             attrs[target.rpartition("/")[0]] = tree.attrs.get("", {})
     return Tree(attrs, arrays)
+
+
+def _fill_empty_names(path: str) -> str:
+    if not path:
+        return path  # the iteration itself
+    return "/".join(name or "_" for name in path.split("/"))
 
 
 def _would_merge(tree: Tree, rename: Callable[[str], str]) -> bool:

@@ -39,9 +39,12 @@ def root(attrs: Editable, folders: Mapping[str, str], note: Note) -> Editable:
     _string(attrs, "iterationEncoding", "groupBased", note)
     for kind, folder in folders.items():
         name = f"{kind}Path"
-        if name in attrs and (not folder or "/" in folder or not isinstance(attrs[name], str)):
+        if name not in attrs:
+            continue
+        is_one_name = bool(folder) and "/" not in folder
+        if not is_one_name or not isinstance(attrs[name], str):
             _replace(attrs, name, f"{kind}/", note)
-        elif name in attrs and attrs[name] != f"{folder}/":
+        elif attrs[name] != f"{folder}/":
             _replace(attrs, name, f"{folder}/", note, keep=False)
     return attrs
 
@@ -55,7 +58,8 @@ def record(attrs: Editable, note: Note, timed: bool = True) -> None:
     dimension = attrs.get("unitDimension")
     if not (isinstance(dimension, np.ndarray) and dimension.shape == (7,)):
         padded = np.zeros(7)
-        if (given := _as_numbers(dimension)) is not None:
+        given = _as_numbers(dimension)
+        if given is not None:
             padded[: len(given)] = given[:7]
         _replace(attrs, "unitDimension", padded, note)
     elif dimension.dtype.kind != "f":
@@ -69,14 +73,17 @@ def component(attrs: Editable, note: Note) -> None:
 
 
 def mesh(attrs: Editable, components: Iterable[Attributes], rank: int, note: Note) -> None:
-    if missing := [name for name in GRID + RECORD if name not in attrs]:
+    missing = [name for name in GRID + RECORD if name not in attrs]
+    if missing:
         for below in components:
-            if found := [name for name in missing if name in below and name not in attrs]:
+            found = [name for name in missing if name in below and name not in attrs]
+            if found:
                 attrs.update({name: below[name] for name in found})
                 note(f"{', '.join(found)} stood on a component, and now stand on the record")
     _string(attrs, "geometry", "cartesian", note)
     _string(attrs, "dataOrder", "C", note)
-    axes = rank - (attrs["geometry"] == "thetaMode")
+    has_mode_axis = attrs["geometry"] == "thetaMode"
+    axes = rank - 1 if has_mode_axis else rank
     _labels(attrs, axes, note)
     _reals(attrs, "gridSpacing", np.ones(max(axes, 1)), note)
     _reals(attrs, "gridGlobalOffset", np.zeros(max(axes, 1)), note)
@@ -196,6 +203,8 @@ def _labels(attrs: Editable, axes: int, note: Note) -> None:
         attrs["axisLabels"] = labels = [labels]
     if not isinstance(labels, list) or not labels:
         _replace(attrs, "axisLabels", [f"axis{k}" for k in range(max(axes, 1))], note)
-    elif (stripped := [label.strip() for label in labels]) != labels:
+        return
+    stripped = [label.strip() for label in labels]
+    if stripped != labels:
         attrs["axisLabels"] = stripped
         note("axisLabels were padded with blanks, which are removed")

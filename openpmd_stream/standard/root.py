@@ -23,9 +23,9 @@ class Root:
         pattern = self.text("basePath") or "/data/%T/"
         self.base = posixpath.normpath("/" + pattern.partition("%T")[0].strip("/")).rstrip("/")
         # Some BeamPhysics files hold one bunch, with no iteration level.
-        self.numbered = "%T" in pattern or (
-            bool(self.base) and self.text("iterationEncoding") in ("groupBased", "fileBased")
-        )
+        self.numbered = "%T" in pattern
+        if self.base and not self.numbered:
+            self.numbered = self.text("iterationEncoding") in ("groupBased", "fileBased")
 
     def text(self, name: str) -> str | None:
         value = self.stored.get(name)
