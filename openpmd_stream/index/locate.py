@@ -69,7 +69,6 @@ def resolve(path: str) -> str:
 
 
 def _named_in(path: str) -> str:
-
     file = File(path)
     text = decode_text(file.read(0, min(file.size(), 8192)), errors="replace")
     lines = [line.strip() for line in text.splitlines()]
@@ -89,10 +88,13 @@ def series_in(folder: str) -> list[str]:
     for name in _names(folder):
         stem, suffix = os.path.splitext(name)
         path = os.path.join(folder, name)
-        if suffix not in BINARY_SUFFIXES and not (suffix in TEXT_SUFFIXES and _is_series(path)):
+        is_text_series = suffix in TEXT_SUFFIXES and _is_series(path)
+        if suffix not in BINARY_SUFFIXES and not is_text_series:
             continue
-        if match := _NUMBERED.fullmatch(stem):
-            groups.setdefault((match[1], match[3] + suffix), []).append((match[2], path))
+        match = _NUMBERED.fullmatch(stem)
+        if match:
+            before, digits, after = match.groups()
+            groups.setdefault((before, after + suffix), []).append((digits, path))
         else:
             found.append(path)
     for (prefix, suffix), members in groups.items():
@@ -101,12 +103,41 @@ def series_in(folder: str) -> list[str]:
             continue
         padded = {len(digits) for digits, _ in members if digits[0] == "0" and len(digits) > 1}
         shortest = min(len(digits) for digits, _ in members)
-        found.append(Pattern(folder, prefix, shortest if padded == {shortest} else 0, suffix).path)
+        padding = shortest if padded == {shortest} else 0
+        found.append(Pattern(folder, prefix, padding, suffix).path)
     return sorted(found)
 
 
 def find(folder: PathLike) -> list[str]:
-    """The path of every series at or below `folder`, with file-based ones as patterns."""
+    """List every series at or below a folder.
+
+    The search passes over hidden names and folders that you may not read, and does not descend
+    into links to folders.
+
+    Parameters
+    ----------
+    folder : str or path-like
+        Where to begin.
+
+    Returns
+    -------
+    list of str
+        Absolute paths that `open` takes. A file-based series appears once, as a pattern such as
+        "monitor_%T.h5".
+
+    Raises
+    ------
+    FileNotFoundError
+        If `folder` is not a folder.
+    AccessError
+        If the file system fails.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> ops.find("sample_data/ring_bp5_group")
+    ['.../ring_bp5_group/monitor.bp', '.../ring_bp5_group/particles_lost.bp']
+    """
     top = absolute(folder)
     if not is_folder(top):
         raise NotFoundError(f"{top} is not a folder. {_suggestions(top)}")
