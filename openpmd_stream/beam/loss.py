@@ -25,11 +25,36 @@ _DECIMALS = 6  # places less than a micrometre apart are one
 
 
 def losses(path: Source, circumference: float | None = None) -> pandas.DataFrame:
-    """The lost `count` and `charge_C`, by the place `s` in metres.
+    """Tabulate where the beam was lost, from ImpactX's particles_lost series.
 
-    `path` is the particles_lost series, its folder or a monitor in that folder. The lost series
-    holds neither the particles' charge nor the circumference, so a monitor beside it supplies
-    them. `s` is taken modulo `attrs["circumference"]`, unless that is None.
+    That series holds neither the particles' charge nor the circumference, so a monitor beside it
+    supplies them. Without one, particles are taken to be singly charged, and you get a warning.
+
+    Parameters
+    ----------
+    path : Series or path
+        The particles_lost series, the folder that holds it, or a monitor in that folder.
+    circumference : float, optional
+        The length of the ring in metres. By default a monitor in the same folder supplies it.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The `count` of lost macroparticles and their `charge_C`, by the place `s` in metres. `s`
+        is taken modulo ``attrs["circumference"]``. If that is None, `s` counts from the start of
+        the run.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no particles_lost series at or beside `path`.
+
+    Examples
+    --------
+    >>> from openpmd_stream import beam
+    >>> lost = beam.losses("sample_data/ring_bp5_group")
+    >>> lost.index.tolist(), lost["count"].tolist()
+    ([12.6], [24])
     """
     lost, neighbours = _find(path)
     charge, measured = _ask_monitors(neighbours, circumference)

@@ -12,11 +12,37 @@ from .source import Source
 
 
 def monitors(series: Source, circumference: float | None = None) -> list[Series]:
-    """A view for each monitor, in the order in which the beam meets them.
+    """Split a series into one view for each monitor that writes to it.
 
-    They are told apart by `period` and `s_ref`. Older ImpactX stores no `period`: then the
-    repeating gaps of `s_ref` decide, or `circumference` (in metres) if it is given. A series that
-    does not tell turns is one monitor.
+    In ImpactX, monitors with the same name share a series. They are told apart by the attributes
+    `period` and `s_ref`. Older ImpactX stores no `period`, so one repeat of the gaps in `s_ref`
+    is taken for one turn.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    circumference : float, optional
+        The length of the ring in metres. Give it for older output if the monitors are evenly
+        spaced, or if only some turns were written.
+
+    Returns
+    -------
+    list of Series
+        The views, in the order in which the beam meets the monitors. A series that does not tell
+        its turns counts as one monitor.
+
+    Raises
+    ------
+    ValueError
+        If `circumference` is not a positive length.
+
+    Examples
+    --------
+    >>> from openpmd_stream import beam
+    >>> first, second, third = beam.monitors("sample_data/ring_three_monitors/monitor.bp4")
+    >>> second.table("particles/beam")["turn"].tolist()
+    [0, 1, 2, 3, 4, 5]
     """
     view = as_view(series)
     ring = find_ring(view, circumference)

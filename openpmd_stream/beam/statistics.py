@@ -40,11 +40,56 @@ def moments(
     executor: Any = None,
     progress: Progress | None = None,
 ) -> pandas.DataFrame:
-    """Sizes, emittances, Twiss parameters, charge and survival, by iteration number.
+    """Compute sizes, emittances, Twiss parameters, charge and survival for each iteration.
 
-    They are computed from the particles, a piece at a time, and carry ImpactX's names. `where`
-    gets a mapping of arrays ("x", "px", "w", "id", ...) and returns a mask of those to count.
-    The result's `attrs["convention"]` says how the file was understood.
+    The particles are read a piece at a time, so the beam need not fit in memory. The moments are
+    weighted, and are NaN once the beam is gone. docs/beam.md has the formulas.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    where : callable, optional
+        Chooses the particles to count. It gets a mapping of arrays and returns one bool for each
+        particle. The keys are the coordinates ("x", "px", ...), the weight "w", and each
+        component by its path ("position/x") or flat name ("position_x", "id").
+    convention : {"impactx", "standard"}, optional
+        What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
+        the openPMD standard's. docs/beam.md compares the two.
+    workers : int, default 1
+        How many local processes share the work.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Do the work there. Its workers must see the files under the same paths.
+    progress : callable, optional
+        Called as ``progress(done, total)``, counting iterations. `total` is None if unknown.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each iteration number. The columns carry ImpactX's names, such as `x_mean`,
+        `sig_x`, `emittance_x`, `beta_x` and `charge_C`. `survival` is the weight relative to the
+        start of the run. ``attrs["convention"]`` says how the file was understood.
+
+    Raises
+    ------
+    KeyError
+        If there is no such species, or `where` asks for an unknown name.
+    ValueError
+        If there are no particles, if there are several species and you name none, or if `where`
+        does not return one bool for each particle.
+
+    Examples
+    --------
+    >>> from openpmd_stream import beam
+    >>> path = "sample_data/ring_bp5_group/monitor.bp"
+    >>> table = beam.moments(path)
+    >>> table["count"].tolist()[:3]
+    [200, 198, 192]
+    >>> core = beam.moments(path, where=lambda p: abs(p["x"]) < 2e-3)
+    >>> print(core["x_max"].max() < 2e-3)
+    True
     """
     if where is not None and not callable(where):
         raise ArgumentError(f"where is a function, like lambda p: p['x'] > 0, not {where!r}.")

@@ -34,10 +34,49 @@ def tracks(
     convention: Convention | None = None,
     max_memory: int | str = "2 GB",
 ) -> "xarray.Dataset":
-    """`position_x`, `momentum_x` and so on over (iteration, id); NaN where a particle is absent.
+    """Follow the same particles through all iterations, by their ids.
 
-    `ids` are values of the `id` record, by default all that ever occur. `columns` chooses other
-    components. A result larger than `max_memory` is refused.
+    The result is held in memory. For a large beam, pass some `ids` or select fewer iterations.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    ids : iterable of int, optional
+        Values of the `id` record. By default, all that ever occur.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    columns : sequence of str, optional
+        The components to read, such as "position/x". By default, positions and momenta.
+    convention : {"impactx", "standard"}, optional
+        What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
+        the openPMD standard's. docs/beam.md compares the two.
+    max_memory : int or str, default "2 GB"
+        The largest result to allow, in bytes or as text.
+
+    Returns
+    -------
+    xarray.Dataset
+        `position_x`, `momentum_x` and so on, over (iteration, id). They are NaN where a particle
+        is absent. Pass it to `tunes` for the tune of each particle.
+
+    Raises
+    ------
+    KeyError
+        If the species, its `id` record or a column is missing, or an id occurs in no iteration.
+    ValueError
+        If the ids are not whole numbers or not unique, or you name none of several species.
+    MemoryError
+        If the result would be larger than `max_memory`.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+    >>> ids = series.at(-1)["particles/beam/id"][:5]
+    >>> tracks = ops.beam.tracks(series, ids)
+    >>> tracks["position_x"].shape  # 30 turns of 5 particles
+    (30, 5)
     """
     import xarray
 

@@ -25,10 +25,44 @@ def tunes(
     convention: Convention | None = None,
     workers: int = 1,
 ) -> Any:
-    """The fractional tunes "x" and "y", from 0 to 1; NaN where nothing oscillates.
+    """Find the fractional tunes of the beam's centroid, or of single particles.
 
-    For a series they are those of the centroid, as a pandas Series. For the result of `tracks`
-    they are each particle's, as a DataFrame by id.
+    This needs at least 8 evenly spaced turns of one monitor. If only every Nth turn is there, the
+    tunes are aliased, and you get a warning.
+
+    Parameters
+    ----------
+    source : Series, path or xarray.Dataset
+        A series for the centroid's tunes, or the result of `tracks` for each particle's. Tracks
+        need none of the other parameters.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    convention : {"impactx", "standard"}, optional
+        What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
+        the openPMD standard's. docs/beam.md compares the two.
+    workers : int, default 1
+        How many local processes share the work, if the particles have to be read.
+
+    Returns
+    -------
+    pandas.Series or pandas.DataFrame
+        The tunes "x" and "y": a pandas Series for the centroid, or a DataFrame by id for tracks.
+        They lie from 0 to 1, or up to 0.5 without momenta, and are NaN where nothing oscillates.
+
+    Raises
+    ------
+    ValueError
+        If the turns are too few or unevenly spaced, if several monitors share the series (choose
+        one with `monitors`), or if a Dataset does not come from `tracks`.
+    KeyError
+        If there is no such species.
+
+    Examples
+    --------
+    >>> from openpmd_stream import beam
+    >>> tunes = beam.tunes("sample_data/ring_bp5_group/monitor.bp")
+    >>> round(float(tunes["x"]), 2), round(float(tunes["y"]), 2)
+    (0.52, 0.48)
     """
     if not hasattr(source, "data_vars"):
         signals = centroid_signals(as_view(source), species, convention, workers)

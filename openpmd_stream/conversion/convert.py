@@ -42,11 +42,81 @@ def convert(
     timeout: float | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Copy `source`, a path or a view, to one file for each iteration.
+    """Copy a series to one file for each iteration, and verify the copy.
 
-    `destination` is a pattern such as "out/monitor_%06T.bp5"; its suffix (.bp5, .bp4 or .h5)
-    chooses the format. What is unreadable in the source is named in the report, and the rest is
-    copied. The options are those of `openpmd-stream convert`; docs/convert.md explains them.
+    The source is never changed. If part of it is unreadable, the rest is copied, the report names
+    what is lost, and you get a `ProblemWarning`. Check `Report.complete` before you delete the
+    source. docs/convert.md has the details.
+
+    Parameters
+    ----------
+    source : Series or path
+        What to copy. Of a view, only the selected iterations are copied.
+    destination : path
+        A pattern such as "out/monitor_%06T.bp5", where %06T is the iteration number padded to six
+        digits. The suffix chooses the format: .bp5 (or .bp), .bp4 or .h5.
+    every : int, default 1
+        Copy every Nth output.
+    start, stop : int, optional
+        Copy from the iteration number `start` up to, but not including, `stop`.
+    include, exclude : str or iterable of str, optional
+        Globs on the paths to keep, or to leave out, such as "meshes/E" or "particles/*/momentum".
+        A group takes everything below it. A glob that matches nothing is refused.
+    compress : bool, default False
+        Compress without loss: blosc for BP, gzip for HDF5.
+    verify : bool, default True
+        Read each file back and compare it with the source.
+    resume : bool, default False
+        Continue an earlier copy: write only what is missing, broken or out of date.
+    overwrite : bool, default False
+        First remove the files that match `destination`.
+    dry_run : bool, default False
+        Write nothing, and report what would be written.
+    memory : int or str, default "256 MB"
+        The size of each worker's buffers, in bytes or as text such as "2 GiB".
+    workers : int, default 1
+        How many local processes share the work.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Do the work there. Its workers must see the files under the same paths.
+    shard : str or (int, int), optional
+        "K/N" or ``(K, N)``: do only the Kth of N parts, for job arrays. Each shard checks only
+        its own files, so finish with `verify`.
+    follow : bool, default False
+        Keep up with a running simulation. It cannot go with `shard` or `dry_run`.
+    timeout : float, optional
+        With `follow`: stop after this many seconds without a new iteration.
+    progress : callable, optional
+        Called as ``progress(done, total)``, counting iterations. `total` is None if unknown.
+
+    Returns
+    -------
+    Report
+        What was written, left out and lost. Print it for a summary.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no series at `source`.
+    FileExistsError
+        If files match `destination` already, and you gave neither `resume` nor `overwrite`.
+    ValueError
+        If `destination` is not a usable pattern, or the options contradict each other.
+    VerificationError
+        If a file that was read back differs from the source.
+    AccessError
+        If the system fails to read some iterations. Try again with ``resume=True``.
+    OSError
+        If the destination cannot be written, or has no room.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> source = "sample_data/ring_bp5_group/monitor.bp"
+    >>> report = ops.convert(source, "thin/monitor_%06T.h5", every=10)
+    >>> report.converted
+    [1, 511, 1021]
+    >>> report.complete  # a thinned copy does not replace its source
+    False
     """
     given, name = given_view(source), str(path_of(source))
     pattern, kind = parse_destination(destination, name)

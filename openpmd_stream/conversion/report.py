@@ -13,45 +13,93 @@ _MOST_LINES = 12
 
 @dataclass
 class Report:
-    """The result of `convert` or `verify`. Lists hold iteration numbers; `str()` sums it up."""
+    """What `convert` or `verify` did and found.
+
+    Print it for the summary that the command shows. Check `complete` before you delete a source.
+
+    Attributes
+    ----------
+    source, destination : str
+        The path of the source, and the pattern of the copy.
+    complete : bool
+        Whether the copy is proven to hold all of the source.
+    lost : bool
+        Whether something selected was unreadable, or could not be held by the copy.
+    converted : list of int
+        The iterations that this run wrote. In a dry run, those that it would write.
+    rewritten : list of int
+        Those of `converted` whose earlier file in the copy was broken or out of date.
+    present : list of int
+        The iterations that were there already: skipped on resuming, or found equal by `verify`.
+    missing : list of int
+        Selected and readable iterations that are not in the copy: left to other shards, or lost.
+    unreadable : list of int
+        Selected iterations that cannot be read from the source.
+    different : dict of int to list of str
+        From `verify`: how each faulty iteration of the copy differs.
+    problems : list of Problem
+        The source's problems, and what the copy has "changed" or "dropped".
+    left_out : list of str
+        What was left out by choice, in words.
+    other_series : list of str
+        The series in the source's folder that this copy does not cover.
+    verified : bool
+        Whether this run has compared every file of the copy with the source.
+    dry_run : bool
+        Whether this run only said what it would write.
+    has_end_mark : bool
+        False for a file-based source, whose files cannot tell that its run has ended.
+    bytes_written, expected_bytes, free_bytes : int
+        What this run wrote, what it expected to write, and the room at the destination.
+    seconds : float
+        How long this run took.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> report = ops.convert("sample_data/ring_bp5_group/monitor.bp", "all/m_%06T.h5")
+    >>> len(report.converted), report.lost, report.complete
+    (30, False, True)
+    >>> print(report)
+    Wrote 30 iterations to ...
+    The source is fully copied, and every byte of the copy is verified...
+    """
 
     source: str
     destination: str
-    # Written by this run; in a dry run, to be written.
     converted: list[int] = field(default_factory=list)
-    # Already there: skipped by a resumed run, or found equal by `verify`.
     present: list[int] = field(default_factory=list)
-    # Selected and readable, but not in the copy: left to other shards, or lost.
     missing: list[int] = field(default_factory=list)
-    # Selected, but unreadable in the source.
     unreadable: list[int] = field(default_factory=list)
-    # From `verify`: how each faulty iteration of the copy differs.
     different: dict[int, list[str]] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
-    # What was left out by choice, in words.
     left_out: list[str] = field(default_factory=list)
-    # Series in the source's folder that this copy does not cover.
     other_series: list[str] = field(default_factory=list)
-    # Whether this run has compared every file of the copy with the source.
     verified: bool = False
     dry_run: bool = False
     bytes_written: int = 0
     expected_bytes: int = 0
     free_bytes: int = 0
     seconds: float = 0.0
-    # Of `converted`: those whose earlier file in the copy was broken or out of date.
     rewritten: list[int] = field(default_factory=list)
-    # False for a file-based source, whose files cannot tell that its run has ended.
     has_end_mark: bool = True
 
     @property
     def lost(self) -> bool:
-        """Whether something selected could not be read from the source, or held by the copy."""
+        """Whether something selected was unreadable in the source, or cannot be held by the copy.
+
+        `problems` names it. What you left out by choice does not count.
+        """
         return any(problem.kind in ("unreadable", "dropped") for problem in self.problems)
 
     @property
     def complete(self) -> bool:
-        """Whether the copy is proven to hold all of the source."""
+        """Whether the copy is proven to hold all of the source.
+
+        This run must have compared every file, and nothing may be missing, different, lost, left
+        out or superseded by a restart. The source's writer must have closed. A file-based source
+        cannot tell that (see `has_end_mark`), so make sure yourself that its run has ended.
+        """
         superseded = any(problem.kind == "replaced" for problem in self.problems)
         return self._holds_all_current_outputs() and not superseded
 
@@ -61,7 +109,21 @@ class Report:
         return self.verified and not (self.dry_run or running or gaps)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, ready for JSON."""
+        """Give the report as plain values, ready for JSON. This is what ``--json`` prints.
+
+        Returns
+        -------
+        dict
+            Every attribute by name, with `lost` and `complete`. Each problem is a dict too.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> source = "sample_data/ring_bp5_group/monitor.bp"
+        >>> report = ops.convert(source, "plan/m_%06T.h5", every=10, dry_run=True)
+        >>> report.to_dict()["converted"]
+        [1, 511, 1021]
+        """
         plain = {item.name: getattr(self, item.name) for item in fields(self)}
         problems = [problem._asdict() for problem in self.problems]
         return plain | {"problems": problems, "lost": self.lost, "complete": self.complete}

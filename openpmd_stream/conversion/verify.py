@@ -31,8 +31,46 @@ def verify(
 ) -> Report:
     """Compare every byte and attribute of a copy with its source. Neither is changed.
 
-    The copy remembers what was left out by choice; a view as `source` overrides that.
-    Raises `VerificationError`, which carries the `report`, if an iteration differs or is missing.
+    A copy remembers what was left out by choice, so a thinned copy passes too. Only
+    `Report.complete` tells you that the copy can replace the source.
+
+    Parameters
+    ----------
+    source : Series or path
+        The series that was copied. A view's selection overrides the one that the copy remembers.
+    destination : path
+        The pattern that `convert` was given. A plain %T stands for any padding.
+    memory : int or str, default "256 MB"
+        The size of each worker's buffers, in bytes or as text such as "2 GiB".
+    workers : int, default 1
+        How many local processes share the work.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Do the work there. Its workers must see the files under the same paths.
+    progress : callable, optional
+        Called as ``progress(done, total)``, counting iterations. `total` is None if unknown.
+
+    Returns
+    -------
+    Report
+        Its `present` lists the iterations that equal the source.
+
+    Raises
+    ------
+    VerificationError
+        If an iteration differs or is missing. The error's `report` says which.
+    FileNotFoundError
+        If there is no series at `source`, or no file matches `destination`.
+    ValueError
+        If `destination` is not a usable pattern.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> source = "sample_data/ring_bp5_group/monitor.bp"
+    >>> _ = ops.convert(source, "copy/monitor_%06T.h5", every=10)
+    >>> report = ops.verify(source, "copy/monitor_%06T.h5")
+    >>> report.present, report.complete
+    ([1, 511, 1021], False)
     """
     started = time.monotonic()
     given = given_view(source)

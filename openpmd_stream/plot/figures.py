@@ -1,13 +1,9 @@
-"""Each kind of figure, put together from panels."""
+"""The figures that show one thing each, put together from panels."""
 
-import functools
 import os
-import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 
 import pandas
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..beam import losses
@@ -17,29 +13,27 @@ from ..beam.source import (
     Source,
     choose_convention,
     choose_species,
-    sample_species,
 )
 from ..beam.statistics import column, summaries
-from ..beam.tune import centroid_signals, signals_from
+from ..beam.tune import centroid_signals
 from ..core.grid import MeshComponent
 from ..core.iteration import Iteration
 from ..core.node import Node, label_of, loader_of
 from ..core.summary import producer
 from ..core.view import View, as_view
-from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError, nearest
+from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..ring.finding import find_ring
 from ..ring.turns import passage, turn_columns
 from ..standard.names import flat_name
 from .curves import draw_columns, draw_losses, draw_spectrum
 from .images import draw_density, draw_mesh
-from .style import literal, new_figure
+from .style import new_figure
 
 _PANELS = {
     "rms size": ("sig_x", "sig_y"),
     "emittance": ("emittance_x", "emittance_y"),
     "surviving fraction": ("survival",),
 }
-_MOST_PANELS = 9
 _FEWEST_PARTICLES = 10
 
 
@@ -52,7 +46,47 @@ def evolution(
     convention: Convention | None = None,
     workers: int = 1,
 ) -> Figure:
-    """Sizes, emittances and survival by turn, or one panel for each of `columns`."""
+    """Plot how the beam changes from turn to turn.
+
+    This uses the summaries that the run stored, which reads no particle. If there are none, it
+    uses `beam.moments`. A series without turns is plotted along s, or by iteration.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    columns : sequence of str, optional
+        What to plot, such as "beta_x", in one panel each. By default: sizes, emittances and
+        survival.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    recompute : bool, default False
+        Compute the moments from the particles, even if the run stored summaries.
+    convention : {"impactx", "standard"}, optional
+        What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
+        the openPMD standard's. docs/beam.md compares the two.
+    workers : int, default 1
+        How many local processes share the work, if the particles have to be read.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    KeyError
+        If there is no such species or numeric column.
+    ValueError
+        If there is nothing to plot, or you name none of several species.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.evolution("sample_data/ring_bp5_group/monitor.bp", ["beta_x", "beta_y"])
+    >>> [axes.get_ylabel() for axes in figure.axes]
+    ['beta_x [m]', 'beta_y [m]']
+    """
     view = as_view(series)
     table = summaries(view, species, recompute, convention, workers)
     names = [columns] if isinstance(columns, str) else columns or []
@@ -60,19 +94,19 @@ def evolution(
         if (values := column(table, name)) is None or values.dtype.kind not in "biuf":
             choices = nearest(name, table.select_dtypes("number"))
             raise UnknownKeyError(f"{view.path} has no numeric column {name!r}; {choices}.")
-    panels = {name: (name,) for name in names} or _default_panels(table)
+    panels = {name: (name,) for name in names} or default_panels(table)
     if not panels:
         raise ArgumentError(
             f"{view.label} has no beam sizes to plot. Name what to plot with columns= (--columns)."
         )
-    figure, axes = new_figure(len(panels), 1, _title(view, table.attrs["species"]))
+    figure, axes = new_figure(len(panels), 1, figure_title(view, table.attrs["species"]))
     figure.set_size_inches(7, max(2.4 * len(panels), 4))
     for one, (title, shown) in zip(axes, panels.items(), strict=True):
         draw_columns(one, table, shown, title)
     return figure
 
 
-def _default_panels(table: pandas.DataFrame) -> dict[str, tuple[str, ...]]:
+def default_panels(table: pandas.DataFrame) -> dict[str, tuple[str, ...]]:
     found = ((title, names, column(table, names[0])) for title, names in _PANELS.items())
     return {
         title: names
@@ -90,25 +124,63 @@ def phase_space(
     bins: int | None = None,
     convention: Convention | None = None,
 ) -> Figure:
-    """The density in one `plane`, such as ("x", "y"), or in all three of position and momentum.
+    """Plot the density of the beam in phase space, at one iteration.
 
-    `iteration` is a number, by default the last that has a beam to speak of.
+    The weighted histogram is filled a piece at a time, so the beam need not fit in memory.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    iteration : int, optional
+        An iteration number. By default, the last that still has a beam: 10 particles are enough.
+    plane : (str, str), optional
+        Two coordinates or components, such as ("x", "y"). By default there is a panel for each
+        position with its momentum.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    bins : int, optional
+        The bins along each axis, from 1 to 4096. By default 16 to 200, by the particle count.
+    convention : {"impactx", "standard"}, optional
+        What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
+        the openPMD standard's. docs/beam.md compares the two.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    KeyError
+        If there is no such iteration, species or component.
+    ValueError
+        If `plane` is not a pair, `bins` is out of range, or you name none of several species.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.phase_space("sample_data/ring_bp5_group/monitor.bp", 52, plane=("x", "y"))
+    >>> figure.axes[0].get_xlabel()
+    'x [mm]'
     """
     view = as_view(series)
-    reader = _reader(view, iteration, species, convention)
+    reader = choose_reader(view, iteration, species, convention)
     if plane is not None and (isinstance(plane, str) or len(plane) != 2):
         raise ArgumentError(f"plane is a pair of names such as ('x', 'px'), not {plane!r}.")
     if bins is not None and not (isinstance(bins, int) and 1 <= bins <= 4096):
         raise ArgumentError(f"bins is a whole number from 1 to 4096, not {bins!r}.")
-    planes = [(plane[0], plane[1])] if plane else _planes(reader)
-    title = _title(view, reader.species.path.partition("/")[2], _when(view, reader.species))
+    planes = [(plane[0], plane[1])] if plane else default_planes(reader)
+    title = figure_title(
+        view, reader.species.path.partition("/")[2], describe_output(view, reader.species)
+    )
     figure, axes = new_figure(1, len(planes), title)
     for one, names in zip(axes, planes, strict=True):
         draw_density(figure, one, view, reader, names, bins)
     return figure
 
 
-def _reader(
+def choose_reader(
     view: View, number: int | None, species: str | None, convention: Convention | None
 ) -> Reader:
     sample = choose_species(view, species)
@@ -120,7 +192,7 @@ def _reader(
     return Reader(next((one for one in present if one.count >= fewest), sample), chosen)
 
 
-def _planes(reader: Reader) -> list[tuple[str, str]]:
+def default_planes(reader: Reader) -> list[tuple[str, str]]:
     axes = [
         a
         for a in AXES[reader.convention]
@@ -143,16 +215,76 @@ def tune_spectrum(
     convention: Convention | None = None,
     workers: int = 1,
 ) -> Figure:
-    """The spectrum of one monitor's centroid, with the tunes in the legend."""
+    """Plot the spectrum of the beam's centroid, with the tunes in the legend.
+
+    Like `beam.tunes`, this needs at least 8 evenly spaced turns of one monitor.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    convention : {"impactx", "standard"}, optional
+        What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
+        the openPMD standard's. docs/beam.md compares the two.
+    workers : int, default 1
+        How many local processes share the work, if the particles have to be read.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    ValueError
+        If the turns are too few or unevenly spaced, or if several monitors share the series
+        (choose one with `beam.monitors`).
+    KeyError
+        If there is no such species.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.tune_spectrum("sample_data/ring_bp5_group/monitor.bp")
+    >>> [line.get_label() for line in figure.axes[0].lines]
+    ['x: 0.52...', 'y: 0.4...']
+    """
     view = as_view(series)
     signals = centroid_signals(view, species, convention, workers)
-    figure, (axes,) = new_figure(1, 1, _title(view))
+    figure, (axes,) = new_figure(1, 1, figure_title(view))
     draw_spectrum(axes, signals)
     return figure
 
 
 def loss_map(path: Source, circumference: float | None = None) -> Figure:
-    """The lost charge along the ring. `path` is as for `beam.losses`."""
+    """Plot the lost charge along the ring, as `beam.losses` finds it.
+
+    Parameters
+    ----------
+    path : Series or path
+        The particles_lost series, the folder that holds it, or a monitor in that folder.
+    circumference : float, optional
+        The length of the ring in metres. By default a monitor in the same folder supplies it.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no particles_lost series at or beside `path`.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.loss_map("sample_data/ring_bp5_group")
+    >>> figure.axes[0].get_xlabel()
+    's along the ring [m]'
+    """
     lost = losses(path, circumference)
     figure, (axes,) = new_figure(1, 1, f"{lost['count'].sum()} macroparticles lost")
     draw_losses(axes, lost)
@@ -167,9 +299,44 @@ def mesh_slice(
     across: str | None = None,
     at: float | None = None,
 ) -> Figure:
-    """A component such as "E/z", by default in the last iteration.
+    """Plot one component of a mesh, or a cut through it.
 
-    A 3-D mesh is cut `across` an axis, by default y, `at` a place in metres or in its middle.
+    At most 2,000 cells are read along each axis. A thetaMode mesh is shown at θ = 0, and complex
+    values by their magnitude.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    mesh : str, optional
+        The component, such as "E/z". By default, the first one.
+    iteration : int, optional
+        An iteration number. By default, the last.
+    across : str, optional
+        The axis to cut across. By default a 3-D mesh is cut across y, or across its first axis if
+        it has no y, and other meshes are drawn whole.
+    at : float, optional
+        Where to cut, in metres. By default, in the middle.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    KeyError
+        If there is no such iteration, component or axis.
+    ValueError
+        If the mesh is empty or has more than three axes, or you give `at` for a mesh that is
+        drawn whole.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.mesh_slice("tests/data/warpx_rz", "E/z")
+    >>> print(figure.axes[0].get_title())
+    E/z at θ = 0
     """
     view = as_view(series)
     view.require_iterations()
@@ -182,78 +349,12 @@ def mesh_slice(
         raise UnknownKeyError(
             f"{label_of(output)} has no mesh component {mesh or 'at all'}; {choices}."
         )
-    figure, (axes,) = new_figure(1, 1, _title(view, _when(view, output)))
+    figure, (axes,) = new_figure(1, 1, figure_title(view, describe_output(view, output)))
     draw_mesh(figure, axes, component, across, at)
     return figure
 
 
-def overview(
-    series: Source,
-    *,
-    species: str | None = None,
-    recompute: bool = False,
-    convention: Convention | None = None,
-    workers: int = 1,
-) -> Figure:
-    """One page with whatever the series has: evolution, phase space, tunes, losses and meshes."""
-    view = as_view(series)
-    view.require_iterations()
-    last = view.at(-1)
-    panels: list[Callable[[Figure, Axes], None]] = []
-    known = sample_species(view)
-    if species is None and known:
-        beams = [name for name in known if any(word in name for word in ("beam", "bunch"))]
-        species = beams[0] if beams else max(known, key=lambda name: known[name].count)
-    if species is not None:
-        panels += _beam_panels(view, species, recompute, convention, workers)
-    for mesh in last.meshes.values():
-        parts = [mesh] if isinstance(mesh, MeshComponent) else list(mesh.components().values())
-        if parts and parts[-1].size and 1 <= len(parts[-1].axis_labels) <= 3:
-            panels.append(functools.partial(draw_mesh, mesh=parts[-1], across=None, at=None))
-    if not panels:
-        raise ArgumentError(
-            f"{view.path} has nothing to plot. `openpmd-stream info` lists its records."
-        )
-    panels = panels[:_MOST_PANELS]
-    title = _title(view, species or "", f"last output: {_when(view, last)}")
-    figure, axes = new_figure(-(-len(panels) // 3), min(len(panels), 3), title)
-    for draw, one in zip(panels, axes, strict=False):
-        draw(figure, one)
-    for unused in axes[len(panels) :]:
-        unused.remove()
-    return figure
-
-
-def _beam_panels(
-    view: View, species: str, recompute: bool, convention: Convention | None, workers: int
-) -> list[Callable[[Figure, Axes], None]]:
-    def plain(draw: Callable[..., None], *arguments: object) -> Callable[[Figure, Axes], None]:
-        return lambda _, axes: draw(axes, *arguments)
-
-    table = summaries(view, species, recompute, convention, workers)
-    trends = _default_panels(table) if len(table) > 1 else {}
-    panels = [plain(draw_columns, table, names, title) for title, names in trends.items()]
-    reader = _reader(view, None, species, convention)
-
-    def phase(figure: Figure, axes: Axes, names: tuple[str, str]) -> None:
-        draw_density(figure, axes, view, reader, names, None)
-        axes.set_title(literal(_when(view, reader.species)), fontsize=10)
-
-    with suppress(ArgumentError):
-        panels += [functools.partial(phase, names=names) for names in _planes(reader)]
-    if "turn" in table:
-        if (centroid := column(table, "x_mean")) is not None and centroid.notna().any():
-            panels.append(plain(draw_columns, table, ("x_mean", "y_mean"), "centroid"))
-        first = table[table["monitor"] == table["monitor"].iloc[0]] if "monitor" in table else table
-        with suppress(ArgumentError, UserWarning), warnings.catch_warnings():
-            warnings.simplefilter("error")  # an aliased spectrum is better left out
-            panels.append(plain(draw_spectrum, signals_from(first, view)))
-    with suppress(*UNREADABLE, NotFoundError, UnknownKeyError, ArgumentError):
-        panels.append(plain(draw_losses, losses(view)))
-    return panels
-
-
-def _when(view: View, node: Node) -> str:
+def describe_output(view: View, node: Node) -> str:
     iteration = Iteration(loader_of(node))
     place = turn_columns(find_ring(view), passage(iteration))
     return ", ".join(
@@ -261,5 +362,5 @@ def _when(view: View, node: Node) -> str:
     )
 
 
-def _title(view: View, *parts: str) -> str:
+def figure_title(view: View, *parts: str) -> str:
     return " · ".join(filter(None, (os.path.basename(view.path), producer(view), *parts)))
