@@ -14,7 +14,8 @@ class Accumulator:
     def add(self, columns: np.ndarray, weights: np.ndarray) -> None:
         """`columns` has a row for each quantity, and is overwritten."""
         self.count += len(weights)
-        if not (weight := float(weights.sum())):
+        weight = float(weights.sum())
+        if not weight:
             return
         self._low = np.minimum(self._low, columns.min(axis=1))
         self._high = np.maximum(self._high, columns.max(axis=1))
@@ -26,7 +27,8 @@ class Accumulator:
         scatter = np.zeros_like(self._scatter)
         for k, column in enumerate(columns):
             scatter[k, k:] = scatter[k:, k] = np.einsum("ij,j->i", columns[k:], column * weights)
-        shift, total = (first - self._mean) + mean, self.weight + weight
+        shift = (first - self._mean) + mean
+        total = self.weight + weight
         self._scatter += scatter + np.outer(shift, shift) * (self.weight * weight / total)
         self._mean += shift * (weight / total)
         self.weight = total

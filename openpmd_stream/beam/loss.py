@@ -56,10 +56,10 @@ def losses(path: Source, circumference: float | None = None) -> pandas.DataFrame
     >>> lost.index.tolist(), lost["count"].tolist()
     ([12.6], [24])
     """
-    lost, neighbours = _find(path)
+    view, neighbours = _find(path)
     charge, measured = _ask_monitors(neighbours, circumference)
     length = circumference if measured is None else measured
-    table = run(lost, _Losses(charge, length))
+    table = run(view, _Losses(charge, length))
     table.attrs["circumference"] = length
     return table
 
@@ -109,10 +109,10 @@ def _find(source: Source) -> tuple[View, list[View | str]]:
     named = [one for one in beside if os.path.basename(one).startswith(_NAME)]
     others: list[View | str] = [one for one in beside if one not in named and one != path]
     if not is_run_folder:
-        given = as_view(source)
-        if path in named or any(_has_places(one) for one in sample_species(given).values()):
-            return given, others
-        others.insert(0, given.whole())
+        view = as_view(source)
+        if path in named or any(_has_places(one) for one in sample_species(view).values()):
+            return view, others
+        others.insert(0, view.whole())
     if not named:
         raise NotFoundError(
             f"There is no {_NAME} series at or beside {path}. ImpactX writes it at the end of a "
@@ -152,11 +152,13 @@ def _place_record(species: Species) -> str:
 
 
 def _charge(species: Species, from_monitor: float | None) -> float:
-    if known := species.attrs.get("charge_ref") or from_monitor:
+    known = species.attrs.get("charge_ref") or from_monitor
+    if known:
         return float(known)
     warnings.warn(
         f"{label_of(species)} does not say its particles' charge, and no monitor lies beside it. "
         "They are taken to be singly charged.",
         stacklevel=3,
     )
-    return ELEMENTARY_CHARGE * (float(np.sign(species["qm"][0])) if "qm" in species else 1.0)
+    sign = float(np.sign(species["qm"][0])) if "qm" in species else 1.0
+    return ELEMENTARY_CHARGE * sign

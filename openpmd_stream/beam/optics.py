@@ -25,11 +25,9 @@ def describe(
         for k, axis in enumerate(AXES[convention]):
             plane = covariance[np.ix_([k, k + 3], [k, k + 3])]
             area = _area(plane)
-            row[f"emittance_{axis}"], row[f"emittance_{axis}n"] = (
-                area / reference,
-                area / normalising,
-            )
-            if k < 2:
+            row[f"emittance_{axis}"] = area / reference
+            row[f"emittance_{axis}n"] = area / normalising
+            if axis in ("x", "y"):
                 coupling, spread = covariance[[k, k + 3], 5], covariance[5, 5]
                 slope = coupling / spread if spread else 0 * coupling
                 sign = -1 if convention == "impactx" else 1  # pt falls as the energy rises
@@ -38,10 +36,8 @@ def describe(
                 if convention == "impactx":
                     plane = plane - np.outer(slope, coupling)
             area = _area(plane) or np.float64(np.nan)
-            row[f"beta_{axis}"], row[f"alpha_{axis}"] = (
-                plane[0, 0] * reference / area,
-                -plane[0, 1] / area,
-            )
+            row[f"beta_{axis}"] = plane[0, 0] * reference / area
+            row[f"alpha_{axis}"] = -plane[0, 1] / area
     return row
 
 

@@ -24,7 +24,10 @@ def coordinates(convention: Convention) -> list[str]:
 
 def unit(name: str, convention: Convention) -> str:
     """Of a coordinate; "" if it has none."""
-    return "m" if len(name) == 1 else "" if convention == "impactx" else "kg m/s"
+    is_position = len(name) == 1
+    if is_position:
+        return "m"
+    return "" if convention == "impactx" else "kg m/s"
 
 
 class Particles(Mapping[str, np.ndarray]):
@@ -50,7 +53,8 @@ class Particles(Mapping[str, np.ndarray]):
             return self._real(weight) if weight else np.ones(size)
         if name not in coordinates(reader.convention):
             return np.asarray(reader.component(name).read(self._rows, si=True))
-        record, axis = "position" if len(name) == 1 else "momentum", name[-1]
+        record = "position" if len(name) == 1 else "momentum"
+        axis = name[-1]
         if f"{record}/{axis}" not in reader.components:
             return np.full(size, np.nan)
         values = self.per_particle(f"{record}/{axis}")

@@ -25,7 +25,8 @@ def signal(position: np.ndarray, momentum: np.ndarray | None) -> np.ndarray:
     # Shear and stretch the ellipse into a circle.
     xx = np.dot(window, x * x)
     across = p - x * np.dot(window, x * p) / xx
-    if (pp := np.dot(window, across * across)) <= 1e-16 * np.dot(window, p * p):
+    pp = np.dot(window, across * across)
+    if pp <= 1e-16 * np.dot(window, p * p):
         return np.asarray(x * window)
     return np.asarray((x - 1j * across * np.sqrt(xx / pp)) * window)
 
@@ -46,12 +47,17 @@ def main_tune(windowed: np.ndarray) -> float:
     if not len(windowed):
         return np.nan
     tunes, spectrum = amplitudes(windowed)
-    tune, turns = tunes[spectrum.argmax()], np.arange(len(windowed)) - len(windowed) / 2
+    tune = tunes[spectrum.argmax()]
+    turns = np.arange(len(windowed)) - len(windowed) / 2
     for _ in range(_NEWTON_STEPS):  # to the maximum of the power, between the FFT's bins
         terms = windowed * np.exp(-2j * np.pi * tune * turns)
-        value, slope, curve = terms.sum(), np.dot(terms, -1j * turns), np.dot(terms, -(turns**2))
+        value = terms.sum()
+        slope = np.dot(terms, -1j * turns)
+        curve = np.dot(terms, -(turns**2))
         bend = abs(slope) ** 2 + (value.conjugate() * curve).real
         if bend >= 0:
             break
-        tune -= np.clip((value.conjugate() * slope).real / bend / (2 * np.pi), -tunes[1], tunes[1])
+        step = (value.conjugate() * slope).real / bend / (2 * np.pi)
+        bin_width = tunes[1]
+        tune -= np.clip(step, -bin_width, bin_width)
     return float(tune % 1)

@@ -105,9 +105,9 @@ def moments(
     return table
 
 
-def _start_of_run(series: View, path: str) -> Species | None:
+def _start_of_run(view: View, path: str) -> Species | None:
     """Survival counts from where the whole series first has the species, whatever is selected."""
-    for iteration in series.whole():
+    for iteration in view.whole():
         with suppress(DamagedError):
             species = iteration.get(path)
             if isinstance(species, Species) and species.count:
@@ -164,15 +164,13 @@ class _Moments(Reducer[dict[str, Any], FrameBuilder, pandas.DataFrame]):
                 np.array([piece[name][keep] for name in coordinates(self.convention)]), weights
             )
             charge += _total(piece, reader, "charge", keep, _fixed_charge(reader, attrs))
-            mass += _total(
-                piece, reader, "mass", keep, _MASSES.get(str(attrs.get("speciesType")), np.nan)
-            )
+            fixed_mass = _MASSES.get(str(attrs.get("speciesType")), np.nan)
+            mass += _total(piece, reader, "mass", keep, fixed_mass)
         rest_momentum = mass / sums.weight * SPEED_OF_LIGHT if sums.weight else np.nan
         row = {"s_ref": attrs["s_ref"]} if "s_ref" in attrs else {}
         row |= {"count": sums.count, "charge_C": charge, "weight": sums.weight}
-        return row | describe(
-            sums, self.convention, attrs.get("beta_gamma_ref", np.nan), rest_momentum
-        )
+        beta_gamma = attrs.get("beta_gamma_ref", np.nan)
+        return row | describe(sums, self.convention, beta_gamma, rest_momentum)
 
     def _mask(self, piece: Particles, reader: Reader) -> np.ndarray | slice:
         # BeamPhysics files keep lost particles, with a status other than 1.
@@ -211,7 +209,8 @@ def other_spelling(name: str) -> str:
         (r"(p?[xyzt])_(mean|min|max)", r"\2_\1"),
         (r"(mean|min|max)_(p?[xyzt])", r"\2_\1"),
     ):
-        if match := re.fullmatch(pattern, name):
+        match = re.fullmatch(pattern, name)
+        if match:
             return match.expand(swapped)
     return name
 
@@ -222,7 +221,7 @@ def column(table: pandas.DataFrame, name: str) -> pandas.Series | None:
 
 
 def summaries(
-    series: View,
+    view: View,
     species: str | None,
     recompute: bool = False,
     convention: Convention | None = None,
@@ -230,17 +229,19 @@ def summaries(
     progress: Progress | None = None,
 ) -> pandas.DataFrame:
     """The stored summaries if there are any, since that reads no particle; else the moments."""
-    sample = choose_species(series, species)
+    sample = choose_species(view, species)
     has_summaries = any(
         re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in sample.attrs
     )
-    if recompute or not (has_summaries or (len(sample.attrs) and "position" not in sample)):
-        return moments(series, species, convention=convention, workers=workers, progress=progress)
-    table = attribute_table(series, sample.path, None, progress)
+    has_only_attributes = not has_summaries and len(sample.attrs) > 0 and "position" not in sample
+    if recompute or not (has_summaries or has_only_attributes):
+        return moments(view, species, convention=convention, workers=workers, progress=progress)
+    table = attribute_table(view, sample.path, None, progress)
     if "survival" not in table:
-        first = _start_of_run(series, sample.path)
+        first = _start_of_run(view, sample.path)
         first = sample if first is None else first
-        if "charge_C" in table and (charge := first.attrs.get("charge_C")):
+        charge = first.attrs.get("charge_C")
+        if "charge_C" in table and charge:
             table["survival"] = _share(table["charge_C"], charge)
         else:
             table["survival"] = _share(table["count"], first.count)

@@ -97,10 +97,10 @@ def tracks(
         )
     data = dict(zip(keys, values, strict=True))
     dims = "iteration", "id"
-    units = {
-        name: {"units": unit(key, chosen) or "1"} if len(key) < 3 and key != name else {}
-        for name, key in keys.items()
-    }
+    units: dict[str, dict[str, str]] = {}
+    for name, key in keys.items():
+        is_coordinate = len(key) < 3 and key != name  # such as "px" for momentum_x
+        units[name] = {"units": unit(key, chosen) or "1"} if is_coordinate else {}
     coords: dict[str, Any] = {"iteration": list(places), "id": wanted}
     for name in next(iter(places.values())):
         coords[name] = "iteration", [place.get(name, -1) for place in places.values()]
@@ -108,8 +108,8 @@ def tracks(
     return xarray.Dataset({name: (dims, data[name], units[name]) for name in data}, coords, attrs)
 
 
-def thinning(series: View) -> int:
-    return int(np.prod([selection.every for selection in series.selections]))
+def thinning(view: View) -> int:
+    return int(np.prod([selection.every for selection in view.selections]))
 
 
 def _variables(
@@ -118,32 +118,30 @@ def _variables(
     """Each variable's name, with its key in `Particles`."""
     known = {f"position/{axis}": axis for axis in AXES[convention]}
     known |= {f"momentum/{axis}": f"p{axis}" for axis in AXES[convention]}
-    paths = (
-        [p for p in known if p in sample]
-        if columns is None
-        else particle_paths(sample.components(), columns, label_of(sample))
-    )
+    if columns is None:
+        paths = [path for path in known if path in sample]
+    else:
+        paths = particle_paths(sample.components(), columns, label_of(sample))
     return {flat_name(path): known.get(path, path) for path in paths if path != "id"}
 
 
-def _as_ids(ids: Iterable[int], series: View) -> np.ndarray:
+def _as_ids(ids: Iterable[int], view: View) -> np.ndarray:
     try:
         listed = [operator.index(one) for one in ids]
         wanted = np.array(listed, np.int64 if min(listed) < 0 else np.uint64)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(
-            f"ids for {series.path} must be one or more whole numbers ({error}). Floats cannot "
+            f"ids for {view.path} must be one or more whole numbers ({error}). Floats cannot "
             "hold a 64-bit id; take them from species['id'][...]."
         ) from error
     if len(np.unique(wanted)) < len(wanted):
-        raise ArgumentError(f"The ids for {series.path} are not unique. Give each once.")
+        raise ArgumentError(f"The ids for {view.path} are not unique. Give each once.")
     return wanted
 
 
 def _require_ids(reader: Reader) -> None:
-    if reader.count and (
-        "id" not in reader.components or reader.components["id"].dtype.kind not in "iu"
-    ):
+    ids = reader.components.get("id")
+    if reader.count and (ids is None or ids.dtype.kind not in "iu"):
         raise UnknownKeyError(
             f"{label_of(reader.species)} has no integer record 'id', so its particles cannot be "
             "followed. Have the simulation write ids."
@@ -258,8 +256,9 @@ def _match(reader: Reader, wanted: np.ndarray, targets: dict[str, np.ndarray]) -
         rows = np.flatnonzero(ascending[at] == ids)
         columns = order[at[rows]]
         np.add.at(hits, columns, 1)
-        for key, target in targets.items() if len(rows) else ():
-            target[columns] = piece[key][rows]
+        if len(rows):
+            for key, target in targets.items():
+                target[columns] = piece[key][rows]
     if (hits > 1).any():
         raise ArgumentError(
             f"The ids in {label_of(reader.species)} are not unique: {wanted[hits.argmax()]} occurs "

@@ -77,32 +77,34 @@ def tunes(
     places = pandas.DataFrame({k: data[k].values for k in ("turn", "monitor") if k in data.coords})
     _require_every_turn("These tracks", places, data.sizes["iteration"], data.attrs.get("every", 1))
     table = {}
-    for axis in (axis for axis in "xy" if f"position_{axis}" in data):
-        positions, momenta = (
-            data[name].transpose("id", "iteration").values
-            if name in data
-            else [None] * data.sizes["id"]
-            for name in (f"position_{axis}", f"momentum_{axis}")
-        )
-        pairs: Any = zip(positions, momenta, strict=True)
+    for axis in "xy":
+        if f"position_{axis}" not in data:
+            continue
+        positions = data[f"position_{axis}"].transpose("id", "iteration").values
+        if f"momentum_{axis}" in data:
+            momenta = data[f"momentum_{axis}"].transpose("id", "iteration").values
+        else:
+            momenta = [None] * data.sizes["id"]
+        pairs = zip(positions, momenta, strict=True)
         table[axis] = [spectrum.main_tune(spectrum.signal(x, p)) for x, p in pairs]
     return pandas.DataFrame(table, index=pandas.Index(data["id"].values, name="id"))
 
 
 def centroid_signals(
-    series: View, species: str | None, convention: Convention | None, workers: int
+    view: View, species: str | None, convention: Convention | None, workers: int
 ) -> dict[str, np.ndarray]:
-    table = summaries(series, species, convention=convention, workers=workers)
+    table = summaries(view, species, convention=convention, workers=workers)
     if column(table, "x_mean") is None:
-        table = moments(series, species, convention=convention, workers=workers)
-    return signals_from(table, series)
+        table = moments(view, species, convention=convention, workers=workers)
+    return signals_from(table, view)
 
 
-def signals_from(table: pandas.DataFrame, series: View) -> dict[str, np.ndarray]:
-    _require_every_turn(series.path, table, len(table), thinning(series))
+def signals_from(table: pandas.DataFrame, view: View) -> dict[str, np.ndarray]:
+    _require_every_turn(view.path, table, len(table), thinning(view))
     signals = {}
     for axis in "xy":
-        position, momentum = (column(table, f"{name}_mean") for name in (axis, f"p{axis}"))
+        position = column(table, f"{axis}_mean")
+        momentum = column(table, f"p{axis}_mean")
         if position is not None:
             paired = None if momentum is None else momentum.to_numpy(float)
             signals[axis] = spectrum.signal(position.to_numpy(float), paired)

@@ -79,7 +79,10 @@ def command(
         view = options.open_selection(source, monitor, circumference)
     with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
         report = convert(view, dest, executor=client, progress=progress, **settings)
-    say_json(report.to_dict()) if as_json else say(report)
+    if as_json:
+        say_json(report.to_dict())
+    else:
+        say(report)
     completeness.exit_for(report, require_complete)
 
 

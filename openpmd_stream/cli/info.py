@@ -23,9 +23,9 @@ def command(path: str, as_json: bool) -> None:
     """Say what a series holds and what is wrong with it, without reading arrays."""
     from ..core.view import open_view
 
-    with open_view(path, quiet=True) as series:
-        facts = _facts(series)
-        problems = series.known_problems()
+    with open_view(path, quiet=True) as view:
+        facts = _facts(view)
+        problems = view.known_problems()
     if as_json:
         say_json(facts | {"problems": [problem._asdict() for problem in problems]})
     else:
@@ -35,26 +35,26 @@ def command(path: str, as_json: bool) -> None:
         sys.exit(PARTLY_UNREADABLE)
 
 
-def _facts(series: "View") -> dict[str, Any]:
+def _facts(view: "View") -> dict[str, Any]:
     from ..conversion.options import suggested_name
     from ..core import summary
     from ..guarding.forecast import WHY
     from ..guarding.inspection import is_quadratic
     from ..ring.finding import find_ring
 
-    catalog, indices = series.catalog, series.indices
+    catalog, indices = view.catalog, view.indices
     data, metadata = catalog.sizes()
-    ring = find_ring(series)
+    ring = find_ring(view)
     first, last = (indices[0], indices[-1]) if indices else (None, None)
     facts: dict[str, Any] = {
-        "path": series.path,
-        "format": series.catalog.format,
-        "encoding": series.catalog.encoding,
-        "producer": summary.producer(series) or None,
+        "path": view.path,
+        "format": view.catalog.format,
+        "encoding": view.catalog.encoding,
+        "producer": summary.producer(view) or None,
         "openpmd": catalog.root().text("openPMD"),
         "iterations": {"count": len(indices), "first": first, "last": last},
         "monitors": [monitor.position for monitor in ring.monitors] if ring else [],
-        "records": summary.records(series),
+        "records": summary.records(view),
         "data_bytes": data,
         "metadata_bytes": metadata,
         "writer_closed": catalog.writer_closed,
@@ -64,8 +64,8 @@ def _facts(series: "View") -> dict[str, Any]:
         words = [
             "openpmd-stream",
             "convert",
-            series.path,
-            f"converted/{suggested_name(series.path)}",
+            view.path,
+            f"converted/{suggested_name(view.path)}",
         ]
         facts["advice"] = {"why": WHY, "command": shlex.join(words)}
     return facts
@@ -74,32 +74,36 @@ def _facts(series: "View") -> dict[str, Any]:
 def _print(facts: dict[str, Any], problems: list[str]) -> None:
     span, metadata = facts["iterations"], facts["metadata_bytes"]
     kind = f"{facts['format'].upper()}, {facts['encoding']}-based"
+    iterations = "0"
+    if span["count"]:
+        iterations = f"{span['count']}, from {span['first']} to {span['last']}"
+    data_size = format_size(facts["data_bytes"])
+    if metadata is None:
+        data_size += ", with its metadata"
     rows = {
         "Format": f"{kind}, openPMD {facts['openpmd']}",
         "Producer": facts["producer"] or "not stated",
-        "Iterations": f"{span['count']}, from {span['first']} to {span['last']}"
-        if span["count"]
-        else 0,
-        "Data": format_size(facts["data_bytes"])
-        + (", with its metadata" if metadata is None else ""),
+        "Iterations": iterations,
+        "Data": data_size,
         "Metadata": None if metadata is None else format_size(metadata),
         "Writer": "closed" if facts["writer_closed"] else "not closed: running, or killed",
     }
-    if len(places := facts["monitors"]) > 1:
-        where = ", ".join(f"{k} at {s:g} m" for k, s in enumerate(places[:8])) + ", ..." * (
-            len(places) > 8
-        )
+    places = facts["monitors"]
+    if len(places) > 1:
+        where = ", ".join(f"{k} at {s:g} m" for k, s in enumerate(places[:8]))
+        if len(places) > 8:
+            where += ", ..."
         rows["Monitors"] = f"{len(places)} monitors share this series ({where}); use --monitor"
     say(facts["path"])
     for label, text in rows.items():
         if text is not None:
             say(f"  {label:<11}{one_line(text)}")
     width = max(map(len, facts["records"]), default=0)
-    records = [
-        f"{path:<{width}}  {c['dtype']:<8} {' x '.join(map(str, c['shape']))}"
-        + "  constant" * c["constant"]
-        for path, c in facts["records"].items()
-    ]
+    records = []
+    for path, record in facts["records"].items():
+        shape = " x ".join(map(str, record["shape"]))
+        note = "  constant" if record["constant"] else ""
+        records.append(f"{path:<{width}}  {record['dtype']:<8} {shape}{note}")
     for title, lines in ("Records", records), ("Problems", problems):
         if lines:
             say(f"\n{title}")
@@ -107,6 +111,7 @@ def _print(facts: dict[str, Any], problems: list[str]) -> None:
             say(f"  {one_line(line)}")
         if len(lines) > _MOST_LINES:
             say(f"  ... and {len(lines) - _MOST_LINES} more; --json lists all")
-    if advice := facts["advice"]:
+    advice = facts["advice"]
+    if advice:
         say("\n" + textwrap.fill(f"{advice['why']} A file-based copy opens anywhere:", 79))
         say(f"\n  {advice['command']}")

@@ -95,24 +95,24 @@ def open_selection(
     """The monitor is chosen first, so that --every counts its turns."""
     from ..core.view import as_view, open_view
 
-    series = replace(open_view(path, quiet=True), circumference=circumference)
+    view = replace(open_view(path, quiet=True), circumference=circumference)
     if monitor is not None:
         from ..beam import monitors
 
-        found = monitors(series)
+        found = monitors(view)
         if monitor >= len(found):
             raise ArgumentError(
-                f"{series.path} has no monitor {monitor}. Choose from 0 to {len(found) - 1}."
+                f"{view.path} has no monitor {monitor}. Choose from 0 to {len(found) - 1}."
             )
-        series = as_view(found[monitor])
-    return series.select(**selection)
+        view = as_view(found[monitor])
+    return view.select(**selection)
 
 
-def refuse_output_in_source(output: str | None, series: "View") -> None:
+def refuse_output_in_source(output: str | None, view: "View") -> None:
     from ..storage.base import within
 
     real = os.path.realpath(output) if output else ""
-    if real and any(within(real, os.path.realpath(path)) for path in series.catalog.files()):
+    if real and any(within(real, os.path.realpath(path)) for path in view.catalog.files()):
         raise ArgumentError(f"{output} is, or lies inside, the source. Choose another file.")
 
 

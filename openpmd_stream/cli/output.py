@@ -65,7 +65,9 @@ def plain(value: Any) -> Any:
 def cell(value: Any) -> str:
     """A value in a table."""
     is_real = getattr(getattr(value, "dtype", None), "kind", "") == "f" and not value.ndim
-    return f"{value:.4e}" if is_real else "-" if value is None else one_line(value)
+    if is_real:
+        return f"{value:.4e}"
+    return "-" if value is None else one_line(value)
 
 
 def name_problems(problems: Sequence["Problem"]) -> None:
@@ -94,7 +96,8 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
             interrupts.check()
             if time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
                 last = time.monotonic()
-                complain(f"{label}: {done}{f' of {total}' if total else ''} iterations")
+                count = f"{done} of {total}" if total else str(done)
+                complain(f"{label}: {count} iterations")
 
         yield log
         return

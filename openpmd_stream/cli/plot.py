@@ -46,20 +46,19 @@ def command(path: str, kind: str | None, output: str | None, **given: Any) -> No
     selection = {
         name: given[name] for name in ("monitor", "circumference", "start", "stop", "every")
     }
-    if kind == "losses" and (
-        given["every"] > 1 or any(given[k] is not None for k in ("monitor", "start", "stop"))
-    ):
+    has_limits = any(given[name] is not None for name in ("monitor", "start", "stop"))
+    if kind == "losses" and (has_limits or given["every"] > 1):
         raise click.UsageError("Losses are stored for the whole run, so they take no selection.")
     if kind == "losses" and _is_run_folder(path):
         from ..plot import loss_map
 
         _save(loss_map(path, given["circumference"]), output or "losses.png")
         return
-    with options.open_selection(path, **selection) as series:
-        output = output or suggested_name(series.path, ".png").replace("%06T", kind)
-        options.refuse_output_in_source(output, series)
-        _save(_draw(kind, series, given), output)
-        finish(series.known_problems())
+    with options.open_selection(path, **selection) as view:
+        output = output or suggested_name(view.path, ".png").replace("%06T", kind)
+        options.refuse_output_in_source(output, view)
+        _save(_draw(kind, view, given), output)
+        finish(view.known_problems())
 
 
 def _is_run_folder(path: str) -> bool:
@@ -69,7 +68,7 @@ def _is_run_folder(path: str) -> bool:
     return is_folder(path) and bool(series_in(path))
 
 
-def _draw(kind: str, series: Any, given: dict[str, Any]) -> Any:
+def _draw(kind: str, view: Any, given: dict[str, Any]) -> Any:
     from .. import plot
 
     def some(*names: str) -> dict[str, Any]:
@@ -77,17 +76,17 @@ def _draw(kind: str, series: Any, given: dict[str, Any]) -> Any:
 
     beam = some("species", "convention")
     if kind == "evolution":
-        return plot.evolution(series, **beam, **some("columns", "recompute", "workers"))
+        return plot.evolution(view, **beam, **some("columns", "recompute", "workers"))
     if kind == "phase-space":
         plane: Any = given["plane"] and tuple(name.strip() for name in given["plane"].split(","))
-        return plot.phase_space(series, given["iteration"], plane=plane, **beam)
+        return plot.phase_space(view, given["iteration"], plane=plane, **beam)
     if kind == "tunes":
-        return plot.tune_spectrum(series, **beam, **some("workers"))
+        return plot.tune_spectrum(view, **beam, **some("workers"))
     if kind == "losses":
-        return plot.loss_map(series, given["circumference"])
+        return plot.loss_map(view, given["circumference"])
     if kind == "mesh":
-        return plot.mesh_slice(series, **some("mesh", "iteration", "across", "at"))
-    return plot.overview(series, **beam, **some("recompute", "workers"))
+        return plot.mesh_slice(view, **some("mesh", "iteration", "across", "at"))
+    return plot.overview(view, **beam, **some("recompute", "workers"))
 
 
 def _save(figure: Any, output: str) -> None:

@@ -41,14 +41,19 @@ def command(
 
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
-    suffix = (output or "").lower().rpartition(".")[2]
-    write = _WRITERS.get("csv" if as_csv else "json" if as_json else suffix, _write_table)
-    with options.open_selection(path, **selection) as series:
-        options.refuse_output_in_source(output, series)
+    if as_csv:
+        form = "csv"
+    elif as_json:
+        form = "json"
+    else:
+        form = (output or "").lower().rpartition(".")[2]
+    write = _WRITERS.get(form, _write_table)
+    with options.open_selection(path, **selection) as view:
+        options.refuse_output_in_source(output, view)
         with progress_bar("Reading") as progress:
-            table = summaries(series, species, recompute, convention, workers, progress)
+            table = summaries(view, species, recompute, convention, workers, progress)
         how = table.attrs["convention"]
-        table = _choose(table, columns, series.path, few=write is _write_table)
+        table = _choose(table, columns, view.path, few=write is _write_table)
         interrupts.check()
         if output is None:
             write(table, sys.stdout)
@@ -62,7 +67,7 @@ def command(
                 if how == "stored"
                 else f"Computed from the particles, in the {how} convention."
             )
-        finish(series.known_problems())
+        finish(view.known_problems())
 
 
 def _choose(
@@ -78,13 +83,12 @@ def _choose(
     if not (names or few):
         return table
     wanted = ["turn", "monitor", *names] if names else _ON_SCREEN
-    found = {name: values for name in wanted if (values := column(table, name)) is not None}
-    # A series with none of the usual summaries shows what it has.
-    return (
-        pandas.DataFrame(found, table.index)
-        if names or len(found.keys() - _ON_SCREEN[:3])
-        else table
-    )
+    columns = {name: column(table, name) for name in wanted}
+    found = {name: values for name, values in columns.items() if values is not None}
+    has_summaries = bool(found.keys() - {"turn", "monitor", "count"})
+    if names or has_summaries:
+        return pandas.DataFrame(found, table.index)
+    return table  # a series with none of the usual summaries shows what it has
 
 
 def _rows(table: "pandas.DataFrame") -> Any:
@@ -122,9 +126,9 @@ def _write_json(table: "pandas.DataFrame", file: TextIO) -> None:
     names = ["iteration", *table]
     file.write("[")
     for position, row in enumerate(table.itertuples(name=None)):
-        file.write(
-            ("\n", ",\n")[position > 0] + json.dumps(plain(dict(zip(names, row, strict=True))))
-        )
+        separator = ",\n" if position > 0 else "\n"
+        values = plain(dict(zip(names, row, strict=True)))
+        file.write(separator + json.dumps(values))
     file.write("\n]\n")
 
 

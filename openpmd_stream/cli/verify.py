@@ -34,8 +34,14 @@ def command(
             )
     except VerificationError as error:
         assert isinstance(error.report, Report)
-        say_json(error.report.to_dict()) if as_json else say(error)
+        if as_json:
+            say_json(error.report.to_dict())
+        else:
+            say(error)
         completeness.exit_for(error.report, require_complete, failed=True)
     else:
-        say_json(report.to_dict()) if as_json else say(report)
+        if as_json:
+            say_json(report.to_dict())
+        else:
+            say(report)
         completeness.exit_for(report, require_complete)

@@ -99,9 +99,8 @@ def _rows(
             columns = columns or [found[0] for found in known if found] or ["time"]
         count = sum(getattr(group, "count", 0) for group in groups)
         turn = {"turn": int(attrs["period"])} if isinstance(attrs.get("period"), float) else {}
-        yield {"iteration": iteration.index, **turn, "count": count} | {
-            c: attrs.get(c) for c in columns
-        }
+        values = {name: attrs.get(name) for name in columns}
+        yield {"iteration": iteration.index, **turn, "count": count, **values}
 
 
 def _print_lines(rows: Iterable[dict[str, Any]]) -> None:

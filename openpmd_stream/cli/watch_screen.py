@@ -57,13 +57,11 @@ class Trend:
 
     def change(self) -> str:
         ratio = (self.last - self.first) / abs(self.first) if self.first else math.nan
-        return (
-            ""
-            if not math.isfinite(ratio)
-            else f"{ratio:+.1%}"
-            if abs(ratio) < 10
-            else f"{ratio + 1:.3g}x"
-        )
+        if not math.isfinite(ratio):
+            return ""
+        if abs(ratio) < 10:
+            return f"{ratio:+.1%}"
+        return f"{ratio + 1:.3g}x"
 
 
 def _mean(values: list[float]) -> float:
@@ -83,7 +81,8 @@ def show(path: str, rows: Iterable[dict[str, Any]]) -> None:
             table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
             for name in latest[-1]:
                 table.add_column(Text(one_line(name)), justify="right", no_wrap=True)
-            for row in list(latest)[-max(1, console.height - len(trends) - 7) :]:
+            rows_that_fit = max(1, console.height - len(trends) - 7)
+            for row in list(latest)[-rows_that_fit:]:
                 table.add_row(*(Text(cell(value)) for value in row.values()))
             lines = Table.grid(padding=(0, 2))
             room = max(8, console.width - max(map(len, trends), default=0) - 14)

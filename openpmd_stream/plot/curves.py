@@ -38,7 +38,8 @@ def _progress_axis(table: pandas.DataFrame) -> tuple[np.ndarray, str]:
 
 
 def draw_columns(axes: Axes, table: pandas.DataFrame, names: Sequence[str], title: str) -> None:
-    found = {name: values for name in names if (values := column(table, name)) is not None}
+    columns = {name: column(table, name) for name in names}
+    found = {name: values for name, values in columns.items() if values is not None}
     along, along_label = _progress_axis(table)
     factor, unit = scaled(list(found.values()), unit_of(names[0], table))
     # Monitors see different optics, so each gets its own line.
@@ -48,6 +49,7 @@ def draw_columns(axes: Axes, table: pandas.DataFrame, names: Sequence[str], titl
         plane = re.search(r"(?:^|_)p?([xyzt])n?(?:_|$)", name)
         for k, monitor in enumerate(np.unique(which)):
             rows = which == monitor
+            legend = f"{literal(name)}, monitor {monitor}" if several else literal(name)
             axes.plot(
                 along[rows],
                 values.to_numpy(float)[rows] * factor,
@@ -55,9 +57,7 @@ def draw_columns(axes: Axes, table: pandas.DataFrame, names: Sequence[str], titl
                 marker="." if rows.sum() <= 40 else "",
                 color=COLOURS[plane[1] if plane else ""],
                 linewidth=1.2,
-                label=literal(name) + (f", monitor {monitor}" if several else "")
-                if k < 4
-                else None,
+                label=legend if k < len(_LINE_STYLES) else None,
             )
     axes.set(xlabel=along_label, ylabel=label(title, unit))
     axes.grid(alpha=0.25)
@@ -87,7 +87,8 @@ def draw_spectrum(axes: Axes, signals: dict[str, np.ndarray]) -> None:
 
 def draw_losses(axes: Axes, lost: pandas.DataFrame) -> None:
     length = lost.attrs["circumference"]
-    end = length or (float(lost.index.max()) if len(lost) else 0) or 1.0
+    last_loss = float(lost.index.max()) if len(lost) else 0
+    end = length or last_loss or 1.0
     sums, edges = np.histogram(
         np.clip(lost.index.to_numpy(float), 0, end),
         120,

@@ -91,7 +91,8 @@ def evolution(
     table = summaries(view, species, recompute, convention, workers)
     names = [columns] if isinstance(columns, str) else columns or []
     for name in names:
-        if (values := column(table, name)) is None or values.dtype.kind not in "biuf":
+        values = column(table, name)
+        if values is None or values.dtype.kind not in "biuf":
             choices = nearest(name, table.select_dtypes("number"))
             raise UnknownKeyError(f"{view.path} has no numeric column {name!r}; {choices}.")
     panels = {name: (name,) for name in names} or default_panels(table)
@@ -107,12 +108,12 @@ def evolution(
 
 
 def default_panels(table: pandas.DataFrame) -> dict[str, tuple[str, ...]]:
-    found = ((title, names, column(table, names[0])) for title, names in _PANELS.items())
-    return {
-        title: names
-        for title, names, values in found
-        if values is not None and values.notna().any()
-    }
+    panels: dict[str, tuple[str, ...]] = {}
+    for title, names in _PANELS.items():
+        values = column(table, names[0])
+        if values is not None and values.notna().any():
+            panels[title] = names
+    return panels
 
 
 def phase_space(
@@ -357,9 +358,8 @@ def mesh_slice(
 def describe_output(view: View, node: Node) -> str:
     iteration = Iteration(loader_of(node))
     place = turn_columns(find_ring(view), passage(iteration))
-    return ", ".join(
-        f"{name} {number}" for name, number in (place | {"iteration": iteration.index}).items()
-    )
+    place = place | {"iteration": iteration.index}
+    return ", ".join(f"{name} {number}" for name, number in place.items())
 
 
 def figure_title(view: View, *parts: str) -> str:

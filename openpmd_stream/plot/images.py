@@ -1,5 +1,7 @@
 """Panels that draw arrays: phase-space densities and mesh slices. Both read in bounded pieces."""
 
+import math
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -48,7 +50,8 @@ def draw_mesh(
     figure: Figure, axes: Axes, mesh: MeshComponent, across: str | None, at: float | None
 ) -> None:
     places = mesh.coordinates()
-    has_modes, title = mesh.ndim > len(places), mesh.path.removeprefix("meshes/")
+    has_modes = mesh.ndim > len(places)
+    title = mesh.path.removeprefix("meshes/")
     if len(places) > 3 or not places or not mesh.size:
         raise ArgumentError(
             f"{label_of(mesh)} has the shape {mesh.shape}. Plot a 1-, 2- or 3-D mesh."
@@ -72,20 +75,20 @@ def draw_mesh(
             key.append(cell)
             del places[name]
         else:
-            key.append(slice(None, None, -(-len(values) // _MOST_PIXELS)))
+            stride = math.ceil(len(values) / _MOST_PIXELS)
+            key.append(slice(None, None, stride))
             places[name] = values[key[-1]]
     if has_modes:  # at an angle of zero, the real parts of the modes add up
         modes = mesh.read((slice(None), *key), si=True)
-        field, title = modes[0] + modes[1::2].sum(axis=0), title + " at θ = 0"
+        field = modes[0] + modes[1::2].sum(axis=0)
+        title += " at θ = 0"
     else:
         field = mesh.read(tuple(key), si=True)
     field = (np.abs(field) if np.iscomplexobj(field) else field).astype(float)
-    factor, shown = scaled(
-        field, units(loader_of(mesh).attrs(record_of(mesh.path))["unitDimension"])
-    )
-    _draw_field(
-        figure, axes, field * factor, places, label(mesh.path.removeprefix("meshes/"), shown)
-    )
+    dimension = loader_of(mesh).attrs(record_of(mesh.path))["unitDimension"]
+    factor, shown = scaled(field, units(dimension))
+    text = label(mesh.path.removeprefix("meshes/"), shown)
+    _draw_field(figure, axes, field * factor, places, text)
     axes.set_title(literal(title), fontsize=10)
 
 

@@ -1,6 +1,7 @@
 """The one-page overview, which chooses its panels by what the series has."""
 
 import functools
+import math
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -93,7 +94,8 @@ def overview(
         )
     panels = panels[:_MOST_PANELS]
     title = figure_title(view, species or "", f"last output: {describe_output(view, last)}")
-    figure, axes = new_figure(-(-len(panels) // 3), min(len(panels), 3), title)
+    rows = math.ceil(len(panels) / 3)
+    figure, axes = new_figure(rows, min(len(panels), 3), title)
     for draw, one in zip(panels, axes, strict=False):
         draw(figure, one)
     for unused in axes[len(panels) :]:
@@ -119,7 +121,8 @@ def _beam_panels(
     with suppress(ArgumentError):
         panels += [functools.partial(phase, names=names) for names in default_planes(reader)]
     if "turn" in table:
-        if (centroid := column(table, "x_mean")) is not None and centroid.notna().any():
+        centroid = column(table, "x_mean")
+        if centroid is not None and centroid.notna().any():
             panels.append(plain(draw_columns, table, ("x_mean", "y_mean"), "centroid"))
         first = table[table["monitor"] == table["monitor"].iloc[0]] if "monitor" in table else table
         with suppress(ArgumentError, UserWarning), warnings.catch_warnings():

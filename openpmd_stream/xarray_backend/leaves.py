@@ -40,7 +40,7 @@ class Leaf:
         if self._scale:
             row["time"] = row["time"] * loader_of(iteration).content().attrs("")["timeUnitSI"]
         self._rows.add(iteration.index, row)
-        self._ends[1:] = [iteration]
+        self._ends[1:] = [iteration]  # keeps the first and the latest
 
     def _row(self, iteration: Iteration) -> dict[str, Any]:
         return attribute_row(iteration, self.path)
@@ -62,7 +62,8 @@ class Leaf:
             elif not (is_text and values.nunique(dropna=False) == 1):
                 attrs.pop(str(name), None)
                 key = flat_name(printable(name))
-                key += "_attribute" * (key in variables or key in coords or key == "particle")
+                if key in variables or key in coords or key == "particle":
+                    key += "_attribute"
                 column = np.array([printable(v) for v in values]) if is_text else values.to_numpy()
                 variables[key] = "iteration", column
         described = {name: attrs[name] for name in attrs if name not in _DESCRIBED_ELSEWHERE}
@@ -84,17 +85,22 @@ class _ArrayLeaf(Leaf):
         content, found = loader_of(iteration).content(), {}
         for path in content.children:
             inside = (path == self.path or path.startswith(self.path + "/")) and PATCHES not in path
-            if inside and (array := content.array(path)) is not None:
-                if self._dropped and self._flat_name(path) in self._dropped:
-                    continue
-                found[path] = array
-                self._samples.setdefault(path, [iteration])[1:] = [iteration]
-                if all(array.shape):  # an empty component's type means nothing
-                    dtype = array.dtype
-                    if dtype != np.float64 and self._scale and content.attrs(path)["unitSI"] != 1:
-                        dtype = np.result_type(dtype, np.float64)
-                    if self._dtypes.setdefault(path, dtype) != dtype:
-                        self._dtypes[path] = np.result_type(self._dtypes[path], dtype)
+            array = content.array(path) if inside else None
+            if array is None:
+                continue
+            if self._dropped and self._flat_name(path) in self._dropped:
+                continue
+            found[path] = array
+            samples = self._samples.setdefault(path, [iteration])
+            samples[1:] = [iteration]
+            if not all(array.shape):  # an empty component's type means nothing
+                continue
+            dtype = array.dtype
+            if dtype != np.float64 and self._scale and content.attrs(path)["unitSI"] != 1:
+                dtype = np.result_type(dtype, np.float64)
+            known_dtype = self._dtypes.setdefault(path, dtype)
+            if known_dtype != dtype:
+                self._dtypes[path] = np.result_type(known_dtype, dtype)
         return found
 
     def _names(self, reading: Reading) -> dict[str, str]:
@@ -107,7 +113,7 @@ class _ArrayLeaf(Leaf):
         record = record_of(path)
         ends = [{**it[record].attrs, **it[path].attrs} for it in self._samples[path]]
         sample: Component = self._samples[path][0][path]
-        hidden = _DESCRIBED_ELSEWHERE[: 3 if self._scale else 2]
+        hidden = _DESCRIBED_ELSEWHERE if self._scale else ("value", "shape")
         attrs = {k: v for k, v in unchanged(ends[0], ends[-1]).items() if k not in hidden}
         if self._scale or ends[0]["unitSI"] == 1:
             attrs["units"] = units(ends[0]["unitDimension"])
@@ -175,10 +181,11 @@ class MeshLeaf(_ArrayLeaf):
 
     def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
         for path, array in self._arrays(iteration).items():
-            if self._shapes.setdefault(path, array.shape) != array.shape or not array.shape:
+            first_shape = self._shapes.setdefault(path, array.shape)
+            if first_shape != array.shape or not array.shape:
                 raise ArgumentError(
                     f"{label_of(iteration[path])} has the shape {array.shape}, and earlier "
-                    f"{self._shapes[path]}, so the iterations cannot be stacked. Open one with "
+                    f"{first_shape}, so the iterations cannot be stacked. Open one with "
                     f"iteration={iteration.index}, or pass "
                     f"drop_variables={self._flat_name(path)!r}."
                 )
@@ -204,9 +211,11 @@ class MeshLeaf(_ArrayLeaf):
                 if not label or label in (*dims, name, "iteration", "time"):
                     label = f"axis{axis}"
                 # On a Yee grid, a component may have one cell more than the others.
-                dim = label if lengths.setdefault(label, cells) == cells else f"{label}_{name}"
+                usual_cells = lengths.setdefault(label, cells)
+                dim = label if usual_cells == cells else f"{label}_{name}"
                 if dim not in coords:
-                    coords[dim] = _axis(reading, dim, grids[:, axis] * [1, 0, 1], cells)
+                    unstaggered = grids[:, axis] * [1, 0, 1]
+                    coords[dim] = _axis(reading, dim, unstaggered, cells)
                 coords[f"{label}_{name}"] = _axis(reading, dim, grids[:, axis], cells)
                 dims.append(dim)
             variables[name] = self._variable(reading, path, dims, shape)
