@@ -25,16 +25,41 @@ _DECIMALS = 6  # places less than a micrometre apart are one
 
 
 def losses(path: Source, circumference: float | None = None) -> pandas.DataFrame:
-    """The lost `count` and `charge_C`, by the place `s` in metres.
+    """Tabulate where the beam was lost, from ImpactX's particles_lost series.
 
-    `path` is the particles_lost series, its folder or a monitor in that folder. The lost series
-    holds neither the particles' charge nor the circumference, so a monitor beside it supplies
-    them. `s` is taken modulo `attrs["circumference"]`, unless that is None.
+    That series holds neither the particles' charge nor the circumference, so a monitor beside it
+    supplies them. Without one, particles are taken to be singly charged, and you get a warning.
+
+    Parameters
+    ----------
+    path : Series or path
+        The particles_lost series, the folder that holds it, or a monitor in that folder.
+    circumference : float, optional
+        The length of the ring in metres. By default a monitor in the same folder supplies it.
+
+    Returns
+    -------
+    pandas.DataFrame
+        The `count` of lost macroparticles and their `charge_C`, by the place `s` in metres. `s`
+        is taken modulo ``attrs["circumference"]``. If that is None, `s` counts from the start of
+        the run.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no particles_lost series at or beside `path`.
+
+    Examples
+    --------
+    >>> from openpmd_stream import beam
+    >>> lost = beam.losses("sample_data/ring_bp5_group")
+    >>> lost.index.tolist(), lost["count"].tolist()
+    ([12.6], [24])
     """
-    lost, neighbours = _find(path)
+    view, neighbours = _find(path)
     charge, measured = _ask_monitors(neighbours, circumference)
     length = circumference if measured is None else measured
-    table = run(lost, _Losses(charge, length))
+    table = run(view, _Losses(charge, length))
     table.attrs["circumference"] = length
     return table
 
@@ -84,10 +109,10 @@ def _find(source: Source) -> tuple[View, list[View | str]]:
     named = [one for one in beside if os.path.basename(one).startswith(_NAME)]
     others: list[View | str] = [one for one in beside if one not in named and one != path]
     if not is_run_folder:
-        given = as_view(source)
-        if path in named or any(_has_places(one) for one in sample_species(given).values()):
-            return given, others
-        others.insert(0, given.whole())
+        view = as_view(source)
+        if path in named or any(_has_places(one) for one in sample_species(view).values()):
+            return view, others
+        others.insert(0, view.whole())
     if not named:
         raise NotFoundError(
             f"There is no {_NAME} series at or beside {path}. ImpactX writes it at the end of a "
@@ -127,11 +152,13 @@ def _place_record(species: Species) -> str:
 
 
 def _charge(species: Species, from_monitor: float | None) -> float:
-    if known := species.attrs.get("charge_ref") or from_monitor:
+    known = species.attrs.get("charge_ref") or from_monitor
+    if known:
         return float(known)
     warnings.warn(
         f"{label_of(species)} does not say its particles' charge, and no monitor lies beside it. "
         "They are taken to be singly charged.",
         stacklevel=3,
     )
-    return ELEMENTARY_CHARGE * (float(np.sign(species["qm"][0])) if "qm" in species else 1.0)
+    sign = float(np.sign(species["qm"][0])) if "qm" in species else 1.0
+    return ELEMENTARY_CHARGE * sign

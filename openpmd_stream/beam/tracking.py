@@ -34,10 +34,49 @@ def tracks(
     convention: Convention | None = None,
     max_memory: int | str = "2 GB",
 ) -> "xarray.Dataset":
-    """`position_x`, `momentum_x` and so on over (iteration, id); NaN where a particle is absent.
+    """Follow the same particles through all iterations, by their ids.
 
-    `ids` are values of the `id` record, by default all that ever occur. `columns` chooses other
-    components. A result larger than `max_memory` is refused.
+    The result is held in memory. For a large beam, pass some `ids` or select fewer iterations.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    ids : iterable of int, optional
+        Values of the `id` record. By default, all that ever occur.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    columns : sequence of str, optional
+        The components to read, such as "position/x". By default, positions and momenta.
+    convention : {"impactx", "standard"}, optional
+        What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
+        the openPMD standard's. docs/beam.md compares the two.
+    max_memory : int or str, default "2 GB"
+        The largest result to allow, in bytes or as text.
+
+    Returns
+    -------
+    xarray.Dataset
+        `position_x`, `momentum_x` and so on, over (iteration, id). They are NaN where a particle
+        is absent. Pass it to `tunes` for the tune of each particle.
+
+    Raises
+    ------
+    KeyError
+        If the species, its `id` record or a column is missing, or an id occurs in no iteration.
+    ValueError
+        If the ids are not whole numbers or not unique, or you name none of several species.
+    MemoryError
+        If the result would be larger than `max_memory`.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+    >>> ids = series.at(-1)["particles/beam/id"][:5]
+    >>> tracks = ops.beam.tracks(series, ids)
+    >>> tracks["position_x"].shape  # 30 turns of 5 particles
+    (30, 5)
     """
     import xarray
 
@@ -58,10 +97,10 @@ def tracks(
         )
     data = dict(zip(keys, values, strict=True))
     dims = "iteration", "id"
-    units = {
-        name: {"units": unit(key, chosen) or "1"} if len(key) < 3 and key != name else {}
-        for name, key in keys.items()
-    }
+    units: dict[str, dict[str, str]] = {}
+    for name, key in keys.items():
+        is_coordinate = len(key) < 3 and key != name  # such as "px" for momentum_x
+        units[name] = {"units": unit(key, chosen) or "1"} if is_coordinate else {}
     coords: dict[str, Any] = {"iteration": list(places), "id": wanted}
     for name in next(iter(places.values())):
         coords[name] = "iteration", [place.get(name, -1) for place in places.values()]
@@ -69,8 +108,8 @@ def tracks(
     return xarray.Dataset({name: (dims, data[name], units[name]) for name in data}, coords, attrs)
 
 
-def thinning(series: View) -> int:
-    return int(np.prod([selection.every for selection in series.selections]))
+def thinning(view: View) -> int:
+    return int(np.prod([selection.every for selection in view.selections]))
 
 
 def _variables(
@@ -79,32 +118,30 @@ def _variables(
     """Each variable's name, with its key in `Particles`."""
     known = {f"position/{axis}": axis for axis in AXES[convention]}
     known |= {f"momentum/{axis}": f"p{axis}" for axis in AXES[convention]}
-    paths = (
-        [p for p in known if p in sample]
-        if columns is None
-        else particle_paths(sample.components(), columns, label_of(sample))
-    )
+    if columns is None:
+        paths = [path for path in known if path in sample]
+    else:
+        paths = particle_paths(sample.components(), columns, label_of(sample))
     return {flat_name(path): known.get(path, path) for path in paths if path != "id"}
 
 
-def _as_ids(ids: Iterable[int], series: View) -> np.ndarray:
+def _as_ids(ids: Iterable[int], view: View) -> np.ndarray:
     try:
         listed = [operator.index(one) for one in ids]
         wanted = np.array(listed, np.int64 if min(listed) < 0 else np.uint64)
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(
-            f"ids for {series.path} must be one or more whole numbers ({error}). Floats cannot "
+            f"ids for {view.path} must be one or more whole numbers ({error}). Floats cannot "
             "hold a 64-bit id; take them from species['id'][...]."
         ) from error
     if len(np.unique(wanted)) < len(wanted):
-        raise ArgumentError(f"The ids for {series.path} are not unique. Give each once.")
+        raise ArgumentError(f"The ids for {view.path} are not unique. Give each once.")
     return wanted
 
 
 def _require_ids(reader: Reader) -> None:
-    if reader.count and (
-        "id" not in reader.components or reader.components["id"].dtype.kind not in "iu"
-    ):
+    ids = reader.components.get("id")
+    if reader.count and (ids is None or ids.dtype.kind not in "iu"):
         raise UnknownKeyError(
             f"{label_of(reader.species)} has no integer record 'id', so its particles cannot be "
             "followed. Have the simulation write ids."
@@ -219,8 +256,9 @@ def _match(reader: Reader, wanted: np.ndarray, targets: dict[str, np.ndarray]) -
         rows = np.flatnonzero(ascending[at] == ids)
         columns = order[at[rows]]
         np.add.at(hits, columns, 1)
-        for key, target in targets.items() if len(rows) else ():
-            target[columns] = piece[key][rows]
+        if len(rows):
+            for key, target in targets.items():
+                target[columns] = piece[key][rows]
     if (hits > 1).any():
         raise ArgumentError(
             f"The ids in {label_of(reader.species)} are not unique: {wanted[hits.argmax()]} occurs "

@@ -25,10 +25,44 @@ def tunes(
     convention: Convention | None = None,
     workers: int = 1,
 ) -> Any:
-    """The fractional tunes "x" and "y", from 0 to 1; NaN where nothing oscillates.
+    """Find the fractional tunes of the beam's centroid, or of single particles.
 
-    For a series they are those of the centroid, as a pandas Series. For the result of `tracks`
-    they are each particle's, as a DataFrame by id.
+    This needs at least 8 evenly spaced turns of one monitor. If only every Nth turn is there, the
+    tunes are aliased, and you get a warning.
+
+    Parameters
+    ----------
+    source : Series, path or xarray.Dataset
+        A series for the centroid's tunes, or the result of `tracks` for each particle's. Tracks
+        need none of the other parameters.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    convention : {"impactx", "standard"}, optional
+        What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
+        the openPMD standard's. docs/beam.md compares the two.
+    workers : int, default 1
+        How many local processes share the work, if the particles have to be read.
+
+    Returns
+    -------
+    pandas.Series or pandas.DataFrame
+        The tunes "x" and "y": a pandas Series for the centroid, or a DataFrame by id for tracks.
+        They lie from 0 to 1, or up to 0.5 without momenta, and are NaN where nothing oscillates.
+
+    Raises
+    ------
+    ValueError
+        If the turns are too few or unevenly spaced, if several monitors share the series (choose
+        one with `monitors`), or if a Dataset does not come from `tracks`.
+    KeyError
+        If there is no such species.
+
+    Examples
+    --------
+    >>> from openpmd_stream import beam
+    >>> tunes = beam.tunes("sample_data/ring_bp5_group/monitor.bp")
+    >>> round(float(tunes["x"]), 2), round(float(tunes["y"]), 2)
+    (0.52, 0.48)
     """
     if not hasattr(source, "data_vars"):
         signals = centroid_signals(as_view(source), species, convention, workers)
@@ -43,32 +77,34 @@ def tunes(
     places = pandas.DataFrame({k: data[k].values for k in ("turn", "monitor") if k in data.coords})
     _require_every_turn("These tracks", places, data.sizes["iteration"], data.attrs.get("every", 1))
     table = {}
-    for axis in (axis for axis in "xy" if f"position_{axis}" in data):
-        positions, momenta = (
-            data[name].transpose("id", "iteration").values
-            if name in data
-            else [None] * data.sizes["id"]
-            for name in (f"position_{axis}", f"momentum_{axis}")
-        )
-        pairs: Any = zip(positions, momenta, strict=True)
+    for axis in "xy":
+        if f"position_{axis}" not in data:
+            continue
+        positions = data[f"position_{axis}"].transpose("id", "iteration").values
+        if f"momentum_{axis}" in data:
+            momenta = data[f"momentum_{axis}"].transpose("id", "iteration").values
+        else:
+            momenta = [None] * data.sizes["id"]
+        pairs = zip(positions, momenta, strict=True)
         table[axis] = [spectrum.main_tune(spectrum.signal(x, p)) for x, p in pairs]
     return pandas.DataFrame(table, index=pandas.Index(data["id"].values, name="id"))
 
 
 def centroid_signals(
-    series: View, species: str | None, convention: Convention | None, workers: int
+    view: View, species: str | None, convention: Convention | None, workers: int
 ) -> dict[str, np.ndarray]:
-    table = summaries(series, species, convention=convention, workers=workers)
+    table = summaries(view, species, convention=convention, workers=workers)
     if column(table, "x_mean") is None:
-        table = moments(series, species, convention=convention, workers=workers)
-    return signals_from(table, series)
+        table = moments(view, species, convention=convention, workers=workers)
+    return signals_from(table, view)
 
 
-def signals_from(table: pandas.DataFrame, series: View) -> dict[str, np.ndarray]:
-    _require_every_turn(series.path, table, len(table), thinning(series))
+def signals_from(table: pandas.DataFrame, view: View) -> dict[str, np.ndarray]:
+    _require_every_turn(view.path, table, len(table), thinning(view))
     signals = {}
     for axis in "xy":
-        position, momentum = (column(table, f"{name}_mean") for name in (axis, f"p{axis}"))
+        position = column(table, f"{axis}_mean")
+        momentum = column(table, f"p{axis}_mean")
         if position is not None:
             paired = None if momentum is None else momentum.to_numpy(float)
             signals[axis] = spectrum.signal(position.to_numpy(float), paired)
