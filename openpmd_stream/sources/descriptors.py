@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ..errors import AccessError
+from .counters import totals
 
 Result = TypeVar("Result")
 
@@ -52,6 +53,7 @@ class Slot:
         """Raises OSError as the system does."""
         # Without O_NONBLOCK, a named pipe in the file's place would hang.
         flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+        totals.opens += 1
         descriptor = Descriptor(with_room(lambda: os.open(self.path, flags)))
         self.descriptor = descriptor
         _filled.append(weakref.ref(self))
@@ -87,6 +89,14 @@ def with_room(opening: Callable[[], Result]) -> Result:
             raise
     _close_oldest(keep=0)
     return opening()
+
+
+def require_free_handle(path: str) -> None:
+    """Raise if the system has no handle left to open `path` with."""
+    try:
+        os.close(os.open(os.devnull, os.O_RDONLY))
+    except OSError as error:
+        raise access_error(path, error) from error
 
 
 def close_files(prefix: str) -> None:

@@ -7,21 +7,26 @@ reads carry their own offset and a descriptor closes only when its last user dro
 import errno
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from ..errors import DamagedError, Error
-from ..storage import limits
+from . import limits
+from .counters import totals
 from .descriptors import Descriptor, Slot, access_error
 from .identity import RESTORE, Identity, Stamp, cut_short, stamp_of
 from .paths import ABSENT
+from .source import Request
 
 Result = TypeVar("Result")
 
+# Some systems refuse a read of 2 GiB or more.
+_LARGEST_REQUEST = 1 << 30
+
 
 class File:
-    """With an `identity`, a read gives that run's bytes or raises ReplacedError."""
+    """A `Source` on a mounted file system. With an `identity`, it is tied to that run."""
 
     def __init__(self, path: str, identity: Identity | None = None) -> None:
         self.path, self.identity = path, identity
@@ -54,6 +59,8 @@ class File:
         if count > limits.METADATA_READ_BYTES:
             limits.check(self.path, "bytes in one record", count, limits.METADATA_READ_BYTES)
         data = self._request(_pread, count, offset)
+        totals.reads += 1
+        totals.bytes += len(data)
         if len(data) < count:
             rest = bytearray(count - len(data))
             self.read_into(offset + len(data), memoryview(rest))
@@ -63,11 +70,22 @@ class File:
     def read_into(self, offset: int, target: memoryview) -> None:
         if not 0 <= offset <= self._known_size - len(target):
             self.require(offset, len(target))
-        while len(target):
-            done = self._request(_preadv, [target[: 1 << 30]], offset)
-            if not done:
-                raise self._too_short()
-            offset, target = offset + done, target[done:]
+        if len(target):
+            self._fill([(offset, target)])
+
+    def read_many(self, requests: Sequence[Request]) -> None:
+        """One after the other, with one check of the identity after the last."""
+        for offset, target in requests:
+            if not 0 <= offset <= self._known_size - len(target):
+                self.require(offset, len(target))
+        totals.batches += 1
+        if any(len(target) for _, target in requests):
+            self._fill(requests)
+
+    def _fill(self, requests: Sequence[Request]) -> None:
+        all_filled = self._request(_fill_each, requests, 0)
+        if not all_filled:
+            raise self._too_short()
 
     def require_same_run(self) -> None:
         """The check that follows each read, on its own."""
@@ -84,6 +102,7 @@ class File:
     def _request(
         self, call: Callable[[int, Any, int], Result], what: Any, offset: int, retry: bool = True
     ) -> Result:
+        """Run `call(descriptor, what, offset)`, check the identity, and explain any failure."""
         try:
             descriptor = self._slot.descriptor or self._slot.open()
             result = call(descriptor.number, what, offset)
@@ -106,6 +125,7 @@ class File:
 
     def _check_identity(self, identity: Identity, descriptor: Descriptor) -> None:
         """After the read, so that a write which began before or during it shows."""
+        totals.stats += 1
         status = os.fstat(descriptor.number)
         seen = status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
         if seen != self._checked:
@@ -118,41 +138,17 @@ class File:
         return cut_short(self.path, stamp_of(self.path))
 
 
-class Window:
-    """A range of a file with one buffer, so that neighbouring small reads become one request."""
-
-    def __init__(self, file: File, start: int, size: int, ahead: int = 1024) -> None:
-        self.file, self.start, self.size, self._ahead = file, start, size, ahead
-        self._buffer: tuple[int, bytes] = (0, b"")
-
-    def read(self, offset: int, count: int, ahead: int = 0) -> bytes:
-        at, data = self._buffer
-        if at <= offset and offset + count <= at + len(data):
-            return data[offset - at : offset - at + count]
-        if not 0 <= offset <= offset + count <= self.size:
-            raise DamagedError(
-                f"{self.file.path} is damaged: the record at byte {self.start} points outside "
-                f"itself. {RESTORE}"
-            )
-        wanted = min(max(count, ahead or self._ahead), self.size - offset)
-        data = self.file.read(self.start + offset, wanted)
-        self._buffer = offset, data
-        return data[:count]
-
-    def holds(self, offset: int, count: int) -> bool:
-        at, data = self._buffer
-        return at <= offset and offset + count <= at + len(data)
-
-    def text(self, offset: int) -> bytes:
-        """A name that ends in NUL."""
-        for guess in 256, limits.NAME_BYTES:
-            name, end, _ = self.read(offset, min(guess, self.size - offset)).partition(b"\0")
-            if end:
-                return name
-        raise DamagedError(
-            f"{self.file.path} is damaged: a name in the record at byte {self.start} has no end "
-            f"within the limit of {limits.NAME_BYTES} bytes. {RESTORE}"
-        )
+def _fill_each(descriptor: int, requests: Sequence[Request], start: int) -> bool:
+    """The offsets count from `start`. False if the file ends too early."""
+    for offset, target in requests:
+        while len(target):
+            done = _preadv(descriptor, [target[:_LARGEST_REQUEST]], start + offset)
+            totals.reads += 1
+            totals.bytes += done
+            if not done:
+                return False
+            offset, target = offset + done, target[done:]
+    return True
 
 
 _seek_lock = threading.Lock()

@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 
+from .counters import totals
 from .descriptors import access_error, with_room
 
 # The errors which say that nothing is there.
@@ -12,6 +13,7 @@ ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 def status_of(path: str) -> os.stat_result | None:
     """None if nothing is there."""
+    totals.stats += 1
     try:
         return os.stat(path)
     except OSError as error:
@@ -34,8 +36,15 @@ def is_folder(path: str) -> bool:
     return status is not None and stat.S_ISDIR(status.st_mode)
 
 
+def real_path(path: str) -> str:
+    """The absolute path, with every symbolic link on the way followed."""
+    totals.stats += 1
+    return os.path.realpath(path)
+
+
 def names_in(folder: str) -> list[str]:
     """In no order. A folder that is not there has none."""
+    totals.listings += 1
     try:
         return with_room(lambda: os.listdir(folder))
     except OSError as error:

@@ -5,27 +5,22 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..errors import DamagedError, TooLargeError
+from ..errors import TooLargeError
 from ..sizes import format_size, machine_memory
 
+# Passed on, so that a decoder finds all limits in one place.
+from ..sources.limits import METADATA_READ_BYTES as METADATA_READ_BYTES
+from ..sources.limits import NAME_BYTES as NAME_BYTES
+from ..sources.limits import check as check
+
 RANK = 32
-NAME_BYTES = 4096
 NESTING = 64
 NODES = 200_000
 ATTRIBUTE_BYTES = 64 << 20
-METADATA_READ_BYTES = 256 << 20
 BLOCKS = 10_000_000
 WRITERS = 10_000_000
 CELLS = 2**62
 TEXT_FILE_BYTES = 1 << 30
-
-
-def check(path: str, what: str, claimed: int, limit: int) -> None:
-    if claimed > limit:
-        raise DamagedError(
-            f"{path} claims {claimed} {what}, over the limit of {limit}. "
-            "The file is most likely damaged: restore it from a backup."
-        )
 
 
 def require_memory(size: int, path: str, remedy: str) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
 from ..sources.cache import Cache
-from ..sources.files import File
+from ..sources.source import Source
 from . import limits
 from .base import Array, Attributes, Remark, Step, Tree, Value, decode, fill_value, is_number
 from .boxes import Box
@@ -41,7 +41,7 @@ def text_format(head: bytes) -> str | None:
 
 
 class TextStore(WholeFileStore):
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Source) -> None:
         super().__init__(file)
         self.format = text_format(file.read(0, min(file.size(), 4096))) or "json"
         self._step = TextStep(file, self.format)
@@ -54,7 +54,7 @@ class TextStore(WholeFileStore):
 class TextStep(Step):
     is_whole_file = True
 
-    def __init__(self, file: File, kind: str) -> None:
+    def __init__(self, file: Source, kind: str) -> None:
         self.file, self._kind = file, kind
 
     def document(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from ..errors import UNREADABLE, ReplacedError
 from ..sources.files import File
 from ..sources.identity import Identity, Stamp, busy, stamp_of
+from ..sources.source import Source
 from .base import Step, Store, Value
 from .sampling import spread
 
@@ -23,7 +24,7 @@ class WholeFileStore(Store):
         """False where the format has no flag for that."""
         return False
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Source) -> None:
         assert file.identity is not None
         self.path, self.identity, self._file = file.path, file.identity, file
         # Later ones may be from the middle of an append, whose end need not add a byte.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import DamagedError, Error, UnsupportedError
-from ...sources.files import File
+from ...sources.source import Source
 from .. import limits
 from ..base import Array, fill_value
 from ..boxes import Box, covered_cells, overlap
@@ -27,7 +27,7 @@ _SMALL_BYTES = 16 << 10
 
 class Block(NamedTuple):
     box: Box
-    file: File
+    file: Source
     position: int
     # Of a compressed block only.
     stored_bytes: int | None = None
@@ -104,7 +104,7 @@ class BlockArray(Array):
         """Each block's file, and where in it the block ends."""
         return [(b.file.path, b.position + self._stored_bytes(b)) for b in self._blocks]
 
-    def stored_ranges(self) -> Iterator[tuple[File, int, int]]:
+    def stored_ranges(self) -> Iterator[tuple[Source, int, int]]:
         """Each block's file, with its start and size there."""
         return ((block.file, block.position, self._stored_bytes(block)) for block in self._blocks)
 
@@ -212,7 +212,7 @@ def as_block_array(array: Array) -> BlockArray | None:
     return decoded if isinstance(decoded, BlockArray) else None
 
 
-def first_block(array: Array) -> tuple[File, int, int] | None:
+def first_block(array: Array) -> tuple[Source, int, int] | None:
     """The file, start and size of an array's first block, if it has one in a data file."""
     blocked = as_block_array(array)
     return None if blocked is None else next(blocked.stored_ranges(), None)

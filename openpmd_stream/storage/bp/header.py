@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...errors import UnsupportedError
-from ...sources.files import File
+from ...sources.source import Source
 
 SIZE = 64
 
@@ -14,7 +14,7 @@ class Header(NamedTuple):
     column_major: bool
 
 
-def read_header(file: File) -> Header | None:
+def read_header(file: Source) -> Header | None:
     """None if the file has no whole header. Raises for layouts that we would misread."""
     if file.size() < SIZE or not (head := file.read(0, SIZE)).startswith(b"ADIOS-BP"):
         return None
@@ -34,7 +34,7 @@ def read_header(file: File) -> Header | None:
     return Header(5, bool(head[39]), head[40] == ord("y"))
 
 
-def _refuse(file: File, cause: str) -> UnsupportedError:
+def _refuse(file: Source, cause: str) -> UnsupportedError:
     return UnsupportedError(
         f"{file.path} {cause}. Rewrite it as BP4 with adios2_reorganize from the ADIOS2 that wrote "
         "it, or try a newer openpmd_stream."

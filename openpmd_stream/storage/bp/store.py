@@ -1,19 +1,17 @@
 """The files of a BP folder, and what BP5 and BP4 stores do alike."""
 
-import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 
 from ...errors import UNREADABLE
 from ...sources.cache import Cache
-from ...sources.descriptors import MOST_OPEN, close_files
-from ...sources.files import File
-from ...sources.identity import Identity, stamp_of
-from ...sources.paths import names_in
+from ...sources.folders import Folder
+from ...sources.identity import Identity
 from ..base import Step, Store
 from ..sampling import middle, spread
 from .array import first_block
+from .folder import BpFolder
 from .header import Header, read_header
 from .step import BpStep
 from .witness import BpWitness, Landmark
@@ -24,23 +22,9 @@ _ARRAYS_REMEMBERED = 4
 _METADATA_REMEMBERED_BYTES = 4 << 10
 
 
-class Folder:
-    def __init__(self, identity: Identity) -> None:
-        self.path, self._identity = identity.path, identity
-        self.index = self.file("md.idx")
-        self.metadata = self.file("md.0")
-        self._data: Cache[int, File] = Cache(MOST_OPEN)
-
-    def file(self, name: str) -> File:
-        return File(os.path.join(self.path, name), self._identity)
-
-    def data(self, number: int) -> File:
-        return self._data.get(number) or self._data.put(number, self.file(f"data.{number}"))
-
-
 class BpStore(Store):
     def __init__(self, identity: Identity) -> None:
-        self.path, self.identity, self.folder = identity.path, identity, Folder(identity)
+        self.path, self.identity, self.folder = identity.path, identity, BpFolder(identity)
         self._steps: Cache[int, Step] = Cache(8)
         self._landmarks: dict[int, list[Landmark]] = {}
         self._remembered_steps = 0
@@ -62,11 +46,12 @@ class BpStore(Store):
 
     def _current_header(self) -> Header | None:
         """It is read before all else: if it says closed, what is seen afterwards is final."""
-        return read_header(File(self.folder.index.path))
+        unchecked_index = Folder(self.path).source("md.idx")
+        return read_header(unchecked_index)
 
     def _take_index(self, header: Header | None) -> None:
         if header is None:  # a writer leaves the index empty until its first step has ended
-            index = stamp_of(self.folder.index.path)
+            index = self.folder.stamp("md.idx")
             self.writer_closed = index is None or index.size > 0
         else:
             self.writer_closed = not header.writer_active
@@ -75,7 +60,7 @@ class BpStore(Store):
 
     def refresh(self) -> None:
         # Reopening sees a replaced file, and makes NFS drop what it has cached.
-        close_files(self.path + os.sep)
+        self.folder.close()
         self.identity.require_current()
         header = self._current_header()
         has_closed = header is not None and not header.writer_active and not self.writer_closed
@@ -92,7 +77,7 @@ class BpStore(Store):
         self._landmarks = {at: landmarks[at] for at in spread(usable, _STEPS_REMEMBERED)}
         if self._landmarks:
             self._remembered_steps = max(self._landmarks) + 1
-            closed_at = stamp_of(self.folder.metadata.path) if self.writer_closed else None
+            closed_at = self.folder.stamp("md.0") if self.writer_closed else None
             if closed_at is not None:  # a writer may have begun to append since the index was read
                 closed_at = closed_at._replace(size=self._metadata_size)
             self.identity.witness = BpWitness(self.path, closed_at, self._landmarks)
@@ -120,10 +105,9 @@ class BpStore(Store):
 def folder_sizes(path: str) -> tuple[int, int]:
     """Bytes of data and of metadata."""
     data = metadata = 0
-    for name in names_in(path):
-        size = File(os.path.join(path, name)).size()
+    for name, stamp in Folder(path).list().items():
         if name.startswith("data."):
-            data += size
+            data += stamp.size
         elif name.startswith(("md.", "mmd.")):
-            metadata += size
+            metadata += stamp.size
     return data, metadata

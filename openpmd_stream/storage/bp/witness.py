@@ -1,6 +1,5 @@
 """How a BP series that was appended to is told from one that was written again."""
 
-import os
 import struct
 import zlib
 from collections.abc import Mapping, Sequence
@@ -8,7 +7,9 @@ from typing import NamedTuple
 
 from ...errors import UNREADABLE
 from ...sources.files import File
-from ...sources.identity import Stamp, stamp_of
+from ...sources.folders import Folder
+from ...sources.identity import Stamp
+from ...sources.source import Source
 from .header import read_header
 
 _FIELDS = struct.Struct("<QII")
@@ -22,12 +23,20 @@ class Landmark(NamedTuple):
     packed: bytes
 
     @staticmethod
-    def of(file: File, start: int, size: int) -> "Landmark":
-        return Landmark(file.path, _FIELDS.pack(start, size, zlib.crc32(file.read(start, size))))
+    def of(file: Source, start: int, size: int) -> "Landmark":
+        checksum = zlib.crc32(file.read(start, size))
+        return Landmark(file.path, _FIELDS.pack(start, size, checksum))
 
-    def stands_in(self, file: File) -> bool:
-        start, size, _ = _FIELDS.unpack(self.packed)
-        return self == Landmark.of(file, start, size)
+
+def _all_stand(landmarks: Sequence[Landmark], file: Source) -> bool:
+    """Whether the file still holds what it held at each of these landmarks."""
+    requests, remembered = [], []
+    for landmark in landmarks:
+        start, size, checksum = _FIELDS.unpack(landmark.packed)
+        requests.append((start, memoryview(bytearray(size))))
+        remembered.append(checksum)
+    file.read_many(requests)
+    return [zlib.crc32(data) for _, data in requests] == remembered
 
 
 class BpWitness(NamedTuple):
@@ -41,19 +50,22 @@ class BpWitness(NamedTuple):
         """A closed series changes only if a writer has it open again, or has added steps."""
         if self.closed_at is None:
             return True
+        folder = Folder(self.folder)
         try:
-            header = read_header(File(os.path.join(self.folder, "md.idx")))
+            header = read_header(folder.source("md.idx"))
         except UNREADABLE:
             return False
-        now = stamp_of(os.path.join(self.folder, "md.0"))
+        now = folder.stamp("md.0")
         if header is None or now is None or self.closed_at.is_other_file(now):
             return False
         return header.writer_active or now.size > self.closed_at.size
 
     def samples_stand(self) -> bool:
-        marks = [mark for of_step in self.landmarks.values() for mark in of_step]
-        files = {mark.path: File(mark.path) for mark in marks}
+        by_path: dict[str, list[Landmark]] = {}
+        for of_step in self.landmarks.values():
+            for landmark in of_step:
+                by_path.setdefault(landmark.path, []).append(landmark)
         try:
-            return all(mark.stands_in(files[mark.path]) for mark in marks)
+            return all(_all_stand(marks, File(path)) for path, marks in by_path.items())
         except UNREADABLE:
             return False

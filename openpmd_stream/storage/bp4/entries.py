@@ -11,7 +11,7 @@ from .. import limits
 from ..base import Array, Value, decode
 from ..boxes import Box
 from ..bp.array import JOINED, Block, BlockArray, unsupported_array
-from ..bp.store import Folder
+from ..bp.folder import BpFolder
 from ..memory import MemoryArray
 
 STRING, STRINGS = 9, 12
@@ -73,7 +73,7 @@ def _numbers(data: bytes, at: int, end: int, dtype: np.dtype, count: int) -> Val
     return values[0] if count == 1 else values
 
 
-def read_variable(folder: Folder, name: str, data: bytes, at: int, end: int, order: int) -> Array:
+def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, order: int) -> Array:
     label = f"{folder.path}: {name}"
     code, at = data[at + 2], at + 11
     if code not in DTYPES:
@@ -105,7 +105,7 @@ def read_variable(folder: Folder, name: str, data: bytes, at: int, end: int, ord
     return BlockArray(label, DTYPES[code], shape, blocks)
 
 
-def _usual_block(folder: Folder, label: str, data: bytes, at: int, code: int) -> Array | None:
+def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) -> Array | None:
     *tags, subfile, extent, length, offset, position = _in_order(_USUAL_BLOCK.unpack_from(data, at))
     if tags != [_STEP, _SUBFILE, _DIMENSIONS, 1, _OFFSET, _PAYLOAD] or not 0 < length < JOINED:
         return None

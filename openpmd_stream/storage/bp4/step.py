@@ -4,11 +4,11 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...sources.files import Window
+from ...sources.ranges import Window
 from .. import limits
 from ..base import Census, decode
+from ..bp.folder import BpFolder
 from ..bp.step import CROWDED, BpStep, Found, Table, decoding, runs
-from ..bp.store import Folder
 from .entries import read_attribute, read_variable
 
 INDEX_HEAD = struct.Struct("<IQ")
@@ -49,7 +49,7 @@ def first_group(window: Window) -> ProcessGroup | None:
 
 
 class Bp4Step(BpStep):
-    def __init__(self, folder: Folder, row: Row) -> None:
+    def __init__(self, folder: BpFolder, row: Row) -> None:
         super().__init__(f"{folder.metadata.path}, step {row.number - 1},")
         self._folder, self._row = folder, row
 
@@ -103,7 +103,9 @@ class Bp4Step(BpStep):
 class IndexTable(Table):
     """A token is an entry's offset in the index."""
 
-    def __init__(self, folder: Folder, window: Window, start: int, end: int, arrays: bool) -> None:
+    def __init__(
+        self, folder: BpFolder, window: Window, start: int, end: int, arrays: bool
+    ) -> None:
         self._folder, self._window, self._arrays = folder, window, arrays
         self.count = INDEX_HEAD.unpack(window.read(start, INDEX_HEAD.size))[0]
         self._start, self._size = start + INDEX_HEAD.size, end - start - INDEX_HEAD.size

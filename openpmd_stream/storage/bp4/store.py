@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ...errors import UNREADABLE, DamagedError
-from ...sources.files import Window
 from ...sources.identity import Identity
+from ...sources.ranges import Window
 from ..base import Step, Tree
 from ..bp import header as index_header
 from ..bp.array import BAD_BYTES, BlockArray

@@ -9,14 +9,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...sources.files import File, Window
+from ...sources.ranges import Window
+from ...sources.source import Source
 from ..base import Attributes, Tree, Value, decode
 from .entries import DTYPES, STRING, STRINGS
 
 _COUNTS_BYTES = 24
 
 
-def _group_header(data: File, at: int) -> tuple[int, int] | None:
+def _group_header(data: Source, at: int) -> tuple[int, int] | None:
     """The step number and the end of the process group at `at`, if there is one."""
     window = Window(data, 0, data.size(), ahead=128)
     if at + 4 > window.size or window.read(at, 4) != b"[PGI":
@@ -27,7 +28,7 @@ def _group_header(data: File, at: int) -> tuple[int, int] | None:
     return struct.unpack("<I", window.read(label_at + 2 + label_size, 4))[0], at + 4 + size
 
 
-def attribute_sets(data: File, at: int, step: int) -> Iterator[tuple[int, Tree]]:
+def attribute_sets(data: Source, at: int, step: int) -> Iterator[tuple[int, Tree]]:
     """Each set of attributes from `at` on, until a later step's process group comes."""
     while at < data.size():
         if (group := _group_header(data, at)) is None:
@@ -39,7 +40,7 @@ def attribute_sets(data: File, at: int, step: int) -> Iterator[tuple[int, Tree]]
             return
 
 
-def read_attribute_set(data: File, at: int) -> tuple[Tree, int]:
+def read_attribute_set(data: Source, at: int) -> tuple[Tree, int]:
     """The attributes at `at`, and where they end."""
     window = Window(data, 0, data.size(), ahead=16 << 10)
     lead = window.read(at, min(_COUNTS_BYTES + 4, window.size - at))

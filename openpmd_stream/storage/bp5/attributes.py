@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...sources.cache import Cache
-from ...sources.files import Window
+from ...sources.ranges import Window
 from .. import limits
 from ..base import Value, decode
 from ..bp.step import Found, Table, runs

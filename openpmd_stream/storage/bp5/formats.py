@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from ...errors import DamagedError
 from ...sources.cache import Cache
-from ...sources.files import File, Window
+from ...sources.ranges import Window
+from ...sources.source import Source
 from .. import limits
 from ..bp.step import runs
 
@@ -34,7 +35,7 @@ class Field(NamedTuple):
 
 
 class Format:
-    def __init__(self, file: File, start: int, size: int) -> None:
+    def __init__(self, file: Source, start: int, size: int) -> None:
         self.size, self._window = size, Window(file, start, size, ahead=1)
         head = self._window.read(0, _STRUCT.size, ahead=size if size <= _SMALL_BYTES else 1)
         self._name_at, self.field_count, self.struct_bytes, self._rows_at = _STRUCT.unpack(head)
@@ -83,7 +84,7 @@ class Format:
 class Formats:
     """Finds descriptions by id, hopping through the file no further than needed."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Source) -> None:
         self.file = file
         self._places: dict[bytes, tuple[int, int]] = {}
         # Where the next record starts, and its first bytes if they have been read already.

@@ -11,9 +11,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ...sources.files import File
+from ...sources.source import Source
 from ..bp.array import as_block_array
-from ..bp.store import Folder
+from ..bp.folder import BpFolder
 from .step import Bp5Step, Record
 
 # Writers start each flush at a multiple of this, and with DirectIO they pad the file to one.
@@ -33,7 +33,10 @@ class Stretch(NamedTuple):
 
 class Positions:
     def __init__(
-        self, folder: Folder, record_at: Callable[[int], Record], step_at: Callable[[int], Bp5Step]
+        self,
+        folder: BpFolder,
+        record_at: Callable[[int], Record],
+        step_at: Callable[[int], Bp5Step],
     ) -> None:
         self._folder, self._record_at, self._step_at = folder, record_at, step_at
 
@@ -96,7 +99,7 @@ class Positions:
         return False
 
 
-def _holds_more(file: File, end: int) -> bool:
+def _holds_more(file: Source, end: int) -> bool:
     """Whether more than padding follows `end`."""
     size = file.size()
     if size <= end:
@@ -104,6 +107,6 @@ def _holds_more(file: File, end: int) -> bool:
     return bool(size % _SECTOR_BYTES) or any(file.read(end, min(size - end, _SAMPLE_BYTES)))
 
 
-def _starts_padding(file: File, start: int) -> bool:
+def _starts_padding(file: Source, start: int) -> bool:
     gap = -start % _SECTOR_BYTES or _SECTOR_BYTES
     return start > 0 and start + gap < file.size() and not any(file.read(start, gap))

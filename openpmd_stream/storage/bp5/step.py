@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ...errors import UNREADABLE, DamagedError, UnsupportedError
-from ...sources.files import File, Window
+from ...sources.ranges import Window
+from ...sources.source import Source
 from ..base import Census, Value
+from ..bp.folder import BpFolder
 from ..bp.step import CROWDED, BpStep, Table, decoding
-from ..bp.store import Folder
 from . import zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
 from .formats import ID_BYTES, Formats
@@ -42,7 +43,7 @@ class Record(NamedTuple):
 class Bp5Step(BpStep):
     def __init__(
         self,
-        folder: Folder,
+        folder: BpFolder,
         formats: Formats,
         position: int,
         record: Record,
@@ -204,8 +205,8 @@ class Bp5Step(BpStep):
 
 
 def _locate(
-    folder: Folder, record: Record, writer: int, known: list[Any], location: int
-) -> tuple[File, int]:
+    folder: BpFolder, record: Record, writer: int, known: list[Any], location: int
+) -> tuple[Source, int]:
     """A location counts through the writer's flushes as if they were contiguous."""
     if not known:
         if not record.positions_at:

@@ -5,8 +5,8 @@ from array import array
 from collections.abc import Iterator
 
 from ...errors import UNREADABLE, DamagedError
-from ...sources.files import Window
 from ...sources.identity import Identity
+from ...sources.ranges import Window
 from .. import limits
 from ..bp import header as index_header
 from ..bp.header import Header
@@ -36,7 +36,7 @@ class Bp5Store(BpStore):
         self._last_data_position, self._was_rising = 0, False
         self._has_bad_record = self._has_unindexed_steps = False
         super().__init__(identity)
-        self._formats = Formats(self.folder.file("mmd.0"))
+        self._formats = Formats(self.folder.source("mmd.0"))
 
     def __len__(self) -> int:
         return len(self._records) // _FIELDS

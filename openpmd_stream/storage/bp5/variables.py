@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from ...sources.files import File, Window
+from ...sources.ranges import Window
+from ...sources.source import Source
 from .. import limits
 from ..base import Array, decode, encode
 from ..boxes import Box
@@ -25,7 +26,7 @@ _BATCH = 2048
 _TAIL_BYTES = 64 << 10
 
 # From a block's location in its writer's output to the file and the position in it.
-Locate = Callable[[int], tuple[File, int]]
+Locate = Callable[[int], tuple[Source, int]]
 
 
 class VariableTable(Table):

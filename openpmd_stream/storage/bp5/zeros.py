@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...sources.files import Window
+from ...sources.ranges import Window
 from .. import limits
 from ..base import Array
 from ..bp.array import as_block_array

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple
 
 from ...sources.cache import Cache
 from ...sources.descriptors import with_room
-from ...sources.files import File, Window
+from ...sources.files import File
 from ...sources.identity import Identity
+from ...sources.ranges import Window
+from ...sources.source import Source
 from ..base import encode
 
 _METADATA_CACHE_BYTES = 256 << 10
@@ -21,7 +23,7 @@ _AHEAD_BYTES = 8 << 10
 
 
 class _Stream(io.RawIOBase):
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Source) -> None:
         self._file, self._at = file, 0
         self._size = file.size()
         # HDF5 reads its metadata in crumbs, which mostly lie side by side.
@@ -64,6 +66,8 @@ class Handle:
         self._appends = identity.appends
         try:
             if self._stream is None:
+                # The one place where a series is not read through a source: HDF5 follows links
+                # to other files only from a file that it has opened itself, and opens those too.
                 self.file = with_room(lambda: h5py.File(identity.path, "r", locking=False))
             else:
                 self.file = h5py.File(self._stream, "r")

@@ -10,7 +10,7 @@ from h5py import h5d, h5l, h5o
 
 from ...errors import DamagedError
 from ...sources.identity import Identity, stamp_of
-from ...sources.paths import is_regular
+from ...sources.paths import is_regular, real_path
 from ..base import decode
 from .location import Location
 
@@ -82,7 +82,7 @@ def linked_files(path: str) -> set[str]:
         owner = waiting.pop()
         with suppress(DamagedError):  # a raw file is no HDF5 file
             places = {place for name in _names_in(owner) for place in _candidates(owner, name)}
-            new = {os.path.realpath(place) for place in places} - found
+            new = {real_path(place) for place in places} - found
             found |= new
             waiting += new
     return found

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from h5py import h5f
 
 from ...errors import DamagedError, Error
-from ...sources.descriptors import access_error
+from ...sources.descriptors import access_error, require_free_handle
 from ...sources.identity import Identity, busy
 from ...sources.paths import ABSENT
 from .handles import Handle, open_hdf5
@@ -103,7 +103,8 @@ class _Access:
         if has_grown or (place.identity.appends and is_open_for_writing(place.path)):
             raise busy(place.path) from error
         if place.by_name:
-            _require_a_free_handle(place.path)
+            # HDF5 does not say why it could not open a linked file.
+            require_free_handle(place.path)
         if isinstance(error, OSError) and error.errno and error.errno not in ABSENT:
             raise access_error(place.path, error) from error
         cause = str(error).strip("'")
@@ -111,11 +112,3 @@ class _Access:
             f"{place.path}: HDF5 cannot read {place.node or '/'}: {cause}. "
             "Restore the file from a backup."
         ) from error
-
-
-def _require_a_free_handle(path: str) -> None:
-    """HDF5 does not say why it could not open a linked file."""
-    try:
-        os.close(os.open(os.devnull, os.O_RDONLY))
-    except OSError as error:
-        raise access_error(path, error) from error

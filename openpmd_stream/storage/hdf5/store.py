@@ -7,8 +7,8 @@ from typing import Any
 from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5t
 
 from ...errors import DamagedError
-from ...sources.files import File
 from ...sources.identity import busy
+from ...sources.source import Source
 from .. import limits
 from ..base import Array, Attributes, Remark, Step, Tree, decode, encode, is_number, within
 from ..memory import UnreadableArray
@@ -23,7 +23,7 @@ class Hdf5Store(WholeFileStore):
     format = "hdf5"
     is_open_for_writing = staticmethod(superblock.is_open_for_writing)
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Source) -> None:
         super().__init__(file)
         self._root = Location(self.identity)
         self._read_superblock()

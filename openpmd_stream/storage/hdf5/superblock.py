@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...errors import DamagedError
 from ...sources.files import File
+from ...sources.source import Source
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _LONGEST = 96
@@ -16,11 +17,11 @@ class Superblock(NamedTuple):
     writer_active: bool
     end: int
 
-    def require_whole(self, file: File) -> None:
+    def require_whole(self, file: Source) -> None:
         file.require(0, self.end)
 
 
-def find(file: File) -> Superblock | None:
+def find(file: Source) -> Superblock | None:
     """The superblock, or None if this is no HDF5 file."""
     size, at = file.size(), 0
     while at + len(SIGNATURE) <= size:

@@ -1,0 +1,51 @@
+"""What a decoder may ask of the place that its bytes come from."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from .identity import Identity
+
+# An offset, and the memory to fill with the bytes from there on.
+Request = tuple[int, memoryview]
+
+
+class Source(Protocol):
+    """The bytes of one file. It pickles, and threads can share it.
+
+    A read gives all the bytes that were asked for, or raises one of these:
+
+    - DamagedError if they are not there;
+    - AccessError if the system fails, in which case the same read may succeed later;
+    - ReplacedError if the source has an identity, and another run has taken the file's place.
+
+    tests/sources/test_contract.py holds every kind of source to this.
+    """
+
+    @property
+    def path(self) -> str:
+        """The name to give in messages."""
+
+    @property
+    def identity(self) -> Identity | None:
+        """The run that it is tied to. Without one, it reads whatever is there now."""
+
+    def size(self) -> int:
+        """The size now; 0 if the file is missing."""
+
+    def require(self, offset: int, count: int) -> None:
+        """Raise unless these bytes are there. Call it before allocating what a file claims."""
+
+    def read(self, offset: int, count: int) -> bytes:
+        """A record of metadata, or another range small enough to copy."""
+
+    def read_into(self, offset: int, target: memoryview) -> None:
+        """Fill `target`, a flat view of bytes, from `offset` on."""
+
+    def read_many(self, requests: Sequence[Request]) -> None:
+        """Fill each request's target, in any order. After an error, none can be trusted."""
+
+    def require_same_run(self) -> None:
+        """The check that follows each read, on its own."""
+
+    def expect_scattered_reads(self) -> None:
+        """A hint that most bytes will be skipped, so that reading ahead is wasted."""
