@@ -17,7 +17,7 @@ from support import (
     name_of,
     run_python,
 )
-from support.compare import assert_matches_api
+from support.compare import assert_matches_api, assert_matches_by_path, each_iteration
 
 import openpmd_stream as ops
 from openpmd_stream.storage.bp import step as bp_step
@@ -28,27 +28,32 @@ def test_writer_options(tmp_path, name):
     written = layouts.make(tmp_path, name)
     series = ops.open(tmp_path / name)
     assert series.indices == sorted(written)
+    layouts.check_series(series, written)
     for index in [*reversed(series.indices), *series.indices]:
         layouts.check(series[index], written[index])
     assert series.problems == []
 
 
 @pytest.mark.parametrize("path", REAL, ids=name_of)
-def test_real_output_matches_openpmd_api(path):
-    assert_matches_api(ops.open(path, strict=True), path)
+@pytest.mark.parametrize("strict", [True, False], ids=["strict", "lenient"])
+def test_real_output_matches_openpmd_api(path, strict):
+    assert_matches_api(ops.open(path, strict=strict), path)
 
 
 @pytest.mark.parametrize("path", [RING, THREE_MONITORS, FOUR_RANKS], ids=name_of)
 def test_real_output_matches_adios2(path):
     adios2 = pytest.importorskip("adios2")
-    series, compared = ops.open(path), 0
+    series, arrays, compared = ops.open(path), {}, 0
     with adios2.Stream(str(path), "r") as stream:
         for _ in stream.steps():
             for name in stream.available_variables():
                 _, _, index, inner = name.split("/", 3)
-                assert np.array_equal(series[int(index)][inner][...], stream.read(name))
+                values = stream.read(name)
+                assert np.array_equal(series[int(index)][inner][...], values)
+                arrays.setdefault(int(index), {})[inner] = values
                 compared += 1
     assert compared > 40
+    assert_matches_by_path(ops.open(path), arrays)
 
 
 @pytest.mark.parametrize("suffix", ["bp5", "bp4"])
@@ -66,6 +71,11 @@ def test_many_iterations_in_one_step(tmp_path, suffix):
     assert [monitor.check(iteration) for iteration in series] == list(range(60))
     assert series.at(1).attrs["odd"] is np.True_
     assert series.select(every=20).map(monitor.check, workers=2) == [0, 20, 40]
+    ids = {
+        monitor.index_of(step): {"particles/beam/id": monitor.expected(step, "id", 20)}
+        for step in range(60)
+    }
+    assert_matches_by_path(ops.open(path), ids)
 
 
 def test_interleaved_iterations_keep_all_their_blocks(tmp_path):
@@ -81,8 +91,7 @@ def test_interleaved_iterations_keep_all_their_blocks(tmp_path):
             writers[which].block("meshes/rho", [row, 0], [1, 2])
         writers[new].flush("new_step")
     out.close()
-    for iteration in ops.open(tmp_path / "s.bp5"):
-        layouts.check(iteration, writers[iteration.index])
+    layouts.check_series(ops.open(tmp_path / "s.bp5"), dict(enumerate(writers)))
 
 
 @pytest.mark.parametrize("encoding", ["group", "variable"])
@@ -93,8 +102,7 @@ def test_a_restart_replaces_iterations(tmp_path, suffix, encoding):
     written |= layouts.write(path, layouts.plain, encoding=encoding, indices=(20, 30, 40), append=7)
     with pytest.warns(ops.ProblemWarning, match="restart"):
         series = ops.open(path)
-    for iteration in series:
-        layouts.check(iteration, written[iteration.index])
+    layouts.check_series(series, written)
     assert [(p.kind, p.iterations) for p in series.problems] == [("replaced", (20, 30))]
 
 
@@ -109,6 +117,7 @@ def test_bp4_step_without_arrays_is_named_and_leaves_nothing_stale(tmp_path):
     assert series.indices == [0, 20, 30]
     assert [problem.iterations for problem in series.problems] == [(10,)]
     layouts.check(series[30], written[30])
+    layouts.check_series(series, {index: written[index] for index in (0, 20, 30)})
 
 
 def test_format_comes_from_the_bytes(tmp_path):
@@ -139,6 +148,9 @@ def test_operators_that_we_lack(tmp_path, operator, cause):
         data.write(bytes([operator]))
     with pytest.raises(ops.Error, match=cause):
         ops.open(tmp_path / "s.bp5")[0]["meshes/rho"][...]
+    for iteration in each_iteration(ops.open(tmp_path / "s.bp5"), [0]):
+        with pytest.raises(ops.Error, match=cause):
+            iteration["meshes/rho"][...]
 
 
 @pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")

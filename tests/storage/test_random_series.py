@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from support import layouts
+from support.compare import fresh_components
 
 import openpmd_stream as ops
 
@@ -44,6 +45,14 @@ def fill_at_random(draw, name):
     return fill
 
 
+def check_random_slice(data, component, values):
+    key = data.draw(
+        arrays.basic_indices(values.shape, allow_newaxis=True)
+        | arrays.integer_array_indices(values.shape)
+    )
+    np.testing.assert_array_equal(component[key], values[key], strict=True)
+
+
 @settings(max_examples=80)
 @given(st.data())
 def test_random_slices(data):
@@ -61,10 +70,8 @@ def test_random_slices(data):
             for index in data.draw(st.permutations(indices)):
                 for where, values in written[index].data.items():
                     for _ in range(3):
-                        key = data.draw(
-                            arrays.basic_indices(values.shape, allow_newaxis=True)
-                            | arrays.integer_array_indices(values.shape)
-                        )
-                        np.testing.assert_array_equal(
-                            series[index][where][key], values[key], strict=True
-                        )
+                        check_random_slice(data, series[index][where], values)
+        with ops.open(path) as series:
+            stored = {index: writer.data for index, writer in written.items()}
+            for component, values in fresh_components(series, stored):
+                check_random_slice(data, component, values)

@@ -49,9 +49,40 @@ def assert_equal_arrays(got, want, label=""):
     np.testing.assert_array_equal(got, want, err_msg=str(label))
 
 
+def each_iteration(series, indices):
+    """A plain loop, which must yield exactly these iterations."""
+    yielded = []
+    for iteration in series:
+        yielded.append(iteration.index)
+        yield iteration
+    assert yielded == sorted(indices), f"the loop yielded {yielded}"
+
+
+def fresh_components(series, arrays):
+    """For {iteration: {path: values}}: each component, found before its iteration is loaded.
+
+    That takes a shortcut which `series[n]`, `components()`, `attrs` and `strict=True` all bypass.
+    Finding a constant loads the iteration too, so each path gets a loop of its own.
+    """
+    paths = {path for of_iteration in arrays.values() for path in of_iteration}
+    assert paths
+    for path in sorted(paths):
+        for iteration in each_iteration(series, arrays):
+            wanted = arrays[iteration.index]
+            if path in wanted:
+                yield iteration[path], wanted[path]
+
+
+def assert_matches_by_path(series, arrays):
+    for component, values in fresh_components(series, arrays):
+        assert (component.dtype, component.shape) == (values.dtype, values.shape), component.path
+        assert_equal_arrays(component[...], values, component.path)
+
+
 def assert_matches_api(series, path, attributes=True):
     reference = read_with_api(path)
     assert series.indices == sorted(reference)
+    assert_matches_by_path(series, {index: arrays for index, (_, arrays) in reference.items()})
     for index in reversed(series.indices):
         iteration, (attrs, arrays) = series[index], reference[index]
         components = {k: v for k, v in iteration.components().items() if "particlePatches" not in k}

@@ -58,18 +58,44 @@ def mutate(content, dice):
     return content
 
 
-def read_everything(path):
+def array_paths_in(sample):
+    """Of a sample that is still whole."""
+    with ops.open(sample) as series:
+        paths = {path for index in series.indices for path in series[index].components()}
+    assert paths, sample
+    return sorted(paths)
+
+
+def each_readable(series):
+    """A plain loop. It may skip an iteration only if the series no longer lists it."""
+    yielded = set()
+    for iteration in series:
+        yielded.add(iteration.index)
+        yield iteration
+    assert yielded >= set(series.indices), f"the loop yielded {sorted(yielded)}"
+
+
+def read_values(node):
+    if not hasattr(node, "dtype"):  # damage can turn an array's name into a group's
+        return
+    with suppress(ops.Error):
+        node[...] if node.nbytes < _LARGEST_READ else next(node.chunks(4096))
+
+
+def read_everything(path, array_paths):
     with ops.open(path) as series:
+        # First by path, which takes a shortcut for as long as the iteration is not loaded.
+        for iteration in each_readable(series):
+            for array_path in array_paths:
+                with suppress(ops.Error):
+                    read_values(iteration[array_path])
         repr(series)
-        for iteration in series:
+        for iteration in each_readable(series):
             with suppress(ops.Error):
                 repr(iteration)
                 for component in iteration.components().values():
                     dict(component.attrs)
-                    with suppress(ops.Error):
-                        component[...] if component.nbytes < _LARGEST_READ else next(
-                            component.chunks(4096)
-                        )
+                    read_values(component)
         list(map(str, series.problems))
 
 
@@ -79,6 +105,7 @@ def main(seconds, first_seed=0, most_runs=None):
     failed = []
     with tempfile.TemporaryDirectory() as folder:
         samples, end = write_samples(Path(folder)), time.monotonic() + seconds
+        array_paths = {sample: array_paths_in(sample) for sample in samples}
         import blosc2  # noqa: F401 - its address space should not count against the cap
 
         used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
@@ -92,9 +119,11 @@ def main(seconds, first_seed=0, most_runs=None):
             file = sample / dice.choice([name for name in names if (sample / name).exists()])
             original = file.read_bytes()
             file.write_bytes(mutate(original, dice))
+            # In any order, since a constant or a missing name loads the iteration.
+            paths = dice.sample(array_paths[sample], len(array_paths[sample]))
             faulthandler.dump_traceback_later(_SECONDS_EACH, exit=True)
             try:
-                read_everything(sample)
+                read_everything(sample, paths)
             except ops.Error:
                 pass
             except Exception:

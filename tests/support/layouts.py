@@ -5,6 +5,8 @@ import json
 import numpy as np
 import openpmd_api as io
 
+from .compare import assert_matches_by_path, each_iteration
+
 
 def ramp(seed, *shape):
     return (np.arange(np.prod(shape)) + 1.0 + 1000 * seed).reshape(shape)
@@ -223,6 +225,13 @@ CASES = {f"{name}.{suffix}": case for suffix in ("bp5", "bp4") for name, case in
 def make(folder, name):
     case = dict(CASES[name])
     return case.pop("make", write)(folder / name, **case)
+
+
+def check_series(series, written):
+    """A loop yields all that was written, with the same arrays before and after loading."""
+    assert_matches_by_path(series, {index: writer.data for index, writer in written.items()})
+    for iteration in each_iteration(series, written):
+        check(iteration, written[iteration.index])
 
 
 def check(iteration, written):
