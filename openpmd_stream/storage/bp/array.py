@@ -5,7 +5,7 @@ import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from .. import limits
 from ..base import Array, fill_value
 from ..boxes import Box, covered_cells, overlap
 from ..memory import UnreadableArray
+from .block import Block
 from .strided import read_picks
 
 JOINED = 2**64 - 2
@@ -25,24 +26,15 @@ _MANY_BLOCKS = 32
 _SMALL_BYTES = 16 << 10
 
 
-class Block(NamedTuple):
-    box: Box
-    file: Source
-    position: int
-    # Of a compressed block only.
-    stored_bytes: int | None = None
-    operator: str | None = None
-
-
 class BlockArray(Array):
     """Where blocks overlap, the later one wins."""
 
     def __init__(
         self, label: str, dtype: np.dtype, shape: tuple[int, ...], blocks: Iterable[Block]
     ) -> None:
-        self._label, self.dtype = label, dtype
+        self.label, self.dtype = label, dtype
         self._blocks = [block for block in blocks if 0 not in block.box.extent]
-        self._declared_shape = shape
+        self.declared_shape = shape
         self._is_one_block = False
         if len(self._blocks) == 1:  # the usual case, which leaves nothing to check
             (offset, extent), _, _, stored_bytes, _ = self._blocks[0]
@@ -66,7 +58,7 @@ class BlockArray(Array):
                 )
 
     def _stack(self, axis: int) -> tuple[int, ...]:
-        shape, length = list(self._declared_shape), 0
+        shape, length = list(self.declared_shape), 0
         for position, block in enumerate(self._blocks):
             offset = tuple(length if k == axis else 0 for k in range(len(shape)))
             self._blocks[position] = block._replace(box=Box(offset, block.box.extent))
@@ -80,14 +72,18 @@ class BlockArray(Array):
         last = parts[-1]
         if any(part.dtype != last.dtype or len(part.shape) != len(last.shape) for part in parts):
             raise DamagedError(
-                f"{last._label} was written with different types or ranks, so its parts cannot be "
+                f"{last.label} was written with different types or ranks, so its parts cannot be "
                 "joined. Read them with adios2."
             )
-        shapes = [part._declared_shape for part in parts]
-        blocks = [block for part in parts for block in part._blocks]
-        limits.check(last._label, "blocks", len(blocks), limits.BLOCKS)
+        shapes = [part.declared_shape for part in parts]
+        blocks = [block for part in parts for block in part.stored_blocks]
+        limits.check(last.label, "blocks", len(blocks), limits.BLOCKS)
         shape = tuple(max(lengths) for lengths in zip(*shapes, strict=True))
-        return BlockArray(last._label, last.dtype, shape, blocks)
+        return BlockArray(last.label, last.dtype, shape, blocks)
+
+    @property
+    def stored_blocks(self) -> Sequence[Block]:
+        return self._blocks
 
     def blocks(self) -> list[Box]:
         return [block.box for block in self._blocks]
@@ -95,7 +91,7 @@ class BlockArray(Array):
     @property
     def is_joined(self) -> bool:
         """Whether its blocks have no place of their own, and are stacked as they come."""
-        return JOINED in self._declared_shape
+        return JOINED in self.declared_shape
 
     def _stored_bytes(self, block: Block) -> int:
         return block.stored_bytes or math.prod(block.box.extent) * self.dtype.itemsize
@@ -135,7 +131,7 @@ class BlockArray(Array):
         if (size := math.prod(self.shape) * self.dtype.itemsize) < _SMALL_BYTES:
             return np.ndarray(self.shape, self.dtype, file.read(position, size)).copy()
         file.require(position, size)
-        out = limits.allocate(self.shape, self.dtype, self._label)
+        out = limits.allocate(self.shape, self.dtype, self.label)
         file.read_into(position, out.reshape(-1).view(np.uint8).data)
         return out
 
@@ -143,7 +139,7 @@ class BlockArray(Array):
         shape = tuple(map(len, picks))
         if shape == self.shape and self._is_one_block:
             return self.read_all()
-        out = limits.allocate(shape, self.dtype, self._label)
+        out = limits.allocate(shape, self.dtype, self.label)
         if self._has_holes:
             out[...] = fill_value(self.dtype)
         for block in self._near(picks):
@@ -157,7 +153,7 @@ class BlockArray(Array):
             return
         from .operators import decompress
 
-        values = decompress(self._label, block, self.dtype)
+        values = decompress(self.label, block, self.dtype)
         out[...] = values[tuple(slice(p.start, p.stop, p.step) for p in picks)]
 
 
@@ -171,7 +167,7 @@ class DeferredArray(Array):
     """Its blocks are decoded on first use: a table of attributes needs only one shape."""
 
     def __init__(self, label: str, dtype: np.dtype, decode: Callable[[], Array]) -> None:
-        self._label, self.dtype, self._decode = label, dtype, decode
+        self.label, self.dtype, self._decode = label, dtype, decode
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copy.copy, (self.decoded,)
@@ -183,7 +179,7 @@ class DeferredArray(Array):
         except Error:
             raise
         except BAD_BYTES as error:
-            raise damaged_metadata(self._label, error) from error
+            raise damaged_metadata(self.label, error) from error
 
     @cached_property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]

@@ -67,7 +67,7 @@ class BpStep(Step):
     def __init__(self, label: str) -> None:
         self.label = label
         # Tokens by the first two levels of the path, then by table; arrays and attributes apart.
-        self._directory: dict[tuple[bool, int], dict[str, array[int]]] | None = None
+        self.directory: dict[tuple[bool, int], dict[str, array[int]]] | None = None
         self._memo: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,10 +92,10 @@ class BpStep(Step):
         return tables
 
     def _crowded(self) -> bool:
-        return self._directory is not None or any(t.count > CROWDED for t in self._tables(False))
+        return self.directory is not None or any(t.count > CROWDED for t in self._tables(False))
 
     def _tokens(self, arrays: bool, position: int) -> dict[str, "array[int]"]:
-        directory = self._directory = self._directory or {}
+        directory = self.directory = self.directory or {}
         if (arrays, position) not in directory:
             tokens: dict[bytes, array[int]] = {}
             for names, numbers in self._tables(arrays)[position].batches():
@@ -189,7 +189,7 @@ class BpStep(Step):
     @decoding
     def uncrowded_arrays(self) -> dict[str, Array]:
         """All arrays of the step, or none if it has too many to decode at once."""
-        crowded = self._directory is not None or any(t.count > CROWDED for t in self._tables(True))
+        crowded = self.directory is not None or any(t.count > CROWDED for t in self._tables(True))
         return {} if crowded else self._decoded("arrays")
 
     @decoding
@@ -211,10 +211,10 @@ class BpStep(Step):
 
     def portable(self, paths: Sequence[str]) -> Self:
         light = copy.copy(self)
-        if self._directory is not None:
-            light._directory = {
+        if self.directory is not None:
+            light.directory = {
                 table: {key: tokens[key] for key in _keys_for(paths, tokens)}
-                for table, tokens in self._directory.items()
+                for table, tokens in self.directory.items()
             }
         return light
 

@@ -10,7 +10,8 @@ from ...errors import UnsupportedError
 from .. import limits
 from ..base import Array, Value, decode
 from ..boxes import Box
-from ..bp.array import JOINED, Block, BlockArray, unsupported_array
+from ..bp.array import JOINED, BlockArray, unsupported_array
+from ..bp.block import Block
 from ..bp.folder import BpFolder
 from ..memory import MemoryArray
 

@@ -129,6 +129,10 @@ class Formats:
 
     def only(self, keys: Iterable[bytes]) -> "Formats":
         part = copy.copy(self)
-        part._places = {key: self._places[key] for key in keys if key in self._places}
-        part._next_record = 0, b""
+        part.forget_all_but(keys)
         return part
+
+    def forget_all_but(self, keys: Iterable[bytes]) -> None:
+        """Any other description is then looked for from the file's start again."""
+        self._places = {key: self._places[key] for key in keys if key in self._places}
+        self._next_record = 0, b""

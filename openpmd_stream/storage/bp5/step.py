@@ -103,7 +103,8 @@ class Bp5Step(BpStep):
                 )
         return [*tables, DecodedTable(self._changed_old_attributes())] if old else tables
 
-    def _old_attributes(self) -> dict[bytes, Value]:
+    def old_attributes(self) -> dict[bytes, Value]:
+        """Those in the older layout, in which each block repeats all attributes so far."""
         window, blocks = self._blocks()
         values: dict[bytes, Value] = {}
         for at, size in blocks[self._record.writers :]:
@@ -120,9 +121,9 @@ class Bp5Step(BpStep):
         """Old blocks repeat everything; reduce them to what changed, as new ones are."""
         if self._changed is None:
             assert self._earlier is not None
-            now = self._old_attributes()
+            now = self.old_attributes()
             steps = map(self._earlier, reversed(range(self._position)))
-            before = next(filter(None, (step._old_attributes() for step in steps)), {})
+            before = next(filter(None, (step.old_attributes() for step in steps)), {})
             if before.keys() <= now.keys():  # otherwise a new run starts here
                 now = {k: v for k, v in now.items() if k not in before or _differ(v, before[k])}
             self._changed = now
@@ -200,8 +201,13 @@ class Bp5Step(BpStep):
         if any(self._formats[key].name == b"Attributes" for key in set(keys[-1:])):
             self._changed_old_attributes()
         light = super().portable(paths)
-        light._formats, light._earlier = self._formats.only(keys), None
+        light.detach(keys)
         return light
+
+    def detach(self, keys: Sequence[bytes]) -> None:
+        """Let go of the store, and of all formats but those with these ids."""
+        self._formats = self._formats.only(keys)
+        self._earlier = None
 
 
 def _locate(

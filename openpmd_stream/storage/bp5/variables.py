@@ -12,7 +12,8 @@ from ...sources.source import Source
 from .. import limits
 from ..base import Array, decode, encode
 from ..boxes import Box
-from ..bp.array import JOINED, Block, BlockArray, DeferredArray, unsupported_array
+from ..bp.array import JOINED, BlockArray, DeferredArray, unsupported_array
+from ..bp.block import Block
 from ..bp.step import Found, Table, runs
 from ..memory import MemoryArray
 from .formats import Field, Format

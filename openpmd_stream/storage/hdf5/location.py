@@ -35,7 +35,7 @@ class Location(NamedTuple):
     @contextmanager
     def opened(self) -> Iterator[Any]:
         """A context with the object's id, in which HDF5's errors are reported as damage."""
-        with self._handle() as handle:
+        with _Access(self) as handle:
             node = handle.open(self.node)
             home = os.fsdecode(h5f.get_name(node)) if self.by_name else self.path
             try:
@@ -46,7 +46,7 @@ class Location(NamedTuple):
 
     def is_local(self) -> bool:
         """Whether it exists and no link to another file is on the way."""
-        with self._replace(by_name=False)._handle() as handle:
+        with _Access(self._replace(by_name=False)) as handle:
             try:
                 # Through a stream, such a link leads back into a second copy of this same file.
                 return bool(handle.open(self.node).fileno == handle.id.fileno)
@@ -56,9 +56,6 @@ class Location(NamedTuple):
     def followed(self) -> "Location":
         """The way to open it, if a link may be on the way."""
         return self if self.by_name or self.is_local() else self._replace(by_name=True)
-
-    def _handle(self) -> "_Access":
-        return _Access(self)
 
 
 class _Access:
