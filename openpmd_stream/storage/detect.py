@@ -38,7 +38,8 @@ def open_store(path: str, expected: Stamp | None = None) -> Store:
 
     `expected` is the `store_stamp` from when the series was opened.
     """
-    identity = Identity(path, os.path.join(path, "md.0") if is_folder(path) else path)
+    anchor = os.path.join(path, "md.0") if is_folder(path) else path
+    identity = Identity(path, anchor)
     identity.require_current()
     if expected is not None and not expected.has_same_bytes(store_stamp(path)):
         raise replaced(path)
@@ -115,7 +116,8 @@ def require_finished(path: str, expected: Stamp | None = None) -> Store | None:
     """Raise unless a writer has completed `path`. Returns the store if that took opening it."""
     if is_regular(path):
         file = File(path)
-        if (block := superblock.find(file)) is not None:
+        block = superblock.find(file)
+        if block is not None:
             block.require_whole(file)
             if block.writer_active:
                 raise _unfinished(path)

@@ -51,7 +51,8 @@ class BlockArray(Array):
         for block in self._blocks:
             self.compressed = self.compressed or block.stored_bytes is not None
             offset, extent = block.box
-            if (extent != shape or any(offset)) and not _fits(block.box, shape):
+            is_whole = extent == shape and not any(offset)
+            if not is_whole and not _fits(block.box, shape):
                 raise DamagedError(
                     f"{label} has a block of {extent} at {offset}, outside its shape {shape}. "
                     "The metadata is damaged: restore it from a backup."
@@ -128,7 +129,8 @@ class BlockArray(Array):
         if not self._is_one_block:
             return super().read_all()
         _, file, position, _, _ = self._blocks[0]
-        if (size := math.prod(self.shape) * self.dtype.itemsize) < _SMALL_BYTES:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        if size < _SMALL_BYTES:
             return np.ndarray(self.shape, self.dtype, file.read(position, size)).copy()
         file.require(position, size)
         out = limits.allocate(self.shape, self.dtype, self.label)
@@ -143,8 +145,10 @@ class BlockArray(Array):
         if self._has_holes:
             out[...] = fill_value(self.dtype)
         for block in self._near(picks):
-            if hit := overlap(picks, block.box):
-                self._read_block(block, hit[0], out[hit[1]] if shape else out)
+            hit = overlap(picks, block.box)
+            if hit is not None:
+                in_block, in_result = hit
+                self._read_block(block, in_block, out[in_result] if shape else out)
         return out
 
     def _read_block(self, block: Block, picks: list[range], out: np.ndarray) -> None:

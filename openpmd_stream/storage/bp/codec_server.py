@@ -53,7 +53,10 @@ def main() -> None:
     # The libraries may print, so replies get a descriptor of their own.
     replies, requests = os.fdopen(os.dup(1), "wb"), sys.stdin.buffer
     os.dup2(2, 1)
-    while header := requests.read(16):
+    while True:
+        header = requests.read(16)
+        if not header:  # the client has gone
+            break
         stored_bytes, size = struct.unpack("<QQ", header)
         stored = requests.read(stored_bytes)
         with tempfile.TemporaryDirectory(prefix="openpmd-stream-") as folder:

@@ -16,22 +16,29 @@ class Header(NamedTuple):
 
 def read_header(file: Source) -> Header | None:
     """None if the file has no whole header. Raises for layouts that we would misread."""
-    if file.size() < SIZE or not (head := file.read(0, SIZE)).startswith(b"ADIOS-BP"):
+    if file.size() < SIZE:
         return None
-    version, library = head[37], (head[32] - ord("0"), head[33] - ord("0"))
-    if version == 0 or (version == 5 and head[38] == 0):
+    head = file.read(0, SIZE)
+    if not head.startswith(b"ADIOS-BP"):
+        return None
+    library = head[32] - ord("0"), head[33] - ord("0")
+    is_big_endian, version = head[36], head[37]
+    bp5_minor_version = head[38]  # BP4 keeps its flag for an active writer here
+    if version == 0 or (version == 5 and bp5_minor_version == 0):
         return None  # no writer stores these, so zeros have overwritten the header's end
-    if head[36]:
+    if is_big_endian:
         raise _refuse(file, "was written on a big-endian machine")
     if version == 4:
-        return Header(4, bool(head[38]), False)
+        return Header(4, writer_active=bool(head[38]), column_major=False)
     if version != 5:
         raise _refuse(file, f"is in format BP{version}, and only BP4 and BP5 are known")
-    if head[38] != 2:
-        raise _refuse(file, f"is in format version BP5.{head[38]}, and only BP5.2 is known")
+    if bp5_minor_version != 2:
+        raise _refuse(
+            file, f"is in format version BP5.{bp5_minor_version}, and only BP5.2 is known"
+        )
     if library < (2, 9):
         raise _refuse(file, "was written by ADIOS2 2.8, whose BP5 layout differs from later ones")
-    return Header(5, bool(head[39]), head[40] == ord("y"))
+    return Header(5, writer_active=bool(head[39]), column_major=head[40] == ord("y"))
 
 
 def _refuse(file: Source, cause: str) -> UnsupportedError:

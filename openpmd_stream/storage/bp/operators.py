@@ -22,7 +22,8 @@ _recent: Cache[int, tuple[Block, np.ndarray]] = Cache(16)
 
 
 def decompress(label: str, block: Block, dtype: np.dtype) -> np.ndarray:
-    if (kept := _recent.get(id(block))) is not None:
+    kept = _recent.get(id(block))
+    if kept is not None:
         return kept[1]
     others = filter(None, map(_recent.get, _recent.keys()))
     if sum(values.nbytes for _, values in others) > _KEPT_BYTES:
@@ -37,7 +38,9 @@ def decompress(label: str, block: Block, dtype: np.dtype) -> np.ndarray:
         )
     except (struct.error, IndexError, RuntimeError) as error:
         raise _damaged(label, str(error)) from error
-    return _recent.put(id(block), (block, raw.view(dtype).reshape(block.box.extent)))[1]
+    values = raw.view(dtype).reshape(block.box.extent)
+    _recent.put(id(block), (block, values))  # with the block, so that its id is not reused
+    return values
 
 
 def _undo(label: str, stored: memoryview, size: int, named: str | None) -> np.ndarray:

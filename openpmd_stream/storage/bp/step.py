@@ -113,7 +113,8 @@ class BpStep(Step):
         for kind in (False, True) if arrays else (False,):
             for position, table in enumerate(self._tables(kind)):
                 tokens = self._tokens(kind, position)
-                if chosen := sorted(token for key in choose(tokens) for token in tokens[key]):
+                chosen = sorted(token for key in choose(tokens) for token in tokens[key])
+                if chosen:
                     table.decode(chosen, found)
         return found.tree()
 
@@ -161,7 +162,8 @@ class BpStep(Step):
         wanted, found = encode(f"{path}/{name}"), Found()
         for table, names, tokens in reversed(self._attribute_listing()):
             if wanted in names:
-                table.decode([tokens[len(names) - 1 - names[::-1].index(wanted)]], found)
+                last = len(names) - 1 - names[::-1].index(wanted)  # later entries win
+                table.decode([tokens[last]], found)
                 return found.attrs[path][name]
         return None
 
@@ -175,13 +177,17 @@ class BpStep(Step):
     @decoding
     def attribute_names(self) -> Sequence[bytes]:
         listing = self._attribute_listing()
-        return listing[0][1] if len(listing) == 1 else [n for _, names, _ in listing for n in names]
+        if len(listing) == 1:
+            _, names, _ = listing[0]
+            return names
+        return [name for _, names, _ in listing for name in names]
 
     def peek(self, path: str) -> Array | bool:
         arrays = self._memo.get("arrays")
         if arrays is None:
             arrays = self.uncrowded_arrays()
-        if (found := arrays.get(path)) is not None:
+        found = arrays.get(path)
+        if found is not None:
             return found
         below = path + "/"
         return any(name.startswith(below) for name in arrays)
@@ -223,10 +229,11 @@ def _keys_for(paths: Sequence[str], keys: dict[str, Any]) -> set[str]:
     chosen = set()
     for path in paths:
         levels = path.split("/", 3)[:3]
+        own_key = "/".join(levels)
         if len(levels) < 3:
             chosen |= {key for key in keys if within(key, path)}
-        elif (key := "/".join(levels)) in keys:
-            chosen.add(key)
+        elif own_key in keys:
+            chosen.add(own_key)
     return chosen
 
 

@@ -50,7 +50,10 @@ def read_attribute(path: str, data: bytes, at: int, end: int) -> Value:
     code, at = data[at + 2], at + 11
     if code not in DTYPES and code not in (STRING, STRINGS):
         raise _unknown(path, f"an attribute of type {code}")
-    while (following := at + 5 + _U32(data, at + 1)[0]) < end:
+    while True:  # skip to the last rank's set of characteristics
+        following = at + 5 + _U32(data, at + 1)[0]
+        if following >= end:
+            break
         at = following
     if following - at > limits.ATTRIBUTE_BYTES:
         limits.check(path, "bytes in one attribute", following - at, limits.ATTRIBUTE_BYTES)
@@ -79,8 +82,10 @@ def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, o
     code, at = data[at + 2], at + 11
     if code not in DTYPES:
         return unsupported_array(label, f"of type {code}")
-    if end - at == _USUAL_BLOCK.size and (usual := _usual_block(folder, label, data, at, code)):
-        return usual
+    if end - at == _USUAL_BLOCK.size:
+        usual = _usual_block(folder, label, data, at, code)
+        if usual is not None:
+            return usual
     shape: tuple[int, ...] | None = None
     blocks = []
     while at < end:  # the stored number of sets is wrong when ranks wrote different numbers

@@ -158,7 +158,8 @@ class IndexTable(Table):
     def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
         slabs = (slab[1:] for slab in self._walk()) if tokens is None else self._fetch(tokens)
         group = first_group(self._window) if self._arrays else None
-        order, path = -1 if group and group.column_major else 1, self._window.file.path
+        order = -1 if group and group.column_major else 1
+        path = self._window.file.path
         for data, entries in slabs:
             for at, name_end, end in entries:
                 name = decode(data[at + _ENTRY.size : name_end])

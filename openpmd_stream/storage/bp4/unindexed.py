@@ -31,31 +31,33 @@ def _group_header(data: Source, at: int) -> tuple[int, int] | None:
 def attribute_sets(data: Source, at: int, step: int) -> Iterator[tuple[int, Tree]]:
     """Each set of attributes from `at` on, until a later step's process group comes."""
     while at < data.size():
-        if (group := _group_header(data, at)) is None:
-            start, (tree, at) = at, read_attribute_set(data, at)
-            yield start, tree
-        elif group[0] == step:
-            at = group[1]
+        group = _group_header(data, at)
+        if group is None:
+            tree, end = read_attribute_set(data, at)
+            yield at, tree
         else:
-            return
+            group_step, end = group
+            if group_step != step:
+                return
+        at = end
 
 
 def read_attribute_set(data: Source, at: int) -> tuple[Tree, int]:
     """The attributes at `at`, and where they end."""
     window = Window(data, 0, data.size(), ahead=16 << 10)
     lead = window.read(at, min(_COUNTS_BYTES + 4, window.size - at))
-    starts = [found for mark in (b"[AMD", b"PGI]") if (found := lead.find(mark)) >= 0]
-    at += min(starts)
+    at += min(lead.index(mark) for mark in (b"[AMD", b"PGI]") if mark in lead)
     nodes: dict[str, dict[str, Value]] = {}
-    while (mark := window.read(at, 4)) == b"[AMD":
-        entry = window.read(at + 4, struct.unpack("<I", window.read(at + 4, 4))[0])
+    while window.read(at, 4) == b"[AMD":
+        (length,) = struct.unpack("<I", window.read(at + 4, 4))
+        entry = window.read(at + 4, length)
         if not entry.endswith(b"AMD]"):
             raise ValueError("an attribute has no end mark")
         name_end = 10 + struct.unpack_from("<H", entry, 8)[0]
         node, _, key = decode(entry[10:name_end]).rpartition("/")
         nodes.setdefault(node, {})[key] = _value(entry[name_end + 3], entry[name_end + 4 : -4])
         at += 4 + len(entry)
-    if mark != b"PGI]":
+    if window.read(at, 4) != b"PGI]":
         raise ValueError("a set of attributes has no end mark")
     attrs: dict[str, Attributes] = dict(nodes)
     return Tree(attrs, {}), at + 4

@@ -79,14 +79,15 @@ class AttributeTable(Table):
                 groups = list(runs([t for t in tokens if first <= t < first + count], 1, _BATCH))
             for group in groups:
                 # Values follow their row's order, so the next row's name marks the end.
-                more = group[-1] + 1 < first + count
+                has_next_row = group[-1] + 1 < first + count
                 at = table_at + _ROW.size * (group[0] - first)
-                words = 3 * (group[-1] + 1 - group[0]) + more
+                words = 3 * (group[-1] + 1 - group[0]) + has_next_row
                 rows = struct.unpack(f"<{words}Q", self._read(at, 8 * words))
-                low, high = rows[0], rows[-1] if more else end
+                low = rows[0]
+                high = rows[-1] if has_next_row else end
                 if min(rows[::3]) < low:
                     raise ValueError("attributes are out of order")
-                yield group, rows[: words - more], self._read(low, high - low), low
+                yield group, rows[: words - has_next_row], self._read(low, high - low), low
 
     def batches(self) -> Iterator[tuple[Sequence[bytes], Sequence[int]]]:
         if self.count > _BATCH or self._size > _LARGEST_TEMPLATE:
@@ -138,15 +139,17 @@ def _value(path: str, code: int, count: int, at: int, data: bytes, low: int) -> 
         limits.check(path, "bytes in one attribute", count, limits.ATTRIBUTE_BYTES)
     if count and not 0 <= at <= len(data) - count:
         raise ValueError("an attribute's value is out of place")
-    if code % _ARRAY_FLAG == STRING:
+    item_type = code % _ARRAY_FLAG
+    if item_type == STRING:
         pointers = struct.unpack_from(f"<{count}Q", data, at if count else 0)
         texts = [_text(data, pointer - low) if pointer else "" for pointer in pointers]
         return texts if code >= _ARRAY_FLAG else texts[0]
-    if code % _ARRAY_FLAG not in DTYPES or not 0 <= code < 2 * _ARRAY_FLAG:
+    if item_type not in DTYPES or not 0 <= code < 2 * _ARRAY_FLAG:
         raise UnsupportedError(
             f"{path} has an attribute of the unknown type {code}. Try a newer openpmd_stream."
         )
-    return (_small_numbers if count <= _SMALL_BYTES else _numbers)(code, data[at : at + count])
+    raw = data[at : at + count]
+    return _small_numbers(code, raw) if count <= _SMALL_BYTES else _numbers(code, raw)
 
 
 def _numbers(code: int, raw: bytes) -> Value:
@@ -171,7 +174,8 @@ def read_old_attributes(data: bytes, layout: Format) -> dict[bytes, Value]:
     for field in fields:
         if field.name.endswith(b"_ElemCount") and field.name.startswith(b"BPG_"):
             (count,) = struct.unpack_from("<Q", data, field.offset)
-            if (items := next(fields, None)) is None:
+            items = next(fields, None)
+            if items is None:
                 raise ValueError("an attribute has a count and no values")
             (at,) = struct.unpack_from("<Q", data, items.offset)
             kind = items.type.partition("[")[0]
@@ -186,7 +190,8 @@ def _old_values(data: bytes, kind: str, size: int, count: int, at: int) -> Value
     if kind == "string":
         pointers = struct.unpack_from(f"<{count}Q", data, at)
         return [_text(data, pointer) if pointer else "" for pointer in pointers]
-    if (dtype := field_dtype(kind, size)) is None:
+    dtype = field_dtype(kind, size)
+    if dtype is None:
         raise ValueError(f"unknown attribute type {kind!r}")
     return np.frombuffer(data, dtype, count, at)
 

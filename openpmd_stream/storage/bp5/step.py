@@ -70,7 +70,8 @@ class Bp5Step(BpStep):
             for block_size in struct.unpack_from(f"<{2 * writers}Q", head, 8):
                 blocks.append((at, block_size))
                 at += block_size
-            if at > size or struct.unpack_from("<Q", head)[0] != size - 8:
+            (stated_size,) = struct.unpack_from("<Q", head)
+            if at > size or stated_size != size - 8:
                 raise ValueError("its size differs from that in md.idx")
             self._memo["blocks"] = window, blocks
         known: tuple[Window, list[tuple[int, int]]] = self._memo["blocks"]
@@ -87,7 +88,7 @@ class Bp5Step(BpStep):
                     body = at + _BLOCK_HEADER, size - _BLOCK_HEADER
                     tables.append(VariableTable(window, *body, layout, locate, self._column_major))
             return tables
-        old = False
+        has_old_layout = False
         for at, size in blocks[self._record.writers :]:
             if not size:
                 continue
@@ -95,20 +96,25 @@ class Bp5Step(BpStep):
             if name == b"GenericAttributes":
                 tables.append(AttributeTable(window, at + _BLOCK_HEADER, size - _BLOCK_HEADER))
             elif name == b"Attributes":
-                old = True
+                has_old_layout = True
             else:
                 raise UnsupportedError(
                     f"{self.label} stores attributes in the unknown layout {name[:40]!r}. "
                     "Try a newer openpmd_stream."
                 )
-        return [*tables, DecodedTable(self._changed_old_attributes())] if old else tables
+        if has_old_layout:
+            tables.append(DecodedTable(self._changed_old_attributes()))
+        return tables
 
     def old_attributes(self) -> dict[bytes, Value]:
         """Those in the older layout, in which each block repeats all attributes so far."""
         window, blocks = self._blocks()
         values: dict[bytes, Value] = {}
         for at, size in blocks[self._record.writers :]:
-            if size and (layout := self._formats[window.read(at, ID_BYTES)]).name == b"Attributes":
+            if not size:
+                continue
+            layout = self._formats[window.read(at, ID_BYTES)]
+            if layout.name == b"Attributes":
                 length = _BLOCK_HEAD.unpack(window.read(at, _BLOCK_HEADER))[1]
                 body = window.read(at + _BLOCK_HEADER, size - _BLOCK_HEADER)
                 # Zeros would pass for changed values, and so for the start of a new run.
@@ -139,7 +145,8 @@ class Bp5Step(BpStep):
         key, length = _BLOCK_HEAD.unpack(
             window.read(at, _BLOCK_HEADER, min(size, _ATTRIBUTES_AHEAD))
         )
-        if not 0 <= size - _BLOCK_HEADER - length < _MOST_PADDING or not length:
+        padding = size - _BLOCK_HEADER - length
+        if not length or not 0 <= padding < _MOST_PADDING:
             raise ValueError("its last block is zeros")
         block = zeros.Block(window, at + _BLOCK_HEADER, length)
         layout = self._formats[key]
@@ -168,7 +175,9 @@ class Bp5Step(BpStep):
         at, size = blocks[writer]
         if not size:
             return 0
-        return int(VARIABLES_HEAD.unpack(window.read(at + _BLOCK_HEADER, VARIABLES_HEAD.size))[2])
+        head = window.read(at + _BLOCK_HEADER, VARIABLES_HEAD.size)
+        _, _, data_size = VARIABLES_HEAD.unpack(head)
+        return int(data_size)
 
     @decoding
     def census(self) -> Census | None:
@@ -189,17 +198,19 @@ class Bp5Step(BpStep):
             if isinstance(table, VariableTable) and table.count:
                 slots, described = table.growth()
                 growth += slots
-                if (key := (table.layout.size, described)) not in layouts:  # ranks share formats
+                key = table.layout.size, described
+                if key not in layouts:  # ranks share formats
                     layouts.add(key)
-                    size, growth = size + table.layout.size, growth + described
+                    size += table.layout.size
+                    growth += described
         return size, growth
 
     @decoding
     def portable(self, paths: Sequence[str]) -> Self:
         window, blocks = self._blocks()
         keys = [window.read(at, ID_BYTES) for at, size in blocks if size]
-        if any(self._formats[key].name == b"Attributes" for key in set(keys[-1:])):
-            self._changed_old_attributes()
+        if keys and self._formats[keys[-1]].name == b"Attributes":
+            self._changed_old_attributes()  # now, while the earlier steps are at hand
         light = super().portable(paths)
         light.detach(keys)
         return light

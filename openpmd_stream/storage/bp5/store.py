@@ -85,7 +85,10 @@ class Bp5Store(BpStore):
         self._column_major = header.column_major
         window = Window(self.folder.index, 0, self.folder.index.size(), ahead=256 << 10)
         intact = True
-        while intact and (at := self._next_record + _KIND_AND_SIZE.size) <= window.size:
+        while intact:
+            at = self._next_record + _KIND_AND_SIZE.size
+            if at > window.size:
+                break
             kind, size = _KIND_AND_SIZE.unpack(window.read(self._next_record, _KIND_AND_SIZE.size))
             if at + size > window.size:  # still being written, or cut short
                 break

@@ -66,8 +66,9 @@ class VariableTable(Table):
         number = int.from_bytes(bits, "little")
         if not number:
             return ()
-        low, high = (number & -number).bit_length() - 1, number.bit_length()
-        if number.bit_count() == high - low:
+        lowest_bit = number & -number
+        low, high = lowest_bit.bit_length() - 1, number.bit_length()
+        if number.bit_count() == high - low:  # no gap among the live ones
             return range(first + low, first + high)
         flags = np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little")
         live: list[int] = (flags.nonzero()[0] + first).tolist()
@@ -116,26 +117,27 @@ class VariableTable(Table):
                 found.arrays.setdefault(name, []).append(array)
 
     def _words(self, at: int, count: int) -> tuple[int, ...]:
-        if count and not at:
+        if not count:
+            return ()
+        if not at:
             raise ValueError("a null pointer in a variable")
-        return struct.unpack(f"<{count}Q", self._read(at, 8 * count, _TAIL_BYTES)) if count else ()
+        return struct.unpack(f"<{count}Q", self._read(at, 8 * count, _TAIL_BYTES))
 
     def _array(self, label: str, field: Field, slot: bytes, dtype: np.dtype) -> Array:
         rank, count, _, shape_at, extents_at, offsets_at, locations_at = _SLOT.unpack_from(slot)
         if rank > limits.RANK or count > limits.BLOCKS:
             limits.check(label, "dimensions", rank, limits.RANK)
             limits.check(label, "blocks", count, limits.BLOCKS)
-        packed = (
+        is_compressed = field.type.startswith("MetaArrayOp")
+        # The shape, the extent, the offset and the location follow each other without a gap.
+        is_packed = (
             extents_at - shape_at
             == offsets_at - extents_at
             == locations_at - offsets_at
             == 8 * rank
         )
-        if (
-            count == 1
-            and packed
-            and not (self._column_major or field.type.startswith("MetaArrayOp"))
-        ):
+        is_one_plain_block = count == 1 and not is_compressed
+        if is_one_plain_block and is_packed and not self._column_major:
             words = self._words(shape_at, 3 * rank + 1)  # the usual case, in one go
             box = Box(words[2 * rank : -1], words[rank : 2 * rank])
             return BlockArray(label, dtype, words[:rank], [Block(box, *self._locate(words[-1]))])
@@ -143,9 +145,11 @@ class VariableTable(Table):
         extents = self._words(extents_at, rank * count)
         offsets = (0,) * len(extents) if JOINED in shape else self._words(offsets_at, rank * count)
         sizes: Sequence[int | None] = (None,) * count
-        if field.type.startswith("MetaArrayOp"):
-            sizes = self._words(struct.unpack_from("<Q", slot, _SLOT.size)[0], count)
-        order, blocks = -1 if self._column_major else 1, []
+        if is_compressed:
+            (sizes_at,) = struct.unpack_from("<Q", slot, _SLOT.size)
+            sizes = self._words(sizes_at, count)
+        order = -1 if self._column_major else 1
+        blocks = []
         for k, location in enumerate(self._words(locations_at, count)):
             extent = extents[k * rank : (k + 1) * rank][::order]
             if all(extent):

@@ -50,7 +50,8 @@ class Hdf5Array(Array):
             self._place = self._place._replace(by_name=True)
             self.is_stored_elsewhere = True
             self._value_files = value_files(self._place.path, properties)
-            if missing := missing_values(self._place.path, dataset):
+            missing = missing_values(self._place.path, dataset)
+            if missing:
                 self.fault = (
                     f"{self._place.path}: {self._place.node} takes its values from {missing}. "
                     "Restore it."

@@ -38,7 +38,8 @@ class LazyAttributes(Attributes):
     def _read(self, node: Any, name: str) -> Value:
         attribute = h5a.open(node, encode(name))
         dtype = attribute.dtype
-        if dtype.metadata and (names := h5py.check_enum_dtype(dtype)):
+        names = h5py.check_enum_dtype(dtype) if dtype.metadata else None
+        if names:
             text = f"has the attribute {name} as an enum of {names}"
             self._remarks.append(Remark(self._place.node, text, False))
         return _read_attribute(self._place, attribute, dtype)
@@ -49,7 +50,8 @@ class LazyAttributes(Attributes):
         return self._listed()[name]
 
     def items(self) -> Any:
-        if unread := [name for name, value in self._listed().items() if value is None]:
+        unread = [name for name, value in self._listed().items() if value is None]
+        if unread:
             self._load(unread)
         return self._listed().items()
 

@@ -96,7 +96,8 @@ def _names_in(path: str) -> set[str]:
         for name, kind in links:
             if kind == h5l.TYPE_EXTERNAL:
                 names.add(decode(root.links.get_val(name)[0]))
-            elif kind == h5l.TYPE_HARD and isinstance(node := h5o.open(root, name), h5d.DatasetID):
+            node = h5o.open(root, name) if kind == h5l.TYPE_HARD else None
+            if node is not None and isinstance(node, h5d.DatasetID):
                 properties = node.get_create_plist()
                 names.update(file for file, _ in _virtual_sources(properties))
                 names.update(file for file, _, _ in _raw_parts(properties))

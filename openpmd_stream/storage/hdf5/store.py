@@ -64,7 +64,8 @@ class Hdf5Step(Step):
     def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
         walk = _Walk(None)
         for path in paths:
-            if (place := self._find(path)) is not None:
+            place = self._find(path)
+            if place is not None:
                 with place.opened() as node:
                     walk.collect(place, node)
         return walk.tree
@@ -80,7 +81,8 @@ class Hdf5Step(Step):
         return {} if place is None else LazyAttributes(place)
 
     def children(self, parent: str) -> list[str]:
-        if (place := self._find(parent)) is None:
+        place = self._find(parent)
+        if place is None:
             return []
         with place.opened() as node:
             return [decode(name) for name in _link_names(node)]
@@ -99,7 +101,8 @@ class Hdf5Step(Step):
         if not path or place.is_local():
             return place
         parent, _, name = path.rpartition("/")
-        if not path.startswith("/") or (above := self._find(parent)) is None:
+        above = self._find(parent) if path.startswith("/") else None
+        if above is None:
             return None
         with above.opened() as node:
             exists = isinstance(node, h5g.GroupID) and node.links.exists(encode(name))
