@@ -5,16 +5,17 @@ import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ...errors import DamagedError, Error, UnsupportedError
-from ...sources.files import File
+from ...sources.source import Source
 from .. import limits
 from ..base import Array, fill_value
 from ..boxes import Box, covered_cells, overlap
 from ..memory import UnreadableArray
+from .block import Block
 from .strided import read_picks
 
 JOINED = 2**64 - 2
@@ -25,24 +26,15 @@ _MANY_BLOCKS = 32
 _SMALL_BYTES = 16 << 10
 
 
-class Block(NamedTuple):
-    box: Box
-    file: File
-    position: int
-    # Of a compressed block only.
-    stored_bytes: int | None = None
-    operator: str | None = None
-
-
 class BlockArray(Array):
     """Where blocks overlap, the later one wins."""
 
     def __init__(
         self, label: str, dtype: np.dtype, shape: tuple[int, ...], blocks: Iterable[Block]
     ) -> None:
-        self._label, self.dtype = label, dtype
+        self.label, self.dtype = label, dtype
         self._blocks = [block for block in blocks if 0 not in block.box.extent]
-        self._declared_shape = shape
+        self.declared_shape = shape
         self._is_one_block = False
         if len(self._blocks) == 1:  # the usual case, which leaves nothing to check
             (offset, extent), _, _, stored_bytes, _ = self._blocks[0]
@@ -59,14 +51,15 @@ class BlockArray(Array):
         for block in self._blocks:
             self.compressed = self.compressed or block.stored_bytes is not None
             offset, extent = block.box
-            if (extent != shape or any(offset)) and not _fits(block.box, shape):
+            is_whole = extent == shape and not any(offset)
+            if not is_whole and not _fits(block.box, shape):
                 raise DamagedError(
                     f"{label} has a block of {extent} at {offset}, outside its shape {shape}. "
                     "The metadata is damaged: restore it from a backup."
                 )
 
     def _stack(self, axis: int) -> tuple[int, ...]:
-        shape, length = list(self._declared_shape), 0
+        shape, length = list(self.declared_shape), 0
         for position, block in enumerate(self._blocks):
             offset = tuple(length if k == axis else 0 for k in range(len(shape)))
             self._blocks[position] = block._replace(box=Box(offset, block.box.extent))
@@ -80,14 +73,18 @@ class BlockArray(Array):
         last = parts[-1]
         if any(part.dtype != last.dtype or len(part.shape) != len(last.shape) for part in parts):
             raise DamagedError(
-                f"{last._label} was written with different types or ranks, so its parts cannot be "
+                f"{last.label} was written with different types or ranks, so its parts cannot be "
                 "joined. Read them with adios2."
             )
-        shapes = [part._declared_shape for part in parts]
-        blocks = [block for part in parts for block in part._blocks]
-        limits.check(last._label, "blocks", len(blocks), limits.BLOCKS)
+        shapes = [part.declared_shape for part in parts]
+        blocks = [block for part in parts for block in part.stored_blocks]
+        limits.check(last.label, "blocks", len(blocks), limits.BLOCKS)
         shape = tuple(max(lengths) for lengths in zip(*shapes, strict=True))
-        return BlockArray(last._label, last.dtype, shape, blocks)
+        return BlockArray(last.label, last.dtype, shape, blocks)
+
+    @property
+    def stored_blocks(self) -> Sequence[Block]:
+        return self._blocks
 
     def blocks(self) -> list[Box]:
         return [block.box for block in self._blocks]
@@ -95,7 +92,7 @@ class BlockArray(Array):
     @property
     def is_joined(self) -> bool:
         """Whether its blocks have no place of their own, and are stacked as they come."""
-        return JOINED in self._declared_shape
+        return JOINED in self.declared_shape
 
     def _stored_bytes(self, block: Block) -> int:
         return block.stored_bytes or math.prod(block.box.extent) * self.dtype.itemsize
@@ -104,7 +101,7 @@ class BlockArray(Array):
         """Each block's file, and where in it the block ends."""
         return [(b.file.path, b.position + self._stored_bytes(b)) for b in self._blocks]
 
-    def stored_ranges(self) -> Iterator[tuple[File, int, int]]:
+    def stored_ranges(self) -> Iterator[tuple[Source, int, int]]:
         """Each block's file, with its start and size there."""
         return ((block.file, block.position, self._stored_bytes(block)) for block in self._blocks)
 
@@ -132,10 +129,11 @@ class BlockArray(Array):
         if not self._is_one_block:
             return super().read_all()
         _, file, position, _, _ = self._blocks[0]
-        if (size := math.prod(self.shape) * self.dtype.itemsize) < _SMALL_BYTES:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        if size < _SMALL_BYTES:
             return np.ndarray(self.shape, self.dtype, file.read(position, size)).copy()
         file.require(position, size)
-        out = limits.allocate(self.shape, self.dtype, self._label)
+        out = limits.allocate(self.shape, self.dtype, self.label)
         file.read_into(position, out.reshape(-1).view(np.uint8).data)
         return out
 
@@ -143,12 +141,14 @@ class BlockArray(Array):
         shape = tuple(map(len, picks))
         if shape == self.shape and self._is_one_block:
             return self.read_all()
-        out = limits.allocate(shape, self.dtype, self._label)
+        out = limits.allocate(shape, self.dtype, self.label)
         if self._has_holes:
             out[...] = fill_value(self.dtype)
         for block in self._near(picks):
-            if hit := overlap(picks, block.box):
-                self._read_block(block, hit[0], out[hit[1]] if shape else out)
+            hit = overlap(picks, block.box)
+            if hit is not None:
+                in_block, in_result = hit
+                self._read_block(block, in_block, out[in_result] if shape else out)
         return out
 
     def _read_block(self, block: Block, picks: list[range], out: np.ndarray) -> None:
@@ -157,7 +157,7 @@ class BlockArray(Array):
             return
         from .operators import decompress
 
-        values = decompress(self._label, block, self.dtype)
+        values = decompress(self.label, block, self.dtype)
         out[...] = values[tuple(slice(p.start, p.stop, p.step) for p in picks)]
 
 
@@ -171,7 +171,7 @@ class DeferredArray(Array):
     """Its blocks are decoded on first use: a table of attributes needs only one shape."""
 
     def __init__(self, label: str, dtype: np.dtype, decode: Callable[[], Array]) -> None:
-        self._label, self.dtype, self._decode = label, dtype, decode
+        self.label, self.dtype, self._decode = label, dtype, decode
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copy.copy, (self.decoded,)
@@ -183,7 +183,7 @@ class DeferredArray(Array):
         except Error:
             raise
         except BAD_BYTES as error:
-            raise damaged_metadata(self._label, error) from error
+            raise damaged_metadata(self.label, error) from error
 
     @cached_property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
@@ -212,7 +212,7 @@ def as_block_array(array: Array) -> BlockArray | None:
     return decoded if isinstance(decoded, BlockArray) else None
 
 
-def first_block(array: Array) -> tuple[File, int, int] | None:
+def first_block(array: Array) -> tuple[Source, int, int] | None:
     """The file, start and size of an array's first block, if it has one in a data file."""
     blocked = as_block_array(array)
     return None if blocked is None else next(blocked.stored_ranges(), None)

@@ -67,7 +67,7 @@ class BpStep(Step):
     def __init__(self, label: str) -> None:
         self.label = label
         # Tokens by the first two levels of the path, then by table; arrays and attributes apart.
-        self._directory: dict[tuple[bool, int], dict[str, array[int]]] | None = None
+        self.directory: dict[tuple[bool, int], dict[str, array[int]]] | None = None
         self._memo: dict[str, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -92,10 +92,10 @@ class BpStep(Step):
         return tables
 
     def _crowded(self) -> bool:
-        return self._directory is not None or any(t.count > CROWDED for t in self._tables(False))
+        return self.directory is not None or any(t.count > CROWDED for t in self._tables(False))
 
     def _tokens(self, arrays: bool, position: int) -> dict[str, "array[int]"]:
-        directory = self._directory = self._directory or {}
+        directory = self.directory = self.directory or {}
         if (arrays, position) not in directory:
             tokens: dict[bytes, array[int]] = {}
             for names, numbers in self._tables(arrays)[position].batches():
@@ -113,7 +113,8 @@ class BpStep(Step):
         for kind in (False, True) if arrays else (False,):
             for position, table in enumerate(self._tables(kind)):
                 tokens = self._tokens(kind, position)
-                if chosen := sorted(token for key in choose(tokens) for token in tokens[key]):
+                chosen = sorted(token for key in choose(tokens) for token in tokens[key])
+                if chosen:
                     table.decode(chosen, found)
         return found.tree()
 
@@ -161,7 +162,8 @@ class BpStep(Step):
         wanted, found = encode(f"{path}/{name}"), Found()
         for table, names, tokens in reversed(self._attribute_listing()):
             if wanted in names:
-                table.decode([tokens[len(names) - 1 - names[::-1].index(wanted)]], found)
+                last = len(names) - 1 - names[::-1].index(wanted)  # later entries win
+                table.decode([tokens[last]], found)
                 return found.attrs[path][name]
         return None
 
@@ -175,13 +177,17 @@ class BpStep(Step):
     @decoding
     def attribute_names(self) -> Sequence[bytes]:
         listing = self._attribute_listing()
-        return listing[0][1] if len(listing) == 1 else [n for _, names, _ in listing for n in names]
+        if len(listing) == 1:
+            _, names, _ = listing[0]
+            return names
+        return [name for _, names, _ in listing for name in names]
 
     def peek(self, path: str) -> Array | bool:
         arrays = self._memo.get("arrays")
         if arrays is None:
             arrays = self.uncrowded_arrays()
-        if (found := arrays.get(path)) is not None:
+        found = arrays.get(path)
+        if found is not None:
             return found
         below = path + "/"
         return any(name.startswith(below) for name in arrays)
@@ -189,7 +195,7 @@ class BpStep(Step):
     @decoding
     def uncrowded_arrays(self) -> dict[str, Array]:
         """All arrays of the step, or none if it has too many to decode at once."""
-        crowded = self._directory is not None or any(t.count > CROWDED for t in self._tables(True))
+        crowded = self.directory is not None or any(t.count > CROWDED for t in self._tables(True))
         return {} if crowded else self._decoded("arrays")
 
     @decoding
@@ -211,10 +217,10 @@ class BpStep(Step):
 
     def portable(self, paths: Sequence[str]) -> Self:
         light = copy.copy(self)
-        if self._directory is not None:
-            light._directory = {
+        if self.directory is not None:
+            light.directory = {
                 table: {key: tokens[key] for key in _keys_for(paths, tokens)}
-                for table, tokens in self._directory.items()
+                for table, tokens in self.directory.items()
             }
         return light
 
@@ -223,10 +229,11 @@ def _keys_for(paths: Sequence[str], keys: dict[str, Any]) -> set[str]:
     chosen = set()
     for path in paths:
         levels = path.split("/", 3)[:3]
+        own_key = "/".join(levels)
         if len(levels) < 3:
             chosen |= {key for key in keys if within(key, path)}
-        elif (key := "/".join(levels)) in keys:
-            chosen.add(key)
+        elif own_key in keys:
+            chosen.add(own_key)
     return chosen
 
 

@@ -10,8 +10,9 @@ from ...errors import UnsupportedError
 from .. import limits
 from ..base import Array, Value, decode
 from ..boxes import Box
-from ..bp.array import JOINED, Block, BlockArray, unsupported_array
-from ..bp.store import Folder
+from ..bp.array import JOINED, BlockArray, unsupported_array
+from ..bp.block import Block
+from ..bp.folder import BpFolder
 from ..memory import MemoryArray
 
 STRING, STRINGS = 9, 12
@@ -49,7 +50,10 @@ def read_attribute(path: str, data: bytes, at: int, end: int) -> Value:
     code, at = data[at + 2], at + 11
     if code not in DTYPES and code not in (STRING, STRINGS):
         raise _unknown(path, f"an attribute of type {code}")
-    while (following := at + 5 + _U32(data, at + 1)[0]) < end:
+    while True:  # skip to the last rank's set of characteristics
+        following = at + 5 + _U32(data, at + 1)[0]
+        if following >= end:
+            break
         at = following
     if following - at > limits.ATTRIBUTE_BYTES:
         limits.check(path, "bytes in one attribute", following - at, limits.ATTRIBUTE_BYTES)
@@ -73,13 +77,15 @@ def _numbers(data: bytes, at: int, end: int, dtype: np.dtype, count: int) -> Val
     return values[0] if count == 1 else values
 
 
-def read_variable(folder: Folder, name: str, data: bytes, at: int, end: int, order: int) -> Array:
+def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, order: int) -> Array:
     label = f"{folder.path}: {name}"
     code, at = data[at + 2], at + 11
     if code not in DTYPES:
         return unsupported_array(label, f"of type {code}")
-    if end - at == _USUAL_BLOCK.size and (usual := _usual_block(folder, label, data, at, code)):
-        return usual
+    if end - at == _USUAL_BLOCK.size:
+        usual = _usual_block(folder, label, data, at, code)
+        if usual is not None:
+            return usual
     shape: tuple[int, ...] | None = None
     blocks = []
     while at < end:  # the stored number of sets is wrong when ranks wrote different numbers
@@ -105,7 +111,7 @@ def read_variable(folder: Folder, name: str, data: bytes, at: int, end: int, ord
     return BlockArray(label, DTYPES[code], shape, blocks)
 
 
-def _usual_block(folder: Folder, label: str, data: bytes, at: int, code: int) -> Array | None:
+def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) -> Array | None:
     *tags, subfile, extent, length, offset, position = _in_order(_USUAL_BLOCK.unpack_from(data, at))
     if tags != [_STEP, _SUBFILE, _DIMENSIONS, 1, _OFFSET, _PAYLOAD] or not 0 < length < JOINED:
         return None

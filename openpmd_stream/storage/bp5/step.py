@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from ...errors import UNREADABLE, DamagedError, UnsupportedError
-from ...sources.files import File, Window
+from ...sources.ranges import Window
+from ...sources.source import Source
 from ..base import Census, Value
+from ..bp.folder import BpFolder
 from ..bp.step import CROWDED, BpStep, Table, decoding
-from ..bp.store import Folder
 from . import zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
 from .formats import ID_BYTES, Formats
@@ -42,7 +43,7 @@ class Record(NamedTuple):
 class Bp5Step(BpStep):
     def __init__(
         self,
-        folder: Folder,
+        folder: BpFolder,
         formats: Formats,
         position: int,
         record: Record,
@@ -69,7 +70,8 @@ class Bp5Step(BpStep):
             for block_size in struct.unpack_from(f"<{2 * writers}Q", head, 8):
                 blocks.append((at, block_size))
                 at += block_size
-            if at > size or struct.unpack_from("<Q", head)[0] != size - 8:
+            (stated_size,) = struct.unpack_from("<Q", head)
+            if at > size or stated_size != size - 8:
                 raise ValueError("its size differs from that in md.idx")
             self._memo["blocks"] = window, blocks
         known: tuple[Window, list[tuple[int, int]]] = self._memo["blocks"]
@@ -86,7 +88,7 @@ class Bp5Step(BpStep):
                     body = at + _BLOCK_HEADER, size - _BLOCK_HEADER
                     tables.append(VariableTable(window, *body, layout, locate, self._column_major))
             return tables
-        old = False
+        has_old_layout = False
         for at, size in blocks[self._record.writers :]:
             if not size:
                 continue
@@ -94,19 +96,25 @@ class Bp5Step(BpStep):
             if name == b"GenericAttributes":
                 tables.append(AttributeTable(window, at + _BLOCK_HEADER, size - _BLOCK_HEADER))
             elif name == b"Attributes":
-                old = True
+                has_old_layout = True
             else:
                 raise UnsupportedError(
                     f"{self.label} stores attributes in the unknown layout {name[:40]!r}. "
                     "Try a newer openpmd_stream."
                 )
-        return [*tables, DecodedTable(self._changed_old_attributes())] if old else tables
+        if has_old_layout:
+            tables.append(DecodedTable(self._changed_old_attributes()))
+        return tables
 
-    def _old_attributes(self) -> dict[bytes, Value]:
+    def old_attributes(self) -> dict[bytes, Value]:
+        """Those in the older layout, in which each block repeats all attributes so far."""
         window, blocks = self._blocks()
         values: dict[bytes, Value] = {}
         for at, size in blocks[self._record.writers :]:
-            if size and (layout := self._formats[window.read(at, ID_BYTES)]).name == b"Attributes":
+            if not size:
+                continue
+            layout = self._formats[window.read(at, ID_BYTES)]
+            if layout.name == b"Attributes":
                 length = _BLOCK_HEAD.unpack(window.read(at, _BLOCK_HEADER))[1]
                 body = window.read(at + _BLOCK_HEADER, size - _BLOCK_HEADER)
                 # Zeros would pass for changed values, and so for the start of a new run.
@@ -119,9 +127,9 @@ class Bp5Step(BpStep):
         """Old blocks repeat everything; reduce them to what changed, as new ones are."""
         if self._changed is None:
             assert self._earlier is not None
-            now = self._old_attributes()
+            now = self.old_attributes()
             steps = map(self._earlier, reversed(range(self._position)))
-            before = next(filter(None, (step._old_attributes() for step in steps)), {})
+            before = next(filter(None, (step.old_attributes() for step in steps)), {})
             if before.keys() <= now.keys():  # otherwise a new run starts here
                 now = {k: v for k, v in now.items() if k not in before or _differ(v, before[k])}
             self._changed = now
@@ -137,7 +145,8 @@ class Bp5Step(BpStep):
         key, length = _BLOCK_HEAD.unpack(
             window.read(at, _BLOCK_HEADER, min(size, _ATTRIBUTES_AHEAD))
         )
-        if not 0 <= size - _BLOCK_HEADER - length < _MOST_PADDING or not length:
+        padding = size - _BLOCK_HEADER - length
+        if not length or not 0 <= padding < _MOST_PADDING:
             raise ValueError("its last block is zeros")
         block = zeros.Block(window, at + _BLOCK_HEADER, length)
         layout = self._formats[key]
@@ -166,7 +175,9 @@ class Bp5Step(BpStep):
         at, size = blocks[writer]
         if not size:
             return 0
-        return int(VARIABLES_HEAD.unpack(window.read(at + _BLOCK_HEADER, VARIABLES_HEAD.size))[2])
+        head = window.read(at + _BLOCK_HEADER, VARIABLES_HEAD.size)
+        _, _, data_size = VARIABLES_HEAD.unpack(head)
+        return int(data_size)
 
     @decoding
     def census(self) -> Census | None:
@@ -187,25 +198,32 @@ class Bp5Step(BpStep):
             if isinstance(table, VariableTable) and table.count:
                 slots, described = table.growth()
                 growth += slots
-                if (key := (table.layout.size, described)) not in layouts:  # ranks share formats
+                key = table.layout.size, described
+                if key not in layouts:  # ranks share formats
                     layouts.add(key)
-                    size, growth = size + table.layout.size, growth + described
+                    size += table.layout.size
+                    growth += described
         return size, growth
 
     @decoding
     def portable(self, paths: Sequence[str]) -> Self:
         window, blocks = self._blocks()
         keys = [window.read(at, ID_BYTES) for at, size in blocks if size]
-        if any(self._formats[key].name == b"Attributes" for key in set(keys[-1:])):
-            self._changed_old_attributes()
+        if keys and self._formats[keys[-1]].name == b"Attributes":
+            self._changed_old_attributes()  # now, while the earlier steps are at hand
         light = super().portable(paths)
-        light._formats, light._earlier = self._formats.only(keys), None
+        light.detach(keys)
         return light
+
+    def detach(self, keys: Sequence[bytes]) -> None:
+        """Let go of the store, and of all formats but those with these ids."""
+        self._formats = self._formats.only(keys)
+        self._earlier = None
 
 
 def _locate(
-    folder: Folder, record: Record, writer: int, known: list[Any], location: int
-) -> tuple[File, int]:
+    folder: BpFolder, record: Record, writer: int, known: list[Any], location: int
+) -> tuple[Source, int]:
     """A location counts through the writer's flushes as if they were contiguous."""
     if not known:
         if not record.positions_at:

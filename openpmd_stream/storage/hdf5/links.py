@@ -10,7 +10,7 @@ from h5py import h5d, h5l, h5o
 
 from ...errors import DamagedError
 from ...sources.identity import Identity, stamp_of
-from ...sources.paths import is_regular
+from ...sources.paths import is_regular, real_path
 from ..base import decode
 from .location import Location
 
@@ -82,7 +82,7 @@ def linked_files(path: str) -> set[str]:
         owner = waiting.pop()
         with suppress(DamagedError):  # a raw file is no HDF5 file
             places = {place for name in _names_in(owner) for place in _candidates(owner, name)}
-            new = {os.path.realpath(place) for place in places} - found
+            new = {real_path(place) for place in places} - found
             found |= new
             waiting += new
     return found
@@ -96,7 +96,8 @@ def _names_in(path: str) -> set[str]:
         for name, kind in links:
             if kind == h5l.TYPE_EXTERNAL:
                 names.add(decode(root.links.get_val(name)[0]))
-            elif kind == h5l.TYPE_HARD and isinstance(node := h5o.open(root, name), h5d.DatasetID):
+            node = h5o.open(root, name) if kind == h5l.TYPE_HARD else None
+            if node is not None and isinstance(node, h5d.DatasetID):
                 properties = node.get_create_plist()
                 names.update(file for file, _ in _virtual_sources(properties))
                 names.update(file for file, _, _ in _raw_parts(properties))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from h5py import h5f
 
 from ...errors import DamagedError, Error
-from ...sources.descriptors import access_error
+from ...sources.descriptors import access_error, require_free_handle
 from ...sources.identity import Identity, busy
 from ...sources.paths import ABSENT
 from .handles import Handle, open_hdf5
@@ -35,7 +35,7 @@ class Location(NamedTuple):
     @contextmanager
     def opened(self) -> Iterator[Any]:
         """A context with the object's id, in which HDF5's errors are reported as damage."""
-        with self._handle() as handle:
+        with _Access(self) as handle:
             node = handle.open(self.node)
             home = os.fsdecode(h5f.get_name(node)) if self.by_name else self.path
             try:
@@ -46,7 +46,7 @@ class Location(NamedTuple):
 
     def is_local(self) -> bool:
         """Whether it exists and no link to another file is on the way."""
-        with self._replace(by_name=False)._handle() as handle:
+        with _Access(self._replace(by_name=False)) as handle:
             try:
                 # Through a stream, such a link leads back into a second copy of this same file.
                 return bool(handle.open(self.node).fileno == handle.id.fileno)
@@ -56,9 +56,6 @@ class Location(NamedTuple):
     def followed(self) -> "Location":
         """The way to open it, if a link may be on the way."""
         return self if self.by_name or self.is_local() else self._replace(by_name=True)
-
-    def _handle(self) -> "_Access":
-        return _Access(self)
 
 
 class _Access:
@@ -103,7 +100,8 @@ class _Access:
         if has_grown or (place.identity.appends and is_open_for_writing(place.path)):
             raise busy(place.path) from error
         if place.by_name:
-            _require_a_free_handle(place.path)
+            # HDF5 does not say why it could not open a linked file.
+            require_free_handle(place.path)
         if isinstance(error, OSError) and error.errno and error.errno not in ABSENT:
             raise access_error(place.path, error) from error
         cause = str(error).strip("'")
@@ -111,11 +109,3 @@ class _Access:
             f"{place.path}: HDF5 cannot read {place.node or '/'}: {cause}. "
             "Restore the file from a backup."
         ) from error
-
-
-def _require_a_free_handle(path: str) -> None:
-    """HDF5 does not say why it could not open a linked file."""
-    try:
-        os.close(os.open(os.devnull, os.O_RDONLY))
-    except OSError as error:
-        raise access_error(path, error) from error

@@ -7,8 +7,8 @@ from typing import Any
 from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5t
 
 from ...errors import DamagedError
-from ...sources.files import File
 from ...sources.identity import busy
+from ...sources.source import Source
 from .. import limits
 from ..base import Array, Attributes, Remark, Step, Tree, decode, encode, is_number, within
 from ..memory import UnreadableArray
@@ -23,7 +23,7 @@ class Hdf5Store(WholeFileStore):
     format = "hdf5"
     is_open_for_writing = staticmethod(superblock.is_open_for_writing)
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: Source) -> None:
         super().__init__(file)
         self._root = Location(self.identity)
         self._read_superblock()
@@ -64,7 +64,8 @@ class Hdf5Step(Step):
     def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
         walk = _Walk(None)
         for path in paths:
-            if (place := self._find(path)) is not None:
+            place = self._find(path)
+            if place is not None:
                 with place.opened() as node:
                     walk.collect(place, node)
         return walk.tree
@@ -80,7 +81,8 @@ class Hdf5Step(Step):
         return {} if place is None else LazyAttributes(place)
 
     def children(self, parent: str) -> list[str]:
-        if (place := self._find(parent)) is None:
+        place = self._find(parent)
+        if place is None:
             return []
         with place.opened() as node:
             return [decode(name) for name in _link_names(node)]
@@ -99,7 +101,8 @@ class Hdf5Step(Step):
         if not path or place.is_local():
             return place
         parent, _, name = path.rpartition("/")
-        if not path.startswith("/") or (above := self._find(parent)) is None:
+        above = self._find(parent) if path.startswith("/") else None
+        if above is None:
             return None
         with above.opened() as node:
             exists = isinstance(node, h5g.GroupID) and node.links.exists(encode(name))
