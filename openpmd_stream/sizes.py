@@ -35,6 +35,6 @@ def format_size(count: float) -> str:
 def machine_memory() -> int:
     """The bytes of physical memory."""
     # Imported here, since only very large reads ask.
-    import psutil  # type: ignore[import-untyped, unused-ignore]
+    import psutil
 
     return int(psutil.virtual_memory().total)

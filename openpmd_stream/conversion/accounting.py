@@ -15,8 +15,9 @@ def account_for(report: Report, view: View, target: Target) -> None:
     report.problems = view.known_problems()
     named = (n for p in report.problems if p.kind == "unreadable" for n in p.iterations)
     report.unreadable = sorted(set(named) - set(report.converted))
-    if skipped := len(view.catalog.numbers) - len(view.numbers):
-        total = len(view.catalog.numbers)
+    total = len(view.catalog.numbers)
+    skipped = total - len(view.numbers)
+    if skipped:
         report.left_out.append(f"{skipped} of {total} iterations ({describe(view.selections)})")
     if target.paths.include:
         report.left_out.append(f"all paths but {', '.join(target.paths.include)}")

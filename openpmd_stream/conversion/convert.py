@@ -12,8 +12,8 @@ from ..problems import ProblemLog
 from ..series import Series
 from ..sizes import parse_size
 from .following import Following
-from .job import Job, Settings
-from .options import PathFilter, Target, parse_destination
+from .job import Job
+from .options import PathFilter, Settings, Target, parse_destination
 from .plan import parse_shard
 from .report import Report
 

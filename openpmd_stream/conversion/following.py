@@ -10,8 +10,8 @@ from ..index.locate import open_catalog
 from ..live.arrivals import Arrivals
 from ..parallel import Workers
 from ..storage.detect import store_stamp
-from .job import Job, Settings
-from .options import Target
+from .job import Job
+from .options import Settings, Target
 from .report import Report
 
 # A writer that has gone back to one file is likely to go back to the next.

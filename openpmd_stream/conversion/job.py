@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
-from typing import NamedTuple, Self
+from typing import Self
 
 from ..core.view import View
 from ..errors import AccessError, ArgumentError, DestinationError, Error, ReplacedError, WriteError
@@ -17,8 +17,9 @@ from ..sources.paths import files_of
 from . import lock, plan
 from .accounting import account_for
 from .destination import Destination
+from .failed_reads import FailedReads
 from .member import Copier, Outcome, portable_recipes, write_error
-from .options import PathFilter, Target
+from .options import PathFilter, Settings, Target
 from .report import Report
 from .resume import EarlierFiles, whole_members
 from .state import SourceFiles, State
@@ -26,21 +27,6 @@ from .survey import Survey
 
 _BATCH_BYTES = 128 << 20
 _LARGEST_BATCH = 32
-# A bad sector should not keep the rest from being copied, but a dead server ends the job.
-_MOST_FAILED_READS = 20
-
-
-class Settings(NamedTuple):
-    """How a job goes about its work. What it writes is the `Target`."""
-
-    verify: bool
-    resume: bool
-    overwrite: bool
-    dry_run: bool
-    shard: tuple[int, int] | None
-    workers: Workers
-    progress: Progress | None
-    following: bool
 
 
 class Job:
@@ -54,7 +40,7 @@ class Job:
         self._held = ExitStack()
         self._wipe, self._batch = False, 1
         self._pending: list[int] = []
-        self._failed_reads: dict[int, AccessError] = {}
+        self._failed_reads = FailedReads(target.pattern.path)
         # The iterations that have a file, that have a good one, and that this job has compared.
         self._existing: set[int] = set()
         self.done: set[int] = set()
@@ -130,7 +116,7 @@ class Job:
             try:
                 readable += self.view.readable([number])
             except AccessError as error:
-                self._note_failed_read(number, error)
+                self._failed_reads.note(number, error)
         return readable
 
     def _check_destination(self) -> None:
@@ -251,7 +237,7 @@ class Job:
         number = outcome.number
         self.view.log.merge(outcome.problems)
         if outcome.failure is not None:
-            self._note_failed_read(number, outcome.failure)
+            self._failed_reads.note(number, outcome.failure)
         if not outcome.read:
             return
         if number in self._existing:
@@ -261,21 +247,6 @@ class Job:
         self._compared.add(number)
         self.report.converted.append(number)
         self.report.bytes_written += outcome.bytes_written
-
-    def _note_failed_read(self, number: int, error: AccessError) -> None:
-        self._failed_reads[number] = error
-        if len(self._failed_reads) >= _MOST_FAILED_READS:
-            self._raise_failed_reads()
-
-    def _raise_failed_reads(self) -> None:
-        numbers = sorted(self._failed_reads)
-        first = self._failed_reads[numbers[0]]
-        raise AccessError(
-            f"{first} This kept {name_iterations(numbers)} from being copied. The files in "
-            f"{self.report.destination} are whole; --resume (resume=True) adds the rest.",
-            first.errno,
-            first.filename,
-        ) from first
 
     def update_state(self) -> None:
         """A run that is followed shows its first file and its circumference only with time."""
@@ -291,8 +262,7 @@ class Job:
 
     def finish(self) -> Report:
         report, view = self.report, self.view
-        if self._failed_reads:
-            self._raise_failed_reads()
+        self._failed_reads.raise_if_any()
         report.converted = list(dict.fromkeys(report.converted))
         report.rewritten = sorted(set(report.rewritten))
         report.present = sorted(self.done.intersection(self._mine()) - set(report.converted))

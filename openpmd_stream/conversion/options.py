@@ -10,6 +10,7 @@ from typing import NamedTuple
 from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
 from ..index.pattern import Pattern
+from ..parallel import Progress, Workers
 from ..storage.formats import COPY_FORMATS
 
 
@@ -54,6 +55,19 @@ class Target(NamedTuple):
     def piece_cells(self, item_bytes: int) -> int:
         """Source, copy, a writer's buffer and a codec may each hold a piece at once."""
         return max(1, min(self.memory // 8, 32 << 20) // item_bytes)
+
+
+class Settings(NamedTuple):
+    """How a job goes about its work. What it writes is the `Target`."""
+
+    verify: bool
+    resume: bool
+    overwrite: bool
+    dry_run: bool
+    shard: tuple[int, int] | None
+    workers: Workers
+    progress: Progress | None
+    following: bool
 
 
 class MissingPatternError(ArgumentError):

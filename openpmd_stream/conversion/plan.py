@@ -41,11 +41,14 @@ def parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int] | None:
 def require_matching_globs(view: View, target: Target) -> None:
     """A mistyped glob would otherwise give a copy that lacks, or has, the wrong things."""
     unmatched, paths = {*target.paths.include, *target.paths.exclude}, [""]
-    iterations = iter(view)
-    while unmatched and (iteration := next(iterations, None)) is not None:
+    if not unmatched:
+        return
+    for iteration in view:
         with suppress(*UNREADABLE):
             paths = list(loader_of(iteration).content().children)
             unmatched = {glob for glob in unmatched if not any(matches(p, glob) for p in paths)}
+        if not unmatched:
+            return
     for glob in unmatched:
         choices = nearest(glob, filter(None, paths))
         raise ArgumentError(f"{glob!r} matches no path in {view.path}; {choices}.")

@@ -75,6 +75,30 @@ def verify(
     started = time.monotonic()
     given = given_view(source)
     view = private_view(as_view(source, quiet=True), like=given)
+    try:
+        report = _compare(view, destination, memory, Workers(workers, executor), progress)
+    finally:
+        if given is None:
+            view.close()
+    report.seconds = time.monotonic() - started
+    if report.missing or report.different:
+        error = VerificationError(
+            f"{report}\nIf the source is still the run that was copied, remove the files that "
+            "differ, and run `convert --resume` to fill the gaps."
+        )
+        error.report = report
+        raise error
+    warn_of_loss(report, given)
+    return report
+
+
+def _compare(
+    view: View,
+    destination: PathLike,
+    memory: int | str,
+    workers: Workers,
+    progress: Progress | None,
+) -> Report:
     pattern, kind = parse_destination(resolve(absolute(destination)), view.path)
     place = Destination(pattern)
     place.refuse_if_source(view)
@@ -98,7 +122,7 @@ def verify(
             report.different[number] = [f"{name} is not from this source"]
     numbers = [number for number in view.indices if number in there]
     checker = Checker(target, history_of(view))
-    for outcome in check_members(checker, view, numbers, Workers(workers, executor), progress):
+    for outcome in check_members(checker, view, numbers, workers, progress):
         if outcome.differences:
             report.different[outcome.number] = [one.text for one in outcome.differences]
         elif outcome.read:
@@ -106,17 +130,6 @@ def verify(
     _excuse_unreadable(view, report)
     account_for(report, view, target)
     survey.note_changes(report)
-    report.seconds = time.monotonic() - started
-    if given is None:
-        view.close()
-    if report.missing or report.different:
-        error = VerificationError(
-            f"{report}\nIf the source is still the run that was copied, remove the files that "
-            "differ, and run `convert --resume` to fill the gaps."
-        )
-        error.report = report
-        raise error
-    warn_of_loss(report, given)
     return report
 
 

@@ -53,7 +53,8 @@ class ByIteration(BackendArray):
                 picks.append(unique)
                 orders.append(order.reshape(np.shape(item)))
         shape = [len(pick) for pick in picks]
-        if (size := math.prod(shape) * self.dtype.itemsize) > self._most_bytes:
+        size = math.prod(shape) * self.dtype.itemsize
+        if size > self._most_bytes:
             raise TooLargeError(
                 f"{self._label}: {format_size(size)} at once is over max_memory="
                 f"{format_size(self._most_bytes)!r}. Open it with chunks={{}} to compute in pieces "

@@ -64,7 +64,8 @@ def _put_arrays(
     waiting, budget = 0, target.piece_cells(1)
     for name, array in draft.arrays.items():
         variable = None
-        for offset, extent in (boxes := list(pieces(array, target))):
+        boxes = list(pieces(array, target))
+        for offset, extent in boxes:
             if waiting >= budget and held:
                 engine.PerformDataWrite()
                 held.clear()
