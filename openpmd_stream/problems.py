@@ -115,10 +115,11 @@ class ProblemLog:
         if self._warned is None or worst.kind == "unreadable":
             self._warned = worst.kind
             message = one_line(f"{self.path}: {worst} See {where} for all that was found.")
-            warnings.warn(message, ProblemWarning, stacklevel=_caller_level())
+            warnings.warn(message, ProblemWarning, stacklevel=caller_level())
 
 
-def _caller_level() -> int:
+def caller_level() -> int:
+    """The `stacklevel` at which a warning points at the user's own line."""
     frame, level = sys._getframe(1), 1
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_CALLERS:
         frame, level = frame.f_back, level + 1

@@ -28,7 +28,7 @@ class _Edges(Reducer[_Bounds, _Bounds, list[np.ndarray]]):
     convention: Convention
     names: tuple[str, str]
     bins: int
-    needs_data = True
+    goes_on_past_damage = False
 
     def start(self) -> _Bounds:
         return np.full(2, np.inf), np.full(2, -np.inf)
@@ -61,7 +61,7 @@ class _Counts(Reducer[np.ndarray, np.ndarray, np.ndarray]):
     convention: Convention
     names: tuple[str, str]
     edges: list[np.ndarray]
-    needs_data = True
+    goes_on_past_damage = False
 
     def start(self) -> np.ndarray:
         return np.zeros([len(axis) - 1 for axis in self.edges])

@@ -14,6 +14,7 @@ from ..core.node import label_of
 from ..core.view import View, as_view, open_view, path_of
 from ..errors import UNREADABLE, NotFoundError, UnknownKeyError
 from ..index.locate import absolute, resolve, series_in
+from ..problems import caller_level
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..sources.paths import is_folder
@@ -46,6 +47,8 @@ def losses(path: Source, circumference: float | None = None) -> pandas.DataFrame
 
     Raises
     ------
+    DamagedError
+        If part of the lost particles cannot be read, since the sums would be too small.
     FileNotFoundError
         If there is no particles_lost series at or beside `path`.
 
@@ -68,7 +71,7 @@ def losses(path: Source, circumference: float | None = None) -> pandas.DataFrame
 class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
     charge: float | None
     circumference: float | None
-    needs_data = True
+    goes_on_past_damage = False
 
     def start(self) -> pandas.DataFrame:
         return pandas.DataFrame({"count": [], "charge_C": []})
@@ -158,7 +161,7 @@ def _charge(species: Species, from_monitor: float | None) -> float:
     warnings.warn(
         f"{label_of(species)} does not say its particles' charge, and no monitor lies beside it. "
         "They are taken to be singly charged.",
-        stacklevel=3,
+        stacklevel=caller_level(),
     )
     sign = float(np.sign(species["qm"][0])) if "qm" in species else 1.0
     return ELEMENTARY_CHARGE * sign

@@ -12,7 +12,7 @@ from ..core.iteration import Iteration
 from ..core.node import label_of
 from ..core.particle_table import particle_paths
 from ..core.view import View, as_view
-from ..errors import ArgumentError, TooLargeError, UnknownKeyError
+from ..errors import ArgumentError, DamagedError, TooLargeError, UnknownKeyError
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, passage, turn_columns
@@ -62,6 +62,8 @@ def tracks(
 
     Raises
     ------
+    DamagedError
+        If no iteration can be read. Single damaged ones are left out, with a warning.
     KeyError
         If the species, its `id` record or a column is missing, or an id occurs in no iteration.
     ValueError
@@ -89,6 +91,8 @@ def tracks(
     room.require(len(wanted))
     reducer = _Tracks(sample.path, chosen, list(keys.values()), wanted, find_ring(view), room.rows)
     values, places, found = run(view, reducer)
+    if not places:
+        raise DamagedError(f"No iteration of {view.label} can be read: {view.known_problems()[-1]}")
     if not found.all():
         absent = wanted[~found]
         raise UnknownKeyError(
@@ -221,7 +225,6 @@ class _Tracks(Reducer[_Row, _Table, _Table]):
     wanted: np.ndarray
     ring: Ring | None
     rows: int
-    needs_data = True
 
     def start(self) -> _Table:
         values = np.empty((len(self.keys), self.rows, len(self.wanted)))

@@ -126,8 +126,9 @@ def _require_every_turn(label: str, places: pandas.DataFrame, outputs: int, ever
         gaps = np.unique(np.diff(places["turn"].to_numpy()))
         if len(gaps) > 1 or gaps[0] < 1:
             raise ArgumentError(
-                f"{label}: the turns are not evenly spaced, so they have no spectrum. Select a "
-                "stretch without gaps, or give the circumference to beam.monitors."
+                f"{label}: the turns are not evenly spaced, so they have no spectrum. Unreadable "
+                "iterations leave such gaps too. Select a stretch without gaps, or give the "
+                "circumference to beam.monitors."
             )
         every = int(gaps[0])
     if every > 1:

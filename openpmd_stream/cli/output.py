@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,7 @@ from ..text import one_line, printable
 from . import interrupts, streams
 
 if TYPE_CHECKING:
+    from ..parallel import Progress
     from ..problems import Problem
 
 FAILED, PARTLY_UNREADABLE = 1, 3
@@ -86,7 +87,7 @@ def finish(problems: Iterable["Problem"]) -> None:
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int | None], None]]:
+def progress_bar(label: str) -> Iterator["Progress"]:
     """A bar on a terminal; in a job's log, a line now and then."""
     if not sys.stderr.isatty():
         last = time.monotonic()

@@ -23,15 +23,15 @@ _IN_THIS_PROCESS = Workers()
 class Reducer(ABC, Generic[Part, State, Result]):
     """An analysis. It is sent to the workers, so what it gathers belongs in its state."""
 
-    # For sums and histograms, where a result from no iteration at all would look like a zero.
-    needs_data = False
+    # False for sums and histograms, where a missing iteration would only make the result smaller.
+    goes_on_past_damage = True
 
     @abstractmethod
     def start(self) -> State: ...
 
     @abstractmethod
     def measure(self, iteration: Iteration) -> Part:
-        """All reading happens here, perhaps on a worker. A DamagedError skips the iteration."""
+        """Read one iteration, perhaps on a worker. A DamagedError here skips the iteration."""
 
     @abstractmethod
     def merge(self, state: State, number: int, part: Part) -> State:
@@ -50,18 +50,16 @@ def run(
     """Take `reducer` through the view. A damaged iteration is named as unreadable and left out."""
     state = reducer.start()
     total = len(view) if progress else None
-    has_data, damage = False, None
     with closing(map_iterations(view, _Attempt(reducer), workers)) as outcomes:
         for done, (number, part, error) in enumerate(outcomes, 1):
             if error is None:
-                state, has_data = reducer.merge(state, number, part), True
-            else:
+                state = reducer.merge(state, number, part)
+            elif reducer.goes_on_past_damage:
                 view.log.skip(number, error)
-                damage = error
+            else:
+                raise DamagedError(error)
             if progress:
                 progress(done, total)
-    if reducer.needs_data and damage is not None and not has_data:
-        raise DamagedError(damage)
     return reducer.finish(state)
 
 

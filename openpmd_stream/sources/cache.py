@@ -24,9 +24,11 @@ class Cache(Generic[Key, Item]):
 
     def put(self, key: Key, item: Item) -> Item:
         self._items[key] = item
-        if len(self._items) > self._size:
-            for oldest in list(self._items)[: -self._size]:
-                self._items.pop(oldest, None)
+        try:
+            while len(self._items) > self._size:
+                del self._items[next(iter(self._items))]
+        except (KeyError, RuntimeError, StopIteration):
+            pass  # another thread is changing it, and the next call will make the room
         return item
 
     def keys(self) -> list[Key]:

@@ -93,10 +93,13 @@ class File:
 
     def expect_scattered_reads(self) -> None:
         """Stop the kernel from reading ahead: it would fetch the very bytes that we skip."""
+        descriptor = self._slot.descriptor
+        if descriptor is not None and descriptor.scattered:
+            return
         with suppress(OSError):
-            descriptor = self._slot.descriptor or self._slot.open()
-            if not descriptor.scattered and hasattr(os, "posix_fadvise"):
-                descriptor.scattered = True
+            descriptor = descriptor or self._slot.open()
+            descriptor.scattered = True
+            if hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(descriptor.number, 0, 0, os.POSIX_FADV_RANDOM)
 
     def _request(

@@ -17,6 +17,7 @@ from ..ring.finding import find_ring
 from ..ring.turns import Ring, passage, turn_columns
 from ..sizes import parse_size
 from ..storage.base import within
+from ..storage.formats import TEXT_FORMATS
 from .arrays import Reading
 from .attributes import storable
 from .leaves import Leaf, MeshLeaf, SpeciesLeaf
@@ -142,12 +143,14 @@ def _build(
     leaves = run(view, _Leaves(wanted, request, find_ring(view)))
     # ImpactX stores the path length as time.
     time_unit = "m" if view.catalog.root().by_impactx else "s"
-    datasets, iterations = {}, RecentIterations(view)
+    # The content of a text format includes its values, which would pile up.
+    iterations = RecentIterations(view, keeps_any=view.catalog.format not in TEXT_FORMATS)
+    datasets = {}
     for name, leaf in leaves.items():
         reading = Reading(iterations, np.array(leaf.numbers), request.scale, request.most_bytes)
         dataset = leaf.dataset(reading, time_unit)
         datasets[name] = dataset if request.iteration is None else _single(dataset)
-        datasets[name].set_close(view.close)
+        datasets[name].set_close(iterations.close)
     return datasets
 
 

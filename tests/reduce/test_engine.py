@@ -12,8 +12,8 @@ from openpmd_stream.reduce.engine import Reducer, run
 
 
 class Collect(Reducer):
-    def __init__(self, damaged=(), needs_data=False):
-        self.damaged, self.needs_data = damaged, needs_data
+    def __init__(self, damaged=(), goes_on=True):
+        self.damaged, self.goes_on_past_damage = damaged, goes_on
 
     def start(self):
         return []
@@ -51,11 +51,9 @@ def test_strict_reading_stops_at_damage(path):
         run(as_view(ops.open(path, strict=True)), Collect([4]))
 
 
-@pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
-def test_a_sum_over_nothing_readable_is_an_error_and_not_zero(path):
-    assert run(as_view(path), Collect(range(9))) == ()
+def test_a_sum_with_a_gap_is_an_error_and_not_a_smaller_sum(path):
     with pytest.raises(ops.DamagedError, match="bad bytes"):
-        run(as_view(path), Collect(range(9), needs_data=True))
+        run(as_view(path), Collect([4], goes_on=False))
 
 
 @pytest.fixture
@@ -81,7 +79,11 @@ def test_analyses_go_on_past_a_damaged_iteration(damaged_in_second_turn, numbers
         assert numbers_in(damaged_in_second_turn).values.tolist() == [1, 1877]
 
 
-@pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 def test_the_histogram_of_a_damaged_iteration_is_an_error(damaged_in_second_turn):
     with pytest.raises(ops.DamagedError, match="position/x"):
         plot.phase_space(damaged_in_second_turn, 939)
+
+
+def test_tracks_of_nothing_readable_are_an_error(damaged_in_second_turn):
+    with pytest.warns(ops.ProblemWarning), pytest.raises(ops.DamagedError, match="position/x"):
+        beam.tracks(damaged_in_second_turn.select(indices=[939]))

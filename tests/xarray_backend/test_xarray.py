@@ -8,6 +8,7 @@ import xarray
 from support import BEAM_LOST, DATA, RING, RING_HDF5, WARPX, bytes_read, layouts, monitor
 
 import openpmd_stream as ops
+from openpmd_stream.index.recipe import StepRecipe
 
 
 def test_particles_are_padded_to_the_largest_count():
@@ -153,10 +154,32 @@ def test_a_record_does_not_clash_with_a_coordinate(tmp_path):
     assert data["time_record"].dims == ("iteration", "particle") and data["time"].ndim == 1
 
 
-def test_variables_share_the_content_of_an_iteration(monkeypatch):
-    from openpmd_stream.index.recipe import StepRecipe
+@pytest.fixture
+def loads(monkeypatch):
+    """The number of each iteration whose content is built."""
+    numbers, load = [], StepRecipe.load
 
-    dataset, loads, load = xarray.open_dataset(RING), [], StepRecipe.load
-    monkeypatch.setattr(StepRecipe, "load", lambda self, log: loads.append(1) or load(self, log))
+    def counting(recipe, log):
+        numbers.append(recipe.number)
+        return load(recipe, log)
+
+    monkeypatch.setattr(StepRecipe, "load", counting)
+    return numbers
+
+
+def test_variables_share_the_content_of_an_iteration(loads):
+    dataset = xarray.open_dataset(RING)
+    loads.clear()
     dataset.load()
     assert len(loads) == dataset.sizes["iteration"] == 30
+
+
+def test_a_long_series_still_shares_its_first_iterations_until_it_is_closed(tmp_path, loads):
+    path = monitor.write(tmp_path / "m.bp5", steps=270, particles=2, encoding="variable")
+    dataset = xarray.open_dataset(path, cache=False)
+    loads.clear()
+    dataset[["qm", "weighting"]].compute()
+    assert len(loads) == 270 + (270 - 256)
+    dataset.close()
+    dataset["qm"][0].compute()
+    assert loads[-1] == 1
