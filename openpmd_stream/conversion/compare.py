@@ -1,7 +1,6 @@
 """Read a file of the copy back, and compare every byte and attribute with its draft."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,6 +14,8 @@ from ..storage.detect import open_store, release, require_finished
 from .draft import Draft, has_holes, pieces, with_parents, written_cells
 from .options import Target
 
+_DAMAGE = (DamagedError, UnsupportedError)
+_NO_CHANGES = np.empty(0, np.intp)
 _MOST_DIFFERENCES = 5
 _COMPARED_AS_BYTES = 64 << 10
 _COMPARED_AT_ONCE = 1 << 20  # small enough for both sides to stay in the processor's cache
@@ -42,15 +43,10 @@ class History(NamedTuple):
 
 
 class _BrokenCopyError(Exception):
-    pass
+    """Damage to the copy, which is a difference. Damage to the source is not."""
 
-
-@contextmanager
-def _reading_copy() -> Iterator[None]:
-    try:
-        yield
-    except (DamagedError, UnsupportedError) as error:
-        raise _BrokenCopyError(f"the copy is unreadable: {error}") from error
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(f"the copy is unreadable: {cause}")
 
 
 def differences(draft: Draft, path: str, target: Target, history: History) -> list[Difference]:
@@ -70,7 +66,7 @@ def differences(draft: Draft, path: str, target: Target, history: History) -> li
 
 
 def _stored_tree(path: str) -> Tree:
-    with _reading_copy():
+    try:
         store = require_finished(path) or open_store(path)
         if len(store) != 1 or store.step(0).fault:
             raise DamagedError(f"{path} has {len(store)} steps or a broken index, not one step.")
@@ -83,6 +79,8 @@ def _stored_tree(path: str) -> Tree:
             if not is_bookkeeping(node)
         }
         return tree._replace(attrs=attrs)
+    except _DAMAGE as error:
+        raise _BrokenCopyError(error) from error
 
 
 def _compare(draft: Draft, copy: Tree, target: Target, history: History) -> Iterator[Difference]:
@@ -154,24 +152,26 @@ def same_value(wanted: Value, stored: Value) -> bool:
 def _changes(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """The flat positions of the cells whose bits differ."""
     if one.nbytes <= _COMPARED_AS_BYTES and one.tobytes() == other.tobytes():
-        return np.empty(0, np.intp)
+        return _NO_CHANGES
     one, other = one.reshape(-1), other.reshape(-1)
     if one.dtype.char in "gG":  # the padding bytes of a long double hold anything
         return np.flatnonzero((one != other) & ~(np.isnan(one) & np.isnan(other)))
     unit = np.dtype(np.uint64 if one.itemsize % 8 == 0 else np.uint8)
     changed = np.ascontiguousarray(one).view(unit) != np.ascontiguousarray(other).view(unit)
     if not changed.any():
-        return np.empty(0, np.intp)
+        return _NO_CHANGES
     return np.flatnonzero(changed.reshape(len(one), -1).any(axis=1))
 
 
 def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference | None:
-    with _reading_copy():
+    try:
         kind = stored.dtype, stored.shape
+    except _DAMAGE as error:
+        raise _BrokenCopyError(error) from error
     if kind != (wanted.dtype, wanted.shape):
         text = f"is {stored.dtype} {stored.shape} and should be {wanted.dtype} {wanted.shape}"
         return Difference("filled" if 0 in stored.shape else "other", text)
-    if _enum_names(stored) != _enum_names(wanted):
+    if stored.dtype.metadata != wanted.dtype.metadata:  # it holds the names of an enum
         return Difference("other", "gives its values other names than the source")
     boxes = list(pieces(wanted, target))
     if target.format != "hdf5" and written_cells(stored) != written_cells(wanted):
@@ -190,14 +190,12 @@ def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference 
     return first
 
 
-def _enum_names(array: Array) -> object:
-    return dict(array.dtype.metadata or {}).get("enum")
-
-
 def _compare_box(wanted: Array, stored: Array, box: Box) -> Difference | None:
     right = wanted.read(box.ranges)
-    with _reading_copy():
+    try:
         found = stored.read(box.ranges)
+    except _DAMAGE as error:
+        raise _BrokenCopyError(error) from error
     changes = _changes(right, found)
     if not len(changes):
         return None

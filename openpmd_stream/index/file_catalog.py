@@ -49,9 +49,8 @@ class FileCatalog(Catalog):
 
     def _require_whole(self, number: int) -> None:
         path, is_unsettled = self.members.path(number), self.members.is_unsettled(number)
-        if not is_unsettled:
-            self.members.require_unchanged(number)
-        if not exists(path):
+        is_confirmed = not is_unsettled and self.members.confirm(number)
+        if not (is_confirmed or exists(path)):
             raise DamagedError(f"{path} was removed after the series was opened. Restore it.")
         stamp = store_stamp(path) if is_unsettled else self.members.stamp(number)
         self._opened.discard(number)

@@ -107,8 +107,8 @@ class MemberFiles:
         self._stamps[number] = stamp
         self._unsettled.discard(number)
 
-    def require_unchanged(self, number: int) -> None:
-        """Raise if the file was written again. One that was tidied away is only missing."""
+    def confirm(self, number: int) -> bool:
+        """Raise if the file was written again. False if it was only tidied away."""
         known, now = self._stamps[number], store_stamp(self.path(number))
         if now is None:
             self.require_same_run()
@@ -116,6 +116,7 @@ class MemberFiles:
             raise replaced(self.pattern.path)
         else:
             self._stamps[number] = now  # new permissions excuse one change of its time, not all
+        return now is not None
 
     def require_same_run(self) -> None:
         """A rerun begins by writing the first file again, and a restart ends with the last."""

@@ -70,8 +70,13 @@ class File:
     def read_into(self, offset: int, target: memoryview) -> None:
         if not 0 <= offset <= self._known_size - len(target):
             self.require(offset, len(target))
-        if len(target):
-            self._fill([(offset, target)])
+        while len(target):
+            done = self._request(_preadv, [target[:_LARGEST_REQUEST]], offset)
+            totals.reads += 1
+            totals.bytes += done
+            if not done:
+                raise self._too_short()
+            offset, target = offset + done, target[done:]
 
     def read_many(self, requests: Sequence[Request]) -> None:
         """One after the other, with one check of the identity after the last."""
@@ -79,12 +84,8 @@ class File:
             if not 0 <= offset <= self._known_size - len(target):
                 self.require(offset, len(target))
         totals.batches += 1
-        if any(len(target) for _, target in requests):
-            self._fill(requests)
-
-    def _fill(self, requests: Sequence[Request]) -> None:
-        all_filled = self._request(_fill_each, requests, 0)
-        if not all_filled:
+        is_empty = not any(len(target) for _, target in requests)
+        if not (is_empty or self._request(_fill_each, requests, 0)):
             raise self._too_short()
 
     def require_same_run(self) -> None:

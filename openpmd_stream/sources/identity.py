@@ -7,6 +7,7 @@ bytes. Once it has changed, a witness must show that the run has only added to i
 
 import errno
 import os
+import stat
 import time
 from typing import Any, NamedTuple, Protocol
 
@@ -34,6 +35,10 @@ class Stamp(NamedTuple):
         ownership = status.st_mode, status.st_uid, status.st_gid, status.st_nlink
         times = status.st_mtime_ns, status.st_ctime_ns
         return Stamp(status.st_size, *times, status.st_dev, status.st_ino, ownership)
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.ownership[0])
 
     def is_other_file(self, later: "Stamp") -> bool:
         return self.device == later.device and self.inode != later.inode

@@ -9,6 +9,7 @@ from ..sources.identity import Identity, Stamp, replaced, stamp_of
 from ..sources.paths import exists, is_folder, is_regular
 from .base import Store
 from .bp.header import read_header
+from .formats import FOLDER_SUFFIXES
 from .hdf5 import superblock
 from .hdf5.handles import close_hdf5
 
@@ -21,10 +22,15 @@ def is_bp_folder(path: str) -> bool:
 
 def store_stamp(path: str) -> Stamp | None:
     """One stamp for a file or a BP folder. A writer begins with md.0, and a copy with data.0."""
-    if not is_folder(path):
-        return stamp_of(path)
-    metadata, data = (stamp_of(os.path.join(path, name)) for name in ("md.0", "data.0"))
-    if metadata is None or data is None:
+    if not path.endswith(FOLDER_SUFFIXES):  # a guess that only saves a request
+        stamp = stamp_of(path)
+        if stamp is None or not stamp.is_folder:
+            return stamp
+    metadata = stamp_of(f"{path}{os.sep}md.0")
+    if metadata is None:
+        return None if is_folder(path) else stamp_of(path)
+    data = stamp_of(f"{path}{os.sep}data.0")
+    if data is None:
         return metadata
     return metadata._replace(
         size=metadata.size + data.size,

@@ -204,6 +204,8 @@ class BpStep(Step):
 
     @decoding
     def children(self, parent: str) -> list[str]:
+        if "attrs" in self._memo:  # as in a file's first step, whose root was looked at
+            return children_of(parent, [*self._decoded("attrs"), *self._decoded("arrays")])
         paths: list[str] = []
         for arrays in False, True:
             for position, table in enumerate(self._tables(arrays)):

@@ -137,6 +137,11 @@ class Bp5Step(BpStep):
 
     @decoding
     def require_whole_end(self) -> None:
+        if "whole end" not in self._memo:
+            self._look_at_end()
+            self._memo["whole end"] = True
+
+    def _look_at_end(self) -> None:
         window, blocks = self._blocks()
         used = [(at, size) for at, size in blocks if size]
         if not used or window.size - sum(used[-1]) >= _BLOCK_HEADER:

@@ -1,8 +1,6 @@
 """Where an object lies, in place of a handle to it."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from h5py import h5f
@@ -32,41 +30,40 @@ class Location(NamedTuple):
     def child(self, name: str) -> "Location":
         return Location(self.identity, f"{self.node}/{name}", self.by_name)
 
-    @contextmanager
-    def opened(self) -> Iterator[Any]:
+    def opened(self) -> "_Opened":
         """A context with the object's id, in which HDF5's errors are reported as damage."""
-        with _Access(self) as handle:
-            node = handle.open(self.node)
-            home = os.fsdecode(h5f.get_name(node)) if self.by_name else self.path
-            try:
-                yield node
-            finally:
-                if home != self.path:
-                    self.identity.check_linked(os.path.abspath(home))
+        return _Opened(self)
+
+    def opened_if_local(self) -> "_OpenedIfLocal":
+        """The same, but it gives None unless the object exists and no link leads elsewhere."""
+        return _OpenedIfLocal(Location(self.identity, self.node))
 
     def is_local(self) -> bool:
-        """Whether it exists and no link to another file is on the way."""
-        with _Access(self._replace(by_name=False)) as handle:
-            try:
-                # Through a stream, such a link leads back into a second copy of this same file.
-                return bool(handle.open(self.node).fileno == handle.id.fileno)
-            except _HDF5_ERRORS:
-                return False
+        with self.opened_if_local() as node:
+            return node is not None
 
     def followed(self) -> "Location":
         """The way to open it, if a link may be on the way."""
         return self if self.by_name or self.is_local() else self._replace(by_name=True)
 
 
-class _Access:
-    """One use of a file's handle, which ends in the opened run's values or in the true cause."""
+class _Opened:
+    """One use of an object, which ends in the opened run's values or in the true cause."""
 
     def __init__(self, place: Location) -> None:
         self._place = place
         self._handle: Handle | None = None
         self._appends = place.identity.appends
+        # The linked file in which the object was found, if any.
+        self._home: str | None = None
 
-    def __enter__(self) -> Handle:
+    def _open(self, handle: Handle) -> Any:
+        node = handle.open(self._place.node)
+        if self._place.by_name:
+            self._home = os.path.abspath(os.fsdecode(h5f.get_name(node)))
+        return node
+
+    def __enter__(self) -> Any:
         identity, _, by_name = self._place
         try:
             self._handle = open_hdf5(identity, by_name)
@@ -76,7 +73,11 @@ class _Access:
             self._explain(error)
             raise
         self._appends = identity.appends
-        return self._handle
+        try:
+            return self._open(self._handle)
+        except _HDF5_ERRORS as error:
+            self.__exit__(None, error, None)
+            raise
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         identity = self._place.identity
@@ -85,6 +86,8 @@ class _Access:
             raise self._handle.failure
         if self._place.by_name:
             identity.require_current()
+            if self._home is not None and self._home != identity.path:
+                identity.check_linked(self._home)
         if identity.appends != self._appends:
             raise busy(identity.path)  # what HDF5 had cached does not fit the new bytes
         if isinstance(error, _HDF5_ERRORS):
@@ -109,3 +112,13 @@ class _Access:
             f"{place.path}: HDF5 cannot read {place.node or '/'}: {cause}. "
             "Restore the file from a backup."
         ) from error
+
+
+class _OpenedIfLocal(_Opened):
+    def _open(self, handle: Handle) -> Any:
+        try:
+            node = handle.open(self._place.node)
+            # Through a stream, a link to another file leads back into a second copy of this one.
+            return node if node.fileno == handle.id.fileno else None
+        except _HDF5_ERRORS:
+            return None

@@ -89,9 +89,7 @@ class Hdf5Step(Step):
 
     def peek(self, path: str) -> Array | bool:
         place = Location(self._root.identity, path)
-        if not place.is_local():
-            return False
-        with place.opened() as node:
+        with place.opened_if_local() as node:
             if isinstance(node, h5d.DatasetID):
                 return Hdf5Array(place, node)
             return isinstance(node, h5g.GroupID) and not h5a.exists(node, b"value")
