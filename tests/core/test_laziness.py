@@ -26,6 +26,14 @@ def test_a_late_step_costs_what_an_early_one_does(long_series):
     assert bytes_read(lambda: ops.open(long_series).indices) < metadata / 12
 
 
+def test_a_loop_reads_nothing_of_the_iterations_it_passes(long_series):
+    series = ops.open(long_series)
+    assert len(series) == 300
+    passing = bytes_read(lambda: list(series))
+    loading_ten = bytes_read(lambda: [series[number] for number in series.indices[:10]])
+    assert passing < loading_ten
+
+
 def test_looking_reads_no_array(long_series):
     iteration = ops.open(long_series).at(100)
     x = iteration["particles/beam/position/x"]
