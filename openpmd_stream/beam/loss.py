@@ -13,11 +13,10 @@ from ..core.iteration import Iteration
 from ..core.node import label_of
 from ..core.view import View, as_view, open_view, path_of
 from ..errors import UNREADABLE, NotFoundError, UnknownKeyError
-from ..index.locate import absolute, resolve, series_in
+from ..index.locate import absolute, is_run_folder, resolve, series_in
 from ..problems import caller_level
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
-from ..sources.paths import is_folder
 from .particles import ELEMENTARY_CHARGE, Reader
 from .source import Source, sample_species
 
@@ -105,13 +104,13 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
 def _find(source: Source) -> tuple[View, list[View | str]]:
     """The lost particles, and the series that may be monitors of the same run."""
     path = absolute(path_of(source))
-    is_run_folder = is_folder(path) and bool(series_in(path))
-    if not is_run_folder:
+    names_a_folder = is_run_folder(path)
+    if not names_a_folder:
         path = resolve(path)
-    beside = series_in(path if is_run_folder else os.path.dirname(path))
+    beside = series_in(path if names_a_folder else os.path.dirname(path))
     named = [one for one in beside if os.path.basename(one).startswith(_NAME)]
     others: list[View | str] = [one for one in beside if one not in named and one != path]
-    if not is_run_folder:
+    if not names_a_folder:
         view = as_view(source)
         if path in named or any(_has_places(one) for one in sample_species(view).values()):
             return view, others

@@ -21,8 +21,8 @@ option = click.option(
 
 def exit_for(report: "Report", require_complete: bool, failed: bool = False) -> None:
     """Exit with the status that a printed report calls for. `failed`: the copy is faulty."""
-    failure = streams.stdout_failure()
-    if failure is not None and not isinstance(failure, BrokenPipeError):
+    failure = streams.undelivered()
+    if failure is not None:
         complain(f"Warning: the report could not be printed: {failure.strerror}.")
     falls_short = require_complete and not report.complete
     if falls_short:

@@ -39,9 +39,9 @@ def say_json(value: Any, indent: int | None = 1) -> None:
 
 
 def require_delivery() -> None:
-    """For a command whose output is its result. A reader that left early has what it wanted."""
-    failure = streams.stdout_failure()
-    if failure is not None and not isinstance(failure, BrokenPipeError):
+    """For a command whose output is its result."""
+    failure = streams.undelivered()
+    if failure is not None:
         raise WriteError(
             f"Standard output cannot be written: {failure.strerror}. What it holds is cut short. "
             "Make room, or send it elsewhere."

@@ -36,6 +36,7 @@ _USED_BY = {
 def command(path: str, kind: str | None, output: str | None, **given: Any) -> None:
     """Save a figure: a one-page overview, or the kind that is asked for."""
     from ..conversion.options import suggested_name
+    from ..index.locate import is_run_folder
 
     for name, kinds in _USED_BY.items():
         if given[name] not in (None, []):
@@ -49,7 +50,7 @@ def command(path: str, kind: str | None, output: str | None, **given: Any) -> No
     has_limits = any(given[name] is not None for name in ("monitor", "start", "stop"))
     if kind == "losses" and (has_limits or given["every"] > 1):
         raise click.UsageError("Losses are stored for the whole run, so they take no selection.")
-    if kind == "losses" and _is_run_folder(path):
+    if kind == "losses" and is_run_folder(path):
         from ..plot import loss_map
 
         _save(loss_map(path, given["circumference"]), output or "losses.png")
@@ -59,13 +60,6 @@ def command(path: str, kind: str | None, output: str | None, **given: Any) -> No
         options.refuse_output_in_source(output, view)
         _save(_draw(kind, view, given), output)
         finish(view.known_problems())
-
-
-def _is_run_folder(path: str) -> bool:
-    from ..index.locate import series_in
-    from ..sources.paths import is_folder
-
-    return is_folder(path) and bool(series_in(path))
 
 
 def _draw(kind: str, view: Any, given: dict[str, Any]) -> Any:

@@ -75,6 +75,12 @@ def stdout_failure() -> OSError | None:
     return _failures.get(_STDOUT)
 
 
+def undelivered() -> OSError | None:
+    """The same, but a reader that left early has what it wanted, so that is no failure."""
+    failure = stdout_failure()
+    return None if isinstance(failure, BrokenPipeError) else failure
+
+
 def reader_has_left() -> bool:
     """Whether stdout is a pipe that nobody reads any more. This needs no write to find out."""
     if not hasattr(select, "poll"):  # Windows

@@ -9,6 +9,7 @@ from ..core.node import loader_of
 from ..core.view import View
 from ..errors import UNREADABLE, AccessError, ArgumentError, nearest
 from ..problems import ProblemLog
+from ..storage.sampling import spread
 from .draft import make_draft, stored_bytes
 from .options import Target, matches
 
@@ -56,8 +57,7 @@ def require_matching_globs(view: View, target: Target) -> None:
 
 def estimate(view: View, numbers: Sequence[int], target: Target) -> Estimate:
     sizes = []
-    positions = {k * (len(numbers) - 1) // (_SAMPLES - 1) for k in range(_SAMPLES)}
-    for number in (numbers[position] for position in positions if numbers):
+    for number in spread(numbers, _SAMPLES):
         with suppress(*UNREADABLE, AccessError):
             content = view.catalog.recipe(number).load(ProblemLog(view.path, quiet=True))
             sizes.append(stored_bytes(make_draft(content, target)))

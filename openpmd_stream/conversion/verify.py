@@ -116,11 +116,12 @@ def _compare(
     survey = Survey(view.catalog, thorough=not view.selections and paths == PathFilter())
 
     there = {number for name, number in members.items() if name == pattern.member_name(number)}
-    report.missing = [number for number in view.indices if number not in there]
+    readable = view.indices
+    report.missing = [number for number in readable if number not in there]
     for name, number in members.items():
         if number not in view.catalog or name != pattern.member_name(number):
             report.different[number] = [f"{name} is not from this source"]
-    numbers = [number for number in view.indices if number in there]
+    numbers = [number for number in readable if number in there]
     checker = Checker(target, history_of(view))
     for outcome in check_members(checker, view, numbers, workers, progress):
         if outcome.differences:

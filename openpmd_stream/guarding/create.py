@@ -12,7 +12,7 @@ from ..index.catalog import Catalog
 from ..index.locate import PathLike
 from ..index.pattern import Pattern
 from ..index.removal import removable_members
-from ..sources.paths import is_folder, names_in
+from ..sources.paths import is_folder, is_link, names_in
 from ..storage.detect import is_bp_folder, release
 from .appending import AppendWatch
 from .continuation import keep_layout, read_continued, require_steps_kept, with_stored_engine
@@ -163,7 +163,7 @@ def _remove(paths: list[str], series: Any) -> None:
     for path in paths:
         release(path)
         try:
-            if is_folder(path) and not os.path.islink(path):
+            if is_folder(path) and not is_link(path):
                 shutil.rmtree(path)
             else:
                 os.remove(path)

@@ -81,6 +81,11 @@ def _named_in(path: str) -> str:
     return os.path.normpath(os.path.join(os.path.dirname(path), names[0]))
 
 
+def is_run_folder(path: str) -> bool:
+    """Whether it is a folder with series in it, as opposed to a series itself."""
+    return is_folder(path) and bool(series_in(path))
+
+
 def series_in(folder: str) -> list[str]:
     """The series directly in `folder`, file-based ones as patterns."""
     groups: dict[tuple[str, str], list[tuple[str, str]]] = {}

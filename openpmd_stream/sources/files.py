@@ -70,13 +70,8 @@ class File:
     def read_into(self, offset: int, target: memoryview) -> None:
         if not 0 <= offset <= self._known_size - len(target):
             self.require(offset, len(target))
-        while len(target):
-            done = self._request(_preadv, [target[:_LARGEST_REQUEST]], offset)
-            totals.reads += 1
-            totals.bytes += done
-            if not done:
-                raise self._too_short()
-            offset, target = offset + done, target[done:]
+        if len(target) and not self._request(_fill_each, [(0, target)], offset):
+            raise self._too_short()
 
     def read_many(self, requests: Sequence[Request]) -> None:
         """One after the other, with one check of the identity after the last."""
