@@ -1,5 +1,6 @@
 """Read a file of the copy back, and compare every byte and attribute with its draft."""
 
+import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from ..standard.bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_bool
 from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.boxes import Box, split
 from ..storage.detect import open_store, release, require_finished
-from .draft import Draft, has_holes, pieces, with_parents, written_cells
+from .draft import Draft, pieces, with_parents
 from .options import Target
 
 _DAMAGE = (DamagedError, UnsupportedError)
@@ -143,6 +144,8 @@ def _may_differ(draft: Draft, node: str, name: str, value: Value, history: Histo
 def same_value(wanted: Value, stored: Value) -> bool:
     if type(wanted) is type(stored) is np.float64 and wanted == stored and wanted:
         return True
+    if wanted is stored:  # the decoder shares small values that have the same type and bytes
+        return True
     if isinstance(wanted, str | list) or isinstance(stored, str | list):
         return type(wanted) is type(stored) and bool(wanted == stored)
     one, other = np.asarray(wanted), np.asarray(stored)
@@ -173,10 +176,12 @@ def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference 
         return Difference("filled" if 0 in stored.shape else "other", text)
     if stored.dtype.metadata != wanted.dtype.metadata:  # it holds the names of an enum
         return Difference("other", "gives its values other names than the source")
-    boxes = list(pieces(wanted, target))
-    if target.format != "hdf5" and written_cells(stored) != written_cells(wanted):
+    if target.format != "hdf5" and stored.written_cells() != wanted.written_cells():
         return Difference("other", "has other cells written than the source")
-    if target.format == "hdf5" and has_holes(wanted):
+    if _are_small_and_equal(wanted, stored):
+        return None
+    boxes = list(pieces(wanted, target))
+    if target.format == "hdf5" and wanted.has_holes():
         boxes += pieces(stored, target)  # the filled cells too
     plain = len(wanted.shape) == 1 and not (wanted.compressed or stored.compressed)
     first = None
@@ -188,6 +193,17 @@ def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference 
                 return difference
             first = first or difference
     return first
+
+
+def _are_small_and_equal(wanted: Array, stored: Array) -> bool:
+    """A shortcut for the usual array. What it does not pass is compared piece by piece."""
+    if math.prod(wanted.shape) * wanted.dtype.itemsize > _COMPARED_AS_BYTES:
+        return False
+    right = wanted.read_all()
+    try:
+        return stored.read_all().tobytes() == right.tobytes()
+    except _DAMAGE as error:
+        raise _BrokenCopyError(error) from error
 
 
 def _compare_box(wanted: Array, stored: Array, box: Box) -> Difference | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..standard.content import Constant, Content
 from ..storage.base import Array, Attributes, Value
-from ..storage.boxes import Box, covered_cells, split
+from ..storage.boxes import Box, split
 from .options import PathFilter, Target
 
 
@@ -85,21 +85,13 @@ def _kept_nodes(content: Content, paths: PathFilter) -> list[str]:
     return [node for node in content.children if node in kept]
 
 
-def written_cells(array: Array) -> int | None:
-    return covered_cells(array.blocks())
-
-
-def has_holes(array: Array) -> bool:
-    return written_cells(array) != math.prod(array.shape)
-
-
 def pieces(array: Array, target: Target) -> Iterator[Box]:
     """Boxes that cover what was written, each small enough for the memory budget."""
-    whole = [Box((0,) * len(array.shape), array.shape)]
+    shape, most_cells = array.shape, target.piece_cells(array.dtype.itemsize)
     # Following compressed blocks means that each is unpacked once.
-    boxes = array.blocks() if array.compressed or has_holes(array) else whole
-    for box in boxes:
-        yield from split(box, target.piece_cells(array.dtype.itemsize))
+    is_plain = not (array.compressed or array.has_holes())
+    for box in [Box((0,) * len(shape), shape)] if is_plain else array.blocks():
+        yield from split(box, most_cells)
 
 
 def stored_bytes(draft: Draft) -> int:

@@ -8,7 +8,7 @@ from ..standard.bookkeeping import SNAPSHOT
 from ..standard.repairs import is_utf8
 from ..storage.base import Array, Value, encode, fill_value
 from ..storage.boxes import Box
-from .draft import Draft, has_holes, with_parents
+from .draft import Draft, with_parents
 
 # BP4 gives a string's length in 16 bits.
 _LONGEST_BP4_TEXT = 65535
@@ -40,8 +40,10 @@ def fit(draft: Draft, kind: str) -> None:
         _fit_array(draft, path, array, kind)
     _fit_groups(draft, kind)
     for path, attrs in draft.attrs.items():
+        names = "".join(attrs)
+        has_plain_names = "/" not in names and (names + path).isascii()
         for name, value in list(attrs.items()):
-            if type(value) is np.float64 and "/" not in name and (name + path).isascii():
+            if has_plain_names and _fits_every_format(value) and name != SNAPSHOT:
                 continue
             label = f"attribute {name} of {draft.short(path) or 'the series'}"
             fitted, change = _fit_attribute(value, kind)
@@ -58,6 +60,13 @@ def fit(draft: Draft, kind: str) -> None:
             attrs[name] = fitted
             if change:
                 draft.changed.append(f"{label} {change}.")
+
+
+def _fits_every_format(value: Value) -> bool:
+    """A quick test that passes nearly all of a simulation's attributes."""
+    if type(value) is np.ndarray:
+        return value.dtype.char == "d" and value.ndim == 1 and len(value) > 1
+    return type(value) in (np.float64, np.float32)
 
 
 def _fit_groups(draft: Draft, kind: str) -> None:
@@ -127,7 +136,7 @@ def _fit_array(draft: Draft, path: str, array: Array, kind: str) -> None:
         draft.attrs.pop(path, None)
         return
     if kind == "hdf5":
-        if has_holes(array):
+        if array.has_holes():
             fill = fill_value(dtype)
             draft.changed.append(f"{name} has unwritten cells, which HDF5 stores as {fill}.")
         return

@@ -69,8 +69,7 @@ def resolve(path: str) -> str:
 
 
 def _named_in(path: str) -> str:
-    file = File(path)
-    text = decode_text(file.read(0, min(file.size(), 8192)), errors="replace")
+    text = decode_text(File(path).read_start(8192), errors="replace")
     lines = [line.strip() for line in text.splitlines()]
     names = [line for line in lines if line and not line.startswith("#")]
     if len(names) != 1 or "\0" in names[0]:
@@ -193,8 +192,7 @@ def _is_series(text_file: str) -> bool:
     marks = (b'"attributes"', b"attributes]", b"platform_byte_widths", b"__openPMD_internal")
     with _skipping_forbidden(), suppress(DamagedError):
         if is_regular(text_file):
-            file = File(text_file)
-            head = file.read(0, min(file.size(), 4096))
+            head = File(text_file).read_start(4096)
             return any(mark in head for mark in marks)
     return False
 

@@ -67,6 +67,15 @@ class File:
             return data + rest
         return data
 
+    def read_start(self, most: int) -> bytes:
+        """It does not ask for the size, which would be a request of its own."""
+        try:
+            return self._request(_read_up_to, most, 0)
+        except DamagedError:
+            if stamp_of(self.path) is None:
+                return b""
+            raise
+
     def read_into(self, offset: int, target: memoryview) -> None:
         if not 0 <= offset <= self._known_size - len(target):
             self.require(offset, len(target))
@@ -135,6 +144,18 @@ class File:
         if self.identity is not None:
             self.identity.require_current()  # a rerun begins by emptying its files
         return cut_short(self.path, stamp_of(self.path))
+
+
+def _read_up_to(descriptor: int, most: int, offset: int) -> bytes:
+    data = b""
+    while len(data) < most:
+        more = _pread(descriptor, most - len(data), offset + len(data))
+        totals.reads += 1
+        totals.bytes += len(more)
+        if not more:
+            break
+        data += more
+    return data
 
 
 def _fill_each(descriptor: int, requests: Sequence[Request], start: int) -> bool:

@@ -40,6 +40,10 @@ class Stamp(NamedTuple):
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.ownership[0])
 
+    @property
+    def is_regular(self) -> bool:
+        return stat.S_ISREG(self.ownership[0])
+
     def is_other_file(self, later: "Stamp") -> bool:
         return self.device == later.device and self.inode != later.inode
 

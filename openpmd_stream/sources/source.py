@@ -38,6 +38,9 @@ class Source(Protocol):
     def read(self, offset: int, count: int) -> bytes:
         """A record of metadata, or another range small enough to copy."""
 
+    def read_start(self, most: int) -> bytes:
+        """The first bytes, as many as there are up to `most`; none if the file is missing."""
+
     def read_into(self, offset: int, target: memoryview) -> None:
         """Fill `target`, a flat view of bytes, from `offset` on."""
 

@@ -4,6 +4,7 @@ A store is a list of steps; formats without steps have one. A step holds a tree 
 paths such as "/data/1/meshes". The root node is "". Any node may have attributes and an array.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..sources.identity import Identity
-from .boxes import Box
+from .boxes import Box, covered_cells
 
 # A NumPy scalar or array, a str, or a list of str.
 Value = Any
@@ -39,6 +40,13 @@ class Array(ABC):
     def blocks(self) -> list[Box]:
         """The boxes that were written. All other cells read as `fill_value(dtype)`."""
         return [Box((0,) * len(self.shape), self.shape)] if all(self.shape) else []
+
+    def written_cells(self) -> int | None:
+        """How many cells the blocks cover. None if they are too irregular to tell."""
+        return covered_cells(self.blocks())
+
+    def has_holes(self) -> bool:
+        return self.written_cells() != math.prod(self.shape)
 
     def require_bytes(self) -> None:  # noqa: B027 - most formats check this when they open
         """Raise if the files are too short to hold the array, without reading it."""

@@ -8,6 +8,7 @@ from ..sources.files import File
 from ..sources.identity import Identity, Stamp, replaced, stamp_of
 from ..sources.paths import exists, is_folder, is_regular
 from .base import Store
+from .bp.folder import BpFolder
 from .bp.header import read_header
 from .formats import FOLDER_SUFFIXES
 from .hdf5 import superblock
@@ -44,21 +45,25 @@ def open_store(path: str, expected: Stamp | None = None) -> Store:
 
     `expected` is the `store_stamp` from when the series was opened.
     """
-    anchor = os.path.join(path, "md.0") if is_folder(path) else path
-    identity = Identity(path, anchor)
+    return _open_store(path, stamp_of(path), expected)
+
+
+def _open_store(path: str, found: Stamp | None, expected: Stamp | None) -> Store:
+    is_bp = found is not None and found.is_folder
+    identity = Identity(path, os.path.join(path, "md.0") if is_bp else path)
     identity.require_current()
     if expected is not None and not expected.has_same_bytes(store_stamp(path)):
         raise replaced(path)
-    if identity.anchor != path:
+    if is_bp:
         return _open_bp(identity)
-    if not is_regular(path):
+    if found is None or not found.is_regular:
         raise UnsupportedError(f"{path} is not a regular file. Give the path of a series.")
     file = File(path, identity)
     if superblock.find(file) is not None:
         from .hdf5.store import Hdf5Store
 
         return Hdf5Store(file)
-    head = file.read(0, min(file.size(), 4096))
+    head = file.read_start(4096)
     if not head.strip(b"\0") or superblock.SIGNATURE.startswith(head):
         raise UnfinishedError(
             f"{path} is empty: its writer is just starting, or was killed before it wrote "
@@ -80,23 +85,23 @@ def open_store(path: str, expected: Stamp | None = None) -> Store:
 
 
 def _open_bp(identity: Identity) -> Store:
-    path = identity.path
+    path, folder = identity.path, BpFolder(identity)
+    index_header = read_header(folder.index)
+    # BP4 repeats the header in md.0, and can be read without its index.
+    header = index_header or read_header(folder.metadata)
+    if header is not None and header.version == 4:
+        from .bp4.store import Bp4Store
+
+        return Bp4Store(folder, index_header)
+    if header is not None:
+        from .bp5.store import Bp5Store
+
+        return Bp5Store(folder, index_header)
     if not is_bp_folder(path):
         raise UnfinishedError(
             f"{path} holds none of {', '.join(_BP_FILES)}: its writer is just starting, or was "
             "killed before it wrote anything. Wait for the run, or repeat it."
         )
-    # BP4 repeats the header in md.0, and can be read without its index.
-    for name in "md.idx", "md.0":
-        header = read_header(File(os.path.join(path, name)))
-        if header is not None and header.version == 4:
-            from .bp4.store import Bp4Store
-
-            return Bp4Store(identity)
-        if header is not None:
-            from .bp5.store import Bp5Store
-
-            return Bp5Store(identity)
     index = os.path.join(path, "md.idx")
     has_metadata = File(os.path.join(path, "md.0")).size() > 0
     if not File(index).size() and (exists(index) or not has_metadata):
@@ -120,7 +125,8 @@ def is_being_written(path: str) -> bool:
 
 def require_finished(path: str, expected: Stamp | None = None) -> Store | None:
     """Raise unless a writer has completed `path`. Returns the store if that took opening it."""
-    if is_regular(path):
+    found = stamp_of(path)
+    if found is not None and found.is_regular:
         file = File(path)
         block = superblock.find(file)
         if block is not None:
@@ -128,7 +134,7 @@ def require_finished(path: str, expected: Stamp | None = None) -> Store | None:
             if block.writer_active:
                 raise _unfinished(path)
             return None
-    store = open_store(path, expected)
+    store = _open_store(path, found, expected)
     if not store.writer_closed:
         raise _unfinished(path)
     return store

@@ -116,6 +116,12 @@ def test_values(source, read):
         assert read(source, offset, count) == CONTENT[offset : offset + count]
 
 
+def test_the_start_is_as_long_as_the_file_allows(source, tmp_path):
+    assert source.read_start(5000) == CONTENT[:5000]
+    assert source.read_start(SIZE + 1) == CONTENT
+    assert plain(tmp_path / "missing").read_start(10) == b""
+
+
 @each_way
 def test_a_hint_changes_no_value(source, read):
     source.expect_scattered_reads()

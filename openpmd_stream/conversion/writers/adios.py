@@ -63,20 +63,19 @@ def _put_arrays(
 ) -> None:
     waiting, budget = 0, target.piece_cells(1)
     for name, array in draft.arrays.items():
-        variable = None
+        variable, shape = None, array.shape
         boxes = list(pieces(array, target))
-        for offset, extent in boxes:
+        for box in boxes:
             if waiting >= budget and held:
                 engine.PerformDataWrite()
                 held.clear()
                 waiting = 0
-            ranges = [range(at, at + n) for at, n in zip(offset, extent, strict=True)]
-            values = stand_ins.for_numbers(name, array.read(ranges), is_variable=True)
+            values = array.read_all() if box.extent == shape else array.read(box.ranges)
+            values = stand_ins.for_numbers(name, values, is_variable=True)
             if variable is None:
-                fixed = len(boxes) == 1
-                variable = io.DefineVariable(name, values, array.shape, offset, extent, fixed)
+                variable = io.DefineVariable(name, values, shape, *box, len(boxes) == 1)
             else:
-                variable.SetSelection((list(offset), list(extent)))
+                variable.SetSelection((list(box.offset), list(box.extent)))
             if target.format == "bp5":
                 held.append(values)
             engine.Put(variable, values, bindings.Mode.Deferred if held else bindings.Mode.Sync)

@@ -10,7 +10,7 @@ from h5py import h5a, h5g, h5s, h5t
 
 from ...storage.base import Array, Value, encode, fill_value
 from ...storage.boxes import Box, split
-from ..draft import Draft, has_holes, pieces
+from ..draft import Draft, pieces
 from ..options import Target
 
 _CHUNK_BYTES = 1 << 20
@@ -76,7 +76,7 @@ def _group(nodes: dict[str, Any], path: str) -> Any:
 
 def _dataset(file: Any, path: str, array: Array, target: Target, output: _Output) -> Any:
     options: dict[str, Any] = {}
-    holes = has_holes(array)
+    holes = array.has_holes()
     if array.shape and all(array.shape) and (holes or target.compress):
         whole = Box((0,) * len(array.shape), array.shape)
         options["chunks"] = next(split(whole, _CHUNK_BYTES // array.dtype.itemsize)).extent

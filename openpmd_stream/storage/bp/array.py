@@ -23,7 +23,7 @@ JOINED = 2**64 - 2
 BAD_BYTES = (struct.error, LookupError, ValueError, OverflowError, ZeroDivisionError)
 _MANY_BLOCKS = 32
 # Below this, a copy costs less than setting up a read into the result.
-_SMALL_BYTES = 16 << 10
+_SMALL_BYTES = 64 << 10
 
 
 class BlockArray(Array):
@@ -109,9 +109,12 @@ class BlockArray(Array):
         for block in self._blocks:
             block.file.require(block.position, self._stored_bytes(block))
 
+    def written_cells(self) -> int | None:
+        return math.prod(self.shape) if self._is_one_block else self._covered_cells
+
     @cached_property
-    def _has_holes(self) -> bool:
-        return covered_cells(self.blocks()) != math.prod(self.shape)
+    def _covered_cells(self) -> int | None:
+        return covered_cells(self.blocks())
 
     @cached_property
     def _corners(self) -> tuple[np.ndarray, np.ndarray]:
@@ -142,7 +145,7 @@ class BlockArray(Array):
         if shape == self.shape and self._is_one_block:
             return self.read_all()
         out = limits.allocate(shape, self.dtype, self.label)
-        if self._has_holes:
+        if self.has_holes():
             out[...] = fill_value(self.dtype)
         for block in self._near(picks):
             hit = overlap(picks, block.box)
@@ -172,24 +175,28 @@ class DeferredArray(Array):
 
     def __init__(self, label: str, dtype: np.dtype, decode: Callable[[], Array]) -> None:
         self.label, self.dtype, self._decode = label, dtype, decode
+        self._decoded: Array | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return copy.copy, (self.decoded,)
 
-    @cached_property
+    @property
     def decoded(self) -> Array:
-        try:
-            return self._decode()
-        except Error:
-            raise
-        except BAD_BYTES as error:
-            raise damaged_metadata(self.label, error) from error
+        # Not a cached_property: before Python 3.12, all instances would share one lock.
+        if self._decoded is None:
+            try:
+                self._decoded = self._decode()
+            except Error:
+                raise
+            except BAD_BYTES as error:
+                raise damaged_metadata(self.label, error) from error
+        return self._decoded
 
-    @cached_property
+    @property
     def shape(self) -> tuple[int, ...]:  # type: ignore[override]
         return self.decoded.shape
 
-    @cached_property
+    @property
     def compressed(self) -> bool:  # type: ignore[override]
         return self.decoded.compressed
 
@@ -201,6 +208,9 @@ class DeferredArray(Array):
 
     def blocks(self) -> list[Box]:
         return self.decoded.blocks()
+
+    def written_cells(self) -> int | None:
+        return self.decoded.written_cells()
 
     def require_bytes(self) -> None:
         self.decoded.require_bytes()

@@ -8,6 +8,8 @@ from ...sources.source import Source
 
 
 class BpFolder(Folder):
+    identity: Identity
+
     def __init__(self, identity: Identity) -> None:
         super().__init__(identity.path, identity)
         self.index = self.source("md.idx")

@@ -16,10 +16,8 @@ class Header(NamedTuple):
 
 def read_header(file: Source) -> Header | None:
     """None if the file has no whole header. Raises for layouts that we would misread."""
-    if file.size() < SIZE:
-        return None
-    head = file.read(0, SIZE)
-    if not head.startswith(b"ADIOS-BP"):
+    head = file.read_start(SIZE)
+    if len(head) < SIZE or not head.startswith(b"ADIOS-BP"):
         return None
     library = head[32] - ord("0"), head[33] - ord("0")
     is_big_endian, version = head[36], head[37]

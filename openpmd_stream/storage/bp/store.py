@@ -7,7 +7,6 @@ from contextlib import suppress
 from ...errors import UNREADABLE
 from ...sources.cache import Cache
 from ...sources.folders import Folder
-from ...sources.identity import Identity
 from ..base import Step, Store
 from ..sampling import middle, spread
 from .array import first_block
@@ -23,12 +22,13 @@ _METADATA_REMEMBERED_BYTES = 4 << 10
 
 
 class BpStore(Store):
-    def __init__(self, identity: Identity) -> None:
-        self.path, self.identity, self.folder = identity.path, identity, BpFolder(identity)
+    def __init__(self, folder: BpFolder, header: Header | None) -> None:
+        """`header` is that of md.idx, and was read before all else."""
+        self.path, self.identity, self.folder = folder.path, folder.identity, folder
         self._steps: Cache[int, Step] = Cache(8)
         self._landmarks: dict[int, list[Landmark]] = {}
         self._remembered_steps = 0
-        self._take_index(self._current_header())
+        self._take_index(header)
 
     @abstractmethod
     def _read_index(self, header: Header | None) -> None:

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ...errors import UNREADABLE, DamagedError
-from ...sources.identity import Identity
 from ...sources.ranges import Window
 from ..base import Step, Tree
 from ..bp import header as index_header
 from ..bp.array import BAD_BYTES, BlockArray
+from ..bp.folder import BpFolder
 from ..bp.header import Header
 from ..bp.store import BpStore
 from ..memory import MemoryStep
@@ -29,13 +29,13 @@ _UNINDEXED = 0
 class Bp4Store(BpStore):
     format = "bp4"
 
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, folder: BpFolder, header: Header | None) -> None:
         self._rows = array("Q")
         self._last: Row | None = None
         self._next_row = index_header.SIZE
         self._unindexed_since_last = 0
         self._index_fault: str | None = None
-        super().__init__(identity)
+        super().__init__(folder, header)
 
     def __len__(self) -> int:
         return len(self._rows) // _FIELDS

@@ -43,6 +43,8 @@ class Positions:
     def are_possible(self, position: int, step: Bp5Step, look_at_data: bool) -> bool:
         """`look_at_data` if the data files may be asked where the index alone cannot tell."""
         record = self._record_at(position)
+        if position == 0 and record.writers == 1 and not record.flushes:
+            return True  # as in most files of a file-based series: there is nothing to overlap
         stretches = sorted(self._stretches(record, step))
         for one, following in itertools.pairwise(stretches):
             if one.subfile == following.subfile and following.start < one.end:

@@ -5,10 +5,10 @@ from array import array
 from collections.abc import Iterator
 
 from ...errors import UNREADABLE, DamagedError
-from ...sources.identity import Identity
 from ...sources.ranges import Window
 from .. import limits
 from ..bp import header as index_header
+from ..bp.folder import BpFolder
 from ..bp.header import Header
 from ..bp.store import BpStore
 from .formats import Formats
@@ -24,7 +24,7 @@ _FIELDS = len(Record._fields)
 class Bp5Store(BpStore):
     format = "bp5"
 
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, folder: BpFolder, header: Header | None) -> None:
         self._records = array("Q")
         self._indexed = 0
         self._next_record = index_header.SIZE
@@ -35,7 +35,7 @@ class Bp5Store(BpStore):
         self._doubtful: set[int] = set()
         self._last_data_position, self._was_rising = 0, False
         self._has_bad_record = self._has_unindexed_steps = False
-        super().__init__(identity)
+        super().__init__(folder, header)
         self._formats = Formats(self.folder.source("mmd.0"))
 
     def __len__(self) -> int:
