@@ -12,8 +12,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 HERE = Path(__file__).parent
-COMMAND = [sys.executable, "-m", "openpmd_stream"]
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(HERE.parent / "tests")}
+# With -P, the package in the working folder cannot hide the one that is to be measured.
+COMMAND = [sys.executable, "-P", "-m", "openpmd_stream"]
+ENVIRONMENT = os.environ | {"PYTHONPATH": f"{HERE.parent}:{HERE.parent / 'tests'}"}
+# The release that this checkout must not fall behind.
+RELEASE = "6b61c85"
 # The peers hang on some inputs.
 TIMEOUT_SECONDS = 900
 # Quick runs are repeated, and the best is kept, since a busy machine only ever adds time.
@@ -35,11 +38,11 @@ class Input(NamedTuple):
     particles: int
 
 
-def run_once(words: list[object]) -> Result:
+def run_once(words: list[object], environment: dict[str, str] = ENVIRONMENT) -> Result:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start = time.perf_counter()
         process = subprocess.Popen(
-            list(map(str, words)), stdout=output, stderr=errors, env=ENVIRONMENT
+            list(map(str, words)), stdout=output, stderr=errors, env=environment
         )
         watchdog = threading.Timer(TIMEOUT_SECONDS, process.kill)
         watchdog.start()
@@ -51,6 +54,10 @@ def run_once(words: list[object]) -> Result:
         if status:
             raise RuntimeError(f"{words} failed after {seconds:.0f} s:\n{errors.read()[-2000:]}")
         return Result(seconds, usage.ru_maxrss * 1024 / 1e6, output.read())
+
+
+def reading(reader: str, series: Input, every: int) -> list[object]:
+    return [sys.executable, HERE / "readers.py", reader, *series, every]
 
 
 class Bench:
@@ -84,8 +91,30 @@ class Bench:
             results.append(run_once(words))
         return min(results)
 
+    def beside_release(
+        self, words: list[object], runs: int, prepare: Callable[[], None] = lambda: None
+    ) -> tuple[Result, Result]:
+        """This checkout's best and the release's. They take turns, so that both meet any noise."""
+        released = ENVIRONMENT | {"PYTHONPATH": str(self._release())}
+        ours, theirs = [], []
+        for _ in range(self.size(runs, 1)):
+            for results, environment in (ours, ENVIRONMENT), (theirs, released):
+                prepare()
+                results.append(run_once(words, environment))
+        return min(ours), min(theirs)
+
+    def _release(self) -> Path:
+        """A folder with the released package, from git's history."""
+        home = self.folder / RELEASE
+        if not home.exists():
+            archive = self.folder / f"{RELEASE}.zip"
+            run_once(["git", "-C", HERE.parent, "archive", "-o", archive, RELEASE])
+            shutil.unpack_archive(archive, home)
+            run_once([sys.executable, "-m", "compileall", home / "openpmd_stream"])
+        return home
+
     def read(self, reader: str, series: Input, every: int, cold: bool = False) -> Result:
-        words = [sys.executable, HERE / "readers.py", reader, *series, every]
+        words = reading(reader, series, every)
         return self.measure(words, (lambda: evict(series.path)) if cold else lambda: None)
 
     def write(self, words: list[object]) -> Result:
@@ -101,7 +130,7 @@ class Bench:
         return result
 
     def check_copy(self, copy: Input) -> None:
-        run_once([sys.executable, HERE / "readers.py", "adios2_random", *copy, 7])
+        run_once(reading("adios2_random", copy, 7))
         self.clear()
 
     def clear(self) -> None:

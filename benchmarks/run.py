@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import COMMAND, HERE, Bench, Input, Result, run_once
+from harness import COMMAND, HERE, RELEASE, Bench, Input, Result, reading, run_once
 
 MOMENTS = """
 import sys
@@ -42,6 +42,10 @@ def compare(
 
 def monitor(bench: Bench, turns: int = 1000) -> Input:
     return bench.input("m.bp5", "group", bench.size(turns, turns // 10), 3000)
+
+
+def largest(bench: Bench) -> Input:
+    return bench.input("m.bp", "sparse", bench.size(10_000, 500), 100_000)
 
 
 def bulk(bench: Bench) -> Input:
@@ -85,6 +89,22 @@ def convert_group_based(bench: Bench) -> None:
     bench.check_copy(series._replace(path=str(copy)))
     compare("Verified", bench.convert(series), "openpmd-pipe", pipe, 50, 50)
     compare("`--no-verify`", bench.convert(series, "--no-verify"), "openpmd-pipe", pipe, 100)
+
+
+def against_release(bench: Bench) -> None:
+    series, copy = monitor(bench), bench.out / "m_%06T.bp5"
+    table("The headline rows, beside the last release", COMPARISON)
+    results = {
+        "Every 50th": bench.beside_release(reading("ours", series, 50), runs=15),
+        "List 122 GiB and read the last": bench.beside_release(
+            reading("ours", largest(bench), 0), runs=9
+        ),
+        "Convert, verified": bench.beside_release(
+            [*COMMAND, "convert", series.path, copy], runs=5, prepare=bench.clear
+        ),
+    }
+    for work, (ours, released) in results.items():
+        compare(work, ours, RELEASE, released, 0.91)
 
 
 def throughput(bench: Bench) -> None:
@@ -155,7 +175,7 @@ def growth(bench: Bench) -> None:
 
 
 def full_size(bench: Bench) -> None:
-    series = bench.input("m.bp", "sparse", bench.size(10_000, 500), 100_000)
+    series = largest(bench)
     table(f"{series.turns} BP5 group-based turns of 100,000 particles", "Work | Ours")
     row("List all and read the last", bench.read("ours", series, 0))
     row("The same from a cold cache", bench.read("ours", series, 0, cold=True))
@@ -224,6 +244,7 @@ def plot(bench: Bench) -> None:
 PARTS = [
     read_group_based,
     convert_group_based,
+    against_release,
     throughput,
     other_formats,
     growth,
