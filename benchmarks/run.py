@@ -20,6 +20,7 @@ from openpmd_stream import beam
 table = beam.moments(sys.argv[1], workers=int(sys.argv[2]))
 assert len(table) == int(sys.argv[3]) and (table["sig_x"] > 0).all()
 """
+WITHIN_A_TENTH = 0.91  # as a ratio of speeds
 COMPARISON = "Work | Ours | Peer | Its result | Faster | Less memory | Target"
 
 
@@ -104,7 +105,7 @@ def against_release(bench: Bench) -> None:
         ),
     }
     for work, (ours, released) in results.items():
-        compare(work, ours, RELEASE, released, 0.91)
+        compare(work, ours, RELEASE, released, WITHIN_A_TENTH)
 
 
 def throughput(bench: Bench) -> None:

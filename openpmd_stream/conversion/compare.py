@@ -174,8 +174,8 @@ def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference 
     if kind != (wanted.dtype, wanted.shape):
         text = f"is {stored.dtype} {stored.shape} and should be {wanted.dtype} {wanted.shape}"
         return Difference("filled" if 0 in stored.shape else "other", text)
-    if stored.dtype.metadata != wanted.dtype.metadata:  # it holds the names of an enum
-        return Difference("other", "gives its values other names than the source")
+    if stored.dtype.metadata != wanted.dtype.metadata:
+        return Difference("other", "has other enum names, or another text encoding")
     if target.format != "hdf5" and stored.written_cells() != wanted.written_cells():
         return Difference("other", "has other cells written than the source")
     if _are_small_and_equal(wanted, stored):

@@ -68,11 +68,12 @@ class File:
         return data
 
     def read_start(self, most: int) -> bytes:
-        """It does not ask for the size, which would be a request of its own."""
+        """Up to `most` bytes, without a request for the size."""
         try:
             return self._request(_read_up_to, most, 0)
-        except DamagedError:
-            if stamp_of(self.path) is None:
+        except DamagedError as error:
+            # Not by a second look, since a writer that is starting may have made the file by now.
+            if isinstance(error.__cause__, OSError) and error.__cause__.errno in ABSENT:
                 return b""
             raise
 

@@ -109,6 +109,8 @@ def _open_bp(identity: Identity) -> Store:
             f"{index} is empty: the writer has not finished its first step, or was killed before "
             "it did. Wait for the run, or repeat it."
         )
+    if read_header(folder.index) or read_header(folder.metadata):  # it was written meanwhile
+        return _open_bp(identity)
     state = "has no valid header" if exists(index) else "is missing"
     raise DamagedError(
         f"{index} {state}, and nothing else says where the data lies. Restore it from a backup."

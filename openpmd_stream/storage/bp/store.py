@@ -53,7 +53,8 @@ class BpStore(Store):
         if header is None:  # a writer leaves the index empty until its first step has ended
             index = self.folder.stamp("md.idx")
             self.writer_closed = index is None or index.size > 0
-        else:
+            header = self._current_header()  # the writer may have filled it meanwhile
+        if header is not None:
             self.writer_closed = not header.writer_active
         self._metadata_size = self.folder.metadata.size()
         self._read_index(header)
