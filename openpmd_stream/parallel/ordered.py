@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, TypeVar
 
 from ..errors import ArgumentError
+from .request_cap import capped_at, share_of
 from .workers import Workers
 
 Item = TypeVar("Item")
@@ -18,19 +19,20 @@ _LARGEST_BATCH = 64
 
 
 class _Batch(Generic[Item, Result]):
-    def __init__(self, function: Callable[[Item], Result]) -> None:
-        self._function = function
+    def __init__(self, function: Callable[[Item], Result], most_requests: int) -> None:
+        self._function, self._most_requests = function, most_requests
 
     def __call__(self, items: list[Item]) -> tuple[list[Result], float]:
         start = time.perf_counter()
-        results = [self._function(item) for item in items]
+        with capped_at(self._most_requests):
+            results = [self._function(item) for item in items]
         return results, time.perf_counter() - start
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # unlike pickle, it sends lambdas and a notebook's functions
 
         try:
-            return _unpack_batch, (cloudpickle.dumps(self._function),)
+            return _unpack_batch, (cloudpickle.dumps(self._function), self._most_requests)
         except Exception as error:
             raise ArgumentError(
                 f"The function cannot be sent to other processes ({error}). Do not let it refer "
@@ -38,10 +40,10 @@ class _Batch(Generic[Item, Result]):
             ) from error
 
 
-def _unpack_batch(function: bytes) -> _Batch[Any, Any]:
+def _unpack_batch(function: bytes, most_requests: int) -> _Batch[Any, Any]:
     import pickle
 
-    return _Batch(pickle.loads(function))
+    return _Batch(pickle.loads(function), most_requests)
 
 
 def _next_batch_size(size: int, items_done: int, seconds: float) -> int:
@@ -60,7 +62,6 @@ def ordered_map(
     from .pools import open_pool  # here, so that work without a pool never loads multiprocessing
 
     remaining = iter(items)
-    batch = _Batch(function)
     batch_size = 1
     running: deque[Any] = deque()
     with open_pool(workers) as pool:
@@ -70,6 +71,7 @@ def ordered_map(
                     group = list(itertools.islice(remaining, batch_size))
                     if not group:
                         break
+                    batch = _Batch(function, share_of(pool.width + 1))  # this process has one too
                     running.append(pool.submit(batch, group))
                 if not running:
                     return

@@ -5,7 +5,7 @@ What HDF5 reads itself, from files that a series links to, is not counted.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 
 
 @dataclass(slots=True)
@@ -19,6 +19,9 @@ class Counts:
     # Questions about a path or an open file: whether it is there, its size, its stamp.
     stats: int = 0
     listings: int = 0
+    # How often a caller's own thread waited: for one slow request, or for many that were made at
+    # once. A busy machine can add one at any time, so it takes no part in comparisons.
+    rounds: int = field(default=0, compare=False)
 
 
 # Added to without a lock or a call, since listing a long series makes tens of thousands of reads.

@@ -7,10 +7,12 @@ import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from time import perf_counter
 from typing import TypeVar
 
 from ..errors import AccessError
 from .counters import totals
+from .waiting import note_request
 
 Result = TypeVar("Result")
 
@@ -54,7 +56,9 @@ class Slot:
         # Without O_NONBLOCK, a named pipe in the file's place would hang.
         flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
         totals.opens += 1
+        started = perf_counter()
         descriptor = Descriptor(with_room(lambda: os.open(self.path, flags)))
+        note_request(started)
         self.descriptor = descriptor
         _filled.append(weakref.ref(self))
         _close_oldest(keep=_our_share())

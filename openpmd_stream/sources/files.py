@@ -9,13 +9,15 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from time import perf_counter
 from typing import Any, TypeVar
 
 from ..errors import DamagedError, Error
-from . import limits
+from . import waiting
+from .base import BaseSource
 from .counters import totals
 from .descriptors import Descriptor, Slot, access_error
-from .identity import RESTORE, Identity, Stamp, cut_short, stamp_of
+from .identity import RESTORE, Identity, Stamp
 from .paths import ABSENT
 from .source import Request
 
@@ -25,77 +27,42 @@ Result = TypeVar("Result")
 _LARGEST_REQUEST = 1 << 30
 
 
-class File:
+class File(BaseSource):
     """A `Source` on a mounted file system. With an `identity`, it is tied to that run."""
 
     def __init__(self, path: str, identity: Identity | None = None) -> None:
-        self.path, self.identity = path, identity
+        super().__init__(path, identity)
         self._slot = Slot(path)
-        self._known_size = 0
         # What the system said of the file when its identity was last checked.
         self._checked: tuple[int, ...] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return File, (self.path, self.identity)
 
-    def size(self) -> int:
-        """The size now; 0 if the file is missing."""
-        stamp = stamp_of(self.path)
-        if self.identity is not None:
-            self.identity.check(self.path, stamp)
-        self._known_size = 0 if stamp is None else stamp.size
-        return self._known_size
-
-    def require(self, offset: int, count: int) -> None:
-        end = offset + count
-        if offset < 0 or count < 0:
-            raise DamagedError(f"{self.path} is damaged: it has a negative size. {RESTORE}")
-        if end > self._known_size and end > self.size():
-            raise self._too_short()
-
-    def read(self, offset: int, count: int) -> bytes:
-        if not 0 <= offset <= offset + count <= self._known_size:
-            self.require(offset, count)
-        if count > limits.METADATA_READ_BYTES:
-            limits.check(self.path, "bytes in one record", count, limits.METADATA_READ_BYTES)
-        data = self._request(_pread, count, offset)
+    def _fetch(self, offset: int, count: int) -> bytes:
+        data = self._request(_pread, count, offset, count)
         totals.reads += 1
         totals.bytes += len(data)
-        if len(data) < count:
-            rest = bytearray(count - len(data))
-            self.read_into(offset + len(data), memoryview(rest))
-            return data + rest
         return data
+
+    def _fill(self, requests: Sequence[Request]) -> None:
+        size = sum([len(target) for _, target in requests])
+        if not self._request(_fill_each, requests, 0, size):
+            raise self._too_short()
 
     def read_start(self, most: int) -> bytes:
         """Up to `most` bytes, without a request for the size."""
         try:
-            return self._request(_read_up_to, most, 0)
+            return self._request(_read_up_to, most, 0, most)
         except DamagedError as error:
             # Not by a second look, since a writer that is starting may have made the file by now.
             if isinstance(error.__cause__, OSError) and error.__cause__.errno in ABSENT:
                 return b""
             raise
 
-    def read_into(self, offset: int, target: memoryview) -> None:
-        if not 0 <= offset <= self._known_size - len(target):
-            self.require(offset, len(target))
-        if len(target) and not self._request(_fill_each, [(0, target)], offset):
-            raise self._too_short()
-
-    def read_many(self, requests: Sequence[Request]) -> None:
-        """One after the other, with one check of the identity after the last."""
-        for offset, target in requests:
-            if not 0 <= offset <= self._known_size - len(target):
-                self.require(offset, len(target))
-        totals.batches += 1
-        is_empty = not any(len(target) for _, target in requests)
-        if not (is_empty or self._request(_fill_each, requests, 0)):
-            raise self._too_short()
-
     def require_same_run(self) -> None:
         """The check that follows each read, on its own."""
-        self._request(lambda *_: None, None, 0)
+        self._request(lambda *_: None, None, 0, 0)
 
     def expect_scattered_reads(self) -> None:
         """Stop the kernel from reading ahead: it would fetch the very bytes that we skip."""
@@ -109,12 +76,20 @@ class File:
                 os.posix_fadvise(descriptor.number, 0, 0, os.POSIX_FADV_RANDOM)
 
     def _request(
-        self, call: Callable[[int, Any, int], Result], what: Any, offset: int, retry: bool = True
+        self,
+        call: Callable[[int, Any, int], Result],
+        what: Any,
+        offset: int,
+        size: int,
+        retry: bool = True,
     ) -> Result:
         """Run `call(descriptor, what, offset)`, check the identity, and explain any failure."""
         try:
             descriptor = self._slot.descriptor or self._slot.open()
+            started = perf_counter()
             result = call(descriptor.number, what, offset)
+            if perf_counter() - started > waiting.SLOW_SECONDS:
+                waiting.note_request(started, size)
             if self.identity is not None and self.identity.sealed:
                 self._check_identity(self.identity, descriptor)
             return result
@@ -125,7 +100,7 @@ class File:
             # The next request starts afresh, which is all that a stale NFS handle needs.
             self._slot.descriptor = None
             if retry and error.errno == errno.ESTALE:
-                return self._request(call, what, offset, retry=False)
+                return self._request(call, what, offset, size, retry=False)
             if error.errno in ABSENT:
                 raise self._too_short() from error
             if error.errno in (errno.EISDIR, errno.ESPIPE):
@@ -140,11 +115,6 @@ class File:
         if seen != self._checked:
             identity.check(self.path, Stamp.of(status))
             self._checked = seen
-
-    def _too_short(self) -> DamagedError:
-        if self.identity is not None:
-            self.identity.require_current()  # a rerun begins by emptying its files
-        return cut_short(self.path, stamp_of(self.path))
 
 
 def _read_up_to(descriptor: int, most: int, offset: int) -> bytes:

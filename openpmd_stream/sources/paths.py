@@ -3,9 +3,11 @@
 import errno
 import os
 import stat
+from time import perf_counter
 
 from .counters import totals
 from .descriptors import access_error, with_room
+from .waiting import note_request
 
 # The errors which say that nothing is there.
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
@@ -14,12 +16,15 @@ ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 def status_of(path: str) -> os.stat_result | None:
     """None if nothing is there."""
     totals.stats += 1
+    started = perf_counter()
     try:
         return os.stat(path)
     except OSError as error:
         if error.errno in ABSENT:
             return None
         raise access_error(path, error) from error
+    finally:
+        note_request(started)
 
 
 def exists(path: str) -> bool:
@@ -45,12 +50,15 @@ def real_path(path: str) -> str:
 def names_in(folder: str) -> list[str]:
     """In no order. A folder that is not there has none."""
     totals.listings += 1
+    started = perf_counter()
     try:
         return with_room(lambda: os.listdir(folder))
     except OSError as error:
         if error.errno in ABSENT:
             return []
         raise access_error(folder, error) from error
+    finally:
+        note_request(started)
 
 
 def is_link(path: str) -> bool:

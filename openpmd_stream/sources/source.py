@@ -1,8 +1,9 @@
 """What a decoder may ask of the place that its bytes come from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
+from .held import Span
 from .identity import Identity
 
 # An offset, and the memory to fill with the bytes from there on.
@@ -45,7 +46,16 @@ class Source(Protocol):
         """Fill `target`, a flat view of bytes, from `offset` on."""
 
     def read_many(self, requests: Sequence[Request]) -> None:
-        """Fill each request's target, in any order. After an error, none can be trusted."""
+        """Fill each request's target, many at once if that helps. An error spoils them all."""
+
+    def fetch_ahead(self, spans: Iterable[Span]) -> None:
+        """Fetch these at once, and answer reads within them from memory until `drop_fetched`.
+
+        They may be guesses, and may reach beyond the file.
+        """
+
+    def drop_fetched(self) -> None:
+        """Let go of what `fetch_ahead` has fetched."""
 
     def require_same_run(self) -> None:
         """The check that follows each read, on its own."""

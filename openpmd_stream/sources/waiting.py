@@ -1,0 +1,53 @@
+"""Whether a file system is slow, going by how long this thread has waited for it."""
+
+import threading
+from time import perf_counter
+
+from ..parallel.request_cap import is_helper
+from .counters import totals
+
+# A request that takes longer than this, beyond the time for its bytes, counts as a wait.
+SLOW_SECONDS = 0.0004
+_SECONDS_PER_BYTE = 2e-9
+# A busy machine also delays a request now and then, so it takes several waits, and a good part of
+# the time. Less than that would not be worth any threads.
+FEWEST_WAITS = 4
+LEAST_SHARE = 0.3
+_MEMORY_SECONDS = 0.5
+
+
+class _Waited(threading.local):
+    times = 0
+    seconds = 0.0
+
+
+_waited = _Waited()
+
+
+def note_request(started: float, size: int = 0) -> None:
+    """A request for `size` bytes, which began at this `perf_counter`, has just been answered."""
+    seconds = perf_counter() - started - size * _SECONDS_PER_BYTE
+    if seconds > SLOW_SECONDS and not is_helper():
+        _waited.times += 1
+        _waited.seconds += seconds
+        totals.rounds += 1
+
+
+class Pace:
+    """Watches one piece of work. Once it has found the file system slow, it stays with that."""
+
+    def __init__(self) -> None:
+        self._is_slow = False
+        self._restart()
+
+    def _restart(self) -> None:
+        self._since = perf_counter()
+        self._times, self._seconds = _waited.times, _waited.seconds
+
+    def is_slow(self) -> bool:
+        if not self._is_slow and _waited.times - self._times >= FEWEST_WAITS:
+            elapsed = perf_counter() - self._since
+            self._is_slow = _waited.seconds - self._seconds >= LEAST_SHARE * elapsed
+            if elapsed > _MEMORY_SECONDS:  # a quick start must not hide a slow rest
+                self._restart()
+        return self._is_slow
