@@ -1,6 +1,7 @@
 """Which iterations a series has. One kind of catalog reads a store, the other a set of files."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Container, Sequence
 
 from ..problems import Problem
 from ..standard.root import Root
@@ -12,8 +13,8 @@ from .recipe import Recipe
 class Catalog(ABC):
     path: str
     # Every iteration that is known, readable or not: ascending, and in the order written.
-    numbers: list[int]
-    written: list[int]
+    numbers: Sequence[int]
+    written: Sequence[int]
     # A series has one or the other: the files of a file-based one, or the store that holds it all.
     members: MemberFiles | None = None
     store: Store | None = None
@@ -72,6 +73,14 @@ class Catalog(ABC):
     @property
     @abstractmethod
     def writer_closed(self) -> bool: ...
+
+    def faulty(self) -> Container[int] | None:
+        """The iterations that have a `fault`. None if telling takes a look at each."""
+        return None
+
+    def from_source_alone(self) -> "Catalog":
+        """Itself, or if the index cache has had a part in it, the same steps scanned anew."""
+        return self
 
     def extent(self) -> tuple[int, ...]:
         """Numbers that grow when `refresh` finds anything new."""

@@ -10,6 +10,7 @@ from ..errors import UNREADABLE
 from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT
 from ..standard.root import Root
 from ..storage.base import Census, Step, Store, Tree, decode, encode, is_number, within
+from .journal import Run
 from .rewrites import Written, arrays_in
 from .scan import RUN_START, Scan
 
@@ -17,6 +18,7 @@ _HALF_WRITTEN = "the run stopped while it was writing this iteration."
 _REMEDY = "The metadata may be damaged: restore it from a backup, or read the step with adios2."
 # A step with more new iterations comes from `iterations[]`, and is too large to search for strays.
 _FEW_ITERATIONS = 16
+_BATCH_STEPS = 32
 
 
 class Verdict(Enum):
@@ -40,6 +42,8 @@ class GroupScan(Scan):
         self._numbered_name = re.compile(re.escape(encode(self._base)) + rb"/(\d{1,19})/")
         self._padded_names: dict[int, str] = {}
         self._history: dict[int, tuple[int, ...]] = {}
+        # The censuses of the batch of steps that is being taken, by position.
+        self._counted: dict[int, Census | None] = {}
         self._run_start = 0
         self._last_snapshot = -1
         self._open: dict[int, None] = {}
@@ -47,14 +51,45 @@ class GroupScan(Scan):
         self._has_table = self._spans_steps = False
 
     def take(self, position: int, step: Step, absorb: Callable[[Tree], None]) -> None:
+        self._counted.pop(position, None)
         usual = self._usual_step(step.census()) if position else None
         if usual is not None:
-            self._touch(position, [usual[0]], usual[1])
+            self._take_usual_step(position, *usual)
         elif step.is_whole_file:
             new = [name for name in self._names_in(step) if int(name) not in self.steps]
             self._touch(position, new, True)
         else:
             self._take_unusual(position, step, absorb)
+
+    def _take_usual_step(self, position: int, name: str, has_snapshot: bool) -> None:
+        self._touch(position, [name], has_snapshot)
+        if self.journal is not None and name == str(int(name)):
+            self.journal.add_step(position, has_snapshot, int(name))
+
+    def take_usual(self, positions: range, is_slow: bool) -> int:
+        if not positions.start:
+            return 0  # the first step has the root's attributes
+        if positions.start not in self._counted:
+            batch = positions if is_slow else positions[:_BATCH_STEPS]
+            self._counted = dict(enumerate(self._store.censuses(batch, is_slow), batch.start))
+        for taken, position in enumerate(positions):
+            usual = self._usual_step(self._counted.get(position))
+            if usual is None:
+                return taken
+            del self._counted[position]
+            self._take_usual_step(position, *usual)
+        return len(positions)
+
+    def take_run(self, position: int, run: Run) -> int:
+        """A run's kind is whether its steps have a snapshot."""
+        for taken, number in enumerate(run.numbers):
+            if number in self.steps and number not in self._open:
+                return taken
+            self._touch(position + taken, [str(number)], bool(run.kind))
+        return len(run.numbers)
+
+    def describe(self) -> list[object]:
+        return [*super().describe(), self._numbered]
 
     def _usual_step(self, census: Census | None) -> tuple[str, bool] | None:
         """If counting shows all names to be one iteration's: it, and whether it ends here."""
@@ -226,7 +261,7 @@ class GroupScan(Scan):
         self.finish()
 
     def finish(self) -> None:
-        self.written += self._open
+        self.written.extend(self._open)
         self._open.clear()
 
     def harmless_zeros(self, last: int) -> str | None:

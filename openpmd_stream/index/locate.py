@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ..errors import UNREADABLE, AccessError, ArgumentError, DamagedError, NotFoundError, nearest
+from ..parallel import Progress
 from ..sources.files import File
 from ..sources.paths import exists, is_folder, is_link, is_regular, may_look_into, names_in
 from ..storage.detect import is_bp_folder, open_store
@@ -34,7 +35,13 @@ def absolute(path: PathLike) -> str:
     return os.path.realpath(text) if ".." in text.split(os.sep) else os.path.abspath(text)
 
 
-def open_catalog(given: PathLike, for_files: type[FileCatalog] = FileCatalog) -> Catalog:
+def open_catalog(
+    given: PathLike,
+    for_files: type[FileCatalog] = FileCatalog,
+    index_cache: bool = True,
+    progress: Progress | None = None,
+) -> Catalog:
+    """`progress` counts the steps of a single store."""
     path = resolve(absolute(given))
     pattern = Pattern.parse(path)
     if pattern is not None and not (exists(path) or is_link(path)):
@@ -44,7 +51,7 @@ def open_catalog(given: PathLike, for_files: type[FileCatalog] = FileCatalog) ->
         return files
     if not exists(path):
         raise NotFoundError(f"{path} does not exist. {_suggestions(path)}")
-    catalog = StoreCatalog(open_store(path))
+    catalog = StoreCatalog(open_store(path), index_cache=index_cache, progress=progress)
     if not any(catalog.fault(number) is None for number in catalog.numbers):
         for problem in catalog.problems():
             if problem.kind == "unreadable":

@@ -34,7 +34,7 @@ class MemberRecipe:
 
     def peek(self, path: str) -> Array | bool:
         member, inner = self._open()
-        is_usual = member.numbers == [self.number] and not member.problems()
+        is_usual = list(member.numbers) == [self.number] and not member.problems()
         return is_usual and inner.peek(path)
 
     def load(self, log: ProblemLog) -> Content:

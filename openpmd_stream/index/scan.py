@@ -7,12 +7,14 @@ docs/bp-layout.md has the evidence for each rule in the two kinds of scan.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, MutableMapping, Sequence
 
 from ..errors import UNREADABLE
 from ..standard.root import Root
 from ..storage.base import Step, Store, Tree
 from ..storage.bp.step import BpStep
+from .journal import Journal, Run
 
 RUN_START = "openPMD"  # a run writes this root attribute in its first step only
 
@@ -72,14 +74,16 @@ class Scan(ABC):
 
     def __init__(self, root: Root, store: Store) -> None:
         self._base, self._store = root.base, store
-        self.steps: dict[int, tuple[int, ...]] = {}
+        self.steps: MutableMapping[int, tuple[int, ...]] = {}
         self.lost: dict[int, str] = {}
         # The steps of each iteration's earlier versions, which a later one has replaced.
         self.replaced: dict[int, tuple[int, ...]] = {}
         # Finished or lost iterations in the order written; a replaced one appears again.
-        self.written: list[int] = []
+        self.written = array("Q")
         # Steps that are unreadable or cannot be tied to an iteration, by cause.
         self.lost_steps: dict[str, int] = {}
+        # While there is one, the usual steps are noted in it.
+        self.journal: Journal | None = None
 
     @abstractmethod
     def take(self, position: int, step: Step, absorb: Callable[[Tree], None]) -> None:
@@ -87,6 +91,26 @@ class Scan(ABC):
 
     @abstractmethod
     def take_damaged(self, position: int, step: Step | None, cause: str) -> None: ...
+
+    @abstractmethod
+    def take_run(self, position: int, run: Run) -> int:
+        """Account for usual steps without reading them. Returns how many of them it could take."""
+
+    @abstractmethod
+    def take_usual(self, positions: range, is_slow: bool) -> int:
+        """Account for the first of these steps in bulk, if they are usual. Returns how many."""
+
+    def describe(self) -> list[object]:
+        """All that a journal's meaning depends on, beside `names`."""
+        return [type(self).__name__, self._base]
+
+    def names(self) -> list[bytes]:
+        """The attributes that the kinds of its runs refer to."""
+        return []
+
+    def adopt_names(self, names: Sequence[bytes]) -> bool:
+        """Take on another scan's `names`. False if they contradict its own."""
+        return not names
 
     @abstractmethod
     def finish(self) -> None:

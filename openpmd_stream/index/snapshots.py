@@ -5,7 +5,7 @@ into a smaller one, and the step's values would be given to another iteration.
 """
 
 from collections import deque
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 _RECENT = 16
 
@@ -25,6 +25,10 @@ class Snapshots:
         if self._last_in_run is not None and number > self._last_in_run:
             self._gaps.append(number - self._last_in_run)
         self._last_in_run = number
+
+    def extend(self, numbers: Sequence[int]) -> None:
+        for number in numbers[-_RECENT - 1 :]:  # the gaps before these would be forgotten
+            self.add(number)
 
     def falls(self, number: int) -> bool:
         return self._last_in_run is not None and number <= self._last_in_run

@@ -1,22 +1,29 @@
 """The iterations in one file or BP folder."""
 
 import bisect
+from array import array
+from collections.abc import Container
 
 import numpy as np
 
 from ..errors import UNREADABLE, DamagedError, UnfinishedError, UnsupportedError
+from ..parallel import Progress
 from ..problems import Problem, grouped
+from ..sources.waiting import Pace
 from ..standard.bookkeeping import BOOLEANS, INTERNAL, WITHDRAWN_SCHEMA, with_booleans
 from ..standard.root import Root, outside_iterations
 from ..storage.base import Attributes, Step, Store, Tree, within
 from ..storage.bp.step import BpStep
 from ..storage.detect import release
 from ..storage.memory import MemoryStep
+from . import cache_folder
 from .catalog import Catalog
 from .group_scan import GroupScan
+from .memory import FEWEST_STEPS, ScanMemory
 from .recipe import StepRecipe
 from .scan import Scan, end_fault, faults_at_end
 from .variable_scan import VariableScan
+from .walk import walk
 
 # Files are cut from their end, so the search for missing data goes backwards, and stops after
 # this many whole iterations. What it misses raises when it is read.
@@ -28,10 +35,19 @@ class StoreCatalog(Catalog):
     """Unless it `may_grow`, any change to the store counts as a replacement."""
 
     store: Store
+    numbers: "array[int]"
+    written: "array[int]"
 
-    def __init__(self, store: Store, may_grow: bool = True) -> None:
+    def __init__(
+        self,
+        store: Store,
+        may_grow: bool = True,
+        index_cache: bool = False,
+        progress: Progress | None = None,
+    ) -> None:
         self.path, self.store, self._may_grow = store.path, store, may_grow
-        self.numbers = []
+        self.numbers = array("Q")
+        self._steps_from_cache = 0
         self._dates: set[str] = set()
         self._without_data: dict[int, str] = {}
         self._scanned = self._listed = self._data_checked = 0
@@ -39,15 +55,18 @@ class StoreCatalog(Catalog):
         self._harmless_zeros: str | None = None
         self._appends_scanned = 0
         try:
-            self._scan_first_steps()
+            memory = self._scan_first_steps(index_cache, progress)
         except UNREADABLE:
             if store.writer_closed:
                 store.identity.seal()  # a rerun that has just begun looks like damage
             raise
         store.identity.seal()
+        if memory is not None:
+            self._steps_from_cache = memory.recalled
+            memory.finish(self._scanned)
 
-    def _scan_first_steps(self) -> None:
-        store = self.store
+    def _scan_first_steps(self, index_cache: bool, progress: Progress | None) -> ScanMemory | None:
+        store, pace = self.store, Pace()
         if not len(store):
             fault = next(store.faults(), None)
             if fault:
@@ -61,7 +80,13 @@ class StoreCatalog(Catalog):
         kind_of_scan = VariableScan if self._root.variable_based else GroupScan
         self._scan: Scan = kind_of_scan(self._root, store)
         self.written = self._scan.written
-        self._scan_new_steps()
+        uses_cache = index_cache and len(store) > FEWEST_STEPS and not cache_folder.is_off()
+        memory = ScanMemory(store, self._scan, pace) if uses_cache else None
+        self._scan_new_steps(pace, memory, progress)
+        return memory
+
+    def from_source_alone(self) -> Catalog:
+        return StoreCatalog(self.store, self._may_grow) if self._steps_from_cache else self
 
     def _remember(self) -> None:
         if not self._may_grow:
@@ -112,18 +137,22 @@ class StoreCatalog(Catalog):
         outside = Tree(extras.attrs | attrs, new.arrays | extras.arrays)
         self._root = Root({**stored, **changes}, outside, self._root.rewritten | rewritten)
 
-    def _scan_new_steps(self) -> None:
+    def _scan_new_steps(
+        self, pace: Pace, memory: ScanMemory | None = None, progress: Progress | None = None
+    ) -> None:
         has_steps = not self.store.step(0).is_whole_file
-        if has_steps:
-            self._remember()  # first, so that a rerun during a long scan is noticed
+        if has_steps and self._may_grow:
+            self.store.remember_ends()  # first, so that a rerun during a long scan is noticed
         end, self._held_back = len(self.store), None
         faults = faults_at_end(self.store, range(self._scanned, end)) if has_steps else {}
         # A network file system may show a running writer's index before its metadata.
         while not self.writer_closed and end - 1 in faults:
             end, self._held_back = end - 1, faults[end - 1]
-        for position in range(self._scanned, end):
-            self._take(position, faults.get(position))
-            self._scanned = position + 1
+        positions = range(self._scanned, end)
+        for scanned in walk(self.store, self._scan, positions, faults, self._take, pace, memory):
+            self._scanned = scanned
+            if progress:
+                progress(scanned, end)
         if self.writer_closed:
             fault = next(self.store.faults(), None)
             if fault:
@@ -136,8 +165,7 @@ class StoreCatalog(Catalog):
         if has_steps:
             self._harmless_zeros = self._scan.harmless_zeros(self._scanned - 1)
             self._find_missing_data()
-        else:
-            self._remember()
+        self._remember()
 
     def _take(self, position: int, known_fault: str | None) -> None:
         step: Step | None = None
@@ -162,11 +190,11 @@ class StoreCatalog(Catalog):
     def _list_new_iterations(self) -> None:
         new, self._listed = self.written[self._listed :], len(self.written)
         if len(new) > 64:
-            self.numbers = sorted({*self.numbers, *new})
+            self.numbers = _ascending(self.numbers + new)
             return
         for number in new:
             at = bisect.bisect_left(self.numbers, number)
-            if self.numbers[at : at + 1] != [number]:
+            if number not in self.numbers[at : at + 1]:
                 self.numbers.insert(at, number)
 
     def _find_missing_data(self) -> None:
@@ -178,8 +206,8 @@ class StoreCatalog(Catalog):
                 continue
             try:
                 arrays = self._recipe(number).stored_arrays().values()
-                for array in arrays:
-                    array.require_bytes()
+                for stored in arrays:
+                    stored.require_bytes()
                 whole += bool(arrays)
             except UNREADABLE as error:
                 without_data[number], whole, first_unchecked = str(error), 0, at
@@ -194,6 +222,9 @@ class StoreCatalog(Catalog):
         if number in self._scan.open_iterations():
             return _STILL_OPEN
         return self._scan.lost.get(number) or self._without_data.get(number)
+
+    def faulty(self) -> Container[int]:
+        return {*self._scan.open_iterations(), *self._scan.lost, *self._without_data}
 
     def may_heal(self, number: int) -> bool:
         return not self.writer_closed and number not in self._scan.lost
@@ -243,14 +274,14 @@ class StoreCatalog(Catalog):
     def refresh(self) -> None:
         self.store.refresh()
         if not self.store.step(0).is_whole_file:
-            self._scan_new_steps()
+            self._scan_new_steps(Pace())
             return
         appends = self.store.identity.appends
         # Its one step has grown. What an append adds is whole only once the writer has closed.
         if appends != self._appends_scanned and self.writer_closed:
             self._root, self._scanned = self._first_root(), 0
             self._scan.lost.clear()
-            self._scan_new_steps()
+            self._scan_new_steps(Pace())
             self._appends_scanned = appends
 
     def root(self) -> Root:
@@ -285,6 +316,13 @@ class StoreCatalog(Catalog):
     @property
     def writer_closed(self) -> bool:
         return self.store.writer_closed
+
+
+def _ascending(numbers: "array[int]") -> "array[int]":
+    """Each number once."""
+    values = np.frombuffer(numbers, np.uint64)
+    is_so_already = (values[1:] > values[:-1]).all()
+    return numbers if is_so_already else array("Q", np.unique(values).tobytes())
 
 
 def _date_in(attributes: Attributes) -> set[str]:

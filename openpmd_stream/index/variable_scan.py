@@ -1,5 +1,6 @@
 """The scan for series whose iterations all share their names."""
 
+from array import array
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,9 +11,11 @@ from ..sources.cache import Cache
 from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT, is_bookkeeping
 from ..standard.root import Root
 from ..storage.base import Step, Store, Tree, Value, decode, encode
+from .journal import Run
 from .rewrites import Written, arrays_in
 from .scan import RUN_START, Scan
 from .snapshots import Snapshots
+from .step_table import StepTable
 
 _OVERWRITTEN = (
     "the writer gave several variable-based iterations one step, so only the last is left."
@@ -25,6 +28,7 @@ _ZEROED = (
     "the iteration number at the end of a run in {path} falls to {number}, as it does when md.0 "
     "ends in zeros after a power cut. Restore md.0 from a backup, or read the step with adios2."
 )
+_FEWEST_REPEATS, _LONGEST_PAUSE = 4, 1024
 
 
 class Part(NamedTuple):
@@ -46,8 +50,14 @@ class VariableScan(Scan):
     the few earlier steps that still hold the latest value of some attribute.
     """
 
+    steps: StepTable
+
     def __init__(self, root: Root, store: Store) -> None:
         super().__init__(root, store)
+        self.steps = StepTable()
+        # How many usual steps of one mask came in a row, and how many it takes to look for more.
+        self._alike, self._alike_needed = 0, _FEWEST_REPEATS
+        self._fetched_to = 0
         self._bits: dict[bytes, int] = {}
         self._masks: Cache[tuple[bytes, ...], int] = Cache(32)
         self._snapshot_name = encode(f"{self._base}/{SNAPSHOT}")
@@ -59,7 +69,6 @@ class VariableScan(Scan):
         # A writer with a group table enters the base path once, in each iteration's first step.
         self._beginning_bit = self._mask([encode(GROUP_TABLE + self._base)])
         self._latest: list[tuple[int, int]] = []
-        self._history: dict[int, tuple[int, ...]] = {}
         self._open: list[Part] = []
         self._stale: str | None = None
         self._snapshots = Snapshots()
@@ -91,9 +100,70 @@ class VariableScan(Scan):
         has_arrays = step.has_arrays()
         if mask & self._outside_bits and not step.is_whole_file:
             absorb(step.read([""]))
+        elif self._may_be_usual(mask) and not step.is_whole_file:
+            numbers = _numbers_in(step.attribute(self._base, SNAPSHOT))
+            if len(numbers) == 1 and self.take_run(position, Run(mask, numbers)):
+                return
         self._advance(position, step, mask, has_arrays, None)
 
+    def _may_be_usual(self, mask: int) -> bool:
+        """Whether such a step would be a whole iteration, if its number is a new highest."""
+        is_settled = not (self._open or self._doubtful or self._stale)
+        return is_settled and bool(mask & self._snapshot_bit) and not mask & self._outside_bits
+
+    def take_run(self, position: int, run: Run) -> int:
+        """A run's kind is its steps' mask."""
+        mask, numbers = run
+        numbers = numbers[: _count_rising(numbers, self.steps.highest)]
+        if not (numbers and self._may_be_usual(mask)):
+            return 0
+        is_alike = self._latest[-1:] == [(position - 1, mask)]
+        self._alike = (self._alike if is_alike else 0) + len(numbers)
+        # Each step overwrites all that the one before it wrote, so they have the same history.
+        self.steps.add_run(position, numbers, self._note_latest(position + len(numbers) - 1, mask))
+        self.written.extend(numbers)
+        self._snapshots.extend(numbers)
+        if self.journal is not None:
+            self.journal.add_run(position, Run(mask, numbers))
+        return len(numbers)
+
+    def take_usual(self, positions: range, is_slow: bool) -> int:
+        """Those that are laid out like the one before."""
+        position = positions.start
+        if self._alike < self._alike_needed:
+            if is_slow and position >= self._fetched_to:
+                self._fetched_to = self._store.fetch_ahead(positions)
+            return 0
+        most = min(len(positions), 8 * self._alike)
+        found = self._store.repeats(position - 1, most, decode(self._snapshot_name))
+        numbers = array("Q", found.astype(np.uint64).tobytes())
+        taken = self.take_run(position, Run(self._latest[-1][1], numbers))
+        if taken < _FEWEST_REPEATS:  # looking costs more than reading one step, so pause
+            self._alike, self._alike_needed = 0, min(2 * self._alike_needed, _LONGEST_PAUSE)
+        else:
+            self._alike_needed = _FEWEST_REPEATS
+        return taken
+
+    def names(self) -> list[bytes]:
+        return list(self._bits)
+
+    def adopt_names(self, names: Sequence[bytes]) -> bool:
+        shared = min(len(names), len(self._bits))
+        if list(names[:shared]) != self.names()[:shared] or len(set(names)) < len(names):
+            return False
+        for name in names[shared:]:
+            self._new_bit(name)
+        return True
+
+    def _note_latest(self, position: int, mask: int) -> tuple[int, ...]:
+        """Returns the earlier steps that still hold the latest value of some attribute."""
+        self._latest = [(at, left) for at, bits in self._latest if (left := bits & ~mask)]
+        history = tuple([at for at, _ in self._latest])
+        self._latest.append((position, mask))
+        return history
+
     def take_damaged(self, position: int, step: Step | None, cause: str) -> None:
+        self._alike = 0
         try:
             if step is not None:
                 self._advance(position, step, self._mask(step.attribute_names()), True, cause)
@@ -122,9 +192,7 @@ class VariableScan(Scan):
         elif self._doubtful is not None:
             self._complete(*self._doubtful)
             self._doubtful = None
-        self._latest = [(at, left) for at, bits in self._latest if (left := bits & ~mask)]
-        history = tuple([at for at, _ in self._latest])
-        self._latest.append((position, mask))
+        self._alike, history = 0, self._note_latest(position, mask)
         self._open.append(Part(position, history, mask, has_arrays, fault))
         if numbers:
             self._lose(self._open[:unrelated])
@@ -192,7 +260,7 @@ class VariableScan(Scan):
         if number in self.steps:
             self._replace(number)
         self.steps[number] = tuple([part.position for part in parts])
-        self._history[number] = parts[0].history
+        self.steps.set_history(number, parts[0].history)
         self.written.append(number)
         self._snapshots.add(number)
         cause = _first_fault(parts) or self._stale
@@ -234,7 +302,7 @@ class VariableScan(Scan):
         return []  # their numbers come last
 
     def place(self, number: int) -> tuple[str, tuple[int, ...]]:
-        return self._base, self._history[number]
+        return self._base, self.steps.history(number)
 
 
 def _numbers_in(snapshot: Value) -> list[int]:
@@ -244,6 +312,17 @@ def _numbers_in(snapshot: Value) -> list[int]:
     if isinstance(snapshot, np.ndarray) and snapshot.size:
         snapshot = snapshot[-1]
     return [int(snapshot)] if isinstance(snapshot, np.integer) and snapshot >= 0 else []
+
+
+def _count_rising(numbers: Sequence[int], above: int) -> int:
+    """How many of the first numbers rise, from above `above` on."""
+    if not numbers or numbers[0] <= above:
+        return 0
+    if len(numbers) == 1:
+        return 1
+    values = np.array(numbers, np.uint64)
+    rises = values[1:] > values[:-1]
+    return len(values) if rises.all() else 1 + int(rises.argmin())
 
 
 def _first_fault(parts: Sequence[Part]) -> str | None:

@@ -53,5 +53,14 @@ def mark_as_helper() -> None:
     _thread.is_helper = True
 
 
+@contextmanager
+def standing_in_for_helper() -> Iterator[None]:
+    before, _thread.is_helper = _thread.is_helper, True
+    try:
+        yield
+    finally:
+        _thread.is_helper = before
+
+
 def is_helper() -> bool:
     return _thread.is_helper

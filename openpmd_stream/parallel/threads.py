@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager, suppress
 
-from .request_cap import is_helper, mark_as_helper, most_requests
+from .request_cap import is_helper, mark_as_helper, most_requests, standing_in_for_helper
 
 # A loop may be dropped by the garbage collector, while its thread holds a lock that a helper needs.
 _PATIENCE_SECONDS = 2
@@ -87,7 +87,10 @@ class Task:
 
     def result(self) -> object:
         """Raises what the call raised."""
-        return self._call() if self.future.cancel() else self.future.result()
+        if not self.future.cancel():
+            return self.future.result()
+        with standing_in_for_helper():
+            return self._call()
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from ..parallel.request_cap import most_requests
@@ -57,6 +58,13 @@ def run_ahead(
             yield result
 
 
+def kept_helpers() -> AbstractContextManager[None]:
+    """Within this, the threads of one round stay for the next. Starting them takes a while."""
+    from ..parallel.threads import helpers
+
+    return helpers()
+
+
 def map_together(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """One round of requests, for a caller who knows that they are slow. Any error raises."""
     width = min(most_requests(), len(items))
@@ -68,10 +76,10 @@ def map_together(function: Callable[[Item], Result], items: Sequence[Item]) -> l
     waiting = deque(enumerate(items))
 
     def work() -> None:
-        while waiting:
+        while True:
             try:
                 position, item = waiting.popleft()
-            except IndexError:  # another thread took the last one
+            except IndexError:
                 return
             results[position] = function(item)
 

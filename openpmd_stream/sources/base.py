@@ -55,7 +55,7 @@ class BaseSource(ABC):
         held = self._held
         found = None if held is None else held.find(offset, count)
         if found is not None:
-            return bytes(found)
+            return found
         data = self._fetch(offset, count)
         if len(data) < count:
             rest = bytearray(count - len(data))
@@ -103,14 +103,16 @@ class BaseSource(ABC):
         is_known = all(end <= self._known_size for _, end in spans)
         size = self._known_size if is_known else self.size()
         held = self._held or Held()
-        inside = (Span(max(start, 0), min(end, size)) for start, end in spans)
+        inside = [(max(start, 0), min(end, size)) for start, end in spans if start < size]
         missing = merged(
-            span
-            for span in inside
-            if span.start < span.end and held.find(span.start, span.end - span.start) is None
+            (start, end) for start, end in inside if start < end and not held.has(start, end)
         )
-        pieces = map_together(lambda span: self._fetch(span.start, span.end - span.start), missing)
-        self._held = held.with_more(zip((span.start for span in missing), pieces, strict=True))
+        if missing:
+            self._held = held.with_more(map_together(self._fetch_piece, missing))
+
+    def _fetch_piece(self, span: Span) -> tuple[int, bytes]:
+        start, end = span
+        return start, self._fetch(start, end - start)
 
     def drop_fetched(self) -> None:
         self._held = None
@@ -124,13 +126,13 @@ class BaseSource(ABC):
 def _neighbours(requests: Sequence[Request]) -> list[list[Request]]:
     """The requests in order, in groups that are worth reading as one."""
     ordered = sorted(requests, key=lambda request: request[0])
-    spans = iter(merged(Span(at, at + len(target)) for at, target in ordered))
+    spans = iter(merged((at, at + len(target)) for at, target in ordered))
     groups: list[list[Request]] = []
     reach = 0
     for at, target in ordered:
         if at + len(target) > reach:
             groups.append([])
         while at + len(target) > reach:
-            reach = next(spans).end
+            _, reach = next(spans)
         groups[-1].append((at, target))
     return groups

@@ -2,7 +2,6 @@
 
 import bisect
 from collections.abc import Iterable
-from typing import NamedTuple
 
 # On a slow file system, reading through a gap of this size costs less than a further request.
 _GAP_BYTES = 32 << 10
@@ -10,23 +9,21 @@ _GAP_BYTES = 32 << 10
 _MERGED_BYTES = 1 << 20
 
 
-class Span(NamedTuple):
-    start: int
-    end: int
+# The first byte of a range, and the one after its last.
+Span = tuple[int, int]
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:
     """Fewer spans, in order, such that each of the given ones lies within one of them."""
     result: list[Span] = []
+    first = reach = 0
     for start, end in sorted(spans):
-        if result and start <= result[-1].end + _GAP_BYTES:
-            first, last_end = result[-1]
-            if end <= last_end:
-                continue
-            if end - first <= _MERGED_BYTES:
-                result[-1] = Span(first, end)
-                continue
-        result.append(Span(start, end))
+        if not result or start > reach + _GAP_BYTES or end > max(reach, first + _MERGED_BYTES):
+            first, reach = start, end
+            result.append((first, reach))
+        elif end > reach:
+            reach = end
+            result[-1] = first, reach
     return result
 
 
@@ -46,7 +43,11 @@ class Held:
     def with_more(self, pieces: Iterable[tuple[int, bytes]]) -> "Held":
         return Held([*zip(self._starts, self._pieces, strict=True), *pieces])
 
-    def find(self, offset: int, count: int) -> memoryview | None:
+    def has(self, start: int, end: int) -> bool:
+        at = bisect.bisect_right(self._starts, start) - 1
+        return at >= 0 and end <= self._starts[at] + len(self._pieces[at])
+
+    def find(self, offset: int, count: int) -> bytes | None:
         """None unless one piece has all of these bytes."""
         at = bisect.bisect_right(self._starts, offset) - 1
         if at < 0:
@@ -54,4 +55,4 @@ class Held:
         piece, skipped = self._pieces[at], offset - self._starts[at]
         if skipped + count > len(piece):
             return None
-        return memoryview(piece)[skipped : skipped + count]
+        return piece[skipped : skipped + count]

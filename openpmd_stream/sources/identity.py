@@ -105,6 +105,8 @@ class Identity:
         self._opened_at = time.time_ns()
         self._linked: dict[str, Stamp] = {}
         self._stamps: dict[str, Stamp] = {}
+        # Of the anchor, from before anything was read.
+        self.first_stamp: Stamp | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Copies, since other threads may add to them meanwhile.
@@ -128,6 +130,8 @@ class Identity:
                 self.require_current()
             if now is not None:
                 self._stamps[path] = now
+                if path == self.anchor:
+                    self.first_stamp = now
         elif self.sealed and not known.has_same_bytes(now):
             has_lost_bytes = now is None or now.size < known.size
             if has_lost_bytes and self._only_lost_bytes(path):

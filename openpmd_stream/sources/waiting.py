@@ -44,6 +44,9 @@ class Pace:
         self._since = perf_counter()
         self._times, self._seconds = _waited.times, _waited.seconds
 
+    def has_waited(self) -> bool:
+        return self._is_slow or _waited.times > self._times
+
     def is_slow(self) -> bool:
         if not self._is_slow and _waited.times - self._times >= FEWEST_WAITS:
             elapsed = perf_counter() - self._since

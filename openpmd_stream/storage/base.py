@@ -6,12 +6,13 @@ paths such as "/data/1/meshes". The root node is "". Any node may have attribute
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..sources.identity import Identity
+from .bookmark import Bookmark
 from .boxes import Box, covered_cells
 
 # A NumPy scalar or array, a str, or a list of str.
@@ -167,6 +168,42 @@ class Store(ABC):
         Formats without steps take them from `groups`, the paths of the iterations. Without
         samples, any change counts as a replacement.
         """
+
+    # The rest makes long series quick to list. A format may do without all of it.
+
+    def doubtful_steps(self, positions: range) -> Iterable[int]:
+        """Those that the index alone may give a fault."""
+        return ()
+
+    def censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
+        """Of the first few of these steps, none of which is doubtful. None says nothing of one."""
+        return [None] * len(positions)
+
+    def fetch_ahead(self, positions: range) -> int:
+        """Fetch the metadata of the first few of these steps. Returns where they end."""
+        return positions.stop
+
+    def drop_fetched(self) -> None:  # noqa: B027
+        """Let go of what `censuses` and `fetch_ahead` have fetched."""
+
+    def repeats(self, position: int, most: int, path: str) -> np.ndarray:
+        """One whole-number attribute in some of the steps that follow the one at `position`.
+
+        It ends at the first step that may hold other names than that one, or earlier.
+        """
+        return np.empty(0, np.uint64)
+
+    def remember_ends(self) -> None:
+        """As `remember`, but with only such samples as are quick to find before a scan."""
+        self.remember([])
+
+    def bookmark(self, steps: int) -> Bookmark | None:
+        """For the first so many steps."""
+        return None
+
+    def accept(self, bookmark: Bookmark) -> bool:
+        """Whether it was made of this run, and its steps are still as they were."""
+        return False
 
 
 def fill_value(dtype: np.dtype) -> Value:

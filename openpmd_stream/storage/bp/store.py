@@ -1,13 +1,17 @@
 """The files of a BP folder, and what BP5 and BP4 stores do alike."""
 
+import os
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 
 from ...errors import UNREADABLE
+from ...sources.ahead import map_ahead
 from ...sources.cache import Cache
 from ...sources.folders import Folder
-from ..base import Step, Store
+from ...sources.identity import Stamp
+from ..base import Census, Step, Store
+from ..bookmark import Bookmark
 from ..sampling import middle, spread
 from .array import first_block
 from .folder import BpFolder
@@ -15,6 +19,7 @@ from .header import Header, read_header
 from .step import BpStep
 from .witness import BpWitness, Landmark
 
+STEPS_AHEAD, BYTES_AHEAD = 256, 8 << 20
 _STEPS_REMEMBERED = 8
 _ARRAYS_REMEMBERED = 4
 # Attributes come last in a step, and those of a run's first step hold its date.
@@ -41,8 +46,38 @@ class BpStore(Store):
     def _metadata_range(self, position: int) -> tuple[int, int]:
         """The start and size of a step in md.0. The size is 0 if it is not there."""
 
+    @abstractmethod
+    def _index_checksum(self, steps: int) -> int:
+        """Of where the index says that the first so many steps lie."""
+
     def step(self, position: int) -> Step:
         return self._steps.get(position) or self._steps.put(position, self._make_step(position))
+
+    def censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
+        end = self.fetch_ahead(positions) if is_slow else positions.stop
+        found: list[Census | None] = []
+        for position in range(positions.start, end):
+            try:
+                step = self._make_step(position)
+                found.append(None if step.fault else step.census())
+            except UNREADABLE:
+                found.append(None)
+        return found
+
+    def fetch_ahead(self, positions: range) -> int:
+        self.drop_fetched()
+        spans, total = [], 0
+        for position in positions[:STEPS_AHEAD]:
+            start, size = self._metadata_range(position)
+            total += size
+            if total > BYTES_AHEAD:
+                break
+            spans.append((start, start + size))
+        self.folder.metadata.fetch_ahead(spans)
+        return positions.start + max(len(spans), 1)
+
+    def drop_fetched(self) -> None:
+        self.folder.metadata.drop_fetched()
 
     def _current_header(self) -> Header | None:
         """It is read before all else: if it says closed, what is seen afterwards is final."""
@@ -70,9 +105,24 @@ class BpStore(Store):
             self.identity.require_appended()
         self._take_index(header)
 
+    def remember_ends(self) -> None:
+        if len(self) <= STEPS_AHEAD or self._landmarks:
+            self.remember([])
+        else:
+            self._add_landmarks([0, len(self) - 1])
+            self._remembered_steps = 0
+
     def remember(self, groups: Sequence[str]) -> None:
-        new = spread(range(self._remembered_steps, len(self)), _STEPS_REMEMBERED)
-        landmarks = self._landmarks | {position: self._landmarks_in(position) for position in new}
+        self._add_landmarks(spread(range(self._remembered_steps, len(self)), _STEPS_REMEMBERED))
+
+    def _add_landmarks(self, positions: Sequence[int]) -> None:
+        new = [position for position in positions if position not in self._landmarks]
+        found = list(map_ahead(self._landmarks_in, new))
+        self._keep_landmarks(
+            dict(sorted([*self._landmarks.items(), *zip(new, found, strict=True)]))
+        )
+
+    def _keep_landmarks(self, landmarks: dict[int, list[Landmark]]) -> None:
         # A step that is damaged, or not yet visible on a network file system, gives none.
         usable = [position for position, marks in landmarks.items() if marks]
         self._landmarks = {at: landmarks[at] for at in spread(usable, _STEPS_REMEMBERED)}
@@ -97,6 +147,40 @@ class BpStore(Store):
                 file, start, size = block
                 landmarks.append(Landmark.of(file, *middle(start, size)))
         return landmarks
+
+    def bookmark(self, steps: int) -> Bookmark | None:
+        stamp = self.identity.first_stamp
+        if stamp is None or not self._landmarks or steps != len(self):
+            return None
+        landmarks = [
+            [position, os.path.basename(mark.path), mark.packed.hex()]
+            for position, marks in self._landmarks.items()
+            for mark in marks
+        ]
+        index = [self.format, self._index_checksum(steps)]
+        return Bookmark(steps, {"stamp": stamp, "index": index, "landmarks": landmarks}, {})
+
+    def accept(self, bookmark: Bookmark) -> bool:
+        steps, facts, _ = bookmark
+        if steps > len(self) or facts["index"] != [self.format, self._index_checksum(steps)]:
+            return False
+        *fields, ownership = facts["stamp"]
+        then, now = Stamp._make([*fields, tuple(ownership)]), self.identity.first_stamp
+        if now is None or then.is_other_file(now):
+            return False
+        # Permissions could hide a rewrite, so unlike elsewhere they excuse no change.
+        is_untouched = then.has_same_bytes(now) and then.changed == now.changed
+        if not (is_untouched or now.size > then.size):
+            return False
+        landmarks: dict[int, list[Landmark]] = {}
+        for position, name, packed in facts["landmarks"]:
+            path = self.folder.source(os.path.basename(name)).path
+            landmarks.setdefault(int(position), []).append(Landmark(path, bytes.fromhex(packed)))
+        if not (landmarks and BpWitness(self.path, None, landmarks).samples_stand()):
+            return False
+        self._keep_landmarks(dict(sorted((landmarks | self._landmarks).items())))
+        self._remembered_steps = steps
+        return True
 
     def sizes(self) -> tuple[int, int]:
         self.identity.require_current()

@@ -1,6 +1,7 @@
 """md.idx: which steps exist, and where each lies."""
 
 import struct
+import zlib
 from array import array
 from collections.abc import Iterator
 from contextlib import suppress
@@ -172,6 +173,9 @@ class Bp4Store(BpStore):
     def faults(self) -> Iterator[str]:
         if self._index_fault:
             yield self._index_fault
+
+    def _index_checksum(self, steps: int) -> int:
+        return zlib.crc32(self._rows[: _FIELDS * steps])
 
     def _metadata_range(self, position: int) -> tuple[int, int]:
         row = self._row(position)

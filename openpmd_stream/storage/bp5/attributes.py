@@ -23,6 +23,8 @@ _LARGEST_TEMPLATE = 64 << 10
 _SMALL_BYTES = 64
 _ARRAY_FLAG = 18
 _DOUBLE_TAG = ord("0") + 10
+# Alone, or in a list.
+_UINT64_TAGS = (ord("0") + 8, ord("0") + 8 + _ARRAY_FLAG)
 
 
 class _Template(NamedTuple):
@@ -44,11 +46,9 @@ class AttributeTable(Table):
 
     def __init__(self, window: Window, start: int, size: int) -> None:
         self._window, self._start, self._size = window, start, size
-        numbers, numbers_at, strings, strings_at = _HEAD.unpack(self._read(0, _HEAD.size))
-        self.count = numbers + strings
-        # Writers store no block without attributes, so that is one of zeros.
-        if not 0 < self.count * _ROW.size <= size:
-            raise ValueError(f"{self.count} attributes in {size} bytes")
+        head = self._read(0, _HEAD.size)
+        numbers, numbers_at, strings, strings_at = _HEAD.unpack(head)
+        self.count = attribute_count(head, size)
         # First token, rows, and where the table and what it points to lie.
         self._parts = (
             (0, numbers, numbers_at, strings_at if strings else size),
@@ -94,13 +94,32 @@ class AttributeTable(Table):
             for tokens, rows, data, low in self._slabs(range(self.count)):
                 yield [data[at - low + 1 : data.index(0, at - low)] for at in rows[::3]], tokens
             return
+        yield self._template().names, range(self.count)
+
+    def name_mask(self) -> tuple[int, bytes]:
+        """Where the table starts in its step, and a mask of all its bytes but the values."""
+        return self._start, self._template().mask.tobytes()
+
+    def has(self, name: bytes) -> bool:
+        return name in self._template().names
+
+    def place_of_number(self, name: bytes) -> int | None:
+        """Where the value lies in the step, if it is one unsigned 64-bit number."""
+        names = self._template().names
+        token = len(names) - 1 - names[::-1].index(name)  # later entries win
+        ((_, (name_at, size, value_at), data, low),) = self._slabs([token])
+        is_inside = 0 <= value_at - low <= len(data) - 8
+        is_number = size == 8 and data[name_at - low] in _UINT64_TAGS
+        return self._start + value_at if is_inside and is_number else None
+
+    def _template(self) -> _Template:
         data = self.text()
         template = _templates.get((self._size, self.count))
         if template is None or not template.fits(data):
-            template = _templates.put((self._size, self.count), self._template(data))
-        yield template.names, range(self.count)
+            template = _templates.put((self._size, self.count), self._make_template(data))
+        return template
 
-    def _template(self, data: bytes) -> "_Template":
+    def _make_template(self, data: bytes) -> "_Template":
         mask, names = bytearray(len(data)), []
         spans = [(0, _HEAD.size), *((at, at + _ROW.size * rows) for _, rows, at, _ in self._parts)]
         for _, rows, _, _ in self._slabs(range(self.count)):
@@ -131,6 +150,16 @@ class AttributeTable(Table):
                     attrs[key] = doubles[at - low]
                 else:
                     attrs[key] = _value(path, data[start] - ord("0"), count, at - low, data, low)
+
+
+def attribute_count(head: bytes, size: int) -> int:
+    """In a table of `size` bytes that starts with `head`."""
+    numbers, _, strings, _ = _HEAD.unpack_from(head)
+    count: int = numbers + strings
+    # Writers store no block without attributes, so that is one of zeros.
+    if not 0 < count * _ROW.size <= size:
+        raise ValueError(f"{count} attributes in {size} bytes")
+    return count
 
 
 def _value(path: str, code: int, count: int, at: int, data: bytes, low: int) -> Value:

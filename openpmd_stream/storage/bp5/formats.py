@@ -5,11 +5,14 @@ A description lists every variable written so far, so only the rows that are ask
 
 import copy
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from ...errors import DamagedError
 from ...sources.cache import Cache
+from ...sources.held import Span
 from ...sources.ranges import Window
 from ...sources.source import Source
 from .. import limits
@@ -25,6 +28,9 @@ _SMALL_BYTES = 4096
 _END_BYTES = 24
 _ZEROED_END = bytes(_END_BYTES)
 _MOSTLY_SKIPPED_BYTES = 256 << 10
+# The live variables' names come last in a description, but for that of their struct.
+_LAST_STRUCT_BYTES, _MOST_NAME_BYTES = 1024, 32 << 10
+_PLACE = np.dtype([("key", f"V{ID_BYTES}"), ("start", "<u8"), ("size", "<u8")])
 
 
 class Field(NamedTuple):
@@ -32,6 +38,14 @@ class Field(NamedTuple):
     type: str
     size: int
     offset: int
+
+
+class Rows(NamedTuple):
+    """Where some neighbouring fields of a description are listed."""
+
+    span: Span
+    description_start: int
+    description_size: int
 
 
 class Format:
@@ -57,8 +71,7 @@ class Format:
 
     def name_text(self, numbers: range) -> bytes:
         """The stretch of text that holds these fields' names."""
-        rows = self._rows(numbers[0], numbers[-1])
-        start, end = _ROW.unpack_from(rows)[0], _ROW.unpack_from(rows, len(rows) - _ROW.size)[1]
+        start, end = _name_span(self._rows(numbers[0], numbers[-1]))
         return self._window.read(start, end - start)
 
     def fields(self, numbers: Sequence[int]) -> list[Field]:
@@ -90,12 +103,32 @@ class Formats:
         # Where the next record starts, and its first bytes if they have been read already.
         self._next_record = 0, b""
         self._size = 0
+        # Descriptions that were found from the end of the file.
+        self._last_places: dict[bytes, tuple[int, int]] = {}
         self._recent: Cache[bytes, Format] = Cache(8)
 
     def __getitem__(self, key: bytes) -> Format:
         return self._recent.get(key) or self._recent.put(key, Format(self.file, *self._place(key)))
 
+    def rows(self, key: bytes, fields: range) -> Rows:
+        """With `name_text`, it does what `Format.name_text` does, in steps that can be batched."""
+        start, size = self._place(key)
+        _, field_count, _, rows_at = _STRUCT.unpack(self.file.read(start, _STRUCT.size))
+        if rows_at + _ROW.size * field_count > size or fields.stop > field_count:
+            raise ValueError(f"field {fields[-1]} of {field_count} in a format of {size} bytes")
+        first = start + rows_at + _ROW.size * fields.start
+        return Rows((first, first + _ROW.size * len(fields)), start, size)
+
+    def name_text(self, rows: Rows) -> bytes:
+        first, end = rows.span
+        low, high = _name_span(self.file.read(first, end - first))
+        if not low <= high <= rows.description_size:
+            raise ValueError("a name lies outside its format")
+        return self.file.read(rows.description_start + low, high - low)
+
     def _place(self, key: bytes) -> tuple[int, int]:
+        if key in self._last_places:
+            return self._last_places[key]
         at, head = self._next_record
         while key not in self._places:
             id_bytes, size, found = _RECORD.unpack(head or self.file.read(at, _RECORD.size))
@@ -124,15 +157,72 @@ class Formats:
         is_record = data[_END_BYTES] == ID_BYTES
         return data[:_END_BYTES], data[_END_BYTES:] if is_record else b""
 
+    def fetch_ahead(self, keys: Sequence[bytes]) -> None:
+        """`keys` are in the order of their first use, which is that of their records.
+
+        An id states its description's size, so the hops through the file can be foreseen.
+        """
+        at, head = self._next_record
+        spans = [] if head else [(at, at + 256)]
+        padding = last_size = 0
+        for key in dict.fromkeys(key for key in keys if key not in self._places):
+            size = _stated_size(key)
+            at += _RECORD.size + size
+            padding += -size % 8  # some writers add it
+            # A group-based step adds its names to those of the step before.
+            name_bytes = min(size - last_size, _MOST_NAME_BYTES) if size > last_size else 0
+            tail = size if size <= _SMALL_BYTES else name_bytes + _LAST_STRUCT_BYTES
+            spans.append((at - tail, at + padding + 256))
+            last_size = size
+        self.file.fetch_ahead(spans)
+
+    def find_at_end(self, keys: Sequence[bytes]) -> bool:
+        """Look for the last step's descriptions at the file's end. False if none is there."""
+        end, found = self.file.size(), False
+        for key in reversed(list(dict.fromkeys(keys))):
+            stated = _stated_size(key)
+            for size in sorted({stated, stated + -stated % 8}):
+                at = end - size - _RECORD.size
+                if size < _END_BYTES or at < 0:
+                    continue
+                is_there = _RECORD.unpack(self.file.read(at, _RECORD.size)) == (ID_BYTES, size, key)
+                if is_there and self.file.read(end - _END_BYTES, _END_BYTES) != _ZEROED_END:
+                    start = at + _RECORD.size + _DESCRIPTION_HEADER
+                    self._last_places[key] = start, size - _DESCRIPTION_HEADER
+                    end, found = at, True
+                    break
+        return found
+
+    def places(self) -> np.ndarray:
+        """What `restore` takes."""
+        return np.array([(key, *place) for key, place in self._places.items()], _PLACE)
+
+    def restore(self, places: np.ndarray) -> None:
+        for key, start, size in places.astype(_PLACE).tolist():
+            self._places.setdefault(key, (start, size))
+        end = max(map(sum, self._places.values()), default=0)
+        if end > self._next_record[0]:
+            self._next_record = end, b""
+
     def _damaged(self, at: int) -> DamagedError:
         return DamagedError(f"{self.file.path} is damaged at byte {at}. Restore it from a backup.")
 
-    def only(self, keys: Iterable[bytes]) -> "Formats":
+    def only(self, keys: Sequence[bytes]) -> "Formats":
         part = copy.copy(self)
         part.forget_all_but(keys)
         return part
 
-    def forget_all_but(self, keys: Iterable[bytes]) -> None:
+    def forget_all_but(self, keys: Sequence[bytes]) -> None:
         """Any other description is then looked for from the file's start again."""
-        self._places = {key: self._places[key] for key in keys if key in self._places}
-        self._next_record = 0, b""
+        places = (self._last_places.get(key) or self._places.get(key) for key in keys)
+        self._places = {key: place for key, place in zip(keys, places, strict=True) if place}
+        self._last_places, self._next_record = {}, (0, b"")
+
+
+def _name_span(rows: bytes) -> Span:
+    """From the first row's name to the last one's type, which follows its name."""
+    return _ROW.unpack_from(rows)[0], _ROW.unpack_from(rows, len(rows) - _ROW.size)[1]
+
+
+def _stated_size(key: bytes) -> int:
+    return int.from_bytes(key[1:4], "big") << 2

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from ...sources.source import Source
 from ..bp.array import as_block_array
 from ..bp.folder import BpFolder
-from .step import Bp5Step, Record
+from .records import Record
+from .step import Bp5Step
 
 # Writers start each flush at a multiple of this, and with DirectIO they pad the file to one.
 _SECTOR_BYTES = 512

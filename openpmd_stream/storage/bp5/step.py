@@ -3,41 +3,33 @@
 import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from ...errors import UNREADABLE, DamagedError, UnsupportedError
 from ...sources.ranges import Window
 from ...sources.source import Source
-from ..base import Census, Value
+from ..base import Census, Value, encode
 from ..bp.folder import BpFolder
 from ..bp.step import CROWDED, BpStep, Table, decoding
 from . import zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
 from .formats import ID_BYTES, Formats
+from .records import Record
+from .stencil import Stencil
 from .variables import VARIABLES_HEAD, VariableTable
 
 # A block's format id, and its length without this header and without padding.
 _BLOCK_HEAD = struct.Struct(f"<{ID_BYTES}sQ4x")
-_BLOCK_HEADER = _BLOCK_HEAD.size
+BLOCK_HEADER = _BLOCK_HEAD.size
 # Up to this size one request for the whole step beats three for its live parts.
-_SMALL_BYTES = 12 << 10
-_MOSTLY_SKIPPED_BYTES = 256 << 10
+SMALL_BYTES = 12 << 10
+MOSTLY_SKIPPED_BYTES = 256 << 10
 _ATTRIBUTES_AHEAD = 64 << 10
 _NEIGHBOURS = 32
 _MOST_PADDING = 64
-
-
-class Record(NamedTuple):
-    """Where a step lies in md.0, and where md.idx says more about it."""
-
-    start: int
-    size: int
-    writers: int
-    flushes: int
-    positions_at: int
-    subfiles_at: int
+_LARGEST_STENCIL_BYTES = 64 << 10
 
 
 class Bp5Step(BpStep):
@@ -61,11 +53,11 @@ class Bp5Step(BpStep):
         if "blocks" not in self._memo:
             start, size, writers = self._record[:3]
             self._folder.metadata.require(start, size)
-            if size > _MOSTLY_SKIPPED_BYTES * writers:
+            if size > MOSTLY_SKIPPED_BYTES * writers:
                 self._folder.metadata.expect_scattered_reads()
             window = Window(self._folder.metadata, start, size, ahead=256)
             at = 8 + 16 * writers
-            head = window.read(0, at, ahead=size if size <= _SMALL_BYTES else at + 64)
+            head = window.read(0, at, ahead=size if size <= SMALL_BYTES else at + 64)
             blocks = []
             for block_size in struct.unpack_from(f"<{2 * writers}Q", head, 8):
                 blocks.append((at, block_size))
@@ -85,7 +77,7 @@ class Bp5Step(BpStep):
                 if size:
                     layout = functools.partial(self._formats.__getitem__, window.read(at, ID_BYTES))
                     locate = functools.partial(_locate, self._folder, self._record, writer, [])
-                    body = at + _BLOCK_HEADER, size - _BLOCK_HEADER
+                    body = at + BLOCK_HEADER, size - BLOCK_HEADER
                     tables.append(VariableTable(window, *body, layout, locate, self._column_major))
             return tables
         has_old_layout = False
@@ -94,7 +86,7 @@ class Bp5Step(BpStep):
                 continue
             name = self._formats[window.read(at, ID_BYTES, min(size, _ATTRIBUTES_AHEAD))].name
             if name == b"GenericAttributes":
-                tables.append(AttributeTable(window, at + _BLOCK_HEADER, size - _BLOCK_HEADER))
+                tables.append(AttributeTable(window, at + BLOCK_HEADER, size - BLOCK_HEADER))
             elif name == b"Attributes":
                 has_old_layout = True
             else:
@@ -115,10 +107,10 @@ class Bp5Step(BpStep):
                 continue
             layout = self._formats[window.read(at, ID_BYTES)]
             if layout.name == b"Attributes":
-                length = _BLOCK_HEAD.unpack(window.read(at, _BLOCK_HEADER))[1]
-                body = window.read(at + _BLOCK_HEADER, size - _BLOCK_HEADER)
+                length = _BLOCK_HEAD.unpack(window.read(at, BLOCK_HEADER))[1]
+                body = window.read(at + BLOCK_HEADER, size - BLOCK_HEADER)
                 # Zeros would pass for changed values, and so for the start of a new run.
-                block = zeros.Block(window, at + _BLOCK_HEADER, length)
+                block = zeros.Block(window, at + BLOCK_HEADER, length)
                 zeros.require_whole_old_attributes(block, layout)
                 values |= read_old_attributes(body, layout)
         return values
@@ -144,16 +136,16 @@ class Bp5Step(BpStep):
     def _look_at_end(self) -> None:
         window, blocks = self._blocks()
         used = [(at, size) for at, size in blocks if size]
-        if not used or window.size - sum(used[-1]) >= _BLOCK_HEADER:
+        if not used or window.size - sum(used[-1]) >= BLOCK_HEADER:
             raise ValueError("the sizes of its blocks are zeros")
         at, size = used[-1]
         key, length = _BLOCK_HEAD.unpack(
-            window.read(at, _BLOCK_HEADER, min(size, _ATTRIBUTES_AHEAD))
+            window.read(at, BLOCK_HEADER, min(size, _ATTRIBUTES_AHEAD))
         )
-        padding = size - _BLOCK_HEADER - length
+        padding = size - BLOCK_HEADER - length
         if not length or not 0 <= padding < _MOST_PADDING:
             raise ValueError("its last block is zeros")
-        block = zeros.Block(window, at + _BLOCK_HEADER, length)
+        block = zeros.Block(window, at + BLOCK_HEADER, length)
         layout = self._formats[key]
         if (at, size) in blocks[: self._record.writers]:
             arrays = self._decoded("arrays").values()
@@ -180,7 +172,7 @@ class Bp5Step(BpStep):
         at, size = blocks[writer]
         if not size:
             return 0
-        head = window.read(at + _BLOCK_HEADER, VARIABLES_HEAD.size)
+        head = window.read(at + BLOCK_HEADER, VARIABLES_HEAD.size)
         _, _, data_size = VARIABLES_HEAD.unpack(head)
         return int(data_size)
 
@@ -194,6 +186,30 @@ class Bp5Step(BpStep):
                 texts.append(table.text())
                 names += table.count
         return Census(b"\0".join(texts), names)
+
+    def format_ids(self) -> list[bytes]:
+        window, blocks = self._blocks()
+        return [window.read(at, ID_BYTES) for at, size in blocks if size]
+
+    @decoding
+    def stencil(self, path: str) -> Stencil | None:
+        """None unless the step is small, and has one unsigned 64-bit number at `path`."""
+        window, _ = self._blocks()
+        if window.size > _LARGEST_STENCIL_BYTES:
+            return None
+        mask, value_at = bytearray(window.size), None
+        head_bytes = 8 + 16 * self._record.writers
+        mask[:head_bytes] = b"\xff" * head_bytes
+        for table in self._tables(True) + self._tables(False):
+            if not isinstance(table, AttributeTable | VariableTable):
+                return None
+            start, own = table.name_mask()
+            mask[start - BLOCK_HEADER : start + len(own)] = b"\xff" * BLOCK_HEADER + own
+            if isinstance(table, AttributeTable) and table.has(encode(path)):
+                value_at = table.place_of_number(encode(path))
+        if value_at is None:
+            return None
+        return Stencil(window.read(0, window.size), bytes(mask), value_at)
 
     @decoding
     def metadata_cost(self) -> tuple[int, int]:
@@ -212,8 +228,7 @@ class Bp5Step(BpStep):
 
     @decoding
     def portable(self, paths: Sequence[str]) -> Self:
-        window, blocks = self._blocks()
-        keys = [window.read(at, ID_BYTES) for at, size in blocks if size]
+        keys = self.format_ids()
         if keys and self._formats[keys[-1]].name == b"Attributes":
             self._changed_old_attributes()  # now, while the earlier steps are at hand
         light = super().portable(paths)

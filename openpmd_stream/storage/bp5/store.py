@@ -1,31 +1,44 @@
 """md.idx: which steps exist, and where each lies."""
 
 import struct
-from array import array
-from collections.abc import Iterator
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import numpy as np
 
 from ...errors import UNREADABLE, DamagedError
 from ...sources.ranges import Window
+from ...sources.waiting import Pace
 from .. import limits
+from ..base import Census
+from ..bookmark import Bookmark
 from ..bp import header as index_header
+from ..bp.array import BAD_BYTES
 from ..bp.folder import BpFolder
 from ..bp.header import Header
-from ..bp.store import BpStore
+from ..bp.store import BYTES_AHEAD, STEPS_AHEAD, BpStore
+from .census import Censuses
 from .formats import Formats
 from .positions import Positions
-from .step import Bp5Step, Record
+from .records import Record, Records, leading, rows_like
+from .step import Bp5Step
 
 _KIND_AND_SIZE = struct.Struct("<cQ")
 _WORD = struct.Struct("<Q")
 _THREE_WORDS = struct.Struct("<3Q")
-_FIELDS = len(Record._fields)
+# After so many records of one size in a row, the next are decoded in bulk.
+_REGULAR_RECORDS = 16
+_BULK_BYTES = 4 << 20
+# What listing a step takes from md.0 and mmd.0 for each writer, if the step is larger than this.
+_LIVE_BYTES = 24 << 10
 
 
 class Bp5Store(BpStore):
     format = "bp5"
 
     def __init__(self, folder: BpFolder, header: Header | None) -> None:
-        self._records = array("Q")
+        self._records = Records()
         self._indexed = 0
         self._next_record = index_header.SIZE
         self._writers = self._subfiles_at = 0
@@ -37,12 +50,13 @@ class Bp5Store(BpStore):
         self._has_bad_record = self._has_unindexed_steps = False
         super().__init__(folder, header)
         self._formats = Formats(self.folder.source("mmd.0"))
+        self._censuses = Censuses(self.folder.metadata, self._formats)
 
     def __len__(self) -> int:
-        return len(self._records) // _FIELDS
+        return len(self._records)
 
     def _record(self, position: int) -> Record:
-        return Record._make(self._records[_FIELDS * position : _FIELDS * (position + 1)])
+        return self._records[position]
 
     def _unchecked_step(self, position: int) -> Bp5Step:
         record = self._record(position)
@@ -84,7 +98,7 @@ class Bp5Store(BpStore):
             return
         self._column_major = header.column_major
         window = Window(self.folder.index, 0, self.folder.index.size(), ahead=256 << 10)
-        intact = True
+        intact, last_size, alike = True, 0, 0
         while intact:
             at = self._next_record + _KIND_AND_SIZE.size
             if at > window.size:
@@ -96,6 +110,10 @@ class Bp5Store(BpStore):
             intact = is_plausible and self._add(kind, window, at, size)
             if intact:
                 self._next_record = at + size
+                alike, last_size = alike + 1 if kind == b"s" and size == last_size else 0, size
+                if alike >= _REGULAR_RECORDS:
+                    self._add_alike(window, _KIND_AND_SIZE.size + size)
+                    alike = 0
         if len(self):
             self._doubtful.add(len(self) - 1)
         self._indexed, self._has_bad_record = len(self), not intact
@@ -121,8 +139,28 @@ class Bp5Store(BpStore):
         if not rises and (self._was_rising or data_position < self._last_data_position):
             self._doubtful.add(len(self))
         self._last_data_position, self._was_rising = data_position, rises or len(self) == 0
-        self._records.extend((start, step_size, self._writers, flushes, at + 24, self._subfiles_at))
+        record = Record(start, step_size, self._writers, flushes, at + 24, self._subfiles_at)
+        self._records.append(record)
         return True
+
+    def _add_alike(self, window: Window, record_bytes: int) -> None:
+        """What `_add` does, for all the next records that are laid out like the last."""
+        last, wanted = self._record(len(self) - 1), 64 * record_bytes
+        while True:
+            data = window.read(self._next_record, min(wanted, window.size - self._next_record))
+            rows = rows_like(last, data)
+            if not len(rows):
+                return
+            positions = rows["data_position"]
+            before = np.append(np.uint64(self._last_data_position), positions[:-1])
+            rises = positions > before
+            was_rising = np.append(self._was_rising, rises[:-1])
+            doubtful = np.flatnonzero(~rises & (was_rising | (positions < before)))
+            self._doubtful.update((doubtful + len(self)).tolist())
+            self._last_data_position, self._was_rising = int(positions[-1]), bool(rises[-1])
+            self._records.extend_run(rows["start"], rows["size"])
+            self._next_record += len(rows) * record_bytes
+            wanted = max(min(8 * wanted, _BULK_BYTES), record_bytes)
 
     def _add_unindexed_steps(self, index_has_rest: bool) -> None:
         """md.0 still tells which iterations a shortened index has lost."""
@@ -140,7 +178,7 @@ class Bp5Store(BpStore):
                 size = 8 + struct.unpack("<Q", metadata.read(at, 8))[0]
                 if not 8 + 16 * self._writers <= size <= end - at:
                     return
-                self._records.extend((at, size, self._writers, 0, 0, 0))
+                self._records.append(Record(at, size, self._writers, 0, 0, 0))
                 self._has_unindexed_steps = True
                 at += size
         except DamagedError:
@@ -153,5 +191,78 @@ class Bp5Store(BpStore):
             yield self._index_fault
 
     def _metadata_range(self, position: int) -> tuple[int, int]:
-        record = self._record(position)
-        return record.start, record.size
+        return self._records.starts[position], self._records.sizes[position]
+
+    def _index_checksum(self, steps: int) -> int:
+        return zlib.crc32(self._records.sizes[:steps], zlib.crc32(self._records.starts[:steps]))
+
+    def doubtful_steps(self, positions: range) -> Iterable[int]:
+        unindexed = range(max(self._indexed, positions.start), positions.stop)
+        return [*(at for at in list(self._doubtful) if at in positions), *unindexed]
+
+    def censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
+        self.drop_fetched()
+        records: list[Record] = []
+        total = 0
+        for record in map(self._record, positions[:STEPS_AHEAD]):
+            total += min(record.size, _LIVE_BYTES * record.writers)
+            if records and total > BYTES_AHEAD:
+                break
+            records.append(record)
+        return self._censuses.take(records, is_slow)
+
+    def drop_fetched(self) -> None:
+        super().drop_fetched()
+        self._formats.file.drop_fetched()
+
+    def repeats(self, position: int, most: int, path: str) -> np.ndarray:
+        first, records = self._record(position), self._records
+        following = slice(position + 1, position + 1 + min(most, _BULK_BYTES // first.size))
+        starts, sizes = np.array(records.starts[following]), np.array(records.sizes[following])
+        places = first.start + first.size * np.arange(1, len(starts) + 1, dtype=np.uint64)
+        count = leading((starts == places) & (sizes == first.size))
+        with suppress(*UNREADABLE):  # the steps are then read one by one, and say so themselves
+            step = self.step(position)
+            stencil = step.stencil(path) if count and isinstance(step, Bp5Step) else None
+            if stencil is not None and self._record(position + count).writers == first.writers:
+                steps = np.empty(count * first.size, np.uint8)
+                self.folder.metadata.read_into(first.start + first.size, steps.data)
+                return stencil.values_in(steps)
+        return super().repeats(position, most, path)
+
+    def remember_ends(self) -> None:
+        if len(self) > STEPS_AHEAD and not self._landmarks:
+            with suppress(*UNREADABLE, *BAD_BYTES):
+                self._find_last_formats()
+        super().remember_ends()
+
+    def _find_last_formats(self) -> None:
+        """The look at a series' end comes first, and a hop to each format would be a request."""
+        pace, last = Pace(), self._unchecked_step(len(self) - 1)
+        keys = last.format_ids()
+        if keys[:1] == self._unchecked_step(len(self) - 2).format_ids()[:1]:
+            return  # the steps share their formats
+        if self._formats.find_at_end(keys) or not pace.has_waited():
+            return
+        position = 0
+        while position < len(self):
+            position += len(self.censuses(range(position, len(self)), is_slow=True))
+        self.drop_fetched()
+
+    def bookmark(self, steps: int) -> Bookmark | None:
+        bookmark = super().bookmark(steps)
+        stamp = self.folder.stamp("mmd.0")
+        if bookmark is None or stamp is None:
+            return None
+        bookmark.facts["formats"] = stamp.size, stamp.changed
+        bookmark.arrays["formats"] = self._formats.places()
+        return bookmark
+
+    def accept(self, bookmark: Bookmark) -> bool:
+        (size, changed), now = bookmark.facts["formats"], self.folder.stamp("mmd.0")
+        if now is None or not (now.size > size or (now.size, now.changed) == (size, changed)):
+            return False
+        if not super().accept(bookmark):
+            return False
+        self._formats.restore(bookmark.arrays["formats"])
+        return True

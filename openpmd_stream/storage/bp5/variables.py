@@ -57,27 +57,20 @@ class VariableTable(Table):
         if not words:
             return ()
         # What the live slots point to comes right after the bits, and then the attributes.
-        bits = self._read(at, 8 * words, ahead=8 * words + _TAIL_BYTES)
-        first = _FIELDS_BEFORE_VARIABLES
-        if words > 8:  # mostly zeros, which NumPy skips more quickly
-            used = np.frombuffer(bits, np.bool_).nonzero()[0]
-            skipped, end = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 0)
-            bits, first = bits[skipped:end], first + 8 * skipped
-        number = int.from_bytes(bits, "little")
-        if not number:
-            return ()
-        lowest_bit = number & -number
-        low, high = lowest_bit.bit_length() - 1, number.bit_length()
-        if number.bit_count() == high - low:  # no gap among the live ones
-            return range(first + low, first + high)
-        flags = np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little")
-        live: list[int] = (flags.nonzero()[0] + first).tolist()
-        return live
+        return live_fields(self._read(at, 8 * words, ahead=8 * words + _TAIL_BYTES))
 
     def text(self) -> bytes:
         if isinstance(self._live, range):
             return self.layout.name_text(self._live)
         return b"\0".join(name for names, _ in self.batches() for name in names)
+
+    def name_mask(self) -> tuple[int, bytes]:
+        """Where the table starts in its step, and a mask of the bytes that say what is live."""
+        words, bits_at, _ = VARIABLES_HEAD.unpack(self._read(0, VARIABLES_HEAD.size))
+        mask = bytearray(self._size)
+        mask[:16] = b"\xff" * 16
+        mask[bits_at : bits_at + 8 * words] = b"\xff" * (8 * words)
+        return self._start, bytes(mask)
 
     def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
         for first in range(0, self.count, _BATCH):
@@ -156,6 +149,25 @@ class VariableTable(Table):
                 box = Box(offsets[k * rank : (k + 1) * rank][::order], extent)
                 blocks.append(Block(box, *self._locate(location), sizes[k]))
         return BlockArray(label, dtype, shape[::order], blocks)
+
+
+def live_fields(bits: bytes) -> Sequence[int]:
+    """The fields that a step's bits mark as written. A range if there is no gap among them."""
+    first = _FIELDS_BEFORE_VARIABLES
+    if len(bits) > 64:  # mostly zeros, which NumPy skips more quickly
+        used = np.frombuffer(bits, np.bool_).nonzero()[0]
+        skipped, end = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 0)
+        bits, first = bits[skipped:end], first + 8 * skipped
+    number = int.from_bytes(bits, "little")
+    if not number:
+        return ()
+    lowest_bit = number & -number
+    low, high = lowest_bit.bit_length() - 1, number.bit_length()
+    if number.bit_count() == high - low:
+        return range(first + low, first + high)
+    flags = np.unpackbits(np.frombuffer(bits, np.uint8), bitorder="little")
+    live: list[int] = (flags.nonzero()[0] + first).tolist()
+    return live
 
 
 @functools.lru_cache(256)

@@ -1,0 +1,83 @@
+"""The step records of md.idx, kept in 16 bytes each."""
+
+import bisect
+from array import array
+from typing import NamedTuple
+
+import numpy as np
+
+# A record's kind and size, and the three words that start its body.
+HEAD_BYTES = 9 + 24
+
+
+class Record(NamedTuple):
+    """Where a step lies in md.0, and where md.idx says more about it."""
+
+    start: int
+    size: int
+    writers: int
+    flushes: int
+    # 0 for a step that the index has lost.
+    positions_at: int
+    subfiles_at: int
+
+
+class Records:
+    """Neighbours mostly differ only in `start` and `size`, so the rest is kept by runs."""
+
+    def __init__(self) -> None:
+        self.starts, self.sizes = array("Q"), array("Q")
+        self._run_positions: list[int] = []
+        # Each run's first record, and the distance between its records in md.idx.
+        self._runs: list[tuple[Record, int]] = []
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, position: int) -> Record:
+        run = bisect.bisect_right(self._run_positions, position) - 1
+        (_, _, writers, flushes, positions_at, subfiles_at), stride = self._runs[run]
+        positions_at += stride * (position - self._run_positions[run])
+        start, size = self.starts[position], self.sizes[position]
+        return Record(start, size, writers, flushes, positions_at, subfiles_at)
+
+    def append(self, record: Record) -> None:
+        if not self._continues_run(record):
+            stride = HEAD_BYTES + 8 * record.writers * (2 * record.flushes + 1)
+            self._run_positions.append(len(self))
+            self._runs.append((record, stride if record.positions_at else 0))
+        self.starts.append(record.start)
+        self.sizes.append(record.size)
+
+    def _continues_run(self, record: Record) -> bool:
+        if not self._runs:
+            return False
+        first, stride = self._runs[-1]
+        positions_at = first.positions_at + stride * (len(self) - self._run_positions[-1])
+        return record[2:] == (first.writers, first.flushes, positions_at, first.subfiles_at)
+
+    def extend_run(self, starts: np.ndarray, sizes: np.ndarray) -> None:
+        """Records that follow the last one in md.idx, and have its writers and flushes."""
+        self.starts.frombytes(starts.astype(np.uint64).tobytes())
+        self.sizes.frombytes(sizes.astype(np.uint64).tobytes())
+
+
+def rows_like(last: Record, data: bytes) -> np.ndarray:
+    """The records at the start of `data` that are laid out as `last` is.
+
+    The fields are "start", "size" and "data_position", which is the last word of a record.
+    """
+    body_bytes = 24 + 8 * last.writers * (2 * last.flushes + 1)
+    offsets = {"kind": 0, "bytes": 1, "start": 9, "size": 17, "flushes": 25}
+    offsets["data_position"] = 9 + body_bytes - 8
+    formats = ["u1", *["<u8"] * 5]
+    dtype = np.dtype({"names": list(offsets), "formats": formats, "offsets": [*offsets.values()]})
+    rows = np.frombuffer(data, dtype, len(data) // dtype.itemsize)
+    is_alike = (rows["kind"] == ord("s")) & (rows["bytes"] == body_bytes)
+    is_alike &= (rows["flushes"] == last.flushes) & (rows["size"] >= 8 + 16 * last.writers)
+    return rows[: leading(is_alike)]
+
+
+def leading(flags: np.ndarray) -> int:
+    """How many are true before the first that is not."""
+    return len(flags) if flags.all() else int(flags.argmin())
