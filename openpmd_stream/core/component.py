@@ -115,8 +115,9 @@ class Component(Node):
 
     def __getitem__(self, key: Any) -> Any:
         if key is Ellipsis:
-            return self._loader.watched(self._array.read_all)
-        return self._loader.watched(read_index, self._array, key, self._label)
+            return self._loader.read_all(self.path, self._array)
+        array = self._loader.for_parts(self.path, self._array)
+        return self._loader.watched(read_index, array, key, self._label)
 
     def __iter__(self) -> Iterator[Any]:
         rows_in_a_mebibyte = (1 << 20) * len(self) // max(self.nbytes, 1)

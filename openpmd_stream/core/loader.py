@@ -4,13 +4,17 @@ from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, TypeVar
 
+import numpy as np
+
 from ..errors import DamagedError
 from ..index.recipe import Recipe
 from ..problems import ProblemLog
-from ..standard.content import Content
+from ..standard.content import Constant, Content
 from ..standard.names import normalise
 from ..storage.base import Array, Value
 from ..text import one_line
+from .fetched import Fetched, WatchedArray
+from .wants import Wants
 
 Result = TypeVar("Result")
 
@@ -29,6 +33,10 @@ class Loader:
         self.number, self.log = recipe.number, log
         self._recipe = recipe
         self._content: Content | None = None
+        self.wants = Wants()
+        # What a helper thread has found and read before the loop came here.
+        self._found: dict[str, Array | Found] = {}
+        self._fetched: Fetched | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         log = ProblemLog(self.log.path, self.log.strict, quiet=True)
@@ -37,6 +45,9 @@ class Loader:
     def find(self, path: str) -> Array | Found:
         """The array at `path`, stored or constant, or else whether there is a group."""
         path = normalise(path)
+        self.wants.found[path] = None
+        if path in self._found:
+            return self._found[path]
         peeked = self._peek(path)
         if peeked is not False:
             return Found.GROUP if peeked is True else peeked
@@ -63,12 +74,53 @@ class Loader:
 
     def content(self) -> Content:
         """All nodes of the iteration. The first call reads its metadata."""
+        self.wants.content = True
         if self._content is None:
             self._content = self.watched(self._recipe.load, self.log)
         return self._content
 
     def attrs(self, path: str) -> dict[str, Value]:
+        self.wants.attrs[path] = None
         return self.watched(self.content().attrs, path)
+
+    def read_all(self, path: str, array: Array) -> np.ndarray:
+        """`array` is what `find` gave for `path`."""
+        self.wants.whole[path] = array
+        # It is given away, since the caller may change it.
+        values = None if self._fetched is None else self._fetched.whole.pop(path, None)
+        return self.watched(array.read_all) if values is None else values
+
+    def for_parts(self, path: str, array: Array) -> Array:
+        """The array to read parts from, in place of what `find` gave for `path`."""
+        return WatchedArray(array, path, self.wants, self._fetched)
+
+    def fetch(self, wants: Wants, allowance: int) -> None:
+        """Do now what was done with another iteration, with at most `allowance` bytes of values."""
+        with self._recipe.fetched_ahead():
+            if wants.content:
+                content = self.content()
+                for path in filter(content.children.__contains__, wants.attrs):
+                    self.attrs(path)
+            self._found = {path: self.find(path) for path in wants.found}
+        stored = {
+            path: found
+            for path, found in self._found.items()
+            if isinstance(found, Array) and not isinstance(found, Constant)
+        }
+        self._fetched = Fetched()
+        self._fetched.fetch(stored, wants, allowance)
+        self.wants = Wants()
+
+    def report_to(self, log: ProblemLog) -> None:
+        """Hand over what has been found so far, and from now on use `log`."""
+        found, self.log = self.log.problems(), log
+        if self._content is not None:
+            self._content.log = log
+        log.merge(found)
+
+    def count_nodes(self) -> int:
+        """Of those that have been decoded."""
+        return len(self.wants.found if self._content is None else self._content.children)
 
     def children(self, path: str) -> list[str]:
         return self.content().children.get(path, [])

@@ -7,15 +7,18 @@ a series or a path from a user begins with `view = as_view(source)`.
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ..errors import UNREADABLE, ArgumentError, PositionError
 from ..index.catalog import Catalog
 from ..index.locate import PathLike, open_catalog
+from ..parallel import Progress
 from ..problems import Problem, ProblemLog
 from .iteration import Iteration
 from .loader import Loader
+from .loop import loaders
 from .node import Attrs
 from .selection import Selection, has, unknown_iteration
 
@@ -51,7 +54,7 @@ class View:
         known = len(self.catalog.numbers)
         numbers = self._selected.get(known)
         if numbers is None:
-            numbers = list(self.catalog.numbers)
+            numbers = self.catalog.numbers[:]
             for selection in self.selections:
                 numbers = selection.apply(numbers)
             self._selected.clear()
@@ -60,25 +63,39 @@ class View:
 
     def readable(self, numbers: Iterable[int]) -> Iterator[int]:
         """Those that a cheap look finds whole. The others are announced."""
-        for number in numbers:
-            fault = self.catalog.fault(number)
-            if fault is None:
-                yield number
-            else:
-                self.log.skip(number, fault)
+        with closing(self.catalog.faults(numbers)) as faults:
+            for number, fault in faults:
+                if fault is None:
+                    yield number
+                else:
+                    self.log.skip(number, fault)
+
+    def readable_numbers(self, progress: Progress | None = None) -> Sequence[int]:
+        numbers, faulty = self.numbers, self.catalog.faulty()
+        if faulty is not None:
+            lost = sorted(number for number in faulty if has(numbers, number))
+            for number in lost:
+                self.log.skip(number, self.catalog.fault(number))
+            return [number for number in numbers if number not in faulty] if lost else numbers
+        found = []
+        for number in self.readable(numbers):
+            found.append(number)
+            if progress:
+                progress(len(found), len(numbers))
+        return found
 
     @property
     def indices(self) -> list[int]:
-        return list(self.readable(self.numbers))
+        return list(self.readable_numbers())
 
     def __len__(self) -> int:
-        return len(self.indices)
+        return len(self.readable_numbers())
 
     def __iter__(self) -> Iterator[Iteration]:
-        return map(self.iteration, self.readable(self.numbers))
+        return map(Iteration, loaders(self.catalog, self.log, self.numbers))
 
     def __reversed__(self) -> Iterator[Iteration]:
-        return map(self.iteration, self.readable(reversed(self.numbers)))
+        return map(Iteration, loaders(self.catalog, self.log, reversed(self.numbers)))
 
     def __contains__(self, number: object) -> bool:
         number = _whole(number)
@@ -158,7 +175,7 @@ class View:
 
     def find_problems(self) -> list[Problem]:
         """The same, after a cheap look at each file and a close one at the first iteration."""
-        for number in self.indices[:1]:
+        for number in self.readable_numbers()[:1]:
             try:
                 self.loader(number).inspect()
             except UNREADABLE:
@@ -192,8 +209,14 @@ class Face:
 ViewSource = View | Face | PathLike
 
 
-def open_view(path: PathLike, strict: bool = False, quiet: bool = False) -> View:
-    catalog = open_catalog(path)
+def open_view(
+    path: PathLike,
+    strict: bool = False,
+    quiet: bool = False,
+    index_cache: bool = True,
+    progress: Progress | None = None,
+) -> View:
+    catalog = open_catalog(path, index_cache=index_cache, progress=progress)
     view = View(catalog, ProblemLog(catalog.path, strict, quiet))
     view.log.announce(view.find_problems() if strict else catalog.problems())
     return view

@@ -1,7 +1,8 @@
 """Which iterations a series has. One kind of catalog reads a store, the other a set of files."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 
 from ..problems import Problem
 from ..standard.root import Root
@@ -74,7 +75,19 @@ class Catalog(ABC):
     @abstractmethod
     def writer_closed(self) -> bool: ...
 
-    def faulty(self) -> Container[int] | None:
+    def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
+        """Each number with its `fault`."""
+        return ((number, self.fault(number)) for number in numbers)
+
+    def may_look_ahead(self, number: int) -> bool:
+        """Whether any thread may ask for this iteration's fault and recipe, and before its turn."""
+        return True
+
+    def most_open_at_once(self) -> int:
+        """How many iterations can be in use together without taking each other's open files."""
+        return sys.maxsize
+
+    def faulty(self) -> Collection[int] | None:
         """The iterations that have a `fault`. None if telling takes a look at each."""
         return None
 

@@ -1,12 +1,16 @@
 """The members of a file-based series. Each is looked at only when it is needed."""
 
 import os
+from collections.abc import Generator, Iterable
+from contextlib import closing, suppress
 
 from ..errors import UNREADABLE, DamagedError, ReplacedError
 from ..problems import Problem, grouped
+from ..sources.ahead import map_ahead
 from ..sources.cache import Cache
+from ..sources.descriptors import our_share
 from ..sources.identity import Stamp, stamp_of
-from ..sources.paths import exists, is_folder
+from ..sources.paths import exists
 from ..standard.root import Root
 from ..storage.bp.store import folder_sizes
 from ..storage.detect import release, store_stamp
@@ -17,6 +21,9 @@ from .pattern import Pattern
 from .recipe import Recipe
 from .state_file import recorded_circumference
 from .store_catalog import StoreCatalog
+
+# That are open while it is read, if it is a BP5 folder.
+_FILES_IN_A_MEMBER = 4
 
 
 class FileCatalog(Catalog):
@@ -38,17 +45,47 @@ class FileCatalog(Catalog):
         return number in self.members.names
 
     def fault(self, number: int) -> str | None:
-        if number not in self._whole and number not in self._faults:
-            try:
-                self._require_whole(number)
-                self._whole.add(number)
-            except UNREADABLE as error:
-                self._faults[number] = str(error)
-                self.members.expect_changes(number)
+        self._look_at(number)
         return self._faults.get(number)
 
-    def _require_whole(self, number: int) -> None:
+    def _look_at(self, number: int) -> StoreCatalog | None:
+        """Find out once whether the member is whole. Returns its catalog if that opened it."""
+        if number in self._whole or number in self._faults:
+            return None
+        try:
+            member = self._require_whole(number)
+        except UNREADABLE as error:
+            self._faults[number] = str(error)
+            self.members.expect_changes(number)
+            return None
+        self._whole.add(number)
+        return None if member is None else self._opened.put(number, member)
+
+    def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
+        def look_ahead(number: int) -> int:
+            if self.may_look_ahead(number):
+                self._look_at(number)
+            return number
+
+        with closing(map_ahead(look_ahead, numbers, longest_lead=self.most_open_at_once)) as seen:
+            for number in seen:
+                yield number, self.fault(number)
+
+    def may_look_ahead(self, number: int) -> bool:
+        """A file that is being written may well be finished when its turn comes."""
+        return not self.members.is_unsettled(number)
+
+    def most_open_at_once(self) -> int:
+        return max(1, our_share() // _FILES_IN_A_MEMBER)
+
+    def _require_whole(self, number: int) -> StoreCatalog | None:
         path, is_unsettled = self.members.path(number), self.members.is_unsettled(number)
+        if not is_unsettled:
+            # Nearly always it is whole and as it was listed, which takes fewer requests to confirm.
+            with suppress(*UNREADABLE, ReplacedError):
+                member = self._inspect(number, None)
+                if store_stamp(path) == self.members.stamp(number):
+                    return member
         is_confirmed = not is_unsettled and self.members.confirm(number)
         if not (is_confirmed or exists(path)):
             raise DamagedError(f"{path} was removed after the series was opened. Restore it.")
@@ -65,8 +102,7 @@ class FileCatalog(Catalog):
             raise DamagedError(f"{path} is still being written. Wait for the run.") from error
         if is_unsettled:
             self.members.settle(number, stamp)
-        if member is not None:
-            self._opened.put(number, member)
+        return member
 
     def _inspect(self, number: int, stamp: Stamp | None) -> StoreCatalog | None:
         """Raise unless the member can be used. Returns its catalog if that took opening it."""
@@ -76,17 +112,18 @@ class FileCatalog(Catalog):
         return True
 
     def recipe(self, number: int) -> Recipe:
-        fault = self.fault(number)
+        member = self._look_at(number) or self._opened.get(number)
+        fault = self._faults.get(number)
         if fault:
             raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
         path, stamp = self.members.path(number), self.members.stamp(number)
-        return MemberRecipe(path, stamp, number, self._opened.get(number))
+        return MemberRecipe(path, stamp, number, member)
 
     def recorded_circumference(self) -> float | None:
         return recorded_circumference(self.pattern)
 
     def problems(self) -> list[Problem]:
-        found = grouped("unreadable", sorted(self._faults.items()))
+        found = grouped("unreadable", sorted(self._faults.copy().items()))
         for name, number in self.members.twins.items():
             message = (
                 f"{name} is left out: it has the same iteration number as "
@@ -127,14 +164,10 @@ class FileCatalog(Catalog):
 
     def sizes(self) -> tuple[int, int | None]:
         data, metadata = 0, None
-        for path in self.files():
-            if is_folder(path):
-                sizes = folder_sizes(path)
-                data, metadata = data + sizes[0], (metadata or 0) + sizes[1]
-            else:
-                stamp = stamp_of(path)
-                if stamp:
-                    data += stamp.size
+        for own_data, own_metadata in map_ahead(_sizes_of, self.files()):
+            data += own_data
+            if own_metadata is not None:
+                metadata = (metadata or 0) + own_metadata
         return data, metadata
 
     def close(self) -> None:
@@ -153,3 +186,10 @@ class FileCatalog(Catalog):
     def writer_closed(self) -> bool:
         """There is no end mark, so this only says that the newest file is finished."""
         return not self.numbers or self.fault(self.numbers[-1]) is None
+
+
+def _sizes_of(path: str) -> tuple[int, int | None]:
+    stamp = stamp_of(path)
+    if stamp is not None and stamp.is_folder:
+        return folder_sizes(path)
+    return 0 if stamp is None else stamp.size, None

@@ -37,6 +37,9 @@ class FollowedFiles(FileCatalog):
             if is_leftover or not self._has_later_file(number):
                 self.members.expect_changes(number)
 
+    def may_look_ahead(self, number: int) -> bool:
+        return False  # each file's date is compared with those before it
+
     def _has_later_file(self, number: int) -> bool:
         """Whether the next file was written after this one, going by the listing."""
         following = self._following(number)

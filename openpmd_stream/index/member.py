@@ -1,5 +1,7 @@
 """One file of a file-based series."""
 
+from contextlib import AbstractContextManager
+
 from ..errors import DamagedError
 from ..problems import Problem, ProblemLog
 from ..sources.identity import Stamp
@@ -21,6 +23,7 @@ class MemberRecipe:
     ) -> None:
         self._path, self._stamp, self.number, self._opened = path, stamp, number, opened
         self._inner: StepRecipe | None = None
+        self._is_usual: bool | None = None
 
     def portable(self) -> "MemberRecipe":
         return MemberRecipe(self._path, self._stamp, self.number)
@@ -34,8 +37,12 @@ class MemberRecipe:
 
     def peek(self, path: str) -> Array | bool:
         member, inner = self._open()
-        is_usual = list(member.numbers) == [self.number] and not member.problems()
-        return is_usual and inner.peek(path)
+        if self._is_usual is None:
+            self._is_usual = list(member.numbers) == [self.number] and not member.problems()
+        return self._is_usual and inner.peek(path)
+
+    def fetched_ahead(self) -> AbstractContextManager[None]:
+        return self._open()[1].fetched_ahead()
 
     def load(self, log: ProblemLog) -> Content:
         member, inner = self._open()

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 
 from ..errors import UNREADABLE, AccessError
+from ..sources.ahead import map_ahead
 from ..sources.identity import Stamp, replaced, stamp_of
 from ..sources.paths import names_in
 from ..storage.detect import is_being_written, store_stamp
@@ -75,12 +76,7 @@ class MemberFiles:
     def _first_look(self, names: dict[int, str]) -> tuple[dict[int, Stamp | None], set[int]]:
         """The stamp of each file, and which of them a writer still has open."""
         paths = {number: os.path.join(self.pattern.folder, name) for number, name in names.items()}
-        stamps: dict[int, Stamp | None] = {}
-        for number, path in paths.items():
-            try:
-                stamps[number] = store_stamp(path)
-            except AccessError:  # it is raised again when this file is needed
-                stamps[number] = None
+        stamps = dict(zip(paths, map_ahead(_stamp_if_accessible, paths.values()), strict=True))
         stamped = {number: stamp for number, stamp in stamps.items() if stamp and stamp.size}
         unsettled = stamps.keys() - stamped.keys()
         # Open files are the ones written last, so the search ends at the first that is closed.
@@ -142,6 +138,13 @@ class MemberFiles:
     def _first_settled(self, numbers: Iterable[int], count: int) -> list[int]:
         settled = (number for number in numbers if number not in self._unsettled)
         return list(itertools.islice(settled, count))
+
+
+def _stamp_if_accessible(path: str) -> Stamp | None:
+    try:
+        return store_stamp(path)
+    except AccessError:  # it is raised again when this file is needed
+        return None
 
 
 def _is_settled(path: str, stamp: Stamp) -> bool:

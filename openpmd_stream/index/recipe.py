@@ -1,7 +1,7 @@
 """How to load one iteration, in this process or another, without scanning its series."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple, Protocol
 
 from ..errors import UNREADABLE, DamagedError
@@ -21,6 +21,9 @@ class Recipe(Protocol):
 
     def peek(self, path: str) -> Array | bool:
         """The stored array at `path`, or True for a group. False if telling takes `load`."""
+
+    def fetched_ahead(self) -> AbstractContextManager[None]:
+        """A helper thread reads the iteration within this."""
 
     def portable(self) -> "Recipe":
         """The same, with no more of the index than it needs."""
@@ -58,6 +61,9 @@ class StepRecipe(NamedTuple):
             return False
         found = self.steps[0].peek(f"{self.group}/{self.root.folders[kind]}/{rest}")
         return False if isinstance(found, Array) and found.fault else found
+
+    def fetched_ahead(self) -> AbstractContextManager[None]:
+        return self.steps[0].fetched_ahead(self.group)
 
     def stored_arrays(self) -> dict[str, Array]:
         return _arrays_below(self.group, [step.read(self._paths()) for step in self.steps])

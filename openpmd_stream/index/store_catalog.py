@@ -2,7 +2,7 @@
 
 import bisect
 from array import array
-from collections.abc import Container
+from collections.abc import Collection
 
 import numpy as np
 
@@ -223,7 +223,7 @@ class StoreCatalog(Catalog):
             return _STILL_OPEN
         return self._scan.lost.get(number) or self._without_data.get(number)
 
-    def faulty(self) -> Container[int]:
+    def faulty(self) -> Collection[int]:
         return {*self._scan.open_iterations(), *self._scan.lost, *self._without_data}
 
     def may_heal(self, number: int) -> bool:

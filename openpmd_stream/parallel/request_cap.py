@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from ..errors import ArgumentError
 
 VARIABLE = "OPENPMD_STREAM_REQUESTS"
+HELPER_NAME = "openpmd_stream"
 _DEFAULT, _HIGHEST = 64, 1024
 
 

@@ -12,7 +12,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager, suppress
 
-from .request_cap import is_helper, mark_as_helper, most_requests, standing_in_for_helper
+from .request_cap import (
+    HELPER_NAME,
+    is_helper,
+    mark_as_helper,
+    most_requests,
+    standing_in_for_helper,
+)
 
 # A loop may be dropped by the garbage collector, while its thread holds a lock that a helper needs.
 _PATIENCE_SECONDS = 2
@@ -43,7 +49,7 @@ class _Crew:
                 return
             if self._pool is None:
                 size = max(1, most_requests() - 1)  # the caller makes requests too
-                self._pool = futures.ThreadPoolExecutor(size, "openpmd_stream", mark_as_helper)
+                self._pool = futures.ThreadPoolExecutor(size, HELPER_NAME, mark_as_helper)
             self._pool.submit(task)
 
     def _take_pool(self) -> futures.ThreadPoolExecutor | None:

@@ -57,10 +57,9 @@ def find_ring(view: "View", circumference: float | None = None) -> Ring | None:
 
 
 def _passages(view: "View") -> Iterator[Passage]:
-    quiet = replace(view, log=ProblemLog(view.path, quiet=True))
-    for number in view.catalog.numbers:
+    for iteration in replace(view.whole(), log=ProblemLog(view.path, quiet=True)):
         try:
-            one = passage(quiet.iteration(number))
+            one = passage(iteration)
         except UNREADABLE:
             continue
         if one is None:

@@ -21,19 +21,19 @@ _LEAD_GROWTH = 4
 def map_ahead(
     function: Callable[[Item], Result],
     items: Iterable[Item],
-    pace: Pace | None = None,
+    longest_lead: Callable[[], int] = most_requests,
     writes: bool = False,
 ) -> Generator[Result, None, None]:
     """Like `map`, and an error is raised at its item's turn. Close it to stop early.
 
     If `function` `writes`, closing waits for the calls that have begun, however long they take.
     """
-    remaining, pace = iter(items), pace or Pace()
+    remaining, pace = iter(items), Pace()
     for item in remaining:
         yield function(item)
         if pace.is_slow() and most_requests() > 1:
             calls = (functools.partial(function, item) for item in remaining)
-            yield from run_ahead(calls, writes=writes)
+            yield from run_ahead(calls, longest_lead, writes)
             return
 
 

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
 from ..errors import DamagedError
+from ..parallel.request_cap import is_helper
 from . import limits
 from .ahead import map_together
 from .counters import totals
@@ -80,7 +81,7 @@ class BaseSource(ABC):
         totals.batches += 1
         wanted = [request for request in requests if len(request[1])]
         pace, done = Pace(), 0
-        while done < len(wanted) and not self._is_slow:
+        while done < len(wanted) and not (self._is_slow or is_helper()):
             self._fill(wanted[done : done + _PART])
             done += _PART
             self._is_slow = pace.is_slow()

@@ -16,7 +16,7 @@ from .waiting import note_request
 
 Result = TypeVar("Result")
 
-MOST_OPEN = 64
+MOST_OPEN = 128
 OUT_OF_HANDLES = (errno.EMFILE, errno.ENFILE)
 _REMEDIES = {
     errno.EMFILE: "Close other files, or raise the limit with `ulimit -n`, and try again.",
@@ -61,14 +61,14 @@ class Slot:
         note_request(started)
         self.descriptor = descriptor
         _filled.append(weakref.ref(self))
-        _close_oldest(keep=_our_share())
+        _close_oldest(keep=our_share())
         return descriptor
 
 
 _filled: deque["weakref.ref[Slot]"] = deque()
 
 
-def _our_share() -> int:
+def our_share() -> int:
     """The caller's own files, and a converter's output, need handles too."""
     if sys.platform == "win32":
         return MOST_OPEN

@@ -7,6 +7,7 @@ paths such as "/data/1/meshes". The root node is "". Any node may have attribute
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,6 +126,10 @@ class Step(ABC):
     def census(self) -> Census | None:
         """A quicker look at the names than decoding them, where the format allows one."""
         return None
+
+    def fetched_ahead(self, group: str) -> AbstractContextManager[None]:
+        """A helper thread reads the iteration at `group` within this."""
+        return nullcontext()
 
     def portable(self, paths: Sequence[str]) -> "Step":
         """This step with only the index that reading `paths` needs, to send to a worker."""

@@ -12,6 +12,7 @@ from ..core.indexing import Pick, read_outer
 from ..core.node import loader_of
 from ..errors import TooLargeError
 from ..sizes import format_size
+from ..sources.ahead import map_ahead
 from ..storage.base import Array, fill_value
 from .recent import RecentIterations
 
@@ -61,8 +62,12 @@ class ByIteration(BackendArray):
                 "with Dask, select less, or raise max_memory."
             )
         out = np.empty(shape, self.dtype)
-        for row, position in enumerate(picks[0] if out.size else ()):
-            self._fill(int(position), picks[1:], out[row, ...])
+
+        def fill_row(row: int) -> None:
+            self._fill(int(picks[0][row]), picks[1:], out[row, ...])
+
+        for _ in map_ahead(fill_row, range(len(out) if out.size else 0)):
+            pass
         for axis, order in reversed(list(enumerate(orders))):
             if order is not None and not np.array_equal(order, np.arange(shape[axis])):
                 out = out.take(order, axis)

@@ -7,9 +7,11 @@ that the caller has on the same file.
 
 import io
 import os
+import threading
 import weakref
 from typing import Any, NamedTuple
 
+from ...parallel.request_cap import HELPER_NAME, is_helper
 from ...sources.cache import Cache
 from ...sources.descriptors import with_room
 from ...sources.files import File
@@ -20,6 +22,17 @@ from ..base import encode
 
 _METADATA_CACHE_BYTES = 256 << 10
 _AHEAD_BYTES = 8 << 10
+_START_BYTES = 64 << 10
+
+
+class _ThisThread(threading.local):
+    # While there is one, it gets the offsets from which HDF5 reads metadata.
+    trail: list[int] | None = None
+    # A helper's latest file. There are more helpers than the cache below has places.
+    latest: "tuple[_Key, Handle] | None" = None
+
+
+this_thread = _ThisThread()
 
 
 class _Stream(io.RawIOBase):
@@ -45,6 +58,8 @@ class _Stream(io.RawIOBase):
             if count >= _AHEAD_BYTES // 2:
                 self._file.read_into(self._at, target[:count])
             elif count:
+                if this_thread.trail is not None:
+                    this_thread.trail.append(self._at)
                 target[:count] = self._crumbs.read(self._at, count)
         except BaseException as error:
             self.failure = self.failure or error
@@ -61,8 +76,10 @@ class Handle:
     def __init__(self, identity: Identity, by_name: bool) -> None:
         import h5py
 
-        self._identity, self._source = identity, File(identity.path, identity)
-        self._stream = None if by_name else _Stream(self._source)
+        self._identity, self.source = identity, File(identity.path, identity)
+        if is_helper():  # so that it waits now, and not while it holds HDF5's lock
+            self.source.read_start(_START_BYTES)
+        self._stream = None if by_name else _Stream(self.source)
         self._appends = identity.appends
         try:
             if self._stream is None:
@@ -77,6 +94,7 @@ class Handle:
         # Also runs at exit, while HDF5 can still call back into Python.
         weakref.finalize(self, self.file.close)
         self.id, self._open_object = self.file.id, h5py.h5o.open
+        self.number = self.id.fileno
         config = self.id.get_mdc_config()
         config.set_initial_size = True
         config.initial_size = config.min_size = config.max_size = _METADATA_CACHE_BYTES
@@ -93,7 +111,7 @@ class Handle:
         if self._stream is None:
             self._identity.require_current()
         else:
-            self._source.require_same_run()
+            self.source.require_same_run()
         return self._appends != self._identity.appends
 
     def open(self, node: str) -> Any:
@@ -121,11 +139,15 @@ def open_hdf5(identity: Identity, by_name: bool = False) -> Handle:
     """`by_name` is for links to other files, which HDF5 cannot follow through a stream."""
     cache = _named if by_name else _streams
     key = _Key(identity.path, identity.token, identity.appends, os.getpid())
-    handle = cache.get(key)
+    handle, latest = cache.get(key), this_thread.latest
+    if handle is None and not by_name and latest is not None and latest[0] == key:
+        handle = latest[1]
     if handle is None or handle.failure is not None:
         if by_name:
             cache.clear()
         handle = cache.put(key, Handle(identity, by_name))
+        if not by_name and threading.current_thread().name.startswith(HELPER_NAME):
+            this_thread.latest = key, handle
     return handle
 
 

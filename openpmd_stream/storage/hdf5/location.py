@@ -9,6 +9,7 @@ from ...errors import DamagedError, Error
 from ...sources.descriptors import access_error, require_free_handle
 from ...sources.identity import Identity, busy
 from ...sources.paths import ABSENT
+from ...sources.source import Source
 from .handles import Handle, open_hdf5
 from .superblock import is_open_for_writing
 
@@ -56,6 +57,11 @@ class _Opened:
         self._appends = place.identity.appends
         # The linked file in which the object was found, if any.
         self._home: str | None = None
+
+    @property
+    def source(self) -> Source:
+        assert self._handle is not None
+        return self._handle.source
 
     def _open(self, handle: Handle) -> Any:
         node = handle.open(self._place.node)
@@ -119,6 +125,6 @@ class _OpenedIfLocal(_Opened):
         try:
             node = handle.open(self._place.node)
             # Through a stream, a link to another file leads back into a second copy of this one.
-            return node if node.fileno == handle.id.fileno else None
+            return node if node.fileno == handle.number else None
         except _HDF5_ERRORS:
             return None

@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5t
@@ -14,8 +15,10 @@ from ..base import Array, Attributes, Remark, Step, Tree, decode, encode, is_num
 from ..memory import UnreadableArray
 from ..whole_file import WholeFileStore
 from . import superblock
+from .ahead import fetched_ahead
 from .array import Hdf5Array
 from .attributes import LazyAttributes
+from .contiguous import contiguous_array
 from .location import Location
 
 
@@ -66,14 +69,12 @@ class Hdf5Step(Step):
         for path in paths:
             place = self._find(path)
             if place is not None:
-                with place.opened() as node:
-                    walk.collect(place, node)
+                walk.open_and_collect(place)
         return walk.tree
 
     def read_except(self, parent: str) -> Tree:
         walk = _Walk(parent)
-        with self._root.opened() as node:
-            walk.collect(self._root, node)
+        walk.open_and_collect(self._root)
         return walk.tree
 
     def attributes(self, path: str) -> Attributes:
@@ -89,10 +90,14 @@ class Hdf5Step(Step):
 
     def peek(self, path: str) -> Array | bool:
         place = Location(self._root.identity, path)
-        with place.opened_if_local() as node:
+        use = place.opened_if_local()
+        with use as node:
             if isinstance(node, h5d.DatasetID):
-                return Hdf5Array(place, node)
+                return contiguous_array(use.source, path, node) or Hdf5Array(place, node)
             return isinstance(node, h5g.GroupID) and not h5a.exists(node, b"value")
+
+    def fetched_ahead(self, group: str) -> AbstractContextManager[None]:
+        return fetched_ahead(self._root, group)
 
     def _find(self, path: str) -> Location | None:
         place = self._root._replace(node=path)
@@ -122,14 +127,17 @@ class _Walk:
         self._remarks: list[Remark] = []
         self.tree = Tree({}, {}, self._remarks)
 
-    def collect(self, place: Location, node: Any) -> None:
+    def open_and_collect(self, place: Location) -> None:
+        use = place.opened()
+        with use as node:
+            self._collect(place, node, use.source)
+
+    def _collect(self, place: Location, node: Any, file: Source) -> None:
         limits.check(place.path, "nested groups", place.node.count("/"), limits.NESTING)
         limits.check(place.path, "nodes in one iteration", len(self.tree.attrs), limits.NODES)
         self.tree.attrs[place.node] = LazyAttributes(place, self._remarks)
         if isinstance(node, h5d.DatasetID):
-            array = self.tree.arrays[place.node] = Hdf5Array(place, node)
-            if array.is_stored_elsewhere:
-                self._remarks.append(Remark(place.node, "takes its values from elsewhere", False))
+            self.tree.arrays[place.node] = self._array(place, node, file)
         elif isinstance(node, h5t.TypeID):
             self._remarks.append(Remark(place.node, "is a named datatype", True))
         elif not place.node and h5i.get_file_id(node).get_create_plist().get_userblock():
@@ -139,17 +147,25 @@ class _Walk:
             if place.node == self._skip_numbers_in and is_number(name):
                 continue
             if node.links.get_info(raw).type == h5l.TYPE_HARD:
-                self.collect(place.child(name), h5o.open(node, raw))
+                self._collect(place.child(name), h5o.open(node, raw), file)
             else:
                 self._follow(place, node, raw)
+
+    def _array(self, place: Location, dataset: Any, file: Source) -> Array:
+        plain = None if place.by_name else contiguous_array(file, place.node, dataset)
+        if plain is not None:
+            return plain
+        array = Hdf5Array(place, dataset)
+        if array.is_stored_elsewhere:
+            self._remarks.append(Remark(place.node, "takes its values from elsewhere", False))
+        return array
 
     def _follow(self, place: Location, node: Any, link: bytes) -> None:
         below = place.child(decode(link)).followed()
         try:
             if _is_link_to_above(node, link, place):
                 raise DamagedError("it leads to a group that contains it")
-            with below.opened() as child:
-                self.collect(below, child)
+            self.open_and_collect(below)
             self._remarks.append(Remark(below.node, "is a link", False))
         except DamagedError as error:
             cause = f"{place.path}: the link {below.node} leads nowhere readable"
