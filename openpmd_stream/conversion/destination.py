@@ -10,8 +10,9 @@ from ..core.view import View
 from ..errors import DestinationError
 from ..index.pattern import Pattern
 from ..index.removal import removable_members, require_member
+from ..sources.ahead import map_ahead
 from ..sources.identity import stamp_of
-from ..sources.paths import exists, files_of, is_regular, names_in
+from ..sources.paths import exists, files_of, is_regular, names_in, real_path
 from . import durable
 from .state import State
 
@@ -88,7 +89,7 @@ class Destination:
     def refuse_if_source(self, view: View, removing: bool = False) -> None:
         """Whatever the options, nothing may be written into the source or over it."""
         catalog, folder = view.catalog, os.path.realpath(self.pattern.folder)
-        sources = {os.path.realpath(path) for path in catalog.files()}
+        sources = set(map_ahead(real_path, catalog.files()))
         members = self.member_paths()
         if members and removing and view.catalog.format == "hdf5":
             from ..storage.hdf5.links import linked_files
@@ -96,7 +97,7 @@ class Destination:
             sources = sources.union(*map(linked_files, sources))
         overlaps = (
             _has_ancestor_in(folder, sources)
-            or any(_has_ancestor_in(os.path.realpath(path), sources) for path in members)
+            or any(_has_ancestor_in(path, sources) for path in map_ahead(real_path, members))
             or (bool(members) and self._holds_any(members, sources))
         )
         own = None if catalog.members is None else catalog.members.pattern
@@ -123,5 +124,5 @@ def _has_ancestor_in(path: str, folders: set[str]) -> bool:
 
 
 def _inodes(paths: list[str]) -> set[tuple[int, int]]:
-    files = (file for path in paths for file in files_of(path))
-    return {(stamp.device, stamp.inode) for stamp in filter(None, map(stamp_of, files))}
+    files = [file for listed in map_ahead(files_of, paths) for file in listed]
+    return {(stamp.device, stamp.inode) for stamp in filter(None, map_ahead(stamp_of, files))}

@@ -5,9 +5,11 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 
+from ..sources.ahead import map_ahead
 from ..sources.paths import files_of
+from ..sources.waiting import Pace
 
 
 def start_writeback(path: str) -> int:
@@ -24,29 +26,39 @@ def start_writeback(path: str) -> int:
     return size
 
 
-def sync(path: str) -> None:
+def sync(path: str) -> int:
+    """Returns the size of a file, and 0 for a folder."""
     is_folder = os.path.isdir(path)
     if is_folder and os.name == "nt":
-        return
+        return 0
     descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
     try:
+        size = 0 if is_folder else os.fstat(descriptor).st_size
         os.fsync(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems have no sync
             raise
     finally:
         os.close(descriptor)
+    return size
 
 
-def publish(scratch: str, names: Iterable[str], folder: str) -> None:
-    moves = [(os.path.join(scratch, name), os.path.join(folder, name)) for name in names]
-    for old, _ in moves:
-        for path in dict.fromkeys([*files_of(old), old]):
-            sync(path)
-    for old, new in moves:
+def sync_all(path: str) -> int:
+    """A file, or a folder and its files. Returns their size."""
+    return sum(map(sync, dict.fromkeys([*files_of(path), path])))
+
+
+def publish(scratch: str, names: Iterable[str], folder: str, pace: Pace | None = None) -> None:
+    """Move what has been synced into place."""
+
+    def move(name: str) -> None:
+        old, new = os.path.join(scratch, name), os.path.join(folder, name)
         if os.path.isdir(new):  # a retry, or a stale copy; folders cannot be renamed over
             os.rename(new, old + ".old")
         os.replace(old, new)
+
+    with closing(map_ahead(move, names, writes=True, pace=pace)) as moves:
+        list(moves)
     sync(folder)
 
 
@@ -59,8 +71,8 @@ def write_text(path: str, text: str, scratch_prefix: str, replace: bool) -> None
             os.path.join(scratch, name), "w", encoding="utf-8", errors="surrogateescape"
         ) as file:
             file.write(text)
+        sync(file.name)
         if not replace:
-            sync(file.name)
             # A link fails if the name is taken, so of two racing jobs one wins.
             with suppress(OSError):
                 os.link(file.name, path)

@@ -65,7 +65,8 @@ class Following:
                 raise self._replaced
 
     def _follow(self) -> Report:
-        arrivals = Arrivals(self._path, self._timeout, stop=self._stop)
+        # The copy may end up being called complete, which never rests on the index cache.
+        arrivals = Arrivals(self._path, self._timeout, stop=self._stop, index_cache=False)
         with arrivals.wait_for_series() as whole:
             arrivals.wait()  # the checks need an iteration to look at
             # In order, whatever is selected: each file's date is compared with those before it.

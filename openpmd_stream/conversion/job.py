@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Self
 
 from ..core.view import View
@@ -13,6 +14,7 @@ from ..index.recipe import Recipe
 from ..parallel import Progress, Workers, ordered_map
 from ..problems import name_iterations
 from ..sizes import format_size
+from ..sources.ahead import map_ahead
 from ..sources.paths import files_of
 from . import lock, plan
 from .accounting import account_for
@@ -56,6 +58,8 @@ class Job:
             )
         self._destination.refuse_if_source(self.view, removing=settings.overwrite)
         plan.require_matching_globs(self.view, self.target)
+        if self._may_be_complete() and not settings.following:
+            self.view = replace(self.view, catalog=self.view.catalog.from_source_alone())
         self._survey = Survey(self.view.catalog, thorough=self._may_be_complete())
         if not settings.dry_run:
             try:
@@ -111,12 +115,19 @@ class Job:
         return list(self.view.numbers[(part - 1) % parts :: parts])
 
     def _readable(self, numbers: Iterable[int]) -> list[int]:
+        def attempt(number: int) -> int:
+            if self.view.catalog.may_look_ahead(number):
+                with suppress(AccessError):  # it is tried again below
+                    self.view.catalog.fault(number)
+            return number
+
         readable: list[int] = []
-        for number in numbers:
-            try:
-                readable += self.view.readable([number])
-            except AccessError as error:
-                self._failed_reads.note(number, error)
+        with closing(map_ahead(attempt, numbers, self.view.catalog.most_open_at_once)) as looked_at:
+            for number in looked_at:
+                try:
+                    readable += self.view.readable([number])
+                except AccessError as error:
+                    self._failed_reads.note(number, error)
         return readable
 
     def _check_destination(self) -> None:

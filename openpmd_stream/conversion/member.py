@@ -1,24 +1,30 @@
 """The work on single iterations, wherever it runs: copy some, or check one."""
 
+import functools
 import os
 import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ..core.view import View
 from ..errors import UNREADABLE, AccessError, Error, VerificationError, WriteError
 from ..index.recipe import Recipe
 from ..parallel import Progress, Workers, ordered_map
+from ..parallel.request_cap import is_helper
 from ..problems import Problem, ProblemLog
+from ..sources.ahead import map_ahead
+from ..sources.waiting import Pace
 from ..standard.bookkeeping import INTERNAL
+from ..standard.content import Content
 from ..storage.detect import open_store
 from . import durable, writers
+from .allowance import MOST_AT_ONCE, Allowance
 from .compare import Difference, History, differences
-from .draft import Draft
+from .draft import Draft, stored_bytes
 from .options import Target
 from .state import State
 
@@ -32,6 +38,7 @@ class Outcome(NamedTuple):
     bytes_written: int = 0
     # Set in place of a problem if the file system failed, which says nothing about the source.
     failure: AccessError | None = None
+    is_synced: bool = False
 
 
 def _problems(draft: Draft, log: ProblemLog) -> list[Problem]:
@@ -52,16 +59,23 @@ class Copier:
     scratch_prefix: str
     verify: bool
     state: State
+    pace: Pace = field(default_factory=Pace)
 
     def __call__(self, recipes: list[Recipe]) -> list[Outcome]:
         pattern, scratch = self.target.pattern, None
         try:
             scratch = tempfile.mkdtemp(prefix=self.scratch_prefix, dir=pattern.folder)
-            outcomes = [self._write(recipe, scratch) for recipe in recipes]
+            write = functools.partial(self._write, scratch, Allowance(self.target.memory))
+            written = map_ahead(write, recipes, lambda: MOST_AT_ONCE, writes=True, pace=self.pace)
+            with closing(written):
+                outcomes = list(written)
             # Syncing a batch takes one commit of the file system's journal, not one for each file.
+            for outcome in outcomes:
+                if outcome.read and not outcome.is_synced:
+                    durable.sync_all(os.path.join(scratch, pattern.member_name(outcome.number)))
             names = [pattern.member_name(outcome.number) for outcome in outcomes if outcome.read]
             self.state.require_owner(pattern)
-            durable.publish(scratch, names, pattern.folder)
+            durable.publish(scratch, names, pattern.folder, self.pace)
         except Error:
             raise
         except Exception as error:  # each library has its own kinds
@@ -72,15 +86,17 @@ class Copier:
                 shutil.rmtree(scratch, ignore_errors=True)
         return outcomes
 
-    def _write(self, recipe: Recipe, scratch: str) -> Outcome:
+    def _write(self, scratch: str, allowance: Allowance, recipe: Recipe) -> Outcome:
         path = os.path.join(scratch, self.target.pattern.member_name(recipe.number))
         log, writer = ProblemLog(path, quiet=True), writers.choose_writer(self.target)
         try:
-            draft = writers.prepare(recipe.load(log), self.target, writer)
+            with _fetched_in_helper(recipe):
+                draft = writers.prepare(recipe.load(log), self.target, writer)
             for array in draft.arrays.values():
                 array.require_bytes()
-            writers.write(draft, path, self.target, writer)
-            found = differences(draft, path, self.target, History()) if self.verify else []
+            with _room_for(draft, allowance):
+                writers.write(draft, path, self.target, writer)
+                found = differences(draft, path, self.target, History()) if self.verify else []
         except UNREADABLE as error:
             durable.remove(path)
             return _unreadable(recipe.number, error)
@@ -94,8 +110,20 @@ class Copier:
                 f"and was not kept: {texts}. Check the disk and its free space, "
                 "then run again with --resume (resume=True)."
             )
-        size = durable.start_writeback(path)
-        return Outcome(recipe.number, True, _problems(draft, log), bytes_written=size)
+        syncs_now = is_helper()  # the other helpers go on meanwhile
+        size = durable.sync_all(path) if syncs_now else durable.start_writeback(path)
+        problems = _problems(draft, log)
+        return Outcome(recipe.number, True, problems, bytes_written=size, is_synced=syncs_now)
+
+
+def _fetched_in_helper(recipe: Recipe) -> AbstractContextManager[None]:
+    return recipe.fetched_ahead() if is_helper() else nullcontext()
+
+
+def _room_for(draft: Draft, allowance: Allowance | None) -> AbstractContextManager[None]:
+    if allowance is None or not is_helper():
+        return nullcontext()
+    return allowance.for_file(stored_bytes(draft))
 
 
 @dataclass
@@ -105,26 +133,31 @@ class Checker:
     target: Target
     history: History
 
-    def __call__(self, recipe: Recipe) -> Outcome:
+    def __call__(self, recipe: Recipe, allowance: Allowance | None = None) -> Outcome:
         path = self.target.pattern.member_path(recipe.number)
         log = ProblemLog(path, quiet=True)
         try:
-            content = recipe.load(log)
-            draft = writers.prepare(content, self.target, "exact")
-            found = differences(draft, path, self.target, self.history)
-            if found and self.target.format != "hdf5":
-                # Which library wrote it is not recorded. What that one leaves out is reported.
-                lesser = writers.prepare(content, self.target, "api")
-                losses = len(lesser.dropped + lesser.changed) > len(draft.dropped + draft.changed)
-                if (
-                    losses
-                    and _written_by_api(path)
-                    and not differences(lesser, path, self.target, self.history)
-                ):
-                    draft, found = lesser, []
+            with _fetched_in_helper(recipe):
+                content = recipe.load(log)
+                draft = writers.prepare(content, self.target, "exact")
+            with _room_for(draft, allowance):
+                draft, found = self._compare(content, draft, path)
         except UNREADABLE as error:
             return _unreadable(recipe.number, error)
         return Outcome(recipe.number, True, _problems(draft, log), tuple(found))
+
+    def _compare(self, content: Content, draft: Draft, path: str) -> tuple[Draft, list[Difference]]:
+        """The draft that the file was written from, and how the two differ."""
+        found = differences(draft, path, self.target, self.history)
+        if not found or self.target.format == "hdf5":
+            return draft, found
+        # Which library wrote it is not recorded. What that one leaves out is reported.
+        lesser = writers.prepare(content, self.target, "api")
+        has_losses = len(lesser.dropped + lesser.changed) > len(draft.dropped + draft.changed)
+        may_be_lesser = has_losses and _written_by_api(path)
+        if may_be_lesser and not differences(lesser, path, self.target, self.history):
+            return lesser, []
+        return draft, found
 
 
 def history_of(view: View) -> History:
@@ -151,7 +184,12 @@ def check_members(
     progress: Progress | None,
 ) -> Iterator[Outcome]:
     recipes = portable_recipes(view, numbers, workers)
-    with closing(ordered_map(checker, recipes, workers)) as outcomes:
+    if workers.checked().inline:
+        check = functools.partial(checker, allowance=Allowance(checker.target.memory))
+        outcomes = map_ahead(check, recipes, lambda: MOST_AT_ONCE)
+    else:
+        outcomes = ordered_map(checker, recipes, workers)
+    with closing(outcomes):
         for done, outcome in enumerate(outcomes, 1):
             view.log.merge(outcome.problems)
             if progress:

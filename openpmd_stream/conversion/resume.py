@@ -4,6 +4,7 @@ The copy may be all that is left of a run. So a file that differs from the sourc
 if that loses nothing, or if the difference provably comes from a restart.
 """
 
+import itertools
 from collections.abc import Iterable
 
 from ..core.view import View
@@ -11,7 +12,9 @@ from ..errors import UNREADABLE, DestinationError
 from ..index.member import require_whole_member
 from ..parallel import Progress, Workers
 from ..problems import name_iterations
+from ..sources.ahead import map_ahead
 from ..storage.detect import release
+from .allowance import MOST_AT_ONCE
 from .destination import Destination
 from .member import Checker, Outcome, check_members, history_of
 from .options import Target
@@ -36,7 +39,11 @@ def whole_members(view: View, destination: Destination, wanted: State) -> set[in
             f"holds {name_iterations(sorted(strays))}, which this conversion would not write: "
             "the source may have been replaced by another run."
         )
-    return {n for n in members.values() if _is_whole(pattern.member_path(n), n)}
+    numbers = list(members.values())
+    are_whole = map_ahead(
+        lambda n: _is_whole(pattern.member_path(n), n), numbers, lambda: MOST_AT_ONCE
+    )
+    return set(itertools.compress(numbers, list(are_whole)))
 
 
 def _is_whole(path: str, number: int) -> bool:

@@ -5,6 +5,7 @@ import copy
 from ..errors import UNREADABLE, ReplacedError
 from ..index.catalog import Catalog
 from ..problems import Problem
+from ..sources.ahead import map_ahead
 from ..sources.identity import Stamp, stamp_of
 from ..sources.paths import files_of
 from .report import Report
@@ -49,5 +50,6 @@ def _with_linked_files(catalog: Catalog) -> list[str]:
 
 
 def _stamps(paths: list[str]) -> dict[str, Stamp]:
-    stamps = {file: stamp_of(file) for path in paths for file in files_of(path)}
-    return {file: stamp for file, stamp in stamps.items() if stamp is not None}
+    files = [file for listed in map_ahead(files_of, paths) for file in listed]
+    stamps = zip(files, map_ahead(stamp_of, files), strict=True)
+    return {file: stamp for file, stamp in stamps if stamp is not None}

@@ -113,7 +113,10 @@ def _compare(
     paths = state.paths if state is not None else PathFilter()
     target = Target(pattern, kind, paths, memory=parse_size(memory))
     report = Report(view.path, pattern.path, verified=True)
-    survey = Survey(view.catalog, thorough=not view.selections and paths == PathFilter())
+    may_be_complete = not view.selections and paths == PathFilter()
+    if may_be_complete:
+        view = replace(view, catalog=view.catalog.from_source_alone())
+    survey = Survey(view.catalog, thorough=may_be_complete)
 
     there = {number for name, number in members.items() if name == pattern.member_name(number)}
     readable = view.indices

@@ -35,12 +35,13 @@ class Arrivals:
         quiet: bool = True,
         gives_up: Callable[[], bool] = lambda: False,
         stop: int | None = None,
+        index_cache: bool = True,
     ) -> None:
         """`gives_up` is asked at each poll, and ends the wait as the timeout does.
 
         There is no more waiting once the run has come to the iteration `stop`.
         """
-        self._stop = stop
+        self._stop, self._index_cache = stop, index_cache
         if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
             raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
         self._path, self._from_newest, self._quiet = absolute(path), from_newest, quiet
@@ -62,7 +63,7 @@ class Arrivals:
         while True:
             try:
                 _refuse_single_file(resolve(self._path))
-                catalog = open_catalog(self._path, FollowedFiles)
+                catalog = open_catalog(self._path, FollowedFiles, self._index_cache)
                 break
             except (NotFoundError, UnfinishedError, ReplacedError) as error:
                 self._from_newest = False  # all that comes is new

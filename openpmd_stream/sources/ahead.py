@@ -23,18 +23,21 @@ def map_ahead(
     items: Iterable[Item],
     longest_lead: Callable[[], int] = most_requests,
     writes: bool = False,
+    pace: Pace | None = None,
 ) -> Generator[Result, None, None]:
     """Like `map`, and an error is raised at its item's turn. Close it to stop early.
 
     If `function` `writes`, closing waits for the calls that have begun, however long they take.
+    Give a `pace` if earlier work may have shown the file system to be slow.
     """
-    remaining, pace = iter(items), Pace()
+    remaining, pace = iter(items), pace or Pace()
     for item in remaining:
-        yield function(item)
         if pace.is_slow() and most_requests() > 1:
-            calls = (functools.partial(function, item) for item in remaining)
+            rest = itertools.chain([item], remaining)
+            calls = (functools.partial(function, one) for one in rest)
             yield from run_ahead(calls, longest_lead, writes)
             return
+        yield function(item)
 
 
 def run_ahead(

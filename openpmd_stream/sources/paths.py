@@ -44,7 +44,10 @@ def is_folder(path: str) -> bool:
 def real_path(path: str) -> str:
     """The absolute path, with every symbolic link on the way followed."""
     totals.stats += 1
-    return os.path.realpath(path)
+    started = perf_counter()
+    real = os.path.realpath(path)
+    note_request(started)
+    return real
 
 
 def names_in(folder: str) -> list[str]:

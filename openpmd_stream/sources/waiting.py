@@ -2,6 +2,7 @@
 
 import threading
 from time import perf_counter
+from typing import Any
 
 from ..parallel.request_cap import is_helper
 from .counters import totals
@@ -39,6 +40,9 @@ class Pace:
     def __init__(self) -> None:
         self._is_slow = False
         self._restart()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pace, ()  # a worker has its own waits
 
     def _restart(self) -> None:
         self._since = perf_counter()
