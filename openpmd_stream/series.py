@@ -1,6 +1,6 @@
 """`open`, and the `Series` that it returns: a thin face over a `View`."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -22,16 +22,27 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 
 
-def open(path: PathLike, *, strict: bool = False) -> "Series":
+def open(
+    path: PathLike,
+    *,
+    strict: bool = False,
+    storage_options: Mapping[str, Any] | None = None,
+    index_cache: bool = True,
+) -> "Series":
     """Open a series for reading. It is never changed or locked, and no array is read yet.
 
     Parameters
     ----------
     path : str or path-like
         A file, a BP folder, a pattern such as "monitor_%T.h5", a .pmd file, or a folder that
-        holds one series.
+        holds one series. It may be a URL, or lead into an uncompressed .tar archive.
     strict : bool, default False
         Raise for anything that would otherwise join `Series.problems` with a warning.
+    storage_options : dict, optional
+        For a URL: what fsspec's file system takes, such as ``{"headers": {...}}`` for HTTP.
+    index_cache : bool, default True
+        If listing the series is slow, keep what was found in the user's cache folder, and use it
+        the next time.
 
     Returns
     -------
@@ -61,7 +72,7 @@ def open(path: PathLike, *, strict: bool = False) -> "Series":
     >>> series.format, series.encoding, len(series)
     ('bp5', 'group', 30)
     """
-    return Series(open_view(path, strict=strict))
+    return Series(open_view(path, strict, index_cache=index_cache, storage_options=storage_options))
 
 
 class Series(Face):

@@ -17,6 +17,7 @@ from ..index.locate import absolute, is_run_folder, resolve, series_in
 from ..problems import caller_level
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
+from ..sources.paths import parent
 from .particles import ELEMENTARY_CHARGE, Reader
 from .source import Source, sample_species
 
@@ -107,7 +108,7 @@ def _find(source: Source) -> tuple[View, list[View | str]]:
     names_a_folder = is_run_folder(path)
     if not names_a_folder:
         path = resolve(path)
-    beside = series_in(path if names_a_folder else os.path.dirname(path))
+    beside = series_in(path if names_a_folder else parent(path))
     named = [one for one in beside if os.path.basename(one).startswith(_NAME)]
     others: list[View | str] = [one for one in beside if one not in named and one != path]
     if not names_a_folder:

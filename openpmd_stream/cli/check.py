@@ -5,10 +5,11 @@ import click
 from ..sizes import format_size
 from . import options
 from .output import FAILED, complain, finish, name_problems, say, say_json
+from .source import series_argument
 
 
 @click.command("check")
-@click.argument("path")
+@series_argument("path")
 @click.option("--max-steps", type=click.IntRange(0), default=100, metavar="N",
               help="The limit for BP5 group-based output.  [default: 100]")  # fmt: skip
 @click.option("--planned-steps", type=click.IntRange(0), metavar="N",

@@ -6,7 +6,9 @@ import click
 
 from ..errors import ArgumentError
 from . import completeness, interrupts, options
-from .output import progress_bar, say, say_json
+from .output import say, say_json
+from .progress import progress_bar
+from .source import series_argument
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:
@@ -16,7 +18,7 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 
 
 @click.command("convert")
-@click.argument("source")
+@series_argument("source")
 @click.argument("dest")
 @options.selection
 @click.option("--include", multiple=True, metavar="GLOB", help="Keep only these paths.")
@@ -60,7 +62,9 @@ def command(
     try:
         parse_destination(dest, source)
     except MissingPatternError as error:
-        words = sys.argv[1:] if dest in sys.argv else ["convert", source, dest]
+        # What was typed for a URL may be secret.
+        may_repeat = dest in sys.argv and "://" not in " ".join(sys.argv)
+        words = sys.argv[1:] if may_repeat else ["convert", source, dest]
         at = len(words) - 1 - words[::-1].index(dest)
         words[at] = error.suggestion
         raise ArgumentError(f"{error}\n\n  {shlex.join(['openpmd-stream', *words])}") from None

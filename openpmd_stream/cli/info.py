@@ -9,6 +9,7 @@ from ..sizes import format_size
 from ..text import one_line
 from . import options
 from .output import PARTLY_UNREADABLE, require_delivery, say, say_json
+from .source import series_argument
 
 if TYPE_CHECKING:
     from ..core.view import View
@@ -17,7 +18,7 @@ _MOST_LINES = 40
 
 
 @click.command("info")
-@click.argument("path")
+@series_argument("path")
 @options.as_json
 def command(path: str, as_json: bool) -> None:
     """Say what a series holds and what is wrong with it, without reading arrays."""

@@ -3,9 +3,7 @@
 import json
 import math
 import sys
-import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,11 +13,9 @@ from ..text import one_line, printable
 from . import interrupts, streams
 
 if TYPE_CHECKING:
-    from ..parallel import Progress
     from ..problems import Problem
 
 FAILED, PARTLY_UNREADABLE = 1, 3
-_SECONDS_BETWEEN_LOG_LINES = 30
 _MOST_PROBLEMS = 20
 
 
@@ -84,44 +80,3 @@ def finish(problems: Iterable["Problem"]) -> None:
     name_problems(found)
     if any(problem.kind == "unreadable" for problem in found):
         sys.exit(PARTLY_UNREADABLE)
-
-
-@contextmanager
-def progress_bar(label: str) -> Iterator["Progress"]:
-    """A bar on a terminal; in a job's log, a line now and then."""
-    if not sys.stderr.isatty():
-        last = time.monotonic()
-
-        def log(done: int, total: int | None) -> None:
-            nonlocal last
-            interrupts.check()
-            if time.monotonic() - last >= _SECONDS_BETWEEN_LOG_LINES:
-                last = time.monotonic()
-                count = f"{done} of {total}" if total else str(done)
-                complain(f"{label}: {count} iterations")
-
-        yield log
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        label,
-        progress.BarColumn(),
-        progress.MofNCompleteColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    # No refresh thread: workers may be forked while it holds a lock.
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, auto_refresh=False
-    ) as bar:
-        task, drawn = bar.add_task(label, total=None), 0.0
-
-        def draw(done: int, total: int | None) -> None:
-            nonlocal drawn
-            interrupts.check()
-            if time.monotonic() - drawn > 0.1 or total in (None, done):
-                drawn = time.monotonic()
-                bar.update(task, completed=done, total=total, refresh=True)
-
-        yield draw

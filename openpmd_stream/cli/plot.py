@@ -6,6 +6,7 @@ import click
 from ..errors import ArgumentError
 from . import options
 from .output import finish, say
+from .source import series_argument
 
 _KINDS = ("overview", "evolution", "phase-space", "tunes", "losses", "mesh")
 # Options that only some kinds use. Giving one also chooses the first of its kinds.
@@ -20,7 +21,7 @@ _USED_BY = {
 
 
 @click.command("plot")
-@click.argument("path")
+@series_argument("path")
 @click.option("--kind", type=click.Choice(_KINDS), help="[default: overview]")
 @click.option(
     "-o", "--output", metavar="FILE", help="A .png, .pdf or .svg.  [default: NAME_KIND.png]"

@@ -8,7 +8,9 @@ import click
 from ..errors import UnknownKeyError, nearest
 from ..text import one_line
 from . import interrupts, options, streams
-from .output import cell, complain, finish, plain, progress_bar, require_delivery
+from .output import cell, complain, finish, plain, require_delivery
+from .progress import progress_bar
+from .source import series_argument
 
 if TYPE_CHECKING:
     import pandas
@@ -17,7 +19,7 @@ _ON_SCREEN = ("turn", "monitor", "count", "sig_x", "sig_y", "emittance_x", "emit
 
 
 @click.command("stats")
-@click.argument("path")
+@series_argument("path")
 @options.selection
 @options.analysis
 @options.columns

@@ -2,11 +2,13 @@ import click
 
 from ..errors import VerificationError
 from . import completeness, interrupts, options
-from .output import progress_bar, say, say_json
+from .output import say, say_json
+from .progress import progress_bar
+from .source import series_argument
 
 
 @click.command("verify")
-@click.argument("source")
+@series_argument("source")
 @click.argument("dest")
 @completeness.option
 @options.memory

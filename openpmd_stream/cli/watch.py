@@ -8,6 +8,7 @@ from ..errors import UnknownKeyError, nearest
 from ..text import one_line
 from . import interrupts, options
 from .output import cell, complain, finish, require_delivery, say, say_json
+from .source import series_argument
 
 if TYPE_CHECKING:
     from ..core.iteration import Iteration
@@ -23,7 +24,7 @@ def _start(text: str | None) -> int | str | None:
 
 
 @click.command("watch")
-@click.argument("path")
+@series_argument("path", shows_listing=False)  # it has a screen of its own
 @options.columns
 @options.species
 @click.option("--start", metavar="N|newest", callback=options.usage_checked(_start),

@@ -5,6 +5,8 @@ import os
 from ..core.view import View
 from ..index.locate import series_in
 from ..index.pattern import Pattern
+from ..sources.paths import join, real_path
+from ..sources.url import Url
 from .options import Target
 from .report import Report
 from .state import describe
@@ -24,7 +26,8 @@ def account_for(report: Report, view: View, target: Target) -> None:
     if target.paths.exclude:
         report.left_out.append(f"the paths {', '.join(target.paths.exclude)}")
     known = {_any_padding(view.path), _any_padding(target.pattern.path)}
-    beside = series_in(os.path.dirname(view.path))
+    # A server is asked for nothing but the series.
+    beside = [] if isinstance(view.path, Url) else series_in(os.path.dirname(view.path))
     report.other_series = [
         path for path in beside if _any_padding(path) not in known and not _is_only(view, path)
     ]
@@ -32,7 +35,7 @@ def account_for(report: Report, view: View, target: Target) -> None:
     members = view.catalog.members
     if members is not None:
         strays = members.unmatched_names()
-        report.other_series += [os.path.join(members.pattern.folder, name) for name in strays]
+        report.other_series += [join(members.pattern.folder, name) for name in strays]
 
 
 def _is_only(view: View, path: str) -> bool:
@@ -43,4 +46,4 @@ def _is_only(view: View, path: str) -> bool:
 
 def _any_padding(path: str) -> str:
     pattern = Pattern.parse(path)
-    return os.path.realpath(pattern._replace(padding=0).path if pattern else path)
+    return real_path(pattern._replace(padding=0).path if pattern else path)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.view import View, as_view, given_view, path_of
 from ..errors import ArgumentError
-from ..index.locate import PathLike
+from ..index.locate import PathLike, absolute
 from ..parallel import Progress, Workers
 from ..problems import ProblemLog
 from ..series import Series
@@ -118,7 +118,7 @@ def convert(
     >>> report.complete  # a thinned copy does not replace its source
     False
     """
-    given, name = given_view(source), str(path_of(source))
+    given, name = given_view(source), absolute(path_of(source))
     pattern, kind = parse_destination(destination, name)
     budget = parse_size(memory)
     if budget < _LEAST_MEMORY:

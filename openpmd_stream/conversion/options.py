@@ -11,6 +11,8 @@ from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
 from ..index.pattern import Pattern
 from ..parallel import Progress, Workers
+from ..sources.remote.addresses import is_url
+from ..sources.url import Url
 from ..storage.formats import COPY_FORMATS
 
 
@@ -76,9 +78,20 @@ class MissingPatternError(ArgumentError):
     suggestion = ""
 
 
+def local_path(given: PathLike) -> str:
+    """Absolute. Raises unless a copy can lie there."""
+    is_address = isinstance(given, str) and is_url(given)
+    path = given if is_address else absolute(given)
+    if is_address or isinstance(path, Url):
+        raise ArgumentError(
+            "A copy cannot lie behind a URL or in an archive. Give a path on a mounted file system."
+        )
+    return os.fspath(path)
+
+
 def parse_destination(given: PathLike, source: str) -> tuple[Pattern, str]:
     """The pattern and the format that its suffix stands for."""
-    path = absolute(given)
+    path = local_path(given)
     pattern = Pattern.parse(path)
     if pattern is None:
         suggestion = _with_pattern(os.fspath(given), source)

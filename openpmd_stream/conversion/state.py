@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..core.selection import Selection
@@ -11,7 +12,7 @@ from ..errors import DestinationError
 from ..index.pattern import Pattern
 from ..index.state_file import read_fields
 from ..ring.finding import find_ring
-from ..sources.paths import exists
+from ..sources.paths import exists, join, parent, real_path
 from .options import PathFilter, Target
 
 VERSION = 1
@@ -64,15 +65,15 @@ class State(NamedTuple):
     @staticmethod
     def of(view: View, target: Target) -> "State":
         source = _canonical(view)
-        try:
-            relative = os.path.relpath(source, os.path.realpath(target.pattern.folder))
-        except ValueError:  # on another drive
-            relative = source
+        relative = str(source)
+        if "://" not in source:
+            with suppress(ValueError):  # on another drive
+                relative = os.path.relpath(source, os.path.realpath(target.pattern.folder))
         ring = find_ring(view) if view.selections or view.circumference else None
         options = view.selections, target.paths, target.compress
         length = ring.circumference if ring else None
         return State(
-            source,
+            str(source),
             relative,
             target.pattern.name,
             *options,
@@ -150,11 +151,11 @@ def _from_fields(fields: dict[str, Any]) -> State:
 
 def _canonical(view: View) -> str:
     """The same text for each way of spelling a series' path."""
-    folder, name = os.path.split(view.path)
+    folder = parent(view.path)
     members = view.catalog.members
     if members is not None:
-        return os.path.join(os.path.realpath(folder), members.pattern._replace(padding=0).name)
-    return os.path.realpath(os.path.join(folder, name))
+        return join(real_path(folder), members.pattern._replace(padding=0).name)
+    return real_path(view.path)
 
 
 def _continues(old: Selection, new: Selection) -> bool:

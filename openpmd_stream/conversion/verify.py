@@ -6,7 +6,7 @@ from typing import Any
 
 from ..core.view import View, as_view, given_view
 from ..errors import UNREADABLE, NotFoundError, VerificationError
-from ..index.locate import PathLike, absolute, resolve
+from ..index.locate import PathLike, resolve
 from ..index.pattern import Pattern
 from ..parallel import Progress, Workers
 from ..series import Series
@@ -15,7 +15,7 @@ from .accounting import account_for
 from .convert import private_view, warn_of_loss
 from .destination import Destination
 from .member import Checker, check_members, history_of
-from .options import PathFilter, Target, parse_destination
+from .options import PathFilter, Target, local_path, parse_destination
 from .report import Report
 from .survey import Survey
 
@@ -99,7 +99,7 @@ def _compare(
     workers: Workers,
     progress: Progress | None,
 ) -> Report:
-    pattern, kind = parse_destination(resolve(absolute(destination)), view.path)
+    pattern, kind = parse_destination(resolve(local_path(destination)), view.path)
     place = Destination(pattern)
     place.refuse_if_source(view)
     members, state = place.members(), place.state()

@@ -6,15 +6,15 @@ a series or a path from a user begins with `view = as_view(source)`.
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ..errors import UNREADABLE, ArgumentError, PositionError
 from ..index.catalog import Catalog
-from ..index.locate import PathLike, open_catalog
-from ..parallel import Progress
+from ..index.locate import PathLike, absolute, open_catalog
+from ..parallel.progress import listing_progress
 from ..problems import Problem, ProblemLog
 from .iteration import Iteration
 from .loader import Loader
@@ -70,7 +70,7 @@ class View:
                 else:
                     self.log.skip(number, fault)
 
-    def readable_numbers(self, progress: Progress | None = None) -> Sequence[int]:
+    def readable_numbers(self) -> Sequence[int]:
         numbers, faulty = self.numbers, self.catalog.faulty()
         if faulty is not None:
             lost = sorted(number for number in faulty if has(numbers, number))
@@ -78,10 +78,11 @@ class View:
                 self.log.skip(number, self.catalog.fault(number))
             return [number for number in numbers if number not in faulty] if lost else numbers
         found = []
-        for number in self.readable(numbers):
-            found.append(number)
-            if progress:
-                progress(len(found), len(numbers))
+        with listing_progress.get()("files") as progress:
+            for number in self.readable(numbers):
+                found.append(number)
+                if progress:
+                    progress(len(found), len(numbers))
         return found
 
     @property
@@ -214,9 +215,9 @@ def open_view(
     strict: bool = False,
     quiet: bool = False,
     index_cache: bool = True,
-    progress: Progress | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> View:
-    catalog = open_catalog(path, index_cache=index_cache, progress=progress)
+    catalog = open_catalog(absolute(path, storage_options), index_cache=index_cache)
     view = View(catalog, ProblemLog(catalog.path, strict, quiet))
     view.log.announce(view.find_problems() if strict else catalog.problems())
     return view

@@ -3,14 +3,26 @@
 import errno
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from ..errors import UNREADABLE, AccessError, ArgumentError, DamagedError, NotFoundError, nearest
-from ..parallel import Progress
-from ..sources.files import File
-from ..sources.paths import exists, is_folder, is_link, is_regular, may_look_into, names_in
-from ..storage.detect import is_bp_folder, open_store
+from ..sources.opening import source_at
+from ..sources.paths import (
+    exists,
+    is_folder,
+    is_link,
+    is_regular,
+    join,
+    may_look_into,
+    names_in,
+    parent,
+    split,
+)
+from ..sources.remote import addresses
+from ..sources.url import Url
+from ..storage.detect import BP_HINTS, is_bp_folder, open_store
 from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES
 from ..text import decode_text
 from .catalog import Catalog
@@ -24,24 +36,32 @@ _MOST_FOLDERS_SEARCHED = 200
 PathLike = str | os.PathLike[str]
 
 
-def absolute(path: PathLike) -> str:
+def absolute(path: PathLike, storage_options: Mapping[str, Any] | None = None) -> str:
+    """The one spelling that the other layers get. It is a `Url` unless the system can open it."""
+    if storage_options is not None and not isinstance(storage_options, Mapping):
+        raise ArgumentError("storage_options is a dict of the options that fsspec takes.")
+    if isinstance(path, Url) and not storage_options:
+        return path
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"Give the path of a series as a str or Path, not {path!r}.")
     text = os.fsdecode(path)
+    if addresses.is_url(text):
+        return addresses.parse(text, storage_options or {}, BP_HINTS)
+    if storage_options:
+        raise ArgumentError(f"storage_options are for URLs, and {text} is none. Leave them out.")
     if not text or "\0" in text:
         raise NotFoundError(f"{text!r} is not a path. Give the path of a series.")
     text = os.path.expanduser(text)
     # After a symbolic link, ".." cannot be dropped by its spelling alone.
-    return os.path.realpath(text) if ".." in text.split(os.sep) else os.path.abspath(text)
+    full = os.path.realpath(text) if ".." in text.split(os.sep) else os.path.abspath(text)
+    return addresses.into_archive(full)
 
 
 def open_catalog(
     given: PathLike,
     for_files: type[FileCatalog] = FileCatalog,
     index_cache: bool = True,
-    progress: Progress | None = None,
 ) -> Catalog:
-    """`progress` counts the steps of a single store."""
     path = resolve(absolute(given))
     pattern = Pattern.parse(path)
     if pattern is not None and not (exists(path) or is_link(path)):
@@ -51,7 +71,7 @@ def open_catalog(
         return files
     if not exists(path):
         raise NotFoundError(f"{path} does not exist. {_suggestions(path)}")
-    catalog = StoreCatalog(open_store(path), index_cache=index_cache, progress=progress)
+    catalog = StoreCatalog(open_store(path), index_cache=index_cache)
     if not any(catalog.fault(number) is None for number in catalog.numbers):
         for problem in catalog.problems():
             if problem.kind == "unreadable":
@@ -76,7 +96,7 @@ def resolve(path: str) -> str:
 
 
 def _named_in(path: str) -> str:
-    text = decode_text(File(path).read_start(8192), errors="replace")
+    text = decode_text(source_at(path).read_start(8192), errors="replace")
     lines = [line.strip() for line in text.splitlines()]
     names = [line for line in lines if line and not line.startswith("#")]
     if len(names) != 1 or "\0" in names[0]:
@@ -84,7 +104,8 @@ def _named_in(path: str) -> str:
             f"{path} should hold one line, the name of a series, and holds {len(names)}. "
             "Give the path of the series instead."
         )
-    return os.path.normpath(os.path.join(os.path.dirname(path), names[0]))
+    named = join(parent(path), names[0])
+    return named if isinstance(named, Url) else os.path.normpath(named)
 
 
 def is_run_folder(path: str) -> bool:
@@ -98,7 +119,7 @@ def series_in(folder: str) -> list[str]:
     found = []
     for name in _names(folder):
         stem, suffix = os.path.splitext(name)
-        path = os.path.join(folder, name)
+        path = join(folder, name)
         is_text_series = suffix in TEXT_SUFFIXES and _is_series(path)
         if suffix not in BINARY_SUFFIXES and not is_text_series:
             continue
@@ -155,9 +176,9 @@ def find(folder: PathLike) -> list[str]:
     found = []
     waiting = [top]
     while waiting:
-        parent = waiting.pop()
-        found += series_in(parent)
-        below = _folders_in(parent)
+        above = waiting.pop()
+        found += series_in(above)
+        below = _folders_in(above)
         waiting += [path for path in reversed(below) if not is_link(path)]
     return found
 
@@ -166,14 +187,14 @@ def _series_nearby(folder: str, depth: int) -> list[str]:
     found: list[str] = []
     level = [folder]
     for _ in range(depth):
-        level = [path for parent in level for path in _folders_in(parent)]
+        level = [path for above in level for path in _folders_in(above)]
         level = level[:_MOST_FOLDERS_SEARCHED]
-        found += [path for parent in level for path in series_in(parent)]
+        found += [path for above in level for path in series_in(above)]
     return found
 
 
-def _folders_in(parent: str) -> list[str]:
-    paths = (os.path.join(parent, name) for name in _names(parent))
+def _folders_in(folder: str) -> list[str]:
+    paths = (join(folder, name) for name in _names(folder))
     with _skipping_forbidden():
         return [path for path in paths if not path.endswith(FOLDER_SUFFIXES) and is_folder(path)]
     return []
@@ -199,7 +220,7 @@ def _is_series(text_file: str) -> bool:
     marks = (b'"attributes"', b"attributes]", b"platform_byte_widths", b"__openPMD_internal")
     with _skipping_forbidden(), suppress(DamagedError):
         if is_regular(text_file):
-            head = File(text_file).read_start(4096)
+            head = source_at(text_file).read_start(4096)
             return any(mark in head for mark in marks)
     return False
 
@@ -217,12 +238,19 @@ def _lines(paths: list[str]) -> str:
 
 
 def _suggestions(path: str) -> str:
-    folder, name = os.path.split(path)
-    while not is_folder(folder) and folder != os.path.dirname(folder):
-        folder, name = os.path.split(folder)
+    if "://" in path:  # a server is asked for nothing but the series
+        is_pattern = Pattern.parse(path) is not None
+        return (
+            "Check the address." + " A pattern needs a server that lists its folder." * is_pattern
+        )
+    folder, name = split(path)
+    while not is_folder(folder) and folder != parent(folder):
+        folder, name = split(folder)
+    if isinstance(folder, Url) and not is_folder(folder):
+        return f"There is no archive {folder}."
     if not may_look_into(folder):
         return f"You have no permission to look into {folder}."
     here = [os.path.basename(found) for found in series_in(folder)]
-    if here and folder == os.path.dirname(path):
+    if here and folder == parent(path):
         return f"Of the series in {folder}, {nearest(name, here)}."
     return f"Of the entries in {folder}, {nearest(name, _names(folder)[:2000], most=5)}."

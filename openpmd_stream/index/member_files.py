@@ -2,14 +2,13 @@
 
 import bisect
 import itertools
-import os
 import time
 from collections.abc import Iterable
 
 from ..errors import UNREADABLE, AccessError
 from ..sources.ahead import map_ahead
 from ..sources.identity import Stamp, replaced, stamp_of
-from ..sources.paths import names_in
+from ..sources.paths import join, names_in
 from ..storage.detect import is_being_written, store_stamp
 from .pattern import Pattern
 
@@ -34,7 +33,7 @@ class MemberFiles:
         self._folder_stamp: int | None = None
 
     def path(self, number: int) -> str:
-        return os.path.join(self.pattern.folder, self.names[number])
+        return join(self.pattern.folder, self.names[number])
 
     def stamp(self, number: int) -> Stamp | None:
         return self._stamps[number]
@@ -75,7 +74,7 @@ class MemberFiles:
 
     def _first_look(self, names: dict[int, str]) -> tuple[dict[int, Stamp | None], set[int]]:
         """The stamp of each file, and which of them a writer still has open."""
-        paths = {number: os.path.join(self.pattern.folder, name) for number, name in names.items()}
+        paths = {number: join(self.pattern.folder, name) for number, name in names.items()}
         stamps = dict(zip(paths, map_ahead(_stamp_if_accessible, paths.values()), strict=True))
         stamped = {number: stamp for number, stamp in stamps.items() if stamp and stamp.size}
         unsettled = stamps.keys() - stamped.keys()

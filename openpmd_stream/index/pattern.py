@@ -4,7 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-from ..sources.paths import names_in
+from ..sources.paths import join, names_in, split
 
 _PLACEHOLDER = re.compile(r"%(\d*)T")
 
@@ -17,7 +17,7 @@ class Pattern(NamedTuple):
 
     @staticmethod
     def parse(path: str) -> "Pattern | None":
-        folder, name = os.path.split(path)
+        folder, name = split(path)
         match = _PLACEHOLDER.search(name)
         if match is None:
             return None
@@ -32,7 +32,7 @@ class Pattern(NamedTuple):
 
     @property
     def path(self) -> str:
-        return os.path.join(self.folder, self.name)
+        return join(self.folder, self.name)
 
     @property
     def state_path(self) -> str:
@@ -41,13 +41,13 @@ class Pattern(NamedTuple):
 
         # Not the pattern itself: other readers take any name with its suffix for a member.
         digest = hashlib.sha256(os.fsencode(self._replace(padding=0).name)).hexdigest()
-        return os.path.join(self.folder, f".openpmd-stream-{digest[:8]}.state")
+        return join(self.folder, f".openpmd-stream-{digest[:8]}.state")
 
     def member_name(self, number: int) -> str:
         return f"{self.prefix}{number:0{self.padding}d}{self.suffix}"
 
     def member_path(self, number: int) -> str:
-        return os.path.join(self.folder, self.member_name(number))
+        return join(self.folder, self.member_name(number))
 
     def existing(self) -> dict[str, int]:
         """The names on disk that match with any padding: openpmd-api cannot read a mixture."""

@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from ..errors import DamagedError
-from ..sources.files import File
+from ..sources.opening import source_at
 from .pattern import Pattern
 
 
 def read_fields(path: str) -> Any:
     """Raises ValueError unless the file is there and holds JSON."""
-    file = File(path)
+    file = source_at(path)
     try:
         return json.loads(file.read(0, file.size()))
     except DamagedError as error:

@@ -3,11 +3,13 @@
 import bisect
 from array import array
 from collections.abc import Collection
+from contextlib import nullcontext
 
 import numpy as np
 
 from ..errors import UNREADABLE, DamagedError, UnfinishedError, UnsupportedError
 from ..parallel import Progress
+from ..parallel.progress import listing_progress
 from ..problems import Problem, grouped
 from ..sources.waiting import Pace
 from ..standard.bookkeeping import BOOLEANS, INTERNAL, WITHDRAWN_SCHEMA, with_booleans
@@ -43,7 +45,6 @@ class StoreCatalog(Catalog):
         store: Store,
         may_grow: bool = True,
         index_cache: bool = False,
-        progress: Progress | None = None,
     ) -> None:
         self.path, self.store, self._may_grow = store.path, store, may_grow
         self.numbers = array("Q")
@@ -55,7 +56,7 @@ class StoreCatalog(Catalog):
         self._harmless_zeros: str | None = None
         self._appends_scanned = 0
         try:
-            memory = self._scan_first_steps(index_cache, progress)
+            memory = self._scan_first_steps(index_cache)
         except UNREADABLE:
             if store.writer_closed:
                 store.identity.seal()  # a rerun that has just begun looks like damage
@@ -65,7 +66,7 @@ class StoreCatalog(Catalog):
             self._steps_from_cache = memory.recalled
             memory.finish(self._scanned)
 
-    def _scan_first_steps(self, index_cache: bool, progress: Progress | None) -> ScanMemory | None:
+    def _scan_first_steps(self, index_cache: bool) -> ScanMemory | None:
         store, pace = self.store, Pace()
         if not len(store):
             fault = next(store.faults(), None)
@@ -82,7 +83,8 @@ class StoreCatalog(Catalog):
         self.written = self._scan.written
         uses_cache = index_cache and len(store) > FEWEST_STEPS and not cache_folder.is_off()
         memory = ScanMemory(store, self._scan, pace) if uses_cache else None
-        self._scan_new_steps(pace, memory, progress)
+        with listing_progress.get()("steps") if len(store) > 1 else nullcontext() as progress:
+            self._scan_new_steps(pace, memory, progress)
         return memory
 
     def from_source_alone(self) -> Catalog:

@@ -13,7 +13,7 @@ from ..index.followed_files import FollowedFiles
 from ..index.locate import PathLike, absolute, open_catalog, resolve
 from ..index.pattern import Pattern
 from ..problems import ProblemLog
-from ..sources.files import File
+from ..sources.opening import source_at
 from ..sources.paths import is_folder, is_regular
 from ..storage.detect import is_being_written, store_stamp
 from ..storage.formats import FILE_SUFFIXES
@@ -195,7 +195,7 @@ def _refuse_single_file(path: str) -> None:
     if Pattern.parse(path) or is_folder(path):
         return
     if is_regular(path):
-        if File(path).size() and not is_being_written(path):
+        if source_at(path).size() and not is_being_written(path):
             return  # finished, so it can be read through
     elif not path.endswith(FILE_SUFFIXES):
         return

@@ -31,6 +31,10 @@ class BaseSource(ABC):
         """One request, which may give fewer bytes. The identity is checked after it."""
 
     @abstractmethod
+    def _fetch_record(self, offset: int, count: int) -> bytes:
+        """The same, for bytes whose neighbours are likely to be read next."""
+
+    @abstractmethod
     def _fill(self, requests: Sequence[Request]) -> None:
         """One after the other, in full. The identity is checked after the last."""
 
@@ -57,7 +61,7 @@ class BaseSource(ABC):
         found = None if held is None else held.find(offset, count)
         if found is not None:
             return found
-        data = self._fetch(offset, count)
+        data = self._fetch_record(offset, count)
         if len(data) < count:
             rest = bytearray(count - len(data))
             self.read_into(offset + len(data), memoryview(rest))

@@ -45,6 +45,8 @@ class File(BaseSource):
         totals.bytes += len(data)
         return data
 
+    _fetch_record = _fetch  # the system's cache has the neighbours
+
     def _fill(self, requests: Sequence[Request]) -> None:
         size = sum([len(target) for _, target in requests])
         if not self._request(_fill_each, requests, 0, size):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from ..errors import AccessError, DamagedError, ReplacedError
 from .paths import status_of
+from .url import Status
 
 RESTORE = "Restore it from a backup, or copy the series again."
 
@@ -31,7 +32,7 @@ class Stamp(NamedTuple):
     ownership: tuple[int, int, int, int]
 
     @staticmethod
-    def of(status: os.stat_result) -> "Stamp":
+    def of(status: os.stat_result | Status) -> "Stamp":
         ownership = status.st_mode, status.st_uid, status.st_gid, status.st_nlink
         times = status.st_mtime_ns, status.st_ctime_ns
         return Stamp(status.st_size, *times, status.st_dev, status.st_ino, ownership)

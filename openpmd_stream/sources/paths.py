@@ -1,24 +1,41 @@
-"""Questions about names on disk. Unlike `os.path`, these never take a failure for absence."""
+"""Questions about names. Unlike `os.path`, these never take a failure for absence."""
 
 import errno
 import os
 import stat
 from time import perf_counter
 
+from ..errors import Error
 from .counters import totals
 from .descriptors import access_error, with_room
+from .url import Status, Url
 from .waiting import note_request
 
 # The errors which say that nothing is there.
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
-def status_of(path: str) -> os.stat_result | None:
+def join(folder: str, name: str) -> str:
+    return folder.child(name) if isinstance(folder, Url) else os.path.join(folder, name)
+
+
+def split(path: str) -> tuple[str, str]:
+    """The folder and the name."""
+    return path.split_name() if isinstance(path, Url) else os.path.split(path)
+
+
+def parent(path: str) -> str:
+    return split(path)[0]
+
+
+def status_of(path: str) -> os.stat_result | Status | None:
     """None if nothing is there."""
     totals.stats += 1
     started = perf_counter()
     try:
-        return os.stat(path)
+        return path.place.status(path) if isinstance(path, Url) else os.stat(path)
+    except Error:
+        raise
     except OSError as error:
         if error.errno in ABSENT:
             return None
@@ -43,6 +60,8 @@ def is_folder(path: str) -> bool:
 
 def real_path(path: str) -> str:
     """The absolute path, with every symbolic link on the way followed."""
+    if isinstance(path, Url):
+        return path
     totals.stats += 1
     started = perf_counter()
     real = os.path.realpath(path)
@@ -55,7 +74,11 @@ def names_in(folder: str) -> list[str]:
     totals.listings += 1
     started = perf_counter()
     try:
+        if isinstance(folder, Url):
+            return folder.place.names(folder)
         return with_room(lambda: os.listdir(folder))
+    except Error:
+        raise
     except OSError as error:
         if error.errno in ABSENT:
             return []
@@ -65,13 +88,13 @@ def names_in(folder: str) -> list[str]:
 
 
 def is_link(path: str) -> bool:
-    return os.path.islink(path)
+    return not isinstance(path, Url) and os.path.islink(path)
 
 
 def may_look_into(folder: str) -> bool:
-    return os.access(folder, os.R_OK | os.X_OK)
+    return isinstance(folder, Url) or os.access(folder, os.R_OK | os.X_OK)
 
 
 def files_of(path: str) -> list[str]:
     """What a BP folder holds, or else the path itself."""
-    return [os.path.join(path, name) for name in names_in(path)] if is_folder(path) else [path]
+    return [join(path, name) for name in names_in(path)] if is_folder(path) else [path]

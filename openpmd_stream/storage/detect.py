@@ -4,9 +4,10 @@ import os
 
 from ..errors import DamagedError, UnfinishedError, UnsupportedError
 from ..sources.descriptors import close_files
-from ..sources.files import File
 from ..sources.identity import Identity, Stamp, replaced, stamp_of
-from ..sources.paths import exists, is_folder, is_regular
+from ..sources.opening import source_at
+from ..sources.paths import exists, is_folder, is_regular, join
+from ..sources.remote.hints import FolderHints
 from .base import Store
 from .bp.folder import BpFolder
 from .bp.header import read_header
@@ -15,10 +16,11 @@ from .hdf5 import superblock
 from .hdf5.handles import close_hdf5
 
 _BP_FILES = ("md.idx", "md.0", "mmd.0", "data.0")
+BP_HINTS = FolderHints(FOLDER_SUFFIXES, _BP_FILES, numbered="data.")
 
 
 def is_bp_folder(path: str) -> bool:
-    return any(is_regular(os.path.join(path, name)) for name in _BP_FILES)
+    return any(is_regular(join(path, name)) for name in _BP_FILES)
 
 
 def store_stamp(path: str) -> Stamp | None:
@@ -27,10 +29,10 @@ def store_stamp(path: str) -> Stamp | None:
         stamp = stamp_of(path)
         if stamp is None or not stamp.is_folder:
             return stamp
-    metadata = stamp_of(f"{path}{os.sep}md.0")
+    metadata = stamp_of(join(path, "md.0"))
     if metadata is None:
         return None if is_folder(path) else stamp_of(path)
-    data = stamp_of(f"{path}{os.sep}data.0")
+    data = stamp_of(join(path, "data.0"))
     if data is None:
         return metadata
     return metadata._replace(
@@ -50,7 +52,7 @@ def open_store(path: str, expected: Stamp | None = None) -> Store:
 
 def _open_store(path: str, found: Stamp | None, expected: Stamp | None) -> Store:
     is_bp = found is not None and found.is_folder
-    identity = Identity(path, os.path.join(path, "md.0") if is_bp else path)
+    identity = Identity(path, join(path, "md.0") if is_bp else path)
     identity.require_current()
     if expected is not None and not expected.has_same_bytes(store_stamp(path)):
         raise replaced(path)
@@ -58,7 +60,7 @@ def _open_store(path: str, found: Stamp | None, expected: Stamp | None) -> Store
         return _open_bp(identity)
     if found is None or not found.is_regular:
         raise UnsupportedError(f"{path} is not a regular file. Give the path of a series.")
-    file = File(path, identity)
+    file = source_at(path, identity)
     if superblock.find(file) is not None:
         from .hdf5.store import Hdf5Store
 
@@ -102,9 +104,9 @@ def _open_bp(identity: Identity) -> Store:
             f"{path} holds none of {', '.join(_BP_FILES)}: its writer is just starting, or was "
             "killed before it wrote anything. Wait for the run, or repeat it."
         )
-    index = os.path.join(path, "md.idx")
-    has_metadata = File(os.path.join(path, "md.0")).size() > 0
-    if not File(index).size() and (exists(index) or not has_metadata):
+    index = join(path, "md.idx")
+    has_metadata = source_at(join(path, "md.0")).size() > 0
+    if not source_at(index).size() and (exists(index) or not has_metadata):
         raise UnfinishedError(
             f"{index} is empty: the writer has not finished its first step, or was killed before "
             "it did. Wait for the run, or repeat it."
@@ -120,7 +122,7 @@ def _open_bp(identity: Identity) -> Store:
 def is_being_written(path: str) -> bool:
     """Whether the flag in its header says so. JSON and TOML have none."""
     if is_folder(path):
-        header = read_header(File(os.path.join(path, "md.idx")))
+        header = read_header(source_at(join(path, "md.idx")))
         return header is None or header.writer_active
     return is_regular(path) and superblock.is_open_for_writing(path)
 
@@ -129,7 +131,7 @@ def require_finished(path: str, expected: Stamp | None = None) -> Store | None:
     """Raise unless a writer has completed `path`. Returns the store if that took opening it."""
     found = stamp_of(path)
     if found is not None and found.is_regular:
-        file = File(path)
+        file = source_at(path)
         block = superblock.find(file)
         if block is not None:
             block.require_whole(file)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import UNREADABLE, ReplacedError
-from ..sources.files import File
 from ..sources.identity import Identity, Stamp, busy, stamp_of
+from ..sources.opening import source_at
 from ..sources.source import Source
 from .base import Step, Store, Value
 from .sampling import spread
@@ -76,7 +76,7 @@ class _Witness(NamedTuple):
     def samples_stand(self) -> bool:
         before = stamp_of(self.path)
         try:
-            step = self.kind(File(self.path, Identity(self.path, self.path))).step(0)
+            step = self.kind(source_at(self.path, Identity(self.path, self.path))).step(0)
             return all(_checksum(step, group)[0] == old for group, old in self.checksums.items())
         except (*UNREADABLE, ReplacedError) as error:
             if self.kind.is_open_for_writing(self.path) or stamp_of(self.path) != before:

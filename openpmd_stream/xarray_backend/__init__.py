@@ -5,7 +5,7 @@ It turns a `View` into datasets and trees. It may import reduce and the packages
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import xarray
@@ -27,7 +27,10 @@ class OpenPMDBackend(BackendEntrypoint):
     def guess_can_open(self, filename_or_obj: Any) -> bool:
         if not isinstance(filename_or_obj, str | os.PathLike):
             return False
-        name = os.path.basename(os.fsdecode(filename_or_obj).rstrip("/"))
+        text = os.fsdecode(filename_or_obj)
+        if "://" in text:  # without the rest of a chain of URLs, or a query
+            text = re.split(r"::|\?", text)[0]
+        name = os.path.basename(text.rstrip("/"))
         # Other engines may want an HDF5 or JSON file, so only a pattern claims those.
         return name.endswith((*FOLDER_SUFFIXES, ".pmd")) or bool(re.search(r"%\d*T", name))
 
@@ -42,6 +45,8 @@ class OpenPMDBackend(BackendEntrypoint):
         iterations: Iterable[int] | slice | None = None,
         mask_and_scale: bool = True,
         max_memory: int | str = "2 GB",
+        storage_options: Mapping[str, Any] | None = None,
+        index_cache: bool = True,
         decode_times: Any = None,
         decode_timedelta: Any = None,
         decode_coords: Any = None,
@@ -51,7 +56,7 @@ class OpenPMDBackend(BackendEntrypoint):
         from .tree import Request, open_leaf
 
         request = Request.of(drop_variables, iteration, iterations, mask_and_scale, max_memory)
-        return open_leaf(filename_or_obj, group, request)
+        return open_leaf(_view(filename_or_obj, storage_options, index_cache), group, request)
 
     def open_groups_as_dict(
         self,
@@ -63,12 +68,14 @@ class OpenPMDBackend(BackendEntrypoint):
         iterations: Iterable[int] | slice | None = None,
         mask_and_scale: bool = True,
         max_memory: int | str = "2 GB",
+        storage_options: Mapping[str, Any] | None = None,
+        index_cache: bool = True,
         **decoders: Any,
     ) -> dict[str, xarray.Dataset]:
         from .tree import Request, open_groups
 
         request = Request.of(drop_variables, iteration, iterations, mask_and_scale, max_memory)
-        return open_groups(filename_or_obj, group, request)
+        return open_groups(_view(filename_or_obj, storage_options, index_cache), group, request)
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> xarray.DataTree:
         groups = self.open_groups_as_dict(filename_or_obj, **options)
@@ -76,6 +83,15 @@ class OpenPMDBackend(BackendEntrypoint):
         for path, dataset in groups.items():
             tree[path].set_close(dataset.close)
         return tree
+
+
+def _view(source: Any, storage_options: Mapping[str, Any] | None, index_cache: bool) -> "View":
+    from ..core.view import given_view, open_view
+
+    view = given_view(source)
+    if view is None:
+        return open_view(source, index_cache=index_cache, storage_options=storage_options)
+    return view
 
 
 def from_view(

@@ -16,6 +16,7 @@ from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, passage, turn_columns
 from ..sizes import parse_size
+from ..sources.url import Url
 from ..storage.base import within
 from ..storage.formats import TEXT_FORMATS
 from .arrays import Reading
@@ -66,6 +67,7 @@ def open_leaf(source: Any, group: str | None, request: Request) -> xarray.Datase
     if not found:
         raise _unknown_group(view, name)
     found[name].attrs = storable(view.attrs) | found[name].attrs
+    _name_source(found[name], view)
     return found[name]
 
 
@@ -80,7 +82,15 @@ def open_groups(source: Any, group: str | None, request: Request) -> dict[str, x
         inner = "/" + path.removeprefix(top).lstrip("/")
         groups.setdefault(inner.rpartition("/")[0] or "/", xarray.Dataset())
         groups[inner] = dataset
+    for dataset in groups.values():
+        _name_source(dataset, view)
     return groups
+
+
+def _name_source(dataset: xarray.Dataset, view: View) -> None:
+    """Otherwise xarray would note the URL as it was typed, with any secret in it."""
+    if isinstance(view.path, Url):
+        dataset.encoding["source"] = str(view.path)
 
 
 def _groups_in(children: dict[str, list[str]]) -> list[str]:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ...errors import UNREADABLE
-from ...sources.files import File
 from ...sources.folders import Folder
 from ...sources.identity import Stamp
+from ...sources.opening import source_at
 from ...sources.source import Source
 from .header import read_header
 
@@ -66,6 +66,6 @@ class BpWitness(NamedTuple):
             for landmark in of_step:
                 by_path.setdefault(landmark.path, []).append(landmark)
         try:
-            return all(_all_stand(marks, File(path)) for path, marks in by_path.items())
+            return all(_all_stand(marks, source_at(path)) for path, marks in by_path.items())
         except UNREADABLE:
             return False

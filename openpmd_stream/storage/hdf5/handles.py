@@ -1,6 +1,6 @@
 """The few HDF5 files that are open at one time.
 
-h5py reads through our own `File`, so that it can never take a lock (HDF5_USE_FILE_LOCKING would
+h5py reads through our own source, so that it can never take a lock (HDF5_USE_FILE_LOCKING would
 override `locking=False`), shares no offset with a forked child, and does not clash with a handle
 that the caller has on the same file.
 """
@@ -11,13 +11,15 @@ import threading
 import weakref
 from typing import Any, NamedTuple
 
+from ...errors import DamagedError
 from ...parallel.request_cap import HELPER_NAME, is_helper
 from ...sources.cache import Cache
 from ...sources.descriptors import with_room
-from ...sources.files import File
 from ...sources.identity import Identity
+from ...sources.opening import source_at
 from ...sources.ranges import Window
 from ...sources.source import Source
+from ...sources.url import Url
 from ..base import encode
 
 _METADATA_CACHE_BYTES = 256 << 10
@@ -76,7 +78,12 @@ class Handle:
     def __init__(self, identity: Identity, by_name: bool) -> None:
         import h5py
 
-        self._identity, self.source = identity, File(identity.path, identity)
+        if by_name and isinstance(identity.path, Url):
+            raise DamagedError(
+                f"{identity.path} links to other files, which HDF5 cannot follow from a URL or "
+                "an archive. Download or unpack the series."
+            )
+        self._identity, self.source = identity, source_at(identity.path, identity)
         if is_helper():  # so that it waits now, and not while it holds HDF5's lock
             self.source.read_start(_START_BYTES)
         self._stream = None if by_name else _Stream(self.source)

@@ -6,7 +6,7 @@ See "Format Signature and Superblock" in the HDF5 file format specification.
 from typing import NamedTuple
 
 from ...errors import DamagedError
-from ...sources.files import File
+from ...sources.opening import source_at
 from ...sources.source import Source
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -37,7 +37,7 @@ def find(file: Source) -> Superblock | None:
 
 
 def is_open_for_writing(path: str) -> bool:
-    block = find(File(path))
+    block = find(source_at(path))
     return block is not None and block.writer_active
 
 

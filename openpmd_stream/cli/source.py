@@ -1,0 +1,67 @@
+"""The argument that names a series, and the options that say how to reach it."""
+
+import functools
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import copy_context
+from typing import Any
+
+import click
+
+from ..parallel.progress import listing_progress
+from .progress import listing_bar
+
+Command = Callable[..., None]
+
+
+def _parse_options(_: click.Context, __: Any, pairs: tuple[str, ...]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for pair in pairs:
+        key, has_value, text = pair.partition("=")
+        if not (key and has_value):
+            raise click.BadParameter("write it as KEY=VALUE.")  # without the text: it may be secret
+        *outer, name = key.split(".")
+        level = options
+        for part in outer:
+            level = level.setdefault(part, {})
+            if not isinstance(level, dict):
+                raise click.BadParameter(f"{part} is given both a value and keys of its own.")
+        level[name] = text
+        # A header is text, even if it looks like a number.
+        if "headers" not in outer:
+            with suppress(ValueError):
+                level[name] = json.loads(text)
+    return options
+
+
+_storage_option = click.option(
+    "--storage-option",
+    "storage_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_options,
+    help="For a URL: an option of fsspec's, such as timeout=60.",
+)
+
+
+def series_argument(name: str, shows_listing: bool = True) -> Callable[[Command], Command]:
+    """The command gets a URL as a path that holds its options, and shows none of its secrets."""
+
+    def decorate(command: Command) -> Command:
+        def with_source(storage_options: dict[str, Any], **given: Any) -> None:
+            if storage_options or "://" in given[name]:
+                from ..index.locate import absolute
+
+                given[name] = absolute(given[name], storage_options)
+            if shows_listing:
+                listing_progress.set(listing_bar)
+            command(**given)
+
+        @functools.wraps(command)
+        def in_own_context(**given: Any) -> None:
+            copy_context().run(with_source, **given)
+
+        return click.argument(name)(_storage_option(in_own_context))
+
+    return decorate

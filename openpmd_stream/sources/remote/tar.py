@@ -1,0 +1,156 @@
+"""The files in an uncompressed tar archive, each of which is one range of it.
+
+fsspec's own tar reader shares one file position among all threads, so it is not used.
+"""
+
+import io
+import posixpath
+import tarfile
+from typing import Any, NamedTuple
+
+from ...errors import DamagedError, UnsupportedError
+from ..cache import Cache
+from ..identity import Identity, Stamp, replaced, stamp_of
+from ..opening import source_at
+from ..source import Source
+from ..url import FILE_MODE, FOLDER_MODE, Status, Url
+
+_COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+class _Member(NamedTuple):
+    start: int
+    size: int
+    modified: int
+    is_sparse: bool
+
+
+class _Contents(NamedTuple):
+    stamp: Stamp
+    source: Source
+    # Both by a path that starts with a slash. The root is "".
+    files: dict[str, _Member]
+    folders: dict[str, set[str]]
+
+
+# Tasks that come to a worker share what it has listed.
+_listed: Cache[str, _Contents] = Cache(4)
+
+
+class Tar:
+    """A `Place`. It keeps to the archive that it first saw."""
+
+    def __init__(self, archive: str, stamp: Stamp | None = None) -> None:
+        self.archive, self._stamp = archive, stamp
+        self._kept: _Contents | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tar, (self.archive, self._stamp)
+
+    def _contents(self) -> _Contents | None:
+        """None if there is no archive."""
+        if self._kept is not None:
+            return self._kept
+        stamp = stamp_of(self.archive)
+        if self._stamp is not None and not self._stamp.has_same_bytes(stamp):
+            raise replaced(self.archive)
+        if stamp is None:
+            return None
+        contents = _listed.get(self.archive)
+        # A new opening lists it anew, since it may come with other credentials.
+        if contents is None or contents.stamp != stamp or self._stamp is None:
+            contents = _listed.put(self.archive, _list(self.archive, stamp))
+        self._stamp, self._kept = stamp, contents
+        return contents
+
+    def status(self, url: Url) -> Status | None:
+        contents = self._contents()
+        if contents is None:
+            return None
+        if url.inner in contents.folders:
+            return Status(FOLDER_MODE, 0, contents.stamp.modified, contents.stamp.changed)
+        member = contents.files.get(url.inner)
+        if member is None:
+            return None
+        # With the archive's own time, so that the index cache tells one archive from another.
+        return Status(FILE_MODE, member.size, member.modified, contents.stamp.changed)
+
+    def names(self, url: Url) -> list[str]:
+        contents = self._contents()
+        return [] if contents is None else list(contents.folders.get(url.inner, ()))
+
+    def fetch(self, url: Url, offset: int, count: int) -> tuple[bytes, Status | None]:
+        contents = self._contents()
+        member = None if contents is None else contents.files.get(url.inner)
+        if contents is None or member is None:
+            return b"", self.status(url)
+        if member.is_sparse:
+            raise UnsupportedError(
+                f"{url} is stored as a sparse file. Unpack the archive, or make it without -S."
+            )
+        count = min(count, member.size - offset)
+        data = contents.source.read(member.start + offset, count) if count > 0 else b""
+        return data, self.status(url)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, source: Source) -> None:
+        self._source, self._size, self._at = source, source.size(), 0
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = offset + (0, self._at, self._size)[whence]
+        return self._at
+
+    def tell(self) -> int:
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        count = min(size, self._size - self._at)
+        data = self._source.read(self._at, count) if count > 0 else b""
+        self._at += len(data)
+        return data
+
+
+def _list(archive: str, stamp: Stamp) -> _Contents:
+    identity = Identity(archive, archive)
+    identity.check(archive, stamp)
+    identity.seal()
+    contents = _Contents(stamp, source_at(archive, identity), {}, {"": set()})
+    if contents.source.read_start(8).startswith(_COMPRESSED):
+        raise UnsupportedError(
+            f"{archive} is compressed, so no part of it can be read on its own. Unpack it, or at "
+            "least decompress it to a plain .tar."
+        )
+    try:
+        with tarfile.open(fileobj=_Stream(contents.source), mode="r:") as members:
+            for member in members:
+                _add(contents, member)
+            # tarfile takes a cut or a damaged header for the end, which is a block of zeros.
+            ending = contents.source.read(members.offset, tarfile.BLOCKSIZE)
+        if any(ending):
+            raise tarfile.ReadError("a header is damaged")
+    except (tarfile.TarError, DamagedError) as error:
+        raise DamagedError(
+            f"{archive} is no tar archive, or is damaged or cut short. Restore it, or unpack what "
+            "is left of it with tar."
+        ) from error
+    return contents
+
+
+def _inner(name: str) -> str:
+    return posixpath.normpath("/" + name.lstrip("/")).rstrip("/")
+
+
+def _add(contents: _Contents, member: tarfile.TarInfo) -> None:
+    path = _inner(member.name)
+    if member.isdir():
+        contents.folders.setdefault(path, set())
+    elif member.isfile():
+        modified = int(member.mtime * 1e9)
+        contents.files[path] = _Member(member.offset_data, member.size, modified, member.issparse())
+    elif member.islnk() and _inner(member.linkname) in contents.files:
+        contents.files[path] = contents.files[_inner(member.linkname)]
+    # A symbolic link is listed, and leads nowhere. So a series that lacks it says that it does.
+    while path:
+        path, _, name = path.rpartition("/")
+        contents.folders.setdefault(path, set()).add(name)

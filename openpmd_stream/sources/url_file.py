@@ -1,0 +1,79 @@
+"""A `Source` behind a URL, or inside an archive."""
+
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Any
+
+from ..errors import DamagedError
+from .base import BaseSource
+from .cache import Cache
+from .counters import totals
+from .identity import RESTORE, Identity, Stamp, stamp_of
+from .source import Request
+from .url import Url
+from .waiting import note_request
+
+# No system cache stands between us and a server, so small reads share blocks of this size.
+_BLOCK_BYTES = 64 << 10
+_BLOCKS_KEPT = 4
+# A reply is in memory beside its target.
+_LARGEST_REQUEST = 8 << 20
+
+
+class UrlFile(BaseSource):
+    path: Url
+
+    def __init__(self, path: Url, identity: Identity | None = None) -> None:
+        super().__init__(path, identity)
+        # By the number of appends that had been noticed, and the offset.
+        self._blocks: Cache[tuple[int, int], bytes] = Cache(_BLOCKS_KEPT)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UrlFile, (self.path, self.identity)
+
+    def _request(self, offset: int, count: int) -> bytes:
+        started = perf_counter()
+        data, status = self.path.place.fetch(self.path, offset, count)
+        note_request(started, count)
+        totals.reads += 1
+        totals.bytes += len(data)
+        stamp = None if status is None else Stamp.of(status)
+        if stamp is not None and stamp.is_folder:
+            raise DamagedError(f"{self.path} is not a regular file. {RESTORE}")
+        if self.identity is not None and self.identity.sealed:
+            self.identity.check(self.path, stamp)
+        return data
+
+    def _fetch(self, offset: int, count: int) -> bytes:
+        return self._request(offset, min(count, _LARGEST_REQUEST))
+
+    def _fetch_record(self, offset: int, count: int) -> bytes:
+        skipped = offset % _BLOCK_BYTES
+        if self.identity is None or skipped + count > _BLOCK_BYTES:
+            return self._fetch(offset, count)
+        key = self.identity.appends, offset - skipped
+        block = self._blocks.get(key)
+        if block is None or len(block) < skipped + count:
+            # Only what is known to be there: a writer may be in the middle of the rest.
+            size = max(min(_BLOCK_BYTES, self._known_size - key[1]), skipped + count)
+            block = self._blocks.put(key, self._request(key[1], size))
+        return block[skipped : skipped + count]
+
+    def _fill(self, requests: Sequence[Request]) -> None:
+        for offset, target in requests:
+            while len(target):
+                data = self._fetch(offset, len(target))
+                if not data:
+                    raise self._too_short()
+                target[: len(data)] = data
+                offset, target = offset + len(data), target[len(data) :]
+
+    def read_start(self, most: int) -> bytes:
+        return self._request(0, most)
+
+    def require_same_run(self) -> None:
+        if self.identity is not None and self.identity.sealed:
+            self.identity.check(self.path, stamp_of(self.path))
+
+    def expect_scattered_reads(self) -> None:
+        """Nothing reads ahead here but for one block."""
