@@ -19,10 +19,15 @@ def particle_paths(paths: Iterable[str], columns: Sequence[str] | None, label: s
     paths = [path for path in paths if not path.startswith(PATCHES)]
     if columns is None:
         return paths
+    by_name: dict[str, list[str]] = {}
+    by_flat_name: dict[str, list[str]] = {}
+    for path in paths:
+        for name in {path, path.partition("/")[0]}:
+            by_name.setdefault(name, []).append(path)
+        by_flat_name.setdefault(flat_name(path), []).append(path)
     chosen: list[str] = []
     for name in [columns] if isinstance(columns, str) else columns:
-        found = [path for path in paths if name in (path, path.partition("/")[0])]
-        found = found or [path for path in paths if name == flat_name(path)]
+        found = by_name.get(name) or by_flat_name.get(name)
         if not found:
             choices = nearest(name, map(flat_name, paths))
             raise UnknownKeyError(f"{label} has no column {name!r}; {choices}.")

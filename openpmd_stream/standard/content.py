@@ -1,7 +1,7 @@
 """One iteration's nodes under their standard paths, each repaired when it is first looked at."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -47,6 +47,9 @@ class Content:
                 self.children[node] = []
         self._attrs: dict[str, dict[str, Value]] = {}
         self._arrays: dict[str, Array | None] = dict(self.stored_arrays)
+        self._particle_counts: dict[str, int | None] = {}
+        # Those with arrays, and those with attributes.
+        self._nodes_by_species: tuple[dict[str, list[str]], dict[str, list[str]]] | None = None
         # The iteration's path in the file, and all that its own steps hold.
         self.group = ""
         self.steps: list[Tree] = []
@@ -90,11 +93,17 @@ class Content:
     def extras(self) -> Tree:
         """What lies outside the iterations. Arrays there may have other values in each step."""
         attrs, arrays, _ = self.root.extras
+        arrays = dict(arrays)
         for step in self.steps:
-            arrays = arrays | {
-                p: a for p, a in step.arrays.items() if not self.root.in_iteration(p)
-            }
+            arrays |= {p: a for p, a in step.arrays.items() if not self.root.in_iteration(p)}
         return Tree(attrs, arrays)
+
+    def nodes_within(self, node: str) -> list[str]:
+        """`node`, if it exists, and all below it."""
+        if node not in self.children:
+            return []
+        below = (f"{node}/{name}" if node else name for name in self.children[node])
+        return [node, *(path for child in below for path in self.nodes_within(child))]
 
     def arrays_without_attributes(self) -> list[str]:
         return [node for node in self.stored_arrays if not self._stored.get(node)]
@@ -177,15 +186,32 @@ class Content:
 
     def particle_count(self, species: str) -> int | None:
         """The length of the stored arrays, positions first; failing those, of the constants."""
+        if species not in self._particle_counts:
+            self._particle_counts[species] = self._count_particles(species)
+        return self._particle_counts[species]
+
+    def _count_particles(self, species: str) -> int | None:
+        if self._nodes_by_species is None:
+            self._nodes_by_species = _by_species(self.stored_arrays), _by_species(self._stored)
+        arrays, described = (nodes.get(species, []) for nodes in self._nodes_by_species)
         prefix, position = f"{species}/", f"{species}/position/"
         for start in position, prefix:
-            for node, array in self.stored_arrays.items():
-                if node.startswith(start) and PATCHES not in node and array.shape:
-                    return array.shape[0]
+            for node in arrays:
+                if node.startswith(start) and self.stored_arrays[node].shape:
+                    return self.stored_arrays[node].shape[0]
         for start in position, prefix:
-            for node, attrs in self._stored.items():
-                if node.startswith(start) and PATCHES not in node and "value" in attrs:
-                    shape = np.ravel(attrs.get("shape", []))
+            for node in described:
+                if node.startswith(start) and "value" in self._stored[node]:
+                    shape = np.ravel(self._stored[node].get("shape", []))
                     if shape.dtype.kind in "iu" and len(shape) and shape[0] >= 0:
                         return int(shape[0])
         return None
+
+
+def _by_species(nodes: Iterable[str]) -> dict[str, list[str]]:
+    """The nodes, apart from patches, by their first two names."""
+    found: dict[str, list[str]] = {}
+    for node in nodes:
+        if PATCHES not in node:
+            found.setdefault("/".join(node.split("/", 2)[:2]), []).append(node)
+    return found

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..errors import UnsupportedError
-from ..storage.base import Tree, within
+from ..storage.base import Tree
 from . import repairs
 from .root import Root
 
@@ -73,12 +73,10 @@ def _moves(tree: Tree, root: Root, note: repairs.Note) -> dict[str, str]:
 
 
 def _renamer(moves: dict[str, str]) -> Callable[[str], str]:
-    longest_first = sorted(moves, key=len, reverse=True)
-
     def rename(path: str) -> str:
-        for old in longest_first:
-            if within(path, old):
-                return moves[old] + path[len(old) :]
-        return path
+        old = path  # the longest match counts
+        while old and old not in moves:
+            old = old.rpartition("/")[0]
+        return moves[old] + path[len(old) :] if old else path
 
     return rename

@@ -83,9 +83,8 @@ class _ArrayLeaf(Leaf):
 
     def _arrays(self, iteration: Iteration) -> dict[str, Any]:
         content, found = loader_of(iteration).content(), {}
-        for path in content.children:
-            inside = (path == self.path or path.startswith(self.path + "/")) and PATCHES not in path
-            array = content.array(path) if inside else None
+        for path in sorted(content.nodes_within(self.path)):
+            array = None if PATCHES in path else content.array(path)
             if array is None:
                 continue
             if self._dropped and self._flat_name(path) in self._dropped:

@@ -4,7 +4,7 @@ import numpy as np
 
 from ...standard.repairs import PATCHES, is_utf8
 from ...storage.base import encode
-from ..draft import Draft
+from ..draft import Draft, with_parents
 
 # These have setters of their own, which take any bytes.
 RAW_TEXT = ("author", "comment", "date", "machine")
@@ -45,7 +45,8 @@ def _note_defaults(draft: Draft) -> None:
 
 
 def fit_to_api(draft: Draft) -> None:
-    components = [path for path in {*draft.attrs, *draft.arrays} if is_component(draft, path)]
+    components = {path for path in {*draft.attrs, *draft.arrays} if is_component(draft, path)}
+    above_components = with_parents(path for path in components if place_in_api(draft, path))
     for path in sorted({*draft.attrs, *draft.arrays} - {"", "/data", draft.group}):
         place = place_in_api(draft, path)
         if place is not None:
@@ -53,9 +54,7 @@ def fit_to_api(draft: Draft) -> None:
             if path in components:
                 if not above_records:
                     continue
-            elif any(
-                other.startswith(path + "/") and place_in_api(draft, other) for other in components
-            ) or (above_records and place[0] == "particles"):
+            elif path in above_components or (above_records and place[0] == "particles"):
                 continue
         if draft.attrs.pop(path, None) or path in draft.arrays:
             draft.dropped.append(
