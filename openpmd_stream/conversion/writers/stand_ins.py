@@ -4,6 +4,7 @@ These are common: a mesh's `position` set from Python is a long double. Each is 
 of the same size that the bindings do take, and then put right in the closed file's metadata.
 """
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -46,34 +47,53 @@ class StandIns:
             Path(path, name).write_bytes(content)
 
     def _restore_bp5(self, metadata: bytearray, formats: bytearray) -> None:
+        variables = _names_after(rb"BPG_16_13_", formats)
+        # An attribute's type is the byte before its name: "0" plus its code, and 18 for a list.
+        complex_numbers = _names_after(rb"[=O]", metadata)
+        letters, strings = _names_after(rb"\?", metadata), _names_after(rb"[>P]", metadata)
         for name, is_variable in self._long_doubles:
             if is_variable:
-                _swap(formats, b"BPG_16_13_%s\0" % name, b"BPG_16_11_%s\0" % name)
+                at = variables[name][0]
+                formats[at - 3 : at] = b"11_"
                 continue
-            for flag in 0, 18:  # a scalar or a list; the type is the name's first byte
-                old, new = (b"%c%s\0" % (ord("0") + code + flag, name) for code in (13, 11))
-                metadata[:] = metadata.replace(old, new)
+            for at in complex_numbers.get(name, []):
+                metadata[at - 1] -= 2  # from the code 13 to 11
         for name in self._small_integers:
-            _swap(metadata, b"?%s\0" % name, b"1%s\0" % name)
+            metadata[letters[name][0] - 1] = ord("1")
         for name, texts in self._texts:
-            tag = next(t for t in (b">", b"P") if t + name + b"\0" in metadata)
             # The name is padded to 8 bytes, and a pointer to each text comes before the texts.
-            at = metadata.index(tag + name + b"\0") + len(name) + 2 + 8 * len(texts)
+            at = strings[name][0] + len(name) + 1 + 8 * len(texts)
             for plain, real in texts:
                 at = _swap(metadata, plain + b"\0", real + b"\0", at)
 
     def _restore_bp4(self, metadata: bytearray) -> None:
-        def entry(name: bytes) -> int:
-            return metadata.index(b"\0\0" + _counted(name)) + 4 + len(name)
-
+        # By name, where its first entry goes on. A name follows two zeros and its length.
+        entries: dict[bytes, int] = {}
+        wanted = {name for name, _ in (*self._long_doubles, *self._texts)}
+        wanted.update(self._small_integers)
+        lengths = set(map(len, wanted))
+        for match in re.finditer(rb"(?s)(?<=\0\0..)/", metadata):
+            start = match.start()
+            length = int.from_bytes(metadata[start - 2 : start], "little")
+            name = bytes(metadata[start : start + length]) if length in lengths else b""
+            if name in wanted:
+                entries.setdefault(name, start + length)
         for name, _ in self._long_doubles:
-            metadata[entry(name) + 2] = 7
+            metadata[entries[name] + 2] = 7
         for name in self._small_integers:
-            metadata[entry(name) + 2] = 0
+            metadata[entries[name] + 2] = 0
         for name, texts in self._texts:
-            at = entry(name)
+            at = entries[name]
             for plain, real in texts:
                 at = _swap(metadata, _counted(plain), _counted(real), at)
+
+
+def _names_after(tag: bytes, content: bytearray) -> dict[bytes, list[int]]:
+    """Where each path begins that follows the pattern `tag`. One pass serves all names."""
+    found: dict[bytes, list[int]] = {}
+    for match in re.finditer(tag + rb"(?=(/[^\0]*)\0)", content):
+        found.setdefault(bytes(match[1]), []).append(match.end())
+    return found
 
 
 def _counted(text: bytes) -> bytes:
