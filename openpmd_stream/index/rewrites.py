@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 
-import numpy as np
-
 from ..storage.base import Array, Step, within
-from ..storage.boxes import Box
+from ..storage.box_index import BoxIndex
+from ..storage.boxes import Box, overlap
 from ..storage.bp.array import as_block_array
+
+_FEW_BOXES = 16
 
 
 def arrays_in(step: Step, group: str) -> dict[str, Array]:
@@ -14,12 +15,37 @@ def arrays_in(step: Step, group: str) -> dict[str, Array]:
     return {path: array for path, array in arrays.items() if within(path, group)}
 
 
+class _Filled:
+    """Boxes that are added and searched in turn, without indexing them all again each time."""
+
+    def __init__(self) -> None:
+        self._recent: list[Box] = []
+        # Each is more than twice as long as the next, so they are few.
+        self._indexed: list[tuple[list[Box], BoxIndex]] = []
+
+    def add(self, boxes: list[Box]) -> None:
+        self._recent += boxes
+
+    def touches(self, boxes: list[Box]) -> bool:
+        if len(self._recent) > _FEW_BOXES:
+            merged, self._recent = self._recent, []
+            while self._indexed and len(self._indexed[-1][0]) <= 2 * len(merged):
+                merged += self._indexed.pop()[0]
+            self._indexed.append((merged, BoxIndex(merged)))
+        return any(self._touches(box.ranges) for box in boxes)
+
+    def _touches(self, cells: list[range]) -> bool:
+        if any(overlap(cells, box) for box in self._recent):
+            return True
+        return any(index.near(cells) for _, index in self._indexed)
+
+
 class Written:
     """The cells that some steps have filled."""
 
     def __init__(self, steps: Iterable[Mapping[str, Array]] = ()) -> None:
         self._latest: dict[str, Array] = {}
-        self._boxes: dict[str, list[Box]] = {}
+        self._boxes: dict[str, _Filled] = {}
         for arrays in steps:
             self.add(arrays)
 
@@ -28,10 +54,10 @@ class Written:
 
     def add(self, arrays: Mapping[str, Array]) -> None:
         for path, array in arrays.items():
-            if path in self and not self._is_extended_by(path, array):
-                self._boxes[path] = []
+            if path not in self or not self._is_extended_by(path, array):
+                self._boxes[path] = _Filled()
             self._latest[path] = array
-            self._boxes.setdefault(path, []).extend(_placed_boxes(array))
+            self._boxes[path].add(_placed_boxes(array))
 
     def can_hold(self, arrays: Mapping[str, Array]) -> bool:
         """Whether each array that comes again has its old type, and has not shrunk."""
@@ -41,7 +67,7 @@ class Written:
         if not self.can_hold(arrays):
             return True
         again = (path for path in arrays if path in self)
-        return any(_overlap(self._boxes[path], _placed_boxes(arrays[path])) for path in again)
+        return any(self._boxes[path].touches(_placed_boxes(arrays[path])) for path in again)
 
     def _is_extended_by(self, path: str, array: Array) -> bool:
         old = self._latest[path]
@@ -60,16 +86,3 @@ def _is_joined(array: Array) -> bool:
 def _placed_boxes(array: Array) -> list[Box]:
     """The blocks of a joined array are stacked, so they never fill a cell twice."""
     return [] if _is_joined(array) else array.blocks()
-
-
-def _overlap(old: list[Box], new: list[Box]) -> bool:
-    if not (old and new):
-        return False
-    starts = np.array([box.offset for box in old], np.int64)
-    ends = starts + np.array([box.extent for box in old], np.int64)
-    for box in new:
-        start = np.array(box.offset, np.int64)
-        end = start + np.array(box.extent, np.int64)
-        if ((starts < end) & (start < ends)).all(axis=1).any():
-            return True
-    return False

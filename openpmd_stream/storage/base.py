@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..sources.identity import Identity
-from .boxes import Box, covered_cells
+from .boxes import Box, whole
+from .coverage import covered_cells
+from .parts import Part
 
 # A NumPy scalar or array, a str, or a list of str.
 Value = Any
@@ -47,6 +49,10 @@ class Array(ABC):
 
     def has_holes(self) -> bool:
         return self.written_cells() != math.prod(self.shape)
+
+    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+        """What is unpacked to read `picks`, or a little more. Where two overlap, the later wins."""
+        yield Part((), whole(self.shape), self.read, self.compressed)
 
     def require_bytes(self) -> None:  # noqa: B027 - most formats check this when they open
         """Raise if the files are too short to hold the array, without reading it."""

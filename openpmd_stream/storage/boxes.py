@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-_MOST_GRID_CELLS = 50_000_000
-
 
 class Box(NamedTuple):
     offset: tuple[int, ...]
@@ -36,26 +34,26 @@ def overlap(picks: Sequence[range], box: Box) -> tuple[list[range], tuple[slice,
     return local, tuple(target)
 
 
-def covered_cells(boxes: Sequence[Box]) -> int | None:
-    """The size of the union of `boxes`, or None if they are too irregular to tell cheaply."""
-    if len(boxes) <= 1:
-        return sum(math.prod(box.extent) for box in boxes)
+def whole(shape: tuple[int, ...]) -> Box:
+    return Box((0,) * len(shape), shape)
+
+
+def as_slices(picks: Sequence[range]) -> tuple[slice, ...]:
+    return tuple(slice(pick.start, pick.stop, pick.step) for pick in picks)
+
+
+def corners(boxes: Sequence[Box]) -> tuple[np.ndarray, np.ndarray]:
+    """Where the boxes start and end, with one row for each box."""
     starts = np.array([box.offset for box in boxes], np.int64)
-    ends = starts + np.array([box.extent for box in boxes], np.int64)
-    edges = [np.union1d(low, high) for low, high in zip(starts.T, ends.T, strict=True)]
-    if not edges:
-        return 1
-    if math.prod(len(axis) for axis in edges) > _MOST_GRID_CELLS:
-        return None
-    grid = np.zeros([len(axis) - 1 for axis in edges], bool)
-    lows = np.array([axis.searchsorted(starts[:, k]) for k, axis in enumerate(edges)]).T
-    highs = np.array([axis.searchsorted(ends[:, k]) for k, axis in enumerate(edges)]).T
-    for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
-        grid[tuple(map(slice, low, high))] = True
-    cells = grid
-    for axis in reversed(edges):
-        cells = np.einsum("...i,i->...", cells, np.diff(axis))
-    return int(cells)
+    return starts, starts + np.array([box.extent for box in boxes], np.int64)
+
+
+def tiles(picks: Sequence[range], tile: Sequence[int], shape: Sequence[int]) -> Iterator[Box]:
+    """The boxes, in C order, of a regular grid over `shape` that lie in the bounds of `picks`."""
+    offsets = [range(p[0] // n * n, p[-1] + 1, n) for p, n in zip(picks, tile, strict=True)]
+    for offset in _product(offsets):
+        axes = zip(offset, tile, shape, strict=True)
+        yield Box(offset, tuple(min(n, length - at) for at, n, length in axes))
 
 
 def split(box: Box, most_cells: int) -> Iterator[Box]:

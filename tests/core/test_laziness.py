@@ -8,6 +8,7 @@ import pytest
 from support import bytes_read, layouts, monitor, run_python
 
 import openpmd_stream as ops
+from openpmd_stream.sources.counters import counting
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def test_a_pass_keeps_nothing(long_series):
 
 @pytest.mark.parametrize("name", ["s.bp5", "s.bp4"])
 @pytest.mark.parametrize(
-    "key", [np.s_[5], np.s_[:, 7], np.s_[..., 3], np.s_[3:9, 10:20, 30:50], np.s_[::16]], ids=str
+    "key", [np.s_[5], np.s_[:, 7], np.s_[3:9, 10:20, 30:50], np.s_[::16]], ids=str
 )
 def test_a_slice_reads_about_its_bytes(tmp_path, name, key):
     values = layouts.ramp(0, 64, 64, 64)
@@ -62,6 +63,20 @@ def test_a_slice_reads_about_its_bytes(tmp_path, name, key):
     rho = ops.open(tmp_path / name)[0]["meshes/rho"]
     assert np.array_equal(rho[key], values[key])
     assert bytes_read(lambda: rho[key]) < 2 * values[key].nbytes + 500
+
+
+@pytest.mark.parametrize("name", ["s.bp5", "s.bp4"])
+def test_a_plane_across_the_last_axis_reads_through_its_gaps(tmp_path, name):
+    """Its 4,096 cells lie 512 bytes apart, and a request costs more than that."""
+    values = layouts.ramp(0, 64, 64, 64)
+    layouts.write(tmp_path / name, lambda w: w.whole("meshes/rho", values), indices=(0,))
+    rho = ops.open(tmp_path / name)[0]["meshes/rho"]
+    assert np.array_equal(rho[..., 3], values[..., 3])
+    with counting() as counts:
+        rho[..., 3]
+    assert counts.reads <= 4
+    assert counts.batches == 1
+    assert counts.bytes <= values.nbytes
 
 
 def test_only_touched_blocks_are_decompressed(tmp_path):

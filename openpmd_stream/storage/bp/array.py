@@ -4,7 +4,7 @@ import copy
 import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,13 @@ from ...errors import DamagedError, Error, UnsupportedError
 from ...sources.source import Source
 from .. import limits
 from ..base import Array, fill_value
-from ..boxes import Box, covered_cells, overlap
+from ..box_index import BoxIndex
+from ..boxes import Box, as_slices, overlap
+from ..coverage import covered_cells
 from ..memory import UnreadableArray
+from ..parts import Part
 from .block import Block
-from .strided import read_picks
+from .strided import Batch
 
 JOINED = 2**64 - 2
 # What Python raises when it is asked to decode impossible bytes.
@@ -117,16 +120,17 @@ class BlockArray(Array):
         return covered_cells(self.blocks())
 
     @cached_property
-    def _corners(self) -> tuple[np.ndarray, np.ndarray]:
-        starts = np.array([block.box.offset for block in self._blocks], np.int64)
-        return starts, starts + np.array([block.box.extent for block in self._blocks], np.int64)
+    def _may_overlap(self) -> bool:
+        return self.written_cells() != sum(math.prod(b.box.extent) for b in self._blocks)
+
+    @cached_property
+    def _index(self) -> BoxIndex:
+        return BoxIndex(self.blocks())
 
     def _near(self, picks: Sequence[range]) -> list[Block]:
         if len(self._blocks) < _MANY_BLOCKS:
             return self._blocks
-        starts, ends = self._corners
-        touched = (starts <= [p[-1] for p in picks]) & (ends > [p[0] for p in picks])
-        return [self._blocks[k] for k in np.flatnonzero(touched.all(axis=1))]
+        return [self._blocks[position] for position in self._index.near(picks)]
 
     def read_all(self) -> np.ndarray:
         if not self._is_one_block:
@@ -147,21 +151,41 @@ class BlockArray(Array):
         out = limits.allocate(shape, self.dtype, self.label)
         if self.has_holes():
             out[...] = fill_value(self.dtype)
-        for block in self._near(picks):
-            hit = overlap(picks, block.box)
-            if hit is not None:
-                in_block, in_result = hit
-                self._read_block(block, in_block, out[in_result] if shape else out)
+        hits = [(block, hit) for block in self._near(picks) if (hit := overlap(picks, block.box))]
+        batch = Batch(len(hits))
+        for block, (in_block, in_result) in hits:
+            target = out[in_result] if shape else out
+            if block.stored_bytes is None:
+                batch.add(block.file, block.position, block.box.extent, in_block, target)
+            else:
+                from .operators import decompress_or_recall
+
+                target[...] = decompress_or_recall(self.label, block, self.dtype)[
+                    as_slices(in_block)
+                ]
+            if len(hits) > 1 and self._may_overlap:
+                batch.fetch()
+        batch.fetch()
         return out
 
-    def _read_block(self, block: Block, picks: list[range], out: np.ndarray) -> None:
-        if block.stored_bytes is None:
-            read_picks(block.file, block.position, block.box.extent, picks, out)
-            return
-        from .operators import decompress
+    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+        blocks = self._near(picks)
+        if not self._may_overlap:  # in this order, a pass ends one block before it begins the next
+            blocks = sorted(blocks, key=lambda block: block.box.offset)
+        for block in blocks:
+            is_packed = block.stored_bytes is not None
+            yield Part(id(block), block.box, partial(self._read_block, block), is_packed)
 
-        values = decompress(self.label, block, self.dtype)
-        out[...] = values[tuple(slice(p.start, p.stop, p.step) for p in picks)]
+    def _read_block(self, block: Block, picks: Sequence[range]) -> np.ndarray:
+        if block.stored_bytes is not None:
+            from .operators import decompress
+
+            return decompress(self.label, block, self.dtype)[as_slices(picks)]
+        out = limits.allocate([len(pick) for pick in picks], self.dtype, self.label)
+        batch = Batch()
+        batch.add(block.file, block.position, block.box.extent, picks, out)
+        batch.fetch()
+        return out
 
 
 def _fits(box: Box, shape: tuple[int, ...]) -> bool:
@@ -211,6 +235,9 @@ class DeferredArray(Array):
 
     def written_cells(self) -> int | None:
         return self.decoded.written_cells()
+
+    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+        return self.decoded.parts(picks)
 
     def require_bytes(self) -> None:
         self.decoded.require_bytes()

@@ -21,13 +21,19 @@ _KEPT_BYTES = 64 << 20
 _recent: Cache[int, tuple[Block, np.ndarray]] = Cache(16)
 
 
-def decompress(label: str, block: Block, dtype: np.dtype) -> np.ndarray:
+def decompress_or_recall(label: str, block: Block, dtype: np.dtype) -> np.ndarray:
     kept = _recent.get(id(block))
     if kept is not None:
         return kept[1]
     others = filter(None, map(_recent.get, _recent.keys()))
     if sum(values.nbytes for _, values in others) > _KEPT_BYTES:
         _recent.clear()
+    values = decompress(label, block, dtype)
+    _recent.put(id(block), (block, values))  # with the block, so that its id is not reused
+    return values
+
+
+def decompress(label: str, block: Block, dtype: np.dtype) -> np.ndarray:
     assert block.stored_bytes is not None
     block.file.require(block.position, block.stored_bytes)
     stored = limits.allocate([block.stored_bytes], np.dtype(np.uint8), label)
@@ -38,9 +44,7 @@ def decompress(label: str, block: Block, dtype: np.dtype) -> np.ndarray:
         )
     except (struct.error, IndexError, RuntimeError) as error:
         raise _damaged(label, str(error)) from error
-    values = raw.view(dtype).reshape(block.box.extent)
-    _recent.put(id(block), (block, values))  # with the block, so that its id is not reused
-    return values
+    return raw.view(dtype).reshape(block.box.extent)
 
 
 def _undo(label: str, stored: memoryview, size: int, named: str | None) -> np.ndarray:

@@ -1,8 +1,9 @@
 """Datasets."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import h5py
@@ -14,10 +15,17 @@ from ...sources.files import File
 from ...sources.identity import replaced
 from .. import limits
 from ..base import Array, decode, fill_value
-from ..boxes import Box
+from ..boxes import Box, split, tiles, whole
+from ..parts import Part, Stream
 from ..sampling import middle
+from .gzip_stream import stream_chunk
 from .links import missing_values, value_files
 from .location import Location
+
+# Small chunks are unpacked together, up to this size.
+_PART_BYTES = 1 << 20
+# HDF5 takes some kB of memory for each chunk that one read touches.
+_MOST_CHUNKS_AT_ONCE = 1024
 
 
 def native(dtype: np.dtype) -> np.dtype:
@@ -36,6 +44,8 @@ class Hdf5Array(Array):
         limits.check(place.path, "cells in one array", math.prod(self.shape), limits.CELLS)
         self.dtype = native(dataset.dtype)
         self._written: list[Box] | None = None
+        self._written_cells = math.prod(self.shape)
+        self._chunk: tuple[int, ...] | None = None
         self._may_skip_cells = False
         self.is_stored_elsewhere = False
         self._value_files: list[str] = []
@@ -59,6 +69,8 @@ class Hdf5Array(Array):
             return
         self.compressed = properties.get_nfilters() > 0
         self._may_skip_cells = True
+        if layout == h5d.CHUNKED:
+            self._chunk = properties.get_chunk()
         # HDF5 keeps no record of which cells were written. Only if the writer chose our fill value
         # do missing chunks mean the same as a hole in BP.
         if layout != h5d.CHUNKED or self.dtype.kind not in "fciu":
@@ -68,6 +80,8 @@ class Hdf5Array(Array):
             properties.get_fill_value(chosen)
             if np.array_equal(chosen[0], fill_value(self.dtype), equal_nan=True):
                 self._written = self._stored_chunks(dataset, properties.get_chunk())
+        if self._written is not None:
+            self._written_cells = sum(math.prod(box.extent) for box in self._written)
 
     def _stored_chunks(self, dataset: Any, chunk: tuple[int, ...]) -> list[Box] | None:
         stored = dataset.get_num_chunks()
@@ -83,6 +97,44 @@ class Hdf5Array(Array):
 
     def blocks(self) -> list[Box]:
         return super().blocks() if self._written is None else list(self._written)
+
+    def written_cells(self) -> int | None:
+        return self._written_cells
+
+    def _chunks_together(self, count: int) -> tuple[int, ...]:
+        """The extent of up to `count` neighbouring chunks."""
+        assert self._chunk is not None
+        grid = tuple(-(-n // size) for n, size in zip(self.shape, self._chunk, strict=True))
+        counts = next(split(whole(grid), count)).extent
+        return tuple(n * size for n, size in zip(counts, self._chunk, strict=True))
+
+    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+        if self._chunk is None:
+            yield from super().parts(picks)
+            return
+        count = _PART_BYTES // (math.prod(self._chunk) * self.dtype.itemsize)
+        # A copy reads only the written chunks, so it would never finish a group with gaps.
+        extent = self._chunks_together(1 if self.has_holes() else min(count, _MOST_CHUNKS_AT_ONCE))
+        for box in tiles(picks, extent, self.shape):
+            read = partial(self._read_from, box.offset)
+            part = Part(box.offset, box, read, self.compressed)
+            if extent == self._chunk:
+                part = part._replace(stream=partial(self._stream, box.offset))
+            yield part
+
+    def _read_from(self, corner: tuple[int, ...], picks: Sequence[range]) -> np.ndarray:
+        moved = zip(corner, picks, strict=True)
+        return self.read([range(at + p.start, at + p.stop, p.step) for at, p in moved])
+
+    def _stream(self, corner: tuple[int, ...]) -> Stream | None:
+        return stream_chunk(self._place, corner, self.dtype)
+
+    def _touches_many_chunks(self, picks: Sequence[range]) -> bool:
+        if self._chunk is None:
+            return False
+        axes = zip(picks, self._chunk, strict=True)
+        counts = (min(len(pick), pick[-1] // size - pick[0] // size + 1) for pick, size in axes)
+        return math.prod(counts) > _MOST_CHUNKS_AT_ONCE
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
         if self.fault:
@@ -101,7 +153,9 @@ class Hdf5Array(Array):
                 self._require_filters(dataset)
             if self._may_skip_cells:  # with the fill time "never", HDF5 leaves them untouched
                 out[...] = np.zeros((), self.dtype)
-            if out.shape == self.shape:
+            if self._touches_many_chunks(picks):
+                self._read_in_groups(dataset, picks, out)
+            elif out.shape == self.shape:
                 dataset.read(h5s.ALL, h5s.ALL, out)
             else:
                 starts, steps = zip(*((pick.start, pick.step) for pick in picks), strict=True)
@@ -110,6 +164,21 @@ class Hdf5Array(Array):
         for path in self._value_files:
             self._place.identity.check_linked(path)
         return out
+
+    def _read_in_groups(self, dataset: Any, picks: Sequence[range], out: np.ndarray) -> None:
+        assert self._chunk is not None
+        # The grid lies over the result, so that it has no tiles between far-apart picks.
+        per_chunk = [-(-size // pick.step) for size, pick in zip(self._chunk, picks, strict=True)]
+        grid = tuple(-(-n // cells) for n, cells in zip(out.shape, per_chunk, strict=True))
+        counts = next(split(whole(grid), _MOST_CHUNKS_AT_ONCE)).extent
+        extent = [n * cells for n, cells in zip(counts, per_chunk, strict=True)]
+        space, memory = dataset.get_space(), h5s.create_simple(out.shape)
+        steps = tuple(pick.step for pick in picks)
+        for box in tiles(whole(out.shape).ranges, extent, out.shape):
+            starts = tuple(pick[at] for pick, at in zip(picks, box.offset, strict=True))
+            space.select_hyperslab(starts, box.extent, steps)
+            memory.select_hyperslab(box.offset, box.extent)
+            dataset.read(memory, space, out)
 
     def sample(self) -> bytes:
         """Raw bytes, since HDF5 would unpack a whole chunk to give one value."""
