@@ -9,6 +9,7 @@ from ..core.groups import Species
 from ..core.node import label_of, loader_of
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..standard.names import flat_name
+from ..storage.sweep import sweep
 from .source import Convention
 
 SPEED_OF_LIGHT = 299_792_458.0
@@ -16,6 +17,8 @@ ELEMENTARY_CHARGE = 1.602_176_634e-19
 AXES: dict[str, str] = {"impactx": "xyt", "standard": "xyz"}
 # Seven arrays of this many stay in the processor's cache.
 _PIECE = 1 << 16
+# What each compressed component may keep in memory between two pieces.
+_KEPT_BYTES = 16 << 20
 
 
 def coordinates(convention: Convention) -> list[str]:
@@ -40,6 +43,7 @@ class Particles(Mapping[str, np.ndarray]):
     def __init__(self, reader: "Reader", rows: slice) -> None:
         self._reader, self._rows = reader, rows
         self._read: dict[str, np.ndarray] = {}
+        self._stored: dict[str, np.ndarray] = {}
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._read:
@@ -52,7 +56,7 @@ class Particles(Mapping[str, np.ndarray]):
             weight = reader.weight_path
             return self._real(weight) if weight else np.ones(size)
         if name not in coordinates(reader.convention):
-            return np.asarray(reader.component(name).read(self._rows, si=True))
+            return self._in_si(name)
         record = "position" if len(name) == 1 else "momentum"
         axis = name[-1]
         if f"{record}/{axis}" not in reader.components:
@@ -63,8 +67,15 @@ class Particles(Mapping[str, np.ndarray]):
             values = values + self.per_particle(f"{record}Offset/{axis}")
         return values
 
+    def _in_si(self, name: str) -> np.ndarray:
+        """A component has several names, and is read once for all of them."""
+        component = self._reader.component(name)
+        if component.path not in self._stored:
+            self._stored[component.path] = np.asarray(component.read(self._rows, si=True))
+        return self._stored[component.path]
+
     def _real(self, path: str) -> np.ndarray:
-        return np.asarray(self._reader.component(path).read(self._rows, si=True), np.float64)
+        return np.asarray(self._in_si(path), np.float64)
 
     def per_particle(self, path: str) -> np.ndarray:
         """In SI units, and for one real particle even if the file has it for the macroparticle."""
@@ -115,9 +126,10 @@ class Reader:
         return self._powers[path]
 
     def pieces(self) -> Iterator[Particles]:
-        # A compressed block is unpacked whole, so fewer and larger pieces repeat that less often.
-        loader = loader_of(self.species)
-        packed = any(loader.array(one.path).compressed for one in self.components.values())
-        size = _PIECE * (16 if packed else 1)
-        for first in range(0, self.count, size):
-            yield Particles(self, slice(first, min(first + size, self.count)))
+        if self.count > _PIECE:
+            loader = loader_of(self.species)
+            for name, one in self.components.items():
+                array = sweep(loader.array(one.path), _KEPT_BYTES, in_order=True)
+                self.components[name] = Component(loader, one.path, array)
+        for first in range(0, self.count, _PIECE):
+            yield Particles(self, slice(first, min(first + _PIECE, self.count)))

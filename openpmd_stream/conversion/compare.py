@@ -11,8 +11,9 @@ from ..index.pattern import Pattern
 from ..standard.bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
 from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.boxes import Box, split
+from ..storage.coverage import covered_cells
 from ..storage.detect import open_store, release, require_finished
-from .draft import Draft, pieces, with_parents
+from .draft import Draft, for_one_pass, pieces, with_parents
 from .options import Target
 
 _DAMAGE = (DamagedError, UnsupportedError)
@@ -180,10 +181,9 @@ def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference 
         return Difference("other", "has other cells written than the source")
     if _are_small_and_equal(wanted, stored):
         return None
-    boxes = list(pieces(wanted, target))
-    if target.format == "hdf5" and wanted.has_holes():
-        boxes += pieces(stored, target)  # the filled cells too
+    boxes = _boxes_to_compare(wanted, stored, target)
     plain = len(wanted.shape) == 1 and not (wanted.compressed or stored.compressed)
+    wanted, stored = for_one_pass(wanted, target), for_one_pass(stored, target)
     first = None
     for piece in boxes:
         cells = _COMPARED_AT_ONCE // wanted.dtype.itemsize
@@ -193,6 +193,17 @@ def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference 
                 return difference
             first = first or difference
     return first
+
+
+def _boxes_to_compare(wanted: Array, stored: Array, target: Target) -> list[Box]:
+    """They cover every cell that is written on either side."""
+    if target.format != "hdf5" or not wanted.has_holes():
+        return list(pieces(wanted, target))
+    boxes = list(pieces(stored, target))  # with the filled cells
+    written_anywhere = covered_cells([*wanted.blocks(), *stored.blocks()])
+    if written_anywhere is None or written_anywhere != stored.written_cells():
+        boxes += pieces(wanted, target)
+    return boxes
 
 
 def _are_small_and_equal(wanted: Array, stored: Array) -> bool:

@@ -6,7 +6,10 @@ from typing import NamedTuple
 
 from ..standard.content import Constant, Content
 from ..storage.base import Array, Attributes, Value
-from ..storage.boxes import Box, split
+from ..storage.boxes import Box, split, whole
+from ..storage.bp.array import as_block_array
+from ..storage.coverage import without_overlap
+from ..storage.sweep import sweep
 from .options import PathFilter, Target
 
 
@@ -87,11 +90,31 @@ def _kept_nodes(content: Content, paths: PathFilter) -> list[str]:
 
 def pieces(array: Array, target: Target) -> Iterator[Box]:
     """Boxes that cover what was written, each small enough for the memory budget."""
-    shape, most_cells = array.shape, target.piece_cells(array.dtype.itemsize)
-    # Following compressed blocks means that each is unpacked once.
-    is_plain = not (array.compressed or array.has_holes())
-    for box in [Box((0,) * len(shape), shape)] if is_plain else array.blocks():
+    most_cells = target.piece_cells(array.dtype.itemsize)
+    for box in _regions(array, target):
         yield from split(box, most_cells)
+
+
+def _regions(array: Array, target: Target) -> Iterable[Box]:
+    everything, has_holes = whole(array.shape), array.has_holes()
+    # HDF5 is written row by row. BP takes any boxes, so there it pays to follow what is packed.
+    if not (has_holes or (array.compressed and target.format != "hdf5")):
+        return [everything]
+    blocks, written = array.blocks(), array.written_cells()
+    if written is not None and written < sum(math.prod(box.extent) for box in blocks):
+        return without_overlap(blocks) if has_holes else [everything]
+    if has_holes or as_block_array(array) is not None:
+        return blocks
+    first = next(array.parts(everything.ranges)).box
+    cells_in_its_rows = math.prod((*first.extent[:1], *array.shape[1:]))
+    if cells_in_its_rows <= target.piece_cells(array.dtype.itemsize):
+        return [everything]
+    return (part.box for part in array.parts(everything.ranges))
+
+
+def for_one_pass(array: Array, target: Target) -> Array:
+    """`array` for reading each cell once, within the memory budget."""
+    return sweep(array, target.piece_cells(1))
 
 
 def stored_bytes(draft: Draft) -> int:

@@ -1,6 +1,6 @@
 """Bring a draft within what its writer can store, and note each thing that this changes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ..standard.bookkeeping import SNAPSHOT
 from ..standard.repairs import is_utf8
 from ..storage.base import Array, Value, encode, fill_value
 from ..storage.boxes import Box
+from ..storage.parts import Part
 from .draft import Draft, with_parents
 
 # BP4 gives a string's length in 16 bits.
@@ -32,6 +33,20 @@ class _Recast(Array):
 
     def blocks(self) -> list[Box]:
         return self._array.blocks() if self._array.shape else super().blocks()
+
+    def written_cells(self) -> int | None:
+        return self._array.written_cells() if self._array.shape else 1
+
+    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+        if not self._array.shape:
+            return super().parts(picks)
+        return map(self._recast_part, self._array.parts(picks))
+
+    def _recast_part(self, part: Part) -> Part:
+        def read(picks: Sequence[range]) -> np.ndarray:
+            return part.read(picks).astype(self.dtype)
+
+        return Part(part.key, part.box, read, part.is_packed)
 
 
 def fit(draft: Draft, kind: str) -> None:

@@ -12,6 +12,7 @@ from ..sizes import parse_size
 from ..standard.content import Constant
 from ..storage.base import Array, Value, fill_value
 from ..storage.boxes import Box, split
+from ..storage.sweep import sweep
 from ..text import one_line
 from .indexing import read_index
 from .loader import Loader
@@ -119,10 +120,12 @@ class Component(Node):
         return self._loader.watched(read_index, self._array, key, self._label)
 
     def __iter__(self) -> Iterator[Any]:
-        rows_in_a_mebibyte = (1 << 20) * len(self) // max(self.nbytes, 1)
-        rows = max(1, rows_in_a_mebibyte)
+        # Every read visits all the compressed parts in its rows, so there fewer reads are better.
+        size = 16 << 20 if self._array.compressed else 1 << 20
+        rows = max(1, size * len(self) // max(self.nbytes, 1))
+        source = Component(self._loader, self.path, sweep(self._array, in_order=True))
         for first in range(0, len(self), rows):
-            yield from self[first : first + rows]
+            yield from source[first : first + rows]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -172,6 +175,9 @@ class Component(Node):
     def chunks(self, size: int | str = "64 MB", *, si: bool = False) -> Iterator[np.ndarray]:
         """Read the whole array piece by piece, so that it need not fit in memory.
 
+        Each compressed block or chunk is unpacked once. What later pieces need of it is kept: up
+        to 64 MiB or one block in memory, and the rest in a temporary file.
+
         Parameters
         ----------
         size : int or str, default "64 MB"
@@ -200,7 +206,8 @@ class Component(Node):
         """
         cells = parse_size(size) // self.dtype.itemsize
         boxes = split(Box((0,) * self.ndim, self.shape), cells)
-        return (self.read((*box.slices, ...), si=si) for box in boxes)
+        source = Component(self._loader, self.path, sweep(self._array, in_order=True))
+        return (source.read((*box.slices, ...), si=si) for box in boxes)
 
     def __repr__(self) -> str:
         kind = "constant " if self.constant else ""

@@ -9,7 +9,7 @@ from adios2 import bindings
 
 from ...standard.bookkeeping import BOOLEANS
 from ...storage.base import Value
-from ..draft import Draft, pieces
+from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
 from .failure import abandon
 from .stand_ins import StandIns
@@ -64,13 +64,13 @@ def _put_arrays(
     waiting, budget = 0, target.piece_cells(1)
     for name, array in draft.arrays.items():
         variable, shape = None, array.shape
-        boxes = list(pieces(array, target))
+        boxes, source = list(pieces(array, target)), for_one_pass(array, target)
         for box in boxes:
             if waiting >= budget and held:
                 engine.PerformDataWrite()
                 held.clear()
                 waiting = 0
-            values = array.read_all() if box.extent == shape else array.read(box.ranges)
+            values = source.read_all() if box.extent == shape else source.read(box.ranges)
             values = stand_ins.for_numbers(name, values, is_variable=True)
             if variable is None:
                 variable = io.DefineVariable(name, values, shape, *box, len(boxes) == 1)

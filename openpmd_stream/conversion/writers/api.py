@@ -10,7 +10,7 @@ import openpmd_api as io
 
 from ...standard.repairs import PATCHES
 from ...storage.base import Value, encode
-from ..draft import Draft, pieces
+from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
 from .api_limits import RAW_TEXT, is_component, place_in_api
 from .failure import abandon
@@ -66,8 +66,10 @@ def _fill(series: Any, draft: Draft, target: Target) -> None:
             _set(nodes[path], name, value)
     waiting = 0
     for path, array in draft.arrays.items():
+        source = for_one_pass(array, target)
         for box in pieces(array, target):
-            values = array.read(box.ranges).view(array.dtype.char)  # it compares dtypes by identity
+            # It compares dtypes by identity.
+            values = source.read(box.ranges).view(array.dtype.char)
             io.Record_Component.store_chunk(nodes[path], values, list(box.offset), list(box.extent))
             waiting += values.nbytes
             if waiting >= target.piece_cells(1):

@@ -9,13 +9,15 @@ import numpy as np
 from h5py import h5a, h5g, h5s, h5t
 
 from ...storage.base import Array, Value, encode, fill_value
-from ...storage.boxes import Box, split
-from ..draft import Draft, pieces
+from ...storage.boxes import split
+from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
+from .hdf5_chunks import chunk_shape, filled_chunks
 
-_CHUNK_BYTES = 1 << 20
 # Larger attributes need the dense storage of HDF5 1.8.
 _LARGEST_COMPACT_ATTRIBUTE = 60_000
+# Without it, HDF5 also goes through all attributes of a node to add or find one.
+_MOST_COMPACT_ATTRIBUTES = 1000
 
 
 class _Output(io.FileIO):
@@ -51,7 +53,8 @@ def write(draft: Draft, path: str, target: Target) -> None:
         for node, attrs in draft.attrs.items()
     }
     large = any(v.nbytes > _LARGEST_COMPACT_ATTRIBUTE for a in stored.values() for v in a.values())
-    version = ("v108" if large else "earliest", "v110")
+    many = any(len(attrs) > _MOST_COMPACT_ATTRIBUTES for attrs in stored.values())
+    version = ("v108" if large or many else "earliest", "v110")
     with _Output(path, "w+") as output:
         try:
             with h5py.File(output, "w", libver=version) as file:
@@ -76,10 +79,13 @@ def _group(nodes: dict[str, Any], path: str) -> Any:
 
 def _dataset(file: Any, path: str, array: Array, target: Target, output: _Output) -> Any:
     options: dict[str, Any] = {}
-    holes = array.has_holes()
+    holes, boxes = array.has_holes(), pieces(array, target)
     if array.shape and all(array.shape) and (holes or target.compress):
-        whole = Box((0,) * len(array.shape), array.shape)
-        options["chunks"] = next(split(whole, _CHUNK_BYTES // array.dtype.itemsize)).extent
+        options["chunks"] = chunk_shape(array)
+        if holes:  # block by block, a chunk would be read and written again for each of its blocks
+            most_cells = target.piece_cells(array.dtype.itemsize)
+            chunks = filled_chunks(array, options["chunks"])
+            boxes = (box for chunk in chunks for box in split(chunk, most_cells))
         if target.compress:
             options |= {"compression": "gzip", "compression_opts": 4, "shuffle": True}
     if holes:
@@ -88,12 +94,13 @@ def _dataset(file: Any, path: str, array: Array, target: Target, output: _Output
         dataset = h5py.h5d.create(file.id, encode(path), _boolean(), h5s.create_simple(array.shape))
     else:
         dataset = file.create_dataset(encode(path), array.shape, array.dtype, **options).id
-    for box in pieces(array, target):
+    source = for_one_pass(array, target)
+    for box in boxes:
         space = dataset.get_space()
         if array.shape:
             space.select_hyperslab(box.offset, box.extent)
         memory = h5s.create_simple(box.extent) if array.shape else h5s.ALL
-        dataset.write(memory, space, array.read(box.ranges))
+        dataset.write(memory, space, source.read(box.ranges))
         output.check()
     return dataset
 
