@@ -1,4 +1,6 @@
+import math
 import shutil
+import uuid
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +8,9 @@ from hypothesis import HealthCheck, settings
 pytest.register_assert_rewrite("support")
 
 from support import monitor  # noqa: E402
+
+from openpmd_stream.index import memory  # noqa: E402
+from openpmd_stream.sources import waiting  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -15,6 +20,36 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """No test sees the user's index cache, or another test's. The folder does not exist yet."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
+    monkeypatch.setenv("OPENPMD_STREAM_CACHE", str(folder))
+    monkeypatch.delenv("OPENPMD_STREAM_REQUESTS", raising=False)
+    return folder
+
+
+@pytest.fixture
+def slow_disk(monkeypatch):
+    """Every request counts as slow, so that all is fetched ahead and `rounds` counts each wait."""
+    monkeypatch.setattr(waiting, "SLOW_SECONDS", -math.inf)
+    monkeypatch.setattr(waiting, "LEAST_SHARE", -math.inf)
+
+
+@pytest.fixture
+def fast_disk(monkeypatch):
+    """No request counts as slow, however busy the machine is."""
+    monkeypatch.setattr(waiting, "SLOW_SECONDS", math.inf)
+
+
+@pytest.fixture
+def eager_cache(monkeypatch):
+    """Every scan counts as slow enough for the index cache."""
+    monkeypatch.setattr(memory, "LOOK_AFTER_SECONDS", 0)
+    monkeypatch.setattr(memory, "SAVE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(memory, "FEWEST_STEPS", 1)
 
 
 @pytest.fixture

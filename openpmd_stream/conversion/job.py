@@ -56,6 +56,7 @@ class Job:
                 "--overwrite cannot go with --resume or --shard, since it removes what those rely "
                 "on. Remove the old copy first, or choose another destination."
             )
+        self.view.catalog.look_closer()
         self._destination.refuse_if_source(self.view, removing=settings.overwrite)
         plan.require_matching_globs(self.view, self.target)
         if self._may_be_complete() and not settings.following:

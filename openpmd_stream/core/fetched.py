@@ -1,13 +1,15 @@
 """Values that were read before the loop came to their iteration."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from ..sources.source import Request, Source
 from ..storage.base import Array
+from ..storage.boxes import Box
 from ..storage.bp.array import as_block_array
 from ..storage.memory import MemoryArray
+from ..storage.parts import Part
 from .wants import Picks, Wants, bytes_of
 
 
@@ -52,6 +54,7 @@ def _read_together(arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
             values[path] = array.read_all()
             continue
         file, start = place
+        file.require(start, bytes_of(array))
         values[path] = np.empty(array.shape, array.dtype)
         target = values[path].reshape(-1).view(np.uint8).data
         requests.setdefault(file, []).append((start, target))
@@ -74,7 +77,16 @@ class WatchedArray(Array):
 
     def __init__(self, array: Array, path: str, wants: Wants, fetched: Fetched | None) -> None:
         self._array, self._path, self._wants, self._fetched = array, path, wants, fetched
-        self.shape, self.dtype = array.shape, array.dtype
+        self.shape, self.dtype, self.compressed = array.shape, array.dtype, array.compressed
+
+    def blocks(self) -> list[Box]:
+        return self._array.blocks()
+
+    def written_cells(self) -> int | None:
+        return self._array.written_cells()
+
+    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+        return self._array.parts(picks)
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
         self._wants.note_part(self._path, self._array, picks)

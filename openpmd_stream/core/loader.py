@@ -85,10 +85,12 @@ class Loader:
 
     def read_all(self, path: str, array: Array) -> np.ndarray:
         """`array` is what `find` gave for `path`."""
-        self.wants.whole[path] = array
         # It is given away, since the caller may change it.
         values = None if self._fetched is None else self._fetched.whole.pop(path, None)
-        return self.watched(array.read_all) if values is None else values
+        if values is None:
+            values = self.watched(array.read_all)
+        self.wants.whole[path] = values.nbytes
+        return values
 
     def for_parts(self, path: str, array: Array) -> Array:
         """The array to read parts from, in place of what `find` gave for `path`."""

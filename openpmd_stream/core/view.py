@@ -71,6 +71,7 @@ class View:
                     self.log.skip(number, fault)
 
     def readable_numbers(self) -> Sequence[int]:
+        self.catalog.look_closer()
         numbers, faulty = self.numbers, self.catalog.faulty()
         if faulty is not None:
             lost = sorted(number for number in faulty if has(numbers, number))

@@ -18,8 +18,8 @@ class Wants:
         self.found: dict[str, None] = {}
         self.attrs: dict[str, None] = {}
         self.content = False
-        self.whole: dict[str, Array] = {}
-        # With the bytes of each part.
+        # With the bytes of each array, and of each part.
+        self.whole: dict[str, int] = {}
         self.parts: dict[str, dict[Picks, int]] = {}
 
     def note_part(self, path: str, array: Array, picks: Sequence[range]) -> None:
@@ -30,7 +30,7 @@ class Wants:
             parts[tuple(picks)] = math.prod(map(len, picks)) * array.dtype.itemsize
         # A bunch loses particles, so its pieces differ from turn to turn. The whole does not.
         if 2 * sum(parts.values()) > bytes_of(array):
-            self.whole[path] = array
+            self.whole[path] = bytes_of(array)
             del self.parts[path]
 
     def shared_with(self, other: "Wants") -> "Wants":
@@ -39,7 +39,7 @@ class Wants:
         both.found = {path: None for path in list(self.found) if path in other.found}
         both.attrs = {path: None for path in list(self.attrs) if path in other.attrs}
         both.content = self.content and other.content
-        both.whole = {path: one for path, one in list(self.whole.items()) if path in other.whole}
+        both.whole = {path: n for path, n in list(self.whole.items()) if path in other.whole}
         for path, parts in list(self.parts.items()):
             others = other.parts.get(path, {})
             both.parts[path] = {one: size for one, size in list(parts.items()) if one in others}
@@ -47,7 +47,7 @@ class Wants:
 
     def bytes(self, largest: int) -> int:
         """Of the values, leaving out any read that is larger than `largest`."""
-        sizes = [bytes_of(array) for array in self.whole.values()]
+        sizes = list(self.whole.values())
         sizes += [size for parts in self.parts.values() for size in parts.values()]
         return sum(size for size in sizes if size <= largest)
 

@@ -91,6 +91,9 @@ class Catalog(ABC):
         """The iterations that have a `fault`. None if telling takes a look at each."""
         return None
 
+    def look_closer(self) -> None:  # noqa: B027
+        """From now on, `fault` and `problems` go by all data files, and not by a few of many."""
+
     def from_source_alone(self) -> "Catalog":
         """Itself, or if the index cache has had a part in it, the same steps scanned anew."""
         return self

@@ -28,12 +28,15 @@ _FILES_IN_A_MEMBER = 4
 
 class FileCatalog(Catalog):
     members: MemberFiles
+    _is_thorough = False
 
     def __init__(self, pattern: Pattern) -> None:
         self.pattern, self.path = pattern, pattern.path
         self.members = MemberFiles(pattern)
         self.numbers, self.written = self.members.numbers, self.members.written
         self._whole: set[int] = set()
+        # Those of them of which only some data files were looked at.
+        self._glanced_at: set[int] = set()
         self._faults: dict[int, str] = {}
         self._opened: Cache[int, StoreCatalog] = Cache(4)
         self._list()
@@ -58,6 +61,8 @@ class FileCatalog(Catalog):
             self._faults[number] = str(error)
             self.members.expect_changes(number)
             return None
+        if member is not None and member.has_skipped_files:
+            self._glanced_at.add(number)
         self._whole.add(number)
         return None if member is None else self._opened.put(number, member)
 
@@ -106,7 +111,12 @@ class FileCatalog(Catalog):
 
     def _inspect(self, number: int, stamp: Stamp | None) -> StoreCatalog | None:
         """Raise unless the member can be used. Returns its catalog if that took opening it."""
-        return require_whole_member(self.members.path(number), number, stamp)
+        return require_whole_member(self.members.path(number), number, stamp, self._is_thorough)
+
+    def look_closer(self) -> None:
+        self._is_thorough = True
+        self._whole -= self._glanced_at
+        self._glanced_at = set()
 
     def may_heal(self, number: int) -> bool:
         return True

@@ -21,6 +21,8 @@ _MAY_BE_REOPENED = "is the newest file, and its writer may open it again."
 
 
 class FollowedFiles(FileCatalog):
+    _is_thorough = True
+
     def __init__(self, pattern: Pattern) -> None:
         self.holds_back = True
         # The highest number that was read, and the date of its run.

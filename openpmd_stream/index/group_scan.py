@@ -44,6 +44,7 @@ class GroupScan(Scan):
         self._history: dict[int, tuple[int, ...]] = {}
         # The censuses of the batch of steps that is being taken, by position.
         self._counted: dict[int, Census | None] = {}
+        self._latest_written: dict[str, tuple[tuple[int, ...], Written]] = {}
         self._run_start = 0
         self._last_snapshot = -1
         self._open: dict[int, None] = {}
@@ -60,6 +61,9 @@ class GroupScan(Scan):
             self._touch(position, new, True)
         else:
             self._take_unusual(position, step, absorb)
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_latest_written": {}, "_counted": {}}
 
     def _take_usual_step(self, position: int, name: str, has_snapshot: bool) -> None:
         self._touch(position, [name], has_snapshot)
@@ -175,7 +179,7 @@ class GroupScan(Scan):
 
         arrays = arrays_in(step, group)
         readable = () if number in self.lost else earlier
-        written = Written(arrays_in(self._store.step(at), group) for at in readable)
+        written = self._written_in(readable, group)
         if has_company:
             new_arrays = [path for path in arrays if path not in written]
             if self._is_misnamed(step, name, names, new_arrays):
@@ -191,6 +195,18 @@ class GroupScan(Scan):
         if is_flush and (self._is_member or number in named) and written.can_hold(arrays):
             return Verdict.ADDS
         return second_version
+
+    def _written_in(self, positions: tuple[int, ...], group: str) -> Written:
+        """Many steps in a row may add to one iteration, so the latest result is built on."""
+        known, written = self._latest_written.pop(group, ((), Written()))
+        if positions[: len(known)] != known:
+            known, written = (), Written()
+        for position in positions[len(known) :]:
+            written.add(arrays_in(self._store.step(position), group))
+        if len(self._latest_written) >= _FEW_ITERATIONS:
+            del self._latest_written[next(iter(self._latest_written))]
+        self._latest_written[group] = positions, written
+        return written
 
     def _is_misnamed(
         self, step: Step, name: str, names: Sequence[str], new_arrays: Sequence[str]

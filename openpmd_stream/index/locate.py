@@ -71,7 +71,8 @@ def open_catalog(
         return files
     if not exists(path):
         raise NotFoundError(f"{path} does not exist. {_suggestions(path)}")
-    catalog = StoreCatalog(open_store(path), index_cache=index_cache)
+    is_followed = for_files is not FileCatalog  # then a step may be listed before its data is there
+    catalog = StoreCatalog(open_store(path), index_cache=index_cache, thorough=is_followed)
     if not any(catalog.fault(number) is None for number in catalog.numbers):
         for problem in catalog.problems():
             if problem.kind == "unreadable":

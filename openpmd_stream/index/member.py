@@ -1,6 +1,7 @@
 """One file of a file-based series."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from ..errors import DamagedError
 from ..problems import Problem, ProblemLog
@@ -14,7 +15,7 @@ from .store_catalog import StoreCatalog
 
 def open_member(path: str, stamp: Stamp | None) -> StoreCatalog:
     """A member is finished, so any change to it counts as a replacement."""
-    return StoreCatalog(open_store(path, stamp), may_grow=False)
+    return StoreCatalog(open_store(path, stamp), may_grow=False, thorough=False)
 
 
 class MemberRecipe:
@@ -41,8 +42,12 @@ class MemberRecipe:
             self._is_usual = list(member.numbers) == [self.number] and not member.problems()
         return self._is_usual and inner.peek(path)
 
-    def fetched_ahead(self) -> AbstractContextManager[None]:
-        return self._open()[1].fetched_ahead()
+    @contextmanager
+    def fetched_ahead(self) -> Iterator[None]:
+        store = self._opened.store if self._opened else open_store(self._path, self._stamp)
+        with store.step(0).fetched_ahead("") if len(store) else nullcontext():
+            self._opened = self._opened or StoreCatalog(store, may_grow=False, thorough=False)
+            yield
 
     def load(self, log: ProblemLog) -> Content:
         member, inner = self._open()
@@ -58,12 +63,14 @@ class MemberRecipe:
         return inner._replace(number=self.number).load(log)
 
 
-def require_whole_member(path: str, number: int, stamp: Stamp | None = None) -> StoreCatalog | None:
+def require_whole_member(
+    path: str, number: int, stamp: Stamp | None = None, thorough: bool = True
+) -> StoreCatalog | None:
     """Raise unless a cheap look finds it whole. Returns its catalog if that took opening it."""
     store = require_finished(path, stamp)
     if store is None:
         return None
-    member = StoreCatalog(store, may_grow=False)
+    member = StoreCatalog(store, may_grow=False, thorough=thorough)
     _inner_number(member, number)
     return member
 

@@ -21,6 +21,10 @@ FEWEST_STEPS = 16
 _ODD_ENTRY = (LookupError, TypeError, ValueError, OverflowError, AttributeError)
 
 
+def is_of_use(store: Store) -> bool:
+    return len(store) > FEWEST_STEPS and not cache_folder.is_off()
+
+
 class ScanMemory:
     """It lasts for the scan that opens a series."""
 

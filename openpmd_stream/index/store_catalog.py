@@ -18,10 +18,10 @@ from ..storage.base import Attributes, Step, Store, Tree, within
 from ..storage.bp.step import BpStep
 from ..storage.detect import release
 from ..storage.memory import MemoryStep
-from . import cache_folder
 from .catalog import Catalog
+from .data_files import require_data
 from .group_scan import GroupScan
-from .memory import FEWEST_STEPS, ScanMemory
+from .memory import ScanMemory, is_of_use
 from .recipe import StepRecipe
 from .scan import Scan, end_fault, faults_at_end
 from .variable_scan import VariableScan
@@ -34,7 +34,10 @@ _STILL_OPEN = "the writer has begun this iteration and not finished it."
 
 
 class StoreCatalog(Catalog):
-    """Unless it `may_grow`, any change to the store counts as a replacement."""
+    """Unless it `may_grow`, any change to the store counts as a replacement.
+
+    Unless it is `thorough`, it looks at only a few of many data files until `look_closer`.
+    """
 
     store: Store
     numbers: "array[int]"
@@ -45,10 +48,12 @@ class StoreCatalog(Catalog):
         store: Store,
         may_grow: bool = True,
         index_cache: bool = False,
+        thorough: bool = True,
     ) -> None:
         self.path, self.store, self._may_grow = store.path, store, may_grow
         self.numbers = array("Q")
         self._steps_from_cache = 0
+        self._is_thorough, self.has_skipped_files = thorough, False
         self._dates: set[str] = set()
         self._without_data: dict[int, str] = {}
         self._scanned = self._listed = self._data_checked = 0
@@ -81,8 +86,7 @@ class StoreCatalog(Catalog):
         kind_of_scan = VariableScan if self._root.variable_based else GroupScan
         self._scan: Scan = kind_of_scan(self._root, store)
         self.written = self._scan.written
-        uses_cache = index_cache and len(store) > FEWEST_STEPS and not cache_folder.is_off()
-        memory = ScanMemory(store, self._scan, pace) if uses_cache else None
+        memory = ScanMemory(store, self._scan, pace) if index_cache and is_of_use(store) else None
         with listing_progress.get()("steps") if len(store) > 1 else nullcontext() as progress:
             self._scan_new_steps(pace, memory, progress)
         return memory
@@ -208,14 +212,21 @@ class StoreCatalog(Catalog):
                 continue
             try:
                 arrays = self._recipe(number).stored_arrays().values()
-                for stored in arrays:
-                    stored.require_bytes()
+                if not require_data(arrays, self._is_thorough):
+                    self.has_skipped_files = True
                 whole += bool(arrays)
             except UNREADABLE as error:
                 without_data[number], whole, first_unchecked = str(error), 0, at
             if whole >= _WHOLE_IN_A_ROW:
                 break
         self._without_data, self._data_checked = without_data, first_unchecked
+
+    def look_closer(self) -> None:
+        self._is_thorough = True
+        if self.has_skipped_files:
+            self._data_checked = 0
+            self._find_missing_data()
+            self.has_skipped_files = False
 
     def __contains__(self, number: int) -> bool:
         return number in self._scan.steps

@@ -134,7 +134,7 @@ class Step(ABC):
         return None
 
     def fetched_ahead(self, group: str) -> AbstractContextManager[None]:
-        """A helper thread reads the iteration at `group` within this."""
+        """A helper thread reads the iteration at `group`, or the file if that is "", in this."""
         return nullcontext()
 
     def portable(self, paths: Sequence[str]) -> "Step":

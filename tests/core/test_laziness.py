@@ -8,6 +8,8 @@ import pytest
 from support import bytes_read, layouts, monitor, run_python
 
 import openpmd_stream as ops
+
+pytestmark = pytest.mark.usefixtures("fast_disk")
 from openpmd_stream.sources.counters import counting
 
 

@@ -25,6 +25,8 @@ GZIP = {"compression": "gzip", "compression_opts": 1}
 # 12 MB, which is more than HDF5's cache of chunks, and than a pass keeps with `memory="1 MB"`.
 MESH = np.random.default_rng(0).integers(0, 4, (1500, 1000)).astype("f8")
 
+pytestmark = pytest.mark.usefixtures("fast_disk")
+
 
 def write_hdf5(path, arrays, **options):
     with h5py.File(path, "w") as file:

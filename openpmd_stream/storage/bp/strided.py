@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Protocol
 
 import numpy as np
 
+from ...sources.ahead import map_ahead
 from ...sources.source import Request
 
 # A batch is bounded by these two, so that memory does not grow with the number of rows.
 _SCRATCH_BYTES = 4 << 20
+_FEW_FILES = 4
 _MOST_REQUESTS = 256
 # Several requests share the scratch memory, so that a slow file system can serve them at once.
 _LONGEST_SCRATCH_REQUEST = 1 << 20
@@ -104,12 +107,19 @@ class Batch:
         self._request_count += 1
 
     def fetch(self) -> None:
-        for file, requests in self._requests.items():
-            file.read_many(requests)
+        if len(self._requests) > _FEW_FILES:
+            with closing(map_ahead(self._fetch_from, self._requests, writes=True)) as fetched:
+                list(fetched)
+        else:
+            for file in self._requests:
+                self._fetch_from(file)
         for out, cells in self._copies:
             out[...] = cells
         self._requests, self._copies = {}, []
         self._request_count = self._scratch_used = 0
+
+    def _fetch_from(self, file: Readable) -> None:
+        file.read_many(self._requests[file])
 
 
 def _layout(steps: list[int], out: np.ndarray, small_gap: int) -> tuple[int, int]:

@@ -11,8 +11,8 @@ import numpy as np
 from h5py import h5d, h5s, h5z
 
 from ...errors import DamagedError, MissingPackageError, UnsupportedError
-from ...sources.files import File
 from ...sources.identity import replaced
+from ...sources.opening import source_at
 from .. import limits
 from ..base import Array, decode, fill_value
 from ..boxes import Box, split, tiles, whole
@@ -194,7 +194,7 @@ class Hdf5Array(Array):
                 start, size = stored.byte_offset, stored.size
         if start is None:
             return b""
-        return File(self._place.path, self._place.identity).read(*middle(start, size))
+        return source_at(self._place.path, self._place.identity).read(*middle(start, size))
 
     def _require_filters(self, dataset: Any) -> None:
         properties = dataset.get_create_plist()

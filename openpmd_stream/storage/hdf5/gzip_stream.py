@@ -9,7 +9,8 @@ import numpy as np
 from h5py import h5t, h5z
 
 from ...errors import DamagedError
-from ...sources.files import File
+from ...sources.opening import source_at
+from ...sources.source import Source
 from ..parts import Stream
 from .location import Location
 
@@ -35,7 +36,7 @@ def stream_chunk(place: Location, corner: tuple[int, ...], dtype: np.dtype) -> S
         if stored.byte_offset is None or stored.filter_mask:
             return None
         extent = properties.get_chunk()
-    file = File(place.path, place.identity)
+    file = source_at(place.path, place.identity)
     size = math.prod(extent) * dtype.itemsize
     if stored.size == size:  # HDF5 can be told to store the chunks at the edges unfiltered
         return None
@@ -44,7 +45,7 @@ def stream_chunk(place: Location, corner: tuple[int, ...], dtype: np.dtype) -> S
     return Stream(_inflate(place, file, stored, size), extent, is_shuffled)
 
 
-def _inflate(place: Location, file: File, stored: Any, size: int) -> Iterator[bytes]:
+def _inflate(place: Location, file: Source, stored: Any, size: int) -> Iterator[bytes]:
     inflater, done = zlib.decompressobj(), 0
     position, end = stored.byte_offset, stored.byte_offset + stored.size
     while not inflater.eof:

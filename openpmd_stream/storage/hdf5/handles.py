@@ -12,9 +12,10 @@ import weakref
 from typing import Any, NamedTuple
 
 from ...errors import DamagedError
-from ...parallel.request_cap import HELPER_NAME, is_helper
+from ...parallel.request_cap import HELPER_NAME
 from ...sources.cache import Cache
 from ...sources.descriptors import with_room
+from ...sources.held import Held
 from ...sources.identity import Identity
 from ...sources.opening import source_at
 from ...sources.ranges import Window
@@ -24,17 +25,39 @@ from ..base import encode
 
 _METADATA_CACHE_BYTES = 256 << 10
 _AHEAD_BYTES = 8 << 10
-_START_BYTES = 64 << 10
+
+
+class Prepared(NamedTuple):
+    """Bytes of a file that a helper has read before HDF5 asks for them. See ahead.py."""
+
+    identity: Identity
+    appends: int
+    held: Held
+    # It gets the offsets from which HDF5 reads metadata.
+    trail: list[int]
 
 
 class _ThisThread(threading.local):
-    # While there is one, it gets the offsets from which HDF5 reads metadata.
-    trail: list[int] | None = None
+    prepared: Prepared | None = None
     # A helper's latest file. There are more helpers than the cache below has places.
     latest: "tuple[_Key, Handle] | None" = None
 
 
 this_thread = _ThisThread()
+# By the identity's token. Opening a file once more would be a request.
+_sources: "weakref.WeakValueDictionary[bytes, Source]" = weakref.WeakValueDictionary()
+
+
+def share_source(file: Source) -> None:
+    """While the caller keeps it, HDF5 reads through it too."""
+    assert file.identity is not None
+    _sources[file.identity.token] = file
+
+
+def source_of(identity: Identity) -> Source:
+    file = _sources.get(identity.token)
+    is_its_own = file is not None and file.identity is identity  # a copy has the same token
+    return file if file is not None and is_its_own else source_at(identity.path, identity)
 
 
 class _Stream(io.RawIOBase):
@@ -60,9 +83,7 @@ class _Stream(io.RawIOBase):
             if count >= _AHEAD_BYTES // 2:
                 self._file.read_into(self._at, target[:count])
             elif count:
-                if this_thread.trail is not None:
-                    this_thread.trail.append(self._at)
-                target[:count] = self._crumbs.read(self._at, count)
+                target[:count] = self._prepared(count) or self._crumbs.read(self._at, count)
         except BaseException as error:
             self.failure = self.failure or error
             raise
@@ -70,6 +91,14 @@ class _Stream(io.RawIOBase):
             target[count:] = bytes(len(target) - count)
         self._at += count
         return count
+
+    def _prepared(self, count: int) -> bytes | None:
+        prepared = this_thread.prepared
+        if prepared is None or prepared.identity is not self._file.identity:
+            return None
+        prepared.trail.append(self._at)
+        is_current = prepared.appends == prepared.identity.appends
+        return prepared.held.find(self._at, count) if is_current else None
 
 
 class Handle:
@@ -83,9 +112,7 @@ class Handle:
                 f"{identity.path} links to other files, which HDF5 cannot follow from a URL or "
                 "an archive. Download or unpack the series."
             )
-        self._identity, self.source = identity, source_at(identity.path, identity)
-        if is_helper():  # so that it waits now, and not while it holds HDF5's lock
-            self.source.read_start(_START_BYTES)
+        self._identity, self.source = identity, source_of(identity)
         self._stream = None if by_name else _Stream(self.source)
         self._appends = identity.appends
         try:
@@ -102,6 +129,7 @@ class Handle:
         weakref.finalize(self, self.file.close)
         self.id, self._open_object = self.file.id, h5py.h5o.open
         self.number = self.id.fileno
+        self.has_user_block = bool(self.id.get_create_plist().get_userblock())
         config = self.id.get_mdc_config()
         config.set_initial_size = True
         config.initial_size = config.min_size = config.max_size = _METADATA_CACHE_BYTES
@@ -117,7 +145,7 @@ class Handle:
         """Whether the file was appended to since. Raises if it was replaced."""
         if self._stream is None:
             self._identity.require_current()
-        else:
+        elif this_thread.prepared is None:  # or else it was checked a moment ago
             self.source.require_same_run()
         return self._appends != self._identity.appends
 

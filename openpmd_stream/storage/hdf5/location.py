@@ -59,9 +59,11 @@ class _Opened:
         self._home: str | None = None
 
     @property
-    def source(self) -> Source:
+    def plain_source(self) -> Source | None:
+        """The file in which the offsets that HDF5 gives for the object can be read, if any."""
         assert self._handle is not None
-        return self._handle.source
+        is_shifted = self._place.by_name or self._handle.has_user_block
+        return None if is_shifted else self._handle.source
 
     def _open(self, handle: Handle) -> Any:
         node = handle.open(self._place.node)

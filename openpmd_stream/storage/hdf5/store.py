@@ -18,8 +18,9 @@ from . import superblock
 from .ahead import fetched_ahead
 from .array import Hdf5Array
 from .attributes import LazyAttributes
-from .contiguous import contiguous_array
+from .handles import share_source
 from .location import Location
+from .plain import plain_array
 
 
 class Hdf5Store(WholeFileStore):
@@ -28,6 +29,7 @@ class Hdf5Store(WholeFileStore):
 
     def __init__(self, file: Source) -> None:
         super().__init__(file)
+        share_source(file)
         self._root = Location(self.identity)
         self._read_superblock()
 
@@ -42,7 +44,8 @@ class Hdf5Store(WholeFileStore):
         self.writer_closed = not block.writer_active
         try:
             block.require_whole(self._file)
-            self.step(0).children("")
+            if not self.writer_closed:
+                self.step(0).children("")
         except DamagedError as error:
             if self.writer_closed:
                 raise
@@ -93,7 +96,7 @@ class Hdf5Step(Step):
         use = place.opened_if_local()
         with use as node:
             if isinstance(node, h5d.DatasetID):
-                return contiguous_array(use.source, path, node) or Hdf5Array(place, node)
+                return _array(place, node, use.plain_source)
             return isinstance(node, h5g.GroupID) and not h5a.exists(node, b"value")
 
     def fetched_ahead(self, group: str) -> AbstractContextManager[None]:
@@ -110,6 +113,11 @@ class Hdf5Step(Step):
         with above.opened() as node:
             exists = isinstance(node, h5g.GroupID) and node.links.exists(encode(name))
         return place._replace(by_name=True) if exists else None
+
+
+def _array(place: Location, dataset: Any, file: Source | None) -> Array:
+    plain = None if file is None else plain_array(file, place.node, dataset)
+    return Hdf5Array(place, dataset) if plain is None else plain
 
 
 def _link_names(node: Any) -> list[bytes]:
@@ -130,14 +138,16 @@ class _Walk:
     def open_and_collect(self, place: Location) -> None:
         use = place.opened()
         with use as node:
-            self._collect(place, node, use.source)
+            self._collect(place, node, use.plain_source)
 
-    def _collect(self, place: Location, node: Any, file: Source) -> None:
+    def _collect(self, place: Location, node: Any, file: Source | None) -> None:
         limits.check(place.path, "nested groups", place.node.count("/"), limits.NESTING)
         limits.check(place.path, "nodes in one iteration", len(self.tree.attrs), limits.NODES)
         self.tree.attrs[place.node] = LazyAttributes(place, self._remarks)
         if isinstance(node, h5d.DatasetID):
-            self.tree.arrays[place.node] = self._array(place, node, file)
+            array = self.tree.arrays[place.node] = _array(place, node, file)
+            if isinstance(array, Hdf5Array) and array.is_stored_elsewhere:
+                self._remarks.append(Remark(place.node, "takes its values from elsewhere", False))
         elif isinstance(node, h5t.TypeID):
             self._remarks.append(Remark(place.node, "is a named datatype", True))
         elif not place.node and h5i.get_file_id(node).get_create_plist().get_userblock():
@@ -150,15 +160,6 @@ class _Walk:
                 self._collect(place.child(name), h5o.open(node, raw), file)
             else:
                 self._follow(place, node, raw)
-
-    def _array(self, place: Location, dataset: Any, file: Source) -> Array:
-        plain = None if place.by_name else contiguous_array(file, place.node, dataset)
-        if plain is not None:
-            return plain
-        array = Hdf5Array(place, dataset)
-        if array.is_stored_elsewhere:
-            self._remarks.append(Remark(place.node, "takes its values from elsewhere", False))
-        return array
 
     def _follow(self, place: Location, node: Any, link: bytes) -> None:
         below = place.child(decode(link)).followed()
