@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from ..errors import UnknownKeyError, nearest
 from ..standard.names import normalise
-from ..storage.base import Array
 from ..text import one_line
 from .component import Component
 from .grid import MeshComponent, OnGrid
@@ -41,20 +40,17 @@ class Group(Node, Mapping[str, Any]):
 
     __eq__, __hash__ = object.__eq__, object.__hash__  # a Mapping would compare every child
 
-    def _below(self, key: str) -> str:
-        return normalise(f"{self.path}/{key}")
-
     def __getitem__(self, key: str) -> Any:
         if not isinstance(key, str):
             raise self._unknown(key)
-        path = self._below(key)
+        path = normalise(f"{self.path}/{key}")
         found = self._loader.find(path)
         if found is Found.NOTHING:
             raise self._unknown(key)
         if not path:
             return self
         is_mesh = path.startswith("meshes/")
-        if isinstance(found, Array):
+        if found is not Found.GROUP:
             kind = MeshComponent if is_mesh else Component
             return kind(self._loader, path, found)
         is_top_level = path.count("/") == 1
@@ -73,7 +69,7 @@ class Group(Node, Mapping[str, Any]):
         return UnknownKeyError(f"{self._label} has no {key!r}; {nearest(str(key), choices)}.")
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and self._loader.find(self._below(key)) is not Found.NOTHING
+        return isinstance(key, str) and self._loader.find(f"{self.path}/{key}") is not Found.NOTHING
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._loader.children(self.path))

@@ -31,7 +31,7 @@ class Loader:
 
     def __init__(self, recipe: Recipe, log: ProblemLog) -> None:
         self.number, self.log = recipe.number, log
-        self._recipe = recipe
+        self.recipe = recipe
         self._content: Content | None = None
         self.wants = Wants()
         # What a helper thread has found and read before the loop came here.
@@ -40,7 +40,7 @@ class Loader:
 
     def __reduce__(self) -> tuple[Any, ...]:
         log = ProblemLog(self.log.path, self.log.strict, quiet=True)
-        return Loader, (self._recipe.portable(), log)
+        return Loader, (self.recipe.portable(), log)
 
     def find(self, path: str) -> Array | Found:
         """The array at `path`, stored or constant, or else whether there is a group."""
@@ -70,13 +70,13 @@ class Loader:
         # HDF5 would give these a meaning that they do not have in the loaded content.
         if "/./" in f"/{path}/" or "\0" in path:
             return False
-        return self.watched(self._recipe.peek, path)
+        return self.watched(self.recipe.peek, path)
 
     def content(self) -> Content:
         """All nodes of the iteration. The first call reads its metadata."""
         self.wants.content = True
         if self._content is None:
-            self._content = self.watched(self._recipe.load, self.log)
+            self._content = self.watched(self.recipe.load, self.log)
         return self._content
 
     def attrs(self, path: str) -> dict[str, Value]:
@@ -98,7 +98,7 @@ class Loader:
 
     def fetch(self, wants: Wants, allowance: int) -> None:
         """Do now what was done with another iteration, with at most `allowance` bytes of values."""
-        with self._recipe.fetched_ahead():
+        with self.recipe.fetched_ahead():
             if wants.content:
                 content = self.content()
                 for path in filter(content.children.__contains__, wants.attrs):

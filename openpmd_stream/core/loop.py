@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
 from ..index.catalog import Catalog
+from ..index.recipe import Recipe
 from ..parallel.request_cap import most_requests
 from ..problems import ProblemLog
 from ..sources.ahead import run_ahead
@@ -17,7 +18,7 @@ from .loader import Loader
 from .wants import Wants
 
 # For the values of all iterations that wait for their turn.
-AHEAD_BYTES = 32 << 20
+AHEAD_BYTES = 24 << 20
 # What a loaded iteration takes beside its values, for each of its nodes.
 _NODE_BYTES = 4 << 10
 
@@ -77,8 +78,7 @@ def _loaded_ahead(
     def calls() -> Iterator[Callable[[], _Scouted]]:
         for number in numbers:
             allowance = AHEAD_BYTES // longest_lead()
-            private = ProblemLog(log.path, log.strict, quiet=True)
-            order = number, catalog.extent(), private, habit.wants(), allowance
+            order = number, catalog.extent(), log, habit.wants(), allowance
             yield functools.partial(_scout, catalog, *order)
 
     with closing(run_ahead(calls(), longest_lead)) as scouted:
@@ -101,12 +101,49 @@ def _scout(
     wants: Wants,
     allowance: int,
 ) -> _Scouted:
-    loader = None
-    try:
-        if catalog.may_look_ahead(number):
-            loader = Loader(catalog.recipe(number), log)
-            loader.fetch(wants, allowance)
-    except Exception:
+    if not catalog.may_look_ahead(number):
         return number, extent, None
-    has_met_damage = any(problem.kind == "unreadable" for problem in log.problems())
-    return number, extent, None if has_met_damage else loader
+    return number, extent, _loaded(lambda: catalog.recipe(number), log, wants, allowance)
+
+
+def _loaded(
+    recipe: Callable[[], Recipe], log: ProblemLog, wants: Wants, allowance: int
+) -> Loader | None:
+    """None after any trouble. `log` is the one that it is to report to later."""
+    private = ProblemLog(log.path, log.strict, quiet=True)
+    try:
+        loader = Loader(recipe(), private)
+        loader.fetch(wants, allowance)
+    except Exception:
+        return None
+    has_met_damage = any(problem.kind == "unreadable" for problem in private.problems())
+    return None if has_met_damage else loader
+
+
+def in_turn(batch: Iterable[Loader]) -> Iterator[Loader]:
+    """The same loop over a worker's batch. It may give other loaders of the same iterations."""
+    remaining, pace, habit = iter(batch), Pace(), _Habit()
+
+    def longest_lead() -> int:
+        return min(habit.longest_lead(), most_requests())
+
+    def scout(given: Loader, wants: Wants, allowance: int) -> tuple[Loader, Loader | None]:
+        return given, _loaded(lambda: given.recipe, given.log, wants, allowance)
+
+    for loader in remaining:
+        yield loader
+        habit.learn(loader)
+        if pace.is_slow() and most_requests() > 1:
+            break
+    else:
+        return
+    calls = (
+        functools.partial(scout, given, habit.wants(), AHEAD_BYTES // longest_lead())
+        for given in remaining
+    )
+    with closing(run_ahead(calls, longest_lead)) as scouted:
+        for given, loaded in scouted:
+            if loaded is not None:
+                loaded.report_to(given.log)
+            yield loaded or given
+            habit.learn(loaded or given)

@@ -54,13 +54,11 @@ class StepRecipe(NamedTuple):
         )
 
     def peek(self, path: str) -> Array | bool:
-        kind, slash, rest = path.partition("/")
-        if len(self.steps) > 1 or not (
-            slash and self.root.usual_layout and kind in self.root.folders
-        ):
+        stored_path = self.root.stored_path(path)
+        if stored_path is None or len(self.steps) > 1:
             return False
-        found = self.steps[0].peek(f"{self.group}/{self.root.folders[kind]}/{rest}")
-        return False if isinstance(found, Array) and found.fault else found
+        found = self.steps[0].peek(self.group + stored_path)
+        return False if getattr(found, "fault", None) else found
 
     def fetched_ahead(self) -> AbstractContextManager[None]:
         return self.steps[0].fetched_ahead(self.group)

@@ -18,32 +18,41 @@ _BATCH_SECONDS = 0.05
 _LARGEST_BATCH = 64
 
 
+# On a worker, a batch's items pass through this, which can fetch ahead what the later ones need.
+Feed = Callable[[list[Any]], Iterable[Any]]
+
+
 class _Batch(Generic[Item, Result]):
-    def __init__(self, function: Callable[[Item], Result], most_requests: int) -> None:
-        self._function, self._most_requests = function, most_requests
+    def __init__(self, function: Callable[[Item], Result], feed: Feed, most_requests: int) -> None:
+        self._function, self._feed, self._most_requests = function, feed, most_requests
 
     def __call__(self, items: list[Item]) -> tuple[list[Result], float]:
-        start = time.perf_counter()
+        """The results, and the seconds that the function took."""
+        results, seconds = [], []
         with capped_at(self._most_requests):
-            results = [self._function(item) for item in items]
-        return results, time.perf_counter() - start
+            for item in self._feed(items):
+                start = time.perf_counter()
+                results.append(self._function(item))
+                seconds.append(time.perf_counter() - start)
+        return results, sum(seconds)
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # unlike pickle, it sends lambdas and a notebook's functions
 
         try:
-            return _unpack_batch, (cloudpickle.dumps(self._function), self._most_requests)
+            function = cloudpickle.dumps(self._function)
         except Exception as error:
             raise ArgumentError(
                 f"The function cannot be sent to other processes ({error}). Do not let it refer "
                 "to open files or locks, or use workers=1."
             ) from error
+        return _unpack_batch, (function, self._feed, self._most_requests)
 
 
-def _unpack_batch(function: bytes, most_requests: int) -> _Batch[Any, Any]:
+def _unpack_batch(function: bytes, feed: Feed, most_requests: int) -> _Batch[Any, Any]:
     import pickle
 
-    return _Batch(pickle.loads(function), most_requests)
+    return _Batch(pickle.loads(function), feed, most_requests)
 
 
 def _next_batch_size(size: int, items_done: int, seconds: float) -> int:
@@ -53,7 +62,7 @@ def _next_batch_size(size: int, items_done: int, seconds: float) -> int:
 
 
 def ordered_map(
-    function: Callable[[Item], Result], items: Iterable[Item], workers: Workers
+    function: Callable[[Item], Result], items: Iterable[Item], workers: Workers, feed: Feed = iter
 ) -> Generator[Result, None, None]:
     """Close the generator to stop early: that cancels what is left."""
     if workers.checked().inline:
@@ -71,7 +80,8 @@ def ordered_map(
                     group = list(itertools.islice(remaining, batch_size))
                     if not group:
                         break
-                    batch = _Batch(function, share_of(pool.width + 1))  # this process has one too
+                    share = share_of(pool.width + 1)  # this process makes requests too
+                    batch = _Batch(function, feed, share)
                     running.append(pool.submit(batch, group))
                 if not running:
                     return

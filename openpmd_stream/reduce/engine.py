@@ -1,17 +1,19 @@
 """One pass over a view: in order, on any number of workers, and past damaged iterations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
-from contextlib import closing
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ..core.iteration import Iteration
+from ..core.loop import in_turn
 from ..core.node import loader_of
 from ..core.view import View
-from ..errors import DamagedError
+from ..errors import DamagedError, Error
 from ..parallel import Progress, Workers, ordered_map
 from ..problems import Problem, ProblemLog
+from ..sources.ahead import map_ahead
 
 Part = TypeVar("Part")
 State = TypeVar("State")
@@ -78,9 +80,27 @@ def map_iterations(
     view: View, function: Callable[[Iteration], Result], workers: Workers
 ) -> Generator[Result, None, None]:
     """`function` of each iteration. Errors pass; problems that workers find join the view's."""
-    for result, problems in ordered_map(_WithProblems(function, view.log), view, workers):
+    iterations = iter(view) if workers.checked().inline else _sendable(view)
+    for result, problems in ordered_map(
+        _WithProblems(function, view.log), iterations, workers, _feed
+    ):
         view.log.merge(problems)
         yield result
+
+
+def _sendable(view: View) -> Iterator[Iteration]:
+    """Pickling an iteration takes a look at its steps, so that is done beforehand, many at once."""
+
+    def look(iteration: Iteration) -> Iteration:
+        with suppress(Error):  # pickling will meet it again
+            loader_of(iteration).recipe.portable()
+        return iteration
+
+    return map_ahead(look, view)
+
+
+def _feed(batch: list[Iteration]) -> Iterator[Iteration]:
+    return map(Iteration, in_turn(map(loader_of, batch)))
 
 
 class _WithProblems:

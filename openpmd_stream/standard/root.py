@@ -59,6 +59,12 @@ class Root:
         apart = not (within(meshes, particles) or within(particles, meshes))
         return bool(meshes and particles and apart and self.text("openPMD") == "1.1.0")
 
+    def stored_path(self, path: str) -> str | None:
+        """From an iteration's group to a standard path. None if that is not plain to see."""
+        kind, slash, rest = path.partition("/")
+        folder = self.folders.get(kind) if slash and self.usual_layout else None
+        return None if folder is None else f"/{folder}/{rest}"
+
     @cached_property
     def repaired(self) -> tuple[dict[str, Value], list[str]]:
         """The attributes as the standard wants them, and what that took."""

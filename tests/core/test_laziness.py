@@ -8,9 +8,9 @@ import pytest
 from support import bytes_read, layouts, monitor, run_python
 
 import openpmd_stream as ops
+from openpmd_stream.sources.counters import counting
 
 pytestmark = pytest.mark.usefixtures("fast_disk")
-from openpmd_stream.sources.counters import counting
 
 
 @pytest.fixture(scope="module")

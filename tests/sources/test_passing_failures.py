@@ -134,11 +134,11 @@ def test_the_error_keeps_its_errno_between_processes():
 
 def test_a_follower_goes_on_after_a_failure(tmp_path):
     run = ops.follow(runs.write(tmp_path / "variable.bp5", range(20)))
-    assert next(run).index == 0
+    assert [next(run).index for _ in range(10)] == list(range(10))
     release("")
     with no_handles_left(), pytest.raises(ops.AccessError):
         next(run)
-    assert [iteration.index for iteration in run] == list(range(1, 20)) and run.problems == []
+    assert [iteration.index for iteration in run] == list(range(10, 20)) and run.problems == []
 
 
 def test_a_failed_read_keeps_only_its_iteration_from_the_copy(tmp_path):

@@ -19,13 +19,14 @@ from openpmd_stream.storage.boxes import Box
 from openpmd_stream.storage.coverage import covered_cells, without_overlap
 from openpmd_stream.storage.memory import MemoryArray
 
-pytestmark = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning"),
+    pytest.mark.usefixtures("fast_disk"),
+]
 
 GZIP = {"compression": "gzip", "compression_opts": 1}
 # 12 MB, which is more than HDF5's cache of chunks, and than a pass keeps with `memory="1 MB"`.
 MESH = np.random.default_rng(0).integers(0, 4, (1500, 1000)).astype("f8")
-
-pytestmark = pytest.mark.usefixtures("fast_disk")
 
 
 def write_hdf5(path, arrays, **options):

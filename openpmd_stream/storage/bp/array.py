@@ -14,7 +14,7 @@ from ...sources.source import Source
 from .. import limits
 from ..base import Array, fill_value
 from ..box_index import BoxIndex
-from ..boxes import Box, as_slices, overlap
+from ..boxes import Box, as_slices, overlap, whole
 from ..coverage import covered_cells
 from ..memory import UnreadableArray
 from ..parts import Part
@@ -109,8 +109,8 @@ class BlockArray(Array):
         return ((block.file, block.position, self._stored_bytes(block)) for block in self._blocks)
 
     def require_bytes(self) -> None:
-        for block in self._blocks:
-            block.file.require(block.position, self._stored_bytes(block))
+        for file, start, size in self.stored_ranges():
+            file.require(start, size)
 
     def written_cells(self) -> int | None:
         return math.prod(self.shape) if self._is_one_block else self._covered_cells
@@ -136,13 +136,7 @@ class BlockArray(Array):
         if not self._is_one_block:
             return super().read_all()
         _, file, position, _, _ = self._blocks[0]
-        size = math.prod(self.shape) * self.dtype.itemsize
-        if size < _SMALL_BYTES:
-            return np.ndarray(self.shape, self.dtype, file.read(position, size)).copy()
-        file.require(position, size)
-        out = limits.allocate(self.shape, self.dtype, self.label)
-        file.read_into(position, out.reshape(-1).view(np.uint8).data)
-        return out
+        return _read_whole(self, file, position)
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
         shape = tuple(map(len, picks))
@@ -186,6 +180,40 @@ class BlockArray(Array):
         batch.add(block.file, block.position, block.box.extent, picks, out)
         batch.fetch()
         return out
+
+
+class OneBlock(BlockArray):
+    """The usual array, which is mostly just read whole. So its list of blocks is made on demand."""
+
+    _is_one_block = True
+
+    def __init__(
+        self, label: str, dtype: np.dtype, shape: tuple[int, ...], file: Source, position: int
+    ) -> None:
+        self.label, self.dtype, self._file, self._position = label, dtype, file, position
+        self.shape = self.declared_shape = shape
+        if math.prod(shape) > limits.CELLS:
+            limits.check(label, "cells", math.prod(shape), limits.CELLS)
+
+    @cached_property
+    def _blocks(self) -> list[Block]:  # type: ignore[override]
+        return [Block(whole(self.shape), self._file, self._position)]
+
+    def read_all(self) -> np.ndarray:
+        return _read_whole(self, self._file, self._position)
+
+    def stored_ranges(self) -> Iterator[tuple[Source, int, int]]:
+        yield self._file, self._position, math.prod(self.shape) * self.dtype.itemsize
+
+
+def _read_whole(array: BlockArray, file: Source, position: int) -> np.ndarray:
+    size = math.prod(array.shape) * array.dtype.itemsize
+    if size < _SMALL_BYTES:
+        return np.ndarray(array.shape, array.dtype, file.read(position, size)).copy()
+    file.require(position, size)
+    out = limits.allocate(array.shape, array.dtype, array.label)
+    file.read_into(position, out.reshape(-1).view(np.uint8).data)
+    return out
 
 
 def _fits(box: Box, shape: tuple[int, ...]) -> bool:

@@ -15,6 +15,14 @@ class BpFolder(Folder):
         self.index = self.source("md.idx")
         self.metadata = self.source("md.0")
         self._data: Cache[int, Source] = Cache(MOST_OPEN)
+        self._numbers: Cache[int, int] = Cache(MOST_OPEN)
+
+    def data_named_at(self, offset: int) -> Source:
+        """The data file whose number md.idx has at `offset`, as it has for a whole BP5 run."""
+        number = self._numbers.get(offset)
+        if number is None:
+            number = self._numbers.put(offset, int.from_bytes(self.index.read(offset, 8), "little"))
+        return self.data(number)
 
     def data(self, number: int) -> Source:
         """The data file with this number. Blocks share it, and so its descriptor."""

@@ -28,7 +28,10 @@ class Found:
         self.arrays: dict[str, list[Array]] = {}
 
     def tree(self) -> Tree:
-        arrays = {name: join_arrays(parts) for name, parts in self.arrays.items()}
+        arrays = {
+            name: parts[0] if len(parts) == 1 else join_arrays(parts)
+            for name, parts in self.arrays.items()
+        }
         return Tree(dict(self.attrs), arrays)
 
 

@@ -10,7 +10,7 @@ from ...errors import UnsupportedError
 from .. import limits
 from ..base import Array, Value, decode
 from ..boxes import Box
-from ..bp.array import JOINED, BlockArray, unsupported_array
+from ..bp.array import JOINED, BlockArray, OneBlock, unsupported_array
 from ..bp.block import Block
 from ..bp.folder import BpFolder
 from ..memory import MemoryArray
@@ -115,6 +115,8 @@ def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) 
     *tags, subfile, extent, length, offset, position = _in_order(_USUAL_BLOCK.unpack_from(data, at))
     if tags != [_STEP, _SUBFILE, _DIMENSIONS, 1, _OFFSET, _PAYLOAD] or not 0 < length < JOINED:
         return None
+    if (offset, extent) == (0, length):
+        return OneBlock(label, DTYPES[code], (length,), folder.data(subfile), position)
     block = Block(Box((offset,), (extent,)), folder.data(subfile), position)
     return BlockArray(label, DTYPES[code], (length,), [block])
 

@@ -6,7 +6,7 @@ A description lists every variable written so far, so only the rows that are ask
 import copy
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,8 @@ class Format:
             raise ValueError(f"{self.field_count} fields in a format of {size} bytes")
         self._fields: Cache[range, list[Field]] = Cache(2)
         self._name: bytes | None = None
+        # For the variable tables that use it, to keep what they have made of its fields.
+        self.latest_use: Any = None
 
     @property
     def name(self) -> bytes:

@@ -253,8 +253,10 @@ def _locate(
             )
         words = 2 * record.flushes + 1
         positions = folder.index.read(record.positions_at + 8 * words * writer, 8 * words)
-        (subfile,) = struct.unpack("<Q", folder.index.read(record.subfiles_at + 8 * writer, 8))
-        known[:] = folder.data(subfile), struct.unpack(f"<{words}Q", positions)
+        known[:] = (
+            folder.data_named_at(record.subfiles_at + 8 * writer),
+            struct.unpack(f"<{words}Q", positions),
+        )
     file, flushes = known
     for k in range(0, len(flushes) - 1, 2):
         if location < flushes[k + 1]:

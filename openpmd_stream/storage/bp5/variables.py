@@ -4,6 +4,7 @@ import functools
 import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ...sources.source import Source
 from .. import limits
 from ..base import Array, decode, encode
 from ..boxes import Box
-from ..bp.array import JOINED, BlockArray, DeferredArray, unsupported_array
+from ..bp.array import JOINED, BlockArray, DeferredArray, OneBlock, unsupported_array
 from ..bp.block import Block
 from ..bp.step import Found, Table, runs
 from ..memory import MemoryArray
@@ -28,6 +29,15 @@ _TAIL_BYTES = 64 << 10
 
 # From a block's location in its writer's output to the file and the position in it.
 Locate = Callable[[int], tuple[Source, int]]
+
+
+class _Slots(NamedTuple):
+    """Some neighbouring variables, and the part of a block that holds their slots."""
+
+    start: int
+    size: int
+    # With its name and its label for messages; then as `_describe` says.
+    variables: list[tuple[Field, str, str, str, np.dtype | str]]
 
 
 class VariableTable(Table):
@@ -84,11 +94,8 @@ class VariableTable(Table):
         return sum(field.size for field in fields), described
 
     def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
-        folder = os.path.dirname(self._window.file.path)
         for run in runs(self._live if tokens is None else tokens, 8, _BATCH):
-            fields = self.layout.fields(run)
-            low = min(field.offset for field in fields)
-            size = max(field.offset + field.size for field in fields) - low
+            low, size, variables = self._describe_all(run)
             if low + size > self._size:
                 raise IndexError("a variable lies outside its block")
             # Read past the window, whose buffer holds what the slots point to.
@@ -96,18 +103,32 @@ class VariableTable(Table):
                 slots = self._read(low, size)
             else:
                 slots = self._window.file.read(self._window.start + self._start + low, size)
-            for field in fields:
-                name, kind, dtype = _describe(field.name)
-                label, at = f"{folder}: {name}", field.offset - low
-                if isinstance(dtype, np.dtype):
-                    slot = slots[at : at + field.size]
+            for field, name, label, kind, dtype in variables:
+                slot = slots[field.offset - low : field.offset - low + field.size]
+                if not isinstance(dtype, str):
                     later = functools.partial(self._array, label, field, slot, dtype)
                     array: Array = DeferredArray(label, dtype, later)
                 elif kind == "g":
-                    array = _single_value(label, field, slots[at : at + field.size])
+                    array = _single_value(label, field, slot)
                 else:
                     array = unsupported_array(label, dtype)
                 found.arrays.setdefault(name, []).append(array)
+
+    def _describe_all(self, tokens: Sequence[int]) -> "_Slots":
+        """Variable-based steps all share one format, which keeps the latest result."""
+        latest: tuple[Sequence[int], _Slots] | None = self.layout.latest_use
+        if latest is not None and latest[0] == tokens:
+            return latest[1]
+        fields, folder = self.layout.fields(tokens), os.path.dirname(self._window.file.path)
+        low = min(field.offset for field in fields)
+        size = max(field.offset + field.size for field in fields) - low
+        variables = []
+        for field in fields:
+            name, kind, dtype = _describe(field.name)
+            variables.append((field, name, f"{folder}: {name}", kind, dtype))
+        slots = _Slots(low, size, variables)
+        self.layout.latest_use = tokens, slots
+        return slots
 
     def _words(self, at: int, count: int) -> tuple[int, ...]:
         if not count:
@@ -132,8 +153,11 @@ class VariableTable(Table):
         is_one_plain_block = count == 1 and not is_compressed
         if is_one_plain_block and is_packed and not self._column_major:
             words = self._words(shape_at, 3 * rank + 1)  # the usual case, in one go
-            box = Box(words[2 * rank : -1], words[rank : 2 * rank])
-            return BlockArray(label, dtype, words[:rank], [Block(box, *self._locate(words[-1]))])
+            shape, extent, offset = words[:rank], words[rank : 2 * rank], words[2 * rank : -1]
+            file, position = self._locate(words[-1])
+            if extent == shape and all(shape) and not any(offset):
+                return OneBlock(label, dtype, shape, file, position)
+            return BlockArray(label, dtype, shape, [Block(Box(offset, extent), file, position)])
         shape = self._words(shape_at, rank)
         extents = self._words(extents_at, rank * count)
         offsets = (0,) * len(extents) if JOINED in shape else self._words(offsets_at, rank * count)
