@@ -35,7 +35,7 @@ docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
 # An installed copy has its bytecode, so the checkout gets it too.
-bench bench-quick: $(VENV)/.base
+bench bench-quick: $(VENV)/.dev
 	$(BIN)/python -m compileall -q openpmd_stream
 	$(BIN)/python benchmarks/run.py $(if $(findstring quick,$@),--quick) $(ARGS)
 

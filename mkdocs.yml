@@ -11,6 +11,7 @@ nav:
       - beam.md
       - xarray.md
       - cluster.md
+      - slow-storage.md
       - from-openpmd-api.md
   - Reference:
       - formats.md

@@ -14,7 +14,11 @@ from typing import NamedTuple
 HERE = Path(__file__).parent
 # With -P, the package in the working folder cannot hide the one that is to be measured.
 COMMAND = [sys.executable, "-P", "-m", "openpmd_stream"]
-ENVIRONMENT = os.environ | {"PYTHONPATH": f"{HERE.parent}:{HERE.parent / 'tests'}"}
+# The index cache is on only where a row says so.
+ENVIRONMENT = os.environ | {
+    "OPENPMD_STREAM_CACHE": "off",
+    "PYTHONPATH": f"{HERE.parent}:{HERE.parent / 'tests'}",
+}
 # The release that this checkout must not fall behind.
 RELEASE = "6b61c85"
 # The peers hang on some inputs.
@@ -29,7 +33,7 @@ class Result(NamedTuple):
     output: str = ""
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.megabytes:.0f} MB"
+        return f"{self.seconds:.{2 if self.seconds > 0.1 else 3}f} s, {self.megabytes:.0f} MB"
 
 
 class Input(NamedTuple):
@@ -63,14 +67,15 @@ def reading(reader: str, series: Input, every: int) -> list[object]:
 class Bench:
     def __init__(self, folder: Path, quick: bool) -> None:
         self.folder, self.quick = folder, quick
-        self.out = folder / "out"
+        self.data = folder / "data"
+        self.out = self.data / "out"
 
     def size(self, full: int, quick: int) -> int:
         return quick if self.quick else full
 
     def input(self, name: str, kind: str, turns: int, particles: int) -> Input:
         """Written once, and kept for later runs in the same folder."""
-        home = self.folder / f"{kind}-{name.rpartition('.')[2]}-{turns}-{particles}"
+        home = self.data / f"{kind}-{name.rpartition('.')[2]}-{turns}-{particles}"
         if not (home / "done").exists():
             shutil.rmtree(home, ignore_errors=True)
             home.mkdir(parents=True)
@@ -81,21 +86,26 @@ class Bench:
             warm(home)
         return Input(str(home / name), turns, particles)
 
-    def measure(self, words: list[object], prepare: Callable[[], None] = lambda: None) -> Result:
+    def measure(
+        self,
+        words: list[object],
+        prepare: Callable[[], None] = lambda: None,
+        environment: dict[str, str] = ENVIRONMENT,
+    ) -> Result:
         results: list[Result] = []
         while (
             len(results) < self.size(_REPEATS, 1)
             and sum(r.seconds for r in results) < _SECONDS_OF_REPEATS
         ):
             prepare()
-            results.append(run_once(words))
+            results.append(run_once(words, environment))
         return min(results)
 
     def beside_release(
         self, words: list[object], runs: int, prepare: Callable[[], None] = lambda: None
     ) -> tuple[Result, Result]:
         """This checkout's best and the release's. They take turns, so that both meet any noise."""
-        released = ENVIRONMENT | {"PYTHONPATH": str(self._release())}
+        released = ENVIRONMENT | self.release()
         ours, theirs = [], []
         for _ in range(self.size(runs, 1)):
             for results, environment in (ours, ENVIRONMENT), (theirs, released):
@@ -103,15 +113,28 @@ class Bench:
                 results.append(run_once(words, environment))
         return min(ours), min(theirs)
 
-    def _release(self) -> Path:
-        """A folder with the released package, from git's history."""
+    def release(self) -> dict[str, str]:
+        """The variables with which a process imports the released package, from git's history."""
         home = self.folder / RELEASE
         if not home.exists():
+            self.folder.mkdir(parents=True, exist_ok=True)
             archive = self.folder / f"{RELEASE}.zip"
             run_once(["git", "-C", HERE.parent, "archive", "-o", archive, RELEASE])
             shutil.unpack_archive(archive, home)
             run_once([sys.executable, "-m", "compileall", home / "openpmd_stream"])
-        return home
+        return {"PYTHONPATH": str(home)}
+
+    def latency(self, milliseconds: float) -> dict[str, str]:
+        """The variables with which a process finds all inputs and outputs slow. See slow_fs.c."""
+        library = self.folder / "slow_fs.so"
+        run_once(["cc", "-O2", "-w", "-shared", "-fPIC", "-o", library, HERE / "slow_fs.c", "-ldl"])
+        root = f"{self.data.resolve()}/"
+        return {"LD_PRELOAD": str(library), "SLOW_FS_MS": str(milliseconds), "SLOW_FS_ROOT": root}
+
+    def empty_cache(self) -> dict[str, str]:
+        """The variables with which a process uses an index cache that is empty as yet."""
+        shutil.rmtree(self.folder / "cache", ignore_errors=True)
+        return {"OPENPMD_STREAM_CACHE": str(self.folder / "cache")}
 
     def read(self, reader: str, series: Input, every: int, cold: bool = False) -> Result:
         words = reading(reader, series, every)
@@ -137,6 +160,14 @@ class Bench:
         shutil.rmtree(self.out, ignore_errors=True)
         self.out.mkdir(parents=True)
         os.sync()
+
+
+def monitor(bench: Bench, turns: int = 1000) -> Input:
+    return bench.input("m.bp5", "group", bench.size(turns, turns // 10), 3000)
+
+
+def largest(bench: Bench) -> Input:
+    return bench.input("m.bp", "sparse", bench.size(10_000, 500), 100_000)
 
 
 def warm(folder: Path) -> None:

@@ -1,5 +1,6 @@
 """Write one input of the benchmarks: python inputs.py PATH KIND TURNS PARTICLES"""
 
+import itertools
 import os
 import sys
 
@@ -34,10 +35,63 @@ def write_bp4(path: str, turns: int, particles: int) -> None:
     engine.Close()
 
 
+def write_tiny_steps(path: str, steps: int) -> None:
+    """Variable-based, with four particles, as a storage ring's test particles give."""
+    from adios2 import bindings
+
+    adios = bindings.ADIOS()
+    io = adios.DeclareIO("monitor")
+    io.SetEngine("BP5")
+    io.SetParameters(
+        {"StatsLevel": "0", "AggregationType": "EveryoneWritesSerial", "StripeSize": "8"}
+    )
+    engine = io.Open(path, bindings.Mode.Write)
+    texts = {"openPMD": "1.1.0", "basePath": "/data/%T/", "particlesPath": "particles/"}
+    for name, text in (texts | {"iterationEncoding": "variableBased"}).items():
+        io.DefineAttribute(f"/{name}", text)
+    position = "/data/particles/beam/position"
+    numbers = {"/openPMDextension": np.uint32(0), f"{position}/unitDimension": np.eye(7)[0]}
+    numbers |= dict.fromkeys(["/data/time", f"{position}/timeOffset"], 0.0)
+    numbers |= dict.fromkeys(["/data/dt", "/data/timeUnitSI", f"{position}/x/unitSI"], 1.0)
+    for name, value in numbers.items():
+        io.DefineAttribute(name, np.array(value))
+    x = np.arange(4) / 4
+    variable = io.DefineVariable(f"{position}/x", x, [4], [0], [4], True)
+    for step in range(steps):
+        engine.BeginStep()
+        for group in "/", "/data", "/data/particles", "/data/particles/beam", position:
+            io.DefineAttribute(f"__openPMD_groups{group}", np.array(step, "u8"))
+        io.DefineAttribute("/data/snapshot", np.array([1 + 10 * step], "u8"))
+        io.DefineAttribute("/data/particles/beam/s_ref", np.array(25.0 * step))
+        engine.Put(variable, x + step, bindings.Mode.Sync)
+        engine.EndStep()
+        io.RemoveAllAttributes()
+    engine.Close()
+
+
+def write_mesh(path: str, side: int, block: int) -> None:
+    """One iteration with a cube of doubles, in which each cell holds its last index."""
+    import openpmd_api as io
+
+    series = io.Series(path, io.Access.create)
+    mesh = series.iterations[0].meshes["E"]
+    mesh.axis_labels, mesh.grid_spacing, mesh.grid_global_offset = list("zyx"), [1] * 3, [0] * 3
+    mesh["x"].position = [0.5] * 3
+    mesh["x"].reset_dataset(io.Dataset(np.dtype("f8"), [side] * 3))
+    for corner in itertools.product(range(0, side, block), repeat=3):
+        values = np.ones([block] * 3) * np.arange(corner[2], corner[2] + block)
+        mesh["x"].store_chunk(values, list(corner), [block] * 3)
+    series.close()
+
+
 def main(path: str, kind: str, turns: int, particles: int) -> None:
     os.environ["OPENPMD_BP5_GROUPENCODING_MAX_STEPS"] = "0"
     if kind == "sparse":
         sparse_monitor.write(path, turns, particles, fill_every=1 if particles < 1000 else 250)
+    elif kind == "tiny":
+        write_tiny_steps(path, turns)
+    elif kind == "mesh":
+        write_mesh(path, side=turns, block=particles)
     elif path.endswith(".bp4"):
         write_bp4(path, turns, particles)
     else:

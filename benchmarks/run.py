@@ -1,6 +1,6 @@
 """Measure openpmd_stream beside its peers, and print Markdown tables. Linux only.
 
-The full run needs 25 GB of disk, and 10 GB of memory for the peers. `--quick` uses small inputs,
+The full run needs a C compiler, 25 GB of disk, and 10 GB of memory for the peers. `--quick` uses small inputs,
 on which the ratios are far from the targets.
 """
 
@@ -12,7 +12,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import COMMAND, HERE, RELEASE, Bench, Input, Result, reading, run_once
+from harness import (
+    COMMAND,
+    HERE,
+    RELEASE,
+    Bench,
+    Input,
+    largest,
+    monitor,
+    reading,
+    run_once,
+)
+from long_and_slow import long_series, mesh_plane, slow_file_system
+from report import COMPARISON, compare, row, table
 
 MOMENTS = """
 import sys
@@ -21,32 +33,6 @@ table = beam.moments(sys.argv[1], workers=int(sys.argv[2]))
 assert len(table) == int(sys.argv[3]) and (table["sig_x"] > 0).all()
 """
 WITHIN_A_TENTH = 0.91  # as a ratio of speeds
-COMPARISON = "Work | Ours | Peer | Its result | Faster | Less memory | Target"
-
-
-def table(title: str, header: str) -> None:
-    print(f"\n### {title}\n\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def compare(
-    work: str, ours: Result, peer: str, theirs: Result, speed: float, memory: float = 0
-) -> None:
-    faster, smaller = theirs.seconds / ours.seconds, theirs.megabytes / ours.megabytes
-    target = f"{speed:g}x" + (f", {memory:g}x" if memory else "")
-    verdict = "met" if faster >= speed and smaller >= memory else "**missed**"
-    row(work, ours, peer, theirs, f"{faster:.3g}x", f"{smaller:.3g}x", f"{target}: {verdict}")
-
-
-def monitor(bench: Bench, turns: int = 1000) -> Input:
-    return bench.input("m.bp5", "group", bench.size(turns, turns // 10), 3000)
-
-
-def largest(bench: Bench) -> Input:
-    return bench.input("m.bp", "sparse", bench.size(10_000, 500), 100_000)
 
 
 def bulk(bench: Bench) -> Input:
@@ -88,7 +74,7 @@ def convert_group_based(bench: Bench) -> None:
         [sys.executable, "-m", "openpmd_api.pipe", "--infile", series.path, "--outfile", copy]
     )
     bench.check_copy(series._replace(path=str(copy)))
-    compare("Verified", bench.convert(series), "openpmd-pipe", pipe, 50, 50)
+    compare("Verified", bench.convert(series), "openpmd-pipe", pipe, 60, 50)
     compare("`--no-verify`", bench.convert(series, "--no-verify"), "openpmd-pipe", pipe, 100)
 
 
@@ -142,17 +128,14 @@ def throughput(bench: Bench) -> None:
 def other_formats(bench: Bench) -> None:
     table("Other formats, against the fastest peer", COMPARISON)
     for name, (series, peers) in formats(bench).items():
-        tasks = [("every 50th", 50, 1), ("all", 1, 1)]
-        if name.startswith("BP") and "%" not in series.path:
-            tasks.append(("the last", 0, 10))
-        for task, every, target in tasks:
+        for task, every in ("every 50th", 50), ("all", 1):
             best, peer = min((bench.read(peer, series, every), peer) for peer in peers)
             compare(
                 f"{name}, {task} of {series.turns}",
                 bench.read("ours", series, every),
                 peer,
                 best,
-                target,
+                1,
             )
 
 
@@ -248,6 +231,9 @@ PARTS = [
     against_release,
     throughput,
     other_formats,
+    slow_file_system,
+    long_series,
+    mesh_plane,
     growth,
     full_size,
     requests,
@@ -274,7 +260,7 @@ def main() -> None:
         for part in [parts[name] for name in arguments.parts] or PARTS:
             part(Bench(folder, arguments.quick))
     finally:
-        shutil.rmtree(folder / "out" if arguments.folder else folder, ignore_errors=True)
+        shutil.rmtree(folder / "data" / "out" if arguments.folder else folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -69,7 +69,7 @@ def differences(draft: Draft, path: str, target: Target, history: History) -> li
 
 def _stored_tree(path: str) -> Tree:
     try:
-        store = require_finished(path) or open_store(path)
+        store = require_finished(path)[1] or open_store(path)
         if len(store) != 1 or store.step(0).fault:
             raise DamagedError(f"{path} has {len(store)} steps or a broken index, not one step.")
         if fault := next(store.faults(), store.repair):

@@ -15,7 +15,7 @@ from ..standard.root import Root
 from ..storage.bp.store import folder_sizes
 from ..storage.detect import release, store_stamp
 from .catalog import Catalog
-from .member import MemberRecipe, open_member, require_whole_member
+from .member import Inspected, MemberRecipe, open_member, require_whole_member
 from .member_files import MemberFiles
 from .pattern import Pattern
 from .recipe import Recipe
@@ -85,11 +85,11 @@ class FileCatalog(Catalog):
 
     def _require_whole(self, number: int) -> StoreCatalog | None:
         path, is_unsettled = self.members.path(number), self.members.is_unsettled(number)
-        if not is_unsettled:
+        if self.may_look_ahead(number):
             # Nearly always it is whole and as it was listed, which takes fewer requests to confirm.
             with suppress(*UNREADABLE, ReplacedError):
-                member = self._inspect(number, None)
-                if store_stamp(path) == self.members.stamp(number):
+                member, as_read = self._inspect(number, None)
+                if as_read == self.members.stamp(number):
                     return member
         is_confirmed = not is_unsettled and self.members.confirm(number)
         if not (is_confirmed or exists(path)):
@@ -97,7 +97,7 @@ class FileCatalog(Catalog):
         stamp = store_stamp(path) if is_unsettled else self.members.stamp(number)
         self._opened.discard(number)
         try:
-            member = self._inspect(number, stamp)
+            member, _ = self._inspect(number, stamp)
             if stamp is None or not stamp.has_same_bytes(store_stamp(path)):
                 raise ReplacedError(f"{path} was written to while it was read. Open it again.")
         except ReplacedError as error:
@@ -109,8 +109,8 @@ class FileCatalog(Catalog):
             self.members.settle(number, stamp)
         return member
 
-    def _inspect(self, number: int, stamp: Stamp | None) -> StoreCatalog | None:
-        """Raise unless the member can be used. Returns its catalog if that took opening it."""
+    def _inspect(self, number: int, stamp: Stamp | None) -> Inspected:
+        """Raise unless the member can be used."""
         return require_whole_member(self.members.path(number), number, stamp, self._is_thorough)
 
     def look_closer(self) -> None:

@@ -10,7 +10,7 @@ from ..standard.root import Root
 from ..storage.detect import store_stamp
 from ..storage.formats import TEXT_FORMATS
 from .file_catalog import FileCatalog
-from .member import open_member
+from .member import Inspected, open_member
 from .pattern import Pattern
 from .store_catalog import StoreCatalog
 
@@ -54,16 +54,16 @@ class FollowedFiles(FileCatalog):
         position = bisect.bisect_right(self.numbers, number)
         return self.numbers[position] if position < len(self.numbers) else None
 
-    def _inspect(self, number: int, stamp: Stamp | None) -> StoreCatalog:
-        path = self.members.path(number)
-        member = super()._inspect(number, stamp) or open_member(path, stamp)
+    def _inspect(self, number: int, stamp: Stamp | None) -> Inspected:
+        path, found = self.members.path(number), super()._inspect(number, stamp)
+        member = found.member or open_member(path, stamp)
         date = _date_of(member.root())
         self._refuse_other_runs(number, date)
         if date is not None and (self._latest_run is None or number >= self._latest_run[0]):
             self._latest_run = number, date
         if self.holds_back and _may_reopen(member) and not self._has_moved_on(number, stamp, date):
             raise UnfinishedError(f"{path} {_MAY_BE_REOPENED}")
-        return member
+        return found._replace(member=member)
 
     def is_held_back(self, number: int) -> bool:
         return (self.fault(number) or "").endswith(_MAY_BE_REOPENED)

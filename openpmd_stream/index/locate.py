@@ -65,6 +65,8 @@ def open_catalog(
     path = resolve(absolute(given))
     pattern = Pattern.parse(path)
     if pattern is not None and not (exists(path) or is_link(path)):
+        if isinstance(path, Url) and not names_in(pattern.folder):
+            raise NotFoundError(f"No file matches {path}. {_suggestions(path)}")
         files = for_files(pattern)
         if not files.numbers:
             raise NotFoundError(f"No file matches {path}. {_suggestions(path)}")

@@ -2,20 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
 
 from ..errors import DamagedError
 from ..problems import Problem, ProblemLog
-from ..sources.identity import Stamp
+from ..sources.identity import Stamp, replaced
 from ..standard.content import Content
-from ..storage.base import Array
-from ..storage.detect import open_store, require_finished
+from ..storage.base import Array, Store
+from ..storage.detect import open_store, require_finished, stamp_as_read
 from .recipe import StepRecipe
 from .store_catalog import StoreCatalog
 
 
 def open_member(path: str, stamp: Stamp | None) -> StoreCatalog:
     """A member is finished, so any change to it counts as a replacement."""
-    return StoreCatalog(open_store(path, stamp), may_grow=False, thorough=False)
+    return _catalog_of(open_store(path, stamp), stamp)
+
+
+def _catalog_of(store: Store, stamp: Stamp | None) -> StoreCatalog:
+    member = StoreCatalog(store, may_grow=False, thorough=False)
+    if stamp is not None and not stamp.has_same_bytes(stamp_as_read(store.identity)):
+        raise replaced(store.path)
+    return member
 
 
 class MemberRecipe:
@@ -46,7 +54,7 @@ class MemberRecipe:
     def fetched_ahead(self) -> Iterator[None]:
         store = self._opened.store if self._opened else open_store(self._path, self._stamp)
         with store.step(0).fetched_ahead("") if len(store) else nullcontext():
-            self._opened = self._opened or StoreCatalog(store, may_grow=False, thorough=False)
+            self._opened = self._opened or _catalog_of(store, self._stamp)
             yield
 
     def load(self, log: ProblemLog) -> Content:
@@ -63,16 +71,23 @@ class MemberRecipe:
         return inner._replace(number=self.number).load(log)
 
 
+class Inspected(NamedTuple):
+    # Its catalog, if the look took opening it.
+    member: StoreCatalog | None
+    # Of the bytes that were looked at.
+    stamp: Stamp | None
+
+
 def require_whole_member(
     path: str, number: int, stamp: Stamp | None = None, thorough: bool = True
-) -> StoreCatalog | None:
-    """Raise unless a cheap look finds it whole. Returns its catalog if that took opening it."""
-    store = require_finished(path, stamp)
-    if store is None:
-        return None
-    member = StoreCatalog(store, may_grow=False, thorough=thorough)
-    _inner_number(member, number)
-    return member
+) -> Inspected:
+    """Raise unless a cheap look finds it whole."""
+    identity, store = require_finished(path, stamp)
+    member = None
+    if store is not None:
+        member = StoreCatalog(store, may_grow=False, thorough=thorough)
+        _inner_number(member, number)
+    return Inspected(member, stamp_as_read(identity))
 
 
 def _inner_number(member: StoreCatalog, number: int) -> int:

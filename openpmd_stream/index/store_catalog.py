@@ -66,10 +66,16 @@ class StoreCatalog(Catalog):
             if store.writer_closed:
                 store.identity.seal()  # a rerun that has just begun looks like damage
             raise
-        store.identity.seal()
+        self._seal()
         if memory is not None:
             self._steps_from_cache = memory.recalled
             memory.finish(self._scanned)
+
+    def _seal(self) -> None:
+        """A member's caller compares it with the listing, which shows if it was moved aside."""
+        identity = self.store.identity
+        files = [] if self._may_grow else self.store.open_files()
+        identity.seal({one.path: one.stamp() for one in files if identity.known_stamp(one.path)})
 
     def _scan_first_steps(self, index_cache: bool) -> ScanMemory | None:
         store, pace = self.store, Pace()

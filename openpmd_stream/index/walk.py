@@ -11,7 +11,7 @@ from .memory import ScanMemory
 from .scan import Scan
 
 # Fewer steps are read one by one.
-_FEW_STEPS = 8
+FEW_STEPS = 8
 
 
 def walk(
@@ -32,7 +32,7 @@ def walk(
             stretch = range(position, barriers[bisect.bisect_left(barriers, position)])
             taken = 0 if memory is None else memory.replay(stretch)
             is_recalled = memory is not None and position < memory.recalled
-            if not is_recalled and len(stretch) > _FEW_STEPS:
+            if not is_recalled and len(stretch) > FEW_STEPS:
                 if not is_slow and pace.is_slow():
                     is_slow = True
                     fetching.enter_context(kept_helpers())

@@ -9,7 +9,7 @@ from . import limits
 from .ahead import map_together
 from .counters import totals
 from .held import Held, Span, merged
-from .identity import RESTORE, Identity, cut_short, stamp_of
+from .identity import RESTORE, Identity, Stamp, cut_short, stamp_of
 from .source import Request
 from .waiting import Pace
 
@@ -38,11 +38,18 @@ class BaseSource(ABC):
     def _fill(self, requests: Sequence[Request]) -> None:
         """One after the other, in full. The identity is checked after the last."""
 
-    def size(self) -> int:
-        stamp = stamp_of(self.path)
+    def _look(self) -> Stamp | None:
+        return stamp_of(self.path)
+
+    def stamp(self) -> Stamp | None:
+        stamp = self._look()
         if self.identity is not None:
             self.identity.check(self.path, stamp)
         self._known_size = 0 if stamp is None else stamp.size
+        return stamp
+
+    def size(self) -> int:
+        self.stamp()
         return self._known_size
 
     def require(self, offset: int, count: int) -> None:

@@ -16,8 +16,10 @@ class Counts:
     # Calls of `read_many`. Their ranges count as reads too.
     batches: int = 0
     opens: int = 0
-    # Questions about a path or an open file: whether it is there, its size, its stamp.
+    # Questions about a path: whether it is there, its size, its stamp.
     stats: int = 0
+    # The same of an open file, which takes no lookup.
+    checks: int = 0
     listings: int = 0
     # How often a caller's own thread waited: for one slow request, or for many that were made at
     # once. A busy machine can add one at any time, so it takes no part in comparisons.

@@ -39,6 +39,15 @@ class File(BaseSource):
     def __reduce__(self) -> tuple[Any, ...]:
         return File, (self.path, self.identity)
 
+    def _look(self) -> Stamp | None:
+        """While a series is opened, the file is about to be read. Asking it saves a lookup."""
+        if self.identity is not None and not self.identity.sealed:
+            with suppress(OSError):  # asking for its path tells why
+                descriptor = self._slot.descriptor or self._slot.open()
+                totals.checks += 1
+                return Stamp.of(os.fstat(descriptor.number))
+        return super()._look()
+
     def _fetch(self, offset: int, count: int) -> bytes:
         data = self._request(_pread, count, offset, count)
         totals.reads += 1
@@ -111,7 +120,7 @@ class File(BaseSource):
 
     def _check_identity(self, identity: Identity, descriptor: Descriptor) -> None:
         """After the read, so that a write which began before or during it shows."""
-        totals.stats += 1
+        totals.checks += 1
         status = os.fstat(descriptor.number)
         seen = status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
         if seen != self._checked:

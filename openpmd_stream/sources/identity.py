@@ -9,6 +9,7 @@ import errno
 import os
 import stat
 import time
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
 from ..errors import AccessError, DamagedError, ReplacedError
@@ -113,11 +114,18 @@ class Identity:
         # Copies, since other threads may add to them meanwhile.
         return self.__dict__ | {"_stamps": dict(self._stamps), "_linked": dict(self._linked)}
 
-    def seal(self) -> None:
-        """Check all that has been read so far, and from now on each read."""
-        self.sealed = True
+    def seal(self, stamps: Mapping[str, Stamp | None] | None = None) -> None:
+        """Check all that has been read so far, and from now on each read.
+
+        `stamps` are fresh ones, for the paths that need not be looked up again.
+        """
+        self.sealed, stamps = True, stamps or {}
         for path in list(self._stamps):
-            self.check(path, stamp_of(path))
+            self.check(path, stamps[path] if path in stamps else stamp_of(path))
+
+    def known_stamp(self, path: str) -> Stamp | None:
+        """None if nothing has been read from `path`."""
+        return self._stamps.get(path)
 
     def require_current(self) -> None:
         """Raise unless the path still leads to this run."""

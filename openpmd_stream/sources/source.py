@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from .held import Span
-from .identity import Identity
+from .identity import Identity, Stamp
 
 # An offset, and the memory to fill with the bytes from there on.
 Request = tuple[int, memoryview]
@@ -29,6 +29,9 @@ class Source(Protocol):
     @property
     def identity(self) -> Identity | None:
         """The run that it is tied to. Without one, it reads whatever is there now."""
+
+    def stamp(self) -> Stamp | None:
+        """What the system says of it now. None if the file is missing."""
 
     def size(self) -> int:
         """The size now; 0 if the file is missing."""

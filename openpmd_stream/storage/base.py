@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..sources.identity import Identity
+from ..sources.source import Source
 from .bookmark import Bookmark
 from .boxes import Box, whole
 from .coverage import covered_cells
@@ -163,6 +164,10 @@ class Store(ABC):
     @abstractmethod
     def sizes(self) -> tuple[int, int | None]:
         """Bytes of data, and of metadata where the format keeps it apart."""
+
+    @abstractmethod
+    def open_files(self) -> Sequence[Source]:
+        """The sources that it has used lately."""
 
     def faults(self) -> Iterator[str]:
         """Losses that belong to no one step."""

@@ -8,6 +8,7 @@ from ..sources.identity import Identity, Stamp, replaced, stamp_of
 from ..sources.opening import source_at
 from ..sources.paths import exists, is_folder, is_regular, join
 from ..sources.remote.hints import FolderHints
+from ..sources.source import Source
 from .base import Store
 from .bp.folder import BpFolder
 from .bp.header import read_header
@@ -32,7 +33,10 @@ def store_stamp(path: str) -> Stamp | None:
     metadata = stamp_of(join(path, "md.0"))
     if metadata is None:
         return None if is_folder(path) else stamp_of(path)
-    data = stamp_of(join(path, "data.0"))
+    return _folder_stamp(metadata, stamp_of(join(path, "data.0")))
+
+
+def _folder_stamp(metadata: Stamp, data: Stamp | None) -> Stamp:
     if data is None:
         return metadata
     return metadata._replace(
@@ -42,25 +46,46 @@ def store_stamp(path: str) -> Stamp | None:
     )
 
 
+def stamp_as_read(identity: Identity) -> Stamp | None:
+    """The `store_stamp` of what has been opened, with as few further requests as can be."""
+    anchor = identity.known_stamp(identity.anchor)
+    if anchor is None or identity.anchor == identity.path:
+        return anchor
+    data = join(identity.path, "data.0")
+    return _folder_stamp(anchor, identity.known_stamp(data) or stamp_of(data))
+
+
+def _first_look(path: str) -> BpFolder | Source:
+    """What lies at `path`, with an identity that has the stamp of its anchor."""
+    folder = BpFolder(Identity(path, join(path, "md.0")))
+    # A guess that only saves a request.
+    if path.endswith(FOLDER_SUFFIXES) and folder.metadata.stamp() is not None:
+        return folder
+    file = source_at(path, Identity(path, path))
+    stamp = file.stamp()
+    if stamp is None or not stamp.is_folder:
+        return file
+    folder.metadata.stamp()
+    return folder
+
+
 def open_store(path: str, expected: Stamp | None = None) -> Store:
     """Reads are checked against the run once `store.identity` is sealed.
 
     `expected` is the `store_stamp` from when the series was opened.
     """
-    return _open_store(path, stamp_of(path), expected)
+    return _open_store(_first_look(path), expected)
 
 
-def _open_store(path: str, found: Stamp | None, expected: Stamp | None) -> Store:
-    is_bp = found is not None and found.is_folder
-    identity = Identity(path, join(path, "md.0") if is_bp else path)
-    identity.require_current()
-    if expected is not None and not expected.has_same_bytes(store_stamp(path)):
+def _open_store(file: BpFolder | Source, expected: Stamp | None) -> Store:
+    path, identity = file.path, file.identity
+    assert identity is not None
+    if expected is not None and not expected.has_same_bytes(stamp_as_read(identity)):
         raise replaced(path)
-    if is_bp:
-        return _open_bp(identity)
-    if found is None or not found.is_regular:
+    if isinstance(file, BpFolder):
+        return _open_bp(file)
+    if identity.first_stamp is None or not identity.first_stamp.is_regular:
         raise UnsupportedError(f"{path} is not a regular file. Give the path of a series.")
-    file = source_at(path, identity)
     if superblock.find(file) is not None:
         from .hdf5.store import Hdf5Store
 
@@ -86,8 +111,8 @@ def _open_store(path: str, found: Stamp | None, expected: Stamp | None) -> Store
     )
 
 
-def _open_bp(identity: Identity) -> Store:
-    path, folder = identity.path, BpFolder(identity)
+def _open_bp(folder: BpFolder) -> Store:
+    path = folder.path
     index_header = read_header(folder.index)
     # BP4 repeats the header in md.0, and can be read without its index.
     header = index_header or read_header(folder.metadata)
@@ -112,7 +137,7 @@ def _open_bp(identity: Identity) -> Store:
             "it did. Wait for the run, or repeat it."
         )
     if read_header(folder.index) or read_header(folder.metadata):  # it was written meanwhile
-        return _open_bp(identity)
+        return open_store(path)
     state = "has no valid header" if exists(index) else "is missing"
     raise DamagedError(
         f"{index} {state}, and nothing else says where the data lies. Restore it from a backup."
@@ -127,21 +152,22 @@ def is_being_written(path: str) -> bool:
     return is_regular(path) and superblock.is_open_for_writing(path)
 
 
-def require_finished(path: str, expected: Stamp | None = None) -> Store | None:
-    """Raise unless a writer has completed `path`. Returns the store if that took opening it."""
-    found = stamp_of(path)
-    if found is not None and found.is_regular:
-        file = source_at(path)
-        block = superblock.find(file)
+def require_finished(path: str, expected: Stamp | None = None) -> tuple[Identity, Store | None]:
+    """Raise unless a writer has completed `path`. It gives the store if that took opening it."""
+    found = _first_look(path)
+    assert found.identity is not None
+    stamp = found.identity.first_stamp
+    if not isinstance(found, BpFolder) and stamp is not None and stamp.is_regular:
+        block = superblock.find(found)
         if block is not None:
-            block.require_whole(file)
+            block.require_whole(found)
             if block.writer_active:
                 raise _unfinished(path)
-            return None
-    store = _open_store(path, found, expected)
+            return found.identity, None
+    store = _open_store(found, expected)
     if not store.writer_closed:
         raise _unfinished(path)
-    return store
+    return store.identity, store
 
 
 def _unfinished(path: str) -> UnfinishedError:

@@ -28,7 +28,10 @@ class WholeFileStore(Store):
         assert file.identity is not None
         self.path, self.identity, self._file = file.path, file.identity, file
         # Later ones may be from the middle of an append, whose end need not add a byte.
-        self._first_stamp = stamp_of(self.path)
+        self._first_stamp = self.identity.first_stamp or file.stamp()
+
+    def open_files(self) -> Sequence[Source]:
+        return [self._file]
 
     def __len__(self) -> int:
         return 1

@@ -4,6 +4,8 @@ import csv
 import io
 import json
 import shlex
+import subprocess
+import sys
 from collections.abc import Mapping
 
 import h5py
@@ -143,3 +145,19 @@ def test_convert_one_monitor(dest):
     assert run("convert", THREE_MONITORS, dest, "--monitor", 1, "--every", 2).returncode == 0
     assert ops.open(dest).indices == [10, 116, 222]
     assert run("verify", THREE_MONITORS, dest).returncode == 0
+
+
+@pytest.mark.parametrize(("name", "unit"), [("m.bp5", "steps"), ("m_%T.h5", "files")])
+def test_a_long_listing_shows_progress(tmp_path, name, unit):
+    code = """
+import sys
+from openpmd_stream.cli import main, progress
+progress.SECONDS_BEFORE_LISTING_SHOWS = float(sys.argv.pop())
+main()
+"""
+    words = [sys.executable, "-c", code, "info", monitor.write(tmp_path / name), "--json"]
+    quick, slow = (
+        subprocess.run([*words, delay], capture_output=True, text=True) for delay in ("99", "0")
+    )
+    assert (quick.stderr, slow.stderr) == ("", f"Listing: 1 of 6 {unit}\n")
+    assert json.loads(slow.stdout) == json.loads(quick.stdout)

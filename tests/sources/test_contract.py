@@ -1,18 +1,23 @@
 """What every kind of source promises. A new kind goes into `KINDS`."""
 
+import itertools
 import os
 import pickle
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+from support.server import serving
 
 import openpmd_stream as ops
+from openpmd_stream.index.locate import absolute
 from openpmd_stream.sources import files, limits
 from openpmd_stream.sources.counters import Counts, counting
 from openpmd_stream.sources.files import File
 from openpmd_stream.sources.folders import Folder
 from openpmd_stream.sources.identity import Identity
+from openpmd_stream.sources.opening import source_at
 from openpmd_stream.sources.ranges import Window
 
 SIZE = 100_000
@@ -20,7 +25,7 @@ CONTENT = random.Random(0).randbytes(SIZE)
 
 
 def identity_of(path):
-    identity = Identity(str(path), str(path))
+    identity = Identity(os.fspath(path), os.fspath(path))
     identity.require_current()
     identity.seal()
     return identity
@@ -44,15 +49,24 @@ def from_folder(path):
     return Folder(str(path.parent), identity_of(path)).source(path.name)
 
 
+def from_server(path, request):
+    server = request.getfixturevalue("server")
+    url = absolute(f"{server.url}/{path.name}")
+    return source_at(url, identity_of(url))
+
+
 # The last two also replace the system's calls: see `source`.
 KINDS = {
     "plain": plain,
     "tied": tied,
     "unpickled": unpickled,
     "from_folder": from_folder,
+    "slow": tied,
+    "served": from_server,
     "seeking": tied,
     "piecemeal": tied,
 }
+FILE_KINDS = [kind for kind in KINDS if kind != "served"]
 TIED_KINDS = [kind for kind in KINDS if kind != "plain"]
 
 
@@ -71,6 +85,12 @@ def path(tmp_path):
     return tmp_path / "data"
 
 
+@pytest.fixture
+def server(tmp_path):
+    with serving(tmp_path) as server:
+        yield server
+
+
 @pytest.fixture(params=KINDS)
 def source(request, path, monkeypatch):
     if request.param == "seeking":  # as on Windows
@@ -79,6 +99,10 @@ def source(request, path, monkeypatch):
     if request.param == "piecemeal":
         monkeypatch.setattr(files, "_pread", read_a_piece)
         monkeypatch.setattr(files, "_preadv", read_a_piece_into)
+    if request.param == "slow":
+        request.getfixturevalue("slow_disk")
+    if request.param == "served":
+        return from_server(path, request)
     return KINDS[request.param](path)
 
 
@@ -107,7 +131,7 @@ each_way = pytest.mark.parametrize("read", WAYS)
 
 
 def test_it_knows_its_path_and_size(source, path):
-    assert (source.path, source.size()) == (str(path), SIZE)
+    assert source.path.endswith(f"/{path.name}") and source.size() == SIZE
 
 
 @each_way
@@ -167,8 +191,10 @@ def test_a_file_that_shrinks_gives_no_short_answer(source, path, read):
 def test_another_runs_bytes_are_refused(source, path, read):
     read(source, 0, 10)
     path.write_bytes(bytes(SIZE + 1))
+    with suppress(ops.ReplacedError):  # what a server has sent may still be in memory
+        assert read(source, 0, 10) == CONTENT[:10] and "://" in source.path
     with pytest.raises(ops.ReplacedError):
-        read(source, 0, 10)
+        read(source, 90_000, 10)
     with pytest.raises(ops.ReplacedError):
         source.require_same_run()
 
@@ -192,6 +218,28 @@ def test_a_batch_may_be_unordered_overlapping_or_empty(source):
     source.read_many([])
 
 
+def test_a_large_batch_of_near_and_far_ranges(source):
+    dice = random.Random(1)
+    ranges = [(dice.randrange(SIZE - 500), dice.randrange(500)) for _ in range(300)]
+    requests = requests_for(ranges)
+    source.read_many(requests)
+    assert [target for _, target in requests] == [CONTENT[at : at + n] for at, n in ranges]
+
+
+@pytest.mark.parametrize("source", ["plain", "slow", "served"], indirect=True)
+def test_what_was_fetched_ahead_takes_no_request_until_it_is_dropped(source):
+    source.fetch_ahead([(-5, 100), (80_000, 80_100), (80_050, SIZE + 50), (2 * SIZE, 3 * SIZE)])
+    with counting() as counts:
+        for read, offset in itertools.product([by_read, by_read_into], [0, 80_040, SIZE - 70]):
+            assert read(source, offset, 70) == CONTENT[offset : offset + 70]
+    assert counts.reads == 0
+    assert source.read(90, 20) == CONTENT[90:110]
+    source.drop_fetched()
+    with counting() as counts:
+        by_read_into(source, 0, 70)
+    assert counts.reads == 1
+
+
 def test_threads_share_a_source(source):
     def read_at_random(seed):
         dice = random.Random(seed)
@@ -213,6 +261,7 @@ def test_it_pickles_without_its_bytes_and_unpickles_without_a_request(source):
     assert (copy.identity is None) == (source.identity is None)
 
 
+@pytest.mark.parametrize("source", FILE_KINDS, indirect=True)
 def test_requests_are_counted(source):
     with counting() as whole:
         source.read(0, 10)
@@ -222,11 +271,12 @@ def test_requests_are_counted(source):
         with counting() as batch:
             source.read_many(requests_for([(0, 1), (100, 2), (200, 3)]))
     checks = int(source.identity is not None)
-    assert single == Counts(reads=2, bytes=60, stats=2 * checks)
-    assert batch == Counts(reads=3, bytes=6, batches=1, stats=checks)
+    assert single == Counts(reads=2, bytes=60, checks=2 * checks)
+    assert batch == Counts(reads=3, bytes=6, batches=1, checks=checks)
     assert (whole.reads, whole.bytes, whole.opens, whole.listings) == (6, 76, 1, 0)
 
 
+@pytest.mark.parametrize("source", FILE_KINDS, indirect=True)
 def test_a_window_joins_neighbouring_reads_and_keeps_to_its_range(source):
     window = Window(source, 1000, 500, ahead=100)
     with counting() as counts:

@@ -18,6 +18,8 @@ from support import runs
 from support.runs import KINDS, run_of, runs_in
 
 import openpmd_stream as ops
+from openpmd_stream.index import walk
+from openpmd_stream.sources import waiting
 
 
 def rerun(path, how, numbers=range(4), run=2, cells=8):
@@ -122,8 +124,18 @@ def runs_behind(thing):
     return set((values[~np.isnan(values)] // 1000).tolist())
 
 
+@pytest.fixture(params=["fast", "ahead and cached"])
+def pace(request, monkeypatch):
+    if request.param != "fast":
+        request.getfixturevalue("slow_disk")
+        request.getfixturevalue("eager_cache")
+        # The series are too short to show their pace.
+        monkeypatch.setattr(waiting, "FEWEST_WAITS", 0)
+        monkeypatch.setattr(walk, "FEW_STEPS", 0)
+
+
 @pytest.mark.parametrize("name", KINDS)
-def test_no_interleaving_gives_another_run(name):
+def test_no_interleaving_gives_another_run(name, pace):
     machine = type("Reruns", (Reruns,), {"name": name})
     stateful.run_state_machine_as_test(
         machine, settings=settings(max_examples=12, stateful_step_count=25)

@@ -3,6 +3,7 @@
 import hashlib
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -58,3 +59,7 @@ def bytes_read(action):
     before = so_far()
     action()
     return so_far() - before
+
+
+def helper_threads():
+    return [one for one in threading.enumerate() if one.name.startswith("openpmd_stream")]

@@ -14,8 +14,13 @@ class BpFolder(Folder):
         super().__init__(identity.path, identity)
         self.index = self.source("md.idx")
         self.metadata = self.source("md.0")
+        self.formats = self.source("mmd.0")
         self._data: Cache[int, Source] = Cache(MOST_OPEN)
         self._numbers: Cache[int, int] = Cache(MOST_OPEN)
+
+    def used(self) -> list[Source]:
+        data = filter(None, map(self._data.get, self._data.keys()))
+        return [self.index, self.metadata, self.formats, *data]
 
     def data_named_at(self, offset: int) -> Source:
         """The data file whose number md.idx has at `offset`, as it has for a whole BP5 run."""

@@ -10,6 +10,7 @@ from ...sources.ahead import map_ahead
 from ...sources.cache import Cache
 from ...sources.folders import Folder
 from ...sources.identity import Stamp
+from ...sources.source import Source
 from ..base import Census, Step, Store
 from ..bookmark import Bookmark
 from ..sampling import middle, spread
@@ -181,6 +182,9 @@ class BpStore(Store):
         self._keep_landmarks(dict(sorted((landmarks | self._landmarks).items())))
         self._remembered_steps = steps
         return True
+
+    def open_files(self) -> Sequence[Source]:
+        return self.folder.used()
 
     def sizes(self) -> tuple[int, int]:
         self.identity.require_current()

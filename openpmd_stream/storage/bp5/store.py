@@ -49,7 +49,7 @@ class Bp5Store(BpStore):
         self._last_data_position, self._was_rising = 0, False
         self._has_bad_record = self._has_unindexed_steps = False
         super().__init__(folder, header)
-        self._formats = Formats(self.folder.source("mmd.0"))
+        self._formats = Formats(self.folder.formats)
         self._censuses = Censuses(self.folder.metadata, self._formats)
 
     def __len__(self) -> int:

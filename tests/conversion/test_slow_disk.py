@@ -1,0 +1,84 @@
+"""On a slow file system several files are written at once, with the same guarantees."""
+
+import os
+import threading
+
+import pytest
+from support import helper_threads, monitor, runs
+from support.runs import runs_in
+
+import openpmd_stream as ops
+from openpmd_stream.conversion import writers
+from openpmd_stream.sources.counters import counting
+
+pytestmark = pytest.mark.usefixtures("slow_disk")
+
+
+@pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])
+@pytest.mark.parametrize("name", ["variable.bp5", "group.h5", "file_%T.bp5", "file_%T.h5"])
+def test_a_copy_is_whole_and_takes_few_rounds(tmp_path, monkeypatch, name, suffix):
+    source = runs.write(tmp_path / "run" / name, range(96))
+
+    def rounds(folder):
+        copy = tmp_path / folder / f"m_%T.{suffix}"
+        with counting() as counts:
+            assert ops.convert(source, copy).complete and ops.verify(source, copy).complete
+        assert runs_in(ops.open(copy)) == dict.fromkeys(range(96), 1) and helper_threads() == []
+        return counts.rounds
+
+    ahead = rounds("ahead")
+    monkeypatch.setenv("OPENPMD_STREAM_REQUESTS", "1")
+    assert ahead < rounds("serial") / 4
+
+
+def watch_writes(monkeypatch, then=lambda draft: None):
+    """Returns how many files were being written whenever one was begun."""
+    write, active, counts = writers.write, set(), []
+
+    def watched(draft, *rest):
+        active.add(threading.get_ident())
+        counts.append(len(active))
+        try:
+            write(draft, *rest)
+            then(draft)
+        finally:
+            active.discard(threading.get_ident())
+
+    monkeypatch.setattr(writers, "write", watched)
+    return counts
+
+
+def test_files_that_need_all_the_memory_take_turns(tmp_path, dest, monkeypatch):
+    source = monitor.write(tmp_path / "v.bp5", 32, 60_000, "variable")
+    counts = watch_writes(monkeypatch)
+    assert ops.convert(source, dest, memory="32 MB").complete and max(counts) == 1
+
+
+def test_every_file_is_synced_before_it_gets_its_name(tmp_path, dest, monkeypatch):
+    synced, fsync, replace = set(), os.fsync, os.replace
+
+    def checked_replace(old, new):
+        files = [old, *(os.scandir(old) if os.path.isdir(old) else ())]
+        assert all(os.path.realpath(file) in synced for file in files)
+        replace(old, new)
+
+    monkeypatch.setattr(os, "replace", checked_replace)
+    monkeypatch.setattr(
+        os, "fsync", lambda fd: synced.add(os.readlink(f"/proc/self/fd/{fd}")) or fsync(fd)
+    )
+    assert ops.convert(runs.write(tmp_path / "run" / "variable.bp5", range(64)), dest).complete
+
+
+def test_a_failure_in_one_file_leaves_only_whole_files(tmp_path, dest, monkeypatch):
+    def fail(draft):
+        if draft.number == 45:
+            raise OSError(28, "No space left on device")
+
+    source = runs.write(tmp_path / "run" / "variable.bp5", range(96))
+    with pytest.MonkeyPatch.context() as patch:
+        watch_writes(patch, fail)
+        with pytest.raises(OSError, match="No space left"):
+            ops.convert(source, dest)
+    assert helper_threads() == [] and not list(dest.parent.glob("*.tmp-*"))
+    assert runs_in(ops.open(dest)) == dict.fromkeys(range(36), 1)
+    assert ops.convert(source, dest, resume=True).complete

@@ -1,0 +1,303 @@
+"""Series behind a URL, from a server that the test starts, and inside tar archives."""
+
+import errno
+import itertools
+import json
+import os
+import pickle
+import shutil
+import tarfile
+import traceback
+
+import fsspec
+import numpy as np
+import pytest
+import xarray
+from support import FOUR_RANKS, REAL, RING, ROOT, SAMPLES, monitor, name_of, run, runs
+from support.runs import KINDS, run_of, runs_in
+from support.server import serving
+
+import openpmd_stream as ops
+from openpmd_stream import beam
+from openpmd_stream.sources.remote import http
+
+SECRET = "s3cr3tw0rd"
+SINGLE = [name for name in KINDS if "%" not in name]
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(http, "PAUSES_SECONDS", (0, 0))
+    (tmp_path / "www").mkdir()
+    with serving(tmp_path / "www") as server:
+        yield server
+
+
+def published(server, name, count=3, **options):
+    runs.write(server.folder / "run" / name, range(count), **options)
+    return f"{server.url}/run/{name}"
+
+
+def packed(folder, archive, mode="w"):
+    with tarfile.open(archive, mode) as tar:
+        tar.add(folder, "./run")
+    return archive
+
+
+def assert_same(series, local):
+    assert series.indices == local.indices
+    for position in 0, -1:
+        one, other = series.at(position), local.at(position)
+        assert repr(one.attrs) == repr(other.attrs)
+        assert list(one.components()) == list(other.components())
+        for path, component in other.components().items():
+            np.testing.assert_array_equal(one[path][...], component[...])
+
+
+@pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
+@pytest.mark.parametrize("path", REAL, ids=name_of)
+def test_real_output_reads_as_it_does_from_disk(tmp_path, path):
+    with serving(ROOT) as server:
+        server.lists = "%" in path.name
+        assert_same(ops.open(f"{server.url}/{path.relative_to(ROOT)}"), ops.open(path))
+    archive = packed(path.parent, tmp_path / "a.tar")
+    assert_same(ops.open(f"tar://run/{path.name}::{archive}"), ops.open(path))
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_a_single_series_needs_no_listing(server, name):
+    series = ops.open(published(server, name))
+    assert runs_in(series) == {0: 1, 1: 1, 2: 1} and series.problems == []
+    assert not any((server.folder / path.strip("/")).is_dir() for path in server.requests)
+
+
+def test_a_bp_folder_with_any_name_is_found(server):
+    shutil.copytree(FOUR_RANKS, server.folder / "out")
+    assert_same(ops.open(f"{server.url}/out/"), ops.open(FOUR_RANKS))
+
+
+def test_patterns_and_folders_need_a_listing(server):
+    url = published(server, "file_%T.h5")
+    with pytest.raises(FileNotFoundError, match="server that lists its folder"):
+        ops.open(url)
+    server.lists = True
+    assert runs_in(ops.open(url)) == runs_in(ops.open(f"{server.url}/run")) == {0: 1, 1: 1, 2: 1}
+    assert ops.find(server.url) == [url]
+
+
+@pytest.mark.parametrize("name", ["group.bp5", "group.h5"])
+def test_workers_xarray_and_convert_take_a_url(server, tmp_path, name):
+    url = published(server, name)
+    assert ops.open(url).map(run_of, workers=2) == [1, 1, 1]
+    data = xarray.open_dataset(url, engine="openpmd")
+    assert data["rho"].values[:, 0].tolist() == [1000, 1001, 1002]
+    assert ops.convert(url, tmp_path / "copy" / "m_%T.h5").complete
+    assert ops.convert(url, tmp_path / "copy" / "m_%T.h5", resume=True).present == [0, 1, 2]
+    assert ops.verify(url, tmp_path / "copy" / "m_%T.h5").complete
+
+
+def test_every_reading_command_takes_a_url(tmp_path):
+    with serving(SAMPLES) as server:
+        server.secret = SECRET
+        url, copy = f"{server.url}/ring_bp5_group/monitor.bp", tmp_path / "m_%T.bp5"
+        option = ["--storage-option", f"headers.Authorization=Bearer {SECRET}"]
+        commands = [["info"], ["stats"], ["check"], ["watch"], ["convert", copy], ["verify", copy]]
+        commands.append(["plot", "--kind", "evolution", "-o", tmp_path / "p.png"])
+        for command, *rest in commands:
+            done = run(command, url, *rest, *option)
+            assert done.returncode == 0 and SECRET not in done.stdout + done.stderr, done.stderr
+        local = json.loads(run("info", RING, "--json").stdout)
+        facts = json.loads(run("info", url, "--json", *option).stdout)
+        assert [key for key in local if local[key] != facts[key]] == ["path", "advice"]
+        assert "403 Forbidden" in run("info", url).stderr
+
+
+def test_a_copy_stays_local(server, source, tmp_path):
+    archive = packed(source.parent, tmp_path / "a.tar")
+    for place in f"{server.url}/m_%T.bp5", archive / "m_%T.bp5":
+        with pytest.raises(ValueError, match="mounted file system"):
+            ops.convert(source, place)
+    assert server.requests == []
+
+
+@pytest.mark.parametrize("name", ["group.bp5", "group.h5"])
+def test_a_server_that_ignores_ranges(server, name):
+    server.fault = lambda path: "no ranges"
+    assert runs_in(ops.open(published(server, name))) == {0: 1, 1: 1, 2: 1}
+    with pytest.raises(ops.AccessError, match="ignores requests for a range"):
+        runs_in(ops.open(published(server, name, cells=300_000)))
+
+
+FAULTS = {
+    "cut": (errno.EAGAIN, "cut short"),
+    "other range": (errno.EPROTO, "not sent the range"),
+    "stall": (errno.ETIMEDOUT, "does not answer in time"),
+    503: (errno.EAGAIN, "503 Service Unavailable"),
+    403: (errno.EACCES, "403 Forbidden"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("name", ["group.bp5", "group.h5"])
+def test_a_failing_server_is_named_and_is_no_damage(server, name, fault):
+    url = published(server, name, cells=20_000)
+    series = ops.open(url, storage_options={"timeout": 0.3 if fault == "stall" else 30})
+    server.fault = lambda path: fault
+    with pytest.raises(ops.AccessError, match=FAULTS[fault][1]) as caught:
+        runs_in(series)
+    assert caught.value.errno == FAULTS[fault][0] and url in str(caught.value)
+    server.fault = lambda path: None
+    if fault != "stall":  # on a busy machine, even a working server may miss that timeout
+        assert runs_in(series) == {0: 1, 1: 1, 2: 1} and series.problems == []
+
+
+@pytest.mark.parametrize("fault", ["cut", 503])
+def test_a_passing_failure_is_tried_again(server, fault):
+    url, faults = published(server, "group.bp5"), itertools.cycle([fault, None])
+    server.fault = lambda path: next(faults)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("OPENPMD_STREAM_REQUESTS", "1")
+        assert runs_in(ops.open(url)) == {0: 1, 1: 1, 2: 1}
+
+
+def test_what_is_missing_is_named(server):
+    with pytest.raises(FileNotFoundError, match=r"nothing\.bp does not exist"):
+        ops.open(f"{server.url}/nothing.bp")
+    url = published(server, "group.bp5")
+    os.remove(server.folder / "run" / "group.bp5" / "data.0")
+    with pytest.raises(ops.DamagedError, match=r"data\.0 is missing"):
+        ops.open(url)
+
+
+def test_a_server_that_is_gone(tmp_path):
+    with serving(tmp_path) as server:
+        url = f"{server.url}/m.bp"
+    with pytest.raises(ops.AccessError, match="cannot be reached"):
+        ops.open(url)
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_a_rerun_on_the_server_is_told_from_an_append(server, name):
+    series = ops.open(published(server, name, cells=20_000))
+    runs.write(server.folder / "run" / name, [3], cells=20_000, append=True)
+    assert series.refresh() == [3] and run_of(series[3]) == 1
+    published(server, name, 4, run=2, cells=20_000)
+    with pytest.raises(ops.ReplacedError):
+        series.refresh()
+
+
+def with_secret(server, how, path):
+    if how == "password":
+        return f"{server.url.replace('//', f'//me:{SECRET}@')}/{path}", None
+    if how == "query":
+        return f"{server.url}/{path}?token={SECRET}", None
+    return f"{server.url}/{path}", {"headers": {"Authorization": f"Bearer {SECRET}"}}
+
+
+@pytest.mark.parametrize("path", ["run/variable.bp5", "run/file_%T.h5", "a.tar/run/variable.bp5"])
+@pytest.mark.parametrize("how", ["password", "query", "header"])
+def test_secrets_reach_only_the_server(server, tmp_path, cache_folder, eager_cache, how, path):
+    published(server, path.rpartition("/")[2], 12)
+    packed(server.folder / "run", server.folder / "a.tar")
+    server.secret, server.lists = SECRET, True
+    url, options = with_secret(server, how, path)
+    series = ops.open(url, storage_options=options)
+    assert pickle.loads(pickle.dumps(series)).map(run_of, workers=2) == [1] * 12
+    report = ops.convert(series, tmp_path / "copy" / "m_%T.bp5")
+    data = xarray.open_dataset(url, engine="openpmd", storage_options=options)
+    texts = [repr(series), series.path, str(report), report.to_dict(), data.encoding, data]
+    texts += [file.read_bytes() for file in tmp_path.glob("copy/.*state")]
+    texts += [(file.name, file.read_bytes()) for file in cache_folder.glob("*")]
+    assert report.complete and ("%" in path or any(cache_folder.glob("*")))
+    for fault in "cut", 503, 404, 418:
+        server.fault = lambda path, fault=fault: fault
+        with pytest.raises(ops.Error) as caught:
+            runs_in(ops.open(url, storage_options=options))
+        texts += traceback.format_exception(caught.value)
+    assert SECRET not in str(texts)
+
+
+@pytest.mark.parametrize("start", ["http://me:", "http://me:a#", "nosuchprotocol://me:"])
+def test_a_url_that_cannot_be_used_is_refused_without_its_secret(start):
+    with pytest.raises(ValueError) as caught:
+        ops.open(f"{start}{SECRET}@127.0.0.1:port/m.bp")
+    assert SECRET not in str(caught.value)
+
+
+def test_options_are_checked(server, source):
+    with pytest.raises(ValueError, match="for URLs"):
+        ops.open(source, storage_options={"timeout": 1})
+    for options in {"timeout": "soon"}, {"no_such_option": 1}, "timeout=1":
+        with pytest.raises(ValueError, match=r"storage.option"):
+            ops.open(f"{server.url}/m.bp", storage_options=options)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_cap_holds_for_all_workers_together(server, monkeypatch, slow_disk, workers):
+    url = published(server, "variable.bp5", 150, cells=10_000)
+    monkeypatch.setenv("OPENPMD_STREAM_REQUESTS", "9")
+    server.latency = 0.01
+    assert ops.open(url).map(run_of, workers=workers) == [1] * 150
+    assert 2 < server.most_in_flight <= 9
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_series_in_a_tar(tmp_path, name):
+    archive = packed(runs.write(tmp_path / "run" / name, range(3)).parent, tmp_path / "a.tar")
+    shutil.rmtree(tmp_path / "run")
+    for path in f"tar://run/{name}::{archive}", archive / "run" / name, archive / "run":
+        series = ops.open(path)
+        assert runs_in(series) == {0: 1, 1: 1, 2: 1} and series.path == f"{archive}/run/{name}"
+    assert series.map(run_of, workers=2) == [1, 1, 1]
+    assert ops.find(archive) == [series.path] and os.listdir(tmp_path) == ["a.tar"]
+
+
+def test_a_tar_on_a_server_is_analysed_and_converted(server, tmp_path):
+    packed(SAMPLES / "ring_bp5_group", server.folder / "a.tar")
+    url = f"tar://run/monitor.bp::{server.url}/a.tar"
+    assert beam.moments(url).equals(beam.moments(SAMPLES / "ring_bp5_group" / "monitor.bp"))
+    assert beam.losses(url).equals(beam.losses(SAMPLES / "ring_bp5_group"))
+    assert ops.convert(url, tmp_path / "m_%T.bp5").complete
+
+
+def test_a_bad_archive_is_named(tmp_path, source):
+    packed(source.parent, tmp_path / "a.tgz", "w:gz")
+    with pytest.raises(ValueError, match="is compressed"):
+        ops.open(f"tar://run/monitor.bp5::{tmp_path}/a.tgz")
+    with pytest.raises(FileNotFoundError, match="no archive"):
+        ops.open(f"tar://run/monitor.bp5::{tmp_path}/none.tar")
+    archive = packed(source.parent, tmp_path / "a.tar")
+    with pytest.raises(FileNotFoundError, match=r"monitor\.bp5"):
+        ops.open(archive / "run" / "monitr.bp5")
+    with tarfile.open(archive) as tar:
+        last = tar.getmembers()[-1]
+    for size in last.offset_data + 5, last.offset, 100:
+        os.truncate(archive, size)
+        with pytest.raises(ops.DamagedError, match="cut short"):
+            ops.open(archive / "run")
+
+
+def test_a_replaced_archive_is_told(tmp_path):
+    def pack(run):
+        path = runs.write(tmp_path / "run" / "group.bp5", range(3), run, cells=20_000)
+        return packed(path.parent, tmp_path / "a.tar")
+
+    series = ops.open(pack(1) / "run")
+    sent = pickle.dumps(series)
+    pack(2)
+    for held in series, pickle.loads(sent):
+        with pytest.raises(ops.ReplacedError):
+            runs_in(held)
+
+
+def test_another_protocol_goes_through_fsspec(tmp_path):
+    source = monitor.write(tmp_path / "run" / "monitor.bp5")
+    memory = fsspec.filesystem("memory")
+    memory.put(str(source.parent), f"/{tmp_path.name}", recursive=True)
+    try:
+        series = ops.open(f"memory://{tmp_path.name}")
+        assert series.path == f"memory://{tmp_path.name}/monitor.bp5"
+        assert [monitor.check(iteration) for iteration in series] == list(range(6))
+    finally:
+        memory.rm(f"/{tmp_path.name}", recursive=True)
+    assert ops.open(f"file://{source}").path == str(source)
