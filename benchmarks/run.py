@@ -1,7 +1,7 @@
 """Measure openpmd_stream beside its peers, and print Markdown tables. Linux only.
 
-The full run needs a C compiler, 25 GB of disk, and 10 GB of memory for the peers. `--quick` uses small inputs,
-on which the ratios are far from the targets.
+The full run needs a C compiler, git's history, 25 GB of disk, and 10 GB of memory for the peers.
+`--quick` uses small inputs, on which the ratios are far from the targets.
 """
 
 import argparse
