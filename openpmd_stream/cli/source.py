@@ -50,7 +50,7 @@ def series_argument(name: str, shows_listing: bool = True) -> Callable[[Command]
 
     def decorate(command: Command) -> Command:
         def with_source(storage_options: dict[str, Any], **given: Any) -> None:
-            if storage_options or "://" in given[name]:
+            if storage_options or ":/" in given[name]:
                 from ..index.locate import absolute
 
                 given[name] = absolute(given[name], storage_options)

@@ -4,12 +4,20 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ..sources.descriptors import our_share
+
 # So many files at once keep one core busy when a request takes a few milliseconds.
-MOST_AT_ONCE = 16
+_MOST_AT_ONCE = 16
+# Of a BP5 folder that is being written.
+_OPEN_FILES = 4
 # What a writer takes for the smallest file, with room to spare.
 _LEAST_BYTES = 16_000_000
 # See `Target.piece_cells`.
 _COPIES = 8
+
+
+def most_at_once() -> int:
+    return max(1, min(_MOST_AT_ONCE, our_share() // _OPEN_FILES))
 
 
 class Allowance:

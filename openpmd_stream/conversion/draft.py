@@ -101,10 +101,12 @@ def _regions(array: Array, target: Target) -> Iterable[Box]:
     if not (has_holes or (array.compressed and target.format != "hdf5")):
         return [everything]
     blocks, written = array.blocks(), array.written_cells()
-    if written is not None and written < sum(math.prod(box.extent) for box in blocks):
+    blocks_overlap = written is not None and written < sum(math.prod(box.extent) for box in blocks)
+    if blocks_overlap:
         return without_overlap(blocks) if has_holes else [everything]
     if has_holes or as_block_array(array) is not None:
         return blocks
+    # Compressed HDF5 chunks: rows will do if one piece holds a whole row of chunks.
     first = next(array.parts(everything.ranges)).box
     cells_in_its_rows = math.prod((*first.extent[:1], *array.shape[1:]))
     if cells_in_its_rows <= target.piece_cells(array.dtype.itemsize):

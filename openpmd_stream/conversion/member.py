@@ -22,7 +22,7 @@ from ..standard.bookkeeping import INTERNAL
 from ..standard.content import Content
 from ..storage.detect import open_store
 from . import durable, writers
-from .allowance import MOST_AT_ONCE, Allowance
+from .allowance import Allowance, most_at_once
 from .compare import Difference, History, differences
 from .draft import Draft, stored_bytes
 from .options import Target
@@ -66,7 +66,7 @@ class Copier:
         try:
             scratch = tempfile.mkdtemp(prefix=self.scratch_prefix, dir=pattern.folder)
             write = functools.partial(self._write, scratch, Allowance(self.target.memory))
-            written = map_ahead(write, recipes, lambda: MOST_AT_ONCE, writes=True, pace=self.pace)
+            written = map_ahead(write, recipes, most_at_once, writes=True, pace=self.pace)
             with closing(written):
                 outcomes = list(written)
             # Syncing a batch takes one commit of the file system's journal, not one for each file.
@@ -186,7 +186,7 @@ def check_members(
     recipes = portable_recipes(view, numbers, workers)
     if workers.checked().inline:
         check = functools.partial(checker, allowance=Allowance(checker.target.memory))
-        outcomes = map_ahead(check, recipes, lambda: MOST_AT_ONCE)
+        outcomes = map_ahead(check, recipes, most_at_once)
     else:
         outcomes = ordered_map(checker, recipes, workers)
     with closing(outcomes):

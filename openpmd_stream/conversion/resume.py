@@ -14,7 +14,7 @@ from ..parallel import Progress, Workers
 from ..problems import name_iterations
 from ..sources.ahead import map_ahead
 from ..storage.detect import release
-from .allowance import MOST_AT_ONCE
+from .allowance import most_at_once
 from .destination import Destination
 from .member import Checker, Outcome, check_members, history_of
 from .options import Target
@@ -40,9 +40,7 @@ def whole_members(view: View, destination: Destination, wanted: State) -> set[in
             "the source may have been replaced by another run."
         )
     numbers = list(members.values())
-    are_whole = map_ahead(
-        lambda n: _is_whole(pattern.member_path(n), n), numbers, lambda: MOST_AT_ONCE
-    )
+    are_whole = map_ahead(lambda n: _is_whole(pattern.member_path(n), n), numbers, most_at_once)
     return set(itertools.compress(numbers, list(are_whole)))
 
 

@@ -114,11 +114,16 @@ class Loader:
         self.wants = Wants()
 
     def report_to(self, log: ProblemLog) -> None:
-        """Hand over what has been found so far, and from now on use `log`."""
-        found, self.log = self.log.problems(), log
+        """From now on use `log`. What met a problem is done again, to be told at its own line."""
+        if self.log.problems():
+            self._content, self._found = None, {}
+        self.log = log
         if self._content is not None:
             self._content.log = log
-        log.merge(found)
+
+    def drop_fetched(self) -> None:
+        """The loop has moved on, and the caller may keep the iteration."""
+        self._fetched = None
 
     def count_nodes(self) -> int:
         """Of those that have been decoded."""

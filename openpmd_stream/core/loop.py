@@ -7,6 +7,7 @@ loop's own thread meets that trouble at the line that it belongs to.
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
+from typing import NamedTuple
 
 from ..index.catalog import Catalog
 from ..index.recipe import Recipe
@@ -23,24 +24,94 @@ AHEAD_BYTES = 24 << 20
 _NODE_BYTES = 4 << 10
 
 
+class _Turn(NamedTuple):
+    """One iteration that the loop will come to."""
+
+    log: ProblemLog
+    # For a helper. None if it should leave this iteration alone.
+    recipe: Callable[[], Recipe | None]
+    # At its turn, given what a helper has loaded, if anything. None if it is to be skipped.
+    loader: Callable[[Loader | None], Loader | None]
+
+
 def loaders(catalog: Catalog, log: ProblemLog, numbers: Iterable[int]) -> Iterator[Loader]:
     """Of those that a cheap look finds whole. The others are announced."""
-    remaining, pace, habit = iter(numbers), Pace(), _Habit()
-    for number in remaining:
-        if _is_readable(catalog, log, number):
-            loader = Loader(catalog.recipe(number), log)
+
+    def turn(number: int) -> _Turn:
+        extent = catalog.extent()
+
+        def recipe() -> Recipe | None:
+            return catalog.recipe(number) if catalog.may_look_ahead(number) else None
+
+        def loader(loaded: Loader | None) -> Loader | None:
+            fault = catalog.fault(number)
+            if fault is not None:
+                log.skip(number, fault)
+                return None
+            if loaded is None or extent != catalog.extent():  # a refresh may have replaced it
+                return Loader(catalog.recipe(number), log)
+            return loaded
+
+        return _Turn(log, recipe, loader)
+
+    return _loop(map(turn, numbers), catalog.most_open_at_once)
+
+
+def in_turn(batch: Iterable[Loader]) -> Iterator[Loader]:
+    """The same loop over a worker's batch. It may give other loaders of the same iterations."""
+
+    def turn(given: Loader) -> _Turn:
+        return _Turn(given.log, lambda: given.recipe, lambda loaded: loaded or given)
+
+    return _loop(map(turn, batch), most_requests)
+
+
+def _loop(turns: Iterator[_Turn], most_at_once: Callable[[], int]) -> Iterator[Loader]:
+    pace, habit = Pace(), _Habit()
+    for turn in turns:
+        loader = turn.loader(None)
+        if loader is not None:
             yield loader
             habit.learn(loader)
         if pace.is_slow() and most_requests() > 1:
-            yield from _loaded_ahead(catalog, log, remaining, habit)
+            yield from _loop_ahead(turns, habit, most_at_once)
             return
 
 
-def _is_readable(catalog: Catalog, log: ProblemLog, number: int) -> bool:
-    fault = catalog.fault(number)
-    if fault is not None:
-        log.skip(number, fault)
-    return fault is None
+def _loop_ahead(
+    turns: Iterator[_Turn], habit: "_Habit", most_at_once: Callable[[], int]
+) -> Iterator[Loader]:
+    def longest_lead() -> int:
+        return min(habit.longest_lead(), most_at_once(), most_requests())
+
+    calls = (
+        functools.partial(_load_ahead, turn, habit.wants(), AHEAD_BYTES // longest_lead())
+        for turn in turns
+    )
+    with closing(run_ahead(calls, longest_lead)) as results:
+        for turn, loaded in results:
+            loader = turn.loader(loaded)
+            if loader is None:
+                continue
+            try:
+                yield loader
+            finally:
+                loader.drop_fetched()
+            habit.learn(loader)
+
+
+def _load_ahead(turn: _Turn, wants: Wants, allowance: int) -> tuple[_Turn, Loader | None]:
+    private = ProblemLog(turn.log.path, turn.log.strict, quiet=True)
+    try:
+        recipe = turn.recipe()
+        if recipe is None:
+            return turn, None
+        loader = Loader(recipe, private)
+        loader.fetch(wants, allowance)
+    except Exception:
+        return turn, None
+    loader.report_to(turn.log)
+    return turn, loader
 
 
 class _Habit:
@@ -64,86 +135,3 @@ class _Habit:
         size = self.wants().bytes(largest=AHEAD_BYTES) + _NODE_BYTES * self._nodes
         # With room to spare, since the next iterations may be larger.
         return max(1, AHEAD_BYTES // max(size + size // 4, 1))
-
-
-_Scouted = tuple[int, tuple[int, ...], Loader | None]
-
-
-def _loaded_ahead(
-    catalog: Catalog, log: ProblemLog, numbers: Iterator[int], habit: _Habit
-) -> Iterator[Loader]:
-    def longest_lead() -> int:
-        return min(habit.longest_lead(), catalog.most_open_at_once(), most_requests())
-
-    def calls() -> Iterator[Callable[[], _Scouted]]:
-        for number in numbers:
-            allowance = AHEAD_BYTES // longest_lead()
-            order = number, catalog.extent(), log, habit.wants(), allowance
-            yield functools.partial(_scout, catalog, *order)
-
-    with closing(run_ahead(calls(), longest_lead)) as scouted:
-        for number, extent, loader in scouted:
-            if not _is_readable(catalog, log, number):
-                continue
-            if loader is None or extent != catalog.extent():  # a refresh may have replaced it
-                loader = Loader(catalog.recipe(number), log)
-            else:
-                loader.report_to(log)
-            yield loader
-            habit.learn(loader)
-
-
-def _scout(
-    catalog: Catalog,
-    number: int,
-    extent: tuple[int, ...],
-    log: ProblemLog,
-    wants: Wants,
-    allowance: int,
-) -> _Scouted:
-    if not catalog.may_look_ahead(number):
-        return number, extent, None
-    return number, extent, _loaded(lambda: catalog.recipe(number), log, wants, allowance)
-
-
-def _loaded(
-    recipe: Callable[[], Recipe], log: ProblemLog, wants: Wants, allowance: int
-) -> Loader | None:
-    """None after any trouble. `log` is the one that it is to report to later."""
-    private = ProblemLog(log.path, log.strict, quiet=True)
-    try:
-        loader = Loader(recipe(), private)
-        loader.fetch(wants, allowance)
-    except Exception:
-        return None
-    has_met_damage = any(problem.kind == "unreadable" for problem in private.problems())
-    return None if has_met_damage else loader
-
-
-def in_turn(batch: Iterable[Loader]) -> Iterator[Loader]:
-    """The same loop over a worker's batch. It may give other loaders of the same iterations."""
-    remaining, pace, habit = iter(batch), Pace(), _Habit()
-
-    def longest_lead() -> int:
-        return min(habit.longest_lead(), most_requests())
-
-    def scout(given: Loader, wants: Wants, allowance: int) -> tuple[Loader, Loader | None]:
-        return given, _loaded(lambda: given.recipe, given.log, wants, allowance)
-
-    for loader in remaining:
-        yield loader
-        habit.learn(loader)
-        if pace.is_slow() and most_requests() > 1:
-            break
-    else:
-        return
-    calls = (
-        functools.partial(scout, given, habit.wants(), AHEAD_BYTES // longest_lead())
-        for given in remaining
-    )
-    with closing(run_ahead(calls, longest_lead)) as scouted:
-        for given, loaded in scouted:
-            if loaded is not None:
-                loaded.report_to(given.log)
-            yield loaded or given
-            habit.learn(loaded or given)

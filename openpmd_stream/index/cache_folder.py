@@ -32,13 +32,18 @@ def is_off() -> bool:
 
 
 def _entry_path(series: str) -> Path | None:
-    """None if the entry would lie in the series, or beside it."""
+    """None if the entry would lie in the series or beside it, or if there is no folder for it."""
     import hashlib
 
     import platformdirs
 
-    given = os.environ.get(VARIABLE) or platformdirs.user_cache_dir("openpmd-stream")
-    folder, series = real_path(os.path.expanduser(given)), real_path(series)
+    try:
+        given = os.environ.get(VARIABLE) or platformdirs.user_cache_dir("openpmd-stream")
+        folder, series = real_path(os.path.expanduser(given)), real_path(series)
+    except (RuntimeError, OSError):  # a batch job or a container may have no home folder
+        return None
+    if folder.startswith(os.path.abspath("~")):  # older versions of platformdirs give this then
+        return None
     if within(folder, series) or folder == os.path.dirname(series):
         return None
     return Path(folder, hashlib.sha256(os.fsencode(series)).hexdigest()[:32] + ".index")

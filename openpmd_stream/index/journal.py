@@ -13,7 +13,8 @@ _LONGEST_RUN = 1 << 16
 class Run(NamedTuple):
     """Neighbouring steps of which each is one iteration's, and which differ only in its number."""
 
-    # What else the scan has to know of them. Its meaning is up to the scan.
+    # Group-based: 1 if they have a snapshot. Variable-based: a bit for each attribute that they
+    # write, in the order of the scan's `names`.
     kind: int
     numbers: Sequence[int]
 

@@ -40,10 +40,13 @@ def absolute(path: PathLike, storage_options: Mapping[str, Any] | None = None) -
     """The one spelling that the other layers get. It is a `Url` unless the system can open it."""
     if storage_options is not None and not isinstance(storage_options, Mapping):
         raise ArgumentError("storage_options is a dict of the options that fsspec takes.")
-    if isinstance(path, Url) and not storage_options:
+    if isinstance(path, Url):
+        if storage_options:
+            raise ArgumentError(f"{path} is the path of an open series, and has its options.")
         return path
     if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"Give the path of a series as a str or Path, not {path!r}.")
+        shown = "bytes" if isinstance(path, bytes) else repr(path)  # they may hold a password
+        raise ArgumentError(f"Give the path of a series as a str or Path, not {shown}.")
     text = os.fsdecode(path)
     if addresses.is_url(text):
         return addresses.parse(text, storage_options or {}, BP_HINTS)

@@ -11,7 +11,7 @@ from ..storage.base import Store, decode, encode
 from ..storage.bookmark import Bookmark
 from . import cache_folder
 from .journal import Journal
-from .scan import Scan
+from .scan import RUN_START, Scan
 
 # Looking into the cache takes imports, which a quick scan should not pay for.
 LOOK_AFTER_SECONDS = 0.25
@@ -60,12 +60,19 @@ class ScanMemory:
             is_usable = (
                 facts["scan"] == self._scan.describe()
                 and len(journal) <= bookmark.steps
+                and not (facts["closed"] and self._goes_on_in_same_run(bookmark.steps))
                 and self._store.accept(bookmark)
                 and self._scan.adopt_names(names)
             )
             if is_usable:
                 self._journal = self._scan.journal = journal
                 self.recalled = len(journal)
+
+    def _goes_on_in_same_run(self, steps: int) -> bool:
+        """Only an appending run can follow a closed series. Anything else is a longer rerun."""
+        if len(self._store) <= steps:
+            return False
+        return self._store.step(steps).attribute("", RUN_START) is None
 
     def finish(self, steps: int) -> None:
         """The scan has taken so many steps, and the store has been found to be still the same."""
@@ -78,6 +85,7 @@ class ScanMemory:
             return
         facts = {
             "steps": bookmark.steps,
+            "closed": self._store.writer_closed,
             "store": bookmark.facts,
             "scan": self._scan.describe(),
             "names": [decode(name) for name in self._scan.names()],

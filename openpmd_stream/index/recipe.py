@@ -40,6 +40,8 @@ class StepRecipe(NamedTuple):
     history: tuple[Step, ...] = ()
     # What a restart has replaced.
     superseded: tuple[Step, ...] = ()
+    # Whether the index cache may have said which steps these are.
+    is_recalled: bool = False
 
     def _paths(self) -> list[str]:
         paths = [self.group, BOOLEANS + self.group]
@@ -79,6 +81,11 @@ class StepRecipe(NamedTuple):
                 "Read it with the library that wrote it."
             )
             raise DamagedError(cause)
+        if self.is_recalled and not (attrs or _arrays_below(self.group, own)):
+            raise DamagedError(
+                f"{self.path} does not hold {self.group} where it was listed. Open it again with "
+                "index_cache=False, or with OPENPMD_STREAM_CACHE=off."
+            )
         for node, marks in _below(BOOLEANS + self.group, trees + own).items():
             attrs[node] = with_booleans(attrs.get(node, {}), marks)
         tree = Tree(attrs, _arrays_below(self.group, own))

@@ -253,7 +253,10 @@ class StoreCatalog(Catalog):
         steps = tuple(map(self.store.step, self._scan.steps[number]))
         earlier = tuple(map(self.store.step, history))
         superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
-        return StepRecipe(self.path, number, self._root, group, steps, earlier, superseded)
+        is_recalled = self._steps_from_cache > 0
+        return StepRecipe(
+            self.path, number, self._root, group, steps, earlier, superseded, is_recalled
+        )
 
     def recipe(self, number: int) -> StepRecipe:
         fault = self.fault(number)

@@ -12,12 +12,12 @@ from ..sources.source import Source
 from .base import Store
 from .bp.folder import BpFolder
 from .bp.header import read_header
-from .formats import FOLDER_SUFFIXES
+from .formats import FILE_SUFFIXES, FOLDER_SUFFIXES
 from .hdf5 import superblock
 from .hdf5.handles import close_hdf5
 
 _BP_FILES = ("md.idx", "md.0", "mmd.0", "data.0")
-BP_HINTS = FolderHints(FOLDER_SUFFIXES, _BP_FILES, numbered="data.")
+BP_HINTS = FolderHints(FOLDER_SUFFIXES, _BP_FILES, numbered="data.", files=(*FILE_SUFFIXES, ".tar"))
 
 
 def is_bp_folder(path: str) -> bool:

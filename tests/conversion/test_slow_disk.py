@@ -4,7 +4,7 @@ import os
 import threading
 
 import pytest
-from support import helper_threads, monitor, runs
+from support import helper_threads, monitor, run_python, runs
 from support.runs import runs_in
 
 import openpmd_stream as ops
@@ -82,3 +82,15 @@ def test_a_failure_in_one_file_leaves_only_whole_files(tmp_path, dest, monkeypat
     assert helper_threads() == [] and not list(dest.parent.glob("*.tmp-*"))
     assert runs_in(ops.open(dest)) == dict.fromkeys(range(36), 1)
     assert ops.convert(source, dest, resume=True).complete
+
+
+def test_a_low_limit_on_open_files_means_fewer_at_once(tmp_path, dest):
+    code = """
+import math, resource, sys, openpmd_stream as ops
+from openpmd_stream.sources import waiting
+waiting.SLOW_SECONDS = waiting.LEAST_SHARE = -math.inf
+resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))
+print(ops.convert(*sys.argv[1:]).complete)
+"""
+    source = runs.write(tmp_path / "run" / "variable.bp5", range(200))
+    assert run_python(code, source, dest) == "True"

@@ -154,6 +154,30 @@ def test_damage_shows_at_its_own_iteration(tmp_path, slow_disk):
     assert len(seen) == 30
 
 
+@pytest.mark.parametrize("reads_it", [True, False])
+def test_a_repair_is_told_where_the_body_meets_it(tmp_path, slow_disk, reads_it):
+    path = runs.write(tmp_path / "group.h5", range(30))
+    with h5py.File(path, "r+") as file:
+        del file["data/20/meshes/rho"].attrs["unitSI"]
+    warned = []
+    for iteration in ops.open(path):
+        try:
+            if reads_it or iteration.index != 20:
+                assert iteration["meshes/rho"].attrs["unitSI"] == run_of(iteration)
+        except ops.ProblemWarning:  # the tests turn it into an error
+            warned.append(iteration.index)
+    assert warned == ([20] if reads_it else [])
+
+
+def test_iterations_that_are_kept_keep_no_values(tmp_path, slow_disk):
+    series = ops.open(runs.write(tmp_path / "variable.bp5", range(60), cells=50_000))
+    tracemalloc.start()
+    kept = [iteration for iteration in series if iteration["meshes/rho"][:40_000][0]]
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert len(kept) == 60 and size < 60 * 40_000
+
+
 def test_a_broken_file_is_announced_at_its_turn(tmp_path, slow_disk):
     path = runs.write(tmp_path / "file_%T.bp5", range(30))
     os.truncate(tmp_path / "file_20.bp5" / "md.0", 50)

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pwd
 import shutil
 
 import numpy as np
@@ -78,6 +79,33 @@ def test_a_rerun_with_the_same_sizes_and_times_is_scanned(tmp_path, name, more):
     runs.restore_times(times)
     series = ops.open(path)
     assert recalled(series) == 0 and runs_in(series) == dict.fromkeys(numbers, 2)
+
+
+def test_a_longer_rerun_that_differs_only_between_the_samples_is_scanned(tmp_path):
+    path = runs.write(tmp_path / "group.bp5", range(100, 260, 2))
+    ops.open(path)
+    numbers = [151 if number == 150 else number for number in range(100, 280, 2)]
+    runs.write(path, numbers)
+    assert ops.open(path).indices == numbers
+
+
+def test_an_iteration_that_is_not_where_the_entry_says_is_named(tmp_path, cache_folder):
+    path = cached(tmp_path, "group.bp5")
+    change_entry(cache_folder, lambda facts, arrays: arrays["numbers"].put(30, 999))
+    with pytest.raises(ops.DamagedError, match="index_cache=False"):
+        ops.open(path)[999]
+
+
+def test_a_user_without_a_home_folder_has_no_cache(tmp_path, monkeypatch):
+    def unknown(user):
+        raise KeyError(user)
+
+    path = runs.write(tmp_path / "run" / "variable.bp5", range(STEPS))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pwd, "getpwuid", unknown)
+    for name in "HOME", "XDG_CACHE_HOME", "OPENPMD_STREAM_CACHE":
+        monkeypatch.delenv(name, raising=False)
+    assert len(ops.open(path)) == STEPS and os.listdir() == ["run"]
 
 
 def test_a_cut_or_changed_entry_means_scanning_again(tmp_path, cache_folder):

@@ -99,7 +99,7 @@ def test_a_new_run_is_never_mixed_in(tmp_path, start_writer, name, encoding, wip
 
 @pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 @pytest.mark.parametrize(("name", "encoding"), LIVE)
-def test_refresh_costs_what_is_new(tmp_path, name, encoding):
+def test_refresh_costs_what_is_new(fast_disk, tmp_path, name, encoding):
     with ops.create(tmp_path / name, encoding) as out:
 
         def add(steps):

@@ -16,6 +16,8 @@ import openpmd_stream as ops
 from openpmd_stream.sources import files
 from openpmd_stream.storage.detect import release
 
+pytestmark = pytest.mark.usefixtures("fast_disk")  # these count handles and calls
+
 
 @contextmanager
 def no_handles_left():

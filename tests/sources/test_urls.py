@@ -6,6 +6,7 @@ import json
 import os
 import pickle
 import shutil
+import subprocess
 import tarfile
 import traceback
 
@@ -85,6 +86,15 @@ def test_patterns_and_folders_need_a_listing(server):
     assert ops.find(server.url) == [url]
 
 
+@pytest.mark.parametrize("typed", ["my Test_%02T.h5", "my%20Test_%02T.h5"])
+def test_a_pattern_on_an_odd_server(server, typed):
+    published(server, "my Test_%02T.h5")
+    server.lists, server.missing, server.secret = "absolute", 403, "a%2Fb%7E"
+    series = ops.open(f"{server.url}/run/{typed}?token=a%2Fb%7E")
+    assert runs_in(series) == {0: 1, 1: 1, 2: 1}
+    assert ops.find(series.path.split_name()[0]) == [series.path]
+
+
 @pytest.mark.parametrize("name", ["group.bp5", "group.h5"])
 def test_workers_xarray_and_convert_take_a_url(server, tmp_path, name):
     url = published(server, name)
@@ -132,6 +142,7 @@ FAULTS = {
     "cut": (errno.EAGAIN, "cut short"),
     "other range": (errno.EPROTO, "not sent the range"),
     "stall": (errno.ETIMEDOUT, "does not answer in time"),
+    "login": (errno.EACCES, "for logging in"),
     503: (errno.EAGAIN, "503 Service Unavailable"),
     403: (errno.EACCES, "403 Forbidden"),
 }
@@ -217,7 +228,10 @@ def test_secrets_reach_only_the_server(server, tmp_path, cache_folder, eager_cac
     assert SECRET not in str(texts)
 
 
-@pytest.mark.parametrize("start", ["http://me:", "http://me:a#", "nosuchprotocol://me:"])
+@pytest.mark.parametrize(
+    "start",
+    ["http://me:", "http://me:a#", "http://me:1/", " http://me:", "http:/me:", "nosuch://me:"],
+)
 def test_a_url_that_cannot_be_used_is_refused_without_its_secret(start):
     with pytest.raises(ValueError) as caught:
         ops.open(f"{start}{SECRET}@127.0.0.1:port/m.bp")
@@ -227,7 +241,7 @@ def test_a_url_that_cannot_be_used_is_refused_without_its_secret(start):
 def test_options_are_checked(server, source):
     with pytest.raises(ValueError, match="for URLs"):
         ops.open(source, storage_options={"timeout": 1})
-    for options in {"timeout": "soon"}, {"no_such_option": 1}, "timeout=1":
+    for options in {"timeout": "soon"}, {"no_such_option": 1}, {"headers": "A: b"}, "timeout=1":
         with pytest.raises(ValueError, match=r"storage.option"):
             ops.open(f"{server.url}/m.bp", storage_options=options)
 
@@ -260,10 +274,19 @@ def test_a_tar_on_a_server_is_analysed_and_converted(server, tmp_path):
     assert ops.convert(url, tmp_path / "m_%T.bp5").complete
 
 
+@pytest.mark.parametrize("option", ["--format=gnu", "--format=posix", "--listed-incremental=log"])
+def test_archives_of_gnu_tar_below_a_folder_with_their_suffix(tmp_path, option):
+    runs.write(tmp_path / "2026" / "group.bp5", range(3))
+    (tmp_path / "old.tar").mkdir()
+    subprocess.run(["tar", option, "-cf", "old.tar/a.tar", "2026"], cwd=tmp_path, check=True)
+    assert runs_in(ops.open(tmp_path / "old.tar/a.tar/2026/group.bp5")) == {0: 1, 1: 1, 2: 1}
+
+
 def test_a_bad_archive_is_named(tmp_path, source):
     packed(source.parent, tmp_path / "a.tgz", "w:gz")
-    with pytest.raises(ValueError, match="is compressed"):
-        ops.open(f"tar://run/monitor.bp5::{tmp_path}/a.tgz")
+    for path in f"tar://run/monitor.bp5::{tmp_path}/a.tgz", tmp_path / "a.tgz":
+        with pytest.raises(ValueError, match="is compressed"):
+            ops.open(path)
     with pytest.raises(FileNotFoundError, match="no archive"):
         ops.open(f"tar://run/monitor.bp5::{tmp_path}/none.tar")
     archive = packed(source.parent, tmp_path / "a.tar")

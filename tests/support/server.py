@@ -38,16 +38,21 @@ class Handler(BaseHTTPRequestHandler):
             self.send(403)
         elif isinstance(fault, int):
             self.send(fault)
+        elif parts.path == "/login":
+            self.send(200, b"<p>Who are you?</p>", {"Content-Type": "text/html"})
+        elif fault == "login":
+            self.send(302, b"", {"Location": f"/login?{parts.query}"})
         elif fault == "stall":
             server.closing.wait(30)
         elif path.is_dir() and server.lists:
+            start = parts.path.rstrip("/") + "/" if server.lists == "absolute" else ""
             names = (html.escape(urllib.parse.quote(one.name)) for one in path.iterdir())
-            page = "".join(f'<a href="{name}">{name}</a>' for name in names)
+            page = "".join(f'<a href="{start}{name}">{name}</a>' for name in names)
             self.send(200, f'<a href="../">up</a>{page}'.encode(), {"Content-Type": "text/html"})
         elif path.is_file():
             self.send_file(path, fault)
         else:
-            self.send(403 if path.is_dir() else 404)
+            self.send(403 if path.is_dir() else server.missing)
 
     def is_allowed(self, query):
         secret = self.server.secret
@@ -89,6 +94,7 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 128
     # Whether it lists folders, and what it takes as a token or as the password of "me".
     lists, secret = False, None
+    missing = 404
     latency = in_flight = most_in_flight = 0
 
     def __init__(self, folder):
@@ -96,7 +102,7 @@ class Server(ThreadingHTTPServer):
         self.folder, self.requests = Path(folder), []
         self.lock, self.closing = threading.Lock(), threading.Event()
         self.url = f"http://127.0.0.1:{self.server_port}"
-        # For a path: a status code, "stall", "cut", "no ranges", "other range" or None.
+        # For a path: a status code, "login", "stall", "cut", "no ranges", "other range" or None.
         self.fault = lambda path: None
 
     def handle_error(self, *_):

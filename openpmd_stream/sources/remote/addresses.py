@@ -14,55 +14,61 @@ _PROTOCOL = re.compile(r"([a-z][a-z0-9+.-]+)://", re.IGNORECASE)
 # What may be secret: a user with a password, and a query or fragment.
 _USER = re.compile(r"(?<=://)[^/]*@")
 _QUERY = re.compile(r"[?#].*", re.DOTALL)
-_IN_TAR = re.compile(r"(.*?[^/]\.tar)(/.*)?", re.DOTALL)
+# Compressed ones too, so that they are refused for the right reason.
+_TAR_ENDING = re.compile(r"[^/]\.(tar(\.(gz|bz2|xz|zst))?|tgz)(?=/|$)")
+# What is left of a URL that has been through pathlib, or was pasted with a blank before it.
+_MANGLED = re.compile(r"\s+[a-z]+://|(https?|tar):/(?!/)", re.IGNORECASE)
 
 Options = Mapping[str, Any]
 
 
 def is_url(text: str) -> bool:
+    """Raises for a mangled one, since a message about a missing path would show its secrets."""
+    if _MANGLED.match(text):
+        raise ArgumentError("Give a URL as a plain str, not as a Path, and with nothing before it.")
     return _PROTOCOL.match(text) is not None
 
 
 def parse(text: str, options: Options, hints: FolderHints) -> str:
     """For a text that `is_url`. The result is a plain path if that is what the URL stands for."""
     first, is_chained, rest = text.partition("::")
+    if not (is_chained and first.lower().startswith("tar://")):
+        return into_archive(_outside_archives(text, options, hints))
+    from .tar import Tar
+
+    archive = _outside_archives(rest, options, hints)
+    return Url(Tar(archive), str(archive), first.partition("://")[2])
+
+
+def _outside_archives(text: str, options: Options, hints: FolderHints) -> str:
+    if not is_url(text):
+        return os.path.abspath(os.path.expanduser(text))
+    first, is_chained, rest = text.partition("::")
     protocol, _, inner = first.partition("://")
     protocol = protocol.lower()
     if protocol in ("http", "https"):
         from .http import http_url
 
-        return into_archive(http_url(text, _options_for(protocol, options), hints))
-    if protocol == "tar" and is_chained:
-        from .tar import Tar
-
-        archive = _whole_file(rest, options, hints)
-        return Url(Tar(archive), str(archive), inner)
+        return http_url(text, _options_for(protocol, options), hints)
     if protocol == "file" and not is_chained:
-        return into_archive(os.path.abspath(inner))
+        return os.path.abspath(inner)
     from .other import other_url
 
     outer = without_secrets(rest).rstrip("/") if is_chained else None
-    return into_archive(other_url(text, outer, without_secrets(first), options))
-
-
-def _whole_file(text: str, options: Options, hints: FolderHints) -> str:
-    if not is_url(text):
-        return os.path.abspath(os.path.expanduser(text))
-    path = parse(text, options, hints)
-    return path.place.archive if isinstance(path, Url) and hasattr(path.place, "archive") else path
+    return other_url(text, outer, without_secrets(first), options)
 
 
 def into_archive(path: str) -> str:
     """A path through a file whose name ends in .tar goes on inside it. Others stay as they are."""
-    match = _IN_TAR.fullmatch(path.inner if isinstance(path, Url) else path)
-    if match is None:
-        return path
-    archive = Url(path.place, path.root, match[1]) if isinstance(path, Url) else match[1]
-    if not is_regular(archive):
-        return path
-    from .tar import Tar
+    text = path.inner if isinstance(path, Url) else path
+    for match in _TAR_ENDING.finditer(text):
+        start, inner = text[: match.end()], text[match.end() :]
+        archive = Url(path.place, path.root, start) if isinstance(path, Url) else start
+        if is_regular(archive):
+            from .tar import Tar
 
-    return Url(Tar(archive), str(archive), match[2] or "")
+            return Url(Tar(archive), str(archive), inner)
+    return path
 
 
 def without_secrets(url: str) -> str:

@@ -9,3 +9,5 @@ class FolderHints(NamedTuple):
     # It has at least one of these files, and may have others that are numbered from 0 on.
     names: tuple[str, ...]
     numbered: str
+    # Names with these suffixes are those of files.
+    files: tuple[str, ...]

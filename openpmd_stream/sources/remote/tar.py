@@ -116,11 +116,6 @@ def _list(archive: str, stamp: Stamp) -> _Contents:
     identity.check(archive, stamp)
     identity.seal()
     contents = _Contents(stamp, source_at(archive, identity), {}, {"": set()})
-    if contents.source.read_start(8).startswith(_COMPRESSED):
-        raise UnsupportedError(
-            f"{archive} is compressed, so no part of it can be read on its own. Unpack it, or at "
-            "least decompress it to a plain .tar."
-        )
     try:
         with tarfile.open(fileobj=_Stream(contents.source), mode="r:") as members:
             for member in members:
@@ -130,6 +125,11 @@ def _list(archive: str, stamp: Stamp) -> _Contents:
         if any(ending):
             raise tarfile.ReadError("a header is damaged")
     except (tarfile.TarError, DamagedError) as error:
+        if contents.source.read_start(8).startswith(_COMPRESSED):
+            raise UnsupportedError(
+                f"{archive} is compressed, so no part of it can be read on its own. Unpack it, or "
+                "at least decompress it to a plain .tar."
+            ) from error
         raise DamagedError(
             f"{archive} is no tar archive, or is damaged or cut short. Restore it, or unpack what "
             "is left of it with tar."
@@ -141,8 +141,21 @@ def _inner(name: str) -> str:
     return posixpath.normpath("/" + name.lstrip("/")).rstrip("/")
 
 
+def _true_name(archive: Source, member: tarfile.TarInfo) -> str:
+    """GNU's incremental archives have a time where others have the start of a long name.
+
+    tarfile puts it before the name all the same.
+    """
+    first, _, rest = member.name.partition("/")
+    if not first.isdecimal():
+        return member.name
+    header = archive.read(member.offset_data - tarfile.BLOCKSIZE, tarfile.BLOCKSIZE)
+    is_time = header[257:265] == tarfile.GNU_MAGIC and header[345:].startswith(first.encode())
+    return rest if is_time else member.name
+
+
 def _add(contents: _Contents, member: tarfile.TarInfo) -> None:
-    path = _inner(member.name)
+    path = _inner(_true_name(contents.source, member))
     if member.isdir():
         contents.folders.setdefault(path, set())
     elif member.isfile():

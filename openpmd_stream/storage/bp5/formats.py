@@ -30,6 +30,8 @@ _ZEROED_END = bytes(_END_BYTES)
 _MOSTLY_SKIPPED_BYTES = 256 << 10
 # The live variables' names come last in a description, but for that of their struct.
 _LAST_STRUCT_BYTES, _MOST_NAME_BYTES = 1024, 32 << 10
+# It holds a record's header, and that of its first struct.
+_NEXT_HEAD_BYTES = 256
 _PLACE = np.dtype([("key", f"V{ID_BYTES}"), ("start", "<u8"), ("size", "<u8")])
 
 
@@ -165,7 +167,7 @@ class Formats:
         An id states its description's size, so the hops through the file can be foreseen.
         """
         at, head = self._next_record
-        spans = [] if head else [(at, at + 256)]
+        spans = [] if head else [(at, at + _NEXT_HEAD_BYTES)]
         padding = last_size = 0
         for key in dict.fromkeys(key for key in keys if key not in self._places):
             size = _stated_size(key)
@@ -174,7 +176,7 @@ class Formats:
             # A group-based step adds its names to those of the step before.
             name_bytes = min(size - last_size, _MOST_NAME_BYTES) if size > last_size else 0
             tail = size if size <= _SMALL_BYTES else name_bytes + _LAST_STRUCT_BYTES
-            spans.append((at - tail, at + padding + 256))
+            spans.append((at - tail, at + padding + _NEXT_HEAD_BYTES))
             last_size = size
         self.file.fetch_ahead(spans)
 

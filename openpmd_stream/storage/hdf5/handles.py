@@ -181,6 +181,7 @@ def open_hdf5(identity: Identity, by_name: bool = False) -> Handle:
         if by_name:
             cache.clear()
         handle = cache.put(key, Handle(identity, by_name))
+        # By the name, since the caller's thread may stand in for a helper, and does not end.
         if not by_name and threading.current_thread().name.startswith(HELPER_NAME):
             this_thread.latest = key, handle
     return handle
