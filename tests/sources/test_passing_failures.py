@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from support import FOUR_RANKS, runs
+from support import FOUR_RANKS, run_python, runs
 from support.runs import KINDS, run_of, runs_in
 
 import openpmd_stream as ops
@@ -126,6 +126,28 @@ def test_a_stale_handle_is_opened_again(tmp_path, name, monkeypatch):
     rho = ops.open(runs.write(tmp_path / name, [0], cells=5000))[0]["meshes/rho"]
     calls = fail_read(monkeypatch, 1, errno.ESTALE)
     assert rho[...].max() == 1000 and len(calls) > 1
+
+
+def test_a_failure_while_hdf5_opens_a_file_is_no_crash_at_exit(tmp_path):
+    code = """
+import errno, itertools, os, sys, openpmd_stream as ops
+from openpmd_stream.sources import files
+
+def read(*arguments):
+    if next(calls) == which:
+        raise OSError(errno.EIO, "failed")
+    return os.pread(*arguments)
+
+files._pread, errors = read, []
+for which in range(6):
+    calls = itertools.count()
+    try:
+        ops.open(sys.argv[1])
+    except ops.AccessError as error:
+        errors.append(error)
+print(len(errors) > 2)
+"""
+    assert run_python(code, runs.write(tmp_path / "group.h5", [0])) == "True"
 
 
 def test_the_error_keeps_its_errno_between_processes():

@@ -123,8 +123,11 @@ class Handle:
             else:
                 self.file = h5py.File(self._stream, "r")
         finally:
-            if self.failure is not None:
-                raise self.failure
+            if self._stream is not None and self._stream.failure is not None:
+                # Through its traceback and HDF5, the error leads back to the stream. Python cannot
+                # free that circle, and HDF5 would crash over it once Python has ended.
+                failure, self._stream.failure = self._stream.failure, None
+                raise failure
         # Also runs at exit, while HDF5 can still call back into Python.
         weakref.finalize(self, self.file.close)
         self.id, self._open_object = self.file.id, h5py.h5o.open
