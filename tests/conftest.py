@@ -36,6 +36,7 @@ def slow_disk(monkeypatch):
     """Every request counts as slow, so that all is fetched ahead and `rounds` counts each wait."""
     monkeypatch.setattr(waiting, "SLOW_SECONDS", -math.inf)
     monkeypatch.setattr(waiting, "LEAST_SHARE", -math.inf)
+    monkeypatch.setattr(waiting, "VERDICT_SECONDS", math.inf)
 
 
 @pytest.fixture

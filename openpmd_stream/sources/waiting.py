@@ -15,6 +15,8 @@ _SECONDS_PER_BYTE = 2e-9
 FEWEST_WAITS = 4
 LEAST_SHARE = 0.3
 _MEMORY_SECONDS = 0.5
+# A fast disk stalls now and then. That must not make all the rest of a long job count as slow.
+VERDICT_SECONDS = 2.0
 
 
 class _Waited(threading.local):
@@ -35,7 +37,7 @@ def note_request(started: float, size: int = 0) -> None:
 
 
 class Pace:
-    """Watches one piece of work. Once it has found the file system slow, it stays with that."""
+    """Watches one piece of work. Having found the file system slow, it stays with that a while."""
 
     def __init__(self) -> None:
         self._is_slow = False
@@ -52,6 +54,9 @@ class Pace:
         return self._is_slow or _waited.times > self._times
 
     def is_slow(self) -> bool:
+        if self._is_slow and perf_counter() - self._since > VERDICT_SECONDS:
+            self._is_slow = False
+            self._restart()
         if not self._is_slow and _waited.times - self._times >= FEWEST_WAITS:
             elapsed = perf_counter() - self._since
             self._is_slow = _waited.seconds - self._seconds >= LEAST_SHARE * elapsed

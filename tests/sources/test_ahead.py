@@ -41,6 +41,14 @@ def test_the_time_for_many_bytes_is_no_wait():
     assert not pace.has_waited()
 
 
+def test_a_passing_stall_is_forgotten(slow_disk, monkeypatch):
+    pace = waiting.Pace()
+    list(map(ask, range(waiting.FEWEST_WAITS)))
+    assert pace.is_slow()
+    monkeypatch.setattr(waiting, "VERDICT_SECONDS", 0)
+    assert not pace.is_slow()
+
+
 def test_results_and_errors_come_in_order(slow_disk):
     results = map_ahead(lambda item: 1 / (50 - ask(item)), range(100))
     assert list(itertools.islice(results, 50)) == [1 / (50 - item) for item in range(50)]
