@@ -107,9 +107,11 @@ def _must_wait(frame: FrameType | None) -> bool:
     """Whether compiled code has called us that cannot bear an exception.
 
     HDF5 calls our file objects, and takes an exception there for a broken file. adios2's bindings
-    crash if they meet one while they are loaded.
+    crash if they meet one while they are loaded, and a half-imported h5py crashes at exit.
     """
     while frame is not None:
+        if frame.f_globals.get("__name__", "").partition(".")[0] == "h5py":
+            return True
         kind = type(frame.f_locals.get("self"))
         # A write to a stalled pipe never ends, so that one has to be broken off.
         if issubclass(kind, io.RawIOBase | ExtensionFileLoader) and kind is not ForgivingFile:

@@ -192,6 +192,22 @@ sys.setprofile(send)
     assert_interrupted(outcome(start(command, "convert", source, dest)))
 
 
+def test_a_signal_waits_until_h5py_is_imported(tmp_path):
+    command = after("""
+import atexit, os, signal, sys
+atexit.register(lambda: "h5py" in sys.modules or os._exit(7))
+
+def send(frame, event, _):
+    if event == "call" and "h5py.h5t" in sys.modules:
+        sys.setprofile(None)
+        print("sent", flush=True)
+        signal.raise_signal(signal.SIGTERM)
+
+sys.setprofile(send)
+""")
+    assert_interrupted(outcome(start(command, "check", monitor.write(tmp_path / "m_%T.h5"))))
+
+
 def test_ctrl_c_under_hdf5_is_no_damage_to_watch(tmp_path):
     path = monitor.write(tmp_path / "m_%T.h5")
     done = outcome(start(signalled_in("readinto", signal.SIGINT), "watch", path))
