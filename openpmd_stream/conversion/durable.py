@@ -5,9 +5,9 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 
-from ..sources.ahead import map_ahead
+from ..sources.ahead import do_for_each
 from ..sources.paths import files_of
 from ..sources.waiting import Pace
 
@@ -57,8 +57,7 @@ def publish(scratch: str, names: Iterable[str], folder: str, pace: Pace | None =
             os.rename(new, old + ".old")
         os.replace(old, new)
 
-    with closing(map_ahead(move, names, writes=True, pace=pace)) as moves:
-        list(moves)
+    do_for_each(move, names, writes=True, pace=pace)
     sync(folder)
 
 

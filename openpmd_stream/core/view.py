@@ -121,10 +121,6 @@ class View:
     def loader(self, number: int) -> Loader:
         return Loader(self.catalog.recipe(number), self.log)
 
-    def iteration(self, number: int) -> Iteration:
-        """Nothing of it is read yet."""
-        return Iteration(self.loader(number))
-
     def at(self, position: int) -> Iteration:
         position = _whole(position)
         if isinstance(position, int):

@@ -1,9 +1,8 @@
 """Whether the data files are long enough for an iteration's arrays."""
 
 from collections.abc import Iterable
-from contextlib import closing
 
-from ..sources.ahead import map_ahead
+from ..sources.ahead import do_for_each
 from ..sources.source import Source
 from ..storage.base import Array
 from ..storage.bp.array import as_block_array
@@ -27,6 +26,5 @@ def require_data(arrays: Iterable[Array], thorough: bool) -> bool:
             if file.path not in ends or start + size > ends[file.path][1]:
                 ends[file.path] = file, start + size
     chosen = list(ends.values()) if thorough else spread(list(ends.values()), _FEW_FILES)
-    with closing(map_ahead(lambda one: one[0].require(0, one[1]), chosen)) as checks:
-        list(checks)
+    do_for_each(lambda one: one[0].require(0, one[1]), chosen)
     return len(chosen) == len(ends)

@@ -7,6 +7,7 @@ from enum import Enum, auto
 import numpy as np
 
 from ..errors import UNREADABLE
+from ..sources.cache import Cache
 from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT
 from ..standard.root import Root
 from ..storage.base import Census, Step, Store, Tree, decode, encode, is_number, within
@@ -44,7 +45,7 @@ class GroupScan(Scan):
         self._history: dict[int, tuple[int, ...]] = {}
         # The censuses of the batch of steps that is being taken, by position.
         self._counted: dict[int, Census | None] = {}
-        self._latest_written: dict[str, tuple[tuple[int, ...], Written]] = {}
+        self._latest_written: Cache[str, tuple[tuple[int, ...], Written]] = Cache(_FEW_ITERATIONS)
         self._run_start = 0
         self._last_snapshot = -1
         self._open: dict[int, None] = {}
@@ -63,7 +64,7 @@ class GroupScan(Scan):
             self._take_unusual(position, step, absorb)
 
     def __getstate__(self) -> dict[str, object]:
-        return self.__dict__ | {"_latest_written": {}, "_counted": {}}
+        return self.__dict__ | {"_counted": {}}
 
     def _take_usual_step(self, position: int, name: str, has_snapshot: bool) -> None:
         self._touch(position, [name], has_snapshot)
@@ -198,14 +199,13 @@ class GroupScan(Scan):
 
     def _written_in(self, positions: tuple[int, ...], group: str) -> Written:
         """Many steps in a row may add to one iteration, so the latest result is built on."""
-        known, written = self._latest_written.pop(group, ((), Written()))
+        known, written = self._latest_written.get(group) or ((), Written())
+        self._latest_written.discard(group)  # a failed read would leave it half updated
         if positions[: len(known)] != known:
             known, written = (), Written()
         for position in positions[len(known) :]:
             written.add(arrays_in(self._store.step(position), group))
-        if len(self._latest_written) >= _FEW_ITERATIONS:
-            del self._latest_written[next(iter(self._latest_written))]
-        self._latest_written[group] = positions, written
+        self._latest_written.put(group, (positions, written))
         return written
 
     def _is_misnamed(

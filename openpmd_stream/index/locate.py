@@ -64,7 +64,9 @@ def open_catalog(
     given: PathLike,
     for_files: type[FileCatalog] = FileCatalog,
     index_cache: bool = True,
+    thorough: bool = False,
 ) -> Catalog:
+    """`thorough` looks at all data files at once, since a running writer's may lag behind."""
     path = resolve(absolute(given))
     pattern = Pattern.parse(path)
     if pattern is not None and not (exists(path) or is_link(path)):
@@ -76,8 +78,7 @@ def open_catalog(
         return files
     if not exists(path):
         raise NotFoundError(f"{path} does not exist. {_suggestions(path)}")
-    is_followed = for_files is not FileCatalog  # then a step may be listed before its data is there
-    catalog = StoreCatalog(open_store(path), index_cache=index_cache, thorough=is_followed)
+    catalog = StoreCatalog(open_store(path), index_cache=index_cache, thorough=thorough)
     if not any(catalog.fault(number) is None for number in catalog.numbers):
         for problem in catalog.problems():
             if problem.kind == "unreadable":

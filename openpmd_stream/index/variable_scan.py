@@ -11,6 +11,7 @@ from ..sources.cache import Cache
 from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT, is_bookkeeping
 from ..standard.root import Root
 from ..storage.base import Step, Store, Tree, Value, decode, encode
+from ..storage.bp5.records import leading
 from .journal import Run
 from .rewrites import Written, arrays_in
 from .scan import RUN_START, Scan
@@ -321,8 +322,7 @@ def _count_rising(numbers: Sequence[int], above: int) -> int:
     if len(numbers) == 1:
         return 1
     values = np.array(numbers, np.uint64)
-    rises = values[1:] > values[:-1]
-    return len(values) if rises.all() else 1 + int(rises.argmin())
+    return 1 + leading(values[1:] > values[:-1])
 
 
 def _first_fault(parts: Sequence[Part]) -> str | None:

@@ -63,7 +63,7 @@ class Arrivals:
         while True:
             try:
                 _refuse_single_file(resolve(self._path))
-                catalog = open_catalog(self._path, FollowedFiles, self._index_cache)
+                catalog = open_catalog(self._path, FollowedFiles, self._index_cache, thorough=True)
                 break
             except (NotFoundError, UnfinishedError, ReplacedError) as error:
                 self._from_newest = False  # all that comes is new

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from typing import Any, TypeVar
 
 from ..parallel.request_cap import most_requests
@@ -38,6 +38,18 @@ def map_ahead(
             yield from run_ahead(calls, longest_lead, writes)
             return
         yield function(item)
+
+
+def do_for_each(
+    function: Callable[[Item], object],
+    items: Iterable[Item],
+    writes: bool = False,
+    pace: Pace | None = None,
+) -> None:
+    """`map_ahead`, for the effects alone."""
+    with closing(map_ahead(function, items, writes=writes, pace=pace)) as results:
+        for _ in results:
+            pass
 
 
 def run_ahead(

@@ -12,7 +12,7 @@ from ..core.indexing import Pick, read_outer
 from ..core.node import loader_of
 from ..errors import TooLargeError
 from ..sizes import format_size
-from ..sources.ahead import map_ahead
+from ..sources.ahead import do_for_each
 from ..storage.base import Array, fill_value
 from .recent import RecentIterations
 
@@ -66,8 +66,7 @@ class ByIteration(BackendArray):
         def fill_row(row: int) -> None:
             self._fill(int(picks[0][row]), picks[1:], out[row, ...])
 
-        for _ in map_ahead(fill_row, range(len(out) if out.size else 0)):
-            pass
+        do_for_each(fill_row, range(len(out) if out.size else 0))
         for axis, order in reversed(list(enumerate(orders))):
             if order is not None and not np.array_equal(order, np.arange(shape[axis])):
                 out = out.take(order, axis)

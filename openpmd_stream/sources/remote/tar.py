@@ -3,7 +3,6 @@
 fsspec's own tar reader shares one file position among all threads, so it is not used.
 """
 
-import io
 import posixpath
 import tarfile
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from ..cache import Cache
 from ..identity import Identity, Stamp, replaced, stamp_of
 from ..opening import source_at
 from ..source import Source
+from ..stream import SourceStream
 from ..url import FILE_MODE, FOLDER_MODE, Status, Url
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
@@ -93,31 +93,13 @@ class Tar:
         return data, self.status(url)
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, source: Source) -> None:
-        self._source, self._size, self._at = source, source.size(), 0
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def tell(self) -> int:
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        count = min(size, self._size - self._at)
-        data = self._source.read(self._at, count) if count > 0 else b""
-        self._at += len(data)
-        return data
-
-
 def _list(archive: str, stamp: Stamp) -> _Contents:
     identity = Identity(archive, archive)
     identity.check(archive, stamp)
     identity.seal()
     contents = _Contents(stamp, source_at(archive, identity), {}, {"": set()})
     try:
-        with tarfile.open(fileobj=_Stream(contents.source), mode="r:") as members:
+        with tarfile.open(fileobj=SourceStream(contents.source), mode="r:") as members:
             for member in members:
                 _add(contents, member)
             # tarfile takes a cut or a damaged header for the end, which is a block of zeros.

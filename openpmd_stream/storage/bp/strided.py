@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import closing
 from typing import Protocol
 
 import numpy as np
 
-from ...sources.ahead import map_ahead
+from ...sources.ahead import do_for_each
 from ...sources.source import Request
 
 # A batch is bounded by these two, so that memory does not grow with the number of rows.
@@ -108,8 +107,7 @@ class Batch:
 
     def fetch(self) -> None:
         if len(self._requests) > _FEW_FILES:
-            with closing(map_ahead(self._fetch_from, self._requests, writes=True)) as fetched:
-                list(fetched)
+            do_for_each(self._fetch_from, self._requests, writes=True)
         else:
             for file in self._requests:
                 self._fetch_from(file)

@@ -5,7 +5,6 @@ override `locking=False`), shares no offset with a forked child, and does not cl
 that the caller has on the same file.
 """
 
-import io
 import os
 import threading
 import weakref
@@ -20,6 +19,7 @@ from ...sources.identity import Identity
 from ...sources.opening import source_at
 from ...sources.ranges import Window
 from ...sources.source import Source
+from ...sources.stream import SourceStream
 from ...sources.url import Url
 from ..base import encode
 
@@ -60,45 +60,38 @@ def source_of(identity: Identity) -> Source:
     return file if file is not None and is_its_own else source_at(identity.path, identity)
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, file: Source) -> None:
-        self._file, self._at = file, 0
-        self._size = file.size()
+class _Stream(SourceStream):
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
         # HDF5 reads its metadata in crumbs, which mostly lie side by side.
-        self._crumbs = Window(file, 0, self._size, ahead=_AHEAD_BYTES)
+        self._crumbs = Window(source, 0, self.size, ahead=_AHEAD_BYTES)
         # HDF5 may swallow what a read raises, or report it as damage, so it is kept here.
         self.failure: BaseException | None = None
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
-
-    def tell(self) -> int:
-        return self._at
-
     def readinto(self, buffer: Any) -> int:
-        target = memoryview(buffer).cast("B")
-        count = max(0, min(len(target), self._size - self._at))
+        count = super().readinto(buffer)
+        if count < len(buffer):  # zeros, as HDF5's own drivers give past the end
+            memoryview(buffer).cast("B")[count:] = bytes(len(buffer) - count)
+        return count
+
+    def fill(self, target: memoryview) -> None:
+        at, count = self.position, len(target)
         try:
             if count >= _AHEAD_BYTES // 2:
-                self._file.read_into(self._at, target[:count])
-            elif count:
-                target[:count] = self._prepared(count) or self._crumbs.read(self._at, count)
+                self.source.read_into(at, target)
+            else:
+                target[:] = self._prepared(at, count) or self._crumbs.read(at, count)
         except BaseException as error:
             self.failure = self.failure or error
             raise
-        if count < len(target):  # zeros, as HDF5's own drivers give past the end
-            target[count:] = bytes(len(target) - count)
-        self._at += count
-        return count
 
-    def _prepared(self, count: int) -> bytes | None:
+    def _prepared(self, at: int, count: int) -> bytes | None:
         prepared = this_thread.prepared
-        if prepared is None or prepared.identity is not self._file.identity:
+        if prepared is None or prepared.identity is not self.source.identity:
             return None
-        prepared.trail.append(self._at)
+        prepared.trail.append(at)
         is_current = prepared.appends == prepared.identity.appends
-        return prepared.held.find(self._at, count) if is_current else None
+        return prepared.held.find(at, count) if is_current else None
 
 
 class Handle:
