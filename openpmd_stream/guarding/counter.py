@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import openpmd_api
-
 from ..errors import UNREADABLE, AccessError, ArgumentError, EncodingGuardError, ReplacedError
+from ..real_api import real_openpmd_api
 from ..sizes import format_size
 from ..sources.files import File
 from ..sources.identity import stamp_of
@@ -18,6 +17,8 @@ from ..storage.bp.header import read_header
 from ..storage.detect import open_store
 from .forecast import WHY, forecast
 from .options import Options, flushes_into_new_step, parse_options, planned_engine
+
+openpmd_api = real_openpmd_api()
 
 _API_VARIABLE = "OPENPMD_BP5_GROUPENCODING_MAX_STEPS"
 _API_LIMIT = 100
@@ -209,7 +210,7 @@ class StepCounter:
 def reported_path(series: Any, working_folder: str) -> str:
     if hasattr(series, "my_path"):
         return os.path.join(working_folder, series.my_path().file_path)
-    shown = re.search(r"at '(.*)' with", repr(series))  # all that 0.15 offers
+    shown = re.search(r"at '(.*)' with", str(series))  # all that 0.15 offers
     return os.path.join(working_folder, shown[1] if shown else "")
 
 

@@ -5,13 +5,12 @@ import os
 import shutil
 from typing import Any, Literal
 
-import openpmd_api
-
 from ..errors import ArgumentError, DestinationError, WriteError
 from ..index.catalog import Catalog
 from ..index.locate import PathLike
 from ..index.pattern import Pattern
 from ..index.removal import removable_members
+from ..real_api import real_openpmd_api
 from ..sources.paths import is_folder, is_link, names_in
 from ..storage.detect import is_bp_folder, release
 from .appending import AppendWatch
@@ -29,6 +28,8 @@ from .target import (
     with_suffix_on_disk,
 )
 from .unopened import hold
+
+openpmd_api = real_openpmd_api()
 
 _ENCODINGS = ("file", "group", "variable")
 

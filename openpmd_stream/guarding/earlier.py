@@ -9,16 +9,17 @@ import os
 from abc import ABC, abstractmethod
 from typing import Any
 
-import openpmd_api
-
 from ..errors import UNREADABLE, DestinationError
 from ..index.catalog import Catalog
 from ..index.pattern import Pattern
 from ..index.store_catalog import StoreCatalog
+from ..real_api import real_openpmd_api
 from ..sources.paths import is_regular
 from ..storage.detect import open_store, release
 from .counter import reported_path
 from .target import api_pattern, is_taken
+
+openpmd_api = real_openpmd_api()
 
 _TO_CHANGE_IT = "To add to an iteration, open the series with openpmd_api.Access.read_write."
 

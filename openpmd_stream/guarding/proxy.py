@@ -1,14 +1,17 @@
 """Stand-ins for openpmd-api's objects, whose classes cannot be patched."""
 
+import weakref
 from typing import Any
 
-import openpmd_api
 import wrapt
 
 from ..errors import ArgumentError
+from ..real_api import real_openpmd_api
 from .appending import AppendWatch
 from .counter import StepCounter, checked_limit, is_appending
 from .earlier import earlier_output_of
+
+openpmd_api = real_openpmd_api()
 
 _FLUSH_METHODS = ("flush", "series_flush", "iteration_flush")
 
@@ -71,6 +74,14 @@ def guard(series: Any, max_steps: int | None = 100) -> Any:
         if appending:
             watch.protect(earlier_output_of(series))
     return GuardedSeries(series, counter, watch)
+
+
+def with_step_limit(series: Any, max_steps: int | None, appending: bool) -> Any:
+    """For a writer that does not know of us: `guard`'s limit, and no other change."""
+    # Such a writer may end the series with `del`, while it still holds an iteration.
+    unowned = weakref.proxy(series)
+    counter = StepCounter(unowned, max_steps, {}, appending)
+    return GuardedSeries(series, counter, AppendWatch(unowned, appending=False))
 
 
 class _Proxy(wrapt.ObjectProxy):
@@ -160,11 +171,17 @@ class GuardedSeries(_Proxy):
     def write_iterations(self) -> Any:
         return _StepEach(self.__wrapped__.write_iterations(), self._self_counter, self._self_append)
 
-    def snapshots(self, *arguments: Any, **named: Any) -> Any:
-        stepwise = self._self_counter.linear and self._self_counter.writing
-        kind = _StepEach if stepwise else _SharedStep
-        container = self.__wrapped__.snapshots(*arguments, **named)
-        return kind(container, self._self_counter, self._self_append)
+    @property
+    def snapshots(self) -> Any:
+        # Not a method, since scripts tell openpmd-api 0.17 by whether a series has this name.
+        unguarded = self.__wrapped__.snapshots
+
+        def snapshots(*arguments: Any, **named: Any) -> Any:
+            stepwise = self._self_counter.linear and self._self_counter.writing
+            kind = _StepEach if stepwise else _SharedStep
+            return kind(unguarded(*arguments, **named), self._self_counter, self._self_append)
+
+        return snapshots
 
     @property
     def iterations(self) -> Any:

@@ -11,13 +11,14 @@ import re
 import tempfile
 from typing import Any, NamedTuple
 
-import openpmd_api
-
 from ..errors import ArgumentError, WriteError
 from ..index.locate import PathLike, absolute
 from ..index.pattern import Pattern
+from ..real_api import real_openpmd_api
 from ..sources.paths import names_in
 from .options import planned_engine, setting, with_setting
+
+openpmd_api = real_openpmd_api()
 
 # As openpmd-api reads a name: the last placeholder counts, and a padding starts with 0.
 _PLACEHOLDER = re.compile(r"(.*)%(0[0-9]+)?T(.*)")
@@ -68,7 +69,7 @@ def api_pattern(path: str) -> Pattern | None:
 
 
 def with_suffix_on_disk(path: str) -> str:
-    """When openpmd-api appends, ".%E" stands for the suffix of the files that are there."""
+    """In appending and reading, ".%E" stands for the suffix of the files that are there."""
     if not path.endswith(_ANY_SUFFIX):
         return path
     stem = path.removesuffix(_ANY_SUFFIX)
@@ -84,7 +85,7 @@ def with_suffix_on_disk(path: str) -> str:
     if len(suffixes) > 1:
         raise ArgumentError(
             f"{path} matches files with the suffixes {', '.join(sorted(suffixes))}. "
-            "Write the one to append to in place of %E."
+            "Write the one that you mean in place of %E."
         )
     return f"{stem}.{suffixes.pop()}" if suffixes else path
 

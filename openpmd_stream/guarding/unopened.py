@@ -8,7 +8,10 @@ import atexit
 import ctypes
 from typing import Any
 
-import openpmd_api
+from ..real_api import real_openpmd_api
+
+openpmd_api = real_openpmd_api()
+
 
 _held: dict[int, Any] = {}
 

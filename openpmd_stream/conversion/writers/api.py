@@ -6,14 +6,16 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import openpmd_api as io
 
+from ...real_api import real_openpmd_api
 from ...standard.repairs import PATCHES
 from ...storage.base import Value, encode
 from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
 from .api_limits import RAW_TEXT, is_component, place_in_api
 from .failure import abandon
+
+io = real_openpmd_api()
 
 _BLOSC = {
     "type": "blosc",

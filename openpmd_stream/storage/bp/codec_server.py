@@ -23,7 +23,9 @@ _STRUCT, _SIZES_POINTER = 48, 64 + 56
 
 
 def _decompress(stored: bytes, size: int, folder: Path) -> bytes:
-    import openpmd_api as io
+    import openpmd_api  # noqa: TID251 - a script, which does not import its own package
+
+    io = getattr(openpmd_api, "__wrapped__", openpmd_api)  # as in real_api.py
 
     path = folder / "carrier.bp5"
     engine = {"type": "bp5", "parameters": {"StatsLevel": "0"}}

@@ -1,0 +1,138 @@
+"""What every object has: attributes, as the Python types that openpmd-api gives, and a path."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...real_api import real_openpmd_api
+
+api = real_openpmd_api()
+
+_LETTER = np.dtype("b")
+
+
+class Origin(NamedTuple):
+    """What the objects of one series know of it. They do not hold it, so that they pickle small."""
+
+    # As the script gave it.
+    path: str
+    access: Any
+    format: str
+    encoding: str
+
+
+@dataclass(frozen=True)
+class AttributablePath:
+    directory: str
+    series_name: str
+    series_extension: str
+    group: list[str]
+    access: Any
+
+    @property
+    def file_path(self) -> str:
+        return self.directory + self.series_name + self.series_extension
+
+    @property
+    def openPMD_path(self) -> str:
+        return "/" + "/".join(self.group)
+
+
+def path_within(path: str, group: list[str], access: Any) -> AttributablePath:
+    folder, name = os.path.split(path.rstrip("/"))
+    return AttributablePath(os.path.join(folder or ".", ""), *os.path.splitext(name), group, access)
+
+
+def attribute(name: str, convert: Callable[[Any], Any] = lambda value: value) -> Any:
+    """A property that stands for the attribute `name`."""
+    return property(lambda self: convert(self.get_attribute(name)), doc=f"The attribute {name}.")
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def floats(value: Any) -> list[float]:
+    return [float(item) for item in as_list(value)]
+
+
+class Attributable:
+    """A subclass has the name of the real class that it stands for."""
+
+    _origin: Origin
+
+    @property
+    def _attrs(self) -> Mapping[str, Any]:
+        return {}
+
+    @property
+    def _group(self) -> list[str]:
+        """The names that lead here from the root of the file."""
+        return []
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks this, so a script's tests against the real classes hold."""
+        kind = type(self)
+        is_ours = kind.__module__.startswith(__package__)  # and not a script's subclass
+        return getattr(api, kind.__name__, kind) if is_ours else kind
+
+    def __getattr__(self, name: str) -> Any:
+        kind = type(self).__name__
+        if not name.startswith("_") and hasattr(self.__class__, name):
+            raise AttributeError(
+                f"openpmd_stream's stand-in for openpmd-api lacks {kind}.{name}. It only reads: "
+                "to change a series, open it with Access.read_write."
+            )
+        raise AttributeError(f"{kind!r} object has no attribute {name!r}")
+
+    @property
+    def attributes(self) -> list[str]:
+        return sorted(self._attrs)
+
+    @property
+    def attribute_dtypes(self) -> dict[str, np.dtype]:
+        return {name: _dtype_of(value) for name, value in sorted(self._attrs.items())}
+
+    def contains_attribute(self, name: str, /) -> bool:
+        return name in self._attrs
+
+    def get_attribute(self, name: str, /) -> Any:
+        attrs = self._attrs
+        if name not in attrs:
+            raise api.ErrorNoSuchAttribute(name)
+        value = _as_python(attrs[name])
+        # Only in JSON and TOML does openpmd-api tell a list of one from a single value.
+        is_single = isinstance(value, list) and len(value) == 1
+        return value[0] if is_single and self._origin.format not in ("json", "toml") else value
+
+    comment = attribute("comment")
+
+    def my_path(self) -> AttributablePath:
+        return path_within(self._origin.path, self._group, self._origin.access)
+
+    def series_flush(self, backend_config: Any = "{}") -> None:
+        """There is nothing to do, since values are read when they are asked for."""
+
+    iteration_flush = series_flush
+
+
+def _as_python(value: Any) -> Any:
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    values = np.ravel(value)
+    if values.dtype == _LETTER:  # C++'s char
+        items = list(values.tobytes().decode("latin-1"))
+    elif values.dtype.char in "gG":
+        items = values.astype(complex if values.dtype.kind == "c" else float).tolist()
+    else:
+        items = values.tolist()
+    return items if np.ndim(value) else items[0]
+
+
+def _dtype_of(value: Any) -> np.dtype:
+    is_number = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufc"
+    return np.dtype(value.dtype.char) if is_number else _LETTER

@@ -1,0 +1,76 @@
+"""Reading from one iteration to the next, which waits for a running writer as openpmd-api does."""
+
+import threading
+from collections.abc import Iterator
+
+import openpmd_stream as ops
+
+from .. import settings
+from ..notices import say
+from .iteration import IndexedIteration
+from .source import Source
+
+# A wait is announced once it has lasted so long.
+_PATIENCE_SECONDS = 2.0
+
+
+class ReadIterations:
+    """All loops over it share one position, so a new one begins where the last was left."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._remaining: Iterator[ops.Iteration] | None = None
+        self._current: IndexedIteration | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return ReadIterations, (self._source,)
+
+    def current(self) -> IndexedIteration | None:
+        """None at the end."""
+        if self._remaining is None:
+            self._advance()
+        return self._current
+
+    def __iter__(self) -> Iterator[IndexedIteration]:
+        while (iteration := self.current()) is not None:
+            yield iteration
+            self._advance()
+
+    def _advance(self) -> None:
+        source = self._source
+        if self._remaining is None:
+            self._remaining = _Arrivals(source) if source.is_followed else iter(source.series)
+        found = next(self._remaining, None)
+        self._current = None if found is None else source.face(IndexedIteration, found)
+
+
+class _Arrivals(Iterator[ops.Iteration]):
+    def __init__(self, source: Source) -> None:
+        self._source, self._timeout = source, settings.current().timeout
+        self._follower = ops.follow(source.path, self._timeout)
+        self._has_said_that_it_waits = False
+
+    def __next__(self) -> ops.Iteration:
+        timer = threading.Timer(_PATIENCE_SECONDS, self._say_that_it_waits)
+        timer.daemon = True
+        try:
+            if not self._has_said_that_it_waits:
+                timer.start()
+            iteration = next(self._follower, None)
+        except FileNotFoundError as error:
+            raise self._source.as_api_error(error) from error
+        finally:
+            timer.cancel()
+        if iteration is not None:
+            return iteration
+        if self._follower.ended == "timeout":
+            say(
+                f"nothing new has come in {self._source.path} for {self._timeout:g} s, so the "
+                "loop ends. Its writer has not closed it."
+            )
+        raise StopIteration
+
+    def _say_that_it_waits(self) -> None:
+        self._has_said_that_it_waits = True
+        limit = "Ctrl-C or `run --timeout`" if self._timeout is None else "Ctrl-C or the timeout"
+        say(f"waiting for {self._source.path}. If its run was killed, {limit} ends the wait.")

@@ -1,0 +1,195 @@
+"""`Series`, which reads with our reader and hands all else to the real library."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import openpmd_stream as ops
+
+from .. import settings
+from ..notices import say
+from .attributable import Attributable, AttributablePath, Origin, api, attribute, path_within
+from .containers import Iteration_Container, Snapshots
+from .linear import ReadIterations
+from .source import Source
+
+_BACKENDS = {"bp5": "ADIOS2", "bp4": "ADIOS2", "hdf5": "HDF5", "json": "JSON", "toml": "JSON"}
+_FILE_ENGINES = (None, "bp5", "bp4")
+
+
+class _SeriesType(type):
+    def __call__(cls, *arguments: Any, **named: Any) -> Any:
+        if cls is Series:
+            return _open(*arguments, **named)
+        return super().__call__(*arguments, **named)  # a script's own subclass
+
+    def __instancecheck__(cls, thing: Any) -> bool:
+        return super().__instancecheck__(thing) or (cls is Series and isinstance(thing, api.Series))
+
+
+class Series(Attributable, metaclass=_SeriesType):
+    """Open a series as ``openpmd_api.Series`` does, and read it in bounded memory.
+
+    With any access but reading, with an MPI communicator and for SST, you get the real library's
+    `Series`. One that writes is inside a guard that limits its steps, and changes nothing else.
+
+    Parameters
+    ----------
+    filepath : str or path-like
+        As for openpmd-api. It may also be anything that `openpmd_stream.open` takes.
+    access : Access
+        `read_only`, `read_random_access` or `read_linear` for our reader.
+    options : str or dict, optional
+        Accepted. Our reader has no use for them.
+
+    Examples
+    --------
+    >>> from openpmd_stream.compat import openpmd_api as io
+    >>> series = io.Series("sample_data/ring_bp5_group/monitor.bp", io.Access.read_only)
+    >>> last = list(series.iterations)[-1]
+    >>> series.iterations[last].particles["beam"].to_df().shape
+    (172, 12)
+    """
+
+    author = attribute("author")
+    base_path = attribute("basePath")
+    date = attribute("date")
+    iteration_format = attribute("iterationFormat")
+    machine = attribute("machine")
+    meshes_path = attribute("meshesPath")
+    openPMD = attribute("openPMD")
+    openPMD_extension = attribute("openPMDextension", int)
+    particles_path = attribute("particlesPath")
+    software = attribute("software")
+    software_version = attribute("softwareVersion")
+
+    def __init__(self, filepath: Any, access: Any, options: Any = "{}") -> None:
+        if not _is_reading(access):
+            raise api.ErrorWrongAPIUsage(
+                f"Under openpmd_stream, a subclass of Series can only read, so it cannot open "
+                f"{filepath} with {access}. Use Series itself."
+            )
+        given = os.fspath(filepath)
+        self._source = Source(given, _redirected(given), access)
+        self._linear, self._is_open = ReadIterations(self._source), True
+        if not self._source.is_followed:  # or else it need not exist yet
+            self._source.open()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (type(self),), self.__dict__
+
+    @property
+    def _origin(self) -> Origin:  # type: ignore[override]
+        return self._source.origin
+
+    @property
+    def _attrs(self) -> Mapping[str, Any]:
+        return self._source.series.attrs
+
+    def my_path(self) -> AttributablePath:
+        return path_within(self._source.given, [], self._source.access)
+
+    @property
+    def name(self) -> str:
+        return self.my_path().series_name
+
+    @property
+    def backend(self) -> str:
+        return _BACKENDS[self._origin.format]
+
+    @property
+    def iteration_encoding(self) -> Any:
+        return getattr(api.Iteration_Encoding, f"{self._origin.encoding}_based")
+
+    @property
+    def iterations(self) -> Iteration_Container:
+        return Iteration_Container(self._source)
+
+    def snapshots(self) -> Snapshots:
+        return Snapshots(self._source, self._linear)
+
+    def read_iterations(self) -> ReadIterations:
+        return self._linear
+
+    def parse_base(self) -> None:
+        self._linear.current()
+
+    def to_df(self, *arguments: Any, **named: Any) -> Any:
+        return api.Series.to_df(self, *arguments, **named)
+
+    def to_cudf(self, *arguments: Any, **named: Any) -> Any:
+        return api.Series.to_cudf(self, *arguments, **named)
+
+    def flush(self, backend_config: Any = "{}") -> None:
+        """There is nothing to do, since values are read when they are asked for."""
+
+    def close(self) -> None:
+        self._is_open = False
+        self._linear = ReadIterations(self._source)
+        self._source.close()
+
+    def __bool__(self) -> bool:
+        return self._is_open
+
+    def __len__(self) -> int:
+        return len(self.iterations)
+
+    def __repr__(self) -> str:
+        return (
+            f"<openPMD.Series at '{self.my_path().file_path}' with {len(self)} iteration(s) and "
+            f"{len(self._attrs)} attributes>"
+        )
+
+
+def _open(filepath: Any, access: Any, *more: Any, **named: Any) -> Any:
+    if isinstance(access, api.Access) and not _is_reading(access):
+        return _for_writing(filepath, access, more, named)
+    if not _is_for_us(filepath, access, more, named):
+        return api.Series(_redirected(filepath), access, *more, **named)
+    try:
+        return type.__call__(Series, filepath, access)
+    except (api.Error, RuntimeError) as error:
+        if not isinstance(error.__cause__, ValueError):
+            raise
+        reason = str(error)
+    # It is of a kind that we do not read, such as BP3.
+    try:
+        series = api.Series(_redirected(filepath), access, *more, **named)
+    except (api.Error, RuntimeError) as error:
+        raise type(error)(f"{reason}\nopenpmd-api cannot read it either: {error}") from None
+    say(f"the real openpmd-api reads this, with the memory that it takes. {reason}")
+    return series
+
+
+def _is_reading(access: Any) -> bool:
+    return access in (api.Access.read_only, api.Access.read_linear)
+
+
+def _redirected(filepath: Any) -> Any:
+    if not isinstance(filepath, str | os.PathLike):
+        return filepath
+    return settings.redirected(os.fspath(filepath))
+
+
+def _is_for_us(filepath: Any, access: Any, more: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    """False for MPI and streams, and for a wrong call, which the real library then explains."""
+    from ...guarding.options import parse_options, planned_engine
+
+    rest = [*more, *named.values()]
+    is_usual = isinstance(filepath, str | os.PathLike) and isinstance(access, api.Access)
+    if not is_usual or len(rest) > 1 or named.keys() - {"options"}:
+        return False
+    try:
+        options = parse_options(*rest or [None])
+    except ops.Error:
+        return False
+    return planned_engine(_redirected(filepath), options) in _FILE_ENGINES
+
+
+def _for_writing(filepath: Any, access: Any, more: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    from ...guarding.proxy import with_step_limit
+
+    series = api.Series(filepath, access, *more, **named)
+    if access == api.Access.read_write:
+        return series
+    return with_step_limit(series, settings.current().max_steps, access.name.startswith("append"))

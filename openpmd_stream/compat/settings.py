@@ -1,0 +1,84 @@
+"""What `run` or `install` was told, and how that reaches the Python processes that they start."""
+
+import json
+import numbers
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..errors import ArgumentError
+from .notices import say
+
+# startup/sitecustomize.py reads it.
+_VARIABLE = "OPENPMD_STREAM_RUN"
+_STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")
+
+
+class Settings(NamedTuple):
+    # From an absolute path to an absolute path or a URL.
+    redirect: Mapping[str, str] = {}
+    timeout: float | None = None
+    max_steps: int | None = 100
+
+
+_installed: Settings | None = None
+_used_redirects: set[str] = set()
+
+
+def checked(redirect: Mapping[Any, Any], timeout: Any, max_steps: Any) -> Settings:
+    if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
+        raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
+    if max_steps is not None and not (hasattr(max_steps, "__index__") and max_steps >= 0):
+        raise ArgumentError(f"max_steps is a whole number from 0 up, or None, not {max_steps!r}.")
+    return Settings(
+        {_absolute(old): _absolute(new) for old, new in redirect.items()},
+        None if timeout is None else float(timeout),
+        None if max_steps is None else int(max_steps),
+    )
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    """Now, since the script may change its folder."""
+    text = os.fspath(path)
+    return text if "://" in text else os.path.abspath(os.path.expanduser(text))
+
+
+def is_installed() -> bool:
+    return _installed is not None
+
+
+def current() -> Settings:
+    return _installed or Settings()
+
+
+def adopt(settings: Settings) -> None:
+    global _installed
+    _installed = settings
+    os.environ.update(environment_for(settings))
+
+
+def environment_for(settings: Settings) -> dict[str, str]:
+    """The variables with which a new Python of this environment begins with `install`."""
+    folders = [one for one in os.environ.get("PYTHONPATH", "").split(os.pathsep) if one]
+    folders = list(dict.fromkeys([_STARTUP_FOLDER, *folders]))
+    message = {"prefix": sys.prefix, "process": os.getpid(), "settings": settings._asdict()}
+    return {"PYTHONPATH": os.pathsep.join(folders), _VARIABLE: json.dumps(message)}
+
+
+def redirected(path: str) -> str:
+    """What to read where a script has asked for `path`."""
+    old, redirect = _absolute(path), current().redirect
+    if old not in redirect:
+        return path
+    _used_redirects.add(old)
+    return redirect[old]
+
+
+def report_unused_redirects() -> None:
+    """After a slip of the pen, the script has read other data than the user believes."""
+    for old in sorted(current().redirect.keys() - _used_redirects):
+        say(
+            f"the script's main process did not read {old}, so it was not redirected there. "
+            "--redirect takes the path as the script spells it."
+        )

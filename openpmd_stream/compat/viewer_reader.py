@@ -1,0 +1,63 @@
+"""The one place that touches openPMD-viewer's internals.
+
+Its reader for openpmd-api works on our stand-ins as it is. Only the method that opens the series is
+replaced, by one that also knows group-based and variable-based series.
+"""
+
+import os
+import re
+from contextlib import suppress
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+import openpmd_stream as ops
+
+from ..errors import MissingPackageError
+from . import openpmd_api, settings
+
+# The extra `viewer` in pyproject.toml has the same bounds.
+_OLDEST, _FIRST_UNKNOWN = (1, 10), (1, 12)
+
+
+def require_known_version(viewer: ModuleType) -> None:
+    version = tuple(map(int, re.findall(r"\d+", viewer.__version__)[:2]))
+    if not _OLDEST <= version < _FIRST_UNKNOWN:
+        raise MissingPackageError(
+            f"openpmd_stream does not know the internals of openPMD-viewer {viewer.__version__}, "
+            "and so cannot read for it. Get a version that it knows with "
+            "`pip install 'openpmd-stream[viewer]'`."
+        )
+
+
+def use_everywhere(viewer: ModuleType) -> None:
+    require_known_version(viewer)
+    reader_class = viewer.openpmd_timeseries.data_reader.DataReader
+    theirs = reader_class.list_iterations
+
+    def either(reader: Any, path_to_dir: Any) -> Any:
+        return (list_iterations if is_for_us(reader) else theirs)(reader, path_to_dir)
+
+    reader_class.list_iterations = either
+
+
+def is_for_us(reader: Any) -> bool:
+    """A script that asks for the backend h5py gets it."""
+    return bool(reader.backend == "openpmd-api")
+
+
+def list_iterations(reader: Any, path_to_dir: Any) -> np.ndarray:
+    path = _series_at(settings.redirected(os.fspath(path_to_dir)))
+    reader.series = openpmd_api.Series(path, openpmd_api.Access.read_only)
+    return np.array(list(reader.series.iterations))
+
+
+def _series_at(path: str) -> str:
+    """ImpactX puts its lost particles beside a monitor, and the monitor is what is meant."""
+    with suppress(FileNotFoundError):  # it is no folder
+        beside = [one for one in ops.find(path) if os.path.dirname(one) == os.path.abspath(path)]
+        kept = [one for one in beside if not os.path.basename(one).startswith("particles_lost")]
+        if len(kept) == 1:
+            return kept[0]
+    return path
