@@ -78,6 +78,16 @@ def convert_group_based(bench: Bench) -> None:
     compare("`--no-verify`", bench.convert(series, "--no-verify"), "openpmd-pipe", pipe, 100)
 
 
+def unchanged_script(bench: Bench) -> None:
+    series, script = monitor(bench), HERE / "api_script.py"
+    table("An openpmd-api script that takes `to_df()`, under `run`", COMPARISON)
+    theirs, ours = (
+        bench.measure([*start, script, *series, 50])
+        for start in ([sys.executable], [*COMMAND, "run"])
+    )
+    compare(f"Every 50th of {series.turns} turns", ours, "under `python`", theirs, 30)
+
+
 def against_release(bench: Bench) -> None:
     series, copy = monitor(bench), bench.out / "m_%06T.bp5"
     table("The headline rows, beside the last release", COMPARISON)
@@ -165,6 +175,8 @@ def full_size(bench: Bench) -> None:
     row("The same from a cold cache", bench.read("ours", series, 0, cold=True))
     row("Read every 250th", bench.read("ours", series, 250))
     row("`convert --every 250`", bench.convert(series, "--every", 250))
+    script = [*COMMAND, "run", HERE / "api_script.py", *series, 250]
+    row("`to_df()` of every 250th, by an openpmd-api script under `run`", bench.measure(script))
     row("`stats`", bench.measure([*COMMAND, "stats", series.path]))
     code = "import sys, xarray; xarray.open_dataset(sys.argv[1]).isel(iteration=[0, -1]).load()"
     row(
@@ -228,6 +240,7 @@ def plot(bench: Bench) -> None:
 PARTS = [
     read_group_based,
     convert_group_based,
+    unchanged_script,
     against_release,
     throughput,
     other_formats,

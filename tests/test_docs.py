@@ -45,7 +45,7 @@ def test_examples(tmp_path, page):
 
 def test_every_public_name_and_argument_is_in_the_reference():
     text = (ROOT / "docs" / "api.md").read_text()
-    for module in ops, ops.beam, ops.plot:
+    for module in ops, ops.beam, ops.plot, ops.compat:
         for name in module.__all__:
             found = getattr(module, name)
             words = [name]

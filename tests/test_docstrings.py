@@ -6,7 +6,7 @@ import re
 import shutil
 
 import pytest
-from support import DATA, SAMPLES
+from support import DATA, ROOT, SAMPLES, run_python
 
 import openpmd_stream as ops
 
@@ -16,9 +16,11 @@ def is_ours(thing):
 
 
 def public_things():
-    for module in ops, ops.beam, ops.plot:
+    for module in ops, ops.beam, ops.plot, ops.compat, ops.compat.viewer:
         for name in module.__all__:
             yield name, getattr(module, name)
+    for name in "Series", "list_series":
+        yield f"compat.{name}", getattr(ops.compat.openpmd_api, name)
     for name in ops.__all__:
         owner = getattr(ops, name)
         for base in filter(is_ours, getattr(owner, "__mro__", ())):
@@ -56,7 +58,15 @@ def test_the_docstring_is_full(name):
         assert bool(section(text, "Returns") or section(text, "Yields")) == gives_something
 
 
-@pytest.mark.parametrize("name", [name for name in THINGS if ">>>" in (THINGS[name].__doc__ or "")])
+def test_the_example_of_install_runs_in_a_process_of_its_own():
+    code = "import doctest, openpmd_stream as ops; print(tuple(doctest.testmod(ops.compat)))"
+    assert run_python(code, cwd=ROOT) == "(0, 4)"
+
+
+WITH_EXAMPLES = [name for name in THINGS if ">>>" in (THINGS[name].__doc__ or "")]
+
+
+@pytest.mark.parametrize("name", [name for name in WITH_EXAMPLES if name != "install"])
 def test_the_example_runs(name, tmp_path, monkeypatch):
     shutil.copytree(SAMPLES, tmp_path / "sample_data")
     shutil.copytree(DATA / "warpx_rz", tmp_path / "tests" / "data" / "warpx_rz")

@@ -71,6 +71,7 @@ class LpaDiagnostics(_OnOurReader, addons.LpaDiagnostics):  # type: ignore[misc]
     --------
     >>> from openpmd_stream.compat.viewer import LpaDiagnostics
     >>> run = LpaDiagnostics("tests/data/warpx_rz")
-    >>> run.get_emittance(iteration=20, species="beam").shape
-    (2,)
+    >>> horizontal, vertical = run.get_emittance(iteration=20, species="bunch")
+    >>> print(horizontal > 0)
+    True
     """

@@ -10,7 +10,11 @@ import pytest
 from support import COMMAND, DATA, RING, RING_HDF5, fingerprint, monitor, run_python
 
 import openpmd_stream as ops
+from openpmd_stream.guarding.counter import API_VERSION
 
+since_0_16 = pytest.mark.skipif(
+    API_VERSION < (0, 16), reason="0.15's to_df fails on NumPy 2, and it ends no step in BP4"
+)
 READ = """
 import sys
 import openpmd_api as io
@@ -114,6 +118,7 @@ def test_the_script_sees_our_module_by_any_import():
     assert under_run(script(code)) == (0, "True openpmd_stream read_only\n", "")
 
 
+@since_0_16
 def test_an_analysis_prints_the_same():
     code = """
     last = series.iterations[list(series.iterations)[-1]]
@@ -294,6 +299,7 @@ def killed(tmp_path, start_writer):
     return "m.bp4"
 
 
+@since_0_16
 def test_the_timeout_ends_the_loop_and_says_so(killed):
     status, out, err = under_run("--timeout", 0.2, script(FOLLOW), killed)
     assert (status, out.split()[2:]) == (0, ["end", "2"]) and "nothing new has come" in err

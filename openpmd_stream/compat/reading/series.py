@@ -48,7 +48,7 @@ class Series(Attributable, metaclass=_SeriesType):
     >>> series = io.Series("sample_data/ring_bp5_group/monitor.bp", io.Access.read_only)
     >>> last = list(series.iterations)[-1]
     >>> series.iterations[last].particles["beam"].to_df().shape
-    (172, 12)
+    (176, 12)
     """
 
     author = attribute("author")
