@@ -1,7 +1,9 @@
 """The iterations of a series, by number."""
 
+import bisect
 import operator
 from collections.abc import Iterator
+from numbers import Real
 from typing import Any
 
 from .attributable import Attributable, Origin
@@ -34,7 +36,9 @@ class Iteration_Container(Attributable):
         return self._source.get(operator.index(number))
 
     def __contains__(self, number: object) -> bool:
-        return number in self._source.numbers
+        numbers = self._source.numbers
+        at = bisect.bisect_left(numbers, number) if isinstance(number, Real) else len(numbers)
+        return at < len(numbers) and bool(numbers[at] == number)
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._source.numbers)

@@ -33,8 +33,12 @@ class Container(Node):
 
     _item: type[Node]
 
+    def _shows(self, name: str) -> bool:
+        """Whether this child of the node is an entry."""
+        return True
+
     def _names(self) -> list[str]:
-        return sorted(self._node)
+        return sorted(filter(self._shows, self._node))
 
     def _child(self, name: str) -> Any:
         return self._face(self._item, self._node[name])
@@ -47,7 +51,8 @@ class Container(Node):
         return self._child(name)
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names()
+        is_one_name = isinstance(name, str) and name != "" and "/" not in name  # ours take paths
+        return is_one_name and name in self._node and self._shows(str(name))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names())

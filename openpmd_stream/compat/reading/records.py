@@ -21,12 +21,14 @@ class _BaseRecord(Container, Record_Component):
     def scalar(self) -> bool:
         return self._has_values
 
+    def _shows(self, name: str) -> bool:
+        return isinstance(self._node[name], ops.Component)
+
     def _names(self) -> list[str]:
-        if self.scalar:
-            return [self.SCALAR]
-        return sorted(
-            name for name, child in self._node.items() if isinstance(child, ops.Component)
-        )
+        return [self.SCALAR] if self.scalar else super()._names()
+
+    def __contains__(self, name: object) -> bool:
+        return name == self.SCALAR if self.scalar else super().__contains__(name)
 
     def _child(self, name: str) -> Any:
         return self._face(self._item, self._node if self.scalar else self._node[name])
@@ -111,8 +113,8 @@ class _EmptyGroup(dict[str, Any]):
 class ParticleSpecies(Container):
     _item = Record
 
-    def _names(self) -> list[str]:
-        return [name for name in super()._names() if name != _PATCHES]
+    def _shows(self, name: str) -> bool:
+        return name != _PATCHES
 
     @property
     def particle_patches(self) -> Any:
@@ -139,5 +141,5 @@ class Mesh_Container(Container):
 class Particle_Container(Container):
     _item = ParticleSpecies
 
-    def _names(self) -> list[str]:
-        return sorted(name for name, child in self._node.items() if isinstance(child, ops.Species))
+    def _shows(self, name: str) -> bool:
+        return isinstance(self._node[name], ops.Species)

@@ -58,7 +58,8 @@ class Series(Attributable, metaclass=_SeriesType):
     machine = attribute("machine")
     meshes_path = attribute("meshesPath")
     openPMD = attribute("openPMD")
-    openPMD_extension = attribute("openPMDextension", int)
+    # BeamPhysics files name their extensions, where the standard has a mask of bits.
+    openPMD_extension = attribute("openPMDextension", lambda mask: 0 if type(mask) is str else mask)
     particles_path = attribute("particlesPath")
     software = attribute("software")
     software_version = attribute("softwareVersion")
