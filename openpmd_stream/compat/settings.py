@@ -60,8 +60,9 @@ def adopt(settings: Settings) -> None:
 
 def environment_for(settings: Settings) -> dict[str, str]:
     """The variables with which a new Python of this environment begins with `install`."""
-    folders = [one for one in os.environ.get("PYTHONPATH", "").split(os.pathsep) if one]
-    folders = list(dict.fromkeys([_STARTUP_FOLDER, *folders]))
+    # An empty entry stands for the working folder, unless it is all that there is.
+    given = os.environ.get("PYTHONPATH")
+    folders = dict.fromkeys([_STARTUP_FOLDER, *(given.split(os.pathsep) if given else [])])
     message = {"prefix": sys.prefix, "process": os.getpid(), "settings": settings._asdict()}
     return {"PYTHONPATH": os.pathsep.join(folders), _VARIABLE: json.dumps(message)}
 

@@ -49,7 +49,12 @@ def is_for_us(reader: Any) -> bool:
 
 def list_iterations(reader: Any, path_to_dir: Any) -> np.ndarray:
     path = _series_at(settings.redirected(os.fspath(path_to_dir)))
-    reader.series = openpmd_api.Series(path, openpmd_api.Access.read_only)
+    try:
+        reader.series = openpmd_api.Series(path, openpmd_api.Access.read_only)
+    except (openpmd_api.Error, RuntimeError) as error:
+        if isinstance(error.__cause__, FileNotFoundError):  # which is what the viewer raises
+            raise error.__cause__ from None
+        raise
     return np.array(list(reader.series.iterations))
 
 

@@ -60,10 +60,11 @@ class StepCounter:
         options: dict[str, Any],
         appending: bool,
         real_path: str | None = None,
+        is_our_own: bool = False,
     ) -> None:
         self.series = series
         self.max_steps = max_steps
-        self._options = options
+        self._options, self._is_our_own = options, is_our_own
         self._folder = os.getcwd()
         # Asking for the backend first makes openpmd-api settle a suffix that it had left open.
         uses_adios = series.backend == "ADIOS2"
@@ -183,7 +184,7 @@ class StepCounter:
     def needs_a_step_each(self) -> bool:
         """In a series of our making, variable-based iterations must not overwrite each other."""
         variable = self.series.iteration_encoding == openpmd_api.Iteration_Encoding.variable_based
-        return bool(variable and self._options)
+        return bool(variable and self._is_our_own)
 
     def before_shared_step(self) -> None:
         """Before a new iteration joins the open step. That adds steps only if flushes do."""

@@ -143,7 +143,7 @@ def create(
             keep_layout(series, continued)
             if target.backend != "adios2":
                 watch.protect(EarlierGroups(continued))
-        counter = StepCounter(series, limit, settings, append, target.path)
+        counter = StepCounter(series, limit, settings, append, target.path, is_our_own=True)
     return GuardedSeries(series, counter, watch)
 
 

@@ -76,11 +76,13 @@ def guard(series: Any, max_steps: int | None = 100) -> Any:
     return GuardedSeries(series, counter, watch)
 
 
-def with_step_limit(series: Any, max_steps: int | None, appending: bool) -> Any:
+def with_step_limit(
+    series: Any, max_steps: int | None, options: dict[str, Any], appending: bool
+) -> Any:
     """For a writer that does not know of us: `guard`'s limit, and no other change."""
     # Such a writer may end the series with `del`, while it still holds an iteration.
     unowned = weakref.proxy(series)
-    counter = StepCounter(unowned, max_steps, {}, appending)
+    counter = StepCounter(unowned, max_steps, options, appending)
     return GuardedSeries(series, counter, AppendWatch(unowned, appending=False))
 
 

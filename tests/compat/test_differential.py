@@ -7,7 +7,7 @@ import numpy as np
 import openpmd_api as real
 import pandas
 import pytest
-from support import DATA, REAL, SAMPLES, api_walk, everything, monitor, name_of
+from support import DATA, REAL, RING, RING_HDF5, SAMPLES, api_walk, everything, monitor, name_of
 
 import openpmd_stream as ops
 from openpmd_stream.compat import openpmd_api as io
@@ -141,6 +141,44 @@ def test_a_wrong_call(generated, library, words, error):
         library.Series(generated, *words)
 
 
+def test_a_backend_stands_for_the_suffix(library):
+    path = SAMPLES / "ring_hdf5" / "monitor"
+    assert 52 in library.Series(path, library.Access.read_only, {"backend": "hdf5"}).iterations
+
+
+@pytest.mark.parametrize("name", ["no.bp", "no.bp4", "no.h5", "no_%T.bp5"])
+def test_in_linear_reading_a_missing_series_raises_in_the_loop(tmp_path, library, name):
+    series = library.Series(str(tmp_path / name), library.Access.read_linear)
+    with pytest.raises(RuntimeError if name.startswith("no.bp") else real.Error):
+        list(series.read_iterations())
+
+
+def test_setting_an_attribute_is_refused(generated, library):
+    with pytest.raises(real.ErrorNoSuchAttribute, match="'time' can not be set"):
+        library.Series(generated, library.Access.read_only).iterations[0].time = 1.0
+    assert hasattr(library.Series, "write_iterations") and not hasattr(library.Series, "colour")
+
+
+@pytest.mark.parametrize("path", [RING, RING_HDF5], ids=name_of)
+def test_what_was_read_can_be_written(tmp_path, path):
+    beam = io.Series(path, io.Access.read_only).iterations[1].particles["beam"]
+    travelled = pickle.loads(pickle.dumps(beam))
+    arrays = [beam["id"][:], beam["position"]["x"][3:9], travelled["position"]["x"].load_chunk()]
+    arrays += [beam["positionOffset"]["x"][:], beam.to_df()["position_x"].to_numpy(copy=True)]
+    copy = io.Series(tmp_path / "copy.h5", io.Access.create)
+    assert type(copy) is real.Series
+    for number, values in enumerate(arrays):
+        everything.store(copy.iterations[number].meshes["m"][everything.SCALAR], values)
+    copy.close()
+    for iteration, values in zip(ops.open(tmp_path / "copy.h5"), arrays, strict=True):
+        assert np.array_equal(iteration.meshes["m"][...], values)
+
+
+def test_a_call_with_a_communicator_goes_to_the_real_library(generated):
+    with pytest.raises(TypeError, match="openpmd_api_cxx"):  # this build has no MPI
+        io.Series(generated, io.Access.read_only, object(), "{}")
+
+
 def test_any_suffix(library):
     series = library.Series(str(DATA / "warpx_rz" / "openpmd_%T.%E"), library.Access.read_only)
     assert list(series.iterations) == [0, 5, 10, 15, 20]
@@ -206,10 +244,10 @@ def test_what_openpmd_api_drops_is_given():
         assert {name: len(one.to_df()) for name, one in particles.items()} == {"one": 6, "zero": 6}
 
 
-def test_only_what_was_repaired_differs():
-    with pytest.warns(ops.ProblemWarning, match="padded with blanks"):
-        found = unlisted_differences(ODD / "fortran_order" / "s.h5")
+def test_padded_text_loses_its_blanks():
+    found = unlisted_differences(ODD / "fortran_order" / "s.h5")
     assert {one.what for one in found} == {"axis_labels", "get_attribute(axisLabels)"}
+    assert found[0].ours == api_walk.plain(["x", "y"])
 
 
 def test_a_broken_iteration_is_not_there_and_says_why():

@@ -148,6 +148,13 @@ def test_workers_get_our_reader_and_the_settings(method):
     assert result == (0, "openpmd_stream.compat.openpmd_api 30 [198]\n", "")
 
 
+def test_an_empty_entry_of_pythonpath_still_means_the_working_folder():
+    script("", "helper.py")
+    environment = os.environ | {"PYTHONPATH": os.pathsep + os.environ.get("PYTHONPATH", "")}
+    code = "import helper, sys; print(sys.path)"
+    assert the_same_under_both(script(code, "below/script.py"), env=environment)[0] == 0
+
+
 def test_a_sitecustomize_of_the_users_still_runs(tmp_path):
     script("marker = 5", "site/sitecustomize.py")
     folders = filter(None, [str(tmp_path / "site"), os.environ.get("PYTHONPATH")])
@@ -212,6 +219,13 @@ def test_a_writer_of_group_based_bp5_is_refused(words, kept):
 def test_other_writers_have_no_limit(name, words):
     assert under_run(*words, script(WRITE), name, "create", 105)[0] == 0
     assert len(ops.open(name)) == 105
+
+
+def test_an_engine_in_the_options_counts_more_than_the_suffix():
+    code = WRITE.replace(
+        '"group_based"', '"group_based", "adios2": {"engine": {"type": "nullcore"}}'
+    )
+    assert under_run("--max-steps", 2, script(code), "m.bp5", "create", 5)[0] == 0
 
 
 def test_an_append_counts_the_earlier_steps():
@@ -281,13 +295,13 @@ def test_the_helper_that_unpacks_blocks_keeps_the_real_library():
 
 def test_a_linear_loop_follows_a_running_writer(tmp_path, start_writer):
     with subprocess.Popen(
-        [*COMMAND, "run", script(FOLLOW), "m.bp4"],
+        [*COMMAND, "run", script(FOLLOW), "m.bp5"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
     ) as reader:
         assert "waiting for" in reader.stderr.readline()
-        start_writer(tmp_path / "m.bp4", steps=4, delay=0.2)
+        start_writer(tmp_path / "m.bp5", steps=4, delay=0.2)
         out, err = reader.communicate(timeout=100)
     assert out.split() == [*(str(monitor.index_of(step)) for step in range(4)), "end", "4"]
     assert (reader.returncode, err) == (0, "")
@@ -300,8 +314,10 @@ def killed(tmp_path, start_writer):
 
 
 @since_0_16
-def test_the_timeout_ends_the_loop_and_says_so(killed):
-    status, out, err = under_run("--timeout", 0.2, script(FOLLOW), killed)
+@pytest.mark.parametrize("path", ["m.bp4", "m.%E", "."])
+def test_the_timeout_ends_the_loop_and_says_so(killed, path):
+    status, out, err = under_run("--timeout", 0.2, script(FOLLOW), path)
+    assert "Warning" not in err
     assert (status, out.split()[2:]) == (0, ["end", "2"]) and "nothing new has come" in err
 
 

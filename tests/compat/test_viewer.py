@@ -65,6 +65,11 @@ def test_a_folder_with_two_series_names_them(tmp_path):
         viewer.OpenPMDTimeSeries(tmp_path)
 
 
+def test_a_missing_folder_raises_what_the_viewer_raises(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        viewer.OpenPMDTimeSeries(tmp_path / "absent")
+
+
 def test_the_backend_h5py_stays_the_viewers_own():
     run = viewer.OpenPMDTimeSeries(str(WARPX["2d"].parent), backend="h5py")
     assert len(run.iterations) and not hasattr(run.data_reader, "series")

@@ -28,7 +28,7 @@ def plain(value):
     """With the type at each level, and comparable by ==."""
     kind = type(value).__name__
     if isinstance(value, np.ndarray):
-        return kind, value.dtype, value.shape, repr(value.tolist()), value.flags.writeable
+        return kind, plain(value.dtype), value.shape, repr(value.tolist()), value.flags.writeable
     if kind == "DataFrame":
         return kind, value.index.name, [(name, plain(value[name].values.copy())) for name in value]
     if kind in ("list", "tuple", "ChunkTable"):
@@ -39,7 +39,7 @@ def plain(value):
         return kind, value.offset, value.extent
     if kind == "AttributablePath":
         return kind, [getattr(value, n) for n in dir(real.AttributablePath) if n[0] != "_"]
-    return kind, value if isinstance(value, np.dtype) else repr(value)
+    return kind, (value, value.isbuiltin) if isinstance(value, np.dtype) else repr(value)
 
 
 def outcome(thing, action):
@@ -66,6 +66,7 @@ def _reads(component):
         yield f"[{key}]", lambda it, key=key: it[key]
     ones, half = [1] * len(shape), [n // 2 for n in shape]
     chunks = [(half,), (half, half), ([0], half), (ones, shape), ([0, *ones], [1, *ones]), ([-1],)]
+    chunks.append((np.array(half), np.array(half)))
     for chunk in chunks:
         yield f"load_chunk{chunk}", lambda it, chunk=chunk: it.load_chunk(*chunk)
     yield "load_chunk(extent=)", lambda it: it.load_chunk(extent=half)

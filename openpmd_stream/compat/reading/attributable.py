@@ -48,7 +48,11 @@ def path_within(path: str, group: list[str], access: Any) -> AttributablePath:
 
 def attribute(name: str, convert: Callable[[Any], Any] = lambda value: value) -> Any:
     """A property that stands for the attribute `name`."""
-    return property(lambda self: convert(self.get_attribute(name)), doc=f"The attribute {name}.")
+
+    def refuse(_: object, __: object) -> None:
+        raise api.ErrorNoSuchAttribute(f"Attribute '{name}' can not be set (read-only).")
+
+    return property(lambda self: convert(self.get_attribute(name)), refuse)
 
 
 def as_list(value: Any) -> list[Any]:

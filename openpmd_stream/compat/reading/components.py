@@ -47,7 +47,8 @@ class Record_Component(Node):
     def dtype(self) -> np.dtype:
         self._require_values()
         stored: np.dtype = self._node.dtype
-        return stored.newbyteorder("=")
+        # NumPy's own object for the type: openpmd-api 0.17 refuses to store an equal one.
+        return np.dtype(stored.str[1:]) if stored.kind in "biufc" else stored
 
     @property
     def constant(self) -> bool:
@@ -71,7 +72,7 @@ class Record_Component(Node):
 
     def load_chunk(self, *arguments: Any, **named: Any) -> np.ndarray | None:
         """``load_chunk(offset, extent)``, or ``load_chunk(buffer, offset, extent)`` to fill one."""
-        if arguments and _is_buffer(arguments[0]):
+        if _begins_with_buffer(arguments, named):
             self._fill(*arguments, **named)
             return None
         return self._load(*arguments, **named)
@@ -134,9 +135,15 @@ class Patch_Record_Component(Record_Component):
         return self._describe("Patch_Record_Component")
 
 
-def _is_buffer(thing: Any) -> bool:
+def _begins_with_buffer(arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
+    """An offset may be an array too. openpmd-api takes it for one only beside another array."""
+    if not arguments:
+        return False
+    others = [*arguments[1:], *named.values()]
+    if len(others) == 1 and "offset" not in named and isinstance(others[0], np.ndarray):
+        return False
     try:
-        memoryview(thing)
+        memoryview(arguments[0])
     except TypeError:
         return False
     return True

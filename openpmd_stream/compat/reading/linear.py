@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import openpmd_stream as ops
 
+from ...guarding.target import with_suffix_on_disk
 from .. import settings
 from ..notices import say
 from .iteration import IndexedIteration
@@ -47,7 +48,7 @@ class ReadIterations:
 class _Arrivals(Iterator[ops.Iteration]):
     def __init__(self, source: Source) -> None:
         self._source, self._timeout = source, settings.current().timeout
-        self._follower = ops.follow(source.path, self._timeout)
+        self._follower = ops.follow(with_suffix_on_disk(source.path), self._timeout)
         self._has_said_that_it_waits = False
 
     def __next__(self) -> ops.Iteration:
@@ -73,4 +74,7 @@ class _Arrivals(Iterator[ops.Iteration]):
     def _say_that_it_waits(self) -> None:
         self._has_said_that_it_waits = True
         limit = "Ctrl-C or `run --timeout`" if self._timeout is None else "Ctrl-C or the timeout"
-        say(f"waiting for {self._source.path}. If its run was killed, {limit} ends the wait.")
+        say(
+            f"waiting for {self._source.path}. If its run was killed or never starts, "
+            f"{limit} ends the wait."
+        )

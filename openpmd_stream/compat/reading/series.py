@@ -6,8 +6,11 @@ from typing import Any
 
 import openpmd_stream as ops
 
+from ...guarding.options import parse_options, planned_engine, setting
+from ...guarding.target import with_suffix_on_disk
 from .. import settings
 from ..notices import say
+from ..writing import open_for_writing
 from .attributable import Attributable, AttributablePath, Origin, api, attribute, path_within
 from .containers import Iteration_Container, Snapshots
 from .linear import ReadIterations
@@ -22,6 +25,12 @@ class _SeriesType(type):
         if cls is Series:
             return _open(*arguments, **named)
         return super().__call__(*arguments, **named)  # a script's own subclass
+
+    def __getattr__(cls, name: str) -> Any:
+        """Scripts ask the class whether a writer will have a method."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(api.Series, name)
 
     def __instancecheck__(cls, thing: Any) -> bool:
         return super().__instancecheck__(thing) or (cls is Series and isinstance(thing, api.Series))
@@ -40,7 +49,7 @@ class Series(Attributable, metaclass=_SeriesType):
     access : Access
         `read_only`, `read_random_access` or `read_linear` for our reader.
     options : str or dict, optional
-        Accepted. Our reader has no use for them.
+        Accepted. Only `backend` is of use, where the path has no suffix.
 
     Examples
     --------
@@ -71,10 +80,14 @@ class Series(Attributable, metaclass=_SeriesType):
                 f"{filepath} with {access}. Use Series itself."
             )
         given = os.fspath(filepath)
-        self._source = Source(given, _redirected(given), access)
+        self._source = Source(given, _path_to_read(given, options), access)
         self._linear, self._is_open = ReadIterations(self._source), True
-        if not self._source.is_followed:  # or else it need not exist yet
+        try:
             self._source.open()
+        except (api.Error, RuntimeError) as error:
+            # In linear reading, a series need not be there before the first loop.
+            if not (self._source.is_linear and isinstance(error.__cause__, OSError)):
+                raise
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (type(self),), self.__dict__
@@ -144,11 +157,11 @@ class Series(Attributable, metaclass=_SeriesType):
 
 def _open(filepath: Any, access: Any, *more: Any, **named: Any) -> Any:
     if isinstance(access, api.Access) and not _is_reading(access):
-        return _for_writing(filepath, access, more, named)
+        return open_for_writing(filepath, access, *more, **named)
     if not _is_for_us(filepath, access, more, named):
         return api.Series(_redirected(filepath), access, *more, **named)
     try:
-        return type.__call__(Series, filepath, access)
+        return type.__call__(Series, filepath, access, *more, **named)
     except (api.Error, RuntimeError) as error:
         if not isinstance(error.__cause__, ValueError):
             raise
@@ -172,10 +185,17 @@ def _redirected(filepath: Any) -> Any:
     return settings.redirected(os.fspath(filepath))
 
 
+def _path_to_read(given: str, options: Any) -> str:
+    path = settings.redirected(given)
+    if path != given or not setting(parse_options(options), "backend"):
+        return path
+    # With a backend, the suffix may be left out.
+    completed = with_suffix_on_disk(os.path.abspath(f"{path}.%E"))
+    return path if os.path.splitext(path)[1] or completed.endswith("%E") else completed
+
+
 def _is_for_us(filepath: Any, access: Any, more: tuple[Any, ...], named: dict[str, Any]) -> bool:
     """False for MPI and streams, and for a wrong call, which the real library then explains."""
-    from ...guarding.options import parse_options, planned_engine
-
     rest = [*more, *named.values()]
     is_usual = isinstance(filepath, str | os.PathLike) and isinstance(access, api.Access)
     if not is_usual or len(rest) > 1 or named.keys() - {"options"}:
@@ -185,12 +205,3 @@ def _is_for_us(filepath: Any, access: Any, more: tuple[Any, ...], named: dict[st
     except ops.Error:
         return False
     return planned_engine(_redirected(filepath), options) in _FILE_ENGINES
-
-
-def _for_writing(filepath: Any, access: Any, more: tuple[Any, ...], named: dict[str, Any]) -> Any:
-    from ...guarding.proxy import with_step_limit
-
-    series = api.Series(filepath, access, *more, **named)
-    if access == api.Access.read_write:
-        return series
-    return with_step_limit(series, settings.current().max_steps, access.name.startswith("append"))

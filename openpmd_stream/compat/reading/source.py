@@ -4,12 +4,14 @@ import bisect
 import os
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, TypeVar
 
 import openpmd_stream as ops
 
+from ...errors import UnfinishedError
+from ...guarding.target import with_suffix_on_disk
 from .attributable import Origin, api
 from .iteration import Iteration
 from .node import unknown_key
@@ -26,8 +28,6 @@ class Source:
         # Now, since the script may change its folder before the first read.
         self.path = path if "://" in path else os.path.join(os.getcwd(), os.path.expanduser(path))
         self.is_linear = access == api.Access.read_linear
-        # As in openpmd-api, only steps are waited for. Files are taken as they were listed.
-        self.is_followed = self.is_linear and _is_one_bp_series(path) and "://" not in path
         self._series: ops.Series | None = None
         self._latest: ops.Iteration | None = None
         # While the script asks for one iteration after the other, a loop fetches them ahead.
@@ -42,16 +42,27 @@ class Source:
         return self.open() if self._series is None else self._series
 
     def open(self) -> ops.Series:
-        from ...guarding.target import with_suffix_on_disk
-
-        # To a script that follows a run, it is no news that the run is unfinished.
-        quiet = warnings.catch_warnings(action="ignore", category=ops.ProblemWarning)
         try:
-            with quiet if self.is_followed else nullcontext():
+            with _without_news_of_a_running_writer() if self.is_linear else nullcontext():
                 self._series = ops.open(with_suffix_on_disk(self.path))
-            return self._series
         except ops.Error as error:
             raise self.as_api_error(error) from error
+        return self._series
+
+    @cached_property
+    def is_followed(self) -> bool:
+        """As in openpmd-api, only BP steps are waited for. Files are taken as they were listed."""
+        if not self.is_linear or "://" in self.path:
+            return False
+        try:
+            series = self.series
+        except (api.Error, RuntimeError) as error:
+            has_no_step = isinstance(error.__cause__, UnfinishedError)
+            is_absent = isinstance(error.__cause__, FileNotFoundError)
+            if has_no_step or (is_absent and self.path.endswith(".bp5")):
+                return True
+            raise
+        return series.format.startswith("bp") and series.encoding != "file"
 
     def as_api_error(self, error: Exception) -> Exception:
         """Of the class that openpmd-api raises for such a path, since scripts catch that."""
@@ -111,6 +122,8 @@ class Source:
             self._series.close()
 
 
-def _is_one_bp_series(path: str) -> bool:
-    name = os.path.basename(path.rstrip("/"))
-    return name.endswith((".bp", ".bp4", ".bp5")) and "%" not in name
+@contextmanager
+def _without_news_of_a_running_writer() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*: unfinished", ops.ProblemWarning)
+        yield
