@@ -59,7 +59,8 @@ class Source:
         except (api.Error, RuntimeError) as error:
             has_no_step = isinstance(error.__cause__, UnfinishedError)
             is_absent = isinstance(error.__cause__, FileNotFoundError)
-            if has_no_step or (is_absent and self.path.endswith(".bp5")):
+            is_one_bp5 = self.path.endswith(".bp5") and "%" not in os.path.basename(self.path)
+            if has_no_step or (is_absent and is_one_bp5):
                 return True
             raise
         return series.format.startswith("bp") and series.encoding != "file"
