@@ -13,6 +13,7 @@ from .index.locate import PathLike
 from .parallel import Workers
 from .problems import Problem
 from .reduce.engine import map_iterations
+from .ring.selecting import select_turns
 from .text import one_line
 
 if TYPE_CHECKING:
@@ -182,10 +183,11 @@ class Series(Face):
         stop: int | None = None,
         every: int = 1,
         indices: Iterable[int] | None = None,
+        turns: Iterable[int] | slice | None = None,
     ) -> "Series":
         """Keep some of the iterations, without reading them.
 
-        The range is applied first, then `indices`, then `every`.
+        The range is applied first, then `indices`, then `turns`, then `every`.
 
         Parameters
         ----------
@@ -198,6 +200,9 @@ class Series(Face):
             damage does not shift the rest.
         indices : iterable of int, optional
             Keep only these iteration numbers.
+        turns : iterable of int or slice, optional
+            Keep only the outputs of these turns of a ring, such as ``[0, 100]`` or
+            ``slice(100, 200, 10)``. Turns count from 0. This reads a few iterations' attributes.
 
         Returns
         -------
@@ -207,9 +212,10 @@ class Series(Face):
         Raises
         ------
         ValueError
-            If a number is not whole, `start` or `stop` is negative, or `every` is less than 1.
+            If a number is not whole, `start` or `stop` is negative, `every` is less than 1, or the
+            series does not tell its turns.
         KeyError
-            If `indices` names an iteration that the series does not have.
+            If `indices` or `turns` lists one that the series does not have.
 
         Examples
         --------
@@ -219,8 +225,13 @@ class Series(Face):
         [103, 205, 307]
         >>> series.select(indices=series.indices[-2:]).indices
         [1429, 1480]
+        >>> series.select(turns=slice(10, None, 10)).indices
+        [511, 1021]
         """
-        return Series(self._view.select(start=start, stop=stop, every=every, indices=indices))
+        if turns is None:
+            return Series(self._view.select(start=start, stop=stop, every=every, indices=indices))
+        view = self._view.select(start=start, stop=stop, indices=indices)
+        return Series(select_turns(view, turns).select(every=every))
 
     def refresh(self) -> list[int]:
         """Pick up what a running writer has finished since the opening or the last refresh.
@@ -302,7 +313,7 @@ class Series(Face):
         pandas.DataFrame
             One row for each iteration, indexed by its number. Beside the attributes there are the
             iteration's `time` and a species' particle `count`. A ring adds the `turn`, and the
-            `monitor` if it has several.
+            `monitor` if it has several. ``attrs["units"]`` has the units that are known.
 
         Raises
         ------

@@ -4,10 +4,24 @@ Each analysis is a reducer. Nothing here draws. It may import conversion and the
 that.
 """
 
+from .frequency_map import footprint
+from .histograms import histogram
 from .loss import losses
 from .rings import monitors
+from .slicing import slices
 from .statistics import moments
+from .table import dataframe
 from .tracking import tracks
 from .tune import tunes
 
-__all__ = ["losses", "moments", "monitors", "tracks", "tunes"]
+__all__ = [
+    "dataframe",
+    "footprint",
+    "histogram",
+    "losses",
+    "moments",
+    "monitors",
+    "slices",
+    "tracks",
+    "tunes",
+]

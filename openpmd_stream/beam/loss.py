@@ -1,9 +1,11 @@
-"""Where the beam was lost, from ImpactX's particles_lost series."""
+"""Where the beam was lost, from ImpactX's particles_lost series, or in which turns."""
 
-import os
+import itertools
 import warnings
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pandas
@@ -11,25 +13,41 @@ import pandas
 from ..core.groups import Species
 from ..core.iteration import Iteration
 from ..core.node import label_of
+from ..core.summary import sample_species
 from ..core.view import View, as_view, open_view, path_of
-from ..errors import UNREADABLE, NotFoundError, UnknownKeyError
+from ..errors import UNREADABLE, ArgumentError, NotFoundError
 from ..index.locate import absolute, is_run_folder, resolve, series_in
+from ..parallel import Progress, Workers
 from ..problems import caller_level
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..sources.paths import parent
-from .particles import ELEMENTARY_CHARGE, Reader
-from .source import Source, sample_species
+from .loss_by_turn import losses_by_turn
+from .neighbours import LOST, charge_of_reference, is_named_lost, monitors_in, place_record
+from .particles import Bunch
+from .reader import ELEMENTARY_CHARGE, Reader
+from .source import Source
 
-_NAME = "particles_lost"
 _DECIMALS = 6  # places less than a micrometre apart are one
 
 
-def losses(path: Source, circumference: float | None = None) -> pandas.DataFrame:
-    """Tabulate where the beam was lost, from ImpactX's particles_lost series.
+def losses(
+    path: Source,
+    circumference: float | None = None,
+    *,
+    by: Literal["s", "turn"] = "s",
+    species: str | None = None,
+    workers: int = 1,
+    executor: Any = None,
+    progress: Progress | None = None,
+) -> pandas.DataFrame:
+    """Tabulate where the beam was lost, or in which turns.
 
-    That series holds neither the particles' charge nor the circumference, so a monitor beside it
-    supplies them. Without one, particles are taken to be singly charged, and you get a warning.
+    The places come from ImpactX's particles_lost series. That holds neither the particles' charge
+    nor the circumference, so a monitor beside it supplies them. Without one, particles are taken
+    to be singly charged, and you get a warning.
+
+    The turns come from the ids in a monitor alone, so a running or killed job has them too.
 
     Parameters
     ----------
@@ -37,13 +55,23 @@ def losses(path: Source, circumference: float | None = None) -> pandas.DataFrame
         The particles_lost series, the folder that holds it, or a monitor in that folder.
     circumference : float, optional
         The length of the ring in metres. By default a monitor in the same folder supplies it.
+    by : {"s", "turn"}, default "s"
+        With "turn", a particle counts for the first turn whose output lacks it.
+    species : str, optional
+        For "turn": the name of the species. Needed only if there are several.
+    workers : int, default 1
+        How many local processes share the work.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Do the work there. Its workers must see the files under the same paths.
+    progress : callable, optional
+        Called as ``progress(done, total)``, counting the iterations of all passes.
 
     Returns
     -------
     pandas.DataFrame
-        The `count` of lost macroparticles and their `charge_C`, by the place `s` in metres. `s`
-        is taken modulo ``attrs["circumference"]``. If that is None, `s` counts from the start of
-        the run.
+        The `count` of lost macroparticles and their `charge_C`, by the turn or the place `s` in
+        metres. `s` is taken modulo ``attrs["circumference"]``. If that is None, `s` counts from
+        the start of the run.
 
     Raises
     ------
@@ -58,12 +86,19 @@ def losses(path: Source, circumference: float | None = None) -> pandas.DataFrame
     >>> lost = beam.losses("sample_data/ring_bp5_group")
     >>> lost.index.tolist(), lost["count"].tolist()
     ([12.6], [24])
+    >>> beam.losses("sample_data/ring_bp5_group", by="turn")["count"].tolist()[:3]
+    [0, 2, 6]
     """
+    team = Workers(workers, executor)
+    if by == "turn":
+        return losses_by_turn(_monitor_of(path), circumference, species, team, progress)
+    if by != "s":
+        raise ArgumentError(f"by is 's' or 'turn', not {by!r}.")
     view, neighbours = _find(path)
     charge, measured = _ask_monitors(neighbours, circumference)
     length = circumference if measured is None else measured
-    table = run(view, _Losses(charge, length))
-    table.attrs["circumference"] = length
+    table = run(view, _Losses(charge, length), team, progress)
+    table.attrs.update(circumference=length, units={"count": "1", "charge_C": "C"})
     return table
 
 
@@ -79,11 +114,10 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
     def measure(self, iteration: Iteration) -> pandas.DataFrame:
         table = self.start()
         for species in iteration.particles.values():
-            reader = Reader(species, "impactx")
-            charge_of_one = _charge(species, self.charge) if reader.count else 0
-            for piece in reader.pieces():
+            charge_of_one = _charge(species, self.charge) if species.count else 0
+            for piece in Bunch(Reader(species, "impactx")).pieces():
                 part = pandas.DataFrame({"count": 1, "charge_C": piece["w"] * charge_of_one})
-                places = self._places(piece[_place_record(species)])
+                places = self._places(piece[place_record(species) or "s_lost"])
                 table = table.add(part.groupby(places, dropna=False).sum(), fill_value=0)
         return table
 
@@ -102,56 +136,47 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
         return state.astype({"count": np.int64}).rename_axis("s").sort_index()
 
 
-def _find(source: Source) -> tuple[View, list[View | str]]:
+def _find(source: Source) -> tuple[View, Iterator[View]]:
     """The lost particles, and the series that may be monitors of the same run."""
     path = absolute(path_of(source))
     names_a_folder = is_run_folder(path)
-    if not names_a_folder:
-        path = resolve(path)
-    beside = series_in(path if names_a_folder else parent(path))
-    named = [one for one in beside if os.path.basename(one).startswith(_NAME)]
-    others: list[View | str] = [one for one in beside if one not in named and one != path]
+    folder = path if names_a_folder else parent(resolve(path))
+    others = monitors_in(folder)
     if not names_a_folder:
         view = as_view(source)
-        if path in named or any(_has_places(one) for one in sample_species(view).values()):
+        if is_named_lost(view.path) or any(map(place_record, sample_species(view).values())):
             return view, others
-        others.insert(0, view.whole())
+        others = itertools.chain([view.whole()], others)
+    named = list(filter(is_named_lost, series_in(folder)))
     if not named:
         raise NotFoundError(
-            f"There is no {_NAME} series at or beside {path}. ImpactX writes it at the end of a "
-            "run that lost particles; give its path if it lies elsewhere."
+            f"There is no {LOST} series at or beside {path}. ImpactX writes it at the end of a "
+            "run that lost particles; give its path if it lies elsewhere. by='turn' needs none."
         )
     return open_view(named[0]), others
 
 
+def _monitor_of(source: Source) -> View:
+    path = absolute(path_of(source))
+    if not (is_run_folder(path) or is_named_lost(path)):
+        return as_view(source)
+    folder = parent(path) if is_named_lost(path) else path
+    found = [one for one in series_in(folder) if not is_named_lost(one)]
+    if len(found) != 1:
+        raise ArgumentError(f"{folder} holds {len(found)} monitors. Give the path of one.")
+    return open_view(found[0])
+
+
 def _ask_monitors(
-    candidates: list[View | str], circumference: float | None
+    monitors: Iterator[View], circumference: float | None
 ) -> tuple[float | None, float | None]:
-    for candidate in candidates:
-        with suppress(*UNREADABLE, UnknownKeyError):
-            view = candidate if isinstance(candidate, View) else _try_open(candidate)
-            if view is None:
-                continue
-            charges = (one.attrs.get("charge_ref") for one in sample_species(view).values())
-            for charge in filter(None, charges):
+    for view in monitors:
+        charge = charge_of_reference(view)
+        with suppress(*UNREADABLE):
+            if charge:
                 ring = find_ring(view, circumference)
-                return float(charge), ring.circumference if ring else None
+                return charge, ring.circumference if ring else None
     return None, None
-
-
-def _try_open(path: str) -> View | None:
-    try:
-        return open_view(path, quiet=True)
-    except (*UNREADABLE, NotFoundError):
-        return None
-
-
-def _has_places(species: Species) -> bool:
-    return "s/lost" in species or "s_lost" in species
-
-
-def _place_record(species: Species) -> str:
-    return "s/lost" if "s/lost" in species else "s_lost"
 
 
 def _charge(species: Species, from_monitor: float | None) -> float:

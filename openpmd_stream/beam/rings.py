@@ -6,7 +6,7 @@ from ..core.iteration import Iteration
 from ..core.view import as_view
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
-from ..ring.turns import Ring, passage
+from ..ring.turns import Ring, passage, turn_columns
 from ..series import Series
 from .source import Source
 
@@ -23,8 +23,9 @@ def monitors(series: Source, circumference: float | None = None) -> list[Series]
     series : Series or path
         A series, a view of one from `Series.select`, or its path.
     circumference : float, optional
-        The length of the ring in metres. Give it for older output if the monitors are evenly
-        spaced, or if only some turns were written.
+        The length of the ring in metres. It counts more than `period`. Give it for a lattice that
+        is written out turn after turn, and for older output if the monitors are evenly spaced or
+        only some turns were written.
 
     Returns
     -------
@@ -64,8 +65,8 @@ class _ByMonitor(Reducer[int | None, list[list[int]], list[list[int]]]):
         return [[] for _ in self.ring.monitors]
 
     def measure(self, iteration: Iteration) -> int | None:
-        one = passage(iteration)
-        return None if one is None else self.ring.locate(one)[1]
+        place = turn_columns(self.ring, passage(iteration))
+        return place.get("monitor")
 
     def merge(self, state: list[list[int]], number: int, part: int | None) -> list[list[int]]:
         if part is not None:

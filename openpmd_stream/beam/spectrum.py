@@ -1,63 +1,193 @@
-"""The main frequency of a turn-by-turn signal, as in Laskar's frequency analysis."""
+"""The main frequency of turn-by-turn signals, as in Laskar's frequency analysis.
+
+Arrays have a row for each particle, and a column for each turn.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 FEWEST_TURNS = 8
-_PADDING = 8
-_NEWTON_STEPS = 6
+_NEWTON_STEPS = 3
+# So many values at once stay in the processor's cache.
+_VALUES_AT_ONCE = 1 << 15
+_STRIDE = 32
+_POWERS = np.vander(np.arange(_STRIDE, dtype=complex), 3, increasing=True)
+# A line is clear if it stands this far above the spectrum's median, which noise does not, or if
+# it has this share of the power, for the sake of short signals.
+_ABOVE_NOISE, _MOST_OF_THE_POWER = 4.5, 0.8
+# In bins of the spectrum. Anything slower cannot be told from a drift.
+_SLOWEST = 1.5
+# A tune within this of a whole number is slow, and a line with this share of the power is pure.
+_SLOW_TUNE, _PURE = 0.1, 0.93
+# The energy's part is taken out where it has this share of the power.
+_DISPERSIVE_SHARE = 0.05
 
 
-def signal(position: np.ndarray, momentum: np.ndarray | None) -> np.ndarray:
-    """Centred and windowed, up to where the particle is lost; empty if too short or still.
+class Plane(NamedTuple):
+    """`energy` is pt or pz. The values are NaN where a particle is absent."""
 
-    With the momentum it is complex and turns one way only, which tells a tune q from 1 - q.
+    position: np.ndarray
+    momentum: np.ndarray | None = None
+    energy: np.ndarray | None = None
+
+    def part(self, rows: np.ndarray | slice, turns: slice) -> "Plane":
+        position, *others = self
+        return Plane(position[rows, turns], *(o if o is None else o[rows, turns] for o in others))
+
+
+def spans(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each row's first stretch of values begins, and where it ends."""
+    is_there = np.isfinite(position)
+    first = is_there.argmax(axis=1)
+    is_gap = ~is_there & (np.arange(position.shape[1]) >= first[:, None])
+    return first, np.where(is_gap.any(axis=1), is_gap.argmax(axis=1), position.shape[1])
+
+
+def groups(first: np.ndarray, end: np.ndarray) -> Iterator[tuple[np.ndarray, slice]]:
+    """Some rows that share a span with enough turns, and that span."""
+    order = np.lexsort((first, end))
+    changes = np.flatnonzero(np.diff(first[order]) | np.diff(end[order])) + 1
+    for rows in np.split(order, changes) if len(order) else ():
+        turns = slice(int(first[rows[0]]), int(end[rows[0]]))
+        length = turns.stop - turns.start
+        if length >= FEWEST_TURNS:
+            step = max(1, _VALUES_AT_ONCE // length)
+            yield from ((rows[at : at + step], turns) for at in range(0, len(rows), step))
+
+
+def tunes_of(plane: Plane) -> np.ndarray:
+    """Up to where each particle is lost. NaN without a clear line, or with too few turns."""
+    found = np.full(len(plane.position), np.nan)
+    for rows, turns in groups(*spans(plane.position)):
+        found[rows] = clear_lines(signals(plane.part(rows, turns)))
+    return found
+
+
+def _window(turns: int) -> np.ndarray:
+    """Hann's, with a sum of 1."""
+    return np.asarray(np.sin(np.pi * (np.arange(turns) + 0.5) / turns) ** 2 * (2 / turns))
+
+
+def signals(plane: Plane) -> np.ndarray:
+    """Complex, centred and windowed, and zero where nothing moves. All turns must be there.
+
+    With the momentum it turns one way only, which tells a tune q from 1 - q.
     """
-    finite = np.isfinite(position)
-    first = int(finite.argmax())
-    end = len(finite) if finite[first:].all() else first + int(finite[first:].argmin())
-    if end - first < FEWEST_TURNS or not np.ptp(position[first:end]):
-        return np.empty(0)
-    window = np.sin(np.pi * (np.arange(end - first) + 0.5) / (end - first)) ** 2
-    x = _centred(position[first:end], window)
-    if momentum is None or not np.isfinite(momentum[first:end]).all():
-        return np.asarray(x * window)
-    p = _centred(momentum[first:end], window)
-    # Shear and stretch the ellipse into a circle.
-    xx = np.dot(window, x * x)
-    across = p - x * np.dot(window, x * p) / xx
-    pp = np.dot(window, across * across)
-    if pp <= 1e-16 * np.dot(window, p * p):
-        return np.asarray(x * window)
-    return np.asarray((x - 1j * across * np.sqrt(xx / pp)) * window)
+    window = _window(plane.position.shape[1])
+
+    def product(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.asarray(np.einsum("ij,ij,j->i", one, other, window))
+
+    def centred(values: np.ndarray | None) -> np.ndarray:
+        if values is None:
+            return np.zeros(plane.position.shape)
+        moved = values - values[:, :1]  # so that what is still becomes exactly 0
+        moved -= np.einsum("ij,j->i", moved, window)[:, None]
+        moved[~np.isfinite(moved[:, 0])] = 0
+        return np.asarray(moved)
+
+    def without(values: np.ndarray, part: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            values - part * _ratio(product(values, part), product(part, part))[:, None]
+        )
+
+    def roundness(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return np.asarray(1 - _ratio(product(x, p) ** 2, product(x, x) * product(p, p), 1))
+
+    x, p, energy = map(centred, plane)
+    if energy.any():
+        square = without(centred(energy**2), energy)
+        x_left, p_left = (without(without(values, energy), square) for values in (x, p))
+        left = _ratio(product(x_left, x_left), product(x, x), otherwise=1)
+        p_share = _ratio(product(p_left, p_left), product(p, p), otherwise=1)
+        # If the energy only echoes the betatron motion, taking it out would flatten the ellipse.
+        is_left = np.minimum(left, p_share) > 1e-16  # rounding errors have no shape
+        is_echo = roundness(x_left, p_left) * is_left < 0.01 * roundness(x, p) - 1e-9
+        is_dispersive = (np.minimum(left, p_share) < 1 - _DISPERSIVE_SHARE) & ~is_echo
+        x[is_dispersive], p[is_dispersive] = x_left[is_dispersive], p_left[is_dispersive]
+        x[is_dispersive & (left < 1e-16)] = 0  # all of its motion was dispersive
+    # Shear and stretch the ellipse into a circle of radius 1.
+    across = without(p, x)
+    xx, pp = product(x, x), product(across, across)
+    is_round = (pp > 1e-16 * product(p, p)) & (xx > 0)
+    circle = np.empty(x.shape, complex)
+    circle.real = x * np.sqrt(_ratio(1, xx))[:, None] * window
+    circle.imag = across * -np.sqrt(_ratio(is_round, pp))[:, None] * window
+    return circle
 
 
-def _centred(values: np.ndarray, window: np.ndarray) -> np.ndarray:
-    return np.asarray(values - np.average(values, weights=window))
+def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0) -> np.ndarray:
+    return np.asarray(
+        np.divide(above, below, out=np.full(len(below), float(otherwise)), where=below > 0)
+    )
 
 
-def amplitudes(windowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Tunes and their amplitudes: up to 1 for a complex signal, up to 0.5 for a real one."""
-    size = _PADDING * len(windowed)
-    transform = np.fft.fft if np.iscomplexobj(windowed) else np.fft.rfft
-    spectrum = np.abs(transform(windowed, size))
-    return np.arange(len(spectrum)) / size, spectrum
+def transform_of(windowed: np.ndarray, padding: int = 2) -> tuple[np.ndarray, np.ndarray]:
+    """Tunes from 0 to 1, and each row's complex amplitudes there."""
+    size = padding * windowed.shape[1]
+    return np.arange(size) / size, np.fft.fft(windowed, size)
 
 
-def main_tune(windowed: np.ndarray) -> float:
-    if not len(windowed):
-        return np.nan
-    tunes, spectrum = amplitudes(windowed)
-    tune = tunes[spectrum.argmax()]
-    turns = np.arange(len(windowed)) - len(windowed) / 2
+def lines(windowed: np.ndarray) -> np.ndarray:
+    """The strongest line of each row, clear or not. Up to 0.5 if the row is real."""
+    tunes, transform = transform_of(windowed)
+    return _strongest(windowed, tunes, np.abs(transform))
+
+
+def clear_lines(windowed: np.ndarray) -> np.ndarray:
+    """The same, or NaN for noise and for a drift."""
+    tunes, transform = transform_of(windowed)
+    spectrum = np.abs(transform)
+    found, turns = _strongest(windowed, tunes, spectrum), windowed.shape[1]
+    peaks = spectrum.max(axis=1)
+    is_above_noise = peaks > _ABOVE_NOISE * np.median(spectrum[:, :: -(-turns // 128)], axis=1)
+    # A real row of power 1 has two lines of a half each, and a complex one has the power 2.
+    power = np.where(windowed.imag.any(axis=1), 2, 0.5)
+    has_line = is_above_noise | (peaks**2 > _MOST_OF_THE_POWER * power)
+    # A drift's spectrum falls all the way from 0, and a line's rises towards it.
+    speed = np.nan_to_num(np.minimum(found, 1 - found))
+    at = np.rint(np.outer(speed, [1, 0.35, 0.5, 0.65]) * len(tunes)).astype(int)
+    # The transform of the real part, which is the position, follows from those at q and at -q.
+    ahead, behind = (np.take_along_axis(transform, bins, axis=1) for bins in (at, -at))
+    at_line, *below = np.abs(ahead + behind.conjugate()).T
+    oscillates = (speed * turns >= _SLOWEST) & (at_line > 1.3 * np.median(below, axis=0))
+    # A random walk has slow bumps too. A slow line is nearly pure, or far above the slower.
+    is_pure = peaks**2 > _PURE * power
+    is_no_walk = (speed > _SLOW_TUNE) | is_pure | (at_line > 5 * np.max(below, axis=0))
+    return np.where(has_line & oscillates & is_no_walk, found, np.nan)
+
+
+def _strongest(windowed: np.ndarray, tunes: np.ndarray, spectrum: np.ndarray) -> np.ndarray:
+    # A drift must not hide a weaker line.
+    slowest = int(np.ceil(_SLOWEST * len(tunes) / windowed.shape[1]))
+    found = tunes[slowest + spectrum[:, slowest : 1 - slowest].argmax(axis=1)]
+    folded = _folded(windowed)
     for _ in range(_NEWTON_STEPS):  # to the maximum of the power, between the FFT's bins
-        terms = windowed * np.exp(-2j * np.pi * tune * turns)
-        value = terms.sum()
-        slope = np.dot(terms, -1j * turns)
-        curve = np.dot(terms, -(turns**2))
-        bend = abs(slope) ** 2 + (value.conjugate() * curve).real
-        if bend >= 0:
-            break
-        step = (value.conjugate() * slope).real / bend / (2 * np.pi)
-        bin_width = tunes[1]
-        tune -= np.clip(step, -bin_width, bin_width)
-    return float(tune % 1)
+        value, first, second = _sums(folded, found)
+        rise = (value.conjugate() * first).imag
+        bend = (value.conjugate() * second).real - np.abs(first) ** 2
+        bend += 2 * _ratio(rise**2, np.abs(value) ** 2)  # its logarithm is nearly a parabola
+        found = found + np.clip(_ratio(rise, bend) / (2 * np.pi), -tunes[1], tunes[1])
+    found = np.where(windowed.imag.any(axis=1), found, np.minimum(found, 1 - found))
+    return np.where(windowed.real.any(axis=1), found % 1, np.nan)
+
+
+def _folded(windowed: np.ndarray) -> np.ndarray:
+    """Each row as runs of `_STRIDE` turns, so that a transform needs few exponentials."""
+    rows, turns = windowed.shape
+    padded = np.zeros((rows, -(-turns // _STRIDE) * _STRIDE), complex)
+    padded[:, :turns] = windowed
+    return padded.reshape(rows, -1, _STRIDE)
+
+
+def _sums(folded: np.ndarray, tunes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Of signal(n) exp(-2 pi i q n), of that times n, and of that times n squared."""
+    within = np.arange(_STRIDE)
+    starts = _STRIDE * (np.arange(folded.shape[1]) - folded.shape[1] / 2)
+    phase = -2j * np.pi * tunes[:, None]
+    powers = np.exp(phase * within)[:, :, None] * _POWERS
+    plain, once, twice = np.moveaxis(folded @ powers, 2, 0) * np.exp(phase * starts)
+    first = starts * plain + once
+    return plain.sum(axis=1), first.sum(axis=1), (starts * (first + once) + twice).sum(axis=1)

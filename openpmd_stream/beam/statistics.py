@@ -1,9 +1,9 @@
 """Moments of the beam in each iteration."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,34 +13,36 @@ from ..core.groups import Species
 from ..core.iteration import Iteration
 from ..core.node import loader_of
 from ..core.view import View, as_view
-from ..errors import ArgumentError, DamagedError
+from ..errors import DamagedError
 from ..parallel import Progress, Workers
 from ..reduce.engine import Reducer, run
 from ..reduce.frames import FrameBuilder
 from ..reduce.tables import attribute_table
 from ..ring.finding import find_ring
-from ..ring.turns import Ring, passage, turn_columns
-from .accumulate import Accumulator
-from .optics import describe
-from .particles import SPEED_OF_LIGHT, Particles, Reader, coordinates
-from .source import Convention, Source, choose_convention, choose_species
-
-Filter = Callable[[Mapping[str, np.ndarray]], np.ndarray]
-# In kg, for BeamPhysics files, which name the species and have no mass record (CODATA 2022).
-_MASSES = {"electron": 9.1093837139e-31, "positron": 9.1093837139e-31, "proton": 1.67262192595e-27}
+from ..ring.turns import Ring, has_placeholders, note_on_turns
+from .filters import Filter, Selected, Where, checked_filter
+from .fractions import checked_fraction, fractional_emittances
+from .particles import Bunch
+from .places import place_of, units_of_places
+from .reader import Convention
+from .source import Beam, Source, choose_beam
+from .survival import add_transmission, first_output, share
+from .tally import Moments, Tally, energies_from_pt, spellings, units_of
 
 
 def moments(
     series: Source,
     species: str | None = None,
     *,
-    where: Filter | None = None,
+    where: Where = None,
     convention: Convention | None = None,
+    axis: str | None = None,
+    fraction: float | None = None,
     workers: int = 1,
     executor: Any = None,
     progress: Progress | None = None,
 ) -> pandas.DataFrame:
-    """Compute sizes, emittances, Twiss parameters, charge and survival for each iteration.
+    """Compute sizes, emittances, Twiss parameters, energy and charge for each iteration.
 
     The particles are read a piece at a time, so the beam need not fit in memory. The moments are
     weighted, and are NaN once the beam is gone. docs/beam.md has the formulas.
@@ -51,13 +53,19 @@ def moments(
         A series, a view of one from `Series.select`, or its path.
     species : str, optional
         The name of the species. Needed only if there are several.
-    where : callable, optional
-        Chooses the particles to count. It gets a mapping of arrays and returns one bool for each
-        particle. The keys are the coordinates ("x", "px", ...), the weight "w", and each
-        component by its path ("position/x") or flat name ("position_x", "id").
+    where : str or callable, optional
+        Chooses the particles to count. Text such as "abs(x - x_mean) < 3 * sig_x" may name any
+        quantity, and the moments of the whole bunch. A function gets a mapping of the quantities
+        for some particles, and must judge each on its own.
     convention : {"impactx", "standard"}, optional
         What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
         the openPMD standard's. docs/beam.md compares the two.
+    axis : {"x", "y", "z"}, optional
+        The direction of travel, in the standard's convention. By default, that of the mean
+        momentum in each iteration.
+    fraction : float, optional
+        Also give the emittances that hold this share of the beam, such as 0.99, in columns like
+        `emittance_x_99`. That reads the particles twice.
     workers : int, default 1
         How many local processes share the work.
     executor : concurrent.futures.Executor or distributed.Client, optional
@@ -70,7 +78,8 @@ def moments(
     pandas.DataFrame
         A row for each iteration number. The columns carry ImpactX's names, such as `x_mean`,
         `sig_x`, `emittance_x`, `beta_x` and `charge_C`. `survival` is the weight relative to the
-        start of the run. ``attrs["convention"]`` says how the file was understood.
+        first output, and `transmission` relative to what was injected. `attrs` has the `units`
+        by column, `notes` on why any is NaN, the `convention` and the `axis`.
 
     Raises
     ------
@@ -78,7 +87,8 @@ def moments(
         If there is no such species, or `where` asks for an unknown name.
     ValueError
         If there are no particles, if there are several species and you name none, or if `where`
-        does not return one bool for each particle.
+        does not give one bool for each particle, or is a function that needs the whole of a large
+        bunch.
 
     Examples
     --------
@@ -87,137 +97,102 @@ def moments(
     >>> table = beam.moments(path)
     >>> table["count"].tolist()[:3]
     [200, 198, 192]
-    >>> core = beam.moments(path, where=lambda p: abs(p["x"]) < 2e-3)
+    >>> core = beam.moments(path, where="abs(x) < 2e-3")
     >>> print(core["x_max"].max() < 2e-3)
     True
     """
-    if where is not None and not callable(where):
-        raise ArgumentError(f"where is a function, like lambda p: p['x'] > 0, not {where!r}.")
-    view = as_view(series)
-    sample = choose_species(view, species)
-    chosen = choose_convention(view, sample, convention)
-    reducer = _Moments(sample.path, chosen, where, find_ring(view))
+    view, chosen = as_view(series), checked_filter(where)
+    beam, sample = choose_beam(view, species, convention, axis)
+    ring = find_ring(view)
+    reducer = _Moments(beam, chosen, checked_fraction(fraction), ring)
     table = run(view, reducer, Workers(workers, executor), progress)
+    table.attrs["notes"] += note_on_turns(ring, "s_ref" in table)
     if "weight" in table:
-        table["survival"] = _share(table["weight"], _weight_at_start(view, reducer, table))
-        del table["weight"]
-    table.attrs.update(convention=chosen, species=sample.path.partition("/")[2])
+        first = first_output(view, beam.path)
+        at_start = _weight_in(first, reducer, table)
+        unfiltered = at_start if where is None else _weight_in(first, replace(reducer, where=None))
+        weights, counts = table.pop("weight"), table.pop("unfiltered")
+        table["survival"] = share(weights, at_start)
+        add_transmission(table, share(weights, unfiltered), counts, view, beam, first)
+    units = units_of_places(sample) | units_of(sample, table.columns)
+    table.attrs.update(convention=beam.convention, species=beam.name)
+    table.attrs["units"] = {name: units[name] for name in table.columns}
     return table
 
 
-def _start_of_run(view: View, path: str) -> Species | None:
-    """Survival counts from where the whole series first has the species, whatever is selected."""
-    for iteration in view.whole():
-        with suppress(DamagedError):
-            species = iteration.get(path)
-            if isinstance(species, Species) and species.count:
-                return species
-    return None
-
-
-def _weight_at_start(view: View, reducer: "_Moments", table: pandas.DataFrame) -> float:
-    first = _start_of_run(view, reducer.path)
+def _weight_in(
+    first: Species | None, reducer: "_Moments", table: pandas.DataFrame | None = None
+) -> float:
     if first is None:
         return np.nan
-    loader = loader_of(first)
-    if loader.number in table.index:
-        return float(table["weight"][loader.number])
+    number = loader_of(first).number
+    if table is not None and number in table.index:
+        return float(table["weight"][number])
     with suppress(DamagedError):
-        return float(reducer.measure(Iteration(loader))["weight"])
+        selected = Selected(reducer.beam.bunch(first), reducer.where, reducer.beam.axis)
+        return sum(float(piece["w"][rows].sum()) for piece, rows in selected)
     return np.nan
 
 
-def _share(amount: pandas.Series, whole: float) -> pandas.Series:
-    return amount.fillna(0) / (whole or np.nan) + 0.0  # no negative zero
+@dataclass
+class _Gathered:
+    rows: FrameBuilder = field(default_factory=FrameBuilder)
+    notes: dict[str, None] = field(default_factory=dict)
+    axes: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass
-class _Moments(Reducer[dict[str, Any], FrameBuilder, pandas.DataFrame]):
-    path: str
-    convention: Convention
-    where: Filter | None
+class _Moments(Reducer[Moments, _Gathered, pandas.DataFrame]):
+    beam: Beam
+    where: Filter
+    fraction: float | None
     ring: Ring | None
 
-    def start(self) -> FrameBuilder:
-        return FrameBuilder()
+    def start(self) -> _Gathered:
+        return _Gathered()
 
-    def measure(self, iteration: Iteration) -> dict[str, Any]:
-        row = turn_columns(self.ring, passage(iteration)) | {"time": iteration.attrs["time"]}
-        return row | self._of(iteration.get(self.path))
+    def measure(self, iteration: Iteration) -> Moments:
+        place, bunch = place_of(iteration, self.ring), self.beam.bunch_in(iteration)
+        if bunch is None:
+            nothing = {"count": 0, "charge_C": 0.0, "weight": 0.0, "unfiltered": 0}
+            return Moments(place | nothing, [], None)
+        s = bunch.reader.reference("s_ref")
+        place |= {} if np.isnan(s) else {"s_ref": s}
+        selected, tally = Selected(bunch, self.where, self.beam.axis), Tally(bunch, self.beam.axis)
+        for piece, rows in selected:
+            tally.add(piece, rows)
+        found = tally.moments()
+        if self.fraction is not None:
+            found.row.update(fractional_emittances(selected, tally, self.fraction))
+        return found._replace(row=place | found.row | {"unfiltered": bunch.reader.count})
 
-    def merge(self, state: FrameBuilder, number: int, part: dict[str, Any]) -> FrameBuilder:
-        state.add(number, part)
+    def merge(self, state: _Gathered, number: int, part: Moments) -> _Gathered:
+        state.rows.add(number, part.row)
+        state.notes |= dict.fromkeys(part.notes)
+        state.axes.update([part.axis] if part.axis else [])
         return state
 
-    def finish(self, state: FrameBuilder) -> pandas.DataFrame:
-        return state.frame()
-
-    def _of(self, species: Species | None) -> dict[str, Any]:
-        sums, charge, mass = Accumulator(6), 0.0, 0.0
-        attrs = {} if species is None else species.attrs
-        reader = None if species is None else Reader(species, self.convention)
-        for piece in reader.pieces() if reader else ():
-            assert reader is not None
-            keep = self._mask(piece, reader)
-            weights = piece["w"][keep]
-            sums.add(
-                np.array([piece[name][keep] for name in coordinates(self.convention)]), weights
+    def finish(self, state: _Gathered) -> pandas.DataFrame:
+        table, notes = state.rows.frame(), list(state.notes)
+        if len(state.axes) > 1:
+            notes.append(
+                f"axis: the particles travel along {' and '.join(state.axes)} at different times. "
+                "Name one with axis= (--axis)."
             )
-            charge += _total(piece, reader, "charge", keep, _fixed_charge(reader, attrs))
-            fixed_mass = _MASSES.get(str(attrs.get("speciesType")), np.nan)
-            mass += _total(piece, reader, "mass", keep, fixed_mass)
-        rest_momentum = mass / sums.weight * SPEED_OF_LIGHT if sums.weight else np.nan
-        row = {"s_ref": attrs["s_ref"]} if "s_ref" in attrs else {}
-        row |= {"count": sums.count, "charge_C": charge, "weight": sums.weight}
-        beta_gamma = attrs.get("beta_gamma_ref", np.nan)
-        return row | describe(sums, self.convention, beta_gamma, rest_momentum)
-
-    def _mask(self, piece: Particles, reader: Reader) -> np.ndarray | slice:
-        # BeamPhysics files keep lost particles, with a status other than 1.
-        alive = piece["particleStatus"] == 1 if "particleStatus" in reader.components else None
-        if self.where is None:
-            return slice(None) if alive is None else alive
-        mask = np.asarray(self.where(piece))
-        if mask.dtype != bool or mask.shape != piece["w"].shape:
-            raise ArgumentError(
-                f"where must return one bool for each particle, not {mask.dtype} {mask.shape}. "
-                "For instance: where=lambda p: abs(p['x']) < 1e-3."
-            )
-        return mask if alive is None else mask & alive
-
-
-def _fixed_charge(reader: Reader, attrs: Mapping[str, Any]) -> float:
-    if reader.convention == "impactx":
-        return float(attrs.get("charge_ref") or np.nan)  # particles_lost stores 0
-    return 1.0 if reader.weight_path == "weight" else np.nan  # that weight is a charge already
-
-
-def _total(
-    piece: Particles, reader: Reader, record: str, keep: np.ndarray | slice, otherwise: float
-) -> float:
-    weights = piece["w"][keep]
-    if record not in reader.components:
-        return otherwise * float(weights.sum())
-    return float(np.einsum("i,i", piece.per_particle(record)[keep], weights))
-
-
-def other_spelling(name: str) -> str:
-    """Recent ImpactX writes sigma_x and mean_x beside sig_x and x_mean. This swaps the two."""
-    for pattern, swapped in (
-        (r"sig_(p?[xyzt])", r"sigma_\1"),
-        (r"sigma_(p?[xyzt])", r"sig_\1"),
-        (r"(p?[xyzt])_(mean|min|max)", r"\2_\1"),
-        (r"(mean|min|max)_(p?[xyzt])", r"\2_\1"),
-    ):
-        match = re.fullmatch(pattern, name)
-        if match:
-            return match.expand(swapped)
-    return name
+        table.attrs.update(
+            notes=notes, axis=max(state.axes, key=state.axes.__getitem__, default=None)
+        )
+        return table
 
 
 def column(table: pandas.DataFrame, name: str) -> pandas.Series | None:
-    """Under either spelling."""
-    return next((table[one] for one in (name, other_spelling(name)) if one in table), None)
+    """Under any of its spellings."""
+    return next((table[one] for one in spellings(name) if one in table), None)
+
+
+def transverse_axes(table: pandas.DataFrame) -> str:
+    along = table.attrs["axis"] or "z"
+    return "xyz".replace("z" if along == "t" else along, "")
 
 
 def summaries(
@@ -227,23 +202,50 @@ def summaries(
     convention: Convention | None = None,
     workers: int = 1,
     progress: Progress | None = None,
+    **only_from_particles: Any,
 ) -> pandas.DataFrame:
-    """The stored summaries if there are any, since that reads no particle; else the moments."""
-    sample = choose_species(view, species)
-    has_summaries = any(
-        re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in sample.attrs
+    """The stored summaries if there are any, since that reads no particle; else the moments.
+
+    Any further argument of `moments` that is not None takes the particles.
+    """
+    beam, sample = choose_beam(view, species, convention or "impactx")
+    attrs = sample.reader.species.attrs
+    has_summaries = not has_placeholders(attrs) and any(
+        re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in attrs
     )
-    has_only_attributes = not has_summaries and len(sample.attrs) > 0 and "position" not in sample
-    if recompute or not (has_summaries or has_only_attributes):
-        return moments(view, species, convention=convention, workers=workers, progress=progress)
-    table = attribute_table(view, sample.path, None, progress)
+    has_only_attributes = len(attrs) > 0 and not sample.reader.components
+    is_special = any(value is not None for value in only_from_particles.values())
+    if recompute or is_special or not (has_summaries or has_only_attributes):
+        options: dict[str, Any] = {
+            "convention": convention,
+            "workers": workers,
+            "progress": progress,
+        }
+        return moments(view, species, **(options | only_from_particles))
+    table = attribute_table(view, beam.path, None, progress)
     if "survival" not in table:
-        first = _start_of_run(view, sample.path)
-        first = sample if first is None else first
-        charge = first.attrs.get("charge_C")
+        first = first_output(view, beam.path)
+        start = sample.reader.species if first is None else first
+        charge = start.attrs.get("charge_C")
         if "charge_C" in table and charge:
-            table["survival"] = _share(table["charge_C"], charge)
+            table["survival"] = share(table["charge_C"], charge)
         else:
-            table["survival"] = _share(table["count"], first.count)
-    table.attrs.update(convention="stored", species=sample.path.partition("/")[2])
+            table["survival"] = share(table["count"], start.count)
+        add_transmission(table, table["survival"], table["count"], view, beam, first)
+    added = _energies(table, sample)
+    table = table.assign(**{name: values for name, values in added.items() if name not in table})
+    table.attrs["units"] |= units_of(sample, {"survival", "transmission", *added} & set(table))
+    table.attrs.update(convention="stored", species=beam.name, axis="t")
     return table
+
+
+def _energies(table: pandas.DataFrame, sample: Bunch) -> dict[str, pandas.Series]:
+    """The columns that `moments` has for them, from what ImpactX stores."""
+    mean, spread = column(table, "pt_mean"), column(table, "sig_pt")
+    if mean is None or spread is None or "beta_gamma_ref" not in table:
+        return {}
+    found = energies_from_pt(table["beta_gamma_ref"], sample.reader.rest_energy, mean, spread)
+    columns: dict[str, pandas.Series] = {}
+    for name, (centre, width) in found.items():
+        columns |= {f"{name}_mean": centre, f"sig_{name}": width}
+    return columns

@@ -7,19 +7,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..core.groups import Species
 from ..core.iteration import Iteration
 from ..core.node import label_of
 from ..core.particle_table import particle_paths
 from ..core.view import View, as_view
-from ..errors import ArgumentError, DamagedError, TooLargeError, UnknownKeyError
+from ..errors import ArgumentError, TooLargeError, UnknownKeyError
+from ..parallel import Progress, Workers
+from ..parallel.progress import part_of
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
-from ..ring.turns import Ring, passage, turn_columns
+from ..ring.turns import Ring
 from ..sizes import format_size, parse_size
 from ..standard.names import flat_name
-from .particles import AXES, Reader, unit
-from .source import Convention, Source, choose_convention, choose_species
+from .identities import AllIds, matches
+from .particles import Bunch
+from .places import Place, Stack, as_coordinates, place_of
+from .reader import Convention, path_of_coordinate
+from .source import Beam, Source, choose_beam
 
 if TYPE_CHECKING:
     import xarray
@@ -33,6 +37,9 @@ def tracks(
     columns: Sequence[str] | None = None,
     convention: Convention | None = None,
     max_memory: int | str = "2 GB",
+    workers: int = 1,
+    executor: Any = None,
+    progress: Progress | None = None,
 ) -> "xarray.Dataset":
     """Follow the same particles through all iterations, by their ids.
 
@@ -47,12 +54,19 @@ def tracks(
     species : str, optional
         The name of the species. Needed only if there are several.
     columns : sequence of str, optional
-        The components to read, such as "position/x". By default, positions and momenta.
+        The components to read, such as "position/x", or quantities such as "kinetic_energy". By
+        default, positions and momenta.
     convention : {"impactx", "standard"}, optional
         What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
         the openPMD standard's. docs/beam.md compares the two.
     max_memory : int or str, default "2 GB"
         The largest result to allow, in bytes or as text.
+    workers : int, default 1
+        How many local processes share the work.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Do the work there. Its workers must see the files under the same paths.
+    progress : callable, optional
+        Called as ``progress(done, total)``, counting the iterations of all passes.
 
     Returns
     -------
@@ -82,51 +96,51 @@ def tracks(
     """
     import xarray
 
-    view = as_view(series)
-    sample = choose_species(view, species)
-    chosen = choose_convention(view, sample, convention)
-    keys = _variables(sample, chosen, columns)
+    view, team = as_view(series), Workers(workers, executor)
+    beam, sample = choose_beam(view, species, convention)
+    keys = _variables(sample, columns)
     room = _Room(view.path, len(view), len(keys), parse_size(max_memory))
-    wanted = run(view, _AllIds(sample.path, chosen, room)) if ids is None else _as_ids(ids, view)
+    if ids is None:
+        wanted = run(view, AllIds(beam, room.require), team, part_of(progress, 0, 2))
+        progress = part_of(progress, 1, 2)
+    else:
+        wanted = _as_ids(ids, view)
     room.require(len(wanted))
-    reducer = _Tracks(sample.path, chosen, list(keys.values()), wanted, find_ring(view), room.rows)
-    values, places, found = run(view, reducer)
-    if not places:
-        raise DamagedError(f"No iteration of {view.label} can be read: {view.known_problems()[-1]}")
+    reducer = Tracks(beam, list(keys.values()), wanted, find_ring(view), room.rows)
+    stack, found = run(view, reducer, team, progress)
+    values, places = stack.finished(view)
     if not found.all():
         absent = wanted[~found]
         raise UnknownKeyError(
             f"{len(absent)} of the ids occur in no iteration of {view.path}, such as {absent[0]}. "
             "Give whole values of the id record, like species['id'][:10]."
         )
-    data = dict(zip(keys, values, strict=True))
-    dims = "iteration", "id"
-    units: dict[str, dict[str, str]] = {}
-    for name, key in keys.items():
-        is_coordinate = len(key) < 3 and key != name  # such as "px" for momentum_x
-        units[name] = {"units": unit(key, chosen) or "1"} if is_coordinate else {}
-    coords: dict[str, Any] = {"iteration": list(places), "id": wanted}
-    for name in next(iter(places.values())):
-        coords[name] = "iteration", [place.get(name, -1) for place in places.values()]
-    attrs = {"convention": chosen, "every": thinning(view)}
-    return xarray.Dataset({name: (dims, data[name], units[name]) for name in data}, coords, attrs)
+    variables = {
+        name: (("iteration", "id"), values[:, k], {"units": sample.unit(key)})
+        for k, (name, key) in enumerate(keys.items())
+    }
+    attrs = {"convention": beam.convention, "every": thinning(view)}
+    return xarray.Dataset(variables, as_coordinates(places, sample) | {"id": wanted}, attrs)
 
 
 def thinning(view: View) -> int:
     return int(np.prod([selection.every for selection in view.selections]))
 
 
-def _variables(
-    sample: Species, convention: Convention, columns: Sequence[str] | None
-) -> dict[str, str]:
+def _variables(sample: Bunch, columns: Sequence[str] | None) -> dict[str, str]:
     """Each variable's name, with its key in `Particles`."""
-    known = {f"position/{axis}": axis for axis in AXES[convention]}
-    known |= {f"momentum/{axis}": f"p{axis}" for axis in AXES[convention]}
+    species, stored = sample.reader.species, sample.reader.components
+    coordinates = {path_of_coordinate(name): name for name in sample.coordinates}
     if columns is None:
-        paths = [path for path in known if path in sample]
-    else:
-        paths = particle_paths(sample.components(), columns, label_of(sample))
-    return {flat_name(path): known.get(path, path) for path in paths if path != "id"}
+        return {flat_name(path): name for path, name in coordinates.items() if path in stored}
+    keys = {}
+    for name in [columns] if isinstance(columns, str) else columns:
+        if sample.has(name) and not sample.reader.find(name):
+            keys[name] = name
+        else:
+            paths = particle_paths(species.components(), [name], label_of(species))
+            keys |= {flat_name(path): coordinates.get(path, path) for path in paths if path != "id"}
+    return keys
 
 
 def _as_ids(ids: Iterable[int], view: View) -> np.ndarray:
@@ -141,15 +155,6 @@ def _as_ids(ids: Iterable[int], view: View) -> np.ndarray:
     if len(np.unique(wanted)) < len(wanted):
         raise ArgumentError(f"The ids for {view.path} are not unique. Give each once.")
     return wanted
-
-
-def _require_ids(reader: Reader) -> None:
-    ids = reader.components.get("id")
-    if reader.count and (ids is None or ids.dtype.kind not in "iu"):
-        raise UnknownKeyError(
-            f"{label_of(reader.species)} has no integer record 'id', so its particles cannot be "
-            "followed. Have the simulation write ids."
-        )
 
 
 class _Room(NamedTuple):
@@ -171,100 +176,48 @@ class _Room(NamedTuple):
             )
 
 
-@dataclass
-class _AllIds(Reducer[np.ndarray, np.ndarray, np.ndarray]):
-    """Every id that occurs. It stops as soon as there is no room for their tracks."""
-
-    path: str
-    convention: Convention
-    room: _Room
-
-    def start(self) -> np.ndarray:
-        return np.empty(0, np.uint64)
-
-    def measure(self, iteration: Iteration) -> np.ndarray:
-        known, species = self.start(), iteration.get(self.path)
-        if species is not None and species.count:
-            _require_ids(Reader(species, self.convention))
-            for ids in species["id"].chunks("32 MB"):
-                known = self.merge(known, iteration.index, ids)
-        return known
-
-    def merge(self, state: np.ndarray, number: int, part: np.ndarray) -> np.ndarray:
-        if not len(part):
-            return state
-        known = np.union1d(state, part.astype(state.dtype)) if len(state) else np.unique(part)
-        self.room.require(len(known))
-        return known
-
-    def finish(self, state: np.ndarray) -> np.ndarray:
-        return state
-
-
 class _Row(NamedTuple):
-    """One iteration: the values by variable and id, its turn and time, and which ids it has."""
+    """One iteration: the values by quantity and id, its place, and which ids it has."""
 
     values: np.ndarray
-    place: dict[str, Any]
+    place: Place
     found: np.ndarray
 
 
-class _Table(NamedTuple):
-    """The values by variable, iteration and id; each iteration's place; which ids were found."""
-
-    values: np.ndarray
-    places: dict[int, dict[str, Any]]
-    found: np.ndarray
+# The values by iteration, quantity and id; and which ids were found at all.
+_Table = tuple[Stack, np.ndarray]
 
 
 @dataclass
-class _Tracks(Reducer[_Row, _Table, _Table]):
-    path: str
-    convention: Convention
-    keys: list[str]
+class Tracks(Reducer[_Row, _Table, _Table]):
+    beam: Beam
+    quantities: list[str]
     wanted: np.ndarray
     ring: Ring | None
-    rows: int
+    iterations: int
+
+    def __post_init__(self) -> None:
+        self._order = np.argsort(self.wanted)
+        self._ascending = self.wanted[self._order]
 
     def start(self) -> _Table:
-        values = np.empty((len(self.keys), self.rows, len(self.wanted)))
-        return _Table(values, {}, np.zeros(len(self.wanted), bool))
+        shape = len(self.quantities), len(self.wanted)
+        return Stack(self.iterations, shape), np.zeros(len(self.wanted), bool)
 
     def measure(self, iteration: Iteration) -> _Row:
-        place = turn_columns(self.ring, passage(iteration)) | {"time": iteration.attrs["time"]}
-        values = np.full((len(self.keys), len(self.wanted)), np.nan)
-        species = iteration.get(self.path)
-        if species is None:
-            return _Row(values, place, np.zeros(len(self.wanted), bool))
-        targets = dict(zip(self.keys, values, strict=True))
-        return _Row(values, place, _match(Reader(species, self.convention), self.wanted, targets))
+        values = np.full((len(self.quantities), len(self.wanted)), np.nan)
+        found = np.zeros(len(self.wanted), bool)
+        bunch = self.beam.bunch_in(iteration) if len(self.wanted) else None
+        for piece, rows, places in () if bunch is None else matches(bunch, self._ascending):
+            columns = self._order[places]
+            found[columns] = True
+            for name, target in zip(self.quantities, values, strict=True):
+                target[columns] = piece[name][rows]
+        return _Row(values, place_of(iteration, self.ring), found)
 
     def merge(self, state: _Table, number: int, part: _Row) -> _Table:
-        state.values[:, len(state.places)] = part.values
-        state.places[number] = part.place
-        return state._replace(found=state.found | part.found)
+        stack, found = state
+        return stack.add(number, part.values, part.place), found | part.found
 
     def finish(self, state: _Table) -> _Table:
-        return state._replace(values=state.values[:, : len(state.places)])
-
-
-def _match(reader: Reader, wanted: np.ndarray, targets: dict[str, np.ndarray]) -> np.ndarray:
-    """Fill `targets` from one iteration. Returns which of the ids it has."""
-    _require_ids(reader)
-    order, hits = np.argsort(wanted), np.zeros(len(wanted), np.int64)
-    ascending = wanted[order]
-    for piece in reader.pieces() if len(wanted) else ():
-        ids = piece["id"].astype(wanted.dtype, copy=False)
-        at = np.minimum(ascending.searchsorted(ids), len(wanted) - 1)
-        rows = np.flatnonzero(ascending[at] == ids)
-        columns = order[at[rows]]
-        np.add.at(hits, columns, 1)
-        if len(rows):
-            for key, target in targets.items():
-                target[columns] = piece[key][rows]
-    if (hits > 1).any():
-        raise ArgumentError(
-            f"The ids in {label_of(reader.species)} are not unique: {wanted[hits.argmax()]} occurs "
-            f"{hits.max()} times. Pass ids= that are, or have the simulation write unique ones."
-        )
-    return hits > 0
+        return state

@@ -8,14 +8,20 @@ import pandas
 
 from ..core.view import View, as_view
 from ..errors import ArgumentError
+from ..problems import caller_level
 from ..text import one_line
 from . import spectrum
-from .source import Convention, Source
-from .statistics import column, moments, summaries
+from .reader import Convention
+from .source import Source
+from .statistics import column, moments, summaries, transverse_axes
 from .tracking import thinning
 
 if TYPE_CHECKING:
     import xarray
+
+NO_CLEAR_LINE = (
+    f"tunes: NaN where the motion has no clear line, or fewer than {spectrum.FEWEST_TURNS} turns."
+)
 
 
 def tunes(
@@ -28,7 +34,8 @@ def tunes(
     """Find the fractional tunes of the beam's centroid, or of single particles.
 
     This needs at least 8 evenly spaced turns of one monitor. If only every Nth turn is there, the
-    tunes are aliased, and you get a warning.
+    tunes are aliased, and you get a warning. The motion that follows the energy is taken out
+    first, so that the synchrotron line does not pass for a tune.
 
     Parameters
     ----------
@@ -47,7 +54,8 @@ def tunes(
     -------
     pandas.Series or pandas.DataFrame
         The tunes "x" and "y": a pandas Series for the centroid, or a DataFrame by id for tracks.
-        They lie from 0 to 1, or up to 0.5 without momenta, and are NaN where nothing oscillates.
+        They lie from 0 to 1, or up to 0.5 without momenta, and are NaN where there is no clear
+        line, or a particle has fewer than 8 turns.
 
     Raises
     ------
@@ -65,9 +73,9 @@ def tunes(
     (0.52, 0.48)
     """
     if not hasattr(source, "data_vars"):
-        signals = centroid_signals(as_view(source), species, convention, workers)
-        found = {axis: spectrum.main_tune(one) for axis, one in signals.items()}
-        return pandas.Series(found, name="tune")
+        planes, notes = centroid_planes(as_view(source), species, convention, workers)
+        found = {axis: spectrum.tunes_of(plane)[0] for axis, plane in planes.items()}
+        return _described(pandas.Series(found, name="tune"), notes)
     if "id" not in source.coords or "iteration" not in source.dims:  # type: ignore[union-attr]
         raise ArgumentError(
             "Tunes need a series, or the result of beam.tracks with its iterations: the particle "
@@ -75,43 +83,55 @@ def tunes(
         )
     data: Any = source if "id" in source.dims else source.expand_dims("id")  # type: ignore[union-attr]
     places = pandas.DataFrame({k: data[k].values for k in ("turn", "monitor") if k in data.coords})
-    _require_every_turn("These tracks", places, data.sizes["iteration"], data.attrs.get("every", 1))
-    table = {}
+    require_every_turn("These tracks", places, data.sizes["iteration"], data.attrs.get("every", 1))
+
+    def values(*names: str) -> Any:
+        arrays = (data[name].transpose("id", "iteration").values for name in names if name in data)
+        return next(arrays, None)
+
+    energy, table = values("momentum_t", "pt", "momentum_z", "pz"), {}
     for axis in "xy":
-        if f"position_{axis}" not in data:
-            continue
-        positions = data[f"position_{axis}"].transpose("id", "iteration").values
-        if f"momentum_{axis}" in data:
-            momenta = data[f"momentum_{axis}"].transpose("id", "iteration").values
-        else:
-            momenta = [None] * data.sizes["id"]
-        pairs = zip(positions, momenta, strict=True)
-        table[axis] = [spectrum.main_tune(spectrum.signal(x, p)) for x, p in pairs]
-    return pandas.DataFrame(table, index=pandas.Index(data["id"].values, name="id"))
+        position, momentum = (
+            values(f"position_{axis}", axis),
+            values(f"momentum_{axis}", f"p{axis}"),
+        )
+        if position is not None:
+            table[axis] = spectrum.tunes_of(spectrum.Plane(position, momentum, energy))
+    return _described(pandas.DataFrame(table, index=pandas.Index(data["id"].values, name="id")), [])
 
 
-def centroid_signals(
+def _described(found: Any, notes: list[str]) -> Any:
+    if found.isna().to_numpy().any():
+        notes = [*notes, NO_CLEAR_LINE]
+    found.attrs.update(units=dict.fromkeys(found.keys(), "1"), notes=notes)
+    return found
+
+
+def centroid_planes(
     view: View, species: str | None, convention: Convention | None, workers: int
-) -> dict[str, np.ndarray]:
+) -> tuple[dict[str, spectrum.Plane], list[str]]:
+    """And what there is to say of their turns."""
     table = summaries(view, species, convention=convention, workers=workers)
     if column(table, "x_mean") is None:
         table = moments(view, species, convention=convention, workers=workers)
-    return signals_from(table, view)
+    return planes_from(table, view), [n for n in table.attrs["notes"] if n.startswith("turn:")]
 
 
-def signals_from(table: pandas.DataFrame, view: View) -> dict[str, np.ndarray]:
-    _require_every_turn(view.path, table, len(table), thinning(view))
-    signals = {}
-    for axis in "xy":
-        position = column(table, f"{axis}_mean")
-        momentum = column(table, f"p{axis}_mean")
-        if position is not None:
-            paired = None if momentum is None else momentum.to_numpy(float)
-            signals[axis] = spectrum.signal(position.to_numpy(float), paired)
-    return signals
+def planes_from(table: pandas.DataFrame, view: View) -> dict[str, spectrum.Plane]:
+    require_every_turn(view.path, table, len(table), thinning(view))
+
+    def means(name: str) -> Any:
+        found = column(table, f"{name}_mean")
+        return None if found is None else found.to_numpy(float)[None]
+
+    along, across = table.attrs["axis"] or "z", transverse_axes(table)
+    planes = {axis: (means(axis), means(f"p{axis}"), means(f"p{along}")) for axis in across}
+    return {
+        axis: spectrum.Plane(*arrays) for axis, arrays in planes.items() if arrays[0] is not None
+    }
 
 
-def _require_every_turn(label: str, places: pandas.DataFrame, outputs: int, every: int) -> None:
+def require_every_turn(label: str, places: pandas.DataFrame, outputs: int, every: int) -> None:
     if "monitor" in places and places["monitor"].nunique() > 1:
         raise ArgumentError(
             f"{label}: {places['monitor'].nunique()} monitors share these iterations, and a tune "
@@ -124,7 +144,7 @@ def _require_every_turn(label: str, places: pandas.DataFrame, outputs: int, ever
         )
     if "turn" in places:
         gaps = np.unique(np.diff(places["turn"].to_numpy()))
-        if len(gaps) > 1 or gaps[0] < 1:
+        if len(gaps) > 1 or not gaps[0] >= 1:
             raise ArgumentError(
                 f"{label}: the turns are not evenly spaced, so they have no spectrum. Unreadable "
                 "iterations leave such gaps too. Select a stretch without gaps, or give the "
@@ -135,5 +155,5 @@ def _require_every_turn(label: str, places: pandas.DataFrame, outputs: int, ever
         warnings.warn(
             f"{one_line(label)}: only one turn in every {every} is here, which aliases the "
             f"tunes: the result is the fraction of {every} times the tune. Use every turn.",
-            stacklevel=4,
+            stacklevel=caller_level(),
         )

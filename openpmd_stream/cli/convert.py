@@ -42,6 +42,7 @@ def command(
     dest: str,
     monitor: int | None,
     circumference: float | None,
+    turns: Any,
     require_complete: bool,
     scheduler: str | None,
     as_json: bool,
@@ -68,19 +69,20 @@ def command(
         at = len(words) - 1 - words[::-1].index(dest)
         words[at] = error.suggestion
         raise ArgumentError(f"{error}\n\n  {shlex.join(['openpmd-stream', *words])}") from None
-    if monitor is not None and settings["follow"]:
-        raise click.UsageError(
-            "--monitor cannot go with --follow. Choose it when you read the copy."
-        )
+    for name, given in ("--monitor", monitor), ("--turns", turns):
+        if given is not None and settings["follow"]:
+            raise click.UsageError(
+                f"{name} cannot go with --follow. Choose it when you read the copy."
+            )
     if require_complete:
-        _refuse_partial_copy(monitor, settings)
+        _refuse_partial_copy(monitor, turns, settings)
     view: Any = source
-    if monitor is not None or circumference is not None:
+    if (monitor, circumference, turns) != (None, None, None):
         if settings["follow"]:
             from ..live.arrivals import Arrivals
 
             Arrivals(source, settings["timeout"]).wait_for_series()
-        view = options.open_selection(source, monitor, circumference)
+        view = options.open_selection(source, monitor, circumference, turns)
     with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
         report = convert(view, dest, executor=client, progress=progress, **settings)
     if as_json:
@@ -90,7 +92,7 @@ def command(
     completeness.exit_for(report, require_complete)
 
 
-def _refuse_partial_copy(monitor: int | None, settings: dict[str, Any]) -> None:
+def _refuse_partial_copy(monitor: int | None, turns: Any, settings: dict[str, Any]) -> None:
     """Say now, not after hours of copying, that --require-complete cannot be met."""
     is_given = {
         "--dry-run": settings["dry_run"],
@@ -100,6 +102,7 @@ def _refuse_partial_copy(monitor: int | None, settings: dict[str, Any]) -> None:
         "--start": settings["start"] is not None,
         "--stop": settings["stop"] is not None,
         "--monitor": monitor is not None,
+        "--turns": turns is not None,
         "--include": bool(settings["include"]),
         "--exclude": bool(settings["exclude"]),
     }

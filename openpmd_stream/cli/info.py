@@ -56,6 +56,7 @@ def _facts(view: "View") -> dict[str, Any]:
         "iterations": {"count": len(indices), "first": first, "last": last},
         "monitors": [monitor.position for monitor in ring.monitors] if ring else [],
         "records": summary.records(view),
+        "meshes": summary.grids(view),
         "data_bytes": data,
         "metadata_bytes": metadata,
         "writer_closed": catalog.writer_closed,
@@ -105,7 +106,8 @@ def _print(facts: dict[str, Any], problems: list[str]) -> None:
         shape = " x ".join(map(str, record["shape"]))
         note = "  constant" if record["constant"] else ""
         records.append(f"{path:<{width}}  {record['dtype']:<8} {shape}{note}")
-    for title, lines in ("Records", records), ("Problems", problems):
+    meshes = [f"{name}: {_describe_grid(grid)}" for name, grid in facts["meshes"].items()]
+    for title, lines in ("Records", records), ("Meshes", meshes), ("Problems", problems):
         if lines:
             say(f"\n{title}")
         for line in lines[:_MOST_LINES]:
@@ -116,3 +118,11 @@ def _print(facts: dict[str, Any], problems: list[str]) -> None:
     if advice:
         say("\n" + textwrap.fill(f"{advice['why']} A file-based copy opens anywhere:", 79))
         say(f"\n  {advice['command']}")
+
+
+def _describe_grid(grid: dict[str, Any]) -> str:
+    axes = [
+        f"{axis['label']} from {axis['from']:.4g} to {axis['to']:.4g} {axis['unit']}".rstrip()
+        for axis in grid["axes"]
+    ]
+    return f"{grid['geometry']}; {', '.join(axes)} in iteration {grid['iteration']}"

@@ -1,8 +1,9 @@
 """Options that several commands share."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -63,6 +64,16 @@ columns = click.option(
 )
 
 
+def _parse_turns(text: str | None) -> list[int] | slice | None:
+    if text is None:
+        return None
+    if re.fullmatch(r"[0-9]*:[0-9]*(:0*[1-9][0-9]*)?", text.replace(" ", "")):
+        return slice(*(int(part) if part.strip() else None for part in text.split(":")))
+    if re.fullmatch(r" *[0-9]+ *(, *[0-9]+ *)*", text):
+        return [int(part) for part in text.split(",")]
+    raise ArgumentError(f"write 100, or 0,10,100, or 100:200 or 100:200:10, not {text!r}.")
+
+
 def selection(command: Command) -> Command:
     number = click.IntRange(0)
     for option in (
@@ -71,6 +82,8 @@ def selection(command: Command) -> Command:
                      help="The ring's length, to tell turns and monitors apart."),
         click.option("--start", type=number, metavar="N", help="Start at this iteration number."),
         click.option("--stop", type=number, metavar="N", help="Stop before this iteration number."),
+        click.option("--turns", metavar="A,B|A:B:STEP", callback=usage_checked(_parse_turns),
+                     help="Take these turns, from 0; a range stops before B."),
         every,
     )[::-1]:  # fmt: skip
         command = option(command)
@@ -80,6 +93,10 @@ def selection(command: Command) -> Command:
 def analysis(command: Command) -> Command:
     for option in (
         workers,
+        click.option("--axis", type=click.Choice(["x", "y", "z"]),
+                     help="The beam's direction.  [default: that of its momentum]"),
+        click.option("--where", metavar="TEXT",
+                     help="Count only these particles, such as 'abs(x) < 3 * sig_x'."),
         click.option("--convention", type=click.Choice(["impactx", "standard"]),
                      help="What the coordinates mean.  [default: by the producer]"),
         click.option("--recompute", is_flag=True, help="Use the particles, not stored summaries."),
@@ -90,10 +107,15 @@ def analysis(command: Command) -> Command:
 
 
 def open_selection(
-    path: str, monitor: int | None, circumference: float | None, **selection: Any
+    path: str,
+    monitor: int | None,
+    circumference: float | None,
+    turns: list[int] | slice | None,
+    **selection: Any,
 ) -> "View":
-    """The monitor is chosen first, so that --every counts its turns."""
+    """The monitor and the turns are chosen first, so that --every counts what is left."""
     from ..core.view import as_view, open_view
+    from ..ring.selecting import select_turns
 
     view = replace(open_view(path, quiet=True), circumference=circumference)
     if monitor is not None:
@@ -105,7 +127,16 @@ def open_selection(
                 f"{view.path} has no monitor {monitor}. Choose from 0 to {len(found) - 1}."
             )
         view = as_view(found[monitor])
-    return view.select(**selection)
+    return (view if turns is None else select_turns(view, turns)).select(**selection)
+
+
+@contextmanager
+def open_runs(paths: Sequence[str], **selection: Any) -> Iterator[dict[str, "View"]]:
+    """Each with the same selection, by the label that tells it from the others."""
+    from ..beam.runs import labelled
+
+    with ExitStack() as stack:
+        yield labelled([stack.enter_context(open_selection(path, **selection)) for path in paths])
 
 
 def refuse_output_in_source(output: str | None, view: "View") -> None:

@@ -1,28 +1,47 @@
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..errors import ArgumentError
 from . import options
-from .output import finish, say
+from .output import complain, finish, say
 from .source import series_argument
 
-_KINDS = ("overview", "evolution", "phase-space", "tunes", "losses", "mesh")
-# Options that only some kinds use. Giving one also chooses the first of its kinds.
-_USED_BY = {
-    "columns": ("evolution",),
-    "plane": ("phase-space",),
-    "mesh": ("mesh",),
-    "across": ("mesh",),
-    "at": ("mesh",),
-    "iteration": ("phase-space", "mesh"),
+if TYPE_CHECKING:
+    from ..core.view import View
+
+_ANALYSIS = ("species", "convention", "where")
+# Each kind's function in openpmd_stream.plot, and the options that it takes.
+_KINDS = {
+    "overview": ("overview", (*_ANALYSIS, "axis", "recompute", "workers")),
+    "evolution": ("evolution", (*_ANALYSIS, "axis", "recompute", "workers", "columns")),
+    "phase-space": ("phase_space", (*_ANALYSIS, "iteration", "plane", "bins")),
+    "spectrum": ("spectrum", (*_ANALYSIS, "iteration", "quantity", "bins")),
+    "waterfall": ("waterfall", (*_ANALYSIS, "workers", "quantity", "bins")),
+    "slices": ("slices", (*_ANALYSIS, "iteration", "quantity", "bins", "columns")),
+    "tunes": ("tune_spectrum", ("species", "convention", "workers")),
+    "frequency-map": ("frequency_map", ("species", "workers")),
+    "dynamic-aperture": ("dynamic_aperture", ("species", "workers")),
+    "losses": ("loss_map", ("circumference",)),
+    "losses-by-turn": ("losses_by_turn", ("species", "workers")),
+    "mesh": ("mesh_slice", ("mesh", "iteration", "across", "at")),
 }
+# A kind refuses one of these that it does not take. Without --kind, the first that fits is drawn.
+_PARTICULAR = (
+    *("columns", "plane", "mesh", "across", "at", "quantity"),
+    *("iteration", "bins", "where", "axis"),
+)
+_SELECTION = ("monitor", "circumference", "start", "stop", "turns", "every")
+
+
+def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None:
+    return tuple(name.strip() for name in text.split(",")) if text else None
 
 
 @click.command("plot")
-@series_argument("path")
-@click.option("--kind", type=click.Choice(_KINDS), help="[default: overview]")
+@series_argument("path", takes_more=True)
+@click.option("--kind", type=click.Choice(list(_KINDS)), help="[default: overview]")
 @click.option(
     "-o", "--output", metavar="FILE", help="A .png, .pdf or .svg.  [default: NAME_KIND.png]"
 )
@@ -30,58 +49,68 @@ _USED_BY = {
 @options.analysis
 @options.columns
 @click.option("--iteration", type=click.IntRange(0), metavar="N", help="[default: the last]")
-@click.option("--plane", metavar="A,B", help="For phase-space, such as x,y.")
+@click.option("--plane", metavar="A,B", callback=_pair, help="For phase-space, such as x,y.")
+@click.option("--quantity", metavar="NAME", help="For a spectrum, a waterfall or slices.")
+@click.option("--bins", type=click.IntRange(1), metavar="N", help="Along each axis.")
 @click.option("--mesh", metavar="PATH", help="The component to slice, such as E/z.")
 @click.option("--across", metavar="AXIS", help="Cut a mesh across this axis.")
 @click.option("--at", type=float, metavar="M", help="Cut it here.  [default: the middle]")
-def command(path: str, kind: str | None, output: str | None, **given: Any) -> None:
-    """Save a figure: a one-page overview, or the kind that is asked for."""
+def command(
+    path: str, others: list[str], kind: str | None, output: str | None, **given: Any
+) -> None:
+    """Save a figure: a one-page overview, or the kind that is asked for.
+
+    With OTHERS, as for a parameter scan, it shows the evolution of all in one figure.
+    """
     from ..conversion.options import suggested_name
     from ..index.locate import is_run_folder
 
-    for name, kinds in _USED_BY.items():
-        if given[name] not in (None, []):
-            kind = kind or kinds[0]
-            if kind not in kinds:
-                raise click.UsageError(f"--{name} goes with --kind {' or '.join(kinds)}.")
-    kind = kind or "overview"
-    selection = {
-        name: given[name] for name in ("monitor", "circumference", "start", "stop", "every")
-    }
-    has_limits = any(given[name] is not None for name in ("monitor", "start", "stop"))
+    given = {name: value for name, value in given.items() if value != []}
+    if others and kind not in (None, "evolution"):
+        raise click.UsageError("Several series go with --kind evolution.")
+    kind = _choose_kind("evolution" if others else kind, given)
+    selection = {name: given[name] for name in _SELECTION}
+    has_limits = any(given[name] is not None for name in ("monitor", "start", "stop", "turns"))
     if kind == "losses" and (has_limits or given["every"] > 1):
         raise click.UsageError("Losses are stored for the whole run, so they take no selection.")
     if kind == "losses" and is_run_folder(path):
-        from ..plot import loss_map
-
-        _save(loss_map(path, given["circumference"]), output or "losses.png")
+        _save(_draw(kind, path, given), output or "losses.png")
         return
-    with options.open_selection(path, **selection) as view:
-        output = output or suggested_name(view.path, ".png").replace("%06T", kind)
-        options.refuse_output_in_source(output, view)
-        _save(_draw(kind, view, given), output)
-        finish(view.known_problems())
+    with options.open_runs([path, *others], **selection) as views:
+        first = next(iter(views.values()))
+        output = output or suggested_name(first.path, ".png").replace("%06T", kind)
+        for view in views.values():
+            options.refuse_output_in_source(output, view)
+        _save(_draw(kind, views if others else first, given), output)
+        _say_how_turns_were_told(first)
+        finish([problem for view in views.values() for problem in view.known_problems()])
 
 
-def _draw(kind: str, view: Any, given: dict[str, Any]) -> Any:
+def _choose_kind(asked: str | None, given: dict[str, Any]) -> str:
+    fitting = [asked] if asked else list(_KINDS)
+    for name in _PARTICULAR:
+        if given.get(name) is not None:
+            takers = [kind for kind, (_, taken) in _KINDS.items() if name in taken]
+            fitting = [kind for kind in fitting if kind in takers]
+            if not fitting:
+                raise click.UsageError(f"--{name} goes with --kind {' or '.join(takers)}.")
+    return fitting[0]
+
+
+def _draw(kind: str, source: Any, given: dict[str, Any]) -> Any:
     from .. import plot
 
-    def some(*names: str) -> dict[str, Any]:
-        return {name: given[name] for name in names}
+    function, taken = _KINDS[kind]
+    chosen = {name: given[name] for name in taken if given.get(name) is not None}
+    return getattr(plot, function)(source, **chosen)
 
-    beam = some("species", "convention")
-    if kind == "evolution":
-        return plot.evolution(view, **beam, **some("columns", "recompute", "workers"))
-    if kind == "phase-space":
-        plane: Any = given["plane"] and tuple(name.strip() for name in given["plane"].split(","))
-        return plot.phase_space(view, given["iteration"], plane=plane, **beam)
-    if kind == "tunes":
-        return plot.tune_spectrum(view, **beam, **some("workers"))
-    if kind == "losses":
-        return plot.loss_map(view, given["circumference"])
-    if kind == "mesh":
-        return plot.mesh_slice(view, **some("mesh", "iteration", "across", "at"))
-    return plot.overview(view, **beam, **some("recompute", "workers"))
+
+def _say_how_turns_were_told(view: "View") -> None:
+    from ..ring.finding import find_ring
+    from ..ring.turns import note_on_turns
+
+    for note in note_on_turns(find_ring(view), has_path_length=False):
+        complain(f"Note on {note}")
 
 
 def _save(figure: Any, output: str) -> None:

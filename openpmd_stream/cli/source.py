@@ -45,15 +45,19 @@ _storage_option = click.option(
 )
 
 
-def series_argument(name: str, shows_listing: bool = True) -> Callable[[Command], Command]:
-    """The command gets a URL as a path that holds its options, and shows none of its secrets."""
+def series_argument(
+    name: str, shows_listing: bool = True, takes_more: bool = False
+) -> Callable[[Command], Command]:
+    """The command gets a URL as a path that holds its options, and shows none of its secrets.
+
+    If it `takes_more`, it gets the further series as `others`.
+    """
 
     def decorate(command: Command) -> Command:
         def with_source(storage_options: dict[str, Any], **given: Any) -> None:
-            if storage_options or ":/" in given[name]:
-                from ..index.locate import absolute
-
-                given[name] = absolute(given[name], storage_options)
+            given[name] = _with_options(given[name], storage_options)
+            if takes_more:
+                given["others"] = [_with_options(one, storage_options) for one in given["others"]]
             if shows_listing:
                 listing_progress.set(listing_bar)
             command(**given)
@@ -62,6 +66,17 @@ def series_argument(name: str, shows_listing: bool = True) -> Callable[[Command]
         def in_own_context(**given: Any) -> None:
             copy_context().run(with_source, **given)
 
-        return click.argument(name)(_storage_option(in_own_context))
+        decorated = _storage_option(in_own_context)
+        if takes_more:
+            decorated = click.argument("others", nargs=-1)(decorated)
+        return click.argument(name)(decorated)
 
     return decorate
+
+
+def _with_options(path: str, storage_options: dict[str, Any]) -> str:
+    if not (storage_options or ":/" in path):
+        return path
+    from ..index.locate import absolute
+
+    return absolute(path, storage_options)

@@ -1,11 +1,14 @@
 import csv
 import json
+import os
+import re
 import sys
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from ..errors import UnknownKeyError, nearest
+from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..text import one_line
 from . import interrupts, options, streams
 from .output import cell, complain, finish, plain, require_delivery
@@ -15,61 +18,100 @@ from .source import series_argument
 if TYPE_CHECKING:
     import pandas
 
-_ON_SCREEN = ("turn", "monitor", "count", "sig_x", "sig_y", "emittance_x", "emittance_y")
+Writer = Callable[["pandas.DataFrame", TextIO], None]
+
+_ANALYSIS = ("species", "recompute", "convention", "workers", "where", "axis", "fraction")
+_TEXT_SUFFIXES = ("", "txt", "text", "dat", "log", "out")
+_NOT_SI = re.compile("ω_p|normalised|^C m|^eV$")
 
 
 @click.command("stats")
-@series_argument("path")
+@series_argument("path", takes_more=True)
 @options.selection
 @options.analysis
+@click.option("--fraction", type=click.FloatRange(0.01, 1), metavar="F",
+              help="Add the emittances of this share of the beam, such as 0.99.")  # fmt: skip
 @options.columns
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, by default with all columns.")
 @options.as_json
 @click.option("-o", "--output", metavar="FILE", help="Write here; .csv and .json choose the form.")
 def command(
     path: str,
+    others: list[str],
     columns: list[str],
     as_csv: bool,
     as_json: bool,
     output: str | None,
-    species: str | None,
-    recompute: bool,
-    convention: Any,
-    workers: int,
-    **selection: Any,
+    **given: Any,
 ) -> None:
-    """Tabulate the beam by turn: the summaries that the run stored, or moments of its particles."""
+    """Tabulate the beam by turn: the summaries that the run stored, or moments of its particles.
+
+    With OTHERS, as for a parameter scan, the column `run` tells the series apart.
+    """
     from ..beam.statistics import summaries
 
-    if as_csv and as_json:
-        raise click.UsageError("Choose one of --csv and --json.")
-    if as_csv:
-        form = "csv"
-    elif as_json:
-        form = "json"
-    else:
-        form = (output or "").lower().rpartition(".")[2]
-    write = _WRITERS.get(form, _write_table)
-    with options.open_selection(path, **selection) as view:
-        options.refuse_output_in_source(output, view)
-        with progress_bar("Reading") as progress:
-            table = summaries(view, species, recompute, convention, workers, progress)
-        how = table.attrs["convention"]
-        table = _choose(table, columns, view.path, few=write is _write_table)
+    write = _writer_for(as_csv, as_json, output)
+    analysis = {name: given.pop(name) for name in _ANALYSIS}
+    with options.open_runs([path, *others], **given) as views:
+        tables, notes = {}, []
+        for run, view in views.items():
+            options.refuse_output_in_source(output, view)
+            with progress_bar("Reading") as progress:
+                table = summaries(view, progress=progress, **analysis)
+            tables[run] = _choose(table, columns, view.path, few=write is _write_table)
+            notes += [f"{run}: {note}" if run else note for note in _notes_on(table, tables[run])]
+        joined = _joined(tables)
         interrupts.check()
         if output is None:
-            write(table, sys.stdout)
+            write(joined, sys.stdout)
             require_delivery()
         else:
             with open(output, "w", encoding="utf-8", newline="") as file:
-                write(table, file)
+                write(joined, file)
         if streams.stdout_failure() is None:  # `| head` stays quiet
-            complain(
-                "These are the summaries that the run stored; --recompute uses the particles."
-                if how == "stored"
-                else f"Computed from the particles, in the {how} convention."
-            )
-        finish(view.known_problems())
+            for note in notes:
+                complain(one_line(note))
+        finish([problem for view in views.values() for problem in view.known_problems()])
+
+
+def _writer_for(as_csv: bool, as_json: bool, output: str | None) -> Writer:
+    if as_csv and as_json:
+        raise click.UsageError("Choose one of --csv and --json.")
+    suffix = os.path.splitext(output or "")[1].lstrip(".").lower()
+    if not (suffix in (*_WRITERS, *_TEXT_SUFFIXES) or suffix.isdigit()):
+        raise ArgumentError(
+            f"{output}: stats cannot write a .{suffix} file. Use .csv, .json or .txt, which "
+            "pandas can read and then save in other formats."
+        )
+    return _WRITERS.get("csv" if as_csv else "json" if as_json else suffix, _write_table)
+
+
+def _notes_on(table: "pandas.DataFrame", shown: "pandas.DataFrame") -> list[str]:
+    how, axis, units = (table.attrs[name] for name in ("convention", "axis", "units"))
+    if how == "stored":
+        notes = ["These are the summaries that the run stored; --recompute uses the particles."]
+    else:
+        along = f", for a beam along {axis}" if axis in ("x", "y") else ""
+        notes = [f"Computed from the particles, in the {how} convention{along}."]
+    # One who reads the table expects SI, and charge_C in coulombs.
+    odd = {name: unit for name in shown.columns if _NOT_SI.search(unit := units.get(name, ""))}
+    for unit in dict.fromkeys(odd.values()):
+        notes.append(f"In {unit}: {', '.join(name for name in odd if odd[name] == unit)}.")
+    is_relevant = [
+        n for n in table.attrs["notes"] if "transmission" in shown or "transmission:" not in n
+    ]
+    return notes + [f"Note on {note}" for note in is_relevant]
+
+
+def _joined(tables: "dict[str, pandas.DataFrame]") -> "pandas.DataFrame":
+    import pandas
+
+    if len(tables) == 1:
+        return next(iter(tables.values()))
+    joined = pandas.concat(tables.values())
+    runs = [run for run, table in tables.items() for _ in range(len(table))]
+    joined.insert(0, "run", runs, allow_duplicates=True)
+    return joined
 
 
 def _choose(
@@ -77,15 +119,17 @@ def _choose(
 ) -> "pandas.DataFrame":
     import pandas
 
-    from ..beam.statistics import column
+    from ..beam.statistics import column, transverse_axes
 
     for name in names:
         if name != "iteration" and column(table, name) is None:
             raise UnknownKeyError(f"{path} has no column {name!r}; {nearest(name, table)}.")
     if not (names or few):
         return table
-    wanted = ["turn", "monitor", *names] if names else _ON_SCREEN
-    columns = {name: column(table, name) for name in wanted}
+    across = transverse_axes(table)
+    usual = ["count", *(f"{kind}_{axis}" for kind in ("sig", "emittance") for axis in across)]
+    usual += [name for name in table.columns if re.fullmatch(f"emittance_[{across}]_[0-9p]+", name)]
+    columns = {name: column(table, name) for name in ["turn", "monitor", *(names or usual)]}
     found = {name: values for name, values in columns.items() if values is not None}
     has_summaries = bool(found.keys() - {"turn", "monitor", "count"})
     if names or has_summaries:
@@ -134,4 +178,4 @@ def _write_json(table: "pandas.DataFrame", file: TextIO) -> None:
     file.write("\n]\n")
 
 
-_WRITERS = {"csv": _write_csv, "json": _write_json}
+_WRITERS: dict[str, Writer] = {"csv": _write_csv, "json": _write_json}

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..standard.names import record_of
+from ..standard.units import PLASMA_LENGTH, axis_unit, is_normalised
 from .component import Component
 from .node import Node
 
@@ -57,13 +58,21 @@ class OnGrid(Node):
         return tuple(self._per_axis("axisLabels", stored, lambda axis: f"axis{axis}"))
 
     @property
+    def axis_units(self) -> tuple[str, ...]:
+        """The unit of each axis: mostly "m", but "s" for a time, and "" where it is unknown."""
+        found = tuple(axis_unit(label, self._record) for label in self.axis_labels)
+        if not is_normalised(self._loader.content()):
+            return found
+        return tuple(PLASMA_LENGTH if unit == "m" else unit for unit in found)
+
+    @property
     def spacing(self) -> tuple[float, ...]:
-        """The size of a cell, in SI units."""
+        """The size of a cell, in `axis_units`."""
         return self._lengths("gridSpacing", 1.0)
 
     @property
     def offset(self) -> tuple[float, ...]:
-        """Where the first cell begins, in SI units."""
+        """Where the first cell begins, in `axis_units`."""
         return self._lengths("gridGlobalOffset", 0.0)
 
     @property
@@ -73,7 +82,7 @@ class OnGrid(Node):
         return tuple(map(float, self._per_axis("position", stored, lambda _: 0.0)))
 
     def coordinates(self) -> dict[str, np.ndarray]:
-        """Work out where the values lie along each axis, in SI units.
+        """Work out where the values lie along each axis, in `axis_units`.
 
         A component's coordinates include its `staggering`. Those of a whole `Mesh` are where the
         cells begin.
@@ -100,3 +109,8 @@ class OnGrid(Node):
 
 class MeshComponent(Component, OnGrid):
     """A scalar mesh, or one component of a vector mesh."""
+
+
+def grid_shape(mesh: OnGrid) -> tuple[int, ...]:
+    """The cells along each of its `axis_labels`."""
+    return mesh._grid_shape  # noqa: SLF001 - for the summary, and no promise to users

@@ -110,8 +110,8 @@ class Mesh(Group, OnGrid):
     Each component has the same grid properties, with its own `staggering`. A scalar mesh, such as
     rho, is itself such a component.
 
-    Lengths are in metres. Per-axis values are in the order of the array's axes, whatever
-    `dataOrder` says. A thetaMode array has one more axis, the first, for its modes.
+    Lengths are in `axis_units`, mostly metres. Per-axis values are in the order of the array's
+    axes, whatever `dataOrder` says. A thetaMode array has one more axis, the first, for its modes.
 
     Examples
     --------

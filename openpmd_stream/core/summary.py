@@ -5,6 +5,8 @@ from typing import Any
 
 from ..errors import UNREADABLE
 from ..text import printable
+from .grid import OnGrid, grid_shape
+from .groups import Species
 from .iteration import Iteration
 from .node import loader_of
 from .view import View
@@ -27,6 +29,32 @@ def sample_iterations(view: "View") -> list[Iteration]:
             found[iteration.index] = iteration
             break
     return list(found.values())
+
+
+def sample_species(view: "View") -> dict[str, Species]:
+    """Those in the first or last iteration."""
+    found = {}
+    for iteration in reversed(sample_iterations(view)):
+        for name, group in iteration.particles.items():
+            if isinstance(group, Species):
+                found[name] = group
+    return found
+
+
+def grids(view: "View") -> dict[str, dict[str, Any]]:
+    """Each mesh's geometry, and its axes with their extent, in the last iteration that has it."""
+    found = {}
+    for iteration in sample_iterations(view):
+        for name, mesh in iteration.meshes.items():
+            if not isinstance(mesh, OnGrid):
+                continue
+            columns = mesh.axis_labels, mesh.axis_units, mesh.offset, mesh.spacing, grid_shape(mesh)
+            axes = [
+                {"label": label, "unit": unit, "cells": cells, "from": at, "to": at + cells * step}
+                for label, unit, at, step, cells in zip(*columns, strict=True)
+            ]
+            found[name] = {"geometry": mesh.geometry, "iteration": iteration.index, "axes": axes}
+    return found
 
 
 def records(view: "View") -> dict[str, dict[str, Any]]:

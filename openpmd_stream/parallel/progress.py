@@ -12,3 +12,14 @@ Progress = Callable[[int, int | None], None]
 listing_progress: ContextVar[Callable[[str], AbstractContextManager[Progress | None]]] = ContextVar(
     "listing_progress", default=lambda unit: nullcontext()
 )
+
+
+def part_of(progress: Progress | None, position: int, passes: int) -> Progress | None:
+    """For one of several passes over the same items, which together count as one job."""
+    if progress is None:
+        return None
+
+    def report(done: int, total: int | None) -> None:
+        progress(position * (total or 0) + done, total and passes * total)
+
+    return report

@@ -3,7 +3,24 @@
 It draws what `beam` and `core` compute. It may import beam and the packages below that.
 """
 
-from .figures import evolution, loss_map, mesh_slice, phase_space, tune_spectrum
+from .distributions import phase_space, slices, spectrum, waterfall
+from .maps import dynamic_aperture, frequency_map
+from .meshes import mesh_slice
 from .overview_page import overview
+from .rings import loss_map, losses_by_turn, tune_spectrum
+from .trends import evolution
 
-__all__ = ["evolution", "loss_map", "mesh_slice", "overview", "phase_space", "tune_spectrum"]
+__all__ = [
+    "dynamic_aperture",
+    "evolution",
+    "frequency_map",
+    "loss_map",
+    "losses_by_turn",
+    "mesh_slice",
+    "overview",
+    "phase_space",
+    "slices",
+    "spectrum",
+    "tune_spectrum",
+    "waterfall",
+]

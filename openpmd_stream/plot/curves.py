@@ -1,102 +1,119 @@
-"""Panels that draw tables: evolution, spectra and losses."""
+"""Panels that draw the columns of tables."""
 
-import re
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ..beam import spectrum
 from ..beam.statistics import column
-from .style import COLOURS, label, literal, scaled
+from .style import colour_of, label, literal, scaled
 
 _LINE_STYLES = ("-", "--", ":", "-.")
-_UNITS = (
-    (
-        r"(sig|sigma|mean|min|max)_[xyzt]|[xyzt]_(mean|min|max|ref)|(beta|dispersion)_[xyzt]|s_ref",
-        "m",
-    ),
-    (r"emittance_[xyzt]n?", "m rad"),
-    (r"charge_C|charge_ref", "C"),
-)
+# By the run's label, which is "" for a run on its own.
+Tables = Mapping[str, pandas.DataFrame]
 
 
-def unit_of(name: str, table: pandas.DataFrame) -> str:
-    if table.attrs.get("convention") == "standard" and re.search(r"^sig_p|^p[xyz]_", name):
-        return "kg m/s"
-    return next((unit for pattern, unit in _UNITS if re.fullmatch(pattern, name)), "")
+class Course(NamedTuple):
+    """What a run is drawn against."""
+
+    # A column, or None for the iteration number.
+    name: str | None
+    factor: float
+    text: str
+
+    def of(self, table: pandas.DataFrame) -> np.ndarray:
+        values = table.index if self.name is None else table[self.name]
+        return np.asarray(values.to_numpy(float) * self.factor)
+
+    def label_axis(self, axes: Axes) -> None:
+        axes.set_xlabel(self.text)
+        if self.name in (None, "turn"):
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
-def _progress_axis(table: pandas.DataFrame) -> tuple[np.ndarray, str]:
-    if "turn" in table and table["turn"].nunique() > 1:
-        return table["turn"].to_numpy(), "turn"
-    if "s_ref" in table and table["s_ref"].nunique() > 1:
-        return table["s_ref"].to_numpy(), "s [m]"
-    return table.index.to_numpy(), "iteration"
+def course_of(tables: Sequence[pandas.DataFrame]) -> Course:
+    """The turn for a ring, s for a beam line, and the time for a plasma."""
+    for name in "turn", "s_ref", "time":
+        if all(name in table for table in tables) and any(t[name].nunique() > 1 for t in tables):
+            if name == "turn":
+                return Course(name, 1, "turn")
+            unit = "m" if name == "s_ref" else tables[0].attrs["units"]["time"]
+            factor, shown = scaled(np.concatenate([table[name] for table in tables]), unit)
+            return Course(name, factor, label("s" if unit == "m" else "time", shown))
+    return Course(None, 1, "iteration")
 
 
-def draw_columns(axes: Axes, table: pandas.DataFrame, names: Sequence[str], title: str) -> None:
-    columns = {name: column(table, name) for name in names}
-    found = {name: values for name, values in columns.items() if values is not None}
-    along, along_label = _progress_axis(table)
-    factor, unit = scaled(list(found.values()), unit_of(names[0], table))
-    # Monitors see different optics, so each gets its own line.
-    several = along_label == "turn" and "monitor" in table and table["monitor"].nunique() > 1
-    which = table["monitor"].to_numpy() if several else np.zeros(len(table), int)
-    for name, values in found.items():
-        plane = re.search(r"(?:^|_)p?([xyzt])n?(?:_|$)", name)
-        for k, monitor in enumerate(np.unique(which)):
-            rows = which == monitor
-            legend = f"{literal(name)}, monitor {monitor}" if several else literal(name)
-            axes.plot(
-                along[rows],
-                values.to_numpy(float)[rows] * factor,
-                _LINE_STYLES[k % len(_LINE_STYLES)],
-                marker="." if rows.sum() <= 40 else "",
-                color=COLOURS[plane[1] if plane else ""],
-                linewidth=1.2,
-                label=legend if k < len(_LINE_STYLES) else None,
-            )
-    axes.set(xlabel=along_label, ylabel=label(title, unit))
+class _Curve(NamedTuple):
+    run: int
+    name: int
+    monitor: int
+    legend: list[str]
+    table: pandas.DataFrame
+    values: pandas.Series
+
+
+def draw_columns(axes: Axes, tables: Tables, names: Sequence[str], title: str) -> None:
+    course = course_of(list(tables.values()))
+    curves = _curves(tables, names, by_monitor=course.name == "turn")
+    units = {one.table.attrs["units"].get(one.values.name, "") for one in curves}
+    values = np.concatenate([one.values.to_numpy(float) for one in curves] or [np.empty(0)])
+    factor, unit = scaled(values, units.pop() if len(units) == 1 else "")
+    for one in curves:
+        style: dict[str, Any] = {"color": colour_of(names[one.name])}
+        dashes = one.monitor
+        if len(tables) > 1:  # the colour tells the run, and the dashes the plane
+            style["color"], dashes = _colour_of_run(one.run, len(tables)), one.name
+        axes.plot(
+            course.of(one.table),
+            one.values.to_numpy(float) * factor,
+            _LINE_STYLES[dashes % len(_LINE_STYLES)],
+            marker="." if len(one.table) <= 40 else "",
+            linewidth=1.2,
+            label=literal(", ".join(one.legend)) if one.monitor < len(_LINE_STYLES) else None,
+            **style,
+        )
+    course.label_axis(axes)
+    axes.set_ylabel(label(title, unit))
     axes.grid(alpha=0.25)
     axes.ticklabel_format(axis="y", useOffset=False)
-    if along_label != "s [m]":
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    if len(found) > 1 or several:
-        axes.legend(fontsize=7 if several else 9, framealpha=0.7)
+    _widen_if_flat(axes, values * factor)
+    if len(curves) > 1:
+        # Explicitly, since Matplotlib would pass over a label that begins with "_".
+        lines = axes.lines[-len(curves) :]
+        shown = [line for line, one in zip(lines, curves, strict=True) if one.monitor < 4]
+        texts = [str(line.get_label()) for line in shown]
+        axes.legend(shown, texts, fontsize=9 if len(shown) < 4 else 7, framealpha=0.7)
 
 
-def draw_spectrum(axes: Axes, signals: dict[str, np.ndarray]) -> None:
-    for plane, windowed in signals.items():
-        if len(windowed):
-            tunes, amplitude = spectrum.amplitudes(windowed)
-            name = f"{plane}: {spectrum.main_tune(windowed):.4f}"
-            axes.semilogy(
-                tunes, amplitude / amplitude.max(), color=COLOURS[plane], linewidth=1, label=name
-            )
-    axes.set(xlabel="fractional tune", ylabel="centroid amplitude, relative", xlim=(0, 1))
-    axes.grid(alpha=0.25)
-    if axes.lines:
-        axes.set_ylim(max(axes.get_ylim()[0], 1e-6), 2)
-        axes.legend(fontsize=9, framealpha=0.7)
-    else:
-        axes.text(0.5, 0.5, "the centroid does not move", ha="center", transform=axes.transAxes)
+def _curves(tables: Tables, names: Sequence[str], by_monitor: bool) -> list[_Curve]:
+    curves = []
+    for (run, (run_label, table)), (k, name) in itertools.product(
+        enumerate(tables.items()), enumerate(names)
+    ):
+        # Monitors see different optics, so each gets its own line.
+        several = by_monitor and "monitor" in table and table["monitor"].nunique() > 1
+        parts = [part for _, part in table.groupby("monitor")] if several else [table]
+        for monitor, part in enumerate(parts):
+            values = column(part, name)
+            if values is not None and (values.notna().any() or len(names) == 1):
+                legend = [run_label] if run_label else []
+                legend += [name] if len(names) > 1 or not run_label else []
+                legend += [f"monitor {part['monitor'].iloc[0]}"] if several else []
+                curves.append(_Curve(run, k, monitor, legend, part, values))
+    return curves
 
 
-def draw_losses(axes: Axes, lost: pandas.DataFrame) -> None:
-    length = lost.attrs["circumference"]
-    last_loss = float(lost.index.max()) if len(lost) else 0
-    end = length or last_loss or 1.0
-    sums, edges = np.histogram(
-        np.clip(lost.index.to_numpy(float), 0, end),
-        120,
-        (0, end),
-        weights=lost["charge_C"].abs().to_numpy(),
-    )
-    factor, unit = scaled(sums, "C")
-    axes.bar(edges[:-1], sums * factor, np.diff(edges), align="edge", color=COLOURS["y"])
-    along = "s along the ring [m]" if length else "s since the start [m]"
-    axes.set(xlabel=along, ylabel=label("lost charge", unit), xlim=(0, end))
-    axes.grid(alpha=0.25)
+def _colour_of_run(run: int, runs: int) -> Any:
+    return colormaps["tab10"](run) if runs <= 10 else colormaps["viridis"](run / (runs - 1))
+
+
+def _widen_if_flat(axes: Axes, values: np.ndarray) -> None:
+    """Or else the rounding errors of a conserved quantity would fill the panel."""
+    finite = values[np.isfinite(values)]
+    if len(finite) and 0 < np.abs(finite).max() > 1e4 * np.ptp(finite):
+        axes.set_ylim(*sorted([0.99 * finite[0], 1.01 * finite[0]]))

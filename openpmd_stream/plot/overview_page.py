@@ -1,31 +1,48 @@
-"""The one-page overview, which chooses its panels by what the series has."""
+"""The one-page overview, which chooses its panels by the kind of run."""
 
 import functools
+import itertools
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+import numpy as np
+import pandas
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..beam import losses
-from ..beam.source import (
-    Convention,
-    Source,
-    sample_species,
-)
-from ..beam.statistics import column, summaries
-from ..beam.tune import signals_from
+from ..beam.filters import Where, checked_filter
+from ..beam.particles import Bunch
+from ..beam.reader import SPEED_OF_LIGHT, Convention
+from ..beam.source import Source
+from ..beam.statistics import summaries
+from ..beam.tune import planes_from
 from ..core.grid import MeshComponent
+from ..core.iteration import Iteration
+from ..core.node import loader_of
+from ..core.summary import sample_species
 from ..core.view import View, as_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError
-from .curves import draw_columns, draw_losses, draw_spectrum
-from .figures import choose_reader, default_panels, default_planes, describe_output, figure_title
-from .images import draw_density, draw_mesh
+from ..standard.units import time_of, time_unit
+from ..storage.sampling import spread
+from .curves import course_of, draw_columns
+from .cuts import Cut, can_be_drawn, cut_of, draw_cut
+from .densities import Density, Plane, default_planes, densities, draw_density
+from .distributions import choose_bunch
+from .rings import draw_losses, draw_spectrum
 from .style import literal, new_figure
+from .titles import describe_filter, describe_output, figure_title
+from .trends import panels_of
+
+Panel = Callable[[Axes], None]
 
 _MOST_PANELS = 9
+_FIELDS_BESIDE_A_BEAM = 3
+_WAKEFIELD_FIRST = ("E/z", "Ez", "rho")
+_OUTPUTS_FOR_A_PEAK = 100
+_WITHOUT_DATA = (*UNREADABLE, NotFoundError, UnknownKeyError, ArgumentError)
 
 
 def overview(
@@ -35,11 +52,14 @@ def overview(
     recompute: bool = False,
     convention: Convention | None = None,
     workers: int = 1,
+    where: Where = None,
+    axis: str | None = None,
 ) -> Figure:
-    """Plot one page with whatever the series has: evolution, phase space, tunes, losses and meshes.
+    """Plot one page that suits the series. Start here for a first look at a run.
 
-    Start here for a first look at a run. The page has at most nine panels, and leaves out those
-    that the series has no data for.
+    A ring gets its turns, tunes and losses. A beam line gets the energy, the bunch length and the
+    normalised emittance along s. A plasma run gets the fields that are not zero, and its beam
+    against time. The page has at most nine panels, and leaves out those without data.
 
     Parameters
     ----------
@@ -55,6 +75,10 @@ def overview(
         the openPMD standard's. docs/beam.md compares the two.
     workers : int, default 1
         How many local processes share the work, if the particles have to be read.
+    where : str or callable, optional
+        Chooses the particles to count, as in `beam.moments`.
+    axis : {"x", "y", "z"}, optional
+        The direction of travel, as in `beam.moments`.
 
     Returns
     -------
@@ -76,58 +100,131 @@ def overview(
     """
     view = as_view(series)
     view.require_iterations()
-    last = view.at(-1)
-    panels: list[Callable[[Figure, Axes], None]] = []
-    known = sample_species(view)
+    last, known = view.at(-1), sample_species(view)
     if species is None and known:
         beams = [name for name in known if any(word in name for word in ("beam", "bunch"))]
         species = beams[0] if beams else max(known, key=lambda name: known[name].count)
+    room = _MOST_PANELS - 1 if species is None else _FIELDS_BESIDE_A_BEAM
+    cuts = list(itertools.islice(_cuts_that_show_something(last), room))
+    panels: list[Panel] = [functools.partial(draw_cut, cut=cut) for cut in cuts]
+    if cuts and len(view.numbers) > 1:
+        panels.append(_peak_panel(view, last, cuts[0]))
     if species is not None:
-        panels += _beam_panels(view, species, recompute, convention, workers)
-    for mesh in last.meshes.values():
-        parts = [mesh] if isinstance(mesh, MeshComponent) else list(mesh.components().values())
-        if parts and parts[-1].size and 1 <= len(parts[-1].axis_labels) <= 3:
-            panels.append(functools.partial(draw_mesh, mesh=parts[-1], across=None, at=None))
+        table = summaries(view, species, recompute, convention, workers, where=where, axis=axis)
+        bunch = choose_bunch(view, None, species, convention)
+        panels += _beam_panels(view, table, bunch, where, _MOST_PANELS - len(panels))
     if not panels:
         raise ArgumentError(
-            f"{view.path} has nothing to plot. `openpmd-stream info` lists its records."
+            f"{view.path} has nothing to plot but zeros. `openpmd-stream info` lists its records."
         )
-    panels = panels[:_MOST_PANELS]
-    title = figure_title(view, species or "", f"last output: {describe_output(view, last)}")
-    rows = math.ceil(len(panels) / 3)
-    figure, axes = new_figure(rows, min(len(panels), 3), title)
+    output = f"last output: {describe_output(view, last)}"
+    title = figure_title(view, species or "", output, describe_filter(where))
+    figure, axes = new_figure(math.ceil(len(panels) / 3), min(len(panels), 3), title)
     for draw, one in zip(panels, axes, strict=False):
-        draw(figure, one)
+        draw(one)
     for unused in axes[len(panels) :]:
         unused.remove()
     return figure
 
 
+def _cuts_that_show_something(output: Iteration) -> Iterator[Cut]:
+    """One component of each mesh comes before a second of any."""
+    meshes = [
+        [mesh] if isinstance(mesh, MeshComponent) else list(mesh.components().values())
+        for mesh in output.meshes.values()
+    ]
+    parts = [one for row in itertools.zip_longest(*meshes) for one in row if one is not None]
+
+    def rank(part: MeshComponent) -> tuple[bool, bool]:
+        name = part.path.removeprefix("meshes/")
+        return name not in _WAKEFIELD_FIRST, not name.startswith("E")
+
+    cuts = (cut_of(part) for part in sorted(parts, key=rank) if can_be_drawn(part))
+    return (cut for cut in cuts if cut.peak)
+
+
+def _peak_panel(view: View, last: Iteration, shown: Cut) -> Panel:
+    """The largest value in the plane of the first panel, against time."""
+    rows = {}
+    for iteration in view.select(indices=spread(view.indices, _OUTPUTS_FOR_A_PEAK)):
+        try:
+            mesh = iteration.meshes.get(shown.name)
+            if isinstance(mesh, MeshComponent) and can_be_drawn(mesh):
+                peak = (shown if iteration.index == last.index else cut_of(mesh)).peak
+                rows[iteration.index] = {"time": time_of(loader_of(mesh).content()), "peak": peak}
+        except UNREADABLE as error:
+            view.log.skip(iteration.index, error)
+    table = pandas.DataFrame.from_dict(rows, "index")
+    table.attrs["units"] = {"time": time_unit(loader_of(last).content()), "peak": shown.unit}
+    return _trend(table, f"peak |{shown.name}| in this cut", ("peak",))
+
+
+def _trend(table: pandas.DataFrame, title: str, names: tuple[str, ...]) -> Panel:
+    return functools.partial(draw_columns, tables={"": table}, names=names, title=title)
+
+
 def _beam_panels(
-    view: View, species: str, recompute: bool, convention: Convention | None, workers: int
-) -> list[Callable[[Figure, Axes], None]]:
-    def plain(draw: Callable[..., None], *arguments: object) -> Callable[[Figure, Axes], None]:
-        return lambda _, axes: draw(axes, *arguments)
+    view: View, table: pandas.DataFrame, bunch: Bunch, where: Where, room: int
+) -> list[Panel]:
+    course = course_of([table]).name
 
-    table = summaries(view, species, recompute, convention, workers)
-    trends = default_panels(table) if len(table) > 1 else {}
-    panels = [plain(draw_columns, table, names, title) for title, names in trends.items()]
-    reader = choose_reader(view, None, species, convention)
+    def trends(*topics: str) -> list[Panel]:
+        found = panels_of({"": table}, *topics) if len(table) > 1 else {}
+        return [_trend(table, title, names) for title, names in found.items()]
 
-    def phase(figure: Figure, axes: Axes, names: tuple[str, str]) -> None:
-        draw_density(figure, axes, view, reader, names, None)
-        axes.set_title(literal(describe_output(view, reader.species)), fontsize=10)
+    phases = _phase_panels(view, table, bunch, where)
+    if course == "turn":
+        panels = trends("size", "emittance", "survival") + phases + trends("centroid")
+        return (panels + _ring_panels(view, table, where))[:room]
+    has_changed = table["survival"].nunique() > 1 and np.ptp(table["survival"].dropna()) > 1e-9
+    if course == "s_ref":
+        last = "survival" if has_changed else "centroid"
+        return (trends("energy", "length", "normalised", "spread", "size", last) + phases)[:room]
+    second = ["survival"] if has_changed else []
+    panels = trends("energy", "normalised") + phases[::-1] + trends(*second, "spread", "size")
+    return (panels + trends("length"))[:room]
 
-    with suppress(ArgumentError):
-        panels += [functools.partial(phase, names=names) for names in default_planes(reader)]
-    if "turn" in table:
-        centroid = column(table, "x_mean")
-        if centroid is not None and centroid.notna().any():
-            panels.append(plain(draw_columns, table, ("x_mean", "y_mean"), "centroid"))
-        first = table[table["monitor"] == table["monitor"].iloc[0]] if "monitor" in table else table
-        with suppress(ArgumentError, UserWarning), warnings.catch_warnings():
-            warnings.simplefilter("error")  # an aliased spectrum is better left out
-            panels.append(plain(draw_spectrum, signals_from(first, view)))
-    with suppress(*UNREADABLE, NotFoundError, UnknownKeyError, ArgumentError):
-        panels.append(plain(draw_losses, losses(view)))
+
+def _phase_panels(view: View, table: pandas.DataFrame, bunch: Bunch, where: Where) -> list[Panel]:
+    try:
+        planes = default_planes(bunch)
+    except ArgumentError:
+        return []
+    planes, extent = _with_known_extent(planes, table, bunch)
+    title = literal(describe_output(view, bunch.reader.species))
+
+    def draw(axes: Axes, density: Density) -> None:
+        draw_density(axes, density)
+        axes.set_title(title, fontsize=10)
+
+    found = densities(bunch, planes, checked_filter(where), extent=extent)
+    return [functools.partial(draw, density=density) for density in found]
+
+
+def _with_known_extent(
+    planes: list[Plane], table: pandas.DataFrame, bunch: Bunch
+) -> tuple[list[Plane], np.ndarray | None]:
+    """Moments have the extent already. In a plasma run, momenta are shown as gamma beta."""
+    number = loader_of(bunch.reader.species).number
+    if table.attrs["convention"] == "stored" or number not in table.index:
+        return planes, None
+    row = table.loc[number]
+    extent = np.array([[row[f"{n}_min"], row[f"{n}_max"]] for plane in planes for n in plane])
+    mass = bunch.reader.constant("mass") if bunch.reader.convention == "standard" else None
+    if mass:
+        extent[1::2] /= mass * SPEED_OF_LIGHT
+        planes = [(axis, f"u{axis}") for axis, _ in planes]
+    return planes, extent if np.isfinite(extent).all() else None
+
+
+def _ring_panels(view: View, table: pandas.DataFrame, where: Where) -> list[Panel]:
+    panels: list[Panel] = []
+    first = table[table["monitor"] == table["monitor"].iloc[0]] if "monitor" in table else table
+    with suppress(ArgumentError, UserWarning), warnings.catch_warnings(action="error"):
+        # An aliased spectrum is better left out.
+        panels.append(functools.partial(draw_spectrum, planes=planes_from(first, view)))
+    if where is not None:  # the losses are those of the whole beam
+        return panels
+    with suppress(*_WITHOUT_DATA):
+        return [*panels, functools.partial(draw_losses, lost=losses(view))]
     return panels

@@ -2,18 +2,21 @@
 
 import io
 import math
+import re
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..errors import ArgumentError
 from ..text import one_line
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = {"x": "#0072B2", "y": "#D55E00", "t": "#009E73", "z": "#009E73", "": "#333333"}
-_PREFIXES = {-4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
-_TAKES_PREFIX = ("m", "m rad", "rad", "s", "C", "V/m", "T", "V", "J", "A/m^2", "C/m^3")
+_PREFIXES = {-5: "f", -4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_TAKES_PREFIX = ("m", "m rad", "rad", "s", "C", "V/m", "T", "V", "J", "A/m^2", "C/m^3", "eV")
 
 
 class _Figure(Figure):
@@ -31,6 +34,26 @@ def new_figure(rows: int, columns: int, title: str) -> tuple[Figure, list[Axes]]
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
+def one_panel(ax: Axes | None, title: str) -> tuple[Figure, Axes]:
+    """The user's axes, whose titles are left to the user, or else a new figure."""
+    if ax is None:
+        figure, (axes,) = new_figure(1, 1, title)
+        return figure, axes
+    if not isinstance(ax, Axes):
+        raise ArgumentError(f"ax is one of Matplotlib's Axes, not {type(ax).__name__}.")
+    return ax.figure.figure, ax
+
+
+def colour_of(name: str) -> str:
+    """By the plane that a column is about."""
+    plane = re.search(r"(?:^|_)[pus]?([xyzt])n?(?:_|$)", name)
+    return COLOURS[plane[1] if plane else ""]
+
+
+def write_across(axes: Axes, text: str) -> None:
+    axes.text(0.5, 0.5, text, ha="center", transform=axes.transAxes)
+
+
 def literal(text: object) -> str:
     """Text from a file must not be read as mathtext."""
     return one_line(text).replace("$", r"\$")
@@ -42,11 +65,12 @@ def scaled(values: Any, unit: str) -> tuple[float, str]:
     largest = sizes[np.isfinite(sizes)].max(initial=0)
     if unit not in _TAKES_PREFIX or not largest:
         return 1.0, unit
-    power = min(max(math.floor(math.log10(largest) / 3), -4), 4)
+    power = min(max(math.floor(math.log10(largest) / 3), -5 if unit == "s" else -4), 4)
     if unit in ("m", "s"):
         power = min(power, 0)
     return 1000.0**-power, _PREFIXES[power] + unit
 
 
 def label(name: str, unit: str) -> str:
+    unit = re.sub(r"\^(-?\d+)(?![.\d])", lambda power: power[1].translate(_RAISED), unit)
     return literal(f"{name} [{unit}]" if unit and unit != "1" else name)

@@ -25,7 +25,7 @@ _IN_THIS_PROCESS = Workers()
 class Reducer(ABC, Generic[Part, State, Result]):
     """An analysis. It is sent to the workers, so what it gathers belongs in its state."""
 
-    # False for sums and histograms, where a missing iteration would only make the result smaller.
+    # False for a sum over the iterations, which a missing one would make smaller in silence.
     goes_on_past_damage = True
 
     @abstractmethod

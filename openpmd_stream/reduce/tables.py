@@ -1,6 +1,7 @@
 """The scalar attributes of one node, as a table by iteration number."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,11 +11,12 @@ import pandas
 from ..core.iteration import Iteration
 from ..core.node import loader_of
 from ..core.view import View
-from ..errors import UnknownKeyError, nearest
+from ..errors import DamagedError, UnknownKeyError, nearest
 from ..parallel import Progress
 from ..ring.finding import find_ring
-from ..ring.turns import Ring, passage, turn_columns
+from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..standard.names import normalise
+from ..standard.units import summary_unit, time_of, time_unit
 from .engine import Reducer, run
 from .frames import FrameBuilder
 
@@ -71,7 +73,13 @@ class _Table(Reducer[tuple[Row, bool], _Rows, pandas.DataFrame]):
             self._require_known_names(table, state.has_seen_path, *state.latest)
         if "count" in table and table["count"].dtype.kind == "f":  # the species came late or went
             table["count"] = table["count"].fillna(0).astype(np.int64)
-        return table if self.wanted is None else table.reindex(columns=self.wanted)
+        notes = note_on_turns(self.ring, "s_ref" in table)
+        if self.wanted is not None:
+            table = table.reindex(columns=self.wanted)
+        first = next(iter(self.view), None)
+        units = {} if first is None else _units(first, table.columns)
+        table.attrs.update(units=units, notes=notes)
+        return table
 
     def _require_known_names(
         self, table: pandas.DataFrame, has_seen_path: bool, number: int, row: Row
@@ -86,10 +94,21 @@ class _Table(Reducer[tuple[Row, bool], _Rows, pandas.DataFrame]):
                 )
 
 
+def _units(sample: Iteration, columns: Iterable[str]) -> dict[str, str]:
+    """Attributes state no unit, so these are the ones that we know."""
+    known = {"turn": "1", "monitor": "1", "count": "1"}
+    with suppress(DamagedError):
+        content = loader_of(sample).content()
+        known["time"] = time_unit(content)
+        if content.root.by_impactx:
+            known |= {name: unit for name in columns if (unit := summary_unit(name))}
+    return {name: known[name] for name in columns if name in known}
+
+
 def attribute_row(iteration: Iteration, path: str) -> Row:
     loader = loader_of(iteration)
     content = loader.content()
-    row = {"time": loader.attrs("")["time"]}
+    row: Row = {"time": np.float64(loader.watched(time_of, content))}
     if path not in content.children:
         return row
     if path.startswith("particles/") and path.count("/") == 1:
@@ -100,5 +119,8 @@ def attribute_row(iteration: Iteration, path: str) -> Row:
                 continue
             value = value.flat[0]
         # An attribute of the node must not hide a column of ours.
-        row[f"{name}_attribute" if path and name in row else name] = value
+        if name not in row:
+            row[name] = value
+        elif path:
+            row[f"{name}_attribute"] = value
     return row

@@ -4,6 +4,7 @@ What tells them apart is `s_ref`, the path length so far, and in recent versions
 """
 
 import math
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,9 +33,14 @@ def passage(iteration: Iteration) -> Passage | None:
     for name in content.children.get("particles", ()):
         attrs = content.attrs(f"particles/{name}")
         s, period = _number(attrs.get("s_ref")), _number(attrs.get("period"))
-        if s is not None:
+        if s is not None and not has_placeholders(attrs):
             return Passage(iteration.index, s, None if period is None else int(period))
     return None
+
+
+def has_placeholders(attrs: Mapping[str, Any]) -> bool:
+    """Whether a species' attributes are the zeros and NaNs of ImpactX's particles_lost."""
+    return _number(attrs.get("mass_ref")) == 0 and not _number(attrs.get("charge_ref"))
 
 
 def _number(value: Any) -> float | None:
@@ -43,12 +49,21 @@ def _number(value: Any) -> float | None:
 
 
 class Ring:
-    """`circumference` is None for a single pass. `stride` is the iteration numbers in one cycle."""
+    """`circumference` is None for a single pass. `stride` is the iteration numbers in one cycle.
+
+    It goes by `period` if the outputs that it has `seen` have one. It `is_inferred` if neither the
+    series nor the user has said what a turn is.
+    """
 
     def __init__(
-        self, seen: list[Passage], circumference: float | None, stride: int | None
+        self,
+        seen: list[Passage],
+        circumference: float | None,
+        stride: int | None,
+        is_inferred: bool = False,
     ) -> None:
-        self.circumference, self._stride = circumference, stride
+        self.circumference, self._stride, self.is_inferred = circumference, stride, is_inferred
+        self._uses_period = seen[0].period is not None
         self._tolerance = SAME_PLACE * (circumference or 1) + 1e-6 * abs(seen[-1].s)
         self.monitors: list[Monitor] = []
         for one in seen:
@@ -88,20 +103,41 @@ class Ring:
         rough_distance = distance // (100 * self._tolerance)
         return rough_distance, not self._in_step(one, monitor), distance
 
-    def locate(self, one: Passage) -> tuple[int, int]:
-        """The turn, from 0, and which monitor."""
+    def locate(self, one: Passage) -> tuple[int, int] | None:
+        """The turn, from 0, and which monitor. None if it breaks the pattern that was inferred."""
+        if not self._uses_period:
+            one = one._replace(period=None)
         which = 0
         if len(self.monitors) > 1:
             ranks = [self._rank(one, monitor) for monitor in self.monitors]
             which = ranks.index(min(ranks))
         if one.period is not None or self.circumference is None:
             return one.period or 0, which
-        return round((one.s - self.monitors[which].position) / self.circumference), which
+        monitor = self.monitors[which]
+        # Loosely, since `s_ref` may have been summed in single precision.
+        is_near = self._distance(one, monitor) <= 100 * SAME_PLACE * max(self.circumference, one.s)
+        if self.is_inferred and not (is_near and self._in_step(one, monitor)):
+            return None
+        return round((one.s - monitor.position) / self.circumference), which
 
 
 def turn_columns(ring: Ring | None, one: Passage | None) -> dict[str, int]:
     """What a table's row says of its turn and, if there are several, its monitor."""
-    if ring is None or one is None:
+    place = None if ring is None or one is None else ring.locate(one)
+    if ring is None or place is None:
         return {}
-    turn, monitor = ring.locate(one)
+    turn, monitor = place
     return {"turn": turn, "monitor": monitor} if len(ring.monitors) > 1 else {"turn": turn}
+
+
+def note_on_turns(ring: Ring | None, has_path_length: bool) -> list[str]:
+    """What a table must say of its turns, or of their absence."""
+    remedy = "Give the circumference (beam.monitors, or --circumference)"
+    if ring is None and has_path_length:
+        return [f"turn: the outputs show no pattern that holds throughout. {remedy} for a ring."]
+    if ring is None or not ring.is_inferred:
+        return []
+    return [
+        f"turn: one repeat of the outputs, {ring.circumference:.6g} m, is taken for a turn. "
+        f"{remedy} if the run wrote only some turns, or its monitors are evenly spaced."
+    ]

@@ -45,6 +45,7 @@ class OpenPMDBackend(BackendEntrypoint):
         iterations: Iterable[int] | slice | None = None,
         mask_and_scale: bool = True,
         max_memory: int | str = "2 GB",
+        coordinates: str = "cells",
         storage_options: Mapping[str, Any] | None = None,
         index_cache: bool = True,
         decode_times: Any = None,
@@ -55,7 +56,9 @@ class OpenPMDBackend(BackendEntrypoint):
     ) -> xarray.Dataset:
         from .tree import Request, open_leaf
 
-        request = Request.of(drop_variables, iteration, iterations, mask_and_scale, max_memory)
+        request = Request.of(
+            drop_variables, iteration, iterations, mask_and_scale, max_memory, coordinates
+        )
         return open_leaf(_view(filename_or_obj, storage_options, index_cache), group, request)
 
     def open_groups_as_dict(
@@ -68,13 +71,16 @@ class OpenPMDBackend(BackendEntrypoint):
         iterations: Iterable[int] | slice | None = None,
         mask_and_scale: bool = True,
         max_memory: int | str = "2 GB",
+        coordinates: str = "cells",
         storage_options: Mapping[str, Any] | None = None,
         index_cache: bool = True,
         **decoders: Any,
     ) -> dict[str, xarray.Dataset]:
         from .tree import Request, open_groups
 
-        request = Request.of(drop_variables, iteration, iterations, mask_and_scale, max_memory)
+        request = Request.of(
+            drop_variables, iteration, iterations, mask_and_scale, max_memory, coordinates
+        )
         return open_groups(_view(filename_or_obj, storage_options, index_cache), group, request)
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> xarray.DataTree:

@@ -14,7 +14,7 @@ from ..reduce.frames import FrameBuilder
 from ..reduce.tables import attribute_row
 from ..standard.names import flat_name, flat_names, record_of
 from ..standard.repairs import PATCHES
-from ..standard.units import units
+from ..standard.units import record_unit, time_of, time_unit
 from ..storage.boxes import Box, split
 from ..text import printable
 from .arrays import AxisArray, ComponentArray, Reading, ValidArray
@@ -37,8 +37,8 @@ class Leaf:
     def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
         self.numbers.append(iteration.index)
         row = self._row(iteration) | turn
-        if self._scale:
-            row["time"] = row["time"] * loader_of(iteration).content().attrs("")["timeUnitSI"]
+        content = loader_of(iteration).content()
+        row["time"] = time_of(content) if self._scale else content.attrs("")["time"]
         self._rows.add(iteration.index, row)
         self._ends[1:] = [iteration]  # keeps the first and the latest
 
@@ -49,15 +49,16 @@ class Leaf:
         """The lazy variables, and their coordinates."""
         return {}, {}
 
-    def dataset(self, reading: Reading, time_unit: str) -> xarray.Dataset:
+    def dataset(self, reading: Reading) -> xarray.Dataset:
         table = self._rows.frame()
         variables, coords = self._variables(reading, table.get("count"))
         attrs = unchanged(self._ends[0][self.path].attrs, self._ends[-1][self.path].attrs)
         coords["iteration"] = reading.numbers
+        unit = time_unit(loader_of(self._ends[0]).content())
         for name, values in table.items():
             is_text = values.dtype.kind not in "biufc"
             if name in ("time", "count", "turn", "monitor"):
-                described = {"units": time_unit} if name == "time" and self._scale else {}
+                described = {"units": unit} if name == "time" and self._scale else {}
                 coords[str(name)] = "iteration", values.to_numpy(), described
             elif not (is_text and values.nunique(dropna=False) == 1):
                 attrs.pop(str(name), None)
@@ -115,7 +116,7 @@ class _ArrayLeaf(Leaf):
         hidden = _DESCRIBED_ELSEWHERE if self._scale else ("value", "shape")
         attrs = {k: v for k, v in unchanged(ends[0], ends[-1]).items() if k not in hidden}
         if self._scale or ends[0]["unitSI"] == 1:
-            attrs["units"] = units(ends[0]["unitDimension"])
+            attrs["units"] = record_unit(loader_of(sample).content(), record)
         dtype = self._dtypes.get(path, sample.dtype)
         array = ComponentArray(reading, path, shape, dtype)
         variable = LazyVariable(
@@ -166,8 +167,11 @@ class SpeciesLeaf(_ArrayLeaf):
 
 
 class MeshLeaf(_ArrayLeaf):
-    def __init__(self, path: str, dropped: frozenset[str], scale: bool) -> None:
+    """A dimension's coordinate is where the cells begin, or `at_values` if all share a place."""
+
+    def __init__(self, path: str, dropped: frozenset[str], scale: bool, at_values: bool) -> None:
         super().__init__(path, dropped, scale)
+        self._at_values = at_values
         self._shapes: dict[str, tuple[int, ...]] = {}
         # By path and iteration: offset, staggering and spacing of each axis.
         self._grids: dict[str, dict[int, np.ndarray]] = {}
@@ -176,7 +180,7 @@ class MeshLeaf(_ArrayLeaf):
         return _unreserved(flat_name(path.removeprefix("meshes/")))
 
     def _row(self, iteration: Iteration) -> dict[str, Any]:
-        return {"time": iteration.attrs["time"]}
+        return {}
 
     def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
         for path, array in self._arrays(iteration).items():
@@ -197,8 +201,11 @@ class MeshLeaf(_ArrayLeaf):
         variables: dict[str, Any] = {}
         coords: dict[str, Any] = {}
         lengths: dict[str, int] = {}
+        # For each dimension: its cells, its unit, and the grids of the components that use it.
+        users: dict[str, tuple[int, str, list[np.ndarray]]] = {}
         for name, path in self._names(reading).items():
-            labels, shape = self._samples[path][0][path].axis_labels, self._shapes[path]
+            sample = self._samples[path][0][path]
+            labels, shape = sample.axis_labels, self._shapes[path]
             dims = ["mode"] * (len(shape) - len(labels))
             if dims:
                 parts = (f"{(k + 1) // 2}_{'re' if k % 2 else 'im'}" for k in range(1, shape[0]))
@@ -212,19 +219,29 @@ class MeshLeaf(_ArrayLeaf):
                 # On a Yee grid, a component may have one cell more than the others.
                 usual_cells = lengths.setdefault(label, cells)
                 dim = label if usual_cells == cells else f"{label}_{name}"
-                if dim not in coords:
-                    unstaggered = grids[:, axis] * [1, 0, 1]
-                    coords[dim] = _axis(reading, dim, unstaggered, cells)
-                coords[f"{label}_{name}"] = _axis(reading, dim, grids[:, axis], cells)
+                unit = sample.axis_units[axis]
+                users.setdefault(dim, (cells, unit, []))[2].append(grids[:, axis])
+                coords[f"{label}_{name}"] = _axis(reading, dim, grids[:, axis], cells, unit, True)
                 dims.append(dim)
             variables[name] = self._variable(reading, path, dims, shape)
+        for dim, (cells, unit, grids_of_each) in users.items():
+            first, *others = grids_of_each
+            is_shared = all(np.array_equal(first, other, equal_nan=True) for other in others)
+            at_values = self._at_values and is_shared
+            chosen = first if at_values else first * [1, 0, 1]
+            coords.setdefault(dim, _axis(reading, dim, chosen, cells, unit, at_values))
         return variables, coords
 
 
-def _axis(reading: Reading, dim: str, grids: np.ndarray, cells: int) -> xarray.Variable:
+def _axis(
+    reading: Reading, dim: str, grids: np.ndarray, cells: int, unit: str, at_values: bool
+) -> xarray.Variable:
+    attrs = {"long_name": f"{dim} of the values" if at_values else f"{dim} of the cell's origin"}
+    if unit:
+        attrs["units"] = unit
     known = grids[~np.isnan(grids).any(axis=1)]
     if len(known) and (known == known[0]).all():
         offset, shift, spacing = known[0]
-        return xarray.Variable(dim, offset + (np.arange(cells) + shift) * spacing, {"units": "m"})
+        return xarray.Variable(dim, offset + (np.arange(cells) + shift) * spacing, attrs)
     moving = AxisArray(dim, grids, cells, reading.most_bytes)
-    return LazyVariable(["iteration", dim], moving.lazy(), {"units": "m"})
+    return LazyVariable(["iteration", dim], moving.lazy(), attrs)

@@ -25,7 +25,6 @@ from .leaves import Leaf, MeshLeaf, SpeciesLeaf
 from .recent import RecentIterations
 
 _ITERATIONS = "iterations"
-_KINDS_OF_LEAF = {"meshes": MeshLeaf, "particles": SpeciesLeaf}
 
 
 class Request(NamedTuple):
@@ -34,13 +33,19 @@ class Request(NamedTuple):
     iterations: Iterable[int] | slice | None
     scale: bool
     most_bytes: int
+    at_values: bool
 
     @staticmethod
-    def of(drop: Any, iteration: Any, iterations: Any, scale: Any, max_memory: Any) -> "Request":
+    def of(
+        drop: Any, iteration: Any, iterations: Any, scale: Any, max_memory: Any, coordinates: Any
+    ) -> "Request":
         if iteration is not None and iterations is not None:
             raise ArgumentError("Give iteration= or iterations=, not both.")
+        if coordinates not in ("cells", "values"):
+            raise ArgumentError(f"coordinates is 'cells' or 'values', not {coordinates!r}.")
         dropped = frozenset([drop] if isinstance(drop, str) else () if drop is None else drop)
-        return Request(dropped, iteration, iterations, scale is not False, parse_size(max_memory))
+        most_bytes, at_values = parse_size(max_memory), coordinates == "values"
+        return Request(dropped, iteration, iterations, scale is not False, most_bytes, at_values)
 
     def select(self, source: Any) -> View:
         whole, part = as_view(source), self.iterations
@@ -137,9 +142,7 @@ class _Leaves(Reducer[_Seen, dict[str, Leaf], dict[str, Leaf]]):
     def merge(self, state: dict[str, Leaf], number: int, part: _Seen) -> dict[str, Leaf]:
         for name in filter(self.wanted, part.groups):
             if name not in state:
-                kind = _KINDS_OF_LEAF.get(name.partition("/")[0], Leaf)
-                path = "" if kind is Leaf else name
-                state[name] = kind(path, self.request.dropped, self.request.scale)
+                state[name] = _new_leaf(name, self.request)
             state[name].see(part.iteration, part.turn)
         return state
 
@@ -147,18 +150,24 @@ class _Leaves(Reducer[_Seen, dict[str, Leaf], dict[str, Leaf]]):
         return state
 
 
+def _new_leaf(name: str, request: Request) -> Leaf:
+    if name.startswith("meshes/"):
+        return MeshLeaf(name, request.dropped, request.scale, request.at_values)
+    if name.startswith("particles/"):
+        return SpeciesLeaf(name, request.dropped, request.scale)
+    return Leaf("", request.dropped, request.scale)
+
+
 def _build(
     view: View, wanted: Callable[[str], bool], request: Request
 ) -> dict[str, xarray.Dataset]:
     leaves = run(view, _Leaves(wanted, request, find_ring(view)))
-    # ImpactX stores the path length as time.
-    time_unit = "m" if view.catalog.root().by_impactx else "s"
     # The content of a text format includes its values, which would pile up.
     iterations = RecentIterations(view, keeps_any=view.catalog.format not in TEXT_FORMATS)
     datasets = {}
     for name, leaf in leaves.items():
         reading = Reading(iterations, np.array(leaf.numbers), request.scale, request.most_bytes)
-        dataset = leaf.dataset(reading, time_unit)
+        dataset = leaf.dataset(reading)
         datasets[name] = dataset if request.iteration is None else _single(dataset)
         datasets[name].set_close(iterations.close)
     return datasets

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import BEAM_LOST, DATA, RING, RING_HDF5, THREE_MONITORS, WARPX, layouts, name_of
+from support import BEAM_LOST, DATA, RING, RING_HDF5, THREE_MONITORS, WARPX, name_of
+from support.beams import write_beams
 from support.compare import read_with_api
 
 import openpmd_stream as ops
@@ -11,20 +12,6 @@ from openpmd_stream.beam.statistics import summaries
 from openpmd_stream.core.view import as_view
 
 OLD_THREE_MONITORS = DATA / "old_three_monitors" / "monitor.bp5"
-
-
-def write_beams(path, beams, software="ImpactX"):
-    """`beams` has, for each iteration number, the components and the species' attributes."""
-    with ops.create(path) as out:
-        out.set_software(software, "made up")
-        for index, (components, attrs) in beams.items():
-            writer = layouts.Writer(out.write_iterations()[index], 0)
-            for name, values in components.items():
-                writer.whole(f"particles/beam/{name}", np.ascontiguousarray(values))
-            for name, value in attrs.items():
-                writer.attribute("particles/beam", name, float(value))
-            writer.iteration.close()
-    return ops.open(path)
 
 
 def test_table():

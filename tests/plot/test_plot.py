@@ -1,11 +1,20 @@
 """What the figures show."""
 
+import json
+import shutil
+from collections import Counter
+
 import numpy as np
 import pytest
-from support import BEAM_LOST, REAL, RING, THREE_MONITORS, WARPX, name_of
+from matplotlib.figure import Figure
+from support import BEAM_LOST, REAL, RING, THREE_MONITORS, WARPX, name_of, run
+from support.beams import write_beams
 
 import openpmd_stream as ops
 from openpmd_stream import plot
+from openpmd_stream.core.node import loader_of
+
+REFERENCE = {"beta_gamma_ref": 100, "mass_ref": 1e-30, "charge_ref": 1e-19}
 
 
 def labels(figure):
@@ -55,3 +64,119 @@ def test_mesh_slice():
 def test_every_real_series_has_an_overview(path):
     figure = plot.overview(path)
     assert len(labels(figure)) >= 3 and figure._repr_png_().startswith(b"\x89PNG")
+
+
+def y_labels(figure):
+    return [y.partition(" [")[0] for _, y in labels(figure)]
+
+
+def test_the_overview_suits_a_beam_line_and_a_plasma_run(tmp_path):
+    dice = np.random.default_rng(0)
+    names = [f"{record}/{axis}" for record in ("position", "momentum") for axis in "xyt"]
+    line = {
+        n: ({name: dice.normal(0, 1e-3, 50) for name in names}, {"s_ref": n**2, **REFERENCE})
+        for n in range(5)
+    }
+    figure = plot.overview(write_beams(tmp_path / "s.h5", line))
+    assert y_labels(figure)[:3] == [
+        "mean kinetic energy",
+        "rms bunch length",
+        "normalised emittance",
+    ]
+    assert labels(figure)[0][0] == "s [m]"
+    figure = plot.overview(WARPX["2d"])
+    shown = [axes.get_title() for axes in figure.axes[:3]]
+    last = ops.open(WARPX["2d"]).at(-1).meshes
+    assert shown[0] == "E/z" and all(last[name][...].any() for name in shown)
+    assert labels(figure)[3][0] == "time [fs]" and y_labels(figure)[3] == "peak |E/z| in this cut"
+
+
+@pytest.mark.parametrize("path", [RING, WARPX["2d"]], ids=name_of)
+def test_the_overview_reads_each_array_at_most_twice(path, monkeypatch):
+    reads, read = Counter(), ops.Component.__getitem__
+
+    def counted(component, key):
+        reads[loader_of(component).log.path, loader_of(component).number, component.path] += 1
+        return read(component, key)
+
+    monkeypatch.setattr(ops.Component, "__getitem__", counted)
+    plot.overview(path, recompute=True)
+    assert max(reads.values()) == 2
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda ax: plot.evolution(RING, ["sig_x", "sig_y"], ax=ax),
+        lambda ax: plot.mesh_slice(WARPX["rz"], "E/z", ax=ax),
+        *(
+            lambda ax, name=name: getattr(plot, name)(RING, ax=ax)
+            for name in sorted(set(plot.__all__) - {"overview", "evolution", "mesh_slice"})
+        ),
+    ],
+)
+def test_each_single_panel_takes_ax(draw):
+    figure = Figure()
+    left, right = figure.subplots(1, 2)
+    assert draw(right) is figure and right.has_data() and right.get_xlabel()
+    assert not left.has_data() and figure.get_suptitle() == ""
+
+
+def test_a_spectrum_and_a_waterfall_hold_the_whole_beam():
+    weights = ops.open(RING).at(-1)["particles/beam/weighting"][...].sum()
+    heights, edges, _ = plot.spectrum(RING).axes[0].patches[0].get_data()
+    assert heights @ np.diff(edges) == pytest.approx(weights) and edges[0] < 250 < edges[-1]
+    image = plot.waterfall(RING, bins=7).axes[0].collections[0].get_array()
+    assert image.shape == (7, 30) and image[:, -1].sum() == pytest.approx(weights)
+    with pytest.raises(ValueError, match="monitors"):
+        plot.waterfall(THREE_MONITORS)
+
+
+def test_resonance_lines_lie_where_they_should():
+    axes = plot.frequency_map(RING, order=2).axes[0]
+    segments = np.array(axes.collections[-1].get_segments())
+    on_line = [
+        abs(segments @ normal - 1).max(axis=1) < 1e-12 for normal in ([1, 1], [2, 0], [0, 2])
+    ]
+    on_line.append(abs(segments @ [1, -1]).max(axis=1) < 1e-12)
+    assert on_line[0].any() and np.any(on_line, axis=0).all()
+
+
+def test_several_runs_are_labelled(tmp_path):
+    for name in "q=1", "q=2":
+        shutil.copytree(RING, tmp_path / name / "diags" / RING.name)
+    paths = ops.find(tmp_path)
+    legend = plot.evolution(paths, ["sig_x"]).axes[0].get_legend()
+    assert [text.get_text() for text in legend.texts] == ["q=1", "q=2"]
+    rows = json.loads(run("stats", *paths, "--turns", "1", "--json").stdout)
+    assert [(row["run"], row["turn"]) for row in rows] == [("q=1", 1), ("q=2", 1)]
+    assert run("plot", *paths, "-o", tmp_path / "scan.svg").returncode == 0
+    assert run("plot", *paths, "--kind", "tunes").returncode == 2
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--kind spectrum --where x>0 --bins 9",
+        "--kind waterfall --quantity delta",
+        "--kind slices --columns sig_x --iteration 52",
+        "--kind frequency-map",
+        "--kind dynamic-aperture --turns :20",
+        "--kind losses-by-turn",
+    ],
+)
+def test_the_command_draws_each_kind(tmp_path, words):
+    assert run("plot", RING, *words.split(), "-o", tmp_path / "a.png").returncode == 0
+    assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("at", [5, -1.3e-5, np.nan])
+def test_a_cut_outside_the_box_is_refused(at):
+    with pytest.raises(ValueError, match="reaches from"):
+        plot.mesh_slice(WARPX["3d"], "E/z", across="x", at=at)
+
+
+@pytest.mark.parametrize("words", [["x.parquet"], ["x.h5", "--csv"], ["x.XLSX"]])
+def test_stats_refuses_a_suffix_that_it_cannot_write(tmp_path, words):
+    done = run("stats", RING, "-o", *words, cwd=tmp_path)
+    assert done.returncode == 1 and ".csv" in done.stderr and not list(tmp_path.iterdir())

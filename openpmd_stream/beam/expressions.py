@@ -1,0 +1,205 @@
+"""Text such as "abs(x - x_mean) < 3 * sig_x", evaluated with NumPy. Python never runs it."""
+
+import ast
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..errors import ArgumentError, nearest
+
+_LONGEST_TEXT = 2000
+_DEEPEST = 200
+# Whole numbers are exact, so their size must be bounded.
+_MOST_BITS = 256
+_CONSTANTS = {"pi": math.pi}
+_FUNCTIONS: dict[str, np.ufunc] = {
+    name: getattr(np, name)
+    for name in (
+        *("abs", "sqrt", "exp", "log", "log10", "floor", "sign", "isnan", "isfinite"),
+        *("sin", "cos", "tan", "arctan", "arctan2", "hypot", "minimum", "maximum"),
+    )
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+    ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.UAdd: operator.pos,
+    ast.Invert: operator.invert,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_BITWISE = (ast.BitAnd, ast.BitOr, ast.BitXor)
+_MEMBERSHIP = (ast.In, ast.NotIn)
+_HINT = "Use names, numbers, arithmetic, comparisons, and, or, not, and functions such as abs."
+
+
+class Expression:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        if len(text) > _LONGEST_TEXT:
+            raise ArgumentError(f"An expression may have {_LONGEST_TEXT} characters at most.")
+        if "#" in text:  # it would hide the rest
+            raise self._refusal("it has a comment. Take that out.")
+        try:
+            self._tree = ast.parse(" ".join(text.split()), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            cause = getattr(error, "msg", "it is nested too deeply")
+            raise self._refusal(f"{cause}. {_HINT}") from None
+        # In the order of their first use.
+        self.names: list[str] = []
+        self._check(self._tree, 0)
+
+    @staticmethod
+    def of_name(name: str) -> "Expression":
+        """For a name that need not be one to Python, such as "position/x"."""
+        expression = Expression("name")
+        expression.text, expression.names, expression._tree = name, [name], ast.Name(name)
+        return expression
+
+    def _refusal(self, cause: str) -> ArgumentError:
+        return ArgumentError(f"{self.text!r} cannot be used: {cause}")
+
+    def _check(self, node: ast.expr, depth: int) -> None:
+        """Raise for anything that is not on the list of what `_value` evaluates."""
+        if depth > _DEEPEST:
+            raise self._refusal("it is nested too deeply.")
+        parts: list[ast.expr] = []
+        match node:
+            case ast.Constant(value=int() | float()):
+                pass
+            case ast.Name(id=name):
+                if name not in (*_CONSTANTS, *self.names):
+                    self.names.append(name)
+            case ast.BoolOp(values=parts):
+                pass
+            case ast.UnaryOp(operand=operand):
+                parts = [operand]
+            case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+                parts = [left, right]
+            case ast.Compare(left=left, ops=[ast.In() | ast.NotIn()], comparators=[
+                ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items)
+            ]):  # fmt: skip
+                parts = [left, *items]
+            case ast.Compare(left=left, ops=ops) if all(type(op) in _OPERATORS for op in ops):
+                parts = [left, *node.comparators]
+            case ast.Call(func=ast.Name(id=name), args=parts, keywords=[]):
+                if name not in _FUNCTIONS:
+                    raise self._refusal(
+                        f"there is no function {name!r}; {nearest(name, _FUNCTIONS)}. For the "
+                        "bunch's own statistics write x_mean, sig_x, x_min or x_max."
+                    )
+                if len(parts) != _FUNCTIONS[name].nin:
+                    raise self._refusal(
+                        f"{name} takes {_FUNCTIONS[name].nin}, not {len(parts)}, values."
+                    )
+            case _:
+                raise self._refusal(f"{ast.unparse(node)!r} is not allowed. {_HINT}")
+        for part in parts:
+            self._check(part, depth + 1)
+
+    @property
+    def leading_term(self) -> str | None:
+        """The name with which a sum or a difference begins, and whose unit it therefore has."""
+        node = self._tree
+        while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+            node = node.left
+        return node.id if isinstance(node, ast.Name) else None
+
+    def evaluate(self, value_of: Callable[[str], Any]) -> Any:
+        values = _CONSTANTS | {name: _widened(value_of(name)) for name in self.names}
+        try:
+            with np.errstate(all="ignore"):
+                return self._value(self._tree, values)
+        except (TypeError, ArithmeticError, ValueError) as error:
+            hint = " Join comparisons with `and` and `or`." if set("&|") & set(self.text) else ""
+            raise self._refusal(f"{str(error).partition(', and the inputs')[0]}.{hint}") from None
+
+    def _value(self, node: ast.expr, values: dict[str, Any]) -> Any:
+        def of(part: ast.expr) -> Any:
+            return self._value(part, values)
+
+        match node:
+            case ast.Constant(value=number):
+                return np.bool_(number) if isinstance(number, bool) else number
+            case ast.Name(id=name):
+                return values[name]
+            case ast.BoolOp(op=op, values=parts):
+                join = np.logical_and if isinstance(op, ast.And) else np.logical_or
+                return functools.reduce(join, (_truth(of(part)) for part in parts))
+            case ast.UnaryOp(op=ast.Not(), operand=operand):
+                return np.logical_not(_truth(of(operand)))
+            case ast.UnaryOp(op=ast.USub(), operand=operand):
+                return _arithmetic(ast.Mult(), -1, of(operand))
+            case ast.UnaryOp(op=op, operand=operand):
+                return _OPERATORS[type(op)](of(operand))
+            case ast.BinOp(left=left, op=op, right=right):
+                return _arithmetic(op, of(left), of(right))
+            case ast.Compare(ops=[op], comparators=[listed]) if isinstance(op, _MEMBERSHIP):
+                # One by one, since NumPy would make doubles of a list of large and small ids.
+                left, items = of(node.left), map(of, vars(listed)["elts"])
+                found = functools.reduce(np.logical_or, (left == one for one in items), np.False_)
+                return found if isinstance(op, ast.In) else np.logical_not(found)
+            case ast.Compare(ops=ops):
+                terms = [of(part) for part in (node.left, *node.comparators)]
+                pairs = zip(ops, terms, terms[1:], strict=False)
+                links = (_OPERATORS[type(op)](low, high) for op, low, high in pairs)
+                return functools.reduce(np.logical_and, links, np.True_)
+            case _:
+                assert isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+                return _FUNCTIONS[node.func.id](*map(of, node.args))
+
+
+def _truth(value: Any) -> Any:
+    if np.asarray(value).dtype != bool:
+        raise TypeError("`and`, `or` and `not` take comparisons, and not numbers")
+    return value
+
+
+def _kind(value: Any) -> str:
+    return "i" if isinstance(value, int) else np.asarray(value).dtype.kind
+
+
+def _widened(value: Any) -> Any:
+    """NumPy would take the root of a byte in half precision."""
+    is_narrow = isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.itemsize < 8
+    return value.astype(np.int64) if is_narrow else value
+
+
+def _arithmetic(op: ast.operator, left: Any, right: Any) -> Any:
+    calculate, kinds = _OPERATORS[type(op)], {_kind(left), _kind(right)}
+    if kinds == {"b"} and isinstance(op, _BITWISE):
+        return calculate(left, right)
+    are_numbers = isinstance(left, int) and isinstance(right, int)
+    if isinstance(op, ast.Pow) and not (are_numbers and right >= 0):
+        return np.float_power(left, right)
+    if isinstance(op, ast.Div) or not kinds <= set("biu"):
+        return calculate(left, right)
+    if isinstance(op, ast.Pow | ast.LShift):
+        bits = right * left.bit_length() if isinstance(op, ast.Pow) else right
+        if np.any(bits > _MOST_BITS):
+            raise OverflowError("a whole number in it is too large")
+    if are_numbers:
+        return calculate(left, right)
+    # As Python's integers, since NumPy's wrap round in silence.
+    exact = np.asarray(calculate(*(np.asarray(one).astype(object) for one in (left, right))))
+    for dtype in np.int64, np.uint64:
+        if ((np.iinfo(dtype).min <= exact) & (exact <= np.iinfo(dtype).max)).all():
+            return exact.astype(dtype)
+    raise OverflowError("a whole number in it needs more than 64 bits. Multiply by 1.0 first")

@@ -1,0 +1,122 @@
+"""Which particles of a bunch count: `where`, as text or as a function."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from ..core.node import label_of
+from ..errors import ArgumentError
+from .expressions import Expression
+from .formulas import Formula
+from .particles import Bunch, Particles
+from .reader import PIECE
+from .tally import Rows
+
+Function = Callable[[Mapping[str, np.ndarray]], np.ndarray]
+Where = str | Function | None
+Filter = Expression | Function | None
+# The particles of one piece that a function is asked about again, and those kept for the end.
+_ASKED_ALONE, _MOST_KEPT = 6, 4096
+
+
+def checked_filter(where: object) -> Filter:
+    if isinstance(where, str):
+        return Expression(where)
+    if where is not None and not callable(where):
+        raise ArgumentError(
+            f"where is text, like 'abs(x) < 3 * sig_x', or a function, like lambda p: p['x'] > 0, "
+            f"not {where!r}."
+        )
+    return where
+
+
+class Selected:
+    """The pieces of a bunch, each with the rows that count. It may be gone through again."""
+
+    def __init__(self, bunch: Bunch, where: Filter, axis: str | None = None) -> None:
+        self.bunch = bunch
+        self._where = Formula(where, bunch, axis) if isinstance(where, Expression) else where
+
+    def __iter__(self) -> Iterator[tuple[Particles, Rows]]:
+        where = self._where
+        has_pieces = self.bunch.reader.count > PIECE
+        witness = _Witness(where, self.bunch) if callable(where) and has_pieces else None
+        for piece in self.bunch.pieces():
+            mask: np.ndarray | bool = True
+            if where is not None:
+                chosen = where.values(piece) if isinstance(where, Formula) else where(piece)
+                mask = _as_mask(chosen, piece.count)
+                if witness is not None:
+                    witness.see(piece, mask)
+            mask = mask & piece.alive()
+            yield piece, slice(None) if mask is True else np.flatnonzero(mask)
+        if witness is not None:
+            witness.ask_about_all()
+
+
+def _as_mask(chosen: object, count: int) -> np.ndarray:
+    mask = np.asarray(chosen)
+    if mask.dtype != bool or mask.shape != (count,):
+        raise ArgumentError(
+            f"where must give one bool for each particle, not {mask.dtype} {mask.shape}. "
+            "For instance: where='abs(x) < 1e-3'."
+        )
+    return mask
+
+
+class _Witness:
+    """A function sees a large bunch in pieces, so it must judge each particle on its own.
+
+    Whether it does is found by asking it again about a few of them: alone, and in other company.
+    """
+
+    def __init__(self, function: Function, bunch: Bunch) -> None:
+        self._function, self._bunch = function, bunch
+        self._is_random: bool | None = None
+        self._kept: list[tuple[dict[str, np.ndarray], np.ndarray]] = []
+
+    def see(self, piece: Particles, mask: np.ndarray) -> None:
+        if self._is_random is None:
+            self._is_random = not np.array_equal(self._function(piece), mask)
+        if self._is_random:  # a random sample is as good piece by piece
+            return
+        columns = dict(piece.known)
+        rows = [*_some_of(np.flatnonzero(mask)), *_some_of(np.flatnonzero(~mask))]
+        for row in rows:
+            self._require_same(
+                {k: v[row : row + 1] for k, v in columns.items()}, mask[row : row + 1]
+            )
+        rows += [
+            int(end) for values in columns.values() for end in (values.argmin(), values.argmax())
+        ]
+        self._kept.append(({name: values[rows] for name, values in columns.items()}, mask[rows]))
+        if len(self._kept) > _MOST_KEPT:
+            self._kept = self._kept[::2]
+
+    def ask_about_all(self) -> None:
+        if not self._kept:
+            return
+        samples, verdicts = zip(*self._kept, strict=True)
+        names = set.intersection(*map(set, samples))
+        columns = {name: np.concatenate([one[name] for one in samples]) for name in names}
+        self._require_same(columns, np.concatenate(verdicts))
+
+    def _require_same(self, columns: dict[str, np.ndarray], verdicts: np.ndarray) -> None:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                if np.array_equal(self._function(columns), verdicts):
+                    return
+        except (LookupError, ValueError, ArithmeticError):
+            pass  # it needs more particles than it was given
+        reader = self._bunch.reader
+        raise ArgumentError(
+            f"{label_of(reader.species)} has {reader.count} particles, and where= sees {PIECE} at "
+            "a time, but its answer for one depends on the others. Write it as text, in which "
+            "x_mean, sig_x, x_min and x_max are those of the whole bunch: where='t < t_mean'. Or "
+            "work the limit out first, and put the number in."
+        )
+
+
+def _some_of(rows: np.ndarray) -> list[int]:
+    return [int(row) for row in rows[:: max(1, -(-2 * len(rows) // _ASKED_ALONE))]]

@@ -1,0 +1,205 @@
+"""Figures of a footprint: the frequency map, and the dynamic aperture."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+
+from ..beam import footprint
+from ..beam.source import Source
+from ..core.view import as_view
+from ..errors import ArgumentError
+from .style import label, one_panel, scaled, write_across
+from .titles import figure_title
+
+_HIGHEST_ORDER = 12
+_DIFFUSION = "tune diffusion, log₁₀ |ΔQ|"
+_GREYS = LinearSegmentedColormap.from_list("lost", ["0.75", "0.0"])
+_NEEDED = {"qx", "qy", "diffusion", "lost_turn", "turns", "x0", "y0"}
+
+
+def frequency_map(
+    source: Source | pandas.DataFrame,
+    *,
+    order: int = 5,
+    species: str | None = None,
+    workers: int = 1,
+    ax: Axes | None = None,
+) -> Figure:
+    """Plot each particle's tunes among the resonance lines, coloured by their diffusion.
+
+    Parameters
+    ----------
+    source : Series, path or pandas.DataFrame
+        A series, or what `beam.footprint` has made of one.
+    order : int, default 5
+        The highest order of the resonances that are drawn, up to 12.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    workers : int, default 1
+        How many local processes share the work.
+    ax : matplotlib.axes.Axes, optional
+        Draw there, and not in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    ValueError
+        If `order` is out of range, or `beam.footprint` refuses the series.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.frequency_map("sample_data/ring_bp5_group/monitor.bp", order=4)
+    >>> figure.axes[0].get_xlabel()
+    'fractional tune Qx'
+    """
+    if not (isinstance(order, int) and 0 <= order <= _HIGHEST_ORDER):
+        raise ArgumentError(f"order is a whole number from 0 to {_HIGHEST_ORDER}, not {order!r}.")
+    table, title = _footprint_of(source, species, workers)
+    figure, axes = one_panel(ax, title)
+    axes.set(xlabel="fractional tune Qx", ylabel="fractional tune Qy")
+    shown = table.dropna(subset=["qx", "qy"])
+    if shown.empty:
+        write_across(axes, "no particle has a clear line in both planes")
+        return figure
+    _draw_by_diffusion(axes, shown["qx"], shown["qy"], shown["diffusion"])
+    axes.set(xlim=_around(shown["qx"]), ylim=_around(shown["qy"]))
+    axes.ticklabel_format(useOffset=False)
+    beyond = (
+        len(table)
+        - (shown["qx"].between(*axes.get_xlim()) & shown["qy"].between(*axes.get_ylim())).sum()
+    )
+    if beyond:
+        text = f"{beyond} of {len(table)} particles lie outside, or have no tunes"
+        axes.set_title(text, fontsize=8, loc="right", color="0.35")
+    _draw_resonances(axes, order)
+    return figure
+
+
+def _footprint_of(source: Any, species: str | None, workers: int) -> tuple[pandas.DataFrame, str]:
+    if not isinstance(source, pandas.DataFrame):
+        view = as_view(source)
+        return footprint(view, species=species, workers=workers), figure_title(view)
+    if not set(source) >= _NEEDED:
+        raise ArgumentError("The table lacks columns of beam.footprint. Pass its whole result.")
+    return source, ""
+
+
+def _around(tunes: pandas.Series) -> tuple[float, float]:
+    """A few chaotic particles must not shrink the footprint to a dot."""
+    low, high = tunes.quantile([0.01, 0.99] if len(tunes) > 100 else [0, 1])
+    margin = max(0.2 * (high - low), 0.002)
+    return max(low - margin, 0), min(high + margin, 1)
+
+
+def _draw_by_diffusion(axes: Axes, x: Any, y: Any, diffusion: pandas.Series) -> None:
+    style: dict[str, Any] = {
+        "s": _dot_size(len(x)),
+        "linewidths": 0,
+        "rasterized": True,
+        "zorder": 2,
+    }
+    known = diffusion.notna()
+    axes.scatter(x[~known], y[~known], color="0.45", **style)
+    if known.any():
+        low, high = diffusion.quantile([0.01, 1])
+        dots = axes.scatter(x[known], y[known], c=diffusion[known], cmap="turbo", **style)
+        dots.set_clim(min(low, high - 1), high)
+        axes.figure.colorbar(dots, ax=axes, label=_DIFFUSION)
+
+
+def _dot_size(count: int) -> float:
+    return float(np.clip(40_000 / max(count, 1), 1.5, 22))
+
+
+def _resonances(order: int) -> Iterator[tuple[int, int, int]]:
+    """a Qx + b Qy = c, each at its lowest order, as far as it meets the unit square."""
+    for a in range(order + 1):
+        for b in range(a - order if a else 1, order - a + 1):
+            for c in range(min(b, 0), a + max(b, 0) + 1):
+                if math.gcd(a, b, c) == 1:
+                    yield a, b, c
+
+
+def _draw_resonances(axes: Axes, order: int) -> None:
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    segments, widths = [], []
+    for a, b, c in _resonances(order):
+        # Where it crosses the panel's sides.
+        points = [(x, (c - a * x) / b) for x in (left, right) if b]
+        points += [((c - b * y) / a, y) for y in (bottom, top) if a]
+        ends = sorted({(x, y) for x, y in points if left <= x <= right and bottom <= y <= top})
+        if len(ends) < 2:
+            continue
+        segments.append([ends[0], ends[-1]])
+        widths.append(2.4 / (a + abs(b)))
+        if len(segments) <= 12:
+            x, y = np.average(segments[-1], axis=0, weights=[0.12, 0.88])
+            axes.text(x, y, f"({a}, {b})", fontsize=7, color="0.3", ha="center", zorder=3)
+    lines = LineCollection(segments, colors="0.5", linewidths=widths, zorder=1)
+    axes.add_collection(lines, autolim=False)
+
+
+def dynamic_aperture(
+    source: Source | pandas.DataFrame,
+    *,
+    species: str | None = None,
+    workers: int = 1,
+    ax: Axes | None = None,
+) -> Figure:
+    """Plot where the particles started: survivors by their diffusion, the lost by their turn.
+
+    Parameters
+    ----------
+    source : Series, path or pandas.DataFrame
+        A series, or what `beam.footprint` has made of one.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    workers : int, default 1
+        How many local processes share the work.
+    ax : matplotlib.axes.Axes, optional
+        Draw there, and not in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    ValueError
+        If `beam.footprint` refuses the series.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.dynamic_aperture("sample_data/ring_bp5_group/monitor.bp")
+    >>> figure.axes[0].get_xlabel()
+    'initial x [mm]'
+    """
+    table, title = _footprint_of(source, species, workers)
+    figure, axes = one_panel(ax, title)
+    factor, unit = scaled(table[["x0", "y0"]], table.attrs.get("units", {}).get("x0", "m"))
+    x, y, is_lost = table["x0"] * factor, table["y0"] * factor, table["lost_turn"].notna()
+    if is_lost.any():
+        turns = table["lost_turn"][is_lost]
+        size = _dot_size(len(table))
+        dots = axes.scatter(
+            x[is_lost], y[is_lost], size, turns, marker="x", cmap=_GREYS, linewidths=0.7
+        )
+        axes.figure.colorbar(dots, ax=axes, label="turn of loss")
+    _draw_by_diffusion(axes, x[~is_lost], y[~is_lost], table["diffusion"][~is_lost])
+    axes.set(xlabel=label("initial x", unit), ylabel=label("initial y", unit))
+    axes.set_title(f"{is_lost.sum()} of {len(table)} lost", fontsize=8, loc="right", color="0.35")
+    return figure

@@ -1,0 +1,206 @@
+"""Figures of a ring's centroid and of its losses."""
+
+import numpy as np
+import pandas
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from ..beam import losses, spectrum
+from ..beam.reader import Convention
+from ..beam.source import Source
+from ..beam.tune import centroid_planes
+from ..core.view import as_view
+from .style import COLOURS, label, one_panel, scaled, write_across
+from .titles import figure_title
+
+_MOST_BARS = 120
+
+
+def tune_spectrum(
+    series: Source,
+    *,
+    species: str | None = None,
+    convention: Convention | None = None,
+    workers: int = 1,
+    ax: Axes | None = None,
+) -> Figure:
+    """Plot the spectrum of the beam's centroid, with the tunes in the legend.
+
+    Like `beam.tunes`, this needs at least 8 evenly spaced turns of one monitor.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    convention : {"impactx", "standard"}, optional
+        What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
+        the openPMD standard's. docs/beam.md compares the two.
+    workers : int, default 1
+        How many local processes share the work, if the particles have to be read.
+    ax : matplotlib.axes.Axes, optional
+        Draw there, and not in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    ValueError
+        If the turns are too few or unevenly spaced, or if several monitors share the series
+        (choose one with `beam.monitors`).
+    KeyError
+        If there is no such species.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.tune_spectrum("sample_data/ring_bp5_group/monitor.bp")
+    >>> [line.get_label() for line in figure.axes[0].lines]
+    ['x: 0.52...', 'y: 0.4...']
+    """
+    view = as_view(series)
+    planes, _ = centroid_planes(view, species, convention, workers)
+    figure, axes = one_panel(ax, figure_title(view))
+    draw_spectrum(axes, planes)
+    return figure
+
+
+def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane]) -> None:
+    drawn = 0
+    for name, plane in planes.items():
+        for rows, turns in spectrum.groups(*spectrum.spans(plane.position)):
+            windowed = spectrum.signals(plane.part(rows, turns))
+            tunes, transform = spectrum.transform_of(windowed, padding=8)
+            amplitude = np.abs(transform[0])
+            if not amplitude.any():
+                continue
+            (tune,) = spectrum.clear_lines(windowed)
+            text = f"{name}: no clear line" if np.isnan(tune) else f"{name}: {tune:.4f}"
+            shown = tunes <= (1 if windowed.imag.any() else 0.5)
+            relative = amplitude[shown] / amplitude.max()
+            axes.semilogy(tunes[shown], relative, color=COLOURS[name], linewidth=1, label=text)
+            drawn += 1
+    axes.set(xlabel="fractional tune", ylabel="centroid amplitude, relative", xlim=(0, 1))
+    axes.grid(alpha=0.25)
+    if drawn:
+        axes.set_ylim(max(axes.get_ylim()[0], 1e-6), 2)
+        axes.legend(fontsize=9, framealpha=0.7)
+    else:
+        write_across(axes, "the centroid does not move")
+
+
+def loss_map(path: Source, circumference: float | None = None, *, ax: Axes | None = None) -> Figure:
+    """Plot the lost charge along the ring, as `beam.losses` finds it.
+
+    Parameters
+    ----------
+    path : Series or path
+        The particles_lost series, the folder that holds it, or a monitor in that folder.
+    circumference : float, optional
+        The length of the ring in metres. By default a monitor in the same folder supplies it.
+    ax : matplotlib.axes.Axes, optional
+        Draw there, and not in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    FileNotFoundError
+        If there is no particles_lost series at or beside `path`.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.loss_map("sample_data/ring_bp5_group")
+    >>> figure.axes[0].get_xlabel()
+    's along the ring [m]'
+    """
+    lost = losses(path, circumference)
+    figure, axes = one_panel(ax, f"{lost['count'].sum()} macroparticles lost")
+    draw_losses(axes, lost)
+    return figure
+
+
+def draw_losses(axes: Axes, lost: pandas.DataFrame) -> None:
+    length = lost.attrs["circumference"]
+    last_loss = float(lost.index.max()) if len(lost) else 0
+    end = length or last_loss or 1.0
+    sums, edges = np.histogram(
+        np.clip(lost.index.to_numpy(float), 0, end),
+        _MOST_BARS,
+        (0, end),
+        weights=lost["charge_C"].abs().to_numpy(),
+    )
+    factor, unit = scaled(sums, "C")
+    axes.bar(edges[:-1], sums * factor, np.diff(edges), align="edge", color=COLOURS["y"])
+    along = "s along the ring [m]" if length else "s since the start [m]"
+    axes.set(xlabel=along, ylabel=label("lost charge", unit), xlim=(0, end))
+    axes.grid(alpha=0.25)
+
+
+def losses_by_turn(
+    series: Source, *, species: str | None = None, workers: int = 1, ax: Axes | None = None
+) -> Figure:
+    """Plot the lost charge against the turn. It needs only the monitor, also of a running job.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    species : str, optional
+        The name of the species. Needed only if there are several.
+    workers : int, default 1
+        How many local processes share the work.
+    ax : matplotlib.axes.Axes, optional
+        Draw there, and not in a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        It needs no display. Save it with ``figure.savefig(name)``.
+
+    Raises
+    ------
+    KeyError
+        If the species or its `id` record is missing.
+    ValueError
+        If the series does not tell its turns.
+
+    Examples
+    --------
+    >>> from openpmd_stream import plot
+    >>> figure = plot.losses_by_turn("sample_data/ring_bp5_group/monitor.bp")
+    >>> figure.axes[0].get_xlabel(), figure.axes[0].get_ylabel()
+    ('turn', 'lost charge [pC]')
+    """
+    lost = losses(series, by="turn", species=species, workers=workers)
+    figure, axes = one_panel(ax, f"{lost['count'].sum()} macroparticles lost")
+    draw_losses_by_turn(axes, lost)
+    return figure
+
+
+def draw_losses_by_turn(axes: Axes, lost: pandas.DataFrame) -> None:
+    turns = lost.index.to_numpy()
+    spacing = int(np.diff(turns).min()) if len(turns) > 1 else 1
+    width = spacing * -(-(turns[-1] - turns[0] + 1) // (spacing * _MOST_BARS))
+    has_charge = lost["charge_C"].notna().all()
+    amounts = lost["charge_C" if has_charge else "count"].abs()
+    sums = np.bincount((turns - turns[0]) // width, amounts)
+    factor, unit = scaled(sums, lost.attrs["units"]["charge_C"] if has_charge else "")
+    starts = turns[0] - spacing / 2 + width * np.arange(len(sums))
+    axes.bar(starts, sums * factor, width, align="edge", color=COLOURS["y"])
+    name = "lost charge" if has_charge else "lost macroparticles"
+    axes.set(xlabel="turn", ylabel=label(name if width == 1 else f"{name} in {width} turns", unit))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.grid(alpha=0.25)
+    if not sums.any():
+        axes.set(ylim=(0, 1), yticks=[])
+        write_across(axes, "nothing was lost")

@@ -1,0 +1,113 @@
+"""From turns to iteration numbers."""
+
+import bisect
+import operator
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from ..core.view import View
+from ..errors import ArgumentError, DamagedError, UnknownKeyError
+from .finding import find_ring
+from .turns import Ring, passage, turn_columns
+
+Turns = int | slice | Iterable[int]
+
+
+def select_turns(view: View, turns: Turns) -> View:
+    """A turn that is listed must be there. A slice takes those that are."""
+    wanted = _checked(turns)
+    ring = find_ring(view)
+    if ring is None:
+        raise ArgumentError(
+            f"{view.path} does not tell its turns. Give the circumference (beam.monitors, or "
+            "--circumference) if it is a ring, or select by iteration with start and stop."
+        )
+    found = _Turns(view, ring).numbers_by_turn(wanted)
+    absent = [] if isinstance(turns, slice) else [turn for turn in wanted if turn not in found]
+    if absent:
+        raise UnknownKeyError(
+            f"{view.label} has no readable output of turn {absent[0]}. Turns count from 0; "
+            "`series.table()` lists them."
+        )
+    return view.select(indices=[number for numbers in found.values() for number in numbers])
+
+
+def _checked(turns: Turns) -> Sequence[int]:
+    """Ascending."""
+    try:
+        if isinstance(turns, slice):
+            stop = 2**62 if turns.stop is None else turns.stop
+            wanted = range(turns.start or 0, stop, 1 if turns.step is None else turns.step)
+            if min(wanted.start, wanted.stop, wanted.step) >= 0:
+                return wanted
+        else:
+            listed = sorted(
+                set(map(operator.index, turns if isinstance(turns, Iterable) else [turns]))
+            )
+            if min(listed, default=0) >= 0:
+                return listed
+    except (TypeError, ValueError):
+        pass
+    raise ArgumentError(
+        f"turns is a list or a slice of whole numbers from 0 up, such as [0, 100] or "
+        f"slice(100, 200, 10), not {turns!r}."
+    )
+
+
+class _OutOfOrderError(Exception):
+    """The turns do not rise with the iterations, or one of these has none."""
+
+
+class _Turns:
+    """Turns rise with the iterations, so a few looks find one among many thousands."""
+
+    def __init__(self, view: View, ring: Ring) -> None:
+        self._view, self._ring = view, ring
+        self._numbers = view.readable_numbers()
+        self._known: dict[int, int | None] = {}
+
+    def _turn_of(self, number: int) -> int | None:
+        if number not in self._known:
+            try:
+                place = turn_columns(self._ring, passage(self._view[number]))
+            except DamagedError as error:
+                self._view.log.skip(number, error)
+                place = {}
+            self._known[number] = place.get("turn")
+        return self._known[number]
+
+    def _required_turn_of(self, number: int) -> int:
+        turn = self._turn_of(number)
+        if turn is None:
+            raise _OutOfOrderError
+        return turn
+
+    def numbers_by_turn(self, wanted: Sequence[int]) -> dict[int, list[int]]:
+        with suppress(_OutOfOrderError):
+            return self._search(wanted)
+        found: dict[int, list[int]] = {}
+        members = wanted if isinstance(wanted, range) else set(wanted)
+        for number in self._numbers:
+            turn = self._turn_of(number)
+            if turn is not None and turn in members:
+                found.setdefault(turn, []).append(number)
+        return found
+
+    def _search(self, wanted: Sequence[int]) -> dict[int, list[int]]:
+        numbers, turn_of = self._numbers, self._required_turn_of
+        found: dict[int, list[int]] = {}
+        at = 0
+        while at < len(numbers):
+            turn = turn_of(numbers[at])
+            following = bisect.bisect_left(wanted, turn)
+            if following == len(wanted):
+                break
+            if wanted[following] == turn:
+                found.setdefault(turn, []).append(numbers[at])
+                at += 1
+            else:
+                at = bisect.bisect_left(numbers, wanted[following], at + 1, key=turn_of)
+        seen = [turn_of(number) for number in sorted({*self._known, *numbers[-1:]})]
+        if seen != sorted(seen):
+            raise _OutOfOrderError
+        return found
