@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import sparse_monitor
-from support import monitor
+from support import beams, monitor
 
 
 def write_bp4(path: str, turns: int, particles: int) -> None:
@@ -84,12 +84,32 @@ def write_mesh(path: str, side: int, block: int) -> None:
     series.close()
 
 
+def write_bunch(path: str, particles: int) -> None:
+    """One iteration of a Gaussian bunch, written a million particles at a time."""
+    import openpmd_api as io
+
+    series, dice = io.Series(path, io.Access.create), np.random.default_rng(0)
+    series.set_software("ImpactX", "made up")
+    species = series.iterations[0].particles["beam"]
+    for record, axis in itertools.product(["position", "momentum"], "xyt"):
+        species[record][axis].reset_dataset(io.Dataset(np.dtype("f8"), [particles]))
+        for first in range(0, particles, 10**6):
+            values = dice.normal(size=min(10**6, particles - first))
+            species[record][axis].store_chunk(values, [first], values.shape)
+            series.flush('{"adios2": {"engine": {"preferred_flush_target": "disk"}}}')
+    series.close()
+
+
 def main(path: str, kind: str, turns: int, particles: int) -> None:
     os.environ["OPENPMD_BP5_GROUPENCODING_MAX_STEPS"] = "0"
     if kind == "sparse":
         sparse_monitor.write(path, turns, particles, fill_every=1 if particles < 1000 else 250)
     elif kind == "tiny":
         write_tiny_steps(path, turns)
+    elif kind == "henon":
+        beams.write_henon(path, turns, particles)
+    elif kind == "bunch":
+        write_bunch(path, particles)
     elif kind == "mesh":
         write_mesh(path, side=turns, block=particles)
     elif path.endswith(".bp4"):

@@ -24,6 +24,7 @@ from harness import (
     run_once,
 )
 from long_and_slow import long_series, mesh_plane, slow_file_system
+from physics import physics
 from report import COMPARISON, compare, row, table
 
 MOMENTS = """
@@ -107,13 +108,13 @@ def against_release(bench: Bench) -> None:
 def throughput(bench: Bench) -> None:
     series = bulk(bench)
     table(f"{series.turns} iterations of 7.2 MB", COMPARISON)
-    compare(
-        "Read every array",
-        bench.read("ours", series, 1),
-        "plain reads",
-        bench.read("plain", series, 1),
-        0.7,
+    plain = bench.read("plain", series, 1)
+    compare("Read every array", bench.read("ours", series, 1), "plain reads", plain, 0.7)
+    one, two = (
+        bench.measure([sys.executable, "-c", MOMENTS, series.path, n, series.turns]) for n in (1, 2)
     )
+    compare("`beam.moments`", one, "plain reads", plain, 0.5)
+    compare("`beam.moments`, 2 workers", two, "1 worker", one, 1.6)
     copied = bench.write(["sh", "-c", f"cp -r {shlex.join([series.path, str(bench.out)])} && sync"])
     compare(
         "Convert, `--no-verify`",
@@ -129,10 +130,6 @@ def throughput(bench: Bench) -> None:
         bench.convert(series),
         1.6,
     )
-    one, two = (
-        bench.measure([sys.executable, "-c", MOMENTS, series.path, n, series.turns]) for n in (1, 2)
-    )
-    compare("`beam.moments`, 2 workers", two, "1 worker", one, 1.6)
 
 
 def other_formats(bench: Bench) -> None:
@@ -247,6 +244,7 @@ PARTS = [
     slow_file_system,
     long_series,
     mesh_plane,
+    physics,
     growth,
     full_size,
     requests,
