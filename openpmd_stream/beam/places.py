@@ -26,6 +26,11 @@ def units_of_places(sample: Bunch) -> dict[str, str]:
     return {"turn": "1", "monitor": "1", "time": time_unit(sample.reader.content)}
 
 
+def require_any_read(view: View, by_iteration: Mapping[int, object]) -> None:
+    if not by_iteration:
+        raise DamagedError(f"No iteration of {view.label} can be read: {view.known_problems()[-1]}")
+
+
 class Stack:
     """An array of one shape for each iteration, with the iteration's place."""
 
@@ -39,9 +44,7 @@ class Stack:
         return self
 
     def finished(self, view: View) -> tuple[np.ndarray, dict[int, Place]]:
-        if not self._places:
-            cause = view.known_problems()[-1]
-            raise DamagedError(f"No iteration of {view.label} can be read: {cause}")
+        require_any_read(view, self._places)
         return self._values[: len(self._places)], self._places
 
 

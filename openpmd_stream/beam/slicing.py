@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.iteration import Iteration
 from ..core.view import as_view
-from ..errors import ArgumentError, DamagedError
+from ..errors import ArgumentError
 from ..parallel import Progress, Workers
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
@@ -16,7 +16,7 @@ from ..ring.turns import Ring
 from .binning import Axis, checked_bins, find_axes, require_room
 from .filters import Filter, Selected, Where, checked_filter
 from .formulas import Quantity
-from .places import Place, as_coordinates, place_of
+from .places import Place, as_coordinates, place_of, require_any_read
 from .reader import Convention
 from .source import Beam, Source, choose_beam
 from .tally import Tally, units_of
@@ -105,8 +105,7 @@ def slices(
     beam, sample = choose_beam(view, species, convention, axis)
     (along,), progress = find_axes(view, beam, chosen, {Quantity(quantity): edges}, team, progress)
     found = run(view, _Slices(beam, chosen, along, find_ring(view)), team, progress)
-    if not found:
-        raise DamagedError(f"No iteration of {view.label} can be read: {view.known_problems()[-1]}")
+    require_any_read(view, found)
     parts = found.values()
     names = dict.fromkeys(itertools.chain(_SUMS, *(part.columns for part in parts)))
     units, variables = units_of(sample, names), {}
