@@ -191,7 +191,10 @@ def column(table: pandas.DataFrame, name: str) -> pandas.Series | None:
 
 
 def transverse_axes(table: pandas.DataFrame) -> str:
-    along = table.attrs["axis"] or "z"
+    return axes_across(table.attrs["axis"] or "z")
+
+
+def axes_across(along: str) -> str:
     return "xyz".replace("z" if along == "t" else along, "")
 
 

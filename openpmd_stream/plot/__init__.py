@@ -3,11 +3,13 @@
 It draws what `beam` and `core` compute. It may import beam and the packages below that.
 """
 
-from .distributions import phase_space, slices, spectrum, waterfall
 from .maps import dynamic_aperture, frequency_map
 from .meshes import mesh_slice
 from .overview_page import overview
+from .phase_spaces import phase_space
+from .profiles import spectrum, waterfall
 from .rings import loss_map, losses_by_turn, tune_spectrum
+from .slicing import slices
 from .trends import evolution
 
 __all__ = [

@@ -27,10 +27,10 @@ from ..core.view import View, as_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError
 from ..standard.units import time_of, time_unit
 from ..storage.sampling import spread
+from .bunches import choose_bunch
 from .curves import course_of, draw_columns
 from .cuts import Cut, can_be_drawn, cut_of, draw_cut
 from .densities import Density, Plane, default_planes, densities, draw_density
-from .distributions import choose_bunch
 from .rings import draw_losses, draw_spectrum
 from .style import literal, new_figure
 from .titles import describe_filter, describe_output, figure_title

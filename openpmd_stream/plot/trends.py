@@ -93,9 +93,9 @@ def evolution(
                     f"{views[run].path} has no numeric column {name!r}; {choices}."
                 )
     (first, view), *others = views.items()
-    if ax is not None and not names:
-        raise ArgumentError("ax is one panel. Name what to plot in it with columns=.")
     if ax is not None:
+        if not names:
+            raise ArgumentError("ax is one panel. Name what to plot in it with columns=.")
         figure, _ = one_panel(ax, "")
         draw_columns(ax, tables, names, ", ".join(names))
         return figure

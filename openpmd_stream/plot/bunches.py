@@ -1,0 +1,56 @@
+"""The bunch that a figure shows: which one, its title, its direction and its bins."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from ..beam.filters import Selected, Where
+from ..beam.particles import Bunch
+from ..beam.reader import Convention
+from ..beam.source import choose_beam
+from ..beam.tally import Tally
+from ..core.node import loader_of
+from ..core.view import View
+from .titles import describe_filter, describe_output, figure_title
+
+FEWEST_PARTICLES = 10
+
+
+def choose_bunch(
+    view: View, number: int | None, species: str | None, convention: Convention | None
+) -> Bunch:
+    chosen, sample = choose_beam(view, species, convention)
+    if number is not None:
+        return chosen.bunch(view[number][chosen.path])
+    fewest = min(FEWEST_PARTICLES, max(sample.reader.count, 1))
+    present = (it[chosen.path] for it in reversed(view) if chosen.path in it)
+    return next((chosen.bunch(one) for one in present if one.count >= fewest), sample)
+
+
+def bunch_title(view: View, bunch: Bunch, where: Where) -> str:
+    species = bunch.reader.species
+    name = species.path.partition("/")[2]
+    return figure_title(view, name, describe_output(view, species), describe_filter(where))
+
+
+def only_its_iteration(view: View, bunch: Bunch) -> View:
+    return view.select(indices=[loader_of(bunch.reader.species).number])
+
+
+def edges_of(data: Any, quantity: str) -> np.ndarray:
+    return np.append(data[f"{quantity}_low"], data[f"{quantity}_high"][-1])
+
+
+def direction_of(bunch: Bunch) -> str:
+    if bunch.reader.convention == "impactx":
+        return "t"
+    tally = Tally(bunch)
+    for piece, rows in itertools.islice(Selected(bunch, None), 1):  # enough for a direction
+        tally.add(piece, rows)
+    return tally.moments().axis or "z"
+
+
+def place_in_bunch(direction: str) -> str:
+    """In a moving window, only the distance from the centre compares between outputs."""
+    return "t" if direction == "t" else f"{direction} - {direction}_mean"
