@@ -115,12 +115,16 @@ class Expression:
             self._check(part, depth + 1)
 
     @property
-    def leading_term(self) -> str | None:
-        """The name with which a sum or a difference begins, and whose unit it therefore has."""
-        node = self._tree
-        while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
-            node = node.left
-        return node.id if isinstance(node, ast.Name) else None
+    def terms(self) -> list[str]:
+        """The names that it adds up or subtracts, and whose unit it therefore has."""
+        names, nodes = [], [self._tree]
+        while nodes:
+            match nodes.pop():
+                case ast.BinOp(left=left, op=ast.Add() | ast.Sub(), right=right):
+                    nodes += [left, right]
+                case ast.Name(id=name):
+                    names.append(name)
+        return names
 
     def evaluate(self, value_of: Callable[[str], Any]) -> Any:
         values = _CONSTANTS | {name: _widened(value_of(name)) for name in self.names}

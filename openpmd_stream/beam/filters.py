@@ -16,6 +16,8 @@ from .tally import Rows
 Function = Callable[[Mapping[str, np.ndarray]], np.ndarray]
 Where = str | Function | None
 Filter = Expression | Function | None
+# A function sees a bunch of up to this size whole, at 16 MB for each quantity that it uses.
+_SEEN_WHOLE = 1 << 21
 # The particles of one piece that a function is asked about again, and those kept for the end.
 _ASKED_ALONE, _MOST_KEPT = 6, 4096
 
@@ -37,21 +39,33 @@ class Selected:
     def __init__(self, bunch: Bunch, where: Filter, axis: str | None = None) -> None:
         self.bunch = bunch
         self._where = Formula(where, bunch, axis) if isinstance(where, Expression) else where
+        self._whole_mask: np.ndarray | None = None
 
     def __iter__(self) -> Iterator[tuple[Particles, Rows]]:
-        where = self._where
-        has_pieces = self.bunch.reader.count > PIECE
-        witness = _Witness(where, self.bunch) if callable(where) and has_pieces else None
-        for piece in self.bunch.pieces():
-            mask: np.ndarray | bool = True
-            if where is not None:
-                chosen = where.values(piece) if isinstance(where, Formula) else where(piece)
-                mask = _as_mask(chosen, piece.count)
-                if witness is not None:
-                    witness.see(piece, mask)
-            mask = mask & piece.alive()
+        for piece, chosen in self._verdicts():
+            mask = chosen & piece.alive()
             yield piece, slice(None) if mask is True else np.flatnonzero(mask)
-        if witness is not None:
+
+    def _verdicts(self) -> Iterator[tuple[Particles, np.ndarray | bool]]:
+        where, bunch = self._where, self.bunch
+        if where is None:
+            yield from ((piece, True) for piece in bunch.pieces())
+        elif isinstance(where, Formula):
+            yield from ((p, _as_mask(where.values(p), p.count)) for p in bunch.pieces())
+        elif bunch.reader.count <= _SEEN_WHOLE:
+            for piece in bunch.pieces():
+                if self._whole_mask is None:  # kept, so that a random choice holds for each pass
+                    count = bunch.reader.count
+                    whole = piece if piece.count == count else Particles(bunch, slice(0, count))
+                    self._whole_mask = _as_mask(where(whole), count)
+                    del whole
+                yield piece, self._whole_mask[piece.rows]
+        else:
+            witness = _Witness(where, bunch)
+            for piece in bunch.pieces():
+                mask = _as_mask(where(piece), piece.count)
+                witness.see(piece, mask)
+                yield piece, mask
             witness.ask_about_all()
 
 
@@ -114,7 +128,8 @@ class _Witness:
             f"{label_of(reader.species)} has {reader.count} particles, and where= sees {PIECE} at "
             "a time, but its answer for one depends on the others. Write it as text, in which "
             "x_mean, sig_x, x_min and x_max are those of the whole bunch: where='t < t_mean'. Or "
-            "work the limit out first, and put the number in."
+            "work the limit out first, and put the number in. For a sample, go by the id: "
+            "where='(id >> 24) % 10 == 0'."
         )
 
 

@@ -7,7 +7,7 @@ from ..errors import ArgumentError, UnknownKeyError, nearest
 from .accumulate import Accumulator
 from .expressions import Expression
 from .particles import Bunch, Particles
-from .tally import Tally, split_statistic
+from .tally import Tally, split_statistic, units_of
 
 _STATISTICS = ("mean", "sig", "min", "max")
 
@@ -114,5 +114,7 @@ class Quantity:
 
     def unit(self, bunch: Bunch) -> str:
         """ "" if it is unknown."""
-        name = self._expression(bunch).leading_term
-        return bunch.unit(name) if name and bunch.has(name) else ""
+        terms = self._expression(bunch).terms
+        units = {bunch.unit(name) for name in terms if bunch.has(name)}
+        units |= set(units_of(bunch, [name for name in terms if not bunch.has(name)]).values())
+        return units.pop() if len(units) == 1 else ""

@@ -14,6 +14,7 @@ from ..ring.finding import find_ring
 from ..ring.turns import note_on_turns
 from ..sizes import format_size, parse_size
 from . import spectrum
+from .direction import axes_across, direction_in
 from .identities import AllIds, require_ids
 from .reader import Convention
 from .source import Source, choose_beam
@@ -32,6 +33,7 @@ def footprint(
     *,
     species: str | None = None,
     convention: Convention | None = None,
+    axis: str | None = None,
     max_memory: int | str = "500 MB",
     workers: int = 1,
     executor: Any = None,
@@ -51,6 +53,8 @@ def footprint(
         The name of the species. Needed only if there are several.
     convention : {"impactx", "standard"}, optional
         What the coordinates mean, as in `moments`.
+    axis : {"x", "y", "z"}, optional
+        The direction of travel, as in `moments`.
     max_memory : int or str, default "500 MB"
         For the tracks of one batch, in bytes or as text. More makes for fewer passes.
     workers : int, default 1
@@ -66,7 +70,7 @@ def footprint(
         By id: the tunes `qx` and `qy`, as in `tunes`; `diffusion`, the decimal logarithm of how far
         they move from the first half of the particle's turns to the second; the number of `turns`
         used; `lost_turn`, the first in which it is gone, or NaN; and `x0`, `px0`, `y0`, `py0` and
-        `pt0` or `pz0`, where it first appears.
+        `pt0` or `pz0`, where it first appears. A beam along y has z in place of y, and `py0`.
 
     Raises
     ------
@@ -86,9 +90,11 @@ def footprint(
     (200, 24, 0.48)
     """
     view, team, budget = as_view(series), Workers(workers, executor), parse_size(max_memory)
-    beam, sample = choose_beam(view, species, convention)
+    beam, sample = choose_beam(view, species, convention, axis)
     require_ids(sample)
-    names = ["x", "px", "y", "py", sample.coordinates[-1]]
+    along = direction_in(view, beam)
+    one, other = list(axes_across(along))
+    names = [one, f"p{one}", other, f"p{other}", f"p{along}"]
     ring, outputs = find_ring(view), len(view)
     batch = budget // (8 * len(names) * outputs)
     if not batch:
@@ -116,7 +122,7 @@ def footprint(
     units = dict.fromkeys(table, "1") | {f"{name}0": sample.unit(name) for name in names}
     notes = [f"{name}0: {why}." for name in names if (why := sample.why_undefined(name))]
     notes += note_on_turns(ring, False) if ring else ["turns: each output is taken for a turn."]
-    notes += [NO_CLEAR_LINE] if table[["qx", "qy"]].isna().to_numpy().any() else []
+    notes += [NO_CLEAR_LINE] if table[[f"q{one}", f"q{other}"]].isna().to_numpy().any() else []
     table.attrs.update(units=units, notes=notes, convention=beam.convention, species=beam.name)
     return table
 
@@ -160,8 +166,8 @@ def _analyse(values: np.ndarray, names: list[str], turns: np.ndarray) -> pandas.
     shifts[np.isnan(tunes)] = np.nan
     distance = np.maximum(np.sqrt(np.nansum(shifts**2, axis=0)), _LEAST_DIFFUSION)
     columns = {
-        "qx": tunes[0],
-        "qy": tunes[1],
+        f"q{names[0]}": tunes[0],
+        f"q{names[2]}": tunes[1],
         "diffusion": np.where(np.isnan(shifts).all(axis=0), np.nan, np.log10(distance)),
         "turns": end - first,
         "lost_turn": np.append(turns, np.nan)[end],

@@ -116,7 +116,7 @@ class Particles(Mapping[str, np.ndarray]):
     """
 
     def __init__(self, bunch: Bunch, rows: slice) -> None:
-        self._bunch, self._reader, self._rows = bunch, bunch.reader, rows
+        self._bunch, self._reader, self.rows = bunch, bunch.reader, rows
         self.count = rows.stop - rows.start
         # The quantities that have been asked for.
         self.known: dict[str, np.ndarray] = {}
@@ -215,7 +215,7 @@ class Particles(Mapping[str, np.ndarray]):
     def _in_si(self, path: str) -> np.ndarray:
         """A component has several names, and is read once for all of them."""
         if path not in self._stored:
-            rows = ... if self.count == self._reader.count else self._rows  # which is quicker
+            rows = ... if self.count == self._reader.count else self.rows  # which is quicker
             self._stored[path] = np.asarray(self._reader.component(path).read(rows, si=True))
         return self._stored[path]
 

@@ -20,6 +20,7 @@ from ..reduce.frames import FrameBuilder
 from ..reduce.tables import attribute_table
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, has_placeholders, note_on_turns
+from .direction import axes_across
 from .filters import Filter, Selected, Where, checked_filter
 from .fractions import checked_fraction, fractional_emittances
 from .particles import Bunch
@@ -55,8 +56,8 @@ def moments(
         The name of the species. Needed only if there are several.
     where : str or callable, optional
         Chooses the particles to count. Text such as "abs(x - x_mean) < 3 * sig_x" may name any
-        quantity, and the moments of the whole bunch. A function gets a mapping of the quantities
-        for some particles, and must judge each on its own.
+        quantity, and the moments of the whole bunch. A function gets a mapping of the quantities.
+        Past 2 million particles it sees some at a time, and must judge each on its own.
     convention : {"impactx", "standard"}, optional
         What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
         the openPMD standard's. docs/beam.md compares the two.
@@ -112,6 +113,8 @@ def moments(
         at_start = _weight_in(first, reducer, table)
         unfiltered = at_start if where is None else _weight_in(first, replace(reducer, where=None))
         weights, counts = table.pop("weight"), table.pop("unfiltered")
+        if counts.any() and not table["count"].any():
+            table.attrs["notes"].append("every moment: no particle passes the filter.")
         table["survival"] = share(weights, at_start)
         add_transmission(table, share(weights, unfiltered), counts, view, beam, first)
     units = units_of_places(sample) | units_of(sample, table.columns)
@@ -192,10 +195,6 @@ def column(table: pandas.DataFrame, name: str) -> pandas.Series | None:
 
 def transverse_axes(table: pandas.DataFrame) -> str:
     return axes_across(table.attrs["axis"] or "z")
-
-
-def axes_across(along: str) -> str:
-    return "xyz".replace("z" if along == "t" else along, "")
 
 
 def summaries(

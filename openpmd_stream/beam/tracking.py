@@ -19,6 +19,7 @@ from ..ring.finding import find_ring
 from ..ring.turns import Ring
 from ..sizes import format_size, parse_size
 from ..standard.names import flat_name
+from .direction import direction_in
 from .identities import AllIds, matches
 from .particles import Bunch
 from .places import Place, Stack, as_coordinates, place_of
@@ -119,7 +120,11 @@ def tracks(
         name: (("iteration", "id"), values[:, k], {"units": sample.unit(key)})
         for k, (name, key) in enumerate(keys.items())
     }
-    attrs = {"convention": beam.convention, "every": thinning(view)}
+    attrs = {
+        "convention": beam.convention,
+        "every": thinning(view),
+        "axis": direction_in(view, beam),
+    }
     return xarray.Dataset(variables, as_coordinates(places, sample) | {"id": wanted}, attrs)
 
 

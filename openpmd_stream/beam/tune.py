@@ -11,6 +11,7 @@ from ..errors import ArgumentError
 from ..problems import caller_level
 from ..text import one_line
 from . import spectrum
+from .direction import axes_across
 from .reader import Convention
 from .source import Source
 from .statistics import column, moments, summaries, transverse_axes
@@ -29,6 +30,7 @@ def tunes(
     species: str | None = None,
     *,
     convention: Convention | None = None,
+    axis: str | None = None,
     workers: int = 1,
 ) -> Any:
     """Find the fractional tunes of the beam's centroid, or of single particles.
@@ -40,22 +42,24 @@ def tunes(
     Parameters
     ----------
     source : Series, path or xarray.Dataset
-        A series for the centroid's tunes, or the result of `tracks` for each particle's. Tracks
-        need none of the other parameters.
+        A series for the centroid's tunes, or the result of `tracks` for each particle's. Of the
+        other parameters, tracks take only `axis`.
     species : str, optional
         The name of the species. Needed only if there are several.
     convention : {"impactx", "standard"}, optional
         What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
         the openPMD standard's. docs/beam.md compares the two.
+    axis : {"x", "y", "z"}, optional
+        The direction of travel, as in `moments`.
     workers : int, default 1
         How many local processes share the work, if the particles have to be read.
 
     Returns
     -------
     pandas.Series or pandas.DataFrame
-        The tunes "x" and "y": a pandas Series for the centroid, or a DataFrame by id for tracks.
-        They lie from 0 to 1, or up to 0.5 without momenta, and are NaN where there is no clear
-        line, or a particle has fewer than 8 turns.
+        The tunes "x" and "y", or those of the two axes across the beam: a pandas Series for the
+        centroid, or a DataFrame by id for tracks. They lie from 0 to 1, or up to 0.5 without
+        momenta, and are NaN where there is no clear line, or a particle has fewer than 8 turns.
 
     Raises
     ------
@@ -73,8 +77,8 @@ def tunes(
     (0.52, 0.48)
     """
     if not hasattr(source, "data_vars"):
-        planes, notes = centroid_planes(as_view(source), species, convention, workers)
-        found = {axis: spectrum.tunes_of(plane)[0] for axis, plane in planes.items()}
+        planes, notes = centroid_planes(as_view(source), species, convention, workers, axis)
+        found = {name: spectrum.tunes_of(plane)[0] for name, plane in planes.items()}
         return _described(pandas.Series(found, name="tune"), notes)
     if "id" not in source.coords or "iteration" not in source.dims:  # type: ignore[union-attr]
         raise ArgumentError(
@@ -89,14 +93,15 @@ def tunes(
         arrays = (data[name].transpose("id", "iteration").values for name in names if name in data)
         return next(arrays, None)
 
-    energy, table = values("momentum_t", "pt", "momentum_z", "pz"), {}
-    for axis in "xy":
-        position, momentum = (
-            values(f"position_{axis}", axis),
-            values(f"momentum_{axis}", f"p{axis}"),
-        )
+    if axis not in (None, "x", "y", "z"):
+        raise ArgumentError(f"axis is 'x', 'y' or 'z', not {axis!r}.")
+    along = axis or data.attrs.get("axis", "z")
+    energy, table = values("momentum_t", "pt", f"momentum_{along}", f"p{along}"), {}
+    for name in axes_across(along):
+        position = values(f"position_{name}", name)
         if position is not None:
-            table[axis] = spectrum.tunes_of(spectrum.Plane(position, momentum, energy))
+            momentum = values(f"momentum_{name}", f"p{name}")
+            table[name] = spectrum.tunes_of(spectrum.Plane(position, momentum, energy))
     return _described(pandas.DataFrame(table, index=pandas.Index(data["id"].values, name="id")), [])
 
 
@@ -108,12 +113,16 @@ def _described(found: Any, notes: list[str]) -> Any:
 
 
 def centroid_planes(
-    view: View, species: str | None, convention: Convention | None, workers: int
+    view: View,
+    species: str | None,
+    convention: Convention | None,
+    workers: int,
+    axis: str | None,
 ) -> tuple[dict[str, spectrum.Plane], list[str]]:
     """And what there is to say of their turns."""
-    table = summaries(view, species, convention=convention, workers=workers)
+    table = summaries(view, species, convention=convention, workers=workers, axis=axis)
     if column(table, "x_mean") is None:
-        table = moments(view, species, convention=convention, workers=workers)
+        table = moments(view, species, convention=convention, workers=workers, axis=axis)
     return planes_from(table, view), [n for n in table.attrs["notes"] if n.startswith("turn:")]
 
 
@@ -133,6 +142,12 @@ def planes_from(table: pandas.DataFrame, view: View) -> dict[str, spectrum.Plane
 
 def require_every_turn(label: str, places: pandas.DataFrame, outputs: int, every: int) -> None:
     if "monitor" in places and places["monitor"].nunique() > 1:
+        if places["turn"].nunique() == 1:
+            raise ArgumentError(
+                f"{label}: these iterations are of one pass, and a tune needs many turns. For a "
+                "ring that is written out turn after turn, give the circumference (beam.monitors, "
+                "or --circumference)."
+            )
         raise ArgumentError(
             f"{label}: {places['monitor'].nunique()} monitors share these iterations, and a tune "
             "needs one. Choose it with beam.monitors(series)[k] (--monitor K)."

@@ -18,11 +18,11 @@ _KINDS = {
     "evolution": ("evolution", (*_ANALYSIS, "axis", "recompute", "workers", "columns")),
     "phase-space": ("phase_space", (*_ANALYSIS, "iteration", "plane", "bins")),
     "spectrum": ("spectrum", (*_ANALYSIS, "iteration", "quantity", "bins")),
-    "waterfall": ("waterfall", (*_ANALYSIS, "workers", "quantity", "bins")),
-    "slices": ("slices", (*_ANALYSIS, "iteration", "quantity", "bins", "columns")),
-    "tunes": ("tune_spectrum", ("species", "convention", "workers")),
-    "frequency-map": ("frequency_map", ("species", "workers")),
-    "dynamic-aperture": ("dynamic_aperture", ("species", "workers")),
+    "waterfall": ("waterfall", (*_ANALYSIS, "axis", "workers", "quantity", "bins")),
+    "slices": ("slices", (*_ANALYSIS, "axis", "iteration", "quantity", "bins", "columns")),
+    "tunes": ("tune_spectrum", ("species", "convention", "axis", "workers")),
+    "frequency-map": ("frequency_map", ("species", "axis", "workers")),
+    "dynamic-aperture": ("dynamic_aperture", ("species", "axis", "workers")),
     "losses": ("loss_map", ("circumference",)),
     "losses-by-turn": ("losses_by_turn", ("species", "workers")),
     "mesh": ("mesh_slice", ("mesh", "iteration", "across", "at")),
@@ -82,7 +82,8 @@ def command(
         for view in views.values():
             options.refuse_output_in_source(output, view)
         _save(_draw(kind, views if others else first, given), output)
-        _say_how_turns_were_told(first)
+        if given["turns"] is None:  # or else choosing them has said it
+            _say_how_turns_were_told(first)
         finish([problem for view in views.values() for problem in view.known_problems()])
 
 

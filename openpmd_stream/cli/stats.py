@@ -22,6 +22,11 @@ Writer = Callable[["pandas.DataFrame", TextIO], None]
 
 _ANALYSIS = ("species", "recompute", "convention", "workers", "where", "axis", "fraction")
 _TEXT_SUFFIXES = ("", "txt", "text", "dat", "log", "out")
+# Text under such a name would mislead, even if it was asked for with --csv or --json.
+_BINARY_SUFFIXES = (
+    *("parquet", "feather", "h5", "hdf5", "nc", "zarr", "npy", "npz", "pkl", "mat"),
+    *("xls", "xlsx", "ods", "gz", "bz2", "xz", "zip", "png", "pdf"),
+)
 _NOT_SI = re.compile("ω_p|normalised|^C m|^eV$")
 
 
@@ -59,7 +64,10 @@ def command(
             with progress_bar("Reading") as progress:
                 table = summaries(view, progress=progress, **analysis)
             tables[run] = _choose(table, columns, view.path, few=write is _write_table)
-            notes += [f"{run}: {note}" if run else note for note in _notes_on(table, tables[run])]
+            its_notes = _notes_on(table, tables[run])
+            if given["turns"] is not None:  # choosing them has warned already
+                its_notes = [note for note in its_notes if not note.startswith("Note on turn:")]
+            notes += [f"{run}: {note}" if run else note for note in its_notes]
         joined = _joined(tables)
         interrupts.check()
         if output is None:
@@ -78,7 +86,8 @@ def _writer_for(as_csv: bool, as_json: bool, output: str | None) -> Writer:
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
     suffix = os.path.splitext(output or "")[1].lstrip(".").lower()
-    if not (suffix in (*_WRITERS, *_TEXT_SUFFIXES) or suffix.isdigit()):
+    is_text = suffix in (*_WRITERS, *_TEXT_SUFFIXES) or suffix.isdigit()
+    if suffix in _BINARY_SUFFIXES or not (is_text or as_csv or as_json):
         raise ArgumentError(
             f"{output}: stats cannot write a .{suffix} file. Use .csv, .json or .txt, which "
             "pandas can read and then save in other formats."

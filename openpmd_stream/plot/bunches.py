@@ -1,15 +1,13 @@
 """The bunch that a figure shows: which one, its title, its direction and its bins."""
 
-import itertools
 from typing import Any
 
 import numpy as np
 
-from ..beam.filters import Selected, Where
+from ..beam.filters import Where
 from ..beam.particles import Bunch
 from ..beam.reader import Convention
 from ..beam.source import choose_beam
-from ..beam.tally import Tally
 from ..core.node import loader_of
 from ..core.view import View
 from .titles import describe_filter, describe_output, figure_title
@@ -40,15 +38,6 @@ def only_its_iteration(view: View, bunch: Bunch) -> View:
 
 def edges_of(data: Any, quantity: str) -> np.ndarray:
     return np.append(data[f"{quantity}_low"], data[f"{quantity}_high"][-1])
-
-
-def direction_of(bunch: Bunch) -> str:
-    if bunch.reader.convention == "impactx":
-        return "t"
-    tally = Tally(bunch)
-    for piece, rows in itertools.islice(Selected(bunch, None), 1):  # enough for a direction
-        tally.add(piece, rows)
-    return tally.moments().axis or "z"
 
 
 def place_in_bunch(direction: str) -> str:

@@ -89,11 +89,11 @@ def _cell_at(mesh: MeshComponent, axis: int, places: np.ndarray, at: float) -> i
     return int(np.abs(places - at).argmin())
 
 
-def draw_cut(axes: Axes, cut: Cut) -> None:
+def draw_cut(axes: Axes, cut: Cut, along: str = "z") -> None:
     factor, shown = scaled(cut.values, cut.unit)
     field, places, text = cut.values * factor, cut.places, label(cut.name, shown)
     axes.set_title(literal(cut.title), fontsize=10)
-    if len(places) == 2 and next(iter(places)) == "z":  # beams travel from left to right
+    if len(places) == 2 and next(iter(places)) == along:  # beams travel from left to right
         field, places = field.T, dict(reversed(places.items()))
     positions, texts = [], []
     for name, (values, unit) in reversed(places.items()):
@@ -111,3 +111,9 @@ def draw_cut(axes: Axes, cut: Cut) -> None:
     image = axes.pcolormesh(*positions, field, shading="nearest", rasterized=True, **colours)
     axes.set(xlabel=texts[0], ylabel=texts[1], facecolor="0.85")
     axes.figure.colorbar(image, ax=axes, label=text)
+
+
+def cut_along(mesh: MeshComponent, along: str) -> Cut:
+    """One that holds the axis along which the beam travels."""
+    needs_turning = along == "y" and sorted(mesh.axis_labels) == list("xyz")
+    return cut_of(mesh, "z" if needs_turning else None)

@@ -21,7 +21,6 @@ from .titles import figure_title
 _HIGHEST_ORDER = 12
 _DIFFUSION = "tune diffusion, log₁₀ |ΔQ|"
 _GREYS = LinearSegmentedColormap.from_list("lost", ["0.75", "0.0"])
-_NEEDED = {"qx", "qy", "diffusion", "lost_turn", "turns", "x0", "y0"}
 
 
 def frequency_map(
@@ -29,6 +28,7 @@ def frequency_map(
     *,
     order: int = 5,
     species: str | None = None,
+    axis: str | None = None,
     workers: int = 1,
     ax: Axes | None = None,
 ) -> Figure:
@@ -42,6 +42,8 @@ def frequency_map(
         The highest order of the resonances that are drawn, up to 12.
     species : str, optional
         The name of the species. Needed only if there are several.
+    axis : {"x", "y", "z"}, optional
+        The direction of travel, as in `beam.moments`.
     workers : int, default 1
         How many local processes share the work.
     ax : matplotlib.axes.Axes, optional
@@ -66,20 +68,19 @@ def frequency_map(
     """
     if not (isinstance(order, int) and 0 <= order <= _HIGHEST_ORDER):
         raise ArgumentError(f"order is a whole number from 0 to {_HIGHEST_ORDER}, not {order!r}.")
-    table, title = _footprint_of(source, species, workers)
+    table, title = _footprint_of(source, species, axis, workers)
+    one, other = _planes_of(table)
     figure, axes = one_panel(ax, title)
-    axes.set(xlabel="fractional tune Qx", ylabel="fractional tune Qy")
-    shown = table.dropna(subset=["qx", "qy"])
+    axes.set(xlabel=f"fractional tune Q{one}", ylabel=f"fractional tune Q{other}")
+    shown = table.dropna(subset=[f"q{one}", f"q{other}"])
     if shown.empty:
         write_across(axes, "no particle has a clear line in both planes")
         return figure
-    _draw_by_diffusion(axes, shown["qx"], shown["qy"], shown["diffusion"])
-    axes.set(xlim=_around(shown["qx"]), ylim=_around(shown["qy"]))
+    x, y = shown[f"q{one}"], shown[f"q{other}"]
+    _draw_by_diffusion(axes, x, y, shown["diffusion"])
+    axes.set(xlim=_around(x), ylim=_around(y))
     axes.ticklabel_format(useOffset=False)
-    beyond = (
-        len(table)
-        - (shown["qx"].between(*axes.get_xlim()) & shown["qy"].between(*axes.get_ylim())).sum()
-    )
+    beyond = len(table) - (x.between(*axes.get_xlim()) & y.between(*axes.get_ylim())).sum()
     if beyond:
         text = f"{beyond} of {len(table)} particles lie outside, or have no tunes"
         axes.set_title(text, fontsize=8, loc="right", color="0.35")
@@ -87,13 +88,20 @@ def frequency_map(
     return figure
 
 
-def _footprint_of(source: Any, species: str | None, workers: int) -> tuple[pandas.DataFrame, str]:
-    if not isinstance(source, pandas.DataFrame):
-        view = as_view(source)
-        return footprint(view, species=species, workers=workers), figure_title(view)
-    if not set(source) >= _NEEDED:
+def _footprint_of(
+    source: Any, species: str | None, axis: str | None, workers: int
+) -> tuple[pandas.DataFrame, str]:
+    if isinstance(source, pandas.DataFrame):
+        return source, ""
+    view = as_view(source)
+    return footprint(view, species=species, axis=axis, workers=workers), figure_title(view)
+
+
+def _planes_of(table: pandas.DataFrame) -> list[str]:
+    planes = [name for name in "xyz" if f"q{name}" in table and f"{name}0" in table]
+    if len(planes) != 2 or not {"diffusion", "lost_turn"} <= set(table):
         raise ArgumentError("The table lacks columns of beam.footprint. Pass its whole result.")
-    return source, ""
+    return planes
 
 
 def _around(tunes: pandas.Series) -> tuple[float, float]:
@@ -155,6 +163,7 @@ def dynamic_aperture(
     source: Source | pandas.DataFrame,
     *,
     species: str | None = None,
+    axis: str | None = None,
     workers: int = 1,
     ax: Axes | None = None,
 ) -> Figure:
@@ -166,6 +175,8 @@ def dynamic_aperture(
         A series, or what `beam.footprint` has made of one.
     species : str, optional
         The name of the species. Needed only if there are several.
+    axis : {"x", "y", "z"}, optional
+        The direction of travel, as in `beam.moments`.
     workers : int, default 1
         How many local processes share the work.
     ax : matplotlib.axes.Axes, optional
@@ -188,10 +199,12 @@ def dynamic_aperture(
     >>> figure.axes[0].get_xlabel()
     'initial x [mm]'
     """
-    table, title = _footprint_of(source, species, workers)
+    table, title = _footprint_of(source, species, axis, workers)
+    one, other = _planes_of(table)
     figure, axes = one_panel(ax, title)
-    factor, unit = scaled(table[["x0", "y0"]], table.attrs.get("units", {}).get("x0", "m"))
-    x, y, is_lost = table["x0"] * factor, table["y0"] * factor, table["lost_turn"].notna()
+    x, y, is_lost = table[f"{one}0"], table[f"{other}0"], table["lost_turn"].notna()
+    factor, unit = scaled(np.append(x, y), table.attrs.get("units", {}).get(f"{one}0", "m"))
+    x, y = x * factor, y * factor
     if is_lost.any():
         turns = table["lost_turn"][is_lost]
         size = _dot_size(len(table))
@@ -200,6 +213,6 @@ def dynamic_aperture(
         )
         axes.figure.colorbar(dots, ax=axes, label="turn of loss")
     _draw_by_diffusion(axes, x[~is_lost], y[~is_lost], table["diffusion"][~is_lost])
-    axes.set(xlabel=label("initial x", unit), ylabel=label("initial y", unit))
+    axes.set(xlabel=label(f"initial {one}", unit), ylabel=label(f"initial {other}", unit))
     axes.set_title(f"{is_lost.sum()} of {len(table)} lost", fontsize=8, loc="right", color="0.35")
     return figure

@@ -22,14 +22,14 @@ from ..beam.tune import planes_from
 from ..core.grid import MeshComponent
 from ..core.iteration import Iteration
 from ..core.node import loader_of
-from ..core.summary import sample_species
+from ..core.summary import producer, sample_species
 from ..core.view import View, as_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError
 from ..standard.units import time_of, time_unit
 from ..storage.sampling import spread
 from .bunches import choose_bunch
 from .curves import course_of, draw_columns
-from .cuts import Cut, can_be_drawn, cut_of, draw_cut
+from .cuts import Cut, can_be_drawn, cut_along, draw_cut
 from .densities import Density, Plane, default_planes, densities, draw_density
 from .rings import draw_losses, draw_spectrum
 from .style import literal, new_figure
@@ -40,7 +40,6 @@ Panel = Callable[[Axes], None]
 
 _MOST_PANELS = 9
 _FIELDS_BESIDE_A_BEAM = 3
-_WAKEFIELD_FIRST = ("E/z", "Ez", "rho")
 _OUTPUTS_FOR_A_PEAK = 100
 _WITHOUT_DATA = (*UNREADABLE, NotFoundError, UnknownKeyError, ArgumentError)
 
@@ -90,7 +89,7 @@ def overview(
     KeyError
         If there is no such species.
     ValueError
-        If the series has nothing to plot.
+        If the series has nothing to plot, or no particle passes `where`.
 
     Examples
     --------
@@ -104,15 +103,20 @@ def overview(
     if species is None and known:
         beams = [name for name in known if any(word in name for word in ("beam", "bunch"))]
         species = beams[0] if beams else max(known, key=lambda name: known[name].count)
-    room = _MOST_PANELS - 1 if species is None else _FIELDS_BESIDE_A_BEAM
-    cuts = list(itertools.islice(_cuts_that_show_something(last), room))
-    panels: list[Panel] = [functools.partial(draw_cut, cut=cut) for cut in cuts]
-    if cuts and len(view.numbers) > 1:
-        panels.append(_peak_panel(view, last, cuts[0]))
+    table = None
     if species is not None:
         table = summaries(view, species, recompute, convention, workers, where=where, axis=axis)
+        if where is not None and not table["count"].any():
+            raise ArgumentError(f"No particle of {view.label} passes the filter. Loosen it.")
+    along = axis or (None if table is None else table.attrs["axis"]) or _usual_direction(view)
+    room = _MOST_PANELS - 1 if species is None else _FIELDS_BESIDE_A_BEAM
+    cuts = list(itertools.islice(_cuts_that_show_something(last, along), room))
+    panels: list[Panel] = [functools.partial(draw_cut, cut=cut, along=along) for cut in cuts]
+    if cuts and len(view.numbers) > 1:
+        panels.append(_peak_panel(view, last, cuts[0], along))
+    if table is not None:
         bunch = choose_bunch(view, None, species, convention)
-        panels += _beam_panels(view, table, bunch, where, _MOST_PANELS - len(panels))
+        panels += _beam_panels(view, table, bunch, where, along)[: _MOST_PANELS - len(panels)]
     if not panels:
         raise ArgumentError(
             f"{view.path} has nothing to plot but zeros. `openpmd-stream info` lists its records."
@@ -127,7 +131,11 @@ def overview(
     return figure
 
 
-def _cuts_that_show_something(output: Iteration) -> Iterator[Cut]:
+def _usual_direction(view: View) -> str:
+    return "y" if producer(view).startswith("PIConGPU") else "z"
+
+
+def _cuts_that_show_something(output: Iteration, along: str) -> Iterator[Cut]:
     """One component of each mesh comes before a second of any."""
     meshes = [
         [mesh] if isinstance(mesh, MeshComponent) else list(mesh.components().values())
@@ -137,20 +145,20 @@ def _cuts_that_show_something(output: Iteration) -> Iterator[Cut]:
 
     def rank(part: MeshComponent) -> tuple[bool, bool]:
         name = part.path.removeprefix("meshes/")
-        return name not in _WAKEFIELD_FIRST, not name.startswith("E")
+        return name not in (f"E/{along}", f"E{along}", "rho"), not name.startswith("E")
 
-    cuts = (cut_of(part) for part in sorted(parts, key=rank) if can_be_drawn(part))
+    cuts = (cut_along(part, along) for part in sorted(parts, key=rank) if can_be_drawn(part))
     return (cut for cut in cuts if cut.peak)
 
 
-def _peak_panel(view: View, last: Iteration, shown: Cut) -> Panel:
+def _peak_panel(view: View, last: Iteration, shown: Cut, along: str) -> Panel:
     """The largest value in the plane of the first panel, against time."""
     rows = {}
     for iteration in view.select(indices=spread(view.indices, _OUTPUTS_FOR_A_PEAK)):
         try:
             mesh = iteration.meshes.get(shown.name)
             if isinstance(mesh, MeshComponent) and can_be_drawn(mesh):
-                peak = (shown if iteration.index == last.index else cut_of(mesh)).peak
+                peak = (shown if iteration.index == last.index else cut_along(mesh, along)).peak
                 rows[iteration.index] = {"time": time_of(loader_of(mesh).content()), "peak": peak}
         except UNREADABLE as error:
             view.log.skip(iteration.index, error)
@@ -164,7 +172,7 @@ def _trend(table: pandas.DataFrame, title: str, names: tuple[str, ...]) -> Panel
 
 
 def _beam_panels(
-    view: View, table: pandas.DataFrame, bunch: Bunch, where: Where, room: int
+    view: View, table: pandas.DataFrame, bunch: Bunch, where: Where, along: str
 ) -> list[Panel]:
     course = course_of([table]).name
 
@@ -172,24 +180,27 @@ def _beam_panels(
         found = panels_of({"": table}, *topics) if len(table) > 1 else {}
         return [_trend(table, title, names) for title, names in found.items()]
 
-    phases = _phase_panels(view, table, bunch, where)
+    by_axis = _phase_panels(view, table, bunch, where)
+    phases = list(by_axis.values())
     if course == "turn":
         panels = trends("size", "emittance", "survival") + phases + trends("centroid")
-        return (panels + _ring_panels(view, table, where))[:room]
+        return panels + _ring_panels(view, table, where)
     has_changed = table["survival"].nunique() > 1 and np.ptp(table["survival"].dropna()) > 1e-9
     if course == "s_ref":
         last = "survival" if has_changed else "centroid"
-        return (trends("energy", "length", "normalised", "spread", "size", last) + phases)[:room]
+        return trends("energy", "length", "normalised", "spread", "size", last) + phases
     second = ["survival"] if has_changed else []
-    panels = trends("energy", "normalised") + phases[::-1] + trends(*second, "spread", "size")
-    return (panels + trends("length"))[:room]
+    phases = [by_axis[name] for name in sorted(by_axis, key=lambda name: name != along)]
+    return trends("energy", "normalised") + phases + trends(*second, "spread", "size", "length")
 
 
-def _phase_panels(view: View, table: pandas.DataFrame, bunch: Bunch, where: Where) -> list[Panel]:
+def _phase_panels(
+    view: View, table: pandas.DataFrame, bunch: Bunch, where: Where
+) -> dict[str, Panel]:
     try:
         planes = default_planes(bunch)
     except ArgumentError:
-        return []
+        return {}
     planes, extent = _with_known_extent(planes, table, bunch)
     title = literal(describe_output(view, bunch.reader.species))
 
@@ -198,7 +209,10 @@ def _phase_panels(view: View, table: pandas.DataFrame, bunch: Bunch, where: Wher
         axes.set_title(title, fontsize=10)
 
     found = densities(bunch, planes, checked_filter(where), extent=extent)
-    return [functools.partial(draw, density=density) for density in found]
+    return {
+        axis: functools.partial(draw, density=density)
+        for (axis, _), density in zip(planes, found, strict=True)
+    }
 
 
 def _with_known_extent(
@@ -210,8 +224,9 @@ def _with_known_extent(
         return planes, None
     row = table.loc[number]
     extent = np.array([[row[f"{n}_min"], row[f"{n}_max"]] for plane in planes for n in plane])
-    mass = bunch.reader.constant("mass") if bunch.reader.convention == "standard" else None
-    if mass:
+    reader = bunch.reader
+    mass = reader.constant("mass") if "mass" in reader.components else reader.common_mass
+    if reader.convention == "standard" and mass is not None and mass > 0:
         extent[1::2] /= mass * SPEED_OF_LIGHT
         planes = [(axis, f"u{axis}") for axis, _ in planes]
     return planes, extent if np.isfinite(extent).all() else None

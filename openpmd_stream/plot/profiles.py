@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .. import beam
+from ..beam.direction import direction_in
 from ..beam.filters import Where
 from ..beam.reader import Convention
 from ..beam.source import Source, choose_beam
@@ -16,7 +17,6 @@ from ..errors import ArgumentError
 from .bunches import (
     bunch_title,
     choose_bunch,
-    direction_of,
     edges_of,
     only_its_iteration,
     place_in_bunch,
@@ -108,6 +108,7 @@ def waterfall(
     species: str | None = None,
     where: Where = None,
     convention: Convention | None = None,
+    axis: str | None = None,
     workers: int = 1,
     ax: Axes | None = None,
 ) -> Figure:
@@ -128,6 +129,8 @@ def waterfall(
         Chooses the particles to count, as in `beam.moments`.
     convention : {"impactx", "standard"}, optional
         What the coordinates mean, as in `beam.moments`.
+    axis : {"x", "y", "z"}, optional
+        The direction of travel, as in `beam.moments`.
     workers : int, default 1
         How many local processes share the work.
     ax : matplotlib.axes.Axes, optional
@@ -154,8 +157,8 @@ def waterfall(
     ('turn', 'x [mm]')
     """
     view = as_view(series)
-    chosen, sample = choose_beam(view, species, convention)
-    quantity = quantity or place_in_bunch(direction_of(sample))
+    chosen, sample = choose_beam(view, species, convention, axis)
+    quantity = quantity or place_in_bunch(direction_in(view, chosen))
     options: dict[str, Any] = {"where": where, "convention": chosen.convention, "workers": workers}
     found = beam.histogram(view, quantity, bins, species=chosen.name, **options)
     known = [name for name in ("turn", "time") if name in found.coords and name != quantity]

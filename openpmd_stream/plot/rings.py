@@ -22,6 +22,7 @@ def tune_spectrum(
     *,
     species: str | None = None,
     convention: Convention | None = None,
+    axis: str | None = None,
     workers: int = 1,
     ax: Axes | None = None,
 ) -> Figure:
@@ -38,6 +39,8 @@ def tune_spectrum(
     convention : {"impactx", "standard"}, optional
         What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
         the openPMD standard's. docs/beam.md compares the two.
+    axis : {"x", "y", "z"}, optional
+        The direction of travel, as in `beam.moments`.
     workers : int, default 1
         How many local processes share the work, if the particles have to be read.
     ax : matplotlib.axes.Axes, optional
@@ -64,7 +67,7 @@ def tune_spectrum(
     ['x: 0.52...', 'y: 0.4...']
     """
     view = as_view(series)
-    planes, _ = centroid_planes(view, species, convention, workers)
+    planes, _ = centroid_planes(view, species, convention, workers, axis)
     figure, axes = one_panel(ax, figure_title(view))
     draw_spectrum(axes, planes)
     return figure

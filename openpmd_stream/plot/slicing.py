@@ -8,17 +8,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .. import beam
+from ..beam.direction import axes_across, direction_in
 from ..beam.filters import Where
 from ..beam.reader import Convention
-from ..beam.source import Source
-from ..beam.statistics import axes_across
+from ..beam.source import Source, choose_beam
 from ..core.view import as_view
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from .bunches import (
     FEWEST_PARTICLES,
     bunch_title,
     choose_bunch,
-    direction_of,
     edges_of,
     only_its_iteration,
     place_in_bunch,
@@ -37,6 +36,7 @@ def slices(
     species: str | None = None,
     where: Where = None,
     convention: Convention | None = None,
+    axis: str | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Plot moments along the bunch at one iteration, over the shape of its profile.
@@ -62,6 +62,8 @@ def slices(
         Chooses the particles to count, as in `beam.moments`.
     convention : {"impactx", "standard"}, optional
         What the coordinates mean, as in `beam.moments`.
+    axis : {"x", "y", "z"}, optional
+        The direction of travel, as in `beam.moments`.
     ax : matplotlib.axes.Axes, optional
         Draw there, and not in a new figure.
 
@@ -86,11 +88,11 @@ def slices(
     """
     view = as_view(series)
     bunch = choose_bunch(view, iteration, species, convention)
-    direction = direction_of(bunch)
+    output = only_its_iteration(view, bunch)
+    direction = direction_in(output, choose_beam(view, species, convention, axis)[0])
     quantity = quantity or place_in_bunch(direction)
     options: dict[str, Any] = {"species": species, "where": where, "convention": convention}
-    output = only_its_iteration(view, bunch)
-    found = beam.slices(output, quantity, bins, **options).isel(iteration=0)
+    found = beam.slices(output, quantity, bins, axis=axis, **options).isel(iteration=0)
     names = [columns] if isinstance(columns, str) else list(columns or [])
     title = ", ".join(names) or "normalised slice emittance"
     edges = edges_of(found, quantity)
@@ -100,7 +102,7 @@ def slices(
     if not found["weight"].any():
         write_across(axes, "no particles")
         return figure
-    names = names or [f"emittance_{axis}n" for axis in axes_across(direction)]
+    names = names or [f"emittance_{plane}n" for plane in axes_across(direction)]
     for name in names:
         if name not in found.data_vars:
             choices = nearest(name, found.data_vars)

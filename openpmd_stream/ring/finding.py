@@ -32,11 +32,15 @@ def find_ring(view: View, circumference: float | None = None) -> Ring | None:
         return None
     if seen[0].period is not None:
         ring = _by_period(seen, cycle)
-        if given is None or _agree(ring.circumference, given):
+        if ring.circumference and (given is None or _agree(ring.circumference, given)):
             return ring
         # A lattice that is written out turn after turn is one period to ImpactX.
         seen = [one._replace(period=None) for one in seen]
         cycle = find_cycle(seen)
+        if given is None:
+            if cycle is not None and cycle.regularity == 1 and len(seen) > 2 * cycle.outputs:
+                ring.repeat = cycle.length
+            return ring
     circumference = given or view.catalog.recorded_circumference()
     if circumference is None:
         return None if cycle is None else _inferred(view, seen, cycle)

@@ -2,13 +2,16 @@
 
 import bisect
 import operator
+import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from ..core.view import View
 from ..errors import ArgumentError, DamagedError, UnknownKeyError
+from ..problems import caller_level
+from ..text import one_line
 from .finding import find_ring
-from .turns import Ring, passage, turn_columns
+from .turns import Ring, note_on_turns, passage, turn_columns
 
 Turns = int | slice | Iterable[int]
 
@@ -21,6 +24,10 @@ def select_turns(view: View, turns: Turns) -> View:
         raise ArgumentError(
             f"{view.path} does not tell its turns. Give the circumference (beam.monitors, or "
             "--circumference) if it is a ring, or select by iteration with start and stop."
+        )
+    for note in note_on_turns(ring, has_path_length=True):
+        warnings.warn(
+            f"{one_line(view.path)}: {note.removeprefix('turn: ')}", stacklevel=caller_level()
         )
     found = _Turns(view, ring).numbers_by_turn(wanted)
     absent = [] if isinstance(turns, slice) else [turn for turn in wanted if turn not in found]

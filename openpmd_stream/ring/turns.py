@@ -55,6 +55,9 @@ class Ring:
     series nor the user has said what a turn is.
     """
 
+    # For a single pass whose outputs repeat all the same: the length after which they do.
+    repeat: float | None = None
+
     def __init__(
         self,
         seen: list[Passage],
@@ -135,6 +138,11 @@ def note_on_turns(ring: Ring | None, has_path_length: bool) -> list[str]:
     remedy = "Give the circumference (beam.monitors, or --circumference)"
     if ring is None and has_path_length:
         return [f"turn: the outputs show no pattern that holds throughout. {remedy} for a ring."]
+    if ring is not None and ring.repeat is not None:
+        return [
+            f"turn: the run is one period to ImpactX, but its outputs repeat every "
+            f"{ring.repeat:.6g} m. {remedy} for a ring that is written out turn after turn."
+        ]
     if ring is None or not ring.is_inferred:
         return []
     return [

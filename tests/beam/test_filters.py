@@ -37,6 +37,7 @@ def series(tmp_path_factory):
 def piece(request, monkeypatch):
     for module in reader, filters:
         monkeypatch.setattr(module, "PIECE", request.param)
+    monkeypatch.setattr(filters, "_SEEN_WHOLE", request.param)
     return request.param
 
 
@@ -124,12 +125,23 @@ def test_text_that_is_refused(series, text, message):
         lambda p: np.arange(len(p["x"])) % 10 == 0,
     ],
 )
-def test_a_function_of_the_whole_bunch_is_right_or_refused(series, piece, where):
-    if piece > COUNT:
-        assert beam.moments(series, where=where)["count"][0] == where(P).sum()
-    else:
+def test_a_function_of_the_whole_bunch_is_right_or_refused(series, piece, where, monkeypatch):
+    if piece < COUNT:
         with pytest.raises(ValueError, match="t_mean"):
             beam.moments(series, where=where)
+    monkeypatch.setattr(filters, "_SEEN_WHOLE", COUNT)
+    assert np.array_equal(beam.dataframe(series[0], "id", where=where)["id"], P["id"][where(P)])
+
+
+def test_a_filter_that_nothing_passes_says_so(series):
+    assert "no particle passes" in beam.moments(series, where="x > 99").attrs["notes"][0]
+    with pytest.raises(ValueError, match="passes the filter"):
+        ops.plot.overview(series, where="x > 99")
+
+
+def test_a_sum_has_a_unit_only_if_its_terms_share_it(series):
+    units = {"t - t_mean": "m", "1e-3 + x": "m", "pt + t": "", "t - pt_mean": "", "x * y": ""}
+    assert beam.dataframe(series[0], list(units)).attrs["units"] == units
 
 
 def test_functions_of_single_particles_and_random_ones_work_in_pieces(series):

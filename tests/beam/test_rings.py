@@ -41,6 +41,8 @@ def test_without_a_pattern_throughout_there_are_no_turns(tmp_path, places):
 def test_some_turns_say_that_they_need_the_circumference_and_are_right_with_it(tmp_path):
     series = outputs_at(tmp_path / "s.h5", range(0, 500, 50))
     assert "only some turns" in beam.moments(series).attrs["notes"][-1]
+    with pytest.warns(UserWarning, match="only some turns"):
+        series.select(turns=[5])
     (monitor,) = beam.monitors(series, circumference=10)
     table = monitor.table("particles/beam")
     assert table["turn"].tolist() == list(range(0, 50, 5)) and table.attrs["notes"] == []
@@ -49,6 +51,9 @@ def test_some_turns_say_that_they_need_the_circumference_and_are_right_with_it(t
 def test_a_circumference_counts_more_than_the_period(tmp_path):
     series = outputs_at(tmp_path / "s.h5", range(0, 160, 10), period=0)
     assert len(beam.monitors(series)) == 16
+    assert "repeat every 10 m" in series.table("particles/beam").attrs["notes"][0]
+    with pytest.raises(ValueError, match=r"one pass.*circumference"):
+        beam.tunes(series)
     (monitor,) = beam.monitors(series, circumference=10)
     assert monitor.table("particles/beam")["turn"].tolist() == list(range(16))
     (at_end,) = beam.monitors(DATA / "monitor_at_end" / "monitor.bp5", circumference=25.2)
@@ -224,3 +229,25 @@ def test_a_random_walk_is_not_taken_for_a_slow_line():
     phase = 2 * np.pi * 0.985 * N[None]
     (slow,) = spectrum.tunes_of(spectrum.Plane(np.cos(phase), -np.sin(phase)))
     assert slow == pytest.approx(0.985, abs=1e-4)
+
+
+@pytest.mark.parametrize(("along", "across"), [("z", "xy"), ("y", "xz"), ("x", "yz")])
+def test_tunes_are_of_the_axes_across_the_beam(tmp_path, along, across):
+    def output(ids, *arrays):
+        names = [f"{record}/{axis}" for axis in across for record in ("position", "momentum")]
+        forward = {f"position/{along}": 0 * arrays[0], f"momentum/{along}": 9 + 0 * arrays[0]}
+        return {"id": ids, **dict(zip(names, arrays, strict=True)), **forward}, {}
+
+    turns = beams.henon(64, *beams.henon_start(5, 0.02))
+    outputs = {turn: output(*arrays) for turn, arrays in enumerate(turns)}
+    series = beams.write_beams(tmp_path / "s.h5", outputs, software="other")
+    each = beam.footprint(series)
+    for found in (
+        beam.tunes(series)[list(across)],
+        beam.tunes(beam.tracks(series))[list(across)].mean(),
+        each[[f"q{axis}" for axis in across]].mean(),
+    ):
+        np.testing.assert_allclose(found, beams.HENON_TUNES, atol=1e-3)
+    assert ops.plot.frequency_map(each).axes[0].get_ylabel().endswith(f"Q{across[1]}")
+    assert f"initial {across[1]}" in ops.plot.dynamic_aperture(each).axes[0].get_ylabel()
+    assert {"qx", "qy"} <= set(beam.footprint(series, axis="z"))

@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 
 import numpy as np
+import openpmd_api as io
 import pytest
 from matplotlib.figure import Figure
 from support import BEAM_LOST, REAL, RING, THREE_MONITORS, WARPX, name_of, run
@@ -180,3 +181,21 @@ def test_a_cut_outside_the_box_is_refused(at):
 def test_stats_refuses_a_suffix_that_it_cannot_write(tmp_path, words):
     done = run("stats", RING, "-o", *words, cwd=tmp_path)
     assert done.returncode == 1 and ".csv" in done.stderr and not list(tmp_path.iterdir())
+
+
+def test_stats_writes_the_form_that_is_asked_for_under_any_other_suffix(tmp_path):
+    assert run("stats", RING, "--csv", "-o", "x.tsv", cwd=tmp_path).returncode == 0
+    assert (tmp_path / "x.tsv").read_text().startswith("iteration,turn,")
+
+
+@pytest.mark.parametrize(("software", "along"), [("PIConGPU", "y"), ("WarpX", "z")])
+def test_the_overview_cuts_along_the_direction_of_travel(tmp_path, software, along):
+    with ops.create(tmp_path / "s.h5") as out:
+        out.set_software(software, "made up")
+        mesh = out.write_iterations()[0].meshes["rho"]
+        mesh.axis_labels, mesh.grid_spacing, mesh.grid_global_offset = list("zyx"), [1] * 3, [0] * 3
+        component = mesh[io.Mesh_Record_Component.SCALAR]
+        component.position = [0] * 3
+        component.reset_dataset(io.Dataset(np.dtype(float), [4, 4, 4]))
+        component.store_chunk(np.ones((4, 4, 4)))
+    assert labels(plot.overview(tmp_path / "s.h5")) == [(f"{along} [m]", "x [m]")]
