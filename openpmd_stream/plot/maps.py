@@ -19,6 +19,9 @@ from .style import label, one_panel, scaled, write_across
 from .titles import figure_title
 
 _HIGHEST_ORDER = 12
+_MOST_LABELS = 12
+# As shares of the panel's width and height.
+_LABEL_SIZE = np.array([0.11, 0.04])
 _DIFFUSION = "tune diffusion, log₁₀ |ΔQ|"
 _GREYS = LinearSegmentedColormap.from_list("lost", ["0.75", "0.0"])
 
@@ -143,7 +146,8 @@ def _resonances(order: int) -> Iterator[tuple[int, int, int]]:
 def _draw_resonances(axes: Axes, order: int) -> None:
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
     segments, widths = [], []
-    for a, b, c in _resonances(order):
+    labelled: list[np.ndarray] = []
+    for a, b, c in sorted(_resonances(order), key=lambda line: line[0] + abs(line[1])):
         # Where it crosses the panel's sides.
         points = [(x, (c - a * x) / b) for x in (left, right) if b]
         points += [((c - b * y) / a, y) for y in (bottom, top) if a]
@@ -152,11 +156,23 @@ def _draw_resonances(axes: Axes, order: int) -> None:
             continue
         segments.append([ends[0], ends[-1]])
         widths.append(2.4 / (a + abs(b)))
-        if len(segments) <= 12:
-            x, y = np.average(segments[-1], axis=0, weights=[0.12, 0.88])
-            axes.text(x, y, f"({a}, {b})", fontsize=7, color="0.3", ha="center", zorder=3)
+        if len(labelled) < _MOST_LABELS:
+            in_panel = (np.array(segments[-1]) - [left, bottom]) / [right - left, top - bottom]
+            _label_line(axes, f"({a}, {b})", in_panel, labelled)
     lines = LineCollection(segments, colors="0.5", linewidths=widths, zorder=1)
     axes.add_collection(lines, autolim=False)
+
+
+def _label_line(axes: Axes, text: str, ends: np.ndarray, taken: list[np.ndarray]) -> None:
+    """Lines meet in bundles, so this takes the first free place, if any. The panel is 1 by 1."""
+    for share in 0.88, 0.12, 0.7, 0.3, 0.5:
+        place = ends[0] + share * (ends[1] - ends[0])
+        is_inside = (np.abs(place - 0.5) < 0.5 - _LABEL_SIZE / 2).all()
+        if is_inside and all((np.abs(place - other) > _LABEL_SIZE).any() for other in taken):
+            style: dict[str, Any] = {"fontsize": 7, "color": "0.3", "ha": "center", "zorder": 3}
+            axes.text(place[0], place[1], text, transform=axes.transAxes, **style)
+            taken.append(place)
+            return
 
 
 def dynamic_aperture(
