@@ -21,6 +21,7 @@ from .particles import Bunch
 from .source import Beam
 
 _LARGEST_RESULT = 2 << 30
+_MOST_BINS = _LARGEST_RESULT // 64
 # For each quantity, its lowest and its highest finite value.
 Extent = np.ndarray
 
@@ -55,16 +56,16 @@ def checked_bins(bins: Any, limits: Any, count: int) -> list[int | np.ndarray]:
         return [_bins(*pair) for pair in zip(each_bins, each_limits, strict=True)]
     except (TypeError, ValueError):
         raise ArgumentError(
-            "bins is a number from 1 up, or rising edges. range goes with a number, and is a low "
-            f"and a high value. Two quantities take a pair of each. Not bins={bins!r:.80} and "
-            f"range={limits!r:.80}."
+            f"bins is a number from 1 to {_MOST_BINS}, or rising edges. range goes with a number, "
+            "and is a low and a high value. Two quantities take a pair of each. Not "
+            f"bins={bins!r:.80} and range={limits!r:.80}."
         ) from None
 
 
 def _bins(bins: Any, limits: Any) -> int | np.ndarray:
     if np.ndim(bins):
         edges = np.array(bins, float)
-    elif not 1 <= operator.index(bins) <= _LARGEST_RESULT // 64:
+    elif not 1 <= operator.index(bins) <= _MOST_BINS:
         raise ValueError
     elif limits is None:
         return operator.index(bins)

@@ -3,6 +3,7 @@
 import itertools
 from contextlib import suppress
 
+from ..core.summary import producer
 from ..core.view import View
 from ..errors import DamagedError
 from ..storage.sampling import spread
@@ -15,7 +16,7 @@ _OUTPUTS_SAMPLED = 8
 
 
 def direction_in(view: View, beam: Beam) -> str:
-    """The one that the user has named, or that a sample shows, or else z."""
+    """The one that the user has named, or that a sample shows, or else the code's usual."""
     if beam.convention == "impactx" or beam.axis:
         return beam.axis or "t"
     found = set()
@@ -29,7 +30,11 @@ def direction_in(view: View, beam: Beam) -> str:
                 along = tally.divisors()[0]
                 if along is not None:
                     found.add(("xyz"[along], tally.sums.result()[0][3 + along] > 0))
-    return found.pop()[0] if len(found) == 1 else "z"
+    return found.pop()[0] if len(found) == 1 else usual_direction(view)
+
+
+def usual_direction(view: View) -> str:
+    return "y" if producer(view).startswith("PIConGPU") else "z"
 
 
 def axes_across(along: str) -> str:

@@ -55,10 +55,7 @@ class Selected:
         elif bunch.reader.count <= _SEEN_WHOLE:
             for piece in bunch.pieces():
                 if self._whole_mask is None:  # kept, so that a random choice holds for each pass
-                    count = bunch.reader.count
-                    whole = piece if piece.count == count else Particles(bunch, slice(0, count))
-                    self._whole_mask = _as_mask(where(whole), count)
-                    del whole
+                    self._whole_mask = _ask_about_whole(where, bunch, piece)
                 yield piece, self._whole_mask[piece.rows]
         else:
             witness = _Witness(where, bunch)
@@ -67,6 +64,32 @@ class Selected:
                 witness.see(piece, mask)
                 yield piece, mask
             witness.ask_about_all()
+
+
+def _ask_about_whole(function: Function, bunch: Bunch, first_piece: Particles) -> np.ndarray:
+    count = bunch.reader.count
+    whole = first_piece if first_piece.count == count else Particles(bunch, slice(0, count))
+    alive = whole.alive()
+    if not isinstance(alive, np.ndarray):
+        return _as_mask(function(whole), count)
+    mask = np.zeros(count, bool)
+    if alive.any():
+        mask[alive] = _as_mask(function(_Some(whole, alive)), int(alive.sum()))
+    return mask
+
+
+class _Some(Mapping[str, np.ndarray]):
+    def __init__(self, particles: Particles, mask: np.ndarray) -> None:
+        self._particles, self._mask = particles, mask
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.asarray(self._particles[name][self._mask])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._particles)
+
+    def __len__(self) -> int:
+        return len(self._particles)
 
 
 def _as_mask(chosen: object, count: int) -> np.ndarray:

@@ -9,11 +9,14 @@ _SYMPLECTIC = np.block([[np.zeros((3, 3)), np.eye(3)], [-np.eye(3), np.zeros((3,
 
 
 def direction(mean: np.ndarray, covariance: np.ndarray) -> int | None:
-    """The axis along which a beam travels: its mean momentum is more than the rms of the others."""
+    """The axis along which a beam travels: its mean momentum is more than the rms of the others.
+
+    It is also more than half of its own spread, unlike that of particles which only oscillate.
+    """
     momenta, spreads = np.nan_to_num(mean[3:6]), np.nan_to_num(np.diagonal(covariance)[3:6])
     axis = int(np.abs(momenta).argmax())
     others = np.delete(momenta**2 + spreads, axis)
-    return axis if momenta[axis] ** 2 > others.max() else None
+    return axis if momenta[axis] ** 2 > max(others.max(), spreads[axis] / 4) else None
 
 
 def plane_of(covariance: np.ndarray, axis: int) -> np.ndarray:

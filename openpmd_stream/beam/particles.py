@@ -7,7 +7,7 @@ import numpy as np
 from ..core.node import label_of
 from ..errors import UnknownKeyError, nearest
 from ..standard.names import flat_name
-from ..standard.units import NORMALISED, PLASMA_LENGTH, record_unit
+from ..standard.units import PLASMA_LENGTH, PLASMA_MOMENTUM, record_unit
 from .reader import (
     ELECTRON_MASS,
     ELEMENTARY_CHARGE,
@@ -88,9 +88,11 @@ class Bunch:
         if name in self.coordinates[:3]:
             return PLASMA_LENGTH if reader.is_normalised else "m"
         if name in self.coordinates:
-            in_si = NORMALISED if reader.is_normalised else "kg m/s"
+            in_si = PLASMA_MOMENTUM if reader.is_normalised else "kg m/s"
             return "1" if reader.convention == "impactx" else in_si
         path = reader.weight_path if name == "w" else self.stored_path(name)
+        if path == "weight":  # Bmad states no dimension for it
+            return "C"
         if path is None:
             return "eV" if name == "kinetic_energy" else "1"
         return record_unit(reader.content, f"{reader.species.path}/{path.partition('/')[0]}")

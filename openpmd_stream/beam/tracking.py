@@ -125,6 +125,9 @@ def tracks(
         "every": thinning(view),
         "axis": direction_in(view, beam),
     }
+    attrs["energy_in_series"] = int(
+        not sample.why_undefined("delta") or "momentum/t" in sample.reader.components
+    )
     return xarray.Dataset(variables, as_coordinates(places, sample) | {"id": wanted}, attrs)
 
 

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 NO_CLEAR_LINE = (
     f"tunes: NaN where the motion has no clear line, or fewer than {spectrum.FEWEST_TURNS} turns."
 )
+_ENERGIES = ("momentum_t", "pt", "delta", "gamma", "kinetic_energy")
 
 
 def tunes(
@@ -96,7 +97,13 @@ def tunes(
     if axis not in (None, "x", "y", "z"):
         raise ArgumentError(f"axis is 'x', 'y' or 'z', not {axis!r}.")
     along = axis or data.attrs.get("axis", "z")
-    energy, table = values("momentum_t", "pt", f"momentum_{along}", f"p{along}"), {}
+    energy, table = values(*_ENERGIES, f"momentum_{along}", f"p{along}", f"u{along}"), {}
+    if energy is None and data.attrs.get("energy_in_series", True):
+        warnings.warn(
+            "These tracks have no energy, so where there is dispersion the synchrotron line can "
+            "pass for a tune. Add 'delta' to their columns.",
+            stacklevel=caller_level(),
+        )
     for name in axes_across(along):
         position = values(f"position_{name}", name)
         if position is not None:

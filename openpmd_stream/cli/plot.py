@@ -30,7 +30,7 @@ _KINDS = {
 # A kind refuses one of these that it does not take. Without --kind, the first that fits is drawn.
 _PARTICULAR = (
     *("columns", "plane", "mesh", "across", "at", "quantity"),
-    *("iteration", "bins", "where", "axis"),
+    *("iteration", "bins", "where", "axis", "convention"),
 )
 _SELECTION = ("monitor", "circumference", "start", "stop", "turns", "every")
 
@@ -118,5 +118,10 @@ def _save(figure: Any, output: str) -> None:
     suffix = os.path.splitext(output)[1].lstrip(".").lower()
     if suffix not in figure.canvas.get_supported_filetypes():
         raise ArgumentError(f"{output} does not end in a picture's suffix. Use .png, .pdf or .svg.")
-    figure.savefig(output)
+    try:
+        figure.savefig(output)
+    except RuntimeError as error:  # such as .pgf without TeX
+        raise ArgumentError(
+            f"{output} cannot be drawn: {error}. Use .png, .pdf or .svg."
+        ) from error
     say(f"Saved {output}")

@@ -86,11 +86,11 @@ def _writer_for(as_csv: bool, as_json: bool, output: str | None) -> Writer:
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
     suffix = os.path.splitext(output or "")[1].lstrip(".").lower()
-    is_text = suffix in (*_WRITERS, *_TEXT_SUFFIXES) or suffix.isdigit()
+    is_text = suffix in (*_WRITERS, *_TEXT_SUFFIXES) or suffix[:1].isdigit()
     if suffix in _BINARY_SUFFIXES or not (is_text or as_csv or as_json):
         raise ArgumentError(
-            f"{output}: stats cannot write a .{suffix} file. Use .csv, .json or .txt, which "
-            "pandas can read and then save in other formats."
+            f"{output}: stats cannot write a .{suffix} file. Use .csv, .json or .txt, or "
+            "choose the form of another text file with --csv or --json."
         )
     return _WRITERS.get("csv" if as_csv else "json" if as_json else suffix, _write_table)
 

@@ -40,6 +40,10 @@ def edges_of(data: Any, quantity: str) -> np.ndarray:
     return np.append(data[f"{quantity}_low"], data[f"{quantity}_high"][-1])
 
 
-def place_in_bunch(direction: str) -> str:
+def place_in_bunch(bunch: Bunch, direction: str) -> str:
     """In a moving window, only the distance from the centre compares between outputs."""
-    return "t" if direction == "t" else f"{direction} - {direction}_mean"
+    if direction == "t":
+        return "t"
+    first = next(bunch.pieces(), None) if "time" in bunch.reader.components else None
+    passes_one_place = first is not None and np.ptp(first[direction]) == 0
+    return "time - time_mean" if passes_one_place else f"{direction} - {direction}_mean"

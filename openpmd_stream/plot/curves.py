@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..beam.statistics import column
+from ..errors import ArgumentError
 from .style import colour_of, label, literal, scaled
 
 _LINE_STYLES = ("-", "--", ":", "-.")
@@ -36,14 +37,17 @@ class Course(NamedTuple):
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
-def course_of(tables: Sequence[pandas.DataFrame]) -> Course:
+def course_of(tables: Sequence[pandas.DataFrame], label_so_far: str = "") -> Course:
     """The turn for a ring, s for a beam line, and the time for a plasma."""
     for name in "turn", "s_ref", "time":
         if all(name in table for table in tables) and any(t[name].nunique() > 1 for t in tables):
             if name == "turn":
                 return Course(name, 1, "turn")
-            unit = "m" if name == "s_ref" else tables[0].attrs["units"]["time"]
-            factor, shown = scaled(np.concatenate([table[name] for table in tables]), unit)
+            units = {"m" if name == "s_ref" else one.attrs["units"]["time"] for one in tables}
+            if len(units) > 1:
+                break
+            unit, values = units.pop(), np.concatenate([table[name] for table in tables])
+            factor, shown = scaled(values, unit, label_so_far)
             return Course(name, factor, label("s" if unit == "m" else "time", shown))
     return Course(None, 1, "iteration")
 
@@ -58,11 +62,16 @@ class _Curve(NamedTuple):
 
 
 def draw_columns(axes: Axes, tables: Tables, names: Sequence[str], title: str) -> None:
-    course = course_of(list(tables.values()))
+    course = course_of(list(tables.values()), axes.get_xlabel())
     curves = _curves(tables, names, by_monitor=course.name == "turn")
     units = {one.table.attrs["units"].get(one.values.name, "") for one in curves}
+    if len(tables) > 1 and len(units - {""}) > 1:
+        raise ArgumentError(
+            f"{title} is in {' and in '.join(sorted(units - {''}))}, which cannot share an axis. "
+            "Plot those runs, or columns, one by one."
+        )
     values = np.concatenate([one.values.to_numpy(float) for one in curves] or [np.empty(0)])
-    factor, unit = scaled(values, units.pop() if len(units) == 1 else "")
+    factor, unit = scaled(values, units.pop() if len(units) == 1 else "", axes.get_ylabel())
     for one in curves:
         style: dict[str, Any] = {"color": colour_of(names[one.name])}
         dashes = one.monitor

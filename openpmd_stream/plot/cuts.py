@@ -90,14 +90,15 @@ def _cell_at(mesh: MeshComponent, axis: int, places: np.ndarray, at: float) -> i
 
 
 def draw_cut(axes: Axes, cut: Cut, along: str = "z") -> None:
-    factor, shown = scaled(cut.values, cut.unit)
+    factor, shown = scaled(cut.values, cut.unit, axes.get_ylabel() if cut.values.ndim == 1 else "")
     field, places, text = cut.values * factor, cut.places, label(cut.name, shown)
     axes.set_title(literal(cut.title), fontsize=10)
     if len(places) == 2 and next(iter(places)) == along:  # beams travel from left to right
         field, places = field.T, dict(reversed(places.items()))
     positions, texts = [], []
-    for name, (values, unit) in reversed(places.items()):
-        factor, shown = scaled(values, unit)
+    for name, so_far in zip(reversed(places), (axes.get_xlabel(), axes.get_ylabel()), strict=False):
+        values, unit = places[name]
+        factor, shown = scaled(values, unit, so_far)
         positions.append(values * factor)
         texts.append(label(name, shown))
     if field.ndim == 1:

@@ -17,7 +17,7 @@ from .style import label, scaled, write_across
 
 Plane = tuple[str, str]
 _SPOKEN = {"t": "c·t", "kinetic_energy": "kinetic energy"}
-_SPOKEN |= {f"{axis} - {axis}_mean": f"{axis} - ⟨{axis}⟩" for axis in "xyz"}
+_SPOKEN |= {f"{axis} - {axis}_mean": f"{axis} - ⟨{axis}⟩" for axis in (*"xyz", "time")}
 
 
 class Density(NamedTuple):
@@ -39,13 +39,18 @@ def default_planes(bunch: Bunch) -> list[Plane]:
     return [(axis, f"p{axis}") for axis in axes]
 
 
-def axis_label(bunch: Bunch, quantity: str, values: np.ndarray) -> tuple[float, str, str]:
+def axis_label(
+    bunch: Bunch, quantity: str, values: np.ndarray, label_so_far: str = ""
+) -> tuple[float, str, str]:
     """The factor for a quantity's values, the label that goes with it, and the unit in that."""
     is_impactx = bunch.reader.convention == "impactx"
     # Its momenta are relative to the reference momentum, so px and py are angles.
     is_angle = is_impactx and quantity in ("px", "py")
-    factor, unit = scaled(values, "rad" if is_angle else Quantity(quantity).unit(bunch))
-    if unit == "1" and 0 < np.abs(values).max() < 0.01:  # or else its power would hit the title
+    factor, unit = scaled(
+        values, "rad" if is_angle else Quantity(quantity).unit(bunch), label_so_far
+    )
+    is_small = 0 < np.abs(values).max() < 0.01  # its power would hit the title
+    if unit == "1" and (label_so_far.endswith(label("", "10^-3")) if label_so_far else is_small):
         factor, unit = 1e3, "10^-3"
     name = quantity if quantity == "t" and not is_impactx else _SPOKEN.get(quantity, quantity)
     return factor, label(name, unit), unit
@@ -57,6 +62,7 @@ def densities(
     where: Filter = None,
     bins: int | None = None,
     extent: Extent | None = None,
+    labels_so_far: tuple[str, str] = ("", ""),
 ) -> list[Density]:
     """An `extent` for each quantity, in the order of the planes, saves a pass."""
     bins = bins or int(np.clip(np.sqrt(bunch.reader.count) * 0.8, 16, 200))
@@ -71,7 +77,10 @@ def densities(
     grids = [axes[at : at + 2] for at in range(0, len(axes), 2)]
     found = []
     for grid, weights in zip(grids, weights_in(selected, grids), strict=True):
-        described = [axis_label(bunch, axis.quantity.text, axis.edges) for axis in grid]
+        described = [
+            axis_label(bunch, axis.quantity.text, axis.edges, text)
+            for axis, text in zip(grid, labels_so_far, strict=True)
+        ]
         edges = [axis.edges * one[0] for axis, one in zip(grid, described, strict=True)]
         found.append(Density(weights[1:].reshape(bins, bins), edges, [one[1] for one in described]))
     return found

@@ -219,7 +219,9 @@ def dynamic_aperture(
     one, other = _planes_of(table)
     figure, axes = one_panel(ax, title)
     x, y, is_lost = table[f"{one}0"], table[f"{other}0"], table["lost_turn"].notna()
-    factor, unit = scaled(np.append(x, y), table.attrs.get("units", {}).get(f"{one}0", "m"))
+    factor, unit = scaled(
+        np.append(x, y), table.attrs.get("units", {}).get(f"{one}0", "m"), axes.get_xlabel()
+    )
     x, y = x * factor, y * factor
     if is_lost.any():
         turns = table["lost_turn"][is_lost]

@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..beam import losses
+from ..beam.direction import usual_direction
 from ..beam.filters import Where, checked_filter
 from ..beam.particles import Bunch
 from ..beam.reader import SPEED_OF_LIGHT, Convention
@@ -22,7 +23,7 @@ from ..beam.tune import planes_from
 from ..core.grid import MeshComponent
 from ..core.iteration import Iteration
 from ..core.node import loader_of
-from ..core.summary import producer, sample_species
+from ..core.summary import sample_species
 from ..core.view import View, as_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError
 from ..standard.units import time_of, time_unit
@@ -108,7 +109,7 @@ def overview(
         table = summaries(view, species, recompute, convention, workers, where=where, axis=axis)
         if where is not None and not table["count"].any():
             raise ArgumentError(f"No particle of {view.label} passes the filter. Loosen it.")
-    along = axis or (None if table is None else table.attrs["axis"]) or _usual_direction(view)
+    along = axis or (None if table is None else table.attrs["axis"]) or usual_direction(view)
     room = _MOST_PANELS - 1 if species is None else _FIELDS_BESIDE_A_BEAM
     cuts = list(itertools.islice(_cuts_that_show_something(last, along), room))
     panels: list[Panel] = [functools.partial(draw_cut, cut=cut, along=along) for cut in cuts]
@@ -129,10 +130,6 @@ def overview(
     for unused in axes[len(panels) :]:
         unused.remove()
     return figure
-
-
-def _usual_direction(view: View) -> str:
-    return "y" if producer(view).startswith("PIConGPU") else "z"
 
 
 def _cuts_that_show_something(output: Iteration, along: str) -> Iterator[Cut]:

@@ -79,8 +79,8 @@ def phase_space(
         figure, axes = new_figure(1, len(planes), bunch_title(view, bunch, where))
     else:
         figure, axes, planes = one_panel(ax, "")[0], [ax], planes[:1]
-    for one, density in zip(
-        axes, densities(bunch, planes, checked_filter(where), bins), strict=True
-    ):
+    labels = axes[0].get_xlabel(), axes[0].get_ylabel()
+    found = densities(bunch, planes, checked_filter(where), bins, labels_so_far=labels)
+    for one, density in zip(axes, found, strict=True):
         draw_density(one, density)
     return figure

@@ -83,10 +83,11 @@ def spectrum(
     options: dict[str, Any] = {"species": species, "where": where, "convention": convention}
     found = beam.histogram(only_its_iteration(view, bunch), quantity, bins, **options)
     edges = edges_of(found, quantity)
-    factor, text, unit = axis_label(bunch, quantity, edges)
     figure, axes = one_panel(ax, bunch_title(view, bunch, where))
+    factor, text, unit = axis_label(bunch, quantity, edges, axes.get_xlabel())
+    colour: dict[str, Any] = {} if axes.patches else {"color": COLOURS["x"]}
     heights = found.values[0] / np.diff(edges * factor)
-    axes.stairs(heights, edges * factor, fill=True, color=COLOURS["x"], alpha=0.85)
+    axes.stairs(heights, edges * factor, fill=True, alpha=0.85, **colour)
     per = "" if unit in ("", "1") else f" per {unit}"
     axes.set(xlabel=text, ylabel=_weight_label(found.attrs["units"], per))
     axes.ticklabel_format(axis="x", useOffset=False)
@@ -158,20 +159,20 @@ def waterfall(
     """
     view = as_view(series)
     chosen, sample = choose_beam(view, species, convention, axis)
-    quantity = quantity or place_in_bunch(direction_in(view, chosen))
+    quantity = quantity or place_in_bunch(sample, direction_in(view, chosen))
     options: dict[str, Any] = {"where": where, "convention": chosen.convention, "workers": workers}
     found = beam.histogram(view, quantity, bins, species=chosen.name, **options)
     known = [name for name in ("turn", "time") if name in found.coords and name != quantity]
     places = pandas.DataFrame({name: found[name] for name in known}, found["iteration"].values)
     places.attrs["units"] = {name: found[name].attrs.get("units") for name in known}
-    course, edges = course_of([places]), edges_of(found, quantity)
+    figure, axes = one_panel(ax, figure_title(view, chosen.name, describe_filter(where)))
+    course, edges = course_of([places], axes.get_xlabel()), edges_of(found, quantity)
     if course.name == "turn" and places["turn"].duplicated().any():
         raise ArgumentError(
             f"{view.path}: several monitors share these iterations, and a waterfall needs one. "
             "Choose it with beam.monitors(series)[k] (--monitor K)."
         )
-    factor, text, _ = axis_label(sample, quantity, edges)
-    figure, axes = one_panel(ax, figure_title(view, chosen.name, describe_filter(where)))
+    factor, text, _ = axis_label(sample, quantity, edges, axes.get_ylabel())
     cells = _cells_around(course.of(places))
     image = axes.pcolormesh(cells, edges * factor, found.values.T, cmap="magma", rasterized=True)
     course.label_axis(axes)

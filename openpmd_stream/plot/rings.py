@@ -142,7 +142,7 @@ def draw_losses(axes: Axes, lost: pandas.DataFrame) -> None:
         (0, end),
         weights=lost["charge_C"].abs().to_numpy(),
     )
-    factor, unit = scaled(sums, "C")
+    factor, unit = scaled(sums, "C", axes.get_ylabel())
     axes.bar(edges[:-1], sums * factor, np.diff(edges), align="edge", color=COLOURS["y"])
     along = "s along the ring [m]" if length else "s since the start [m]"
     axes.set(xlabel=along, ylabel=label("lost charge", unit), xlim=(0, end))
@@ -197,7 +197,9 @@ def draw_losses_by_turn(axes: Axes, lost: pandas.DataFrame) -> None:
     has_charge = lost["charge_C"].notna().all()
     amounts = lost["charge_C" if has_charge else "count"].abs()
     sums = np.bincount((turns - turns[0]) // width, amounts)
-    factor, unit = scaled(sums, lost.attrs["units"]["charge_C"] if has_charge else "")
+    factor, unit = scaled(
+        sums, lost.attrs["units"]["charge_C"] if has_charge else "", axes.get_ylabel()
+    )
     starts = turns[0] - spacing / 2 + width * np.arange(len(sums))
     axes.bar(starts, sums * factor, width, align="edge", color=COLOURS["y"])
     name = "lost charge" if has_charge else "lost macroparticles"

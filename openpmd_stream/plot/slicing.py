@@ -90,14 +90,14 @@ def slices(
     bunch = choose_bunch(view, iteration, species, convention)
     output = only_its_iteration(view, bunch)
     direction = direction_in(output, choose_beam(view, species, convention, axis)[0])
-    quantity = quantity or place_in_bunch(direction)
+    quantity = quantity or place_in_bunch(bunch, direction)
     options: dict[str, Any] = {"species": species, "where": where, "convention": convention}
     found = beam.slices(output, quantity, bins, axis=axis, **options).isel(iteration=0)
     names = [columns] if isinstance(columns, str) else list(columns or [])
     title = ", ".join(names) or "normalised slice emittance"
     edges = edges_of(found, quantity)
-    along, text, _ = axis_label(bunch, quantity, edges)
     figure, axes = one_panel(ax, bunch_title(view, bunch, where))
+    along, text, _ = axis_label(bunch, quantity, edges, axes.get_xlabel())
     axes.set_xlabel(text)
     if not found["weight"].any():
         write_across(axes, "no particles")
@@ -111,7 +111,7 @@ def slices(
     if len(units) > 1:
         raise ArgumentError(f"{title} differ in their units. Plot them one by one.")
     shown = found[names].where(found["count"] >= FEWEST_PARTICLES)
-    factor, unit = scaled(shown.to_array(), units.pop())
+    factor, unit = scaled(shown.to_array(), units.pop(), axes.get_ylabel())
     profile = found["weight"].values / np.diff(edges)
     behind: dict[str, Any] = {
         "transform": axes.get_xaxis_transform(),

@@ -59,8 +59,14 @@ def literal(text: object) -> str:
     return one_line(text).replace("$", r"\$")
 
 
-def scaled(values: Any, unit: str) -> tuple[float, str]:
-    """A factor and a prefixed unit that make `values` easy to read."""
+def scaled(values: Any, unit: str, label_so_far: str = "") -> tuple[float, str]:
+    """A factor and a prefixed unit that make `values` easy to read.
+
+    An axis that an earlier plot has labelled keeps its prefix, so that both plots are right.
+    """
+    for power, prefix in _PREFIXES.items() if unit in _TAKES_PREFIX else ():
+        if label_so_far.endswith(label("", prefix + unit)):
+            return 1000.0**-power, prefix + unit
     sizes = np.abs(np.asarray(values, float))
     largest = sizes[np.isfinite(sizes)].max(initial=0)
     if unit not in _TAKES_PREFIX or not largest:

@@ -118,6 +118,11 @@ def panels_of(tables: Tables, *topics: str) -> Panels:
     """Those for which the tables have any value."""
     first = next(iter(tables.values()))
     along, across = first.attrs["axis"] or "z", transverse_axes(first)
+    if any(transverse_axes(table) != across for table in tables.values()):
+        raise ArgumentError(
+            "These runs' beams travel along different axes. Name what to plot with columns= "
+            "(--columns), or plot them one by one."
+        )
     has_grown = any((table["survival"] > 1 + 1e-9).any() for table in tables.values())
     known = {
         "size": ("rms size", [f"sig_{axis}" for axis in across]),

@@ -8,8 +8,10 @@ import numpy as np
 
 from .content import Content
 
-# HiPACE++ can write in units of the plasma's frequency, and states a unitSI of 1 all the same.
+# HiPACE++ can write in units of the plasma's frequency, and states SI dimensions all the same.
 PLASMA_LENGTH, PLASMA_TIME, NORMALISED = "c/ω_p", "1/ω_p", "normalised"
+# Its momenta have a unitSI of c, and its masses one of 1.
+PLASMA_MOMENTUM = "normalised mass times m/s"
 # Before openPMD 2.0, only its label tells an axis that is no length. "" is an unknown unit.
 _AXES = {"t|time": "s", "u[xyzr]?|gamma": "1", "theta|phi": "rad", "p[xyzr]?|omega|energy": ""}
 
@@ -70,7 +72,7 @@ def record_unit(content: Content, record: str) -> str:
         return name
     if record.startswith("particles/") and name == "1" and not record.endswith("/weighting"):
         return name
-    return PLASMA_LENGTH if name == "m" else NORMALISED
+    return {"m": PLASMA_LENGTH, "kg m/s": PLASMA_MOMENTUM}.get(name, NORMALISED)
 
 
 def axis_unit(label: str, mesh: Mapping[str, Any]) -> str:

@@ -102,7 +102,7 @@ def test_normalised_units_are_named():
     path = DATA / "hipace_normalised"
     units = beam.moments(path).attrs["units"]
     assert [units[name] for name in ("sig_z", "time", "pz_mean", "charge_C", "gamma_mean")] == [
-        *("c/ω_p", "1/ω_p", "normalised", "normalised", "1")
+        *("c/ω_p", "1/ω_p", "normalised mass times m/s", "normalised", "1")
     ]
     row = beam.moments(path).iloc[0]
     assert row["kinetic_energy_mean"] == pytest.approx((row["gamma_mean"] - 1) * M * C**2 / E)

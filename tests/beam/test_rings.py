@@ -113,6 +113,10 @@ def test_the_synchrotron_line_is_no_tune():
     assert (abs(each - [0.5173, 0.4833]) < 0.02).all(axis=None)
     np.testing.assert_allclose(beam.footprint(path)[["qx", "qy"]], each, atol=1e-12)
     assert abs(beam.tunes(path)["x"] - 0.5173) < 0.02
+    by_delta = beam.tunes(beam.tracks(path, columns=["x", "px", "delta"]))
+    np.testing.assert_allclose(by_delta["x"], each["x"], atol=1e-4)
+    with pytest.warns(UserWarning, match="no energy"):
+        beam.tunes(beam.tracks(path, columns=["x", "px"]))
 
 
 N = np.arange(200.0)

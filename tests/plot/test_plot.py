@@ -8,7 +8,7 @@ import numpy as np
 import openpmd_api as io
 import pytest
 from matplotlib.figure import Figure
-from support import BEAM_LOST, REAL, RING, THREE_MONITORS, WARPX, name_of, run
+from support import BEAM_LOST, DATA, REAL, RING, THREE_MONITORS, WARPX, name_of, run
 from support.beams import write_beams
 
 import openpmd_stream as ops
@@ -199,3 +199,33 @@ def test_the_overview_cuts_along_the_direction_of_travel(tmp_path, software, alo
         component.reset_dataset(io.Dataset(np.dtype(float), [4, 4, 4]))
         component.store_chunk(np.ones((4, 4, 4)))
     assert labels(plot.overview(tmp_path / "s.h5")) == [(f"{along} [m]", "x [m]")]
+
+
+def test_a_second_plot_keeps_the_units_of_the_first(tmp_path):
+    def bunch(name, size):
+        return write_beams(tmp_path / name, {0: ({"position/x": np.array([0, size])}, {})})
+
+    axes = Figure().subplots()
+    for series in bunch("a.h5", 2e-3), bunch("b.h5", 2e-5):
+        plot.spectrum(series, quantity="x", ax=axes)
+    assert axes.get_xlabel() == "x [mm]"
+    assert [patch.get_data().edges[-1] for patch in axes.patches] == pytest.approx([2, 0.02])
+
+
+def test_runs_in_different_units_do_not_share_an_axis():
+    runs = [DATA / "hipace_normalised", DATA / "hipace_normalised", RING]
+    assert plot.evolution(runs[:2], ["sig_x"]).axes[0].get_ylabel() == "sig_x [c/ω_p]"
+    with pytest.raises(ValueError, match="cannot share an axis"):
+        plot.evolution(runs[1:], ["sig_x"])
+
+
+def test_a_screen_is_sliced_in_time_and_its_dead_particles_do_not_count(tmp_path):
+    dice = np.random.default_rng(0)
+    records = {f"{r}/{a}": dice.normal(size=400) for r in ("position", "momentum") for a in "xy"}
+    records |= {"position/z": np.ones(400), "momentum/z": np.arange(400.0) + 1e3}
+    records |= {"time": dice.normal(size=400), "weight": np.ones(400)}
+    records["particleStatus"] = (np.arange(400) < 100).astype(int)
+    series = write_beams(tmp_path / "s.h5", {0: (records, {})}, software="other")
+    assert plot.slices(series, bins=3).axes[0].get_xlabel().startswith("time - ⟨time⟩")
+    assert plot.spectrum(series, quantity="x").axes[0].get_ylabel().startswith("charge")
+    assert ops.beam.moments(series, where=lambda p: p["pz"] > p["pz"].mean())["count"][0] == 50
