@@ -1,7 +1,7 @@
 """Accelerator physics on any series, in bounded memory. A new analysis goes here.
 
-Each analysis is a reducer. Nothing here draws. It may import conversion and the packages below
-that.
+Each analysis is a reducer. Nothing here draws. It may import live, guarding and the packages
+below those.
 """
 
 from .frequency_map import footprint

@@ -20,6 +20,7 @@ from ..reduce.frames import FrameBuilder
 from ..reduce.tables import attribute_table
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, has_placeholders, note_on_turns
+from ..standard.thinned import THINNED
 from .direction import axes_across
 from .filters import Filter, Selected, Where, checked_filter
 from .fractions import checked_fraction, fractional_emittances
@@ -212,7 +213,8 @@ def summaries(
     """
     beam, sample = choose_beam(view, species, convention or "impactx")
     attrs = sample.reader.species.attrs
-    has_summaries = not has_placeholders(attrs) and any(
+    # A thinned copy's summaries are those of the full beam.
+    has_summaries = not (has_placeholders(attrs) or THINNED in attrs) and any(
         re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in attrs
     )
     has_only_attributes = len(attrs) > 0 and not sample.reader.components

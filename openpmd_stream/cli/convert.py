@@ -23,6 +23,12 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 @options.selection
 @click.option("--include", multiple=True, metavar="GLOB", help="Keep only these paths.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these paths out.")
+@click.option("--where", metavar="TEXT", help="Keep only these particles, such as 'uz > 200'.")
+@click.option("--fraction", type=click.FloatRange(0, 1, min_open=True), metavar="F",
+              help="Keep this share of the particles, and all of the charge.")  # fmt: skip
+@click.option("--species", metavar="NAME", help="Thin only this one.  [default: all]")
+@click.option("--convention", type=click.Choice(["impactx", "standard"]),
+              help="What --where's coordinates mean.  [default: by the producer]")  # fmt: skip
 @click.option("--compress", is_flag=True, help="Lossless: blosc for BP, gzip for HDF5.")
 @click.option("--verify/--no-verify", default=True, help="Read each file back.  [default: verify]")
 @completeness.option
@@ -48,15 +54,15 @@ def command(
     as_json: bool,
     **settings: Any,
 ) -> None:
-    """Copy SOURCE to one file for each iteration, and verify the copy.
+    """Copy SOURCE to a file for each iteration, or to one file, and verify the copy.
 
-    DEST is a pattern such as out/monitor_%06T.bp5. Its suffix chooses BP5, BP4 (.bp4) or HDF5
-    (.h5). The source is never changed.
+    DEST is a pattern such as out/monitor_%06T.bp5, whose suffix chooses BP5, BP4 (.bp4) or HDF5
+    (.h5). Without %T it is one series, such as monitor.bp5 or monitor.h5. The source is never
+    changed.
     """
     instead = "in place of --overwrite " if settings["overwrite"] else ""
-    interrupts.advise(
-        f"The files in {dest} are whole; repeat the command with --resume {instead}to continue."
-    )
+    state = f"The files in {dest} are whole" if "%" in dest else f"{dest} is not finished"
+    interrupts.advise(f"{state}; repeat the command with --resume {instead}to continue.")
     from ..conversion.convert import convert
     from ..conversion.options import MissingPatternError, parse_destination
 
@@ -105,6 +111,8 @@ def _refuse_partial_copy(monitor: int | None, turns: Any, settings: dict[str, An
         "--turns": turns is not None,
         "--include": bool(settings["include"]),
         "--exclude": bool(settings["exclude"]),
+        "--where": settings["where"] is not None,
+        "--fraction": (settings["fraction"] or 1) < 1,
     }
     clashing = [name for name, given in is_given.items() if given]
     if clashing:

@@ -1,4 +1,5 @@
 """Plan, write and verify a copy of a series.
 
-A new output format goes into `writers`. It may import live, guarding and the packages below those.
+A new output format goes into `writers`. A new shape goes into `sinks`. It may import beam and the
+packages below that.
 """

@@ -7,7 +7,7 @@ from ..index.locate import series_in
 from ..index.pattern import Pattern
 from ..sources.paths import join, real_path
 from ..sources.url import Url
-from .options import Target
+from .options import ParticleChoice, Target
 from .report import Report
 from .state import describe
 
@@ -25,7 +25,9 @@ def account_for(report: Report, view: View, target: Target) -> None:
         report.left_out.append(f"all paths but {', '.join(target.paths.include)}")
     if target.paths.exclude:
         report.left_out.append(f"the paths {', '.join(target.paths.exclude)}")
-    known = {_any_padding(view.path), _any_padding(target.pattern.path)}
+    if target.particles != ParticleChoice():
+        report.left_out.append(f"particles ({target.particles.describe()})")
+    known = {_any_padding(view.path), _any_padding(target.place.path)}
     # A server is asked for nothing but the series.
     beside = [] if isinstance(view.path, Url) else series_in(os.path.dirname(view.path))
     report.other_series = [

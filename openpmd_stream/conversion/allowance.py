@@ -2,9 +2,11 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from ..parallel.request_cap import is_helper
 from ..sources.descriptors import our_share
+from .draft import Draft, stored_bytes
 
 # So many files at once keep one core busy when a request takes a few milliseconds.
 _MOST_AT_ONCE = 16
@@ -39,3 +41,9 @@ class Allowance:
             with self._changed:
                 self._free += needed
                 self._changed.notify_all()
+
+
+def room_for(draft: Draft, allowance: Allowance | None) -> AbstractContextManager[None]:
+    if allowance is None or not is_helper():
+        return nullcontext()
+    return allowance.for_file(stored_bytes(draft))

@@ -1,4 +1,4 @@
-"""Read a file of the copy back, and compare every byte and attribute with its draft."""
+"""Read an iteration of the copy back, and compare every byte and attribute with its draft."""
 
 import math
 from collections.abc import Iterator
@@ -8,13 +8,13 @@ import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
 from ..index.pattern import Pattern
-from ..standard.bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
+from ..standard.bookkeeping import SNAPSHOT
 from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.boxes import Box, split
 from ..storage.coverage import covered_cells
-from ..storage.detect import open_store, release, require_finished
 from .draft import Draft, for_one_pass, pieces, with_parents
 from .options import Target
+from .stored import Readable
 
 _DAMAGE = (DamagedError, UnsupportedError)
 _NO_CHANGES = np.empty(0, np.intp)
@@ -51,11 +51,13 @@ class _BrokenCopyError(Exception):
         super().__init__(f"the copy is unreadable: {cause}")
 
 
-def differences(draft: Draft, path: str, target: Target, history: History) -> list[Difference]:
+def differences(
+    draft: Draft, stored: Readable, target: Target, history: History
+) -> list[Difference]:
     """The first few of each kind. Damage to the source raises."""
     found: list[Difference] = []
     try:
-        for difference in _compare(draft, _stored_tree(path), target, history):
+        for difference in _compare(draft, _tree_of(stored), target, history):
             if sum(known.kind == difference.kind for known in found) < _MOST_DIFFERENCES:
                 found.append(difference)
             elif difference.kind == "other":
@@ -63,24 +65,13 @@ def differences(draft: Draft, path: str, target: Target, history: History) -> li
     except _BrokenCopyError as error:
         found.append(Difference("broken", str(error)))
     finally:
-        release(path)
+        stored.release()
     return found
 
 
-def _stored_tree(path: str) -> Tree:
+def _tree_of(stored: Readable) -> Tree:
     try:
-        store = require_finished(path)[1] or open_store(path)
-        if len(store) != 1 or store.step(0).fault:
-            raise DamagedError(f"{path} has {len(store)} steps or a broken index, not one step.")
-        if fault := next(store.faults(), store.repair):
-            raise DamagedError(fault)
-        tree = store.step(0).read([""])
-        attrs: dict[str, Attributes] = {
-            node: dict(with_booleans(stored, tree.attrs.get(BOOLEANS + node)).items())
-            for node, stored in tree.attrs.items()
-            if not is_bookkeeping(node)
-        }
-        return tree._replace(attrs=attrs)
+        return stored.tree()
     except _DAMAGE as error:
         raise _BrokenCopyError(error) from error
 
@@ -98,7 +89,7 @@ def _compare(draft: Draft, copy: Tree, target: Target, history: History) -> Iter
             yield difference._replace(text=f"{draft.short(node)} {difference.text}")
     if target.format == "hdf5":  # in BP, a group exists only through what it holds
         wanted = with_parents([*draft.attrs, *draft.arrays])
-        for node in sorted((wanted ^ copy.attrs.keys()) - {*draft.arrays, *copy.arrays}):
+        for node in sorted((wanted ^ with_parents(copy.attrs)) - {*draft.arrays, *copy.arrays}):
             yield _on_one_side(draft, node, f"group {draft.short(node)}", in_source=node in wanted)
 
 
@@ -139,6 +130,8 @@ def _may_differ(draft: Draft, node: str, name: str, value: Value, history: Histo
         return False
     if name == "iterationFormat":  # the copy may have been renamed since
         return Pattern.parse(value) is not None
+    if name == "basePath":  # openpmd-api writes both, for variable-based
+        return value == "/data" and draft.attrs[""]["iterationEncoding"] == "variableBased"
     return name == "date" and value in history.dates
 
 
@@ -165,6 +158,13 @@ def _changes(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     if not changed.any():
         return _NO_CHANGES
     return np.flatnonzero(changed.reshape(len(one), -1).any(axis=1))
+
+
+def are_equal(one: Array, other: Array, target: Target) -> bool:
+    try:
+        return one is other or _compare_arrays(one, other, target) is None
+    except _BrokenCopyError as error:
+        raise DamagedError(str(error.__cause__)) from error
 
 
 def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference | None:

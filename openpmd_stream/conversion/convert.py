@@ -1,4 +1,4 @@
-"""Copy a series to a file-based one."""
+"""Copy a series to a file for each iteration, or to one file."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,7 +13,7 @@ from ..series import Series
 from ..sizes import parse_size
 from .following import Following
 from .job import Job
-from .options import PathFilter, Settings, Target, parse_destination
+from .options import OneFile, ParticleChoice, PathFilter, Settings, Target, parse_destination
 from .plan import parse_shard
 from .report import Report
 
@@ -29,6 +29,10 @@ def convert(
     stop: int | None = None,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
+    where: str | None = None,
+    fraction: float | None = None,
+    species: str | None = None,
+    convention: str | None = None,
     compress: bool = False,
     verify: bool = True,
     resume: bool = False,
@@ -42,7 +46,7 @@ def convert(
     timeout: float | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Copy a series to one file for each iteration, and verify the copy.
+    """Copy a series to a file for each iteration, or to one file, and verify the copy.
 
     The source is never changed. If part of it is unreadable, the rest is copied, the report names
     what is lost, and you get a `ProblemWarning`. Check `Report.complete` before you delete the
@@ -54,7 +58,8 @@ def convert(
         What to copy. Of a view, only the selected iterations are copied.
     destination : path
         A pattern such as "out/monitor_%06T.bp5", where %06T is the iteration number padded to six
-        digits. The suffix chooses the format: .bp5 (or .bp), .bp4 or .h5.
+        digits. The suffix chooses the format: .bp5 (or .bp), .bp4 or .h5. Without %T, the copy is
+        one series: variable-based for .bp5 and .bp, and group-based for .h5.
     every : int, default 1
         Copy every Nth output.
     start, stop : int, optional
@@ -62,6 +67,16 @@ def convert(
     include, exclude : str or iterable of str, optional
         Globs on the paths to keep, or to leave out, such as "meshes/E" or "particles/*/momentum".
         A group takes everything below it. A glob that matches nothing is refused.
+    where : str, optional
+        Keep only the particles that pass this filter in their iteration, such as "uz > 200" or
+        "abs(x) < 3 * sig_x". docs/beam.md has the language.
+    fraction : float, optional
+        Keep this share of the particles, the same ones in every iteration. Their weights grow, so
+        that the charge is kept.
+    species : str, optional
+        Apply `where` and `fraction` to this species alone, and copy the others whole.
+    convention : {"impactx", "standard"}, optional
+        What the coordinates in `where` mean, as in `beam.moments`.
     compress : bool, default False
         Compress without loss: blosc for BP, gzip for HDF5.
     verify : bool, default True
@@ -80,7 +95,7 @@ def convert(
         Do the work there. Its workers must see the files under the same paths.
     shard : str or (int, int), optional
         "K/N" or ``(K, N)``: do only the Kth of N parts, for job arrays. Each shard checks only
-        its own files, so finish with `verify`.
+        its own files, so finish with `verify`. It needs a `destination` with %T.
     follow : bool, default False
         Keep up with a running simulation. It cannot go with `shard` or `dry_run`.
     timeout : float, optional
@@ -100,7 +115,7 @@ def convert(
     FileExistsError
         If files match `destination` already, and you gave neither `resume` nor `overwrite`.
     ValueError
-        If `destination` is not a usable pattern, or the options contradict each other.
+        If `destination` cannot be the name of a copy, or the options contradict each other.
     VerificationError
         If a file that was read back differs from the source.
     AccessError
@@ -119,13 +134,19 @@ def convert(
     False
     """
     given, name = given_view(source), absolute(path_of(source))
-    pattern, kind = parse_destination(destination, name)
+    place, kind = parse_destination(destination, name)
     budget = parse_size(memory)
     if budget < _LEAST_MEMORY:
         raise ArgumentError(
             f"memory={memory!r} is in bytes, and too small. Write it like '256 MB'."
         )
-    target = Target(pattern, kind, PathFilter.of(include, exclude), compress, budget)
+    particles = ParticleChoice.checked(where, fraction, species, convention)
+    target = Target(place, kind, PathFilter.of(include, exclude), compress, budget, particles)
+    if shard and isinstance(place, OneFile):
+        raise ArgumentError(
+            f"--shard cannot go with {destination}: one file has one writer. Use --workers, or a "
+            "destination with %T."
+        )
     helpers = Workers(workers, executor).checked()
     if follow and (shard or dry_run):
         raise ArgumentError("--follow cannot go with --shard or --dry-run.")

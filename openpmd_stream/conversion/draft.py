@@ -1,11 +1,11 @@
-"""What one file of the copy is to hold, under the paths that it will have there."""
+"""What the copy is to hold of one iteration, under the paths that a file of its own would have."""
 
 import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..standard.content import Constant, Content
-from ..storage.base import Array, Attributes, Value
+from ..storage.base import Array, Attributes, Value, within
 from ..storage.boxes import Box, split, whole
 from ..storage.bp.array import as_block_array
 from ..storage.coverage import without_overlap
@@ -31,14 +31,36 @@ class Draft(NamedTuple):
         """A path for messages, the same in every iteration."""
         return path.removeprefix(self.group + "/") if path != self.group else "the iteration"
 
+    def path_of(self, node: str) -> str:
+        """Of one of the content's nodes, such as "meshes/E"."""
+        top, slash, rest = node.partition("/")
+        if top in ("meshes", "particles"):
+            top = self.attrs[""].get(f"{top}Path", top).rstrip("/")
+        return f"{self.group}/{top}{slash}{rest}".rstrip("/")
+
+    def nodes(self) -> list[str]:
+        """Those in the iteration that hold anything, or lie above one that does."""
+        filled = [*(path for path, attrs in self.attrs.items() if attrs), *self.arrays]
+        return sorted(path for path in with_parents(filled) if within(path, self.group))
+
+    def move(self, old: str, new: str) -> None:
+        """A group, with all below it."""
+        for nodes in self.attrs, self.arrays:
+            for path in [path for path in nodes if within(path, old)]:
+                nodes[new + path.removeprefix(old)] = nodes.pop(path)  # type: ignore[assignment]
+
+    def without_shared_part(self, target: Target) -> "Draft":
+        """That is what one file has only once for all of its iterations."""
+        attrs = {path: one for path, one in self.attrs.items() if within(path, self.group)}
+        arrays = {path: one for path, one in self.arrays.items() if within(path, self.group)}
+        return self._replace(
+            attrs=attrs, arrays=self.arrays if target.is_variable_based else arrays
+        )
+
 
 def make_draft(content: Content, target: Target) -> Draft:
     content.inspect()
-    pattern = target.pattern
-    root = content.root.repaired[0] | {
-        "iterationEncoding": "fileBased",
-        "iterationFormat": pattern.name.rpartition(".")[0],
-    }
+    root = content.root.repaired[0] | target.encoding_attributes()
     for kind in content.unannounced_folders():
         root[f"{kind}Path"] = f"{kind}/"
     draft = Draft(content.number, {"": root}, {}, [], [], set())
@@ -46,10 +68,8 @@ def make_draft(content: Content, target: Target) -> Draft:
     for path, stored in extras.attrs.items():
         _place_attributes(draft, "/" + path.lstrip("/"), stored)
     draft.arrays.update({"/" + path.lstrip("/"): array for path, array in extras.arrays.items()})
-    folders = {kind: root.get(f"{kind}Path", kind).rstrip("/") for kind in ("meshes", "particles")}
     for node in _kept_nodes(content, target.paths):
-        top, slash, rest = node.partition("/")
-        path = f"{draft.group}/{folders.get(top, top)}{slash}{rest}".rstrip("/")
+        path = draft.path_of(node)
         _place_attributes(draft, path, content.attrs(node))
         array = content.array(node)
         if array is not None and not isinstance(array, Constant):

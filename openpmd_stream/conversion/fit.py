@@ -6,7 +6,7 @@ import numpy as np
 
 from ..standard.bookkeeping import SNAPSHOT
 from ..standard.repairs import is_utf8
-from ..storage.base import Array, Value, encode, fill_value
+from ..storage.base import Array, Value, encode, fill_value, within
 from ..storage.boxes import Box
 from ..storage.parts import Part
 from .draft import Draft, with_parents
@@ -20,7 +20,7 @@ _LIST_OF_ONE = "is a list of one, which BP4 stores as a scalar"
 _ALWAYS_LISTS = ("shape", "position", "gridSpacing", "gridGlobalOffset")
 
 
-class _Recast(Array):
+class Recast(Array):
     """The same values in a wider type, or a single value as a list of one."""
 
     def __init__(self, array: Array, dtype: np.dtype) -> None:
@@ -75,6 +75,28 @@ def fit(draft: Draft, kind: str) -> None:
             attrs[name] = fitted
             if change:
                 draft.changed.append(f"{label} {change}.")
+
+
+def fit_to_variable_based(draft: Draft) -> None:
+    """There, an iteration lies at /data itself."""
+    for path in {*draft.attrs, *draft.arrays}:
+        if within(path, "/data") and not within(path, draft.group):
+            attrs, array = draft.attrs.pop(path, None), draft.arrays.pop(path, None)
+            if attrs or array is not None:
+                draft.dropped.append(
+                    f"what {path} holds beside the iterations is left out: a variable-based "
+                    "series has its iterations in that place. Copy to .h5, or to a name with %T."
+                )
+    reserved = [(draft.group, SNAPSHOT)]
+    for path in draft.arrays:  # readers would take these for what is left of a constant
+        is_like_a_constant = "value" in draft.attrs.get(path, {})
+        reserved += [(path, "value"), (path, "shape")] * is_like_a_constant
+    for path, name in reserved:
+        if draft.attrs.get(path, {}).pop(name, None) is not None:
+            draft.dropped.append(
+                f"attribute {name} of {draft.short(path)} has a name that a variable-based series "
+                "reserves, and is left out."
+            )
 
 
 def _fits_every_format(value: Value) -> bool:
@@ -157,7 +179,7 @@ def _fit_array(draft: Draft, path: str, array: Array, kind: str) -> None:
         return
     if dtype.char in _WIDER or dtype.metadata or not array.shape:  # metadata marks an enum
         plain = _WIDER.get(dtype.char, np.dtype(dtype.char))
-        array = draft.arrays[path] = _Recast(array, plain)
+        array = draft.arrays[path] = Recast(array, plain)
         draft.changed.append(f"{name} is stored as {array.dtype} of the shape {array.shape}.")
     if not array.blocks():  # BP has no variable without blocks
         if all(array.shape):

@@ -11,7 +11,7 @@ from ..live.arrivals import Arrivals
 from ..parallel import Workers
 from ..storage.detect import store_stamp
 from .job import Job
-from .options import Settings, Target
+from .options import OneFile, Settings, Target
 from .report import Report
 
 # A writer that has gone back to one file is likely to go back to the next.
@@ -51,6 +51,8 @@ class Following:
             except ReplacedError as error:
                 if self._job is None or self._job.view.catalog.members is None:
                     raise
+                if isinstance(self._target.place, OneFile) and self._target.format == "hdf5":
+                    raise  # it would start again, and could not tell a new run from a restart
                 self._replaced = error
             self._settings = self._settings._replace(resume=True, overwrite=False)
             time.sleep(_SECONDS_BEFORE_RESUMING)

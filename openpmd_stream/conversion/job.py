@@ -1,34 +1,29 @@
 """One run of the converter, from its checks to its report."""
 
-import itertools
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Self
 
 from ..core.view import View
 from ..errors import AccessError, ArgumentError, DestinationError, Error, ReplacedError, WriteError
-from ..index.recipe import Recipe
-from ..parallel import Progress, Workers, ordered_map
-from ..problems import name_iterations
+from ..parallel import Progress, Workers
 from ..sizes import format_size
 from ..sources.ahead import map_ahead
 from ..sources.paths import files_of
 from . import lock, plan
 from .accounting import account_for
-from .destination import Destination
 from .failed_reads import FailedReads
-from .member import Copier, Outcome, portable_recipes, write_error
-from .options import PathFilter, Settings, Target
+from .options import Settings, Target
+from .outcome import Outcome, write_error
 from .report import Report
-from .resume import EarlierFiles, whole_members
+from .resume import EarlierFiles, whole_iterations
+from .sinks import sink_for
+from .sinks.base import Work
 from .state import SourceFiles, State
 from .survey import Survey
-
-_BATCH_BYTES = 128 << 20
-_LARGEST_BATCH = 32
 
 
 class Job:
@@ -36,18 +31,18 @@ class Job:
 
     def __init__(self, view: View, target: Target, settings: Settings) -> None:
         self.view, self.target, self._settings = view, target, settings
-        self._destination = Destination(target.pattern, settings.shard)
+        self._sink = sink_for(target, settings.shard)
         self._state = State.of(view, target)
         self._started = time.monotonic()
         self._held = ExitStack()
-        self._wipe, self._batch = False, 1
+        self._wipe, self._typical_bytes = False, 0
         self._pending: list[int] = []
-        self._failed_reads = FailedReads(target.pattern.path)
-        # The iterations that have a file, that have a good one, and that this job has compared.
+        self._failed_reads = FailedReads(target.place.path)
+        # The iterations that are there, that are good, and that this job has compared.
         self._existing: set[int] = set()
         self.done: set[int] = set()
         self._compared: set[int] = set()
-        self.report = Report(view.path, target.pattern.path)
+        self.report = Report(view.path, target.place.path)
 
     def __enter__(self) -> Self:
         settings = self._settings
@@ -57,14 +52,15 @@ class Job:
                 "on. Remove the old copy first, or choose another destination."
             )
         self.view.catalog.look_closer()
-        self._destination.refuse_if_source(self.view, removing=settings.overwrite)
+        self._sink.refuse_if_source(self.view, removing=settings.overwrite)
         plan.require_matching_globs(self.view, self.target)
+        plan.require_particles(self.view, self.target.particles)
         if self._may_be_complete() and not settings.following:
             self.view = replace(self.view, catalog=self.view.catalog.from_source_alone())
         self._survey = Survey(self.view.catalog, thorough=self._may_be_complete())
         if not settings.dry_run:
             try:
-                self._held.enter_context(lock.claim(self.target.pattern, settings.shard))
+                self._held.enter_context(lock.claim(self.target.place, settings.shard))
             except Error:
                 raise
             except OSError as error:
@@ -72,7 +68,8 @@ class Job:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._held.close()
+        with self._held:
+            self._sink.close()
 
     def prepare(self) -> None:
         """Raise unless the job may go ahead. Then clear and mark the destination."""
@@ -81,6 +78,9 @@ class Job:
         numbers = self._readable(n for n in self._mine() if n not in self.done)
         if not (numbers or self.done or settings.shard or settings.following):
             self.view.require_iterations()
+        if not self._wipe:
+            numbers = self._sink.make_way(self.view, numbers)
+            self.done -= set(numbers)
         self._measure(numbers)
         if settings.dry_run:
             self.report.dry_run, self.report.converted = True, numbers
@@ -104,7 +104,7 @@ class Job:
 
     def _may_be_complete(self) -> bool:
         settings = self._settings
-        partial = settings.shard or self.view.selections or self.target.paths != PathFilter()
+        partial = settings.shard or self.view.selections or not self.target.keeps_everything
         if partial or settings.dry_run or not settings.verify:
             return False
         catalog = self.view.catalog
@@ -132,52 +132,54 @@ class Job:
         return readable
 
     def _check_destination(self) -> None:
-        destination, settings = self._destination, self._settings
-        existing = set(destination.members().values())
+        sink, settings = self._sink, self._settings
         if settings.overwrite:
-            self._wipe = bool(destination.removable_members())
+            self._wipe = bool(sink.removable_paths())
             return
-        clashing = existing.intersection(self._mine()) if settings.shard else existing
-        if clashing and not settings.resume:
-            raise destination.refusal(
-                f"exists already, with {name_iterations(sorted(clashing))}. "
-                "Use --resume (resume=True) to continue it."
-            )
-        whole = whole_members(self.view, destination, self._state)
-        stored = destination.state() if existing else None
+        mine = set(self._mine())
+        clash = None if settings.resume else sink.clash(mine if settings.shard else None)
+        if clash:
+            raise sink.refusal(f"{clash}. Use --resume (resume=True) to continue it.")
+        if not sink.paths():
+            return
+        if not (settings.resume or settings.shard):  # what is there holds no iteration
+            self._wipe = True
+            return
+        whole, stored = whole_iterations(self.view, sink, self._state), sink.state()
         if stored is not None and stored.overwriting:
             if settings.shard:
                 raise DestinationError(
                     f"{self.report.destination} was being overwritten. Resume it without --shard."
                 )
-            self._wipe = bool(destination.removable_members())
+            self._wipe = bool(sink.removable_paths())
         elif stored is not None:
             earlier = self._earlier_files(stored)
-            outdated = earlier.outdated_at_start(self._readable(sorted(whole)), set(self._mine()))
-            self._existing, self.done, self._compared = existing, whole - outdated, earlier.equal
-            destination.require_replaceable(existing.intersection(self._mine()) - self.done)
+            outdated = earlier.outdated_at_start(self._readable(sorted(whole)), mine)
+            self._existing, self.done = sink.numbers(), whole - outdated
+            self._compared = earlier.equal
             self._state = self._state.continuing(stored)
 
     def _earlier_files(self, state: State) -> EarlierFiles:
         settings = self._settings
         return EarlierFiles(
-            self.view, self.target, state, settings.workers, settings.progress, settings.following
+            self.view, self._sink, state, settings.workers, settings.progress, settings.following
         )
 
     def _rewrite_outdated(self, numbers: set[int]) -> None:
         earlier = self._earlier_files(self._state)
-        outdated = sorted(earlier.outdated(self._readable(sorted(numbers))))
+        outdated = earlier.outdated(self._readable(sorted(numbers)))
         self._compared = (self._compared - numbers) | earlier.equal
+        outdated |= self._sink.passed_over - self.done
         if outdated:
-            self._destination.require_replaceable(set(outdated))
-            self.copy(outdated, len(outdated), self._settings.workers, self._settings.progress)
+            again = self._sink.make_way(self.view, sorted(outdated))
+            self.copy(again, len(again), self._settings.workers, self._settings.progress)
 
     def _measure(self, numbers: list[int]) -> None:
         sizes, report = plan.estimate(self.view, numbers, self.target), self.report
         report.expected_bytes = sizes.typical * len(numbers)
-        report.free_bytes = self._destination.free_bytes()
-        self._batch = max(1, min(_BATCH_BYTES // max(sizes.typical, 1), _LARGEST_BATCH))
-        old = self._destination.member_paths() if self._wipe else []
+        report.free_bytes = self._sink.free_bytes()
+        self._typical_bytes = sizes.typical
+        old = self._sink.paths() if self._wipe else []
         freed = sum(os.lstat(file).st_size for path in old for file in files_of(path))
         added = len(set(numbers) - self._existing)
         if sizes.least * added > report.free_bytes + freed and not self._settings.dry_run:
@@ -188,18 +190,18 @@ class Job:
             )
 
     def _begin(self) -> None:
-        destination = self._destination
-        earlier = destination.state_if_readable()
+        sink = self._sink
+        earlier = sink.state_if_readable()
         try:
-            destination.remove_leftovers()
+            sink.remove_leftovers()
             if self._wipe:
-                destination.save(self._state._replace(overwriting=True))
-                destination.remove_members()
+                sink.save(self._state._replace(overwriting=True))
+                sink.remove_all()
             if self._settings.shard:
                 self._join_other_shards()
-            if destination.state_if_readable() != self._state:
-                destination.save(self._state)
-            destination.announce_to_paraview(earlier)
+            if sink.state_if_readable() != self._state:
+                sink.save(self._state)
+            sink.announce_to_paraview(earlier)
         except Error:
             raise
         except OSError as error:
@@ -207,8 +209,8 @@ class Job:
 
     def _join_other_shards(self) -> None:
         """They may have started without having finished a file yet."""
-        self._destination.save(self._state, replace=False)
-        stored = self._destination.state() or self._state
+        self._sink.save(self._state, replace=False)
+        stored = self._sink.state() or self._state
         if conflict := stored.conflict(self._state):
             raise DestinationError(
                 f"{self.report.destination} {conflict}. Give every shard the same command, or "
@@ -219,16 +221,13 @@ class Job:
     def copy(
         self, numbers: Iterable[int], total: int | None, workers: Workers, progress: Progress | None
     ) -> None:
-        # Enough batches for every worker, and for the progress to move.
-        size = 1 if total is None else max(1, min(self._batch, total // (8 * workers.number)))
-        scratch_prefix = self._destination.scratch_prefix
-        copier = Copier(self.target, scratch_prefix, self._settings.verify, self._state)
-        batches = self._batches(numbers, size, workers)
+        verify = self._settings.verify
+        work = Work(self.view, numbers, total, self._typical_bytes, workers, verify, self._state)
         handled = 0
         if progress:
             progress(0, total)
         try:
-            with closing(ordered_map(copier, batches, workers)) as results:
+            with closing(self._sink.write(work)) as results:
                 for outcomes in results:
                     for outcome in outcomes:
                         self._note(outcome)
@@ -236,14 +235,7 @@ class Job:
                     if progress:
                         progress(handled, total)
         finally:
-            self._destination.remove_leftovers()
-
-    def _batches(
-        self, numbers: Iterable[int], size: int, workers: Workers
-    ) -> Iterator[list[Recipe]]:
-        recipes = portable_recipes(self.view, numbers, workers)
-        while batch := list(itertools.islice(recipes, size)):
-            yield batch
+            self._sink.remove_leftovers()
 
     def _note(self, outcome: Outcome) -> None:
         number = outcome.number
@@ -262,7 +254,7 @@ class Job:
 
     def update_state(self) -> None:
         """A run that is followed shows its first file and its circumference only with time."""
-        self._state.require_owner(self.target.pattern)
+        self._state.require_owner(self.target.place)
         state = self._state._replace(
             source_files=self._state.source_files or SourceFiles.of(self.view, self.done)
         )
@@ -270,19 +262,22 @@ class Job:
             state = state._replace(circumference=State.of(self.view, self.target).circumference)
         if state != self._state:
             self._state = state
-            self._destination.save(state)
+            self._sink.save(state)
 
     def finish(self) -> Report:
         report, view = self.report, self.view
         self._failed_reads.raise_if_any()
+        if not report.dry_run:
+            self._sink.commit(self._state, self._settings.verify)
+        report.notes = self._sink.notes
         report.converted = list(dict.fromkeys(report.converted))
         report.rewritten = sorted(set(report.rewritten))
         report.present = sorted(self.done.intersection(self._mine()) - set(report.converted))
-        there = set(self._destination.members().values())
+        there = self._sink.numbers()
         readable = list(view.readable(n for n in view.numbers if n not in there))
         account_for(report, view, self.target)
         if not report.dry_run:
-            self._state.require_owner(self.target.pattern)
+            self._state.require_owner(self.target.place)
             report.missing = sorted(set(readable) - set(report.unreadable))
             report.verified = self._settings.verify and there <= self._compared
             self._survey.note_changes(report)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from ..errors import DestinationError
-from ..index.pattern import Pattern
+from .options import Place
 
 if sys.platform != "win32":
     import fcntl
@@ -19,18 +19,18 @@ _POLL_SECONDS = 0.05
 
 
 @contextmanager
-def claim(pattern: Pattern, shard: tuple[int, int] | None) -> Iterator[None]:
+def claim(place: Place, shard: tuple[int, int] | None) -> Iterator[None]:
     """Hold the destination, or one shard of it. Raises OSError if its folder cannot be written.
 
     Where the file system has no locks, the token in the state file still stops one of two jobs.
     """
-    stem = pattern.state_path.removesuffix(".state")
+    stem = place.state_path.removesuffix(".state")
     with ExitStack() as held:
-        held.enter_context(_without_empty_folders(pattern.folder))
-        held.enter_context(_lock(f"{stem}.lock", pattern.path, shared=shard is not None))
+        held.enter_context(_without_empty_folders(place.folder))
+        held.enter_context(_lock(f"{stem}.lock", place.path, shared=shard is not None))
         if shard is not None:
             name = "{}of{}".format(*shard)
-            held.enter_context(_lock(f"{stem}.lock-{name}", f"this shard of {pattern.path}"))
+            held.enter_context(_lock(f"{stem}.lock-{name}", f"this shard of {place.path}"))
         yield
 
 

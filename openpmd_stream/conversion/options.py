@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
-from ..index.pattern import Pattern
+from ..index.pattern import Pattern, state_path_of
 from ..parallel import Progress, Workers
 from ..sources.remote.addresses import is_url
 from ..sources.url import Url
@@ -38,12 +38,80 @@ def matches(path: str, glob: str) -> bool:
     return fnmatch.fnmatchcase(path, glob) or fnmatch.fnmatchcase(path, glob + "/*")
 
 
+class ParticleChoice(NamedTuple):
+    """Which particles a copy keeps. Without `species`, it is about all of them."""
+
+    where: str | None = None
+    fraction: float | None = None
+    species: str | None = None
+    convention: str | None = None
+
+    @staticmethod
+    def checked(
+        where: str | None, fraction: float | None, species: str | None, convention: str | None
+    ) -> "ParticleChoice":
+        if where is None and fraction is None:
+            if species is not None or convention is not None:
+                raise ArgumentError(
+                    "--species and --convention say how to apply --where or --fraction, so they "
+                    "need one of those. To copy only one species, use --include particles/NAME."
+                )
+            return ParticleChoice()
+        from ..beam.thinning import Thinning  # here, since it brings pandas
+
+        where, fraction = Thinning.checked(where, fraction)
+        if where is None and fraction is None:
+            return ParticleChoice()
+        name = species and species.strip("/").removeprefix("particles/")
+        return ParticleChoice(where, fraction, name, convention)
+
+    def describe(self) -> str:
+        """Such as "fraction 0.01, species beam"."""
+        return ", ".join(f"{name} {value}" for name, value in self._asdict().items() if value)
+
+
+class OneFile(NamedTuple):
+    """A destination without %T."""
+
+    folder: str
+    name: str
+
+    @property
+    def path(self) -> str:
+        return os.path.join(self.folder, self.name)
+
+    @property
+    def state_path(self) -> str:
+        return state_path_of(self.folder, self.name)
+
+
+Place = Pattern | OneFile
+
+
 class Target(NamedTuple):
-    pattern: Pattern
+    place: Place
     format: str
     paths: PathFilter = PathFilter()
     compress: bool = False
     memory: int = 256_000_000
+    particles: ParticleChoice = ParticleChoice()
+
+    @property
+    def is_variable_based(self) -> bool:
+        return isinstance(self.place, OneFile) and self.format != "hdf5"
+
+    @property
+    def keeps_everything(self) -> bool:
+        return self.paths == PathFilter() and self.particles == ParticleChoice()
+
+    def encoding_attributes(self) -> dict[str, str]:
+        if isinstance(self.place, Pattern):
+            encoding, names = "fileBased", self.place.name.rpartition(".")[0]
+        elif self.is_variable_based:
+            encoding, names = "variableBased", "/data"
+        else:
+            encoding, names = "groupBased", "/data/%T/"
+        return {"iterationEncoding": encoding, "iterationFormat": names}
 
     def bp4_buffer(self) -> dict[str, str]:
         """BP4 keeps a whole step in memory, unless this makes it write whenever it is full."""
@@ -73,7 +141,7 @@ class Settings(NamedTuple):
 
 
 class MissingPatternError(ArgumentError):
-    """The destination has no %T. `suggestion` is one that has."""
+    """The destination needs a %T, and has none. `suggestion` is one that has."""
 
     suggestion = ""
 
@@ -89,18 +157,12 @@ def local_path(given: PathLike) -> str:
     return os.fspath(path)
 
 
-def parse_destination(given: PathLike, source: str) -> tuple[Pattern, str]:
-    """The pattern and the format that its suffix stands for."""
+def parse_destination(given: PathLike, source: str) -> tuple[Place, str]:
+    """The place, and the format that its suffix stands for."""
     path = local_path(given)
     pattern = Pattern.parse(path)
     if pattern is None:
-        suggestion = _with_pattern(os.fspath(given), source)
-        error = MissingPatternError(
-            f"{given} has no %T in its file name, which stands for the iteration number of each "
-            f"file in the copy. Use {shlex.quote(suggestion)}."
-        )
-        error.suggestion = suggestion
-        raise error
+        return _one_file(os.fspath(given), path, source)
     if Pattern.parse(pattern.suffix) or re.search(r"%\d*T", pattern.folder):
         raise ArgumentError(f"{given} may have %T only once, and only in the file name.")
     suffix = "." + pattern.suffix.rpartition(".")[2] if "." in pattern.suffix else ""
@@ -118,6 +180,27 @@ def parse_destination(given: PathLike, source: str) -> tuple[Pattern, str]:
             f"monitor_%06T{suffix}."
         )
     return pattern, COPY_FORMATS[suffix]
+
+
+def _one_file(given: str, path: str, source: str) -> tuple[OneFile, str]:
+    place = OneFile(*os.path.split(path))
+    kind = COPY_FORMATS.get(os.path.splitext(place.name)[1])
+    if re.search(r"%\d*T", place.folder):
+        raise ArgumentError(f"{given} may have %T only once, and only in the file name.")
+    if "%" in place.name:
+        cause = "has a % that is not %T, which stands for the iteration number of each file"
+    elif kind == "bp4":
+        cause = "has no %T, and a copy in one file is .bp5, .bp or .h5"
+    elif kind is None:
+        cause = "has no %T, and does not end in .bp5, .bp or .h5, as a copy in one file does"
+    else:
+        return place, kind
+    suggestion = _with_pattern(given, source)
+    error = MissingPatternError(
+        f"{given} {cause}. For a file for each iteration, use {shlex.quote(suggestion)}."
+    )
+    error.suggestion = suggestion
+    raise error
 
 
 def suggested_name(source: str, suffix: str = ".bp5") -> str:

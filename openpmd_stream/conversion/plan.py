@@ -5,13 +5,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..core.loader import Loader
 from ..core.node import loader_of
+from ..core.summary import sample_species
 from ..core.view import View
 from ..errors import UNREADABLE, AccessError, ArgumentError, nearest
 from ..problems import ProblemLog
 from ..storage.sampling import spread
-from .draft import make_draft, stored_bytes
-from .options import Target, matches
+from . import writers
+from .draft import stored_bytes
+from .options import OneFile, ParticleChoice, Target, matches
 
 _SAMPLES = 8
 # Folders and the rounding to whole disk blocks.
@@ -20,7 +23,7 @@ _BEST_COMPRESSION = 50
 
 
 class Estimate(NamedTuple):
-    """Bytes for one file, from a few iterations spread over the series."""
+    """Bytes for one iteration, from a few iterations spread over the series."""
 
     typical: int
     least: int
@@ -55,14 +58,24 @@ def require_matching_globs(view: View, target: Target) -> None:
         raise ArgumentError(f"{glob!r} matches no path in {view.path}; {choices}.")
 
 
+def require_particles(view: View, choice: ParticleChoice) -> None:
+    """A mistyped species would otherwise give a copy with all particles."""
+    if choice != ParticleChoice() and (choice.species is not None or not sample_species(view)):
+        from ..beam.source import choose_species  # here, since it brings pandas
+
+        choose_species(view, choice.species)
+
+
 def estimate(view: View, numbers: Sequence[int], target: Target) -> Estimate:
     sizes = []
     for number in spread(numbers, _SAMPLES):
         with suppress(*UNREADABLE, AccessError):
-            content = view.catalog.recipe(number).load(ProblemLog(view.path, quiet=True))
-            sizes.append(stored_bytes(make_draft(content, target)))
+            loader = Loader(view.catalog.recipe(number), ProblemLog(view.path, quiet=True))
+            sizes.append(stored_bytes(writers.prepare(loader, target, "exact")))
     if not sizes:
         return Estimate(0, 0)
     typical = int(statistics.mean(sizes))
     least = typical // _BEST_COMPRESSION if target.compress else (typical + min(sizes)) // 2
+    if isinstance(target.place, OneFile):  # attributes that do not change are stored once
+        return Estimate(typical, least // 2)
     return Estimate(typical + _OVERHEAD[target.format], least)

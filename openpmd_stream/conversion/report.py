@@ -20,7 +20,7 @@ class Report:
     Attributes
     ----------
     source, destination : str
-        The path of the source, and the pattern of the copy.
+        The path of the source, and the path or pattern of the copy.
     complete : bool
         Whether the copy is proven to hold all of the source.
     lost : bool
@@ -43,6 +43,8 @@ class Report:
         What was left out by choice, in words.
     other_series : list of str
         The series in the source's folder that this copy does not cover.
+    notes : list of str
+        What else there is to say, such as that an HDF5 copy had to start again.
     verified : bool
         Whether this run has compared every file of the copy with the source.
     dry_run : bool
@@ -83,6 +85,7 @@ class Report:
     seconds: float = 0.0
     rewritten: list[int] = field(default_factory=list)
     has_end_mark: bool = True
+    notes: list[str] = field(default_factory=list)
 
     @property
     def lost(self) -> bool:
@@ -129,7 +132,7 @@ class Report:
         return plain | {"problems": problems, "lost": self.lost, "complete": self.complete}
 
     def __str__(self) -> str:
-        lines = [self._headline(), *self._rewritten_files()]
+        lines = [self._headline(), *self.notes, *self._rewritten_files()]
         lines += _some(
             [
                 f"Iteration {n} differs: {'; '.join(d).rstrip('.')}."
@@ -167,8 +170,11 @@ class Report:
 
     def _rewritten_files(self) -> list[str]:
         pattern = Pattern.parse(self.destination)
-        if pattern is None or not self.rewritten:
+        if not self.rewritten:
             return []
+        if pattern is None:
+            verb = "Would write" if self.dry_run else "Wrote"
+            return [f"{verb} again: {name_iterations(self.rewritten)}."]
         names = ", ".join(map(pattern.member_name, self.rewritten))
         verb = "Would replace" if self.dry_run else "Replaced"
         return [f"{verb} these files, which were broken or out of date: {names}."]
@@ -177,8 +183,9 @@ class Report:
         count = f"{len(self.converted)} iteration{'s' * (len(self.converted) != 1)}"
         earlier = f" {len(self.present)} were there already." if self.present else ""
         if self.dry_run:
+            shape = ", one file each," if Pattern.parse(self.destination) else ""
             return (
-                f"Would write {count}, one file each, to {self.destination}: about "
+                f"Would write {count}{shape} to {self.destination}: about "
                 f"{format_size(self.expected_bytes)}, with {format_size(self.free_bytes)} free."
                 + earlier
             )

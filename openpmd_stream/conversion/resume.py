@@ -4,54 +4,34 @@ The copy may be all that is left of a run. So a file that differs from the sourc
 if that loses nothing, or if the difference provably comes from a restart.
 """
 
-import itertools
 from collections.abc import Iterable
 
 from ..core.view import View
-from ..errors import UNREADABLE, DestinationError
-from ..index.member import require_whole_member
+from ..errors import DestinationError
 from ..parallel import Progress, Workers
 from ..problems import name_iterations
-from ..sources.ahead import map_ahead
-from ..storage.detect import release
-from .allowance import most_at_once
-from .destination import Destination
-from .member import Checker, Outcome, check_members, history_of
-from .options import Target
+from .checker import check_iterations
+from .outcome import Outcome
+from .sinks import Sink
 from .state import State
 
 
-def whole_members(view: View, destination: Destination, wanted: State) -> set[int]:
+def whole_iterations(view: View, sink: Sink, wanted: State) -> set[int]:
     """The iterations that an earlier run of the same conversion has finished."""
-    pattern, members, stored = destination.pattern, destination.members(), destination.state()
-    if not members or (stored is not None and stored.overwriting):
+    stored = sink.state()
+    if not sink.paths() or (stored is not None and stored.overwriting):
         return set()
     if stored is None:
-        raise destination.refusal("has files, but no record of what they were made from.")
+        raise sink.refusal("has files, but no record of what they were made from.")
     if conflict := stored.conflict(wanted):
-        raise destination.refusal(f"{conflict}. Repeat that command to continue it.")
-    selected = set(view.numbers)
-    strays = [
-        n for name, n in members.items() if n not in selected or name != pattern.member_name(n)
-    ]
+        raise sink.refusal(f"{conflict}. Repeat that command to continue it.")
+    strays = (sink.numbers() - set(view.numbers)) | sink.misnamed().keys()
     if strays:
-        raise destination.refusal(
+        raise sink.refusal(
             f"holds {name_iterations(sorted(strays))}, which this conversion would not write: "
             "the source may have been replaced by another run."
         )
-    numbers = list(members.values())
-    are_whole = map_ahead(lambda n: _is_whole(pattern.member_path(n), n), numbers, most_at_once)
-    return set(itertools.compress(numbers, list(are_whole)))
-
-
-def _is_whole(path: str, number: int) -> bool:
-    try:
-        require_whole_member(path, number)
-    except UNREADABLE:
-        return False
-    finally:
-        release(path)
-    return True
+    return sink.whole_numbers()
 
 
 class EarlierFiles:
@@ -60,13 +40,13 @@ class EarlierFiles:
     def __init__(
         self,
         view: View,
-        target: Target,
+        sink: Sink,
         state: State,
         workers: Workers,
         progress: Progress | None,
         following: bool,
     ) -> None:
-        self._view, self._target, self._state = view, target, state
+        self._view, self._sink, self._state = view, sink, state
         self._workers, self._progress, self._following = workers, progress, following
         # Those that were compared, and found equal.
         self.equal: set[int] = set()
@@ -94,9 +74,8 @@ class EarlierFiles:
         self, numbers: Iterable[int], workers: Workers, progress: Progress | None
     ) -> list[Outcome]:
         """The outcomes of the files that differ."""
-        checker = Checker(self._target, history_of(self._view))
         differing = []
-        for outcome in check_members(checker, self._view, sorted(numbers), workers, progress):
+        for outcome in check_iterations(self._sink, self._view, sorted(numbers), workers, progress):
             if outcome.differences:
                 differing.append(outcome)
             elif outcome.read:
@@ -119,12 +98,11 @@ class EarlierFiles:
         return {outcome.number for outcome in differing}
 
     def _refusal(self, number: int, difference: str) -> DestinationError:
-        pattern = self._target.pattern
         return DestinationError(
-            f"Iteration {number} in {pattern.path} differs from the source ({difference}), and "
-            "nothing shows that a restart is the cause. If a new run has replaced the source, this "
-            "copy may be all that is left of the earlier one: choose another destination. If the "
-            f"copy is damaged, remove {pattern.member_name(number)} and resume."
+            f"Iteration {number} in {self._sink.place.path} differs from the source "
+            f"({difference}), and nothing shows that a restart is the cause. If a new run has "
+            "replaced the source, this copy may be all that is left of the earlier one: choose "
+            f"another destination. If the copy is damaged, {self._sink.remedy_for_damage(number)}."
         )
 
     def _restarted(self) -> set[int]:

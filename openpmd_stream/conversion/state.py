@@ -9,13 +9,12 @@ from typing import Any, NamedTuple
 from ..core.selection import Selection
 from ..core.view import View
 from ..errors import DestinationError
-from ..index.pattern import Pattern
 from ..index.state_file import read_fields
 from ..ring.finding import find_ring
 from ..sources.paths import exists, join, parent, real_path
-from .options import PathFilter, Target
+from .options import ParticleChoice, PathFilter, Place, Target
 
-VERSION = 1
+VERSION = 2
 
 
 class SourceFiles(NamedTuple):
@@ -61,6 +60,7 @@ class State(NamedTuple):
     # In metres. A copy of some turns cannot tell it, and so could not count them.
     circumference: float | None = None
     source_files: SourceFiles | None = None
+    particles: ParticleChoice = ParticleChoice()
 
     @staticmethod
     def of(view: View, target: Target) -> "State":
@@ -68,18 +68,19 @@ class State(NamedTuple):
         relative = str(source)
         if "://" not in source:
             with suppress(ValueError):  # on another drive
-                relative = os.path.relpath(source, os.path.realpath(target.pattern.folder))
+                relative = os.path.relpath(source, os.path.realpath(target.place.folder))
         ring = find_ring(view) if view.selections or view.circumference else None
         options = view.selections, target.paths, target.compress
         length = ring.circumference if ring else None
         return State(
             str(source),
             relative,
-            target.pattern.name,
+            target.place.name,
             *options,
             os.urandom(8).hex(),
             circumference=length,
             source_files=SourceFiles.of(view, view.numbers),
+            particles=target.particles,
         )
 
     def continuing(self, stored: "State") -> "State":
@@ -88,8 +89,8 @@ class State(NamedTuple):
         return self._replace(token=stored.token, source_files=source_files)
 
     def to_text(self) -> str:
-        fields = self._asdict() | self.paths._asdict()
-        del fields["paths"]
+        fields = self._asdict() | self.paths._asdict() | self.particles._asdict()
+        del fields["paths"], fields["particles"]
         fields["selections"] = [selection._asdict() for selection in self.selections]
         fields["source_files"] = self.source_files and self.source_files._asdict()
         return json.dumps({"version": VERSION, **fields}, indent=1) + "\n"
@@ -111,11 +112,11 @@ class State(NamedTuple):
                 "it. Then `verify` can still check the copy, and --overwrite can start it afresh."
             ) from error
 
-    def require_owner(self, pattern: Pattern) -> None:
-        stored = State.read(pattern.state_path)
+    def require_owner(self, place: Place) -> None:
+        stored = State.read(place.state_path)
         if stored is None or stored.token != self.token:
             raise DestinationError(
-                f"Another job has taken over {pattern.path}, so this one stops. Give each job a "
+                f"Another job has taken over {place.path}, so this one stops. Give each job a "
                 "destination of its own, or let them share one with --shard."
             )
 
@@ -131,6 +132,8 @@ class State(NamedTuple):
         if self.paths != wanted.paths:
             include, exclude = map(list, self.paths)
             return f"was made with other paths (include {include}, exclude {exclude})"
+        if self.particles != wanted.particles:
+            return f"was made with other particles ({self.particles.describe() or 'all'})"
         if self.compress != wanted.compress:
             return f"was made {'with' if self.compress else 'without'} compression"
         return None
@@ -140,7 +143,11 @@ def _from_fields(fields: dict[str, Any]) -> State:
     selections = tuple(Selection.checked(**stored) for stored in fields["selections"])
     paths = PathFilter.of(fields["include"], fields["exclude"])
     known = {name: fields[name] for name in State._fields if name in fields}
-    known.update(selections=selections, paths=paths)
+    # Version 1 has none of these, and kept all particles.
+    particles = ParticleChoice(*map(fields.get, ParticleChoice._fields))
+    if not all(isinstance(text, str | None) for text in particles._replace(fraction=None)):
+        raise TypeError("where, species and convention are text")
+    known.update(selections=selections, paths=paths, particles=ParticleChoice.checked(*particles))
     if known.get("source_files") is not None:
         files = known["source_files"]
         known["source_files"] = SourceFiles(

@@ -1,6 +1,7 @@
 """Compare an existing copy with its source."""
 
 import time
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +13,12 @@ from ..parallel import Progress, Workers
 from ..series import Series
 from ..sizes import parse_size
 from .accounting import account_for
+from .checker import check_iterations
 from .convert import private_view, warn_of_loss
-from .destination import Destination
-from .member import Checker, check_members, history_of
-from .options import PathFilter, Target, local_path, parse_destination
+from .options import Target, local_path, parse_destination
 from .report import Report
+from .sinks import Sink, sink_for
+from .state import State
 from .survey import Survey
 
 
@@ -39,7 +41,7 @@ def verify(
     source : Series or path
         The series that was copied. A view's selection overrides the one that the copy remembers.
     destination : path
-        The pattern that `convert` was given. A plain %T stands for any padding.
+        The path or pattern that `convert` was given. A plain %T stands for any padding.
     memory : int or str, default "256 MB"
         The size of each worker's buffers, in bytes or as text such as "2 GiB".
     workers : int, default 1
@@ -61,7 +63,7 @@ def verify(
     FileNotFoundError
         If there is no series at `source`, or no file matches `destination`.
     ValueError
-        If `destination` is not a usable pattern.
+        If `destination` cannot be the name of a copy.
 
     Examples
     --------
@@ -82,9 +84,11 @@ def verify(
             view.close()
     report.seconds = time.monotonic() - started
     if report.missing or report.different:
+        remedy = "remove the files that differ, and run `convert --resume` to fill the gaps"
+        if Pattern.parse(report.destination) is None:
+            remedy = f"run `convert {'--overwrite' if report.different else '--resume'}`"
         error = VerificationError(
-            f"{report}\nIf the source is still the run that was copied, remove the files that "
-            "differ, and run `convert --resume` to fill the gaps."
+            f"{report}\nIf the source is still the run that was copied, {remedy}."
         )
         error.report = report
         raise error
@@ -99,47 +103,56 @@ def _compare(
     workers: Workers,
     progress: Progress | None,
 ) -> Report:
-    pattern, kind = parse_destination(resolve(local_path(destination)), view.path)
-    place = Destination(pattern)
-    place.refuse_if_source(view)
-    members, state = place.members(), place.state()
-    if not members:
+    place, kind = parse_destination(resolve(local_path(destination)), view.path)
+    if isinstance(place, Pattern):
+        place = _with_padding_on_disk(place)
+    target, state = Target(place, kind, memory=parse_size(memory)), State.read(place.state_path)
+    if state is not None:
+        target = target._replace(paths=state.paths, particles=state.particles)
+        view = replace(view, selections=view.selections or state.selections)
+    sink = sink_for(target, may_be_unfinished=False)
+    sink.refuse_if_source(view)
+    if not sink.paths():
         raise NotFoundError(
-            f"No file matches {pattern.path}. Give the DEST that `convert` was given."
+            f"No file matches {place.path}. Give the DEST that `convert` was given, and if that "
+            "was stopped, finish it with --resume."
         )
-    pattern = _with_padding_on_disk(pattern, members)
-    if state is not None and not view.selections:
-        view = replace(view, selections=state.selections)
-    paths = state.paths if state is not None else PathFilter()
-    target = Target(pattern, kind, paths, memory=parse_size(memory))
-    report = Report(view.path, pattern.path, verified=True)
-    may_be_complete = not view.selections and paths == PathFilter()
+    with closing(sink):
+        return _compare_with(view, sink, workers, progress)
+
+
+def _compare_with(view: View, sink: Sink, workers: Workers, progress: Progress | None) -> Report:
+    report = Report(view.path, sink.place.path, verified=True)
+    may_be_complete = not view.selections and sink.target.keeps_everything
     if may_be_complete:
         view = replace(view, catalog=view.catalog.from_source_alone())
     survey = Survey(view.catalog, thorough=may_be_complete)
 
-    there = {number for name, number in members.items() if name == pattern.member_name(number)}
-    readable = view.indices
+    misnamed = sink.misnamed()
+    for number in sorted(sink.numbers()):
+        if number not in view.catalog or number in misnamed:
+            report.different[number] = [f"{misnamed.get(number, 'it')} is not from this source"]
+    there, readable = sink.numbers() - misnamed.keys(), view.indices
     report.missing = [number for number in readable if number not in there]
-    for name, number in members.items():
-        if number not in view.catalog or name != pattern.member_name(number):
-            report.different[number] = [f"{name} is not from this source"]
     numbers = [number for number in readable if number in there]
-    checker = Checker(target, history_of(view))
-    for outcome in check_members(checker, view, numbers, workers, progress):
+    for outcome in check_iterations(sink, view, numbers, workers, progress):
         if outcome.differences:
             report.different[outcome.number] = [one.text for one in outcome.differences]
         elif outcome.read:
             report.present.append(outcome.number)
+    for number, fault in sink.faults().items():
+        report.different.setdefault(number, []).append(fault)
+        report.present = [one for one in report.present if one != number]
     _excuse_unreadable(view, report)
-    account_for(report, view, target)
+    account_for(report, view, sink.target)
     survey.note_changes(report)
     return report
 
 
-def _with_padding_on_disk(pattern: Pattern, members: dict[str, int]) -> Pattern:
+def _with_padding_on_disk(pattern: Pattern) -> Pattern:
     """A plain %T stands for any padding."""
-    if pattern.padding:
+    members = pattern.existing()
+    if pattern.padding or not members:
         return pattern
     name = min(members, key=len)
     digits = len(name) - len(pattern.prefix) - len(pattern.suffix)

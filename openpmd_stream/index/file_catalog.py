@@ -130,7 +130,7 @@ class FileCatalog(Catalog):
         return MemberRecipe(path, stamp, number, member)
 
     def recorded_circumference(self) -> float | None:
-        return recorded_circumference(self.pattern)
+        return recorded_circumference(self.pattern.state_path)
 
     def problems(self) -> list[Problem]:
         found = grouped("unreadable", sorted(self._faults.copy().items()))

@@ -37,11 +37,7 @@ class Pattern(NamedTuple):
     @property
     def state_path(self) -> str:
         """The hidden file in which `convert` notes what it made these files from."""
-        import hashlib
-
-        # Not the pattern itself: other readers take any name with its suffix for a member.
-        digest = hashlib.sha256(os.fsencode(self._replace(padding=0).name)).hexdigest()
-        return join(self.folder, f".openpmd-stream-{digest[:8]}.state")
+        return state_path_of(self.folder, self._replace(padding=0).name)
 
     def member_name(self, number: int) -> str:
         return f"{self.prefix}{number:0{self.padding}d}{self.suffix}"
@@ -66,3 +62,11 @@ class Pattern(NamedTuple):
         if self.padding and name != self.member_name(number):
             return None
         return number
+
+
+def state_path_of(folder: str, name: str) -> str:
+    import hashlib
+
+    # Not the name itself: other readers take any name with a pattern's suffix for a member.
+    digest = hashlib.sha256(os.fsencode(name)).hexdigest()
+    return join(folder, f".openpmd-stream-{digest[:8]}.state")

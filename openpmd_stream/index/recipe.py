@@ -68,7 +68,8 @@ class StepRecipe(NamedTuple):
     def stored_arrays(self) -> dict[str, Array]:
         return _arrays_below(self.group, [step.read(self._paths()) for step in self.steps])
 
-    def load(self, log: ProblemLog) -> Content:
+    def stored(self) -> tuple[Tree, list[Tree], list[str]]:
+        """The iteration before any repair, all that its own steps hold, and the nodes that went."""
         paths = self._paths()
         trees = [step.read(paths, arrays=False) for step in self.history]
         own = [step.read(paths) for step in self.steps]
@@ -93,9 +94,12 @@ class StepRecipe(NamedTuple):
         if self.root.variable_based:
             table = _below(GROUP_TABLE + self.group, own)
             tree = _without_stale(tree, table, _has_table(own), _below(self.group, own))
+        return tree, own, list(described - tree.attrs.keys())
+
+    def load(self, log: ProblemLog) -> Content:
+        tree, own, vanished = self.stored()
         content = Content(self.path, self.number, self.root, tree, log)
-        content.group, content.steps = self.group, own
-        content.vanished = list(described - tree.attrs.keys())
+        content.group, content.steps, content.vanished = self.group, own, vanished
         if self.superseded:
             with suppress(*UNREADABLE):
                 earlier = self._superseded_records()

@@ -1,4 +1,4 @@
-"""Decide whether the files that match a %T pattern may be removed.
+"""Decide whether what lies at a copy's destination may be removed.
 
 A name proves little: "monitor_2.bp" matches "monitor_%06T.bp", and may be the only output of a
 second monitor. So each match is opened, and must show that it is a member of that series.
@@ -46,6 +46,23 @@ def require_member(pattern: Pattern, name: str, number: int) -> None:
             f"{path} matches {pattern.name}, but {cause}, so nothing is removed or written. "
             f"Choose another name or folder, or move {name} away."
         ) from None
+    finally:
+        release(path)
+
+
+def require_series(path: str) -> None:
+    """Raise unless `path` is one openPMD series, or what is left of one."""
+    try:
+        if is_folder(path):
+            _files_with_names(path)
+        StoreCatalog(open_store(path), may_grow=False)
+    except (_NoMember, UnsupportedError):
+        raise DestinationError(
+            f"{path} is in the way, and is no openPMD series, so nothing is removed or written. "
+            "Choose another name, or move it away."
+        ) from None
+    except UNREADABLE:
+        pass
     finally:
         release(path)
 

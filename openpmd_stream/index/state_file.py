@@ -7,7 +7,6 @@ from typing import Any
 
 from ..errors import DamagedError
 from ..sources.opening import source_at
-from .pattern import Pattern
 
 
 def read_fields(path: str) -> Any:
@@ -19,9 +18,9 @@ def read_fields(path: str) -> Any:
         raise ValueError(str(error)) from error
 
 
-def recorded_circumference(pattern: Pattern) -> float | None:
+def recorded_circumference(state_path: str) -> float | None:
     """A copy of every 50th turn looks like a ring 50 times as long, so `convert` notes it."""
     with suppress(ValueError, LookupError, TypeError):
-        length = float(read_fields(pattern.state_path)["circumference"])
+        length = float(read_fields(state_path)["circumference"])
         return length if 0 < length < math.inf else None
     return None

@@ -11,6 +11,8 @@ from ..errors import UNREADABLE, DamagedError, UnfinishedError, UnsupportedError
 from ..parallel import Progress
 from ..parallel.progress import listing_progress
 from ..problems import Problem, grouped
+from ..sources.paths import split
+from ..sources.url import Url
 from ..sources.waiting import Pace
 from ..standard.bookkeeping import BOOLEANS, INTERNAL, WITHDRAWN_SCHEMA, with_booleans
 from ..standard.root import Root, outside_iterations
@@ -22,8 +24,10 @@ from .catalog import Catalog
 from .data_files import require_data
 from .group_scan import GroupScan
 from .memory import ScanMemory, is_of_use
+from .pattern import state_path_of
 from .recipe import StepRecipe
 from .scan import Scan, end_fault, faults_at_end
+from .state_file import recorded_circumference
 from .variable_scan import VariableScan
 from .walk import walk
 
@@ -315,6 +319,12 @@ class StoreCatalog(Catalog):
     def earlier_dates(self) -> set[str]:
         """Every text that the root attribute `date` has had, the present one included."""
         return self._dates | _date_in(self._root.stored)
+
+    def recorded_circumference(self) -> float | None:
+        may_be_a_copy = (self.format, self.encoding) in (("bp5", "variable"), ("hdf5", "group"))
+        if not may_be_a_copy or isinstance(self.path, Url):  # a server is asked for nothing else
+            return None
+        return recorded_circumference(state_path_of(*split(self.path)))
 
     def files(self) -> list[str]:
         return [self.path]

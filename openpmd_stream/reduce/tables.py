@@ -16,6 +16,7 @@ from ..parallel import Progress
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..standard.names import normalise
+from ..standard.thinned import FULL_BEAM_NOTE, THINNED
 from ..standard.units import summary_unit, time_of, time_unit
 from .engine import Reducer, run
 from .frames import FrameBuilder
@@ -74,6 +75,7 @@ class _Table(Reducer[tuple[Row, bool], _Rows, pandas.DataFrame]):
         if "count" in table and table["count"].dtype.kind == "f":  # the species came late or went
             table["count"] = table["count"].fillna(0).astype(np.int64)
         notes = note_on_turns(self.ring, "s_ref" in table)
+        notes += [FULL_BEAM_NOTE] if THINNED in table else []
         if self.wanted is not None:
             table = table.reindex(columns=self.wanted)
         first = next(iter(self.view), None)

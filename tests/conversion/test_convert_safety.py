@@ -155,7 +155,7 @@ def test_state_of_version_1_still_resumes(copy_of):
     report = ops.convert(source, dest, every=2, exclude="*/qm", resume=True)
     assert (report.present, report.converted) == ([1], [1877])
     state = next(source.parent.glob(".*.state"))
-    state.write_text(json.dumps({"version": 2}))
+    state.write_text(json.dumps({"version": 3}))
     with pytest.raises(ops.Error, match="newer"):
         ops.convert(source, dest, resume=True)
 

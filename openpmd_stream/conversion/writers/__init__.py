@@ -1,17 +1,31 @@
 """One writer for each way of making a file. Each takes a draft that `prepare` has fitted to it.
 
-A writer is a module with `write(draft, path, target)`. It may import the drafts and options of
-conversion, and the packages below that.
+A writer is a module with `write(draft, path, target)` for a file of its own, or with an `Appender`
+for a file that holds all iterations. It may import the drafts and options of conversion, and the
+packages below that.
 """
 
 import importlib
 from functools import cache
+from typing import Protocol
 
-from ...standard.content import Content
+from ...core.loader import Loader
 from ..draft import Draft, make_draft
-from ..fit import fit
+from ..fit import fit, fit_to_variable_based
 from ..ledger import name_what_is_missing
-from ..options import Target
+from ..options import ParticleChoice, Target
+
+_APPENDERS = {"adios": "adios_steps", "api": "api_steps", "hdf5": "hdf5_groups"}
+
+
+class Appender(Protocol):
+    def append(self, draft: Draft) -> None:
+        """If the source fails in this, close the writer and take the iteration back."""
+
+    def flush(self) -> None:
+        """Let a reader see all that was appended."""
+
+    def close(self) -> None: ...
 
 
 @cache
@@ -30,9 +44,16 @@ def choose_writer(target: Target) -> str:
     return "adios" if not target.compress and _has_adios2() else "api"
 
 
-def prepare(content: Content, target: Target, writer: str) -> Draft:
+def prepare(loader: Loader, target: Target, writer: str) -> Draft:
+    content = loader.content()
     draft = make_draft(content, target)
     name_what_is_missing(content, draft, target.paths)
+    if target.particles != ParticleChoice():
+        from ..sieve import thin  # here, since it brings pandas
+
+        thin(draft, loader, target)
+    if target.is_variable_based:
+        fit_to_variable_based(draft)
     fit(draft, target.format)
     if writer == "api":
         from .api_limits import fit_to_api
@@ -43,3 +64,10 @@ def prepare(content: Content, target: Target, writer: str) -> Draft:
 
 def write(draft: Draft, path: str, target: Target, writer: str) -> None:
     importlib.import_module(f".{writer}", __name__).write(draft, path, target)
+
+
+def appender(path: str, target: Target, iterations: int) -> Appender:
+    """`path` holds so many already. With none, it is made."""
+    module = importlib.import_module(f".{_APPENDERS[choose_writer(target)]}", __name__)
+    found: Appender = module.Appender(path, target, iterations)
+    return found

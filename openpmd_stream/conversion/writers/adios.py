@@ -8,14 +8,14 @@ import numpy as np
 from adios2 import bindings
 
 from ...standard.bookkeeping import BOOLEANS
-from ...storage.base import Value
+from ...storage.base import Array, Value
 from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
 from .failure import abandon
 from .stand_ins import StandIns
 
 _COMMON = {"Profile": "off", "StatsLevel": "0", "AsyncOpen": "off"}
-_PARAMETERS = {
+PARAMETERS = {
     # Arrays from this size up go to the file from our memory, without a copy in between.
     "bp5": _COMMON | {"BufferChunkSize": "1Mb", "MinDeferredSize": "64Kb"},
     "bp4": _COMMON,
@@ -26,16 +26,16 @@ def write(draft: Draft, path: str, target: Target) -> None:
     adios = bindings.ADIOS()
     io = adios.DeclareIO("copy")
     io.SetEngine(target.format.upper())
-    io.SetParameters(_PARAMETERS[target.format] | target.bp4_buffer())
+    io.SetParameters(PARAMETERS[target.format] | target.bp4_buffer())
     stand_ins = StandIns()
     for node, attrs in draft.attrs.items():
         for name, value in attrs.items():
-            _define(io, f"{node}/{name}", value, stand_ins)
+            define(io, f"{node}/{name}", value, stand_ins)
     held: list[np.ndarray] = []  # adios2 reads a deferred array only when it flushes
     try:
         engine = io.Open(path, bindings.Mode.Write)
         engine.BeginStep()
-        _put_arrays(io, engine, draft, target, stand_ins, held)
+        put_arrays(io, engine, draft.arrays, target, stand_ins, held, {})
         engine.EndStep()
         engine.Close()
     except BaseException:
@@ -46,7 +46,7 @@ def write(draft: Draft, path: str, target: Target) -> None:
     stand_ins.restore(path, target.format)
 
 
-def _define(io: Any, name: str, value: Value, stand_ins: StandIns) -> None:
+def define(io: Any, name: str, value: Value, stand_ins: StandIns) -> None:
     if type(value) is np.float64:
         io.DefineAttribute(name, np.array(value))
     elif isinstance(value, str | list):
@@ -58,12 +58,21 @@ def _define(io: Any, name: str, value: Value, stand_ins: StandIns) -> None:
         io.DefineAttribute(name, stand_ins.for_numbers(name, np.array(value), is_variable=False))
 
 
-def _put_arrays(
-    io: Any, engine: Any, draft: Draft, target: Target, stand_ins: StandIns, held: list[np.ndarray]
+def put_arrays(
+    io: Any,
+    engine: Any,
+    arrays: dict[str, Array],
+    target: Target,
+    stand_ins: StandIns,
+    held: list[np.ndarray],
+    variables: dict[str, Any],
 ) -> None:
+    """`variables` are those of earlier steps, and get the new ones."""
     waiting, budget = 0, target.piece_cells(1)
-    for name, array in draft.arrays.items():
-        variable, shape = None, array.shape
+    for name, array in arrays.items():
+        variable, shape = variables.get(name), array.shape
+        if variable is not None:
+            variable.SetShape(shape)
         boxes, source = list(pieces(array, target)), for_one_pass(array, target)
         for box in boxes:
             if waiting >= budget and held:
@@ -73,7 +82,8 @@ def _put_arrays(
             values = source.read_all() if box.extent == shape else source.read(box.ranges)
             values = stand_ins.for_numbers(name, values, is_variable=True)
             if variable is None:
-                variable = io.DefineVariable(name, values, shape, *box, len(boxes) == 1)
+                is_fixed = len(boxes) == 1 and not target.is_variable_based
+                variable = variables[name] = io.DefineVariable(name, values, shape, *box, is_fixed)
             else:
                 variable.SetSelection((list(box.offset), list(box.extent)))
             if target.format == "bp5":

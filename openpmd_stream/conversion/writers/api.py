@@ -24,18 +24,22 @@ _BLOSC = {
 _SET_BY_SERIES = ("basePath", "iterationEncoding", "iterationFormat")
 
 
-def write(draft: Draft, path: str, target: Target) -> None:
+def options_for(target: Target) -> dict[str, Any]:
     engine = {
         "type": target.format,
         "parameters": {"Profile": "off", "StatsLevel": "0", "BufferChunkSize": "1Mb"}
         | target.bp4_buffer(),
         "preferred_flush_target": "disk",
     }
-    options = {"engine": engine, "dataset": {"operators": [_BLOSC] if target.compress else []}}
-    pattern = os.path.join(os.path.dirname(path), target.pattern.name)
-    series = io.Series(pattern, io.Access.create, json.dumps({"adios2": options}))
+    operators = [_BLOSC] if target.compress else []
+    return {"adios2": {"engine": engine, "dataset": {"operators": operators}}}
+
+
+def write(draft: Draft, path: str, target: Target) -> None:
+    pattern = os.path.join(os.path.dirname(path), target.place.name)
+    series = io.Series(pattern, io.Access.create, json.dumps(options_for(target)))
     try:
-        _fill(series, draft, target)
+        fill(series, draft, target)
         series.close()
     except BaseException:
         abandon(path, series)
@@ -44,14 +48,15 @@ def write(draft: Draft, path: str, target: Target) -> None:
         os.remove(os.path.join(path, "profiling.json"))
 
 
-def _fill(series: Any, draft: Draft, target: Target) -> None:
+def fill(series: Any, draft: Draft, target: Target) -> None:
     root = draft.attrs[""]
     for name, value in root.items():
         if name in RAW_TEXT and isinstance(value, str):
             setattr(series, name, encode(value))
         elif name not in _SET_BY_SERIES:
             _set(series, name, value)
-    iteration = series.iterations[draft.number]
+    iterations = series.write_iterations() if target.is_variable_based else series.iterations
+    iteration = iterations[draft.number]
     nodes = {"": series, "/data": series.iterations, draft.group: iteration}
     for path in sorted({*draft.attrs, *draft.arrays} - {""}):
         attrs = draft.attrs.get(path, {})

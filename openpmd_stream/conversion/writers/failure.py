@@ -9,14 +9,16 @@ from contextlib import suppress
 from ...sources.paths import names_in
 
 
-def abandon(path: str, *objects: object) -> None:
-    """Never destroy `objects`: their destructors would write again, throw, and abort the process.
-
-    They keep their files open, so those are emptied to give the space back.
-    """
+def leak(*objects: object) -> None:
+    """Never destroy them: their destructors would write again, throw, and abort the process."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(objects))
     atexit.unregister(_mute_leak_report)  # once is enough
     atexit.register(_mute_leak_report)
+
+
+def abandon(path: str, *objects: object) -> None:
+    """The objects keep their files open, so those are emptied to give the space back."""
+    leak(*objects)
     with suppress(OSError):
         for name in names_in(path):
             os.truncate(os.path.join(path, name), 0)

@@ -1,14 +1,16 @@
 """HDF5 through h5py's low-level API, with the types that openpmd-api and the validator expect."""
 
 import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5g, h5s, h5t
+from h5py import h5a, h5g, h5o, h5s, h5t
 
-from ...storage.base import Array, Value, encode, fill_value
+from ...storage.base import Array, Attributes, Value, encode, fill_value
 from ...storage.boxes import split
 from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
@@ -18,9 +20,11 @@ from .hdf5_chunks import chunk_shape, filled_chunks
 _LARGEST_COMPACT_ATTRIBUTE = 60_000
 # Without it, HDF5 also goes through all attributes of a node to add or find one.
 _MOST_COMPACT_ATTRIBUTES = 1000
+WITH_DENSE_STORAGE, _OLDEST = ("v108", "v110"), ("earliest", "v110")
+_Stored = dict[str, dict[str, np.ndarray]]
 
 
-class _Output(io.FileIO):
+class Output(io.FileIO):
     """Keeps a write error from HDF5, which cannot close a file after one and crashes at exit."""
 
     failure: OSError | None = None
@@ -48,36 +52,57 @@ class _Output(io.FileIO):
 
 
 def write(draft: Draft, path: str, target: Target) -> None:
-    stored = {
-        node: {name: _as_array(value) for name, value in attrs.items()}
-        for node, attrs in draft.attrs.items()
-    }
+    stored = as_arrays(draft.attrs)
     large = any(v.nbytes > _LARGEST_COMPACT_ATTRIBUTE for a in stored.values() for v in a.values())
     many = any(len(attrs) > _MOST_COMPACT_ATTRIBUTES for attrs in stored.values())
-    version = ("v108" if large or many else "earliest", "v110")
-    with _Output(path, "w+") as output:
+    with opened(path, WITH_DENSE_STORAGE if large or many else _OLDEST, False) as (file, output):
+        fill(file, output, stored, draft.arrays, target)
+
+
+@contextmanager
+def opened(path: str, versions: tuple[str, str], exists: bool) -> Iterator[tuple[Any, Output]]:
+    with Output(path, "r+" if exists else "w+") as output:
         try:
-            with h5py.File(output, "w", libver=version) as file:
-                nodes = {"": h5g.open(file.id, b"/")}
-                for node in sorted({*stored, *draft.arrays}):
-                    if node in draft.arrays:
-                        _group(nodes, node.rpartition("/")[0])
-                        nodes[node] = _dataset(file, node, draft.arrays[node], target, output)
-                    for name, values in stored.get(node, {}).items():
-                        _attribute(_group(nodes, node), name, values)
-                    _group(nodes, node)
+            with h5py.File(output, "r+" if exists else "w", libver=versions) as file:
+                yield file, output
         finally:
             output.check()
+
+
+def as_arrays(attrs: Mapping[str, Attributes]) -> _Stored:
+    return {node: {k: _as_array(v) for k, v in one.items()} for node, one in attrs.items()}
+
+
+def fill(
+    file: Any,
+    output: Output,
+    stored: _Stored,
+    arrays: Mapping[str, Array],
+    target: Target,
+    may_exist: bool = False,
+) -> None:
+    """Where the nodes `may_exist`, what is there stays as it is."""
+    nodes = {"": h5g.open(file.id, b"/")}
+    for node in sorted({*stored, *arrays}):
+        if node in arrays:
+            parent, _, name = node.rpartition("/")
+            if not (_group(nodes, parent).links.exists(encode(name)) and may_exist):
+                nodes[node] = _dataset(file, node, arrays[node], target, output)
+        owner = _group(nodes, node)
+        for name, values in stored.get(node, {}).items():
+            if not (may_exist and h5a.exists(owner, encode(name))):
+                _attribute(owner, name, values)
 
 
 def _group(nodes: dict[str, Any], path: str) -> Any:
     if path not in nodes:
         parent, _, name = path.rpartition("/")
-        nodes[path] = h5g.create(_group(nodes, parent), encode(name))
+        above, link = _group(nodes, parent), encode(name)
+        nodes[path] = (h5o.open if above.links.exists(link) else h5g.create)(above, link)
     return nodes[path]
 
 
-def _dataset(file: Any, path: str, array: Array, target: Target, output: _Output) -> Any:
+def _dataset(file: Any, path: str, array: Array, target: Target, output: Output) -> Any:
     options: dict[str, Any] = {}
     holes, boxes = array.has_holes(), pieces(array, target)
     if array.shape and all(array.shape) and (holes or target.compress):

@@ -1,16 +1,20 @@
 """Long doubles, int8 and non-UTF-8 text, which BP holds but adios2's bindings cannot pass.
 
 These are common: a mesh's `position` set from Python is a long double. Each is written as a value
-of the same size that the bindings do take, and then put right in the closed file's metadata.
+of the same size that the bindings do take, and then put right in the metadata on disk.
 """
 
 import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from ...standard.repairs import is_utf8
 from ...storage.base import encode
+
+_BP5_FILES = ("md.0", "mmd.0")
 
 
 class StandIns:
@@ -37,14 +41,38 @@ class StandIns:
         self._texts.append((encode(name), list(zip(plain, map(encode, texts), strict=True))))
         return plain[0].decode() if isinstance(value, str) else [text.decode() for text in plain]
 
-    def restore(self, path: str, kind: str) -> None:
-        if not (self._long_doubles or self._small_integers or self._texts):
+    def _are_needed(self) -> bool:
+        return bool(self._long_doubles or self._small_integers or self._texts)
+
+    def restore(self, path: str, kind: str, starts: tuple[int, int] = (0, 0)) -> None:
+        """In md.0 and mmd.0, from these offsets on."""
+        if not self._are_needed():
             return
-        names = ("md.0", "mmd.0") if kind == "bp5" else ("md.0",)
-        files = [bytearray(Path(path, name).read_bytes()) for name in names]
-        (self._restore_bp5 if kind == "bp5" else self._restore_bp4)(*files)
-        for name, content in zip(names, files, strict=True):
-            Path(path, name).write_bytes(content)
+        names = _BP5_FILES if kind == "bp5" else ("md.0",)
+        with ExitStack() as stack:
+            files = [stack.enter_context(Path(path, name).open("r+b")) for name in names]
+            for file, start in zip(files, starts, strict=False):
+                file.seek(start)
+            contents = [bytearray(file.read()) for file in files]
+            (self._restore_bp5 if kind == "bp5" else self._restore_bp4)(*contents)
+            for file, start, content in zip(files, starts, contents, strict=False):
+                file.seek(start)
+                file.write(content)
+
+    @contextmanager
+    def restored_in_step(self, path: str) -> Iterator[None]:
+        """Around the end of one step of an open BP5 series."""
+        if not self._are_needed():
+            yield
+            return
+        metadata, formats = (Path(path, name).stat().st_size for name in _BP5_FILES)
+        yield
+        self.restore(path, "bp5", (metadata, formats))
+        # A new variable brings a new description of all of them.
+        self._long_doubles = {
+            (name, True) for name, is_variable in self._long_doubles if is_variable
+        }
+        self._small_integers, self._texts = [], []
 
     def _restore_bp5(self, metadata: bytearray, formats: bytearray) -> None:
         variables = _names_after(rb"BPG_16_13_", formats)
@@ -53,8 +81,8 @@ class StandIns:
         letters, strings = _names_after(rb"\?", metadata), _names_after(rb"[>P]", metadata)
         for name, is_variable in self._long_doubles:
             if is_variable:
-                at = variables[name][0]
-                formats[at - 3 : at] = b"11_"
+                for at in variables.get(name, []):
+                    formats[at - 3 : at] = b"11_"
                 continue
             for at in complex_numbers.get(name, []):
                 metadata[at - 1] -= 2  # from the code 13 to 11

@@ -6,6 +6,7 @@ from ...errors import UnsupportedError
 from ...sources.source import Source
 
 SIZE = 64
+BP5_WRITER_ACTIVE_AT = 39
 
 
 class Header(NamedTuple):
@@ -36,7 +37,8 @@ def read_header(file: Source) -> Header | None:
         )
     if library < (2, 9):
         raise _refuse(file, "was written by ADIOS2 2.8, whose BP5 layout differs from later ones")
-    return Header(5, writer_active=bool(head[39]), column_major=head[40] == ord("y"))
+    is_active = bool(head[BP5_WRITER_ACTIVE_AT])
+    return Header(5, writer_active=is_active, column_major=head[40] == ord("y"))
 
 
 def _refuse(file: Source, cause: str) -> UnsupportedError:

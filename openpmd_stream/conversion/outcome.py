@@ -1,0 +1,53 @@
+"""What became of one iteration, and the errors that end a job."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..errors import AccessError, Error, VerificationError, WriteError
+from ..problems import Problem, ProblemLog
+from .compare import Difference
+from .draft import Draft
+
+
+class Outcome(NamedTuple):
+    number: int
+    # False if the source could not be read; `problems` then says why.
+    read: bool
+    problems: list[Problem]
+    differences: tuple[Difference, ...] = ()
+    bytes_written: int = 0
+    # Set in place of a problem if the file system failed, which says nothing about the source.
+    failure: AccessError | None = None
+    is_synced: bool = False
+
+
+def problems_of(draft: Draft, log: ProblemLog | None = None) -> list[Problem]:
+    at = (draft.number,)
+    changed = [Problem("changed", message, at) for message in draft.changed]
+    dropped = [Problem("dropped", message, at) for message in draft.dropped]
+    return (log.problems() if log else []) + changed + dropped
+
+
+def not_read(number: int, error: Error) -> Outcome:
+    if isinstance(error, AccessError):
+        return Outcome(number, False, [], failure=error)
+    return Outcome(number, False, [Problem("unreadable", str(error), (number,))])
+
+
+def not_arrived(what: str, destination: str, found: Sequence[Difference]) -> VerificationError:
+    texts = "; ".join(difference.text for difference in found)
+    return VerificationError(
+        f"{what} did not arrive whole in {destination}, and was not kept: {texts}. Check the disk "
+        "and its free space, then run again with --resume (resume=True)."
+    )
+
+
+def write_error(destination: str, error: Exception) -> WriteError:
+    plain = re.sub(r"\x1b\[[\d;]*m", "", str(error))  # ADIOS2 colours its messages
+    cause = getattr(error, "strerror", None) or " ".join(plain.split())
+    return WriteError(
+        f"{destination} cannot be written: {cause}. The files that are there are whole. Check the "
+        "free space, the quota, the permissions and the path, then run again with --resume "
+        "(resume=True)."
+    )

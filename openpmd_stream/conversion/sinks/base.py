@@ -1,0 +1,195 @@
+"""What a job asks of its destination, and what both shapes do alike."""
+
+import os
+import shutil
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from ...core.view import View
+from ...errors import DestinationError
+from ...parallel import Workers
+from ...sources.ahead import map_ahead
+from ...sources.identity import stamp_of
+from ...sources.paths import exists, files_of, is_regular, names_in, real_path
+from .. import durable
+from ..held import Held
+from ..options import Target
+from ..outcome import Outcome
+from ..state import State
+from ..stored import Stored
+
+
+class Work(NamedTuple):
+    """Some iterations that are to be written."""
+
+    view: View
+    numbers: Iterable[int]
+    # None while a run is followed, when the next number may be long in coming.
+    total: int | None
+    typical_bytes: int
+    workers: Workers
+    verify: bool
+    state: State
+
+
+class Sink(ABC):
+    def __init__(self, target: Target, shard: tuple[int, int] | None = None) -> None:
+        self.target, self.place = target, target.place
+        self._stem = os.path.basename(self.place.state_path).removesuffix(".state")
+        self.scratch_prefix = f"{self._stem}.tmp-" + ("{}of{}-".format(*shard) if shard else "")
+        # What the report should say of how the destination was treated.
+        self.notes: list[str] = []
+        # Iterations that came too late for their place, and have to be written once more.
+        self.passed_over: set[int] = set()
+
+    @abstractmethod
+    def paths(self) -> list[str]:
+        """The files and BP folders that are there, whatever they hold."""
+
+    @abstractmethod
+    def removable_paths(self) -> list[str]:
+        """The same. Raises if one of them may be something else than a copy."""
+
+    @abstractmethod
+    def numbers(self) -> set[int]:
+        """The iterations that are there, whole or not."""
+
+    @abstractmethod
+    def whole_numbers(self) -> set[int]:
+        """Those that a cheap look finds whole."""
+
+    @abstractmethod
+    def misnamed(self) -> dict[int, str]:
+        """By iteration, the files that this destination would not have given their names."""
+
+    @abstractmethod
+    def clash(self, mine: set[int] | None) -> str | None:
+        """What is in the way of a new copy, or of one shard. It continues the path."""
+
+    @abstractmethod
+    def make_way(self, view: View, numbers: list[int]) -> list[int]:
+        """All that has to be written in order to write `numbers`. Nothing is changed yet.
+
+        Raises if that would lose something.
+        """
+
+    @abstractmethod
+    def write(self, work: Work) -> Generator[list[Outcome], None, None]:
+        """Write and verify, in batches. The numbers come from `make_way`, or from a running job."""
+
+    @abstractmethod
+    def read_back(self, number: int) -> Stored: ...
+
+    @abstractmethod
+    def remedy_for_damage(self, number: int) -> str:
+        """What to do if this iteration is damaged in the copy. It ends a sentence."""
+
+    @abstractmethod
+    def _paths_to_write(self, view: View) -> Iterable[str]: ...
+
+    def held(self) -> Held | None:
+        """What the iterations share, if they lie in one file."""
+        return None
+
+    def faults(self) -> dict[int, str]:
+        """Damage that comparing the iterations would not show, each under the nearest of them."""
+        return {}
+
+    def commit(self, state: State, verify: bool) -> None:  # noqa: B027
+        """Give the copy its name, if its parts do not have theirs already."""
+
+    def close(self) -> None:  # noqa: B027
+        """The job has ended, well or not."""
+
+    def refusal(self, cause: str) -> DestinationError:
+        """It advises --overwrite only if that would remove nothing but a copy."""
+        self.removable_paths()
+        return DestinationError(
+            f"{self.place.path} {cause} Use --overwrite (overwrite=True) to delete what is there "
+            "and start afresh, or choose another destination."
+        )
+
+    def state(self) -> State | None:
+        return State.read(self.place.state_path)
+
+    def state_if_readable(self) -> State | None:
+        with suppress(DestinationError):
+            return self.state()
+        return None
+
+    def save(self, state: State, replace: bool = True) -> None:
+        durable.write_text(self.place.state_path, state.to_text(), self.scratch_prefix, replace)
+
+    def announce_to_paraview(self, replaced: State | None) -> None:
+        path = os.path.join(self.place.folder, "paraview.pmd")
+        outdated = False
+        if replaced and replaced.pattern != self.place.name and is_regular(path):
+            outdated = Path(path).read_bytes() == os.fsencode(replaced.pattern + "\n")
+        if outdated or not os.path.lexists(path):
+            durable.write_text(path, self.place.name + "\n", self.scratch_prefix, outdated)
+
+    def remove_leftovers(self) -> None:
+        """A shard removes only its own, since the others may be running."""
+        for name in names_in(self.place.folder):
+            if name.startswith(self.scratch_prefix):
+                shutil.rmtree(os.path.join(self.place.folder, name), ignore_errors=True)
+
+    def remove_all(self) -> None:
+        """Each path is renamed first, so that nothing half-removed ever has a copy's name."""
+        paths = self.removable_paths()
+        trash = tempfile.mkdtemp(prefix=self.scratch_prefix, dir=self.place.folder)
+        for path in paths:
+            os.rename(path, os.path.join(trash, os.path.basename(path)))
+        durable.sync(self.place.folder)
+        shutil.rmtree(trash)
+
+    def free_bytes(self) -> int:
+        folder = self.place.folder
+        while not exists(folder):
+            folder = os.path.dirname(folder)
+        return shutil.disk_usage(folder).free
+
+    def refuse_if_source(self, view: View, removing: bool = False) -> None:
+        """Whatever the options, nothing may be written into the source or over it."""
+        catalog, folder = view.catalog, os.path.realpath(self.place.folder)
+        sources, there = set(map_ahead(real_path, catalog.files())), self.paths()
+        if there and removing and view.catalog.format == "hdf5":
+            from ...storage.hdf5.links import linked_files
+
+            sources = sources.union(*map(linked_files, sources))
+        overlaps = (
+            _has_ancestor_in(folder, sources)
+            or any(_has_ancestor_in(path, sources) for path in map_ahead(real_path, there))
+            or (bool(there) and _holds_any(there, sources))
+        )
+        own = None if catalog.members is None else catalog.members.pattern
+        if own is not None and os.path.realpath(own.folder) == folder:
+            names = map(os.path.basename, self._paths_to_write(view))
+            overlaps = overlaps or any(own.number_in(name) is not None for name in names)
+        if overlaps:
+            raise DestinationError(
+                f"{self.place.path} is, lies inside or links to the source {view.path}, which "
+                "is never written to. Choose another folder or name."
+            )
+
+
+def _holds_any(paths: list[str], sources: set[str]) -> bool:
+    real = {os.path.realpath(path) for path in paths}
+    if any(_has_ancestor_in(source, real) for source in sources):
+        return True
+    return not _inodes(paths).isdisjoint(_inodes(list(sources)))
+
+
+def _has_ancestor_in(path: str, folders: set[str]) -> bool:
+    while path not in folders and path != os.path.dirname(path):
+        path = os.path.dirname(path)
+    return path in folders
+
+
+def _inodes(paths: list[str]) -> set[tuple[int, int]]:
+    files = [file for listed in map_ahead(files_of, paths) for file in listed]
+    return {(stamp.device, stamp.inode) for stamp in filter(None, map_ahead(stamp_of, files))}

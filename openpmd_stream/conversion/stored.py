@@ -1,0 +1,116 @@
+"""One iteration of a copy, read through the storage layer alone, under the paths of its draft."""
+
+from contextlib import suppress
+from typing import NamedTuple, Protocol
+
+from ..errors import UNREADABLE, DamagedError
+from ..index.recipe import StepRecipe
+from ..standard.bookkeeping import BOOLEANS, INTERNAL, is_bookkeeping, with_booleans
+from ..standard.root import Root
+from ..storage.base import Attributes, Tree, within
+from ..storage.detect import open_store, release, require_finished
+
+
+class Readable(Protocol):
+    def tree(self) -> Tree:
+        """Raises if the copy is damaged."""
+
+    def release(self) -> None:
+        """Close what was opened for this iteration alone."""
+
+
+class Stored(Readable, Protocol):
+    def may_be_by_api(self) -> bool:
+        """Whether openpmd-api may have written it, which holds less than adios2 does."""
+
+    def portable(self) -> "Stored":
+        """The same, to send to a worker."""
+
+
+class StoredFile(NamedTuple):
+    path: str
+
+    def tree(self) -> Tree:
+        store = require_finished(self.path)[1] or open_store(self.path)
+        if len(store) != 1 or store.step(0).fault:
+            raise DamagedError(
+                f"{self.path} has {len(store)} steps or a broken index, not one step."
+            )
+        if fault := next(store.faults(), store.repair):
+            raise DamagedError(fault)
+        tree = store.step(0).read([""])
+        attrs: dict[str, Attributes] = {
+            node: dict(with_booleans(stored, tree.attrs.get(BOOLEANS + node)).items())
+            for node, stored in tree.attrs.items()
+            if not is_bookkeeping(node)
+        }
+        return tree._replace(attrs=attrs)
+
+    def release(self) -> None:
+        release(self.path)
+
+    def may_be_by_api(self) -> bool:
+        with suppress(*UNREADABLE, LookupError):
+            return bool(open_store(self.path).step(0).attributes(INTERNAL))
+        return False
+
+    def portable(self) -> "StoredFile":
+        return self
+
+
+class StoredIteration(NamedTuple):
+    """In a file that holds them all. `recipe` is text if that says why there is none."""
+
+    recipe: StepRecipe | str
+    outside: Tree
+
+    def tree(self) -> Tree:
+        recipe = self.recipe
+        if isinstance(recipe, str):
+            raise DamagedError(recipe)
+        inside, own, _ = recipe.stored()
+        group = f"/data/{recipe.number}"
+        attrs = self.outside.attrs | {
+            f"{group}/{node}".rstrip("/"): dict(stored.items())
+            for node, stored in inside.attrs.items()
+        }
+        arrays = self.outside.arrays | {f"{group}/{n}": one for n, one in inside.arrays.items()}
+        if recipe.root.variable_based:  # each step has its own arrays outside the iteration
+            listed = recipe.steps[0].read([""]).arrays
+            arrays |= {path: one for path, one in listed.items() if not within(path, recipe.group)}
+        remarks = [*self.outside.remarks, *(remark for tree in own for remark in tree.remarks)]
+        return Tree(attrs, arrays, remarks)
+
+    def release(self) -> None:
+        pass  # the next iteration needs the same file
+
+    def may_be_by_api(self) -> bool:
+        return True
+
+    def portable(self) -> "StoredIteration":
+        if isinstance(self.recipe, str):
+            return self
+        try:
+            return self._replace(recipe=self.recipe.portable())
+        except UNREADABLE as error:
+            return self._replace(recipe=str(error))
+
+
+class StoredOutside(NamedTuple):
+    """What lies outside the iterations of such a file."""
+
+    outside: Tree
+
+    def tree(self) -> Tree:
+        return self.outside
+
+    def release(self) -> None:
+        pass
+
+
+def outside_of(root: Root) -> Tree:
+    """What all iterations of one file share."""
+    attrs, arrays, remarks = root.extras
+    nodes: dict[str, Attributes] = {"": root.stored, **attrs}
+    plain: dict[str, Attributes] = {node: dict(stored.items()) for node, stored in nodes.items()}
+    return Tree(plain, {} if root.variable_based else arrays, list(remarks))
