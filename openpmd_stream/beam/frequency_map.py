@@ -13,6 +13,7 @@ from ..reduce.engine import run
 from ..ring.finding import find_ring
 from ..ring.turns import note_on_turns
 from ..sizes import format_size, parse_size
+from ..standard.thinned import note_on_vanishing
 from . import spectrum
 from .direction import axes_across, direction_in
 from .identities import AllIds, require_ids
@@ -122,6 +123,7 @@ def footprint(
     units = dict.fromkeys(table, "1") | {f"{name}0": sample.unit(name) for name in names}
     notes = [f"{name}0: {why}." for name in names if (why := sample.why_undefined(name))]
     notes += note_on_turns(ring, False) if ring else ["turns: each output is taken for a turn."]
+    notes += note_on_vanishing(sample.reader.species.attrs)
     notes += [NO_CLEAR_LINE] if table[[f"q{one}", f"q{other}"]].isna().to_numpy().any() else []
     table.attrs.update(units=units, notes=notes, convention=beam.convention, species=beam.name)
     return table

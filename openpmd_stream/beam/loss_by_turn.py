@@ -14,6 +14,7 @@ from ..parallel.progress import part_of
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, note_on_turns, passage, turn_columns
+from ..standard.thinned import note_on_vanishing
 from .identities import are_among, ids_of, not_unique, require_ids
 from .source import Beam, choose_beam
 from .tally import units_of
@@ -44,7 +45,7 @@ def losses_by_turn(
         for share in range(passes)
     ]
     table = pandas.concat(parts).groupby("turn").sum(min_count=1).astype({"count": np.int64})
-    notes = note_on_turns(ring, False)
+    notes = note_on_turns(ring, False) + note_on_vanishing(sample.reader.species.attrs)
     if table["charge_C"].isna().any():
         notes.append("charge_C: the species does not say its charge.")
     table.attrs.update(

@@ -10,6 +10,7 @@ from ..core.groups import Species
 from ..core.node import loader_of
 from ..core.view import View
 from ..errors import DamagedError
+from ..standard.thinned import note_on_vanishing
 from ..standard.units import time_of
 from .neighbours import lost_beside, place_record
 from .source import Beam
@@ -52,6 +53,8 @@ def add_transmission(
     """
     if first is None:
         injection = Injection(reason="no output has particles")
+    elif note_on_vanishing(first.attrs):
+        injection = Injection(reason="this copy holds only the particles that passed a filter")
     elif (of_first > 1 + 1e-9).any() or _rises(counts, view, beam):
         injection = Injection(reason="particles are added during the run")
     else:

@@ -80,6 +80,7 @@ def _rows(
     run: Iterable["Iteration"], columns: list[str], species: str | None
 ) -> Iterator[dict[str, Any]]:
     from ..core.node import label_of
+    from ..standard.thinned import FULL_BEAM_NOTE, THINNED
 
     for position, iteration in enumerate(run):
         names = list(iteration.particles)
@@ -91,6 +92,8 @@ def _rows(
         for group in reversed(groups):
             attrs.update(group.attrs)
         if not position:
+            if THINNED in attrs:
+                complain(f"Note on {FULL_BEAM_NOTE}")
             columns = [name for name in columns if name not in ("iteration", "turn", "count")]
             for name in set(columns) - attrs.keys():
                 raise UnknownKeyError(

@@ -130,8 +130,6 @@ def _may_differ(draft: Draft, node: str, name: str, value: Value, history: Histo
         return False
     if name == "iterationFormat":  # the copy may have been renamed since
         return Pattern.parse(value) is not None
-    if name == "basePath":  # openpmd-api writes both, for variable-based
-        return value == "/data" and draft.attrs[""]["iterationEncoding"] == "variableBased"
     return name == "date" and value in history.dates
 
 

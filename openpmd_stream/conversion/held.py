@@ -5,6 +5,7 @@ keeps the type that it first had, and an attribute never goes away.
 """
 
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,15 +21,20 @@ _REMEDY = "A copy with %T in its name holds it."
 
 
 class _Form(NamedTuple):
-    # None for text.
-    dtype: np.dtype | None
+    # NumPy's name for it, or "" for text.
+    type: str
     rank: int
 
 
 def _form_of(value: Value) -> _Form:
     if isinstance(value, str | list):
-        return _Form(None, int(isinstance(value, list)))
-    return _Form(value.dtype, len(value.shape))
+        return _Form("", int(isinstance(value, list)))
+    return _form_of_numbers(value.dtype, len(value.shape))
+
+
+@cache
+def _form_of_numbers(dtype: np.dtype, rank: int) -> _Form:
+    return _Form(dtype.name, rank)
 
 
 class _Known(NamedTuple):
@@ -128,8 +134,8 @@ class Held:
             known = self._arrays.get(_key(path, draft.group))
             if known is None or known.since >= draft.number or known.form == _form_of(array):
                 continue
-            (dtype, rank), label = known.form, draft.short(path)
-            if dtype is not None and rank == len(array.shape) and _holds_all(dtype, array.dtype):
+            dtype, label = np.dtype(known.form.type), draft.short(path)
+            if known.form.rank == len(array.shape) and _holds_all(dtype, array.dtype):
                 draft.arrays[path] = Recast(array, dtype)
                 draft.changed.append(f"{label} is stored as {dtype}, as in earlier iterations.")
             else:
@@ -183,14 +189,14 @@ def _fit_attribute(draft: Draft, path: str, name: str, form: _Form) -> None:
 def _converted(value: Value, form: _Form) -> Value | None:
     """None unless it stays the same."""
     items = np.atleast_1d(value)
-    if (form.dtype is None) != (items.dtype.kind == "U") or (len(items) > 1 and not form.rank):
+    if (not form.type) != (items.dtype.kind == "U") or (len(items) > 1 and not form.rank):
         return None
-    if form.dtype is None:
+    if not form.type:
         return items.tolist() if form.rank else str(items[0])
-    if items.dtype.kind == "c" and form.dtype.kind != "c":
+    if items.dtype.kind == "c" and np.dtype(form.type).kind != "c":
         return None
     with np.errstate(all="ignore"):
-        cast = items.astype(form.dtype)
+        cast = items.astype(form.type)
     # As Python's numbers, which compare exactly.
     is_same = all(
         a == b or (a != a and b != b) for a, b in zip(cast.tolist(), items.tolist(), strict=True)

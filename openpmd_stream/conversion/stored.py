@@ -112,5 +112,7 @@ def outside_of(root: Root) -> Tree:
     """What all iterations of one file share."""
     attrs, arrays, remarks = root.extras
     nodes: dict[str, Attributes] = {"": root.stored, **attrs}
+    if root.variable_based and root.text("basePath") == "/data":  # openpmd-api writes both
+        nodes[""] = {**root.stored, "basePath": "/data/%T/"}
     plain: dict[str, Attributes] = {node: dict(stored.items()) for node, stored in nodes.items()}
     return Tree(plain, {} if root.variable_based else arrays, list(remarks))

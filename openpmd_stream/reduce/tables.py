@@ -75,7 +75,7 @@ class _Table(Reducer[tuple[Row, bool], _Rows, pandas.DataFrame]):
         if "count" in table and table["count"].dtype.kind == "f":  # the species came late or went
             table["count"] = table["count"].fillna(0).astype(np.int64)
         notes = note_on_turns(self.ring, "s_ref" in table)
-        notes += [FULL_BEAM_NOTE] if THINNED in table else []
+        notes += [FULL_BEAM_NOTE] if state.latest and THINNED in state.latest[1] else []
         if self.wanted is not None:
             table = table.reindex(columns=self.wanted)
         first = next(iter(self.view), None)

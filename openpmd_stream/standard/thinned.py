@@ -18,3 +18,10 @@ def earlier_filters(attrs: Mapping[str, Any]) -> list[Any]:
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         return list(json.loads(attrs[THINNED])["filters"])
     return [{}]  # it was thinned, though it does not say how
+
+
+def note_on_vanishing(attrs: Mapping[str, Any]) -> list[str]:
+    """For results that take a particle which is gone from an output for a lost one."""
+    if all(isinstance(one, dict) and not one.get("where", True) for one in earlier_filters(attrs)):
+        return []
+    return ["losses: this copy was filtered, so a particle may be filtered out, and not lost."]

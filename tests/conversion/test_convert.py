@@ -8,18 +8,10 @@ import h5py
 import numpy as np
 import pytest
 from support import REAL, RING, WARPX, fingerprint, layouts, monitor, name_of, run, run_python
-from support.compare import assert_matches_api, everything
+from support.compare import assert_matches_api, assert_same_series
 
 import openpmd_stream as ops
 from openpmd_stream.conversion import writers
-
-
-def assert_same_series(copy, source):
-    assert copy.indices == source.indices
-    for iteration in source:
-        assert everything(copy[iteration.index]) == everything(iteration)
-    for name in source.attrs.keys() - {"iterationEncoding", "iterationFormat", "basePath"}:
-        assert repr(copy.attrs[name]) == repr(source.attrs[name])
 
 
 @pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])

@@ -64,7 +64,7 @@ def test_the_source_is_never_a_destination(tmp_path, source, options):
 
 
 def test_a_destination_without_a_pattern_gets_a_command_to_copy(source, tmp_path):
-    done = run("convert", source, "out/m.h5", "--every", 2, cwd=tmp_path)
+    done = run("convert", source, "out/m_%d.h5", "--every", 2, cwd=tmp_path)
     assert done.returncode == 1
     assert f"openpmd-stream convert {source} out/m_%06T.h5 --every 2" in done.stderr
 

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+import openpmd_stream as ops
+
 
 def _api_values(series, component):
     if 0 in component.shape:
@@ -81,6 +83,7 @@ def assert_matches_by_path(series, arrays):
 
 def assert_matches_api(series, path, attributes=True):
     reference = read_with_api(path)
+    is_variable_based = "variable" in (series.encoding, ops.open(path).encoding)
     assert series.indices == sorted(reference)
     assert_matches_by_path(series, {index: arrays for index, (_, arrays) in reference.items()})
     for index in reversed(series.indices):
@@ -93,7 +96,7 @@ def assert_matches_api(series, path, attributes=True):
             got = iteration[node].attrs
             # openpmd-api shows the stale value and shape of what was once a constant, and
             # its own note of the iteration number.
-            stale = {"value", "shape", "snapshot"} if series.encoding == "variable" else set()
+            stale = {"value", "shape", "snapshot"} if is_variable_based else set()
             assert got.keys() - stale == wanted.keys() - stale, (index, node)
             for name in wanted.keys() - stale:
                 np.testing.assert_array_equal(
@@ -115,3 +118,11 @@ def everything(iteration):
         else:
             groups += node.values()
     return found
+
+
+def assert_same_series(copy, source):
+    assert copy.indices == source.indices
+    for iteration in source:
+        assert everything(copy[iteration.index]) == everything(iteration)
+    for name in source.attrs.keys() - {"iterationEncoding", "iterationFormat", "basePath"}:
+        assert repr(copy.attrs[name]) == repr(source.attrs[name])

@@ -1,0 +1,211 @@
+"""What a copy without %T holds, and what it says that it cannot hold."""
+
+import re
+import sys
+
+import h5py
+import numpy as np
+import openpmd_api as io
+import pytest
+from support import REAL, RING, WARPX, everything, fingerprint, layouts, monitor, name_of, run, runs
+from support.compare import assert_matches_api, assert_same_series
+
+import openpmd_stream as ops
+from openpmd_stream.conversion import writers
+
+BOTH = pytest.mark.parametrize("suffix", ["bp5", "h5"])
+QUIET = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
+
+
+@BOTH
+@pytest.mark.parametrize("path", REAL, ids=name_of)
+def test_real_series_are_kept_whole_and_open_in_openpmd_api(tmp_path, path, suffix):
+    before, dest = fingerprint(path.parent), tmp_path / f"one.{suffix}"
+    assert ops.convert(path, dest).complete and ops.verify(path, dest).complete
+    copy = ops.open(dest, strict=True)
+    assert copy.encoding == {"bp5": "variable", "h5": "group"}[suffix]
+    assert_same_series(copy, ops.open(path).select(indices=copy.indices))
+    assert copy.indices == ops.open(path).indices
+    assert_matches_api(ops.open(path), dest)
+    assert len(list(tmp_path.iterdir())) == 3  # with the state, and paraview.pmd
+    assert fingerprint(path.parent) == before
+
+
+@BOTH
+@pytest.mark.parametrize("way", ["plain", "small pieces", "compressed", "no adios2", "workers"])
+@pytest.mark.parametrize("name", ["types.bp5", "blocks.bp5", "changing.bp5", "everything.bp4"])
+def test_types_blocks_holes_and_records_that_come_and_go(tmp_path, monkeypatch, name, suffix, way):
+    source, dest = tmp_path / name, tmp_path / "out" / f"one.{suffix}"
+    everything.write(source, "group") if "every" in name else layouts.make(tmp_path, name)
+    if way == "no adios2":
+        monkeypatch.setitem(sys.modules, "adios2.bindings", None)
+    options = {"compress": way == "compressed", "workers": 1 + (way == "workers")}
+    writers._has_adios2.cache_clear()
+    try:
+        report = ops.convert(source, dest, memory=1000 if "small" in way else "1 MB", **options)
+    finally:
+        writers._has_adios2.cache_clear()
+    assert report.complete and ops.verify(source, dest, workers=options["workers"]).complete
+    if "every" not in name or way not in ("compressed", "no adios2"):  # that adds defaults
+        assert_same_series(ops.open(dest), ops.open(source))
+    if suffix == "bp5":
+        linear = io.Series(str(dest), io.Access.read_linear).read_iterations()
+        assert [iteration.iteration_index for iteration in linear] == report.converted
+
+
+def series_of(path, *fills):
+    """A file for each iteration, so that nothing ties them to each other."""
+    for number, fill in enumerate(fills):
+        series = io.Series(str(path), io.Access.create)
+        writer = layouts.Writer(series.iterations[number], number)
+        writer.whole("particles/e/position/x", np.arange(3.0))
+        fill(series, writer)
+        series.close()
+    return path
+
+
+def with_attribute(value):
+    return lambda _, w: None if value is None else w.attribute("particles/e", "a", value)
+
+
+def with_array(values):
+    return lambda _, w: w.whole("particles/e/a", values)
+
+
+@QUIET
+@pytest.mark.parametrize("compress", [False, True])
+@pytest.mark.parametrize(
+    ("fill", "values", "kind", "words"),
+    [
+        (with_attribute, [1.5, None], "dropped", "attribute a of particles/e is gone"),
+        (with_attribute, [1.5, "text"], "dropped", "changes its type"),
+        (with_attribute, [1.5, [1.0, 2.0]], "dropped", "changes its type"),
+        (with_attribute, [1.5, np.float32(2)], "changed", "type of earlier iterations"),
+        (with_array, [np.ones(3), np.ones(3, "f4")], "changed", "stored as float64"),
+        (with_array, [np.ones(3), np.ones(3, "i8")], "dropped", "changes its type"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_variable_based_cannot_hold_is_reported(tmp_path, fill, values, kind, words, compress):
+    source, dest = series_of(tmp_path / "s_%T.h5", *map(fill, values)), tmp_path / "one.bp5"
+    for report in ops.convert(source, dest, compress=compress), ops.verify(source, dest):
+        (problem,) = (one for one in report.problems if words in one.message)
+        assert (problem.kind, problem.iterations) == (kind, (1,))
+        assert report.complete == (kind == "changed")
+    assert list(io.Series(str(dest), io.Access.read_only).iterations) == [0, 1]
+    assert ops.convert(source, tmp_path / "one.h5").complete
+
+
+@QUIET
+@BOTH
+def test_one_file_has_one_root(tmp_path, suffix):
+    def first(series, _):
+        series.date, series.author = runs.DATE, "one"
+
+    def second(series, writer):
+        series.author = "another"
+        writer.whole("meshes/rho", np.ones(2))
+
+    source, dest = series_of(tmp_path / "s_%T.h5", first, second), tmp_path / f"one.{suffix}"
+    for report in ops.convert(source, dest), ops.verify(source, dest):
+        kinds = {problem.message.split()[1]: problem.kind for problem in report.problems}
+        assert kinds == {"date": "changed", "author": "dropped"} and not report.complete
+    copy = ops.open(dest)
+    assert copy.attrs["author"] == "one" and copy[1]["meshes/rho"][...].tolist() == [1, 1]
+    access = io.Access.read_linear if suffix == "bp5" else io.Access.read_only
+    found = [list(one.meshes) for one in io.Series(str(dest), access).read_iterations()]
+    assert found == [[], ["rho"]]
+
+
+@pytest.mark.parametrize("path", [WARPX["2d"], WARPX["rz"], REAL[3]], ids=name_of)
+def test_the_validator_finds_no_error_that_the_files_have_not(tmp_path, capsys, path):
+    validator = pytest.importorskip("openpmd_validator.check_h5")
+
+    def errors(file):
+        validator.check_file(str(file))
+        lines = capsys.readouterr().out.splitlines()
+        return {re.sub(r"/data/\d+", "", line) for line in lines if line.startswith("Error")}
+
+    for name in "c_%T.h5", "one.h5":
+        ops.convert(path, tmp_path / name)
+    assert errors(tmp_path / "one.h5") <= set().union(*map(errors, tmp_path.glob("c_*.h5")))
+
+
+@BOTH
+def test_verify_names_a_changed_value_and_a_changed_root(source, tmp_path, suffix):
+    dest = tmp_path / f"one.{suffix}"
+    ops.convert(source, dest)
+    data = dest if suffix == "h5" else dest / "data.0"
+    data.write_bytes(data.read_bytes().replace(np.float64(10 + 5 / 1024).tobytes(), bytes(8)))
+    if suffix == "h5":
+        with h5py.File(dest, "r+") as file:
+            file.attrs["softwareVersion"] = np.bytes_("made it")
+    else:
+        (dest / "md.0").write_bytes((dest / "md.0").read_bytes().replace(b"made up", b"made it"))
+    done = run("verify", source, dest)
+    assert done.returncode == 1 and "softwareVersion" in done.stdout
+    assert "939 differs: particles/beam/position/x is 0.0 at [5]" in done.stdout
+
+
+@QUIET
+@BOTH
+@pytest.mark.parametrize("memory", [1000, "256 MB"])
+@pytest.mark.parametrize("damaged", [1, 939])
+def test_an_iteration_that_fails_halfway_leaves_nothing(tmp_path, suffix, memory, damaged):
+    source = monitor.write(tmp_path / "s.h5", steps=4, particles=400)
+    with h5py.File(source, "r+") as file:
+        group = file[f"data/{damaged}/particles/beam"]
+        values, attrs = group["weighting"][...], dict(group["weighting"].attrs)
+        del group["weighting"]
+        packed = group.create_dataset("weighting", data=values, chunks=(100,), compression="gzip")
+        packed.attrs.update(attrs)
+        packed.id.write_direct_chunk((300,), b"not gzip")
+    dest = tmp_path / f"one.{suffix}"
+    report = ops.convert(source, dest, memory=memory)
+    assert report.unreadable == [damaged] and not report.complete
+    assert len([monitor.check(one, 400) for one in ops.open(dest, strict=True)]) == 3
+    assert_matches_api(ops.open(dest), dest)
+    before = fingerprint(dest) or dest.stat().st_mtime_ns
+    again = ops.convert(source, dest, resume=True)
+    assert (again.converted, again.unreadable) == ([], [damaged])
+    assert before == (fingerprint(dest) or dest.stat().st_mtime_ns)
+
+
+@BOTH
+def test_a_copy_of_some_turns_counts_them(tmp_path, suffix):
+    assert run("convert", RING, tmp_path / f"one.{suffix}", "--turns", "0:30:10").returncode == 0
+    table = ops.open(tmp_path / f"one.{suffix}").table("particles/beam")
+    assert table["turn"].tolist() == [0, 10, 20] and table.attrs["notes"] == []
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        (["one.bp5", "--shard", "1/2"], "one file has one writer"),
+        (["one.bp4"], "one_%06T.bp4"),
+        (["one_%06d.h5"], "one_%06T.h5"),
+        (["run/monitor.bp5", "--overwrite"], "never written to"),
+        (["run/monitor.bp5/one.h5"], "never written to"),
+        (["notes.h5", "--overwrite"], "no openPMD series"),
+        (["thesis.bp5", "--overwrite"], "no openPMD series"),
+    ],
+)
+def test_refusals_change_nothing(source, tmp_path, words, reason):
+    (tmp_path / "thesis.bp5").mkdir()
+    for name in "notes.h5", "thesis.bp5/chapter.tex":
+        (tmp_path / name).write_text("my only copy")
+    before = fingerprint(tmp_path)
+    done = run("convert", source, *words, cwd=tmp_path)
+    assert done.returncode == 1 and reason in done.stderr and fingerprint(tmp_path) == before
+
+
+def test_the_copy_may_not_join_a_file_based_source(tmp_path):
+    source = runs.write(tmp_path / "s_%T.h5", [0, 1])
+    with pytest.raises(ops.Error, match="never written to"):
+        ops.convert(source, tmp_path / "s_7.h5")
+
+
+@BOTH
+def test_a_dry_run_writes_nothing(source, tmp_path, suffix):
+    report = ops.convert(source, tmp_path / "out" / f"one.{suffix}", dry_run=True)
+    assert "Would write 6 iterations to" in str(report) and not (tmp_path / "out").exists()
