@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .core.component import Component
     from .core.groups import Group, Mesh, Species
     from .core.iteration import Iteration
+    from .exporting.export import export
     from .guarding.create import create
     from .guarding.proxy import guard
     from .index.locate import find
@@ -51,6 +52,7 @@ __all__ = [
     "VerificationError",
     "convert",
     "create",
+    "export",
     "find",
     "follow",
     "guard",
@@ -71,6 +73,7 @@ _HOMES = {
     "Species": "core.groups",
     "convert": "conversion.convert",
     "create": "guarding.create",
+    "export": "exporting.export",
     "find": "index.locate",
     "follow": "live",
     "guard": "guarding.proxy",

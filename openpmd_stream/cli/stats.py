@@ -18,13 +18,15 @@ from .source import series_argument
 if TYPE_CHECKING:
     import pandas
 
+    from ..core.view import View
+
 Writer = Callable[["pandas.DataFrame", TextIO], None]
 
 _ANALYSIS = ("species", "recompute", "convention", "workers", "where", "axis", "fraction")
 _TEXT_SUFFIXES = ("", "txt", "text", "dat", "log", "out")
 # Text under such a name would mislead, even if it was asked for with --csv or --json.
 _BINARY_SUFFIXES = (
-    *("parquet", "feather", "h5", "hdf5", "nc", "zarr", "npy", "npz", "pkl", "mat"),
+    *("feather", "h5", "hdf5", "nc", "zarr", "npy", "npz", "pkl", "mat"),
     *("xls", "xlsx", "ods", "gz", "bz2", "xz", "zip", "png", "pdf"),
 )
 _NOT_SI = re.compile("ω_p|normalised|^C m|^eV$")
@@ -39,7 +41,8 @@ _NOT_SI = re.compile("ω_p|normalised|^C m|^eV$")
 @options.columns
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, by default with all columns.")
 @options.as_json
-@click.option("-o", "--output", metavar="FILE", help="Write here; .csv and .json choose the form.")
+@click.option("-o", "--output", metavar="FILE",
+              help="Write here; .csv, .json and .parquet choose the form.")  # fmt: skip
 def command(
     path: str,
     others: list[str],
@@ -58,19 +61,22 @@ def command(
     write = _writer_for(as_csv, as_json, output)
     analysis = {name: given.pop(name) for name in _ANALYSIS}
     with options.open_runs([path, *others], **given) as views:
-        tables, notes = {}, []
+        tables, units, notes = {}, [], []
         for run, view in views.items():
             options.refuse_output_in_source(output, view)
             with progress_bar("Reading") as progress:
                 table = summaries(view, progress=progress, **analysis)
             tables[run] = _choose(table, columns, view.path, few=write is _write_table)
+            units.append(_units_of(table, tables[run]))
             its_notes = _notes_on(table, tables[run])
             if given["turns"] is not None:  # choosing them has warned already
                 its_notes = [note for note in its_notes if not note.startswith("Note on turn:")]
             notes += [f"{run}: {note}" if run else note for note in its_notes]
         joined = _joined(tables)
         interrupts.check()
-        if output is None:
+        if write is None:
+            _write_parquet(joined, str(output), list(views.values()), units, notes)
+        elif output is None:
             write(joined, sys.stdout)
             require_delivery()
         else:
@@ -82,15 +88,23 @@ def command(
         finish([problem for view in views.values() for problem in view.known_problems()])
 
 
-def _writer_for(as_csv: bool, as_json: bool, output: str | None) -> Writer:
+def _writer_for(as_csv: bool, as_json: bool, output: str | None) -> Writer | None:
+    """None for Parquet, which is no text."""
     if as_csv and as_json:
         raise click.UsageError("Choose one of --csv and --json.")
     suffix = os.path.splitext(output or "")[1].lstrip(".").lower()
+    if suffix == "parquet":
+        from ..exporting.parquet_file import require_pyarrow
+
+        if as_csv or as_json:
+            raise click.UsageError(f"{output} would be Parquet. Leave out --csv and --json.")
+        require_pyarrow(str(output))
+        return None
     is_text = suffix in (*_WRITERS, *_TEXT_SUFFIXES) or suffix[:1].isdigit()
     if suffix in _BINARY_SUFFIXES or not (is_text or as_csv or as_json):
         raise ArgumentError(
-            f"{output}: stats cannot write a .{suffix} file. Use .csv, .json or .txt, or "
-            "choose the form of another text file with --csv or --json."
+            f"{output}: stats cannot write a .{suffix} file. Use .csv, .json, .parquet or .txt, "
+            "or choose the form of another text file with --csv or --json."
         )
     return _WRITERS.get("csv" if as_csv else "json" if as_json else suffix, _write_table)
 
@@ -110,6 +124,14 @@ def _notes_on(table: "pandas.DataFrame", shown: "pandas.DataFrame") -> list[str]
         n for n in table.attrs["notes"] if "transmission" in shown or "transmission:" not in n
     ]
     return notes + [f"Note on {note}" for note in is_relevant]
+
+
+def _units_of(table: "pandas.DataFrame", shown: "pandas.DataFrame") -> dict[str, str]:
+    """Of the columns that are shown, which may be spelled otherwise. "" is an unknown unit."""
+    from ..beam.tally import spellings
+
+    known, names = table.attrs["units"], map(str, shown)
+    return {name: next((known[s] for s in spellings(name) if s in known), "") for name in names}
 
 
 def _joined(tables: "dict[str, pandas.DataFrame]") -> "pandas.DataFrame":
@@ -185,6 +207,25 @@ def _write_json(table: "pandas.DataFrame", file: TextIO) -> None:
         values = plain(dict(zip(names, row, strict=True)))
         file.write(separator + json.dumps(values))
     file.write("\n]\n")
+
+
+def _write_parquet(
+    table: "pandas.DataFrame",
+    output: str,
+    views: "list[View]",
+    units_by_run: list[dict[str, str]],
+    notes: list[str],
+) -> None:
+    from ..exporting.summary_table import write_summaries
+
+    units, notes = {"iteration": "1"}, list(notes)
+    for name in table:
+        found = sorted({one[str(name)] for one in units_by_run if name in one})
+        units[str(name)] = found[0] if len(found) == 1 else ""
+        if len(found) > 1:
+            notes.append(f"Note on {name}: the runs have different units, {' and '.join(found)}.")
+    sources = [str(view.path) for view in views]
+    write_summaries(table, output, {"sources": sources, "units": units, "notes": notes})
 
 
 _WRITERS: dict[str, Writer] = {"csv": _write_csv, "json": _write_json}

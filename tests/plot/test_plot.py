@@ -177,7 +177,7 @@ def test_a_cut_outside_the_box_is_refused(at):
         plot.mesh_slice(WARPX["3d"], "E/z", across="x", at=at)
 
 
-@pytest.mark.parametrize("words", [["x.parquet"], ["x.h5", "--csv"], ["x.XLSX"]])
+@pytest.mark.parametrize("words", [["x.feather"], ["x.h5", "--csv"], ["x.XLSX"]])
 def test_stats_refuses_a_suffix_that_it_cannot_write(tmp_path, words):
     done = run("stats", RING, "-o", *words, cwd=tmp_path)
     assert done.returncode == 1 and ".csv" in done.stderr and not list(tmp_path.iterdir())

@@ -1,0 +1,68 @@
+from typing import Any
+
+import click
+
+from ..text import one_line
+from . import interrupts, options
+from .output import complain, finish, say
+from .progress import progress_bar
+from .source import series_argument
+
+_SELECTION = ("monitor", "circumference", "turns", "start", "stop", "every")
+
+
+def _split_columns(_: click.Context, __: Any, lists: tuple[str, ...]) -> list[str]:
+    """At the commas outside brackets, since an expression such as hypot(x, y) has its own."""
+    names = []
+    for text in lists:
+        name, depth = "", 0
+        for letter in text:
+            depth += (letter in "([") - (letter in ")]")
+            if letter == "," and depth == 0:
+                names.append(name)
+                name = ""
+            else:
+                name += letter
+        names.append(name)
+    return [name.strip() for name in names if name.strip()]
+
+
+@click.command("export")
+@series_argument("source")
+@click.argument("dest")
+@options.selection
+@click.option("--iteration", type=click.IntRange(0), metavar="N", help="Take only this iteration.")
+@options.species
+@click.option("--columns", multiple=True, metavar="A,B", callback=_split_columns,
+              help="For Parquet: quantities or expressions.  [default: all stored]")  # fmt: skip
+@click.option("--where", metavar="TEXT",
+              help="Keep only these particles, such as 'abs(x) < 3 * sig_x'.")  # fmt: skip
+@click.option("--fraction", type=click.FloatRange(0, 1, min_open=True), metavar="F",
+              help="Keep this share of the particles, with larger weights.")  # fmt: skip
+@click.option("--convention", type=click.Choice(["impactx", "standard"]),
+              help="What the coordinates mean.  [default: by the producer]")  # fmt: skip
+@click.option("--overwrite", is_flag=True, help="Replace DEST if it exists.")
+@options.workers
+@options.scheduler
+def command(
+    source: str, dest: str, iteration: int | None, scheduler: str | None, **settings: Any
+) -> None:
+    """Write the particles of SOURCE for other tools.
+
+    DEST.parquet is a table for pandas, Polars or DuckDB, with a row for each particle and
+    iteration. DEST.h5 is one iteration as a BeamPhysics file, for openpmd-beamphysics.
+    """
+    interrupts.advise("No half-written file is left; run the command again.")
+    from ..exporting.export import export
+
+    selection = {name: settings.pop(name) for name in _SELECTION}
+    with options.open_selection(source, **selection) as view:
+        chosen = view if iteration is None else view.select(indices=[iteration])
+        with options.dask_client(scheduler) as client, progress_bar("Exporting") as progress:
+            result = export(chosen, dest, executor=client, progress=progress, **settings)
+    say(result)
+    for note in result.notes:
+        has_warned = selection["turns"] is not None and note.startswith("turn:")
+        if not has_warned:
+            complain(one_line(f"Note on {note}"))
+    finish(result.problems)

@@ -1,0 +1,101 @@
+"""The one file that an export writes: whether it may, and how it appears whole or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from ..conversion import durable
+from ..core.view import View
+from ..errors import ArgumentError, DestinationError, Error, WriteError
+from ..index.locate import PathLike
+from ..sources.ahead import map_ahead
+from ..sources.paths import is_regular, real_path
+from ..storage.base import within
+
+
+def checked_path(destination: PathLike) -> str:
+    if not isinstance(destination, str | os.PathLike):
+        raise ArgumentError(f"The destination is a path, such as 'x.parquet', not {destination!r}.")
+    path = os.fsdecode(destination)
+    if "://" in path:  # it is not repeated, since it may hold a secret
+        raise ArgumentError("The destination is a URL. Export to a local file, and upload that.")
+    if "%T" in path or "%0" in os.path.basename(path):
+        raise ArgumentError(
+            f"{path} is a pattern, but an export is one file. Give a plain name, or use convert."
+        )
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def refuse_if_source(path: str, view: View) -> None:
+    """Whatever the options, nothing may be written into the source or over it."""
+    catalog = view.catalog
+    folder, name = os.path.split(path)
+    folder = os.path.realpath(folder)
+    sources = set(map_ahead(real_path, catalog.files()))
+    if catalog.format == "hdf5" and os.path.lexists(path):
+        from ..storage.hdf5.links import linked_files
+
+        sources = sources.union(*map(linked_files, sources))
+    places = os.path.join(folder, name), os.path.realpath(path)
+    overlaps = any(within(place, source) for place in places for source in sources)
+    pattern = None if catalog.members is None else catalog.members.pattern
+    if pattern is not None and os.path.realpath(pattern.folder) == folder:
+        overlaps = overlaps or pattern.number_in(name) is not None  # it would join the series
+    if overlaps:
+        raise DestinationError(
+            f"{path} is, lies inside or would be part of the source {view.path}, which is never "
+            "written to. Choose another folder or name."
+        )
+
+
+def refuse_if_taken(path: str, overwrite: bool) -> None:
+    if not os.path.lexists(path):
+        return
+    if not (is_regular(path) or os.path.islink(path)):
+        raise DestinationError(f"{path} exists, and is not a file. Choose another name.")
+    if not overwrite:
+        raise DestinationError(
+            f"{path} exists. Use --overwrite (overwrite=True) to replace it, or choose another "
+            "name."
+        )
+
+
+@contextmanager
+def appearing_whole(path: str, overwrite: bool) -> Iterator[str]:
+    """Gives a name to write to, in a hidden folder that may also take temporary files.
+
+    The file moves to `path` only if the block ends well. The folder goes in any case.
+    """
+    refuse_if_taken(path, overwrite)
+    folder, name = os.path.split(path)
+    scratch = None
+    try:
+        os.makedirs(folder, exist_ok=True)
+        scratch = tempfile.mkdtemp(prefix=f".{name[:50]}.tmp-", dir=folder)
+        hidden = os.path.join(scratch, "unfinished")
+        yield hidden
+        durable.sync(hidden)
+        _publish(hidden, path, overwrite)
+        durable.sync(folder)
+    except Error:
+        raise  # ours are about the source, or say enough already
+    except OSError as error:
+        raise WriteError(
+            f"{path} cannot be written: {error.strerror or error}. Make room, or choose another "
+            "folder."
+        ) from error
+    finally:
+        if scratch is not None:
+            shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _publish(hidden: str, path: str, overwrite: bool) -> None:
+    if not overwrite:
+        # A link fails if the name was taken meanwhile. Some file systems have no links.
+        with suppress(OSError):
+            os.link(hidden, path)
+            return
+    refuse_if_taken(path, overwrite)
+    os.replace(hidden, path)

@@ -1,0 +1,115 @@
+"""A Parquet table with a row for each particle and iteration."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..beam.particles import Bunch
+from ..beam.source import Beam
+from ..beam.thinning import Thinning
+from ..core.iteration import Iteration
+from ..core.view import View
+from ..errors import DamagedError
+from ..parallel import Progress, Workers
+from ..reduce.engine import Reducer, run
+from ..ring.finding import find_ring
+from ..ring.turns import Ring, note_on_turns, passage, turn_columns
+from .columns import Columns, batches
+from .parquet_file import RowGroups, parquet_file
+from .result import Exported, record_of
+from .waiting import WaitingRows
+
+
+def first_with_particles(view: View, beam: Beam) -> Bunch | None:
+    """An empty species may lack records, and says little about their types."""
+    for iteration in view:
+        with suppress(DamagedError):  # the pass will name it
+            bunch = beam.bunch_in(iteration)
+            if bunch is not None and bunch.reader.count:
+                return bunch
+    return None
+
+
+@dataclass
+class ParticleTable:
+    view: View
+    beam: Beam
+    sample: Bunch
+    columns: Columns
+    thinning: Thinning
+
+    def write(
+        self, path: str, result: Exported, workers: Workers, progress: Progress | None
+    ) -> None:
+        """Temporary files go beside `path`. It fills `result` in."""
+        ring = find_ring(self.view)
+        places = ["iteration"]
+        if ring is not None:
+            places += ["turn", "monitor"] if len(ring.monitors) > 1 else ["turn"]
+        types = dict.fromkeys(places, np.int64) | self.columns.likely_types(self.sample)
+        units = dict.fromkeys(places, "1") | self.columns.units(self.sample)
+        result.notes += note_on_turns(ring, "s_ref" in self.sample.reader.species.attrs)
+        with parquet_file(path) as output:
+            groups = RowGroups(output, types)
+            folder = os.path.dirname(path)
+            reducer = _Rows(self.beam, self.columns, self.thinning, ring, folder, groups, result)
+            run(self.view, reducer, workers, progress)
+            result.problems = self.view.known_problems()
+            if not result.iterations:
+                raise DamagedError(
+                    f"No iteration of {self.view.label} can be read: {result.problems[-1]}"
+                )
+            if not result.particles:
+                result.add_note("every column: no particle is selected, so there are no rows.")
+            groups.flush()
+            record = record_of(result, self.view, self.sample, self.thinning)
+            output.finish(record | {"units": units})
+
+
+class _Part(NamedTuple):
+    place: dict[str, int]
+    rows: WaitingRows | None
+    notes: list[str]
+
+
+@dataclass
+class _Rows(Reducer[_Part, None, None]):
+    beam: Beam
+    columns: Columns
+    thinning: Thinning
+    ring: Ring | None
+    folder: str
+    groups: RowGroups
+    result: Exported
+
+    def __getstate__(self) -> dict[str, object]:
+        """The open file and the result stay in this process, which does the merging."""
+        return vars(self) | {"groups": None, "result": None}
+
+    def start(self) -> None:
+        return None
+
+    def measure(self, iteration: Iteration) -> _Part:
+        bunch = self.beam.bunch_in(iteration)
+        if bunch is None or not bunch.reader.count:
+            return _Part({}, None, [])
+        place = {"iteration": iteration.index} | turn_columns(self.ring, passage(iteration))
+        formulas, notes = self.columns.formulas(bunch)
+        rows = WaitingRows(batches(bunch, formulas, self.thinning), self.folder)
+        return _Part(place, rows, notes)
+
+    def merge(self, state: None, number: int, part: _Part) -> None:
+        self.result.iterations.append(number)
+        for note in part.notes:
+            self.result.add_note(note)
+        for batch in () if part.rows is None else part.rows.take():
+            count = len(next(iter(batch.values())))
+            place = {name: np.full(count, value) for name, value in part.place.items()}
+            self.groups.add(place | batch, f"iteration {number}")
+            self.result.particles += count
+
+    def finish(self, state: None) -> None:
+        return None
