@@ -103,6 +103,8 @@ def _all_quantities(bunch: Bunch) -> tuple[dict[str, str], list[str]]:
         else:
             quantities[name] = name
     quantities["w"] = "w"
+    if reader.weight_path is None:
+        notes.append("w: the species has no weights, so each particle counts as one real one.")
     for path, component in reader.components.items():
         if path in used:
             continue
