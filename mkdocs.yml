@@ -9,6 +9,7 @@ nav:
       - follow.md
       - guard.md
       - beam.md
+      - export.md
       - xarray.md
       - cluster.md
       - slow-storage.md
