@@ -100,6 +100,17 @@ def write_bunch(path: str, particles: int) -> None:
     series.close()
 
 
+def write_protons(path: str, particles: int) -> None:
+    """One output of ImpactX, with the ids and the reference particle that an export needs."""
+    dice = np.random.default_rng(0)
+    paths = [f"{record}/{axis}" for record in ("position", "momentum") for axis in "xyt"]
+    components = {name: dice.normal(0, 1e-3, particles) for name in paths}
+    components["id"] = np.arange(particles, dtype=np.uint64) + np.uint64(2**63)
+    components["weighting"] = np.full(particles, 100.0)
+    attrs = {"beta_gamma_ref": 0.8, "mass_ref": 1.67262e-27, "charge_ref": 1.60218e-19}
+    beams.write_beams(path, {1: (components, attrs | {"s_ref": 0, "t_ref": 0, "period": 0})})
+
+
 def main(path: str, kind: str, turns: int, particles: int) -> None:
     os.environ["OPENPMD_BP5_GROUPENCODING_MAX_STEPS"] = "0"
     if kind == "sparse":
@@ -110,6 +121,8 @@ def main(path: str, kind: str, turns: int, particles: int) -> None:
         beams.write_henon(path, turns, particles)
     elif kind == "bunch":
         write_bunch(path, particles)
+    elif kind == "protons":
+        write_protons(path, particles)
     elif kind == "mesh":
         write_mesh(path, side=turns, block=particles)
     elif path.endswith(".bp4"):

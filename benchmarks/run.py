@@ -26,6 +26,7 @@ from harness import (
 from long_and_slow import long_series, mesh_plane, slow_file_system
 from physics import physics
 from report import COMPARISON, compare, row, table
+from shapes import shapes
 
 MOMENTS = """
 import sys
@@ -245,6 +246,7 @@ PARTS = [
     long_series,
     mesh_plane,
     physics,
+    shapes,
     growth,
     full_size,
     requests,

@@ -22,8 +22,18 @@ SPEED_OF_LIGHT = 299_792_458.0
 ELEMENTARY_CHARGE = 1.602_176_634e-19
 ELECTRON_MASS = 9.109_383_7139e-31
 AXES: dict[str, str] = {"impactx": "xyt", "standard": "xyz"}
-# For BeamPhysics files, which name the species and have no mass record (CODATA 2022).
-_MASSES = {"electron": ELECTRON_MASS, "positron": ELECTRON_MASS, "proton": 1.672_621_925_95e-27}
+# CODATA 2022, in kg.
+_PROTON_MASS, _MUON_MASS = 1.672_621_925_95e-27, 1.883_531_627e-28
+# The mass, and the charge in elementary charges. BeamPhysics files name one, and store neither.
+SPECIES_TYPES = {
+    "electron": (ELECTRON_MASS, -1),
+    "positron": (ELECTRON_MASS, 1),
+    "proton": (_PROTON_MASS, 1),
+    "H-": (_PROTON_MASS + 2 * ELECTRON_MASS, -1),
+    "H2+": (2 * _PROTON_MASS + ELECTRON_MASS, 1),
+    "muon": (_MUON_MASS, -1),
+    "antimuon": (_MUON_MASS, 1),
+}
 # The particles that are read at once.
 PIECE = 1 << 17
 # What each compressed component may keep in memory between two pieces.
@@ -122,7 +132,8 @@ class Reader:
         """For a species without the record, or NaN."""
         if self.convention == "impactx":
             return self.reference("mass_ref") or np.nan
-        return _MASSES.get(str(self.species.attrs.get("speciesType")), np.nan)
+        mass, _ = SPECIES_TYPES.get(str(self.species.attrs.get("speciesType")), (np.nan, 0))
+        return mass
 
     @property
     def rest_energy(self) -> float:

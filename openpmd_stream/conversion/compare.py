@@ -134,8 +134,9 @@ def _may_differ(draft: Draft, node: str, name: str, value: Value, history: Histo
 
 
 def same_value(wanted: Value, stored: Value) -> bool:
-    if type(wanted) is type(stored) is np.float64 and wanted == stored and wanted:
-        return True
+    # Most are doubles. Only zeros and NaN need a look at their bits.
+    if type(wanted) is type(stored) is np.float64 and wanted and wanted == wanted:
+        return bool(wanted == stored)
     if wanted is stored:  # the decoder shares small values that have the same type and bytes
         return True
     if isinstance(wanted, str | list) or isinstance(stored, str | list):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..beam.particles import Bunch
 from ..beam.thinning import Thinning
-from ..conversion.writers.hdf5 import _Output
+from ..conversion.writers.hdf5 import Output
 from ..core.view import View
 from ..standard.thinned import THINNED
 from ..version import __version__
@@ -49,7 +49,7 @@ def write_beamphysics(
 ) -> None:
     """The bunch is that of the one iteration in `result`, the rest of which is filled in."""
     records = Records(bunch)
-    with _Output(path, "w+") as output:
+    with Output(path, "w+") as output:
         try:
             with h5py.File(output, "w", rdcc_nbytes=_CHUNK_CACHE_BYTES) as file:
                 iteration = file.create_group(f"data/{result.iterations[0]}")

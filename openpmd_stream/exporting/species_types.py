@@ -2,20 +2,8 @@
 
 import numpy as np
 
-from ..beam.reader import ELECTRON_MASS, ELEMENTARY_CHARGE
+from ..beam.reader import ELEMENTARY_CHARGE, SPECIES_TYPES
 
-# CODATA 2022, in kg.
-_PROTON_MASS, _MUON_MASS = 1.672_621_925_95e-27, 1.883_531_627e-28
-# The mass, and the charge in elementary charges. These are the ones that openpmd-beamphysics knows.
-SPECIES_TYPES = {
-    "electron": (ELECTRON_MASS, -1),
-    "positron": (ELECTRON_MASS, 1),
-    "proton": (_PROTON_MASS, 1),
-    "H-": (_PROTON_MASS + 2 * ELECTRON_MASS, -1),
-    "H2+": (2 * _PROTON_MASS + ELECTRON_MASS, 1),
-    "muon": (_MUON_MASS, -1),
-    "antimuon": (_MUON_MASS, 1),
-}
 # Input decks round, as in 0.511 MeV. The nearest other particle, the deuteron, is 8e-4 from H2+.
 _TOLERANCE = 1e-4
 

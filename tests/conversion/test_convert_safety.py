@@ -152,8 +152,11 @@ def test_overwrite_spares_files_that_the_source_links_to(tmp_path):
 def test_state_of_version_1_still_resumes(copy_of):
     source = copy_of(DATA / "state_v1" / "monitor.bp5")
     dest = source.with_name("m_%06T.bp5")
+    before = fingerprint(source.with_name("m_000001.bp5"))
     report = ops.convert(source, dest, every=2, exclude="*/qm", resume=True)
     assert (report.present, report.converted) == ([1], [1877])
+    assert fingerprint(source.with_name("m_000001.bp5")) == before
+    assert ops.verify(source, dest).present == [1, 1877]
     state = next(source.parent.glob(".*.state"))
     state.write_text(json.dumps({"version": 3}))
     with pytest.raises(ops.Error, match="newer"):

@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import openpmd_api as io
+import pandas
 import pytest
 from support import DATA, RING, WARPX, beams, layouts, run
 from support.compare import assert_matches_api
@@ -166,3 +167,14 @@ def test_a_choice_that_cannot_work_is_refused_before_anything_is_written(tmp_pat
     with pytest.raises(ops.Error, match=words):
         ops.convert(WARPX["2d"], tmp_path / "out" / "one.h5", **options)
     assert not list(tmp_path.iterdir())
+
+
+def test_an_export_has_the_same_particles_as_a_copy(tmp_path):
+    options = {"where": "abs(x) < sig_x", "fraction": 0.5}
+    ops.convert(RING, tmp_path / "one.bp5", **options)
+    ops.export(RING, tmp_path / "direct.parquet", **options)
+    ops.export(tmp_path / "one.bp5", tmp_path / "of_copy.parquet")
+    direct, of_copy = (
+        pandas.read_parquet(tmp_path / f"{n}.parquet") for n in ("direct", "of_copy")
+    )
+    assert len(direct) > 1000 and direct.equals(of_copy)

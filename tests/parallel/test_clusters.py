@@ -94,6 +94,14 @@ def test_rescue_recipe(tmp_path):
     assert ops.open(tmp_path / "monitor_1").table("particles/beam")["turn"].tolist() == [0, 2, 4]
 
 
+def test_take_home_recipe(tmp_path):
+    for _ in range(2):
+        assert recipe("take_home.py", RING, tmp_path, "--particles", 50).returncode == 0
+    counts = ops.open(tmp_path / "monitor.h5").table("particles/beam")["count"]
+    assert len(counts) == 30 and 35 < counts.iloc[0] < 65
+    assert pandas.read_csv(tmp_path / "beam_summaries.csv")["count"][0] == 200
+
+
 def test_run_directory_recipe(tmp_path):
     done = recipe("convert_run.py", SAMPLES, tmp_path, "--format", "h5")
     assert (
