@@ -8,11 +8,11 @@ particle, so a positive t is a later time. Other codes record all particles at o
 import numpy as np
 
 from ..beam.particles import SPINS, Bunch, Particles
-from ..beam.reader import ELEMENTARY_CHARGE, SPEED_OF_LIGHT
+from ..beam.reader import ELEMENTARY_CHARGE, SPECIES_TYPES, SPEED_OF_LIGHT
 from ..core.node import label_of
 from ..errors import ArgumentError
 from ..standard.units import time_of
-from .species_types import SPECIES_TYPES, species_type
+from .species_types import species_type
 
 # In kg m/s. Momenta are stored in this unit, as the codes that read them expect.
 EV_PER_C = ELEMENTARY_CHARGE / SPEED_OF_LIGHT
