@@ -23,8 +23,8 @@ class FailedReads:
         numbers = sorted(self._errors)
         first = self._errors[numbers[0]]
         raise AccessError(
-            f"{first} This kept {name_iterations(numbers)} from being copied. The files in "
-            f"{self._destination} are whole; --resume (resume=True) adds the rest.",
+            f"{first} This kept {name_iterations(numbers)} from being copied to "
+            f"{self._destination}; --resume (resume=True) adds the rest.",
             first.errno,
             first.filename,
         ) from first

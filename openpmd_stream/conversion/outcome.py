@@ -47,7 +47,7 @@ def write_error(destination: str, error: Exception) -> WriteError:
     plain = re.sub(r"\x1b\[[\d;]*m", "", str(error))  # ADIOS2 colours its messages
     cause = getattr(error, "strerror", None) or " ".join(plain.split())
     return WriteError(
-        f"{destination} cannot be written: {cause}. The files that are there are whole. Check the "
-        "free space, the quota, the permissions and the path, then run again with --resume "
-        "(resume=True)."
+        f"{destination} cannot be written: {cause}. Nothing half-written has the copy's name. "
+        "Check the free space, the quota, the permissions and the path, then run again with "
+        "--resume (resume=True)."
     )

@@ -8,17 +8,14 @@ import itertools
 import os
 import shutil
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
-from functools import cached_property
+from contextlib import closing, contextmanager
 
 from ...core.loader import Loader
 from ...core.view import View
 from ...errors import UNREADABLE, DestinationError, Error
 from ...index.removal import require_series
-from ...index.store_catalog import StoreCatalog
 from ...problems import ProblemLog
-from ...storage.base import Tree
-from ...storage.detect import open_store, release
+from ...storage.detect import release
 from .. import durable
 from ..compare import Difference, History, differences
 from ..draft import Draft, for_one_pass, make_draft, pieces
@@ -26,55 +23,12 @@ from ..held import Held
 from ..options import Target
 from ..outcome import Outcome, not_arrived, write_error
 from ..state import State
-from ..stored import StoredIteration, StoredOutside, outside_of
+from ..stored import StoredIteration, StoredOutside
 from .appending import Appending
 from .base import Sink, Work
 from .checkpoints import Checkpoint, cut_back, read_checkpoints, write_checkpoints
+from .contents import Contents
 from .preparing import prepared_drafts
-
-
-class _Contents:
-    """The iterations that a series of ours holds, up to the first that is damaged."""
-
-    def __init__(self, path: str, target: Target, most: int | None = None) -> None:
-        self.path, self._target = path, target
-        self.catalog: StoreCatalog | None = None
-        self.numbers: list[int] = []
-        try:
-            catalog = self.catalog = StoreCatalog(open_store(path), may_grow=False)
-            self.numbers = list(catalog.numbers[:most])
-            found = catalog.problems()
-            self.faults = [p.message for p in found if p.kind in ("unreadable", "unfinished")]
-        except UNREADABLE as error:
-            self.faults = [str(error)]
-
-    def count_whole(self) -> int:
-        faulty = self.catalog.faulty() if self.catalog else ()
-        return next((at for at, n in enumerate(self.numbers) if n in faulty), len(self.numbers))
-
-    @cached_property
-    def outside(self) -> Tree:
-        with suppress(*UNREADABLE):
-            if self.catalog is not None:
-                return outside_of(self.catalog.root())
-        return Tree({}, {})
-
-    def read_back(self, number: int) -> StoredIteration:
-        assert self.catalog is not None
-        try:
-            return StoredIteration(self.catalog.recipe(number), self.outside)
-        except UNREADABLE as error:
-            return StoredIteration(str(error), self.outside)
-
-    def held(self, count: int | None = None) -> Held:
-        """Of the first so many iterations."""
-        held, numbers = Held(self._target), self.numbers[:count]
-        # In HDF5 they share only what lies outside them.
-        for number in numbers if self._target.is_variable_based else numbers[:1]:
-            with suppress(*UNREADABLE):  # comparing it will say so
-                attrs, arrays, _ = self.read_back(number).tree()
-                held.add(number, attrs, arrays)
-        return held
 
 
 class SingleFile(Sink):
@@ -87,17 +41,17 @@ class SingleFile(Sink):
         self._partial = os.path.join(self._folder, "copy.bp5" if self._can_resume else "copy.h5")
         self._journal = os.path.join(self._folder, "checkpoints")
         # What is there, and where it can be cut. None until it is looked at.
-        self._found: tuple[_Contents, list[Checkpoint]] | None = None
+        self._found: tuple[Contents, list[Checkpoint]] | None = None
         # Where the next `write` goes on, and what the last one has written.
         self._start = Checkpoint()
         self._written: Appending | None = None
 
-    def _look(self) -> tuple[_Contents, list[Checkpoint]]:
+    def _look(self) -> tuple[Contents, list[Checkpoint]]:
         if self._found is None:
             self._found = self._unfinished_copy() or self._named_copy()
         return self._found
 
-    def _unfinished_copy(self) -> tuple[_Contents, list[Checkpoint]] | None:
+    def _unfinished_copy(self) -> tuple[Contents, list[Checkpoint]] | None:
         if not self._may_be_unfinished:
             return None
         if not self._can_resume:
@@ -107,7 +61,7 @@ class SingleFile(Sink):
             points = read_checkpoints(self._journal, self._partial)
         if not points:
             return None
-        contents = _Contents(self._partial, self.target, points[-1].iterations)
+        contents = Contents(self._partial, self.target, points[-1].iterations)
         whole = contents.count_whole()
         points = [point for point in points if point.iterations <= whole]
         if not points:
@@ -115,9 +69,9 @@ class SingleFile(Sink):
         del contents.numbers[points[-1].iterations :]
         return contents, points
 
-    def _named_copy(self) -> tuple[_Contents, list[Checkpoint]]:
+    def _named_copy(self) -> tuple[Contents, list[Checkpoint]]:
         path = self.place.path
-        contents = _Contents(path, self.target)
+        contents = Contents(path, self.target)
         # A kill would destroy an HDF5 file that is open for writing.
         can_grow = self._can_resume and not (contents.faults or os.path.islink(path))
         return contents, [Checkpoint.of(path, len(contents.numbers))] if can_grow else []
@@ -286,7 +240,7 @@ class SingleFile(Sink):
     def _require_whole(self, numbers: list[int], held: Held | None) -> None:
         """Each iteration was compared when it was written. This is about all that they share."""
         release(self._partial)
-        final = _Contents(self._partial, self.target)
+        final = Contents(self._partial, self.target)
         found = [Difference("broken", fault) for fault in final.faults]
         expected = self._written.latest.iterations if self._written else len(numbers)
         if final.numbers != numbers or len(numbers) != expected:
