@@ -47,7 +47,8 @@ class Thinning(NamedTuple):
     def masks(self, bunch: Bunch) -> Iterator[tuple[Particles, np.ndarray]]:
         """Each piece of the bunch, with a bool for each particle: whether it is kept."""
         # A share of a share must not be chosen by the same numbers, which would keep all of it.
-        seed = len(earlier_filters(bunch.reader.species.attrs))
+        earlier = earlier_filters(bunch.reader.species.attrs)
+        seed = sum(not isinstance(one, dict) or bool(one.get("fraction", 1)) for one in earlier)
         goes_by_id = None
         for piece, mask in self._passing(bunch):
             if self.fraction is not None:

@@ -18,6 +18,10 @@ from .options import Target
 
 _FOLDERS = ("meshesPath", "particlesPath")
 _REMEDY = "A copy with %T in its name holds it."
+_CUT = (
+    "has one item in some iterations, and more in others. The copy holds them all, but "
+    "openpmd-api may show only the first, except with read_linear."
+)
 
 
 class _Form(NamedTuple):
@@ -37,10 +41,15 @@ def _form_of_numbers(dtype: np.dtype, rank: int) -> _Form:
     return _Form(dtype.name, rank)
 
 
+def _is_list_of_one(value: Value) -> bool:
+    return isinstance(value, list | np.ndarray) and len(value) == 1
+
+
 class _Known(NamedTuple):
     form: _Form
     # The first iteration that had it.
     since: int
+    is_list_of_one: bool = False
 
 
 class Held:
@@ -66,7 +75,9 @@ class Held:
             elif self._is_variable_based:
                 known = self._attributes.setdefault(path.removeprefix(group), {})
                 for name in stored.keys() - known.keys():
-                    known[name] = _Known(_form_of(stored[name]), number)
+                    known[name] = _Known(
+                        _form_of(stored[name]), number, _is_list_of_one(stored[name])
+                    )
         for path, array in arrays.items():
             if self._is_variable_based:
                 self._arrays.setdefault(_key(path, group), _Known(_form_of(array), number))
@@ -153,6 +164,8 @@ class Held:
                 if known.since >= draft.number:
                     continue
                 if name in own and known.form == _form_of(own[name]):
+                    if known.is_list_of_one != _is_list_of_one(own[name]):
+                        draft.changed.append(f"attribute {name} of {draft.short(path)} {_CUT}")
                     continue
                 if name not in own and name in ("value", "shape") and path in draft.arrays:
                     continue  # readers know that an array overrides an earlier constant

@@ -20,6 +20,8 @@ from ..storage.sweep import sweep
 from .draft import Draft
 from .options import Target
 
+_CHARGES = ("totalCharge", "chargeLive", "chargeLost")
+
 
 def thin(draft: Draft, loader: Loader, target: Target) -> None:
     choice, found = target.particles, Iteration(loader).particles
@@ -37,6 +39,7 @@ def thin(draft: Draft, loader: Loader, target: Target) -> None:
                 raise type(error)(f"{error} {remedy}") from None
             _thin_records(draft, bunch, kept, thinning.weight_factor, target)
             _recount_patches(draft, bunch, kept)
+            _recount_totals(draft, bunch, kept, thinning)
             _describe(draft, bunch, kept, thinning)
 
 
@@ -146,12 +149,36 @@ def _recount_patches(draft: Draft, bunch: Bunch, kept: _Kept) -> None:
                 draft.attrs[path].pop(name, None)
 
 
+def _recount_totals(draft: Draft, bunch: Bunch, kept: _Kept, thinning: Thinning) -> None:
+    """BeamPhysics files state how many particles they hold, and what charge."""
+    reader = bunch.reader
+    holders = [draft.attrs[draft.path_of(reader.species.path)]]
+    if not reader.content.root.folders["particles"]:  # the iteration itself was the species
+        holders.append(draft.attrs[draft.group])
+    has_charges = not holders[0].keys().isdisjoint(_CHARGES)
+    shares = _shares_of_charges(bunch, thinning) if has_charges else {}
+    for attrs in holders:
+        for name in attrs.keys() & {"numParticles", *shares}:
+            old = attrs[name]
+            if isinstance(old, np.ndarray | np.number) and old.size == 1:
+                new = old * shares[name] if name in shares else np.full_like(old, kept.count)
+                attrs[name] = np.asarray(new, old.dtype)[()]
+
+
+def _shares_of_charges(bunch: Bunch, thinning: Thinning) -> dict[str, float]:
+    before, after = np.zeros(len(_CHARGES)), np.zeros(len(_CHARGES))
+    for piece, mask in thinning.masks(bunch):
+        is_live = np.broadcast_to(piece.alive(), piece.count)
+        weights = piece["w"] * np.array([np.ones(piece.count), is_live, ~is_live])
+        before += weights.sum(axis=1)
+        after += weights[:, mask].sum(axis=1) * thinning.weight_factor
+    return dict(zip(_CHARGES, (after / np.where(before, before, 1)).tolist(), strict=True))
+
+
 def _describe(draft: Draft, bunch: Bunch, kept: _Kept, thinning: Thinning) -> None:
     species = draft.path_of(bunch.reader.species.path)
     attrs = draft.attrs[species]
     attrs[THINNED] = thinning.record_for(bunch)
-    if isinstance(attrs.get("numParticles"), np.number):  # BeamPhysics files have it
-        attrs["numParticles"] = attrs["numParticles"].dtype.type(kept.count)
     if thinning.fraction is not None and bunch.reader.weight_path is None:
         draft.attrs[f"{species}/weighting"] = {
             "value": np.float64(thinning.weight_factor),

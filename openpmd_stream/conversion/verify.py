@@ -16,6 +16,7 @@ from .accounting import account_for
 from .checker import check_iterations
 from .convert import private_view, warn_of_loss
 from .options import Target, local_path, parse_destination
+from .recipes import can_read
 from .report import Report
 from .sinks import Sink, sink_for
 from .state import State
@@ -143,7 +144,7 @@ def _compare_with(view: View, sink: Sink, workers: Workers, progress: Progress |
     for number, fault in sink.faults().items():
         report.different.setdefault(number, []).append(fault)
         report.present = [one for one in report.present if one != number]
-    _excuse_unreadable(view, report)
+    _excuse_unreadable(view, sink.target, report)
     account_for(report, view, sink.target)
     survey.note_changes(report)
     return report
@@ -159,7 +160,7 @@ def _with_padding_on_disk(pattern: Pattern) -> Pattern:
     return pattern._replace(padding=digits if digits > len(str(members[name])) else 0)
 
 
-def _excuse_unreadable(view: View, report: Report) -> None:
+def _excuse_unreadable(view: View, target: Target, report: Report) -> None:
     """An iteration that cannot be read from the source is lost there, not missing from the copy."""
     for number in list(report.missing):
         try:
@@ -168,3 +169,6 @@ def _excuse_unreadable(view: View, report: Report) -> None:
         except UNREADABLE as error:
             view.log.add("unreadable", str(error), number)
             report.missing.remove(number)
+    # Reading every value is slow, and one iteration that is really missing settles the verdict.
+    while report.missing and not can_read(view, target, report.missing[0]):
+        del report.missing[0]

@@ -3,6 +3,7 @@
 import itertools
 import json
 
+import h5py
 import numpy as np
 import openpmd_api as io
 import pandas
@@ -178,3 +179,26 @@ def test_an_export_has_the_same_particles_as_a_copy(tmp_path):
         pandas.read_parquet(tmp_path / f"{n}.parquet") for n in ("direct", "of_copy")
     )
     assert len(direct) > 1000 and direct.equals(of_copy)
+
+
+def test_an_earlier_filter_does_not_change_which_share_is_kept(tmp_path):
+    ops.convert(RING, tmp_path / "all.h5", where="x > -1e9", stop=2)
+    ops.convert(tmp_path / "all.h5", tmp_path / "a.h5", fraction=0.1)
+    ops.convert(RING, tmp_path / "b.h5", fraction=0.1, stop=2)
+    one, other = (ops.open(tmp_path / n)[1]["particles/beam/id"][...] for n in ("a.h5", "b.h5"))
+    assert one.tolist() == other.tolist() != []
+
+
+@pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
+def test_the_totals_of_a_beamphysics_file_are_those_of_the_copy(tmp_path):
+    ops.export(RING, tmp_path / "turn.h5", stop=2)
+    with h5py.File(tmp_path / "turn.h5", "r+") as file:
+        names = []
+        file.visit(names.append)
+        (attrs,) = (file[name].attrs for name in ["/", *names] if "totalCharge" in file[name].attrs)
+        attrs["numParticles"], attrs["chargeLive"] = [200], [attrs["totalCharge"]]  # as in Bmad
+    ops.convert(tmp_path / "turn.h5", tmp_path / "half.h5", where="x > 0")
+    (species,) = ops.open(tmp_path / "half.h5").at(0).particles.values()
+    assert species.attrs["numParticles"].tolist() == [species.count] and 0 < species.count < 200
+    for name in "totalCharge", "chargeLive":
+        np.testing.assert_allclose(species.attrs[name], species["weight"][...].sum(), rtol=1e-12)

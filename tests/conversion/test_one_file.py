@@ -12,6 +12,8 @@ from support.compare import assert_matches_api, assert_same_series
 
 import openpmd_stream as ops
 from openpmd_stream.conversion import writers
+from openpmd_stream.conversion.sinks import appending
+from openpmd_stream.conversion.writers import api_steps
 
 BOTH = pytest.mark.parametrize("suffix", ["bp5", "h5"])
 QUIET = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
@@ -81,6 +83,7 @@ def with_array(values):
         (with_attribute, [1.5, "text"], "dropped", "changes its type"),
         (with_attribute, [1.5, [1.0, 2.0]], "dropped", "changes its type"),
         (with_attribute, [1.5, np.float32(2)], "changed", "type of earlier iterations"),
+        (with_attribute, [[1.0, 2.0], [3.0]], "changed", "only the first"),
         (with_array, [np.ones(3), np.ones(3, "f4")], "changed", "stored as float64"),
         (with_array, [np.ones(3), np.ones(3, "i8")], "dropped", "changes its type"),
     ],
@@ -209,3 +212,13 @@ def test_the_copy_may_not_join_a_file_based_source(tmp_path):
 def test_a_dry_run_writes_nothing(source, tmp_path, suffix):
     report = ops.convert(source, tmp_path / "out" / f"one.{suffix}", dry_run=True)
     assert "Would write 6 iterations to" in str(report) and not (tmp_path / "out").exists()
+
+
+def test_a_compressed_copy_is_whole_across_the_reopenings_of_its_writer(tmp_path, monkeypatch):
+    monkeypatch.setattr(api_steps, "_STEPS_BETWEEN_REOPENINGS", 4)
+    monkeypatch.setattr(appending, "_LARGEST_BATCH", 3)
+    dest = tmp_path / "one.bp5"
+    assert ops.convert(RING, dest, compress=True).complete and not ops.open(dest).problems
+    assert_matches_api(ops.open(RING), dest)
+    linear = io.Series(str(dest), io.Access.read_linear)
+    assert [it.iteration_index for it in linear.read_iterations()] == ops.open(RING).indices

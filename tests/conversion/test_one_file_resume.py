@@ -5,7 +5,9 @@ import resource
 import signal
 import subprocess
 import time
+from pathlib import Path
 
+import h5py
 import openpmd_api as io
 import pytest
 from support import COMMAND, fingerprint, monitor, run, runs
@@ -194,3 +196,50 @@ def test_a_full_disk_is_named_and_leaves_no_copy(tmp_path, suffix):
     assert done.returncode == 1 and "cannot be written" in done.stderr and not dest.exists()
     report = ops.convert(source, dest, resume=True)
     assert report.complete and len(report.present) == (suffix == "bp5")
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_bytes(b"")])
+def test_an_interrupted_rewrite_does_not_hide_what_only_the_copy_holds(tmp_path, monkeypatch, harm):
+    monkeypatch.setattr(appending, "_LARGEST_BATCH", 2)
+    source, dest = runs.write(tmp_path / "s_%T.h5", range(0, 10, 2)), tmp_path / "out" / "one.bp5"
+    ops.convert(source, dest)
+    runs.write(source, [1])
+
+    def progress(done, total):
+        if done and total == 6:
+            raise Stop
+
+    with pytest.raises(Stop):
+        ops.convert(source, dest, resume=True, progress=progress)
+    harm(tmp_path / "s_8.h5")
+    with pytest.raises(FileExistsError, match="another destination"):
+        ops.convert(source, dest, resume=True)
+    assert ops.open(dest).indices == [0, 2, 4, 6, 8]
+
+
+@pytest.mark.parametrize("torn", ["one.h5", "one.bp5/md.idx", "one.bp5/mmd.0"])
+def test_a_copy_too_damaged_to_compare_is_kept(tmp_path, torn):
+    source, file = runs.write(tmp_path / "group.bp5", range(5)), tmp_path / "out" / torn
+    dest = tmp_path / "out" / torn.partition("/")[0]
+    ops.convert(source, dest)
+    file.write_bytes(file.read_bytes()[:-40]) if file == dest else file.unlink()
+    runs.write(source, range(7), run=2)
+    before = fingerprint(dest.parent)
+    with pytest.raises(FileExistsError, match="too damaged"):
+        ops.convert(source, dest, resume=True)
+    assert fingerprint(dest.parent) == before
+
+
+@pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
+def test_a_last_iteration_that_cannot_be_unpacked_is_no_reason_to_start_again(tmp_path):
+    source, dest = tmp_path / "packed" / "s_%T.h5", tmp_path / "one.h5"
+    last = ops.convert(monitor.write(tmp_path / "m.bp4", particles=9000), source, compress=True)
+    path = tmp_path / "packed" / f"s_{last.converted[-1]}.h5"
+    with h5py.File(path) as file:
+        at = file[f"data/{last.converted[-1]}/particles/beam/position/x"].id.get_chunk_info(0)
+    with open(path, "r+b") as file:
+        file.seek(at.byte_offset)
+        file.write(bytes(at.size))
+    assert ops.convert(source, dest).unreadable == last.converted[-1:]
+    for report in ops.convert(source, dest, resume=True), ops.verify(source, dest):
+        assert report.unreadable == last.converted[-1:] and not report.converted

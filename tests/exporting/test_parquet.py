@@ -173,3 +173,14 @@ def test_stats_writes_parquet_with_units_and_notes(tmp_path, out):
     pandas.testing.assert_frame_equal(table, pandas.read_csv(tmp_path / "s.csv"), check_dtype=False)
     assert table.attrs["units"]["sig_x"] == "m" and table.attrs["version"] == 1
     assert "summaries that the run stored" in table.attrs["notes"][0]
+
+
+def test_stats_replaces_its_own_table_and_no_export(out):
+    ops.export(RING, out)
+    before = out.read_bytes()
+    assert "no table of `stats`" in run("stats", RING, "-o", out).stderr
+    assert out.read_bytes() == before
+    out.unlink()
+    for every in 1, 10:
+        assert run("stats", RING, "-o", out, "--every", every).returncode == 0
+    assert len(pandas.read_parquet(out)) == 3

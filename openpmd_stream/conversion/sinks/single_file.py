@@ -4,24 +4,24 @@ It grows in a hidden folder, and gets its name when it is whole.
 """
 
 import bisect
+import functools
 import itertools
 import os
 import shutil
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 
-from ...core.loader import Loader
 from ...core.view import View
-from ...errors import UNREADABLE, DestinationError, Error
+from ...errors import DestinationError, Error
 from ...index.removal import require_series
-from ...problems import ProblemLog
 from ...storage.detect import release
 from .. import durable
 from ..compare import Difference, History, differences
-from ..draft import Draft, for_one_pass, make_draft, pieces
+from ..draft import Draft
 from ..held import Held
 from ..options import Target
 from ..outcome import Outcome, not_arrived, write_error
+from ..recipes import can_read
 from ..state import State
 from ..stored import StoredIteration, StoredOutside
 from .appending import Appending
@@ -52,7 +52,9 @@ class SingleFile(Sink):
         return self._found
 
     def _unfinished_copy(self) -> tuple[Contents, list[Checkpoint]] | None:
-        if not self._may_be_unfinished:
+        # Beside a named copy, an earlier job's rewrite must not hide what it would replace.
+        is_left_over = self._written is None and os.path.lexists(self.place.path)
+        if is_left_over or not self._may_be_unfinished:
             return None
         if not self._can_resume:
             own = [self._written.latest] if self._written else []
@@ -98,6 +100,11 @@ class SingleFile(Sink):
         # Damage after the last iteration is mended by writing that one again.
         if contents.faults and contents.path == self.place.path:
             whole = min(whole, len(contents.numbers) - 1)
+            if whole < 1 and os.path.lexists(contents.path):
+                raise self.refusal(
+                    f"is too damaged to tell which run it holds ({contents.faults[0]}), and may "
+                    "be all that is left of that."
+                )
         return set(contents.numbers[: max(whole, 0)])
 
     def misnamed(self) -> dict[int, str]:
@@ -132,8 +139,11 @@ class SingleFile(Sink):
         contents, points = self._look() if self.paths() or self._written else (None, [])
         there = contents.numbers if contents else []
         present, last = set(there), max(there, default=-1)
+        is_readable = functools.partial(can_read, view, self.target)
         # A gap is mostly an iteration that is damaged in the source, and is no reason to go back.
-        numbers = [n for n in numbers if n > last or n in present or self._can_read(view, n)]
+        numbers = [n for n in numbers if n > last or n in present or is_readable(n)]
+        if there and not self._can_resume and not any(map(is_readable, numbers)):
+            numbers = []
         staying = bisect.bisect_left(there, numbers[0]) if numbers else len(there)
         self._start = max((p for p in points if p.iterations <= staying), default=Checkpoint())
         if not numbers:
@@ -142,7 +152,7 @@ class SingleFile(Sink):
             require_series(self.place.path)
         again = there[self._start.iterations :]
         for number in again:
-            if not self._can_read(view, number):
+            if not is_readable(number):
                 raise DestinationError(
                     f"Iteration {number} in {self.place.path} would have to be written again, and "
                     "the source can no longer give it. Keep this copy, and choose another "
@@ -151,18 +161,6 @@ class SingleFile(Sink):
         if again and not self._can_resume:
             self.notes = ["An HDF5 file cannot be continued safely, so the copy starts again."]
         return sorted({*again, *numbers})
-
-    def _can_read(self, view: View, number: int) -> bool:
-        try:
-            loader = Loader(view.catalog.recipe(number), ProblemLog(view.path, quiet=True))
-            for array in make_draft(loader.content(), self.target).arrays.values():
-                source = for_one_pass(array, self.target)
-                for box in () if array.fault else pieces(array, self.target):
-                    source.read(box.ranges)
-        except UNREADABLE as error:
-            view.log.add("unreadable", str(error), number)
-            return False
-        return True
 
     def write(self, work: Work) -> Generator[list[Outcome], None, None]:
         numbers = iter(work.numbers)
