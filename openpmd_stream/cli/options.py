@@ -29,6 +29,10 @@ scheduler = click.option(
 )
 species = click.option("--species", metavar="NAME", help="The species, if there are several.")
 
+until_timeout = click.option(
+    "--until-timeout", is_flag=True, help="Go on when the writer closes a BP series."
+)
+
 
 def timeout(description: str) -> Callable[[Command], Command]:
     return click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help=description)

@@ -7,7 +7,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ..errors import UNREADABLE, AccessError, ArgumentError, DamagedError, NotFoundError, nearest
+from ..errors import (
+    UNREADABLE,
+    AccessError,
+    ArgumentError,
+    DamagedError,
+    NotFoundError,
+    UnsupportedError,
+    nearest,
+)
 from ..sources.opening import source_at
 from ..sources.paths import (
     exists,
@@ -23,7 +31,7 @@ from ..sources.paths import (
 from ..sources.remote import addresses
 from ..sources.url import Url
 from ..storage.detect import BP_HINTS, is_bp_folder, open_store
-from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES
+from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES, is_stream
 from ..text import decode_text
 from .catalog import Catalog
 from .file_catalog import FileCatalog
@@ -68,6 +76,11 @@ def open_catalog(
 ) -> Catalog:
     """`thorough` looks at all data files at once, since a running writer's may lag behind."""
     path = resolve(absolute(given))
+    if is_stream(path):
+        raise UnsupportedError(
+            f"{path} names an SST stream, whose iterations pass by once. Read it with ops.follow, "
+            "`openpmd-stream watch` or `openpmd-stream convert --follow`."
+        )
     pattern = Pattern.parse(path)
     if pattern is not None and not (exists(path) or is_link(path)):
         if isinstance(path, Url) and not names_in(pattern.folder):

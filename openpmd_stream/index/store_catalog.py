@@ -14,7 +14,7 @@ from ..problems import Problem, grouped
 from ..sources.paths import split
 from ..sources.url import Url
 from ..sources.waiting import Pace
-from ..standard.bookkeeping import BOOLEANS, INTERNAL, WITHDRAWN_SCHEMA, with_booleans
+from ..standard.bookkeeping import BOOLEANS, with_booleans
 from ..standard.root import Root, outside_iterations
 from ..storage.base import Attributes, Step, Store, Tree, within
 from ..storage.bp.step import BpStep
@@ -124,13 +124,6 @@ class StoreCatalog(Catalog):
         if "openPMD" in stored:
             marks = None if step.is_whole_file else step.attributes(BOOLEANS)
             return Root(with_booleans(stored, marks), step if step.is_whole_file else Tree({}, {}))
-        schema = None if step.is_whole_file else step.attribute(INTERNAL, "openPMD2_adios2_schema")
-        if isinstance(schema, np.integer) and schema == WITHDRAWN_SCHEMA:
-            raise UnsupportedError(
-                f"{self.path} uses the withdrawn ADIOS2 schema {WITHDRAWN_SCHEMA}, which stores "
-                "attributes as variables. Only openpmd-api 0.15 reads it: copy it to a file-based "
-                "series with that version's openpmd-pipe."
-            )
         raise UnsupportedError(
             f"{self.path} is a {self.store.format.upper()} file, but not an openPMD series: it has "
             "no root attribute 'openPMD'. Give the path of a series."
@@ -255,7 +248,7 @@ class StoreCatalog(Catalog):
     def _recipe(self, number: int) -> StepRecipe:
         group, history = self._scan.place(number)
         steps = tuple(map(self.store.step, self._scan.steps[number]))
-        earlier = tuple(map(self.store.step, history))
+        earlier = tuple(self.store.step(position).inherited() for position in history)
         superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
         is_recalled = self._steps_from_cache > 0
         return StepRecipe(

@@ -36,12 +36,13 @@ class Arrivals:
         gives_up: Callable[[], bool] = lambda: False,
         stop: int | None = None,
         index_cache: bool = True,
+        until_timeout: bool = False,
     ) -> None:
         """`gives_up` is asked at each poll, and ends the wait as the timeout does.
 
         There is no more waiting once the run has come to the iteration `stop`.
         """
-        self._stop, self._index_cache = stop, index_cache
+        self._stop, self._index_cache, self._until_timeout = stop, index_cache, until_timeout
         if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
             raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
         self._path, self._from_newest, self._quiet = absolute(path), from_newest, quiet
@@ -139,7 +140,8 @@ class Arrivals:
 
     def _wait_for_news(self, view: View) -> None:
         catalog = view.catalog
-        if catalog.writer_closed and catalog.members is None:
+        has_closed = catalog.writer_closed and catalog.members is None
+        if has_closed and not (self._until_timeout and catalog.format.startswith("bp")):
             self._end(view, "closed")
         elif self._pause():
             self._look(catalog)

@@ -17,6 +17,7 @@ def follow(
     *,
     start: int | Literal["newest"] | None = None,
     every: int = 1,
+    until_timeout: bool = False,
 ) -> "Follower":
     """Read a series while a simulation writes it.
 
@@ -36,6 +37,8 @@ def follow(
         By default, begin with the first.
     every : int, default 1
         Deliver one output in so many.
+    until_timeout : bool, default False
+        Go on when the writer closes a BP series, as some do after every output.
 
     Returns
     -------
@@ -54,7 +57,7 @@ def follow(
     >>> [iteration.index for iteration in run]
     [1, 511, 1021]
     """
-    return Follower(path, timeout, start, every)
+    return Follower(path, timeout, start, every, until_timeout=until_timeout)
 
 
 class Follower:
@@ -94,12 +97,15 @@ class Follower:
         every: int = 1,
         quiet: bool = False,
         gives_up: Callable[[], bool] = lambda: False,
+        until_timeout: bool = False,
     ) -> None:
         if isinstance(start, str) and start not in ("newest", "latest"):
             raise ArgumentError(f"start is an iteration number or 'newest', not {start!r}.")
         from_newest = isinstance(start, str)
         self._selection = Selection.checked(None if from_newest else start, None, every, None)
-        self._arrivals = Arrivals(path, timeout, from_newest, quiet, gives_up)
+        self._arrivals = Arrivals(
+            path, timeout, from_newest, quiet, gives_up, until_timeout=until_timeout
+        )
         self._seen: set[int] = set()
         self._is_closed = False
 

@@ -11,7 +11,6 @@ GROUP_TABLE = "__openPMD_groups"
 INTERNAL = "__openPMD_internal"
 # On the base path: the iterations that a step completes.
 SNAPSHOT = "snapshot"
-WITHDRAWN_SCHEMA = 20210209
 
 
 def is_bookkeeping(node: str) -> bool:

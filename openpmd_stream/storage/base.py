@@ -138,6 +138,10 @@ class Step(ABC):
         """A helper thread reads the iteration at `group`, or the file if that is "", in this."""
         return nullcontext()
 
+    def inherited(self) -> "Step":
+        """The part whose attributes stay in force in later steps."""
+        return self
+
     def portable(self, paths: Sequence[str]) -> "Step":
         """This step with only the index that reading `paths` needs, to send to a worker."""
         return self

@@ -33,3 +33,8 @@ TEXT_SUFFIXES = _suffixes(lambda one: one.is_text)
 BINARY_SUFFIXES = _suffixes(lambda one: not one.is_text)
 TEXT_FORMATS = tuple(one.name for one in FORMATS if one.is_text)
 COPY_FORMATS = {suffix: one.name for one in FORMATS for suffix in one.copy_suffixes}
+
+
+def is_stream(path: str) -> bool:
+    """Whether it names the contact file of an SST stream, which need not exist yet."""
+    return path.endswith(".sst")
