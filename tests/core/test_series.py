@@ -62,7 +62,6 @@ def test_paths_that_are_no_series(tmp_path):
         (tmp_path / "notes.txt", "not a BP5"),
         (tmp_path / "pipe", "not a regular file"),
         (tmp_path / "empty" / "other.dat", "not an openPMD series"),
-        (DATA / "withdrawn_schema" / "monitor.bp5", "20210209.*0.15"),
         (DATA / "hdf5_killed" / "monitor.h5", "has not closed"),
     ]:
         with pytest.raises(ops.Error, match=message) as caught:

@@ -288,8 +288,19 @@ def damaged_metadata(label: str, error: Exception) -> DamagedError:
 
 
 def unsupported_array(label: str, kind: str) -> Array:
-    message = f"{label} is {kind}, which openPMD does not use. Read it with adios2."
-    return UnreadableArray(UnsupportedError(message))
+    return UnreadableArray(_unsupported(label, kind))
+
+
+def _unsupported(label: str, kind: str) -> UnsupportedError:
+    return UnsupportedError(f"{label} is {kind}, which openPMD does not use. Read it with adios2.")
+
+
+class SingleText(UnreadableArray):
+    """A string variable. It is no array, but in the withdrawn schema it is an attribute."""
+
+    def __init__(self, label: str, text: str) -> None:
+        super().__init__(_unsupported(label, "a single string value"))
+        self.text = text
 
 
 def join_arrays(parts: Sequence[Array]) -> Array:

@@ -87,7 +87,7 @@ class BpStep(Step):
         Zeros often decode without an error, into shorter names, fewer entries or other places.
         """
 
-    def _tables(self, arrays: bool) -> list[Table]:
+    def tables(self, arrays: bool) -> list[Table]:
         key = "array tables" if arrays else "attribute tables"
         if key not in self._memo:
             self._memo[key] = self._open_tables(arrays)
@@ -95,13 +95,13 @@ class BpStep(Step):
         return tables
 
     def _crowded(self) -> bool:
-        return self.directory is not None or any(t.count > CROWDED for t in self._tables(False))
+        return self.directory is not None or any(t.count > CROWDED for t in self.tables(False))
 
     def _tokens(self, arrays: bool, position: int) -> dict[str, "array[int]"]:
         directory = self.directory = self.directory or {}
         if (arrays, position) not in directory:
             tokens: dict[bytes, array[int]] = {}
-            for names, numbers in self._tables(arrays)[position].batches():
+            for names, numbers in self.tables(arrays)[position].batches():
                 for name, token in zip(names, numbers, strict=True):
                     node = name if arrays else name.rpartition(b"/")[0]
                     key = b"/".join(node.split(b"/", 3)[:3])
@@ -114,7 +114,7 @@ class BpStep(Step):
     def _read_keys(self, choose: Callable[[dict[str, Any]], Iterable[str]], arrays: bool) -> Tree:
         found = Found()
         for kind in (False, True) if arrays else (False,):
-            for position, table in enumerate(self._tables(kind)):
+            for position, table in enumerate(self.tables(kind)):
                 tokens = self._tokens(kind, position)
                 chosen = sorted(token for key in choose(tokens) for token in tokens[key])
                 if chosen:
@@ -125,7 +125,7 @@ class BpStep(Step):
         """All "attrs" or all "arrays"."""
         if kind not in self._memo:
             found = Found()
-            for table in self._tables(kind == "arrays"):
+            for table in self.tables(kind == "arrays"):
                 table.decode(None, found)
             self._memo[kind] = getattr(found.tree(), kind)
         decoded: dict[str, Any] = self._memo[kind]
@@ -172,7 +172,7 @@ class BpStep(Step):
 
     def _attribute_listing(self) -> list[tuple[Table, Sequence[bytes], Sequence[int]]]:
         if "listing" not in self._memo:
-            tables = self._tables(False)
+            tables = self.tables(False)
             self._memo["listing"] = [(t, *batch) for t in tables for batch in t.batches()]
         listing: list[tuple[Table, Sequence[bytes], Sequence[int]]] = self._memo["listing"]
         return listing
@@ -198,12 +198,12 @@ class BpStep(Step):
     @decoding
     def uncrowded_arrays(self) -> dict[str, Array]:
         """All arrays of the step, or none if it has too many to decode at once."""
-        crowded = self.directory is not None or any(t.count > CROWDED for t in self._tables(True))
+        crowded = self.directory is not None or any(t.count > CROWDED for t in self.tables(True))
         return {} if crowded else self._decoded("arrays")
 
     @decoding
     def has_arrays(self) -> bool:
-        return any(table.count for table in self._tables(True))
+        return any(table.count for table in self.tables(True))
 
     @decoding
     def children(self, parent: str) -> list[str]:
@@ -211,7 +211,7 @@ class BpStep(Step):
             return children_of(parent, [*self._decoded("attrs"), *self._decoded("arrays")])
         paths: list[str] = []
         for arrays in False, True:
-            for position, table in enumerate(self._tables(arrays)):
+            for position, table in enumerate(self.tables(arrays)):
                 if self._crowded() and parent.count("/") < 2:
                     paths += self._tokens(arrays, position)
                     continue
@@ -236,7 +236,7 @@ def _keys_for(paths: Sequence[str], keys: dict[str, Any]) -> set[str]:
         levels = path.split("/", 3)[:3]
         own_key = "/".join(levels)
         if len(levels) < 3:
-            chosen |= {key for key in keys if within(key, path)}
+            chosen |= {key for key in keys if not path or within(key, path)}
         elif own_key in keys:
             chosen.add(own_key)
     return chosen

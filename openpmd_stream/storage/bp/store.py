@@ -18,6 +18,7 @@ from .array import first_block
 from .folder import BpFolder
 from .header import Header, read_header
 from .step import BpStep
+from .withdrawn import WithdrawnStep, is_withdrawn
 from .witness import BpWitness, Landmark
 
 STEPS_AHEAD, BYTES_AHEAD = 256, 8 << 20
@@ -32,6 +33,8 @@ class BpStore(Store):
         """`header` is that of md.idx, and was read before all else."""
         self.path, self.identity, self.folder = folder.path, folder.identity, folder
         self._steps: Cache[int, Step] = Cache(8)
+        self._translated: Cache[int, Step] = Cache(8)
+        self._is_withdrawn: bool | None = None
         self._landmarks: dict[int, list[Landmark]] = {}
         self._remembered_steps = 0
         self._take_index(header)
@@ -52,9 +55,30 @@ class BpStore(Store):
         """Of where the index says that the first so many steps lie."""
 
     def step(self, position: int) -> Step:
+        stored = self._stored_step(position)
+        if not (self._has_withdrawn_schema() and isinstance(stored, BpStep)):
+            return stored
+        return self._translated.get(position) or self._translated.put(
+            position, WithdrawnStep(stored)
+        )
+
+    def _has_withdrawn_schema(self) -> bool:
+        if self._is_withdrawn is None:
+            try:
+                self._is_withdrawn = is_withdrawn(self._stored_step(0))
+            except UNREADABLE:  # that step will say so when it is read
+                self._is_withdrawn = False
+        return self._is_withdrawn
+
+    def _stored_step(self, position: int) -> Step:
         return self._steps.get(position) or self._steps.put(position, self._make_step(position))
 
     def censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
+        if self._has_withdrawn_schema():  # its names are not those that a census would count
+            return super().censuses(positions, is_slow)
+        return self._take_censuses(positions, is_slow)
+
+    def _take_censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
         end = self.fetch_ahead(positions) if is_slow else positions.stop
         found: list[Census | None] = []
         for position in range(positions.start, end):

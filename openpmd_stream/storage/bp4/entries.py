@@ -10,10 +10,11 @@ from ...errors import UnsupportedError
 from .. import limits
 from ..base import Array, Value, decode
 from ..boxes import Box
-from ..bp.array import JOINED, BlockArray, OneBlock, unsupported_array
+from ..bp.array import JOINED, BlockArray, OneBlock, SingleText, unsupported_array
 from ..bp.block import Block
 from ..bp.folder import BpFolder
 from ..memory import MemoryArray
+from .texts import read_texts
 
 STRING, STRINGS = 9, 12
 DTYPES: dict[int, np.dtype] = {
@@ -23,6 +24,8 @@ DTYPES: dict[int, np.dtype] = {
         6: "f8", 7: "g", 10: "c8", 11: "c16", 55: "i1",
     }.items()
 }  # fmt: skip
+# The shape of a local value.
+_ONE_FOR_EACH_WRITER = 2**64 - 3
 _VALUE, _MIN, _MAX, _OFFSET, _DIMENSIONS = 0, 1, 2, 3, 4
 _PAYLOAD, _SUBFILE, _STEP, _OPERATOR, _MIN_MAX = 6, 7, 8, 11, 12
 _U16, _U32, _U64 = (struct.Struct(code).unpack_from for code in ("<H", "<I", "<Q"))
@@ -80,9 +83,9 @@ def _numbers(data: bytes, at: int, end: int, dtype: np.dtype, count: int) -> Val
 def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, order: int) -> Array:
     label = f"{folder.path}: {name}"
     code, at = data[at + 2], at + 11
-    if code not in DTYPES:
+    if code not in DTYPES and code != STRING:
         return unsupported_array(label, f"of type {code}")
-    if end - at == _USUAL_BLOCK.size:
+    if code != STRING and end - at == _USUAL_BLOCK.size:
         usual = _usual_block(folder, label, data, at, code)
         if usual is not None:
             return usual
@@ -95,8 +98,11 @@ def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, o
         found = _characteristics(label, data, at, following, code)
         at, dimensions = following, found.dimensions
         if not dimensions and found.value is not None:
-            return MemoryArray(np.array(found.value))
+            is_text = code == STRING
+            return SingleText(label, found.value) if is_text else MemoryArray(np.array(found.value))
         extent, declared, offset = (dimensions[k::3][::order] for k in range(3))
+        if _ONE_FOR_EACH_WRITER in declared or code == STRING:
+            return unsupported_array(label, "a single value for each writer")
         if not any(declared) and all(extent):
             return unsupported_array(label, "a local array, with no global shape")
         shape = tuple(map(max, zip(shape, declared, strict=True))) if shape else declared
@@ -113,7 +119,8 @@ def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, o
 
 def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) -> Array | None:
     *tags, subfile, extent, length, offset, position = _in_order(_USUAL_BLOCK.unpack_from(data, at))
-    if tags != [_STEP, _SUBFILE, _DIMENSIONS, 1, _OFFSET, _PAYLOAD] or not 0 < length < JOINED:
+    is_usual = tags == [_STEP, _SUBFILE, _DIMENSIONS, 1, _OFFSET, _PAYLOAD]
+    if not (is_usual and 0 < length <= limits.CELLS):
         return None
     if (offset, extent) == (0, length):
         return OneBlock(label, DTYPES[code], (length,), folder.data(subfile), position)
@@ -165,13 +172,8 @@ def _characteristics(path: str, data: bytes, at: int, end: int, code: int) -> Ch
 def _value(data: bytes, at: int, end: int, code: int, count: int) -> tuple[Value, int]:
     if code in DTYPES:
         return _numbers(data, at, end, DTYPES[code], count), at + count * DTYPES[code].itemsize
-    texts = []
-    for _ in range(count if code == STRINGS else 1):
-        start, at = at + 2, at + 2 + _U16(data, at)[0]
-        if at > end:
-            raise ValueError("a string runs past its entry")
-        texts.append(decode(data[start:at]))
-    return texts if code == STRINGS else texts[0], at
+    texts = read_texts(data, at, end, count if code == STRINGS else 1)
+    return texts.values if code == STRINGS else texts.values[0], texts.end
 
 
 def _unknown(path: str, what: str) -> UnsupportedError:

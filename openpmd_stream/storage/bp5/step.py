@@ -153,7 +153,7 @@ class Bp5Step(BpStep):
         elif layout.name == b"GenericAttributes":
             zeros.require_whole_attributes(block, self._names_going_back())
         else:
-            self._tables(arrays=False)  # old blocks are checked whenever they are read
+            self.tables(arrays=False)  # old blocks are checked whenever they are read
 
     def _names_going_back(self) -> Iterator[Sequence[bytes]]:
         """The attributes' names in this step, and then in each of the last few before it."""
@@ -179,7 +179,7 @@ class Bp5Step(BpStep):
     @decoding
     def census(self) -> Census | None:
         texts, names = [], 0
-        for table in self._tables(True) + self._tables(False):
+        for table in self.tables(True) + self.tables(False):
             if table.count > CROWDED or not isinstance(table, AttributeTable | VariableTable):
                 return None
             if table.count:
@@ -200,7 +200,7 @@ class Bp5Step(BpStep):
         mask, value_at = bytearray(window.size), None
         head_bytes = 8 + 16 * self._record.writers
         mask[:head_bytes] = b"\xff" * head_bytes
-        for table in self._tables(True) + self._tables(False):
+        for table in self.tables(True) + self.tables(False):
             if not isinstance(table, AttributeTable | VariableTable):
                 return None
             start, own = table.name_mask()
@@ -215,7 +215,7 @@ class Bp5Step(BpStep):
     def metadata_cost(self) -> tuple[int, int]:
         """This step's bytes in md.0 and mmd.0, and how many more a next with new names has."""
         size, growth, layouts = self._record.size, 0, set()
-        for table in self._tables(True):
+        for table in self.tables(True):
             if isinstance(table, VariableTable) and table.count:
                 slots, described = table.growth()
                 growth += slots

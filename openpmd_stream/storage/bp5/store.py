@@ -60,7 +60,9 @@ class Bp5Store(BpStore):
 
     def _unchecked_step(self, position: int) -> Bp5Step:
         record = self._record(position)
-        return Bp5Step(self.folder, self._formats, position, record, self._column_major, self.step)
+        return Bp5Step(
+            self.folder, self._formats, position, record, self._column_major, self._stored_step
+        )
 
     def _make_step(self, position: int) -> Bp5Step:
         step = self._unchecked_step(position)
@@ -200,7 +202,7 @@ class Bp5Store(BpStore):
         unindexed = range(max(self._indexed, positions.start), positions.stop)
         return [*(at for at in list(self._doubtful) if at in positions), *unindexed]
 
-    def censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
+    def _take_censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
         self.drop_fetched()
         records: list[Record] = []
         total = 0
@@ -246,7 +248,7 @@ class Bp5Store(BpStore):
             return
         position = 0
         while position < len(self):
-            position += len(self.censuses(range(position, len(self)), is_slow=True))
+            position += len(self._take_censuses(range(position, len(self)), is_slow=True))
         self.drop_fetched()
 
     def bookmark(self, steps: int) -> Bookmark | None:

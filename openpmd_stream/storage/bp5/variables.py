@@ -13,7 +13,7 @@ from ...sources.source import Source
 from .. import limits
 from ..base import Array, decode, encode
 from ..boxes import Box
-from ..bp.array import JOINED, BlockArray, DeferredArray, OneBlock, unsupported_array
+from ..bp.array import JOINED, BlockArray, DeferredArray, OneBlock, SingleText, unsupported_array
 from ..bp.block import Block
 from ..bp.step import Found, Table, runs
 from ..memory import MemoryArray
@@ -25,6 +25,7 @@ VARIABLES_HEAD = struct.Struct("<3Q")
 _SLOT = struct.Struct("<7Q")
 _FIELDS_BEFORE_VARIABLES = 3
 _BATCH = 2048
+_SHORT_TEXT_BYTES = 256
 _TAIL_BYTES = 64 << 10
 
 # From a block's location in its writer's output to the file and the position in it.
@@ -108,6 +109,8 @@ class VariableTable(Table):
                 if not isinstance(dtype, str):
                     later = functools.partial(self._array, label, field, slot, dtype)
                     array: Array = DeferredArray(label, dtype, later)
+                elif kind == "g" and field.type == "string":
+                    array = SingleText(label, self._text(slot))
                 elif kind == "g":
                     array = _single_value(label, field, slot)
                 else:
@@ -136,6 +139,16 @@ class VariableTable(Table):
         if not at:
             raise ValueError("a null pointer in a variable")
         return struct.unpack(f"<{count}Q", self._read(at, 8 * count, _TAIL_BYTES))
+
+    def _text(self, slot: bytes) -> str:
+        """The slot points to it, and a zero ends it."""
+        (at,) = struct.unpack_from("<Q", slot)
+        size = _SHORT_TEXT_BYTES
+        while at and b"\0" not in (text := self._read(at, min(size, self._size - at))):
+            if at + size >= self._size or size > limits.ATTRIBUTE_BYTES:
+                raise ValueError("a string has no end")
+            size *= 8
+        return decode(text.partition(b"\0")[0]) if at else ""
 
     def _array(self, label: str, field: Field, slot: bytes, dtype: np.dtype) -> Array:
         rank, count, _, shape_at, extents_at, offsets_at, locations_at = _SLOT.unpack_from(slot)
