@@ -42,6 +42,7 @@ def _shard(text: str | None) -> tuple[int, int] | None:
               help="Do the Kth of N parts, for job arrays.")  # fmt: skip
 @click.option("--follow", is_flag=True, help="Keep up with a running simulation.")
 @options.timeout("With --follow: stop after so long without news.")
+@options.until_timeout
 @options.as_json
 def command(
     source: str,
@@ -86,8 +87,9 @@ def command(
     if (monitor, circumference, turns) != (None, None, None):
         if settings["follow"]:
             from ..live.arrivals import Arrivals
+            from ..live.waiting import Patience
 
-            Arrivals(source, settings["timeout"]).wait_for_series()
+            Arrivals(source, Patience(settings["timeout"])).wait_for_series()
         view = options.open_selection(source, monitor, circumference, turns)
     with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
         report = convert(view, dest, executor=client, progress=progress, **settings)

@@ -7,15 +7,19 @@ from typing import Any
 from ..core.view import View, as_view, given_view, path_of
 from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
+from ..live.stream_arrivals import StreamArrivals
+from ..live.waiting import Patience
 from ..parallel import Progress, Workers
 from ..problems import ProblemLog
 from ..series import Series
 from ..sizes import parse_size
+from ..storage.formats import is_stream
 from .following import Following
 from .job import Job
 from .options import OneFile, ParticleChoice, PathFilter, Settings, Target, parse_destination
 from .plan import parse_shard
 from .report import Report
+from .streaming import copy_stream
 
 _LEAST_MEMORY = 1000
 
@@ -44,6 +48,7 @@ def convert(
     shard: str | tuple[int, int] | None = None,
     follow: bool = False,
     timeout: float | None = None,
+    until_timeout: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Copy a series to a file for each iteration, or to one file, and verify the copy.
@@ -97,9 +102,12 @@ def convert(
         "K/N" or ``(K, N)``: do only the Kth of N parts, for job arrays. Each shard checks only
         its own files, so finish with `verify`. It needs a `destination` with %T.
     follow : bool, default False
-        Keep up with a running simulation. It cannot go with `shard` or `dry_run`.
+        Keep up with a running simulation, or with its SST stream. It cannot go with `shard` or
+        `dry_run`.
     timeout : float, optional
         With `follow`: stop after this many seconds without a new iteration.
+    until_timeout : bool, default False
+        With `follow`: go on when the writer closes a BP series, as some do after every output.
     progress : callable, optional
         Called as ``progress(done, total)``, counting iterations. `total` is None if unknown.
 
@@ -152,6 +160,8 @@ def convert(
         raise ArgumentError("--follow cannot go with --shard or --dry-run.")
     if timeout is not None and not follow:
         raise ArgumentError("--timeout says how long to wait for a run, so it needs --follow.")
+    if until_timeout and not follow:
+        raise ArgumentError("--until-timeout needs --follow.")
 
     settings = Settings(
         verify, resume, overwrite, dry_run, parse_shard(shard), helpers, progress, follow
@@ -160,10 +170,15 @@ def convert(
     def select(whole: View) -> View:
         return private_view(whole, like=given).select(start=start, stop=stop, every=every)
 
-    if follow:
+    if follow and is_stream(name):
+        arrivals = StreamArrivals(name, Patience(timeout), start)
+        report = copy_stream(arrivals, select, target, settings, stop)
+    elif follow:
         if given is not None:
             given.catalog.require_current()
-        report = Following(name, select, target, settings, timeout, stop).convert()
+        report = Following(
+            name, select, target, settings, Patience(timeout), stop, until_timeout
+        ).convert()
     elif given is not None:
         report = _copy(select(given), target, settings)
     else:

@@ -8,6 +8,7 @@ from ..core.view import View
 from ..errors import DestinationError, NotFoundError, ReplacedError
 from ..index.locate import open_catalog
 from ..live.arrivals import Arrivals
+from ..live.waiting import Patience
 from ..parallel import Workers
 from ..storage.detect import store_stamp
 from .job import Job
@@ -27,11 +28,12 @@ class Following:
         select: Callable[[View], View],
         target: Target,
         settings: Settings,
-        timeout: float | None,
+        patience: Patience,
         stop: int | None,
+        until_timeout: bool,
     ) -> None:
         self._path, self._select, self._target, self._settings = path, select, target, settings
-        self._timeout, self._stop = timeout, stop
+        self._patience, self._stop, self._until_timeout = patience, stop, until_timeout
         self._job: Job | None = None
         # Why the job before this one had to stop, until this one has accepted the source.
         self._replaced: ReplacedError | None = None
@@ -68,7 +70,13 @@ class Following:
 
     def _follow(self) -> Report:
         # The copy may end up being called complete, which never rests on the index cache.
-        arrivals = Arrivals(self._path, self._timeout, stop=self._stop, index_cache=False)
+        arrivals = Arrivals(
+            self._path,
+            self._patience,
+            stop=self._stop,
+            index_cache=False,
+            until_timeout=self._until_timeout,
+        )
         with arrivals.wait_for_series() as whole:
             arrivals.wait()  # the checks need an iteration to look at
             # In order, whatever is selected: each file's date is compared with those before it.

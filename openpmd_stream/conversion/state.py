@@ -12,6 +12,7 @@ from ..errors import DestinationError
 from ..index.state_file import read_fields
 from ..ring.finding import find_ring
 from ..sources.paths import exists, join, parent, real_path
+from ..storage.formats import is_stream
 from .options import ParticleChoice, PathFilter, Place, Target
 
 VERSION = 2
@@ -69,7 +70,8 @@ class State(NamedTuple):
         if "://" not in source:
             with suppress(ValueError):  # on another drive
                 relative = os.path.relpath(source, os.path.realpath(target.place.folder))
-        ring = find_ring(view) if view.selections or view.circumference else None
+        may_hide_turns = view.selections or view.circumference
+        ring = find_ring(view) if may_hide_turns and not is_stream(source) else None
         options = view.selections, target.paths, target.compress
         length = ring.circumference if ring else None
         return State(

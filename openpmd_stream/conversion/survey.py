@@ -8,6 +8,7 @@ from ..problems import Problem
 from ..sources.ahead import map_ahead
 from ..sources.identity import Stamp, stamp_of
 from ..sources.paths import files_of
+from ..storage.formats import is_stream
 from .report import Report
 
 
@@ -20,6 +21,8 @@ class Survey:
         self._stamps = _stamps(self._paths)
 
     def note_changes(self, report: Report) -> None:
+        if is_stream(self._catalog.path):  # what has passed by cannot change
+            return
         if self._has_grown() or self._was_written_to():
             message = "the source has changed meanwhile. `convert --resume` picks up what is new."
             report.problems.append(Problem("unfinished", message))

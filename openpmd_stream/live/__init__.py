@@ -1,7 +1,7 @@
 """Follow a series while a simulation writes it.
 
-`arrivals` waits for iterations, and `follower` hands them to the user. It may import series.py and
-the packages below that.
+`arrivals` waits for iterations in files, and `stream_arrivals` for those of an SST stream.
+`follower` hands them to the user. It may import series.py and the packages below that.
 """
 
 from .follower import Follower, follow

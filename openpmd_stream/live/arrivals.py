@@ -1,13 +1,10 @@
 """Wait for iterations, by polling and without touching the series."""
 
-import numbers
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Literal
 
 from ..core.view import View
-from ..errors import ArgumentError, NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
+from ..errors import NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
 from ..index.catalog import Catalog
 from ..index.followed_files import FollowedFiles
 from ..index.locate import PathLike, absolute, open_catalog, resolve
@@ -17,11 +14,7 @@ from ..sources.opening import source_at
 from ..sources.paths import is_folder, is_regular
 from ..storage.detect import is_being_written, store_stamp
 from ..storage.formats import FILE_SUFFIXES
-
-# File-change events do not cross cluster file systems, so we poll: quickly at first, and more
-# gently the longer nothing has come.
-_QUICKEST_POLL, _SLOWEST_POLL = 0.02, 1.0
-_POLL_SHARE_OF_SILENCE = 0.01
+from .waiting import QUICKEST_POLL, Ending, Patience
 
 
 class Arrivals:
@@ -30,37 +23,31 @@ class Arrivals:
     def __init__(
         self,
         path: PathLike,
-        timeout: float | None,
+        patience: Patience,
         from_newest: bool = False,
         quiet: bool = True,
-        gives_up: Callable[[], bool] = lambda: False,
         stop: int | None = None,
         index_cache: bool = True,
         until_timeout: bool = False,
     ) -> None:
-        """`gives_up` is asked at each poll, and ends the wait as the timeout does.
-
-        There is no more waiting once the run has come to the iteration `stop`.
-        """
+        """There is no more waiting once the run has come to the iteration `stop`."""
         self._stop, self._index_cache, self._until_timeout = stop, index_cache, until_timeout
-        if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
-            raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
         self._path, self._from_newest, self._quiet = absolute(path), from_newest, quiet
-        self.timeout, self._gives_up = timeout, gives_up
+        self._patience = patience
         self.view: View | None = None
-        self.ended: Literal["closed", "timeout"] | None = None
+        self.ended: Ending | None = None
         # How many of the catalog's `written` have been looked at.
         self._position = 0
         self._ready: deque[int] = deque()
         # Unfinished files that later ones have overtaken.
         self._stuck: list[int] = []
         self._activity: object = None
-        self._last_news = self._last_look = time.monotonic()
+        self._last_look = time.monotonic()
 
     def wait_for_series(self) -> View:
         if self.view is not None:
             return self.view
-        self._last_news = time.monotonic()
+        self._patience.renew()
         while True:
             try:
                 _refuse_single_file(resolve(self._path))
@@ -68,9 +55,10 @@ class Arrivals:
                 break
             except (NotFoundError, UnfinishedError, ReplacedError) as error:
                 self._from_newest = False  # all that comes is new
-                if not self._pause():
+                if not self._patience.pause():
                     raise NotFoundError(
-                        f"No series appeared at {self._path} within {self.timeout:g} s: {error}"
+                        f"No series appeared at {self._path} within {self._patience.timeout:g} s: "
+                        f"{error}"
                     ) from error
         if catalog.written:
             catalog.fault(catalog.written[0])  # later files are compared with the first one's run
@@ -84,9 +72,9 @@ class Arrivals:
         catalog = view.catalog
         has_timed_out = catalog.members is not None and not catalog.holds_back
         if not has_timed_out:
-            self._last_news = time.monotonic()  # the time that the caller took is no silence
+            self._patience.renew()  # the time that the caller took is no silence
         # Also while there is a backlog: the caller may have taken long over an iteration.
-        if self.ended is None and time.monotonic() - self._last_look > _QUICKEST_POLL:
+        if self.ended is None and time.monotonic() - self._last_look > QUICKEST_POLL:
             self._look(catalog)
         while not self._ready and self.ended is None:
             self._collect(catalog)
@@ -143,7 +131,7 @@ class Arrivals:
         has_closed = catalog.writer_closed and catalog.members is None
         if has_closed and not (self._until_timeout and catalog.format.startswith("bp")):
             self._end(view, "closed")
-        elif self._pause():
+        elif self._patience.pause():
             self._look(catalog)
         elif catalog.holds_back:
             catalog.holds_back = False  # no later file has come, so the newest is taken as it is
@@ -151,19 +139,10 @@ class Arrivals:
         else:
             self._end(view, "timeout")
 
-    def _end(self, view: View, reason: Literal["closed", "timeout"]) -> None:
+    def _end(self, view: View, reason: Ending) -> None:
         self.ended = reason
         problems = [p for p in view.catalog.problems() if p.kind != "unfinished"]
         view.log.announce(problems, "its problems")
-
-    def _pause(self) -> bool:
-        """Sleep until the next poll. False if the time is up."""
-        silence = time.monotonic() - self._last_news
-        if self._gives_up() or (self.timeout is not None and silence >= self.timeout):
-            return False
-        pause = min(max(_QUICKEST_POLL, silence * _POLL_SHARE_OF_SILENCE), _SLOWEST_POLL)
-        time.sleep(pause if self.timeout is None else min(pause, self.timeout - silence))
-        return True
 
     def _look(self, catalog: Catalog) -> None:
         catalog.refresh()
@@ -173,7 +152,8 @@ class Arrivals:
             awaited = [*self._stuck[-1:], *catalog.written[self._position : self._position + 1]]
             activity = [store_stamp(catalog.members.path(number)) for number in awaited]
             if activity and activity != self._activity:
-                self._activity, self._last_news = activity, self._last_look
+                self._activity = activity
+                self._patience.renew()
                 catalog.holds_back = True
 
 

@@ -6,9 +6,12 @@ from typing import Literal, Self
 from ..core.iteration import Iteration
 from ..core.selection import Selection
 from ..errors import ArgumentError, DamagedError
-from ..index.locate import PathLike
+from ..index.locate import PathLike, absolute
 from ..problems import Problem
+from ..storage.formats import is_stream
 from .arrivals import Arrivals
+from .stream_arrivals import StreamArrivals
+from .waiting import Ending, Patience
 
 
 def follow(
@@ -28,7 +31,8 @@ def follow(
     ----------
     path : str or path-like
         As for `open`, but the series need not exist yet. Group-based HDF5, JSON and TOML cannot be
-        read while they are written.
+        read while they are written. A name that ends in .sst is the contact file of an SST stream.
+        There, an iteration's arrays can be read only until the next one is asked for.
     timeout : float, optional
         End the loop when nothing new has come for so many seconds. By default it waits for ever.
         Give one: a killed run looks like a slow one, and a file-based series has no end mark.
@@ -69,7 +73,7 @@ class Follower:
     Raises
     ------
     FileNotFoundError
-        If no series appears before the timeout.
+        If no series appears before the timeout, or a stream's contact file is a dead writer's.
     ValueError
         If the series is of a kind that cannot be read while it is written.
     ReplacedError
@@ -103,15 +107,23 @@ class Follower:
             raise ArgumentError(f"start is an iteration number or 'newest', not {start!r}.")
         from_newest = isinstance(start, str)
         self._selection = Selection.checked(None if from_newest else start, None, every, None)
-        self._arrivals = Arrivals(
-            path, timeout, from_newest, quiet, gives_up, until_timeout=until_timeout
-        )
+        patience, path = Patience(timeout, gives_up), absolute(path)
+        self._arrivals: Arrivals | StreamArrivals
+        if is_stream(path):
+            self._arrivals = StreamArrivals(path, patience, start, quiet)
+        else:
+            self._arrivals = Arrivals(
+                path, patience, from_newest, quiet, until_timeout=until_timeout
+            )
         self._seen: set[int] = set()
         self._is_closed = False
 
     @property
-    def ended(self) -> Literal["closed", "timeout"] | None:
-        """Why the loop has ended: "closed" (by the writer) or "timeout". None until then."""
+    def ended(self) -> Ending | None:
+        """Why the loop has ended: "closed" (by the writer) or "timeout". None until then.
+
+        It is "disconnected" if the writer of a stream has died.
+        """
         return self._arrivals.ended
 
     @property

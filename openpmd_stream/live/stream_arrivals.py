@@ -1,0 +1,133 @@
+"""Wait for the iterations of an SST stream."""
+
+from collections import deque
+from typing import Any
+
+from ..core.view import View
+from ..errors import ArgumentError, NotFoundError, UnsupportedError
+from ..index.pattern import Pattern
+from ..index.stream_catalog import StreamCatalog
+from ..problems import ProblemLog
+from ..sources.identity import stamp_of
+from ..sources.url import Url
+from ..storage.sst.connection import Connection
+from ..storage.sst.step import StreamStep
+from .waiting import Ending, Patience
+
+
+class StreamArrivals:
+    """Like `Arrivals`. Asking for the next number ends the step of those before it.
+
+    Steps from before this reader joined are not missed if they lie before `start`.
+    """
+
+    def __init__(
+        self, path: str, patience: Patience, start: int | str | None = None, quiet: bool = True
+    ) -> None:
+        if isinstance(path, Url) or Pattern.parse(path):
+            raise ArgumentError(
+                f"{path} cannot be followed. Give the path of one contact file, without %T, and "
+                "have the run use variable-based encoding."
+            )
+        self._path, self._patience, self._start, self._quiet = path, patience, start, quiet
+        self.view: View | None = None
+        self.ended: Ending | None = None
+        self._ready: deque[int] = deque()
+
+    def wait_for_series(self) -> View:
+        if self.view is not None:
+            return self.view
+        self._connection, reply = self._connect()
+        self._catalog = StreamCatalog(self._connection)
+        try:
+            self._ready += self._catalog.take(StreamStep.of(self._connection, reply))
+        except BaseException:
+            self._connection.close()
+            raise
+        start = self._start
+        if isinstance(start, str) or (start and self._ready and self._ready[0] <= start):
+            self._catalog.gaps.clear()
+        self.view = View(self._catalog, ProblemLog(self._path, quiet=self._quiet))
+        self._announce()
+        return self.view
+
+    def _connect(self) -> tuple[Connection, Any]:
+        """With the first step."""
+        self._patience.renew()
+        while True:
+            contact = stamp_of(self._path)
+            if contact is None or not contact.size:
+                if not self._patience.pause():
+                    raise self._nothing_came("there is no such contact file")
+                continue
+            connection, reply = Connection(self._path, self._patience.timeout), None
+            try:
+                reply = self._reply(connection)
+            finally:
+                if not isinstance(reply, tuple):
+                    connection.close()
+            if isinstance(reply, tuple):
+                return connection, reply
+            if reply is None:
+                raise self._nothing_came("its writer has sent no step")
+            # Otherwise a new run has just put its own file there.
+            if reply == "closed" or contact.has_same_bytes(stamp_of(self._path)):
+                raise self._refusal(reply)
+
+    def _nothing_came(self, cause: str) -> NotFoundError:
+        return NotFoundError(
+            f"No series appeared at {self._path} within {self._patience.timeout:g} s: {cause}. "
+            "Check the path, or wait for longer."
+        )
+
+    def _refusal(self, reply: object) -> Exception:
+        if reply == "closed":
+            return NotFoundError(f"The writer closed {self._path} before it sent us a step.")
+        if reply == "disconnected" or "contact" in str(reply):
+            return NotFoundError(
+                f"No writer answers for {self._path}. A run that was killed leaves this contact "
+                "file behind: remove it, and start the run again."
+            )
+        return self._undecodable(reply)
+
+    def _undecodable(self, cause: object) -> UnsupportedError:
+        return UnsupportedError(
+            f"ADIOS2 cannot read a step of {self._path}: {cause}. Have the run write files."
+        )
+
+    def _reply(self, connection: Connection) -> Any:
+        """None if the time is up."""
+        reply = connection.next_step(0)
+        while reply is None and (seconds := self._patience.next_pause()) is not None:
+            reply = connection.next_step(seconds)
+        return reply
+
+    def wait(self) -> int | None:
+        """The next number, which stays the next until it is taken. None at the end."""
+        self.wait_for_series()
+        while not self._ready and self.ended is None:
+            self._patience.renew()
+            reply = self._reply(self._connection)
+            if isinstance(reply, tuple):
+                gaps = len(self._catalog.gaps)
+                self._ready += self._catalog.take(StreamStep.of(self._connection, reply))
+                if len(self._catalog.gaps) > gaps == 0:
+                    self._announce()
+                continue
+            self._connection.close()
+            self.ended = "timeout" if reply is None else "disconnected"
+            if isinstance(reply, Exception):
+                raise self._undecodable(reply)
+            if reply == "closed":
+                self.ended, self._catalog.has_closed = "closed", True
+            self._announce()
+        return self._ready[0] if self._ready else None
+
+    def take(self) -> None:
+        self._ready.popleft()
+
+    def _announce(self) -> None:
+        assert self.view is not None
+        problems, has_died = self._catalog.problems(), self.ended == "disconnected"
+        news = [problem for problem in problems if problem.kind != "unfinished" or has_died]
+        self.view.log.announce(news, "its problems")

@@ -1,0 +1,118 @@
+"""A script that reads an SST stream with ADIOS2, for the process that has started it.
+
+ADIOS2 waits without letting go of Python's lock, and may abort when its peer dies. Here that holds
+up no timeout and no Ctrl-C.
+
+The request "next" gets a step, "closed" or "disconnected". A variable's name with an offset and an
+extent gets its values. Either may get a RuntimeError instead.
+"""
+
+import re
+import sys
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+from adios2 import bindings
+
+_GROUP_TABLE = "__openPMD_groups/"
+_SECONDS_BETWEEN_LOOKS = 0.1
+# The bindings cannot pass long doubles.
+_DTYPES = {
+    "float": "f4", "double": "f8", "float complex": "c8", "double complex": "c16", "char": "i1",
+    **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}  # fmt: skip
+
+
+class Reader:
+    def __init__(self, contact_file: str) -> None:
+        self._name, self._adios = contact_file.removesuffix(".sst"), bindings.ADIOS()
+        self._io = self._adios.DeclareIO("stream")
+        self._io.SetEngine("SST")
+        # With preloading, the writer would send each step whole, whatever is read of it.
+        self._io.SetParameters({"OpenTimeoutSecs": "1", "SpeculativePreloadMode": "OFF"})
+        self._engine: Any = None
+        self._is_in_step = False
+
+    def advance(self, parent: Connection) -> object:
+        if self._engine is None:
+            self._engine = self._io.Open(self._name, bindings.Mode.Read)
+        try:
+            self._end_step()
+        except RuntimeError:  # it repeats a read that a dead writer has not answered
+            return "disconnected"
+        status = bindings.StepStatus.NotReady
+        # The parent sends nothing meanwhile, so news from it means that it has gone.
+        while status == bindings.StepStatus.NotReady and not parent.poll():
+            status = self._engine.BeginStep(bindings.StepMode.Read, _SECONDS_BETWEEN_LOOKS)
+        if status != bindings.StepStatus.OK:
+            return "closed" if status == bindings.StepStatus.EndOfStream else "disconnected"
+        self._is_in_step, position = True, self._engine.CurrentStep()
+        return position, self._attributes(position), self._variables(position)
+
+    def _attributes(self, position: int) -> dict[str, Any]:
+        """None stands for a value that cannot be passed."""
+        found: dict[str, Any] = {}
+        for name, facts in self._io.AvailableAttributes().items():
+            if name.startswith(_GROUP_TABLE) and facts["Value"] != str(position):
+                continue  # a group of earlier steps
+            attribute, found[name] = self._io.InquireAttribute(name), None
+            if facts["Type"] == "string":
+                values = attribute.DataString()
+            elif facts["Type"] in _DTYPES:
+                values = np.array(attribute.Data()).view(_DTYPES[facts["Type"]])
+            else:
+                continue
+            found[name] = values[0] if attribute.SingleValue() else values
+        return found
+
+    def _variables(self, position: int) -> dict[str, Any]:
+        """The dtype, the shape and the blocks; or for what cannot be read, the name of its type."""
+        found: dict[str, Any] = {}
+        for name, facts in self._io.AvailableVariables().items():
+            if facts["Type"] not in _DTYPES or not facts["Shape"]:
+                found[name] = facts["Type"]
+                continue
+            listed = self._engine.BlocksInfo(name, position)
+            blocks = [(_numbers(block["Start"]), _numbers(block["Count"])) for block in listed]
+            found[name] = _DTYPES[facts["Type"]], _numbers(facts["Shape"]), blocks
+        return found
+
+    def read(self, name: str, offset: list[int], extent: list[int], fill: np.generic) -> np.ndarray:
+        variable, values = self._io.InquireVariable(name), np.full(extent, fill)
+        variable.SetSelection((offset, extent))
+        self._engine.Get(variable, values, bindings.Mode.Sync)
+        return values
+
+    def _end_step(self) -> None:
+        if self._is_in_step:
+            self._is_in_step = False
+            self._engine.EndStep()
+
+    def close(self) -> None:
+        if self._engine is not None:
+            self._end_step()
+            self._engine.Close()
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(",")))
+
+
+def main(contact_file: str, descriptor: str) -> None:
+    parent, reader = Connection(int(descriptor)), Reader(contact_file)
+    try:
+        while True:
+            request = parent.recv()
+            try:
+                reply = reader.advance(parent) if request == "next" else reader.read(*request)
+            except Exception as error:  # ADIOS2 has many kinds, and colours their messages
+                plain = re.sub(r"\x1b\[[\d;]*m", "", str(error)).rpartition("> : ")[2]
+                reply = RuntimeError(" ".join(plain.split()).rstrip("."))
+            parent.send(reply)
+    except (EOFError, OSError):
+        reader.close()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
