@@ -26,6 +26,9 @@ _STALE = (
     "its attributes may have been set in a step that was missed. Do not combine the writer's "
     "UseOneTimeAttributes with QueueFullPolicy=Discard."
 )
+# Each group-based step describes the arrays of all steps so far. ADIOS2 keeps about 2.6 kB for each
+# array in each description, so this is 2 GB.
+_MOST_DESCRIBED_ARRAYS = 750_000
 
 
 class StreamCatalog(Catalog):
@@ -39,7 +42,7 @@ class StreamCatalog(Catalog):
         # What the stream never brought, in the order in which that showed.
         self.gaps: list[Problem] = []
         self._root = Root({}, Tree({}, {}))
-        self._position = -1
+        self._position, self._described_arrays = -1, 0
         # The latest values, apart from those in the groups of single iterations.
         self._lasting: dict[str, Attributes] = {}
         self._current: dict[int, StepRecipe] = {}
@@ -54,6 +57,7 @@ class StreamCatalog(Catalog):
         self._sends_only_changes |= "openPMD" not in step.attrs.get("", {})
         self._look_at_values(step)
         self._update_root(step)
+        self._limit_growth(step)
         missed, self._position = range(self._position + 1, step.position), step.position
         numbers = self._numbers_in(step)
         if missed:
@@ -91,6 +95,16 @@ class StreamCatalog(Catalog):
         outside = outside_iterations(Tree(lasting, step.arrays), layout)
         del outside.attrs[""]
         self._root = Root(with_booleans(stored, lasting.get(BOOLEANS)), outside)
+
+    def _limit_growth(self, step: StreamStep) -> None:
+        if not self._root.variable_based:
+            self._described_arrays += step.position * len(step.arrays)
+        if self._described_arrays > _MOST_DESCRIBED_ARRAYS:
+            raise UnsupportedError(
+                f"{self.path} is group-based, so ADIOS2's memory grows with the square of its "
+                f"steps. Reading stops at step {step.position}, where that is about 2 GB. Have the "
+                "run use variable-based encoding."
+            )
 
     def _numbers_in(self, step: StreamStep) -> list[int]:
         """A step that completes no iteration still shows the snapshot of the one before."""

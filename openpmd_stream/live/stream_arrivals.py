@@ -39,17 +39,20 @@ class StreamArrivals:
             return self.view
         self._connection, reply = self._connect()
         self._catalog = StreamCatalog(self._connection)
-        try:
-            self._ready += self._catalog.take(StreamStep.of(self._connection, reply))
-        except BaseException:
-            self._connection.close()
-            raise
+        self._take_step(reply)
         start = self._start
         if isinstance(start, str) or (start and self._ready and self._ready[0] <= start):
             self._catalog.gaps.clear()
         self.view = View(self._catalog, ProblemLog(self._path, quiet=self._quiet))
         self._announce()
         return self.view
+
+    def _take_step(self, reply: Any) -> None:
+        try:
+            self._ready += self._catalog.take(StreamStep.of(self._connection, reply))
+        except BaseException:
+            self._connection.close()  # or else the writer would wait for us
+            raise
 
     def _connect(self) -> tuple[Connection, Any]:
         """With the first step."""
@@ -110,7 +113,7 @@ class StreamArrivals:
             reply = self._reply(self._connection)
             if isinstance(reply, tuple):
                 gaps = len(self._catalog.gaps)
-                self._ready += self._catalog.take(StreamStep.of(self._connection, reply))
+                self._take_step(reply)
                 if len(self._catalog.gaps) > gaps == 0:
                     self._announce()
                 continue

@@ -21,6 +21,7 @@ from support import COMMAND, ROOT, monitor, run
 from support.compare import assert_same_series, everything
 
 import openpmd_stream as ops
+from openpmd_stream.index import stream_catalog
 from openpmd_stream.storage.sst import step
 
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
@@ -187,6 +188,15 @@ class TestFollowing:
         assert steps == list(range(len(steps))) and "was missed" in messages(
             following, "unreadable"
         )
+
+    def test_a_group_based_stream_is_left_before_it_fills_the_memory(
+        self, stream, start, monkeypatch
+    ):
+        monkeypatch.setattr(stream_catalog, "_MOST_DESCRIBED_ARRAYS", 9 * (1 + 2 + 3))
+        writer, dest = start(encoding="group", steps=9), stream.parent / "out" / "c.bp5"
+        with pytest.raises(ValueError, match=r"stops at step 4.*variable-based"):
+            ops.convert(stream, dest, follow=True)
+        assert list(map(monitor.check, ops.open(dest))) == [0, 1, 2, 3] and writer.wait() == 0
 
     def test_watch_shows_each_output(self, stream, start):
         start(steps=4)

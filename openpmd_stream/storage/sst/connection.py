@@ -1,14 +1,15 @@
 """Our end of the relay."""
 
 import importlib.util
-import multiprocessing
 import os
+import pickle
+import selectors
+import socket
 import subprocess
 import sys
 import threading
 import weakref
 from contextlib import suppress
-from multiprocessing.connection import Connection as Pipe
 from typing import Any, NoReturn
 
 import numpy as np
@@ -19,6 +20,7 @@ from ..boxes import Box
 # Time for the relay to tell the writer that it leaves. The writer also survives a kill.
 _SECONDS_TO_LEAVE = 0.5
 _LEAST_SECONDS_FOR_A_READ = 5.0
+_BROKEN = (EOFError, OSError, pickle.UnpicklingError)
 
 
 class Connection:
@@ -32,7 +34,7 @@ class Connection:
             )
         self.path = path
         self._patience = None if timeout is None else max(timeout, _LEAST_SECONDS_FOR_A_READ)
-        self._pipe, other_end = multiprocessing.Pipe()
+        self._socket, other_end = socket.socketpair()
         script = os.path.join(os.path.dirname(__file__), "relay.py")
         with other_end:
             process = subprocess.Popen(
@@ -43,8 +45,8 @@ class Connection:
                 pass_fds=[other_end.fileno()],
                 start_new_session=True,  # Ctrl-C is for us, so that it can leave in good order
             )
-        self._owner = os.getpid()
-        self._stop = weakref.finalize(self, _stop, process, self._pipe, self._owner)
+        self._owner, self._replies = os.getpid(), self._socket.makefile("rb")
+        self._stop = weakref.finalize(self, _stop, process, self._socket, self._owner)
         self._lock = threading.Lock()
         self._is_advancing = False
         # Counts up whenever the arrays that were handed out stop being valid.
@@ -65,13 +67,18 @@ class Connection:
             try:
                 if not self._is_advancing:
                     self._is_advancing, self.turn = True, self.turn + 1
-                    self._pipe.send("next")
-                if not self._pipe.poll(seconds):
+                    self._socket.sendall(pickle.dumps("next"))
+                if not self._has_reply(seconds):
                     return None
                 self._is_advancing = False
-                return self._pipe.recv()
-            except (EOFError, OSError):
+                return pickle.load(self._replies)
+            except _BROKEN:
                 return "disconnected"
+
+    def _has_reply(self, seconds: float | None) -> bool:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._socket, selectors.EVENT_READ)
+            return bool(selector.select(seconds))
 
     def read(self, turn: int, name: str, box: Box, fill: np.generic) -> np.ndarray:
         if os.getpid() != self._owner:
@@ -93,10 +100,10 @@ class Connection:
     def _exchange(self, request: object) -> object:
         reply = None
         try:
-            self._pipe.send(request)
-            if self._pipe.poll(self._patience):
-                reply = self._pipe.recv()
-        except (EOFError, OSError):
+            self._socket.sendall(pickle.dumps(request))
+            if self._has_reply(self._patience):
+                reply = pickle.load(self._replies)
+        except _BROKEN:
             return "the connection is broken"
         finally:
             if reply is None:  # a late reply would be taken for that of the next request
@@ -108,10 +115,11 @@ class Connection:
         self._stop()
 
 
-def _stop(process: "subprocess.Popen[bytes]", pipe: Pipe, owner: int) -> None:
+def _stop(process: "subprocess.Popen[bytes]", our_end: socket.socket, owner: int) -> None:
     if os.getpid() != owner:
         return
-    pipe.close()
+    our_end.shutdown(socket.SHUT_RDWR)  # unlike closing, this also holds after a fork
+    our_end.close()
     try:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_SECONDS_TO_LEAVE)

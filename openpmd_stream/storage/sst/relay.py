@@ -7,16 +7,16 @@ The request "next" gets a step, "closed" or "disconnected". A variable's name wi
 extent gets its values. Either may get a RuntimeError instead.
 """
 
+import pickle
 import re
+import socket
 import sys
-from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 from adios2 import bindings
 
 _GROUP_TABLE = "__openPMD_groups/"
-_SECONDS_BETWEEN_LOOKS = 0.1
 # The bindings cannot pass long doubles.
 _DTYPES = {
     "float": "f4", "double": "f8", "float complex": "c8", "double complex": "c16", "char": "i1",
@@ -34,17 +34,15 @@ class Reader:
         self._engine: Any = None
         self._is_in_step = False
 
-    def advance(self, parent: Connection) -> object:
+    def advance(self) -> object:
         if self._engine is None:
             self._engine = self._io.Open(self._name, bindings.Mode.Read)
         try:
             self._end_step()
         except RuntimeError:  # it repeats a read that a dead writer has not answered
             return "disconnected"
-        status = bindings.StepStatus.NotReady
-        # The parent sends nothing meanwhile, so news from it means that it has gone.
-        while status == bindings.StepStatus.NotReady and not parent.poll():
-            status = self._engine.BeginStep(bindings.StepMode.Read, _SECONDS_BETWEEN_LOOKS)
+        # With a timeout, ADIOS2 2.12 crashes or hangs if a step comes just as the time is up.
+        status = self._engine.BeginStep()
         if status != bindings.StepStatus.OK:
             return "closed" if status == bindings.StepStatus.EndOfStream else "disconnected"
         self._is_in_step, position = True, self._engine.CurrentStep()
@@ -100,16 +98,17 @@ def _numbers(text: str) -> tuple[int, ...]:
 
 
 def main(contact_file: str, descriptor: str) -> None:
-    parent, reader = Connection(int(descriptor)), Reader(contact_file)
+    messages, reader = socket.socket(fileno=int(descriptor)).makefile("rwb"), Reader(contact_file)
     try:
         while True:
-            request = parent.recv()
+            request = pickle.load(messages)
             try:
-                reply = reader.advance(parent) if request == "next" else reader.read(*request)
+                reply = reader.advance() if request == "next" else reader.read(*request)
             except Exception as error:  # ADIOS2 has many kinds, and colours their messages
                 plain = re.sub(r"\x1b\[[\d;]*m", "", str(error)).rpartition("> : ")[2]
                 reply = RuntimeError(" ".join(plain.split()).rstrip("."))
-            parent.send(reply)
+            pickle.dump(reply, messages, pickle.HIGHEST_PROTOCOL)
+            messages.flush()
     except (EOFError, OSError):
         reader.close()
 
