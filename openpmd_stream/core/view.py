@@ -162,8 +162,11 @@ class View:
 
     def known_problems(self) -> list[Problem]:
         """What has turned up so far, as far as it concerns the selected iterations."""
-        found = []
-        for problem in self.catalog.problems() + self.log.problems():
+        found, listed = [], self.catalog.problems()
+        # Reading an unfinished file logs what the catalog says of it too.
+        said = {problem.message for problem in listed if problem.kind == "unfinished"}
+        logged = [problem for problem in self.log.problems() if problem.message not in said]
+        for problem in listed + logged:
             kept = problem.iterations
             if self.selections and problem.kind != "unfinished":
                 kept = tuple(number for number in kept if has(self.numbers, number))

@@ -10,8 +10,7 @@ from ..index.catalog import Catalog
 from ..index.locate import PathLike, absolute, open_catalog, resolve
 from ..index.member_files import MemberFiles
 from ..problems import Problem, ProblemLog
-from ..sources.paths import is_regular
-from ..storage.detect import is_being_written, require_finished
+from ..storage.detect import is_open_hdf5, require_finished
 from .forecast import Forecast, forecast
 
 _POLL_SECONDS = 0.1
@@ -60,8 +59,8 @@ def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
 
 
 def _inspect_now(path: str) -> Verdict:
-    if _is_open_hdf5(path):
-        return Verdict(path, "hdf5", None)  # unreadable for now, and not what we look for
+    if is_open_hdf5(path):
+        return Verdict(path, "hdf5", None)  # maybe unreadable, and not what we look for
     catalog = open_catalog(path)
     closed = catalog.writer_closed and catalog.encoding != "file"
     damage = tuple(find_damage(catalog))
@@ -118,7 +117,7 @@ def _files_in_progress(members: MemberFiles) -> set[int]:
 
 def _is_unfinished(path: str) -> bool:
     try:
-        if _is_open_hdf5(path):
+        if is_open_hdf5(path):
             return True
         require_finished(path)
     except UnfinishedError:
@@ -126,7 +125,3 @@ def _is_unfinished(path: str) -> bool:
     except (DamagedError, UnsupportedError):
         pass
     return False
-
-
-def _is_open_hdf5(path: str) -> bool:
-    return is_regular(path) and is_being_written(path)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Iterable
 from contextlib import closing, suppress
 
-from ..errors import UNREADABLE, DamagedError, ReplacedError
+from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
 from ..problems import Problem, grouped
 from ..sources.ahead import map_ahead
 from ..sources.cache import Cache
@@ -13,14 +13,20 @@ from ..sources.identity import Stamp, stamp_of
 from ..sources.paths import exists
 from ..standard.root import Root
 from ..storage.bp.store import folder_sizes
-from ..storage.detect import release, store_stamp
+from ..storage.detect import is_open_hdf5, release, store_stamp
 from .catalog import Catalog
-from .member import Inspected, MemberRecipe, open_member, require_whole_member
+from .member import (
+    Inspected,
+    MemberRecipe,
+    open_member,
+    open_member_left_open,
+    require_whole_member,
+)
 from .member_files import MemberFiles
 from .pattern import Pattern
 from .recipe import Recipe
 from .state_file import recorded_circumference
-from .store_catalog import StoreCatalog
+from .store_catalog import LEFT_OPEN, StoreCatalog
 
 # That are open while it is read, if it is a BP5 folder.
 _FILES_IN_A_MEMBER = 4
@@ -38,6 +44,8 @@ class FileCatalog(Catalog):
         # Those of them of which only some data files were looked at.
         self._glanced_at: set[int] = set()
         self._faults: dict[int, str] = {}
+        # HDF5 files that are read although their writer has not closed them, as they were then.
+        self._left_open: dict[int, Stamp] = {}
         self._opened: Cache[int, StoreCatalog] = Cache(4)
         self._list()
 
@@ -53,18 +61,31 @@ class FileCatalog(Catalog):
 
     def _look_at(self, number: int) -> StoreCatalog | None:
         """Find out once whether the member is whole. Returns its catalog if that opened it."""
-        if number in self._whole or number in self._faults:
+        if number in self._whole or number in self._faults or number in self._left_open:
             return None
         try:
             member = self._require_whole(number)
         except UNREADABLE as error:
-            self._faults[number] = str(error)
             self.members.expect_changes(number)
-            return None
+            member = self._read_as_it_is(number) if isinstance(error, UnfinishedError) else None
+            if member is None:
+                self._faults[number] = str(error)
+            return member
         if member is not None and member.has_skipped_files:
             self._glanced_at.add(number)
         self._whole.add(number)
         return None if member is None else self._opened.put(number, member)
+
+    def _read_as_it_is(self, number: int) -> StoreCatalog | None:
+        """Some writers never close their HDF5 files, and nothing tells those from running ones."""
+        path = self.members.path(number)
+        with suppress(*UNREADABLE, ReplacedError):
+            stamp = store_stamp(path)
+            if stamp is not None and is_open_hdf5(path):
+                member = open_member_left_open(path, number, stamp)
+                self._left_open[number] = stamp
+                return self._opened.put(number, member)
+        return None
 
     def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
         def look_ahead(number: int) -> int:
@@ -126,14 +147,18 @@ class FileCatalog(Catalog):
         fault = self._faults.get(number)
         if fault:
             raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
-        path, stamp = self.members.path(number), self.members.stamp(number)
-        return MemberRecipe(path, stamp, number, member)
+        path, stamp = self.members.path(number), self._stamp(number)
+        return MemberRecipe(path, stamp, number, member, number in self._left_open)
+
+    def _stamp(self, number: int) -> Stamp | None:
+        return self._left_open.get(number) or self.members.stamp(number)
 
     def recorded_circumference(self) -> float | None:
         return recorded_circumference(self.pattern.state_path)
 
     def problems(self) -> list[Problem]:
         found = grouped("unreadable", sorted(self._faults.copy().items()))
+        found += grouped("unfinished", [(number, LEFT_OPEN) for number in self._left_open.copy()])
         for name, number in self.members.twins.items():
             message = (
                 f"{name} is left out: it has the same iteration number as "
@@ -148,6 +173,7 @@ class FileCatalog(Catalog):
     def refresh(self) -> None:
         self.require_current()
         self._faults.clear()
+        self._left_open.clear()
         self._list()
 
     def _first_member(self) -> StoreCatalog:
@@ -157,14 +183,17 @@ class FileCatalog(Catalog):
             if fault is not None:
                 cause = fault
                 continue
-            path, stamp = self.members.path(number), self.members.stamp(number)
             try:
-                return self._opened.get(number) or self._opened.put(
-                    number, open_member(path, stamp)
-                )
+                return self._opened.get(number) or self._opened.put(number, self._reopen(number))
             except UNREADABLE as error:
                 cause = str(error)
         raise DamagedError(f"No file of {self.path} can be read: {cause}")
+
+    def _reopen(self, number: int) -> StoreCatalog:
+        path, stamp = self.members.path(number), self._left_open.get(number)
+        if stamp is not None:
+            return open_member_left_open(path, number, stamp)
+        return open_member(path, self.members.stamp(number))
 
     def root(self) -> Root:
         return self._first_member().root()
@@ -195,7 +224,9 @@ class FileCatalog(Catalog):
     @property
     def writer_closed(self) -> bool:
         """There is no end mark, so this only says that the newest file is finished."""
-        return not self.numbers or self.fault(self.numbers[-1]) is None
+        if not self.numbers:
+            return True
+        return self.fault(self.numbers[-1]) is None and self.numbers[-1] not in self._left_open
 
 
 def _sizes_of(path: str) -> tuple[int, int | None]:

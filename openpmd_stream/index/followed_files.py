@@ -42,6 +42,9 @@ class FollowedFiles(FileCatalog):
     def may_look_ahead(self, number: int) -> bool:
         return False  # each file's date is compared with those before it
 
+    def _read_as_it_is(self, number: int) -> None:
+        """Each file is delivered once, so only when its writer has closed it."""
+
     def _has_later_file(self, number: int) -> bool:
         """Whether the next file was written after this one, going by the listing."""
         following = self._following(number)

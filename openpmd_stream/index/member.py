@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
-from ..errors import DamagedError
+from ..errors import DamagedError, ReplacedError, UnfinishedError
 from ..problems import Problem, ProblemLog
-from ..sources.identity import Stamp, replaced
+from ..sources.identity import Stamp, replaced, stamp_of
 from ..standard.content import Content
 from ..storage.base import Array, Store
 from ..storage.detect import open_store, require_finished, stamp_as_read
@@ -26,18 +26,61 @@ def _catalog_of(store: Store, stamp: Stamp | None) -> StoreCatalog:
     return member
 
 
+class _LeftOpen(NamedTuple):
+    """The witness of a file that was not closed, where a change is no sign of a rerun."""
+
+    path: str
+    stamp: Stamp
+
+    def may_have_been_appended_to(self) -> bool:
+        raise self.error_for_change()
+
+    def samples_stand(self) -> bool:
+        return True  # it is asked only if the size and the time of modification are the same
+
+    def error_for_change(self) -> ReplacedError | UnfinishedError:
+        now = stamp_of(self.path)
+        if now is None or self.stamp.is_other_file(now):
+            return replaced(self.path)
+        return UnfinishedError(
+            f"{self.path} was unfinished, and has been written to since. Wait for the run, then "
+            "refresh the series or open it again."
+        )
+
+
+def open_member_left_open(path: str, number: int, stamp: Stamp) -> StoreCatalog:
+    """An HDF5 file that its writer has not closed, for as long as it stays as it was at `stamp`."""
+    witness = _LeftOpen(path, stamp)
+    try:
+        member = open_member(path, stamp)
+    except ReplacedError:
+        raise witness.error_for_change() from None
+    member.store.identity.witness = witness
+    _inner_number(member, number)
+    return member
+
+
 class MemberRecipe:
     def __init__(
-        self, path: str, stamp: Stamp | None, number: int, opened: StoreCatalog | None = None
+        self,
+        path: str,
+        stamp: Stamp | None,
+        number: int,
+        opened: StoreCatalog | None = None,
+        is_left_open: bool = False,
     ) -> None:
         self._path, self._stamp, self.number, self._opened = path, stamp, number, opened
+        self._is_left_open = is_left_open
         self._inner: StepRecipe | None = None
         self._is_usual: bool | None = None
 
     def portable(self) -> "MemberRecipe":
-        return MemberRecipe(self._path, self._stamp, self.number)
+        return MemberRecipe(self._path, self._stamp, self.number, None, self._is_left_open)
 
     def _open(self) -> tuple[StoreCatalog, StepRecipe]:
+        if self._opened is None and self._is_left_open:
+            assert self._stamp is not None
+            self._opened = open_member_left_open(self._path, self.number, self._stamp)
         if self._opened is None:
             self._opened = open_member(self._path, self._stamp)
         if self._inner is None:
@@ -52,6 +95,8 @@ class MemberRecipe:
 
     @contextmanager
     def fetched_ahead(self) -> Iterator[None]:
+        if self._is_left_open:
+            self._open()
         store = self._opened.store if self._opened else open_store(self._path, self._stamp)
         with store.step(0).fetched_ahead("") if len(store) else nullcontext():
             self._opened = self._opened or _catalog_of(store, self._stamp)

@@ -35,6 +35,10 @@ from .walk import walk
 # this many whole iterations. What it misses raises when it is read.
 _WHOLE_IN_A_ROW = 3
 _STILL_OPEN = "the writer has begun this iteration and not finished it."
+LEFT_OPEN = (
+    "the writer has not closed the file: it is still running, was killed, or ended without "
+    "closing. What the file holds is read, and may be incomplete."
+)
 
 
 class StoreCatalog(Catalog):
@@ -64,6 +68,8 @@ class StoreCatalog(Catalog):
         self._held_back: str | None = None
         self._harmless_zeros: str | None = None
         self._appends_scanned = 0
+        # In a file without steps, the iteration that its writer may have been in the middle of.
+        self._left_open: int | None = None
         try:
             memory = self._scan_first_steps(index_cache)
         except UNREADABLE:
@@ -163,13 +169,14 @@ class StoreCatalog(Catalog):
             if progress:
                 progress(scanned, end)
         if self.writer_closed:
+            self._left_open = None
             fault = next(self.store.faults(), None)
             if fault:
                 for number in self._scan.open_iterations():
                     self._scan.lost[number] = fault
             self._scan.finish()
         elif not has_steps and self.written:
-            self._scan.lost[self.written[-1]] = "the writer may have been in the middle of it."
+            self._left_open = self.written[-1]
         self._list_new_iterations()
         if has_steps:
             self._harmless_zeros = self._scan.harmless_zeros(self._scanned - 1)
@@ -274,7 +281,9 @@ class StoreCatalog(Catalog):
         if self._held_back:
             count = len(self.store) - self._scanned
             found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
-        if not self.writer_closed:
+        if self._left_open is not None:
+            found.append(Problem("unfinished", LEFT_OPEN, (self._left_open,)))
+        elif not self.writer_closed:
             message = (
                 "the writer has not closed the series: it is still running, or was killed. "
                 "The finished iterations can be read."
@@ -299,7 +308,6 @@ class StoreCatalog(Catalog):
         # Its one step has grown. What an append adds is whole only once the writer has closed.
         if appends != self._appends_scanned and self.writer_closed:
             self._root, self._scanned = self._first_root(), 0
-            self._scan.lost.clear()
             self._scan_new_steps(Pace())
             self._appends_scanned = appends
 

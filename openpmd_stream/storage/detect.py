@@ -149,6 +149,11 @@ def is_being_written(path: str) -> bool:
     if is_folder(path):
         header = read_header(source_at(join(path, "md.idx")))
         return header is None or header.writer_active
+    return is_open_hdf5(path)
+
+
+def is_open_hdf5(path: str) -> bool:
+    """Whether it is an HDF5 file that its writer has not closed."""
     return is_regular(path) and superblock.is_open_for_writing(path)
 
 

@@ -1,0 +1,160 @@
+"""HDF5 files whose "open for writing" flag is set: by a writer that has ended, or one that runs."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import monitor, run_python
+
+import openpmd_stream as ops
+
+pytestmark = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
+
+# It flushes, says so, and then does what it is told: "more", "close", or nothing.
+WRITER = """
+import os, sys, h5py, numpy as np
+path, oldest, *numbers = sys.argv[1:]
+f = h5py.File(path, "w", libver=(oldest, "latest"))
+encoding = "groupBased" if numbers[1:] else "fileBased"
+f.attrs.update(openPMD="1.1.0", basePath="/data/%T/", meshesPath="meshes/", software="WarpX",
+               iterationEncoding=encoding, iterationFormat="run_%T", openPMDextension=np.uint32(0))
+for number in numbers:
+    f[f"data/{number}/meshes/rho"] = np.arange(6.0) + int(number)
+f.flush()
+print(flush=True)
+for order in sys.stdin:
+    if order.strip() == "more":
+        f[f"data/{number}/meshes/phi"] = np.ones(5000)
+        f.flush()
+    else:
+        f.close()
+    print(flush=True)
+os._exit(0)
+"""
+SUPERBLOCKS = {"earliest": 0, "v108": 2, "latest": 3}
+
+
+def write(path, *numbers, oldest="earliest", close=False):
+    words = [sys.executable, "-c", WRITER, str(path), oldest, *map(str, numbers)]
+    subprocess.run(words, input=b"close\n" * close, check=True, capture_output=True, timeout=60)
+    assert path.read_bytes()[8] == SUPERBLOCKS[oldest]
+    return path
+
+
+@pytest.fixture
+def running(tmp_path):
+    """run_1.h5 is finished, and run_2.h5 is being written. Gives a way to order its writer."""
+    write(tmp_path / "run_1.h5", 1, close=True)
+    words = [sys.executable, "-c", WRITER, str(tmp_path / "run_2.h5"), "earliest", "2"]
+    with subprocess.Popen(
+        words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as writer:
+
+        def tell(order):
+            print(order, file=writer.stdin, flush=True)
+            writer.stdout.readline()
+
+        writer.stdout.readline()
+        yield tell
+
+
+def unfinished(holder):
+    return [one.iterations for one in holder.problems if one.kind == "unfinished"]
+
+
+@pytest.mark.parametrize("oldest", SUPERBLOCKS)
+def test_one_file_is_read_and_its_last_iteration_is_named(tmp_path, oldest):
+    path = write(tmp_path / "run.h5", 3, 7, oldest=oldest)
+    with pytest.warns(ops.ProblemWarning, match="unfinished iteration 7"):
+        series = ops.open(path)
+    assert [iteration["meshes/rho"][0] for iteration in series] == [3, 7]
+    assert unfinished(series) == [(7,)]
+    report = ops.convert(path, tmp_path / "copy" / "c_%T.bp5")
+    assert (report.converted, unfinished(report)) == ([3, 7], [(7,)])
+    assert not (report.complete or report.lost)
+    with pytest.raises(ValueError, match="while it is written"):
+        next(ops.follow(path, timeout=0))
+
+
+@pytest.mark.parametrize("oldest", ["earliest", "latest"])
+def test_members_are_read_wherever_they_stand(tmp_path, oldest):
+    for number in 1, 2, 3:
+        write(tmp_path / f"run_{number}.h5", number, oldest=oldest, close=number == 2)
+    pattern, copy = tmp_path / "run_%T.h5", tmp_path / "copy" / "c_%T.h5"
+    series = ops.open(pattern)
+    with pytest.warns(ops.ProblemWarning, match="unfinished iteration 1"):
+        assert [iteration["meshes/rho"][0] for iteration in series] == [1, 2, 3]
+    assert unfinished(series) == [(1, 3)]
+    assert pickle.loads(pickle.dumps(series[3]["meshes/rho"]))[0] == 3
+    assert ops.convert(pattern, copy, workers=2).converted == [1, 2, 3]
+    for report in ops.convert(pattern, copy, resume=True), ops.verify(pattern, copy):
+        assert (report.present, unfinished(report), report.complete) == ([1, 2, 3], [(1, 3)], False)
+
+
+def test_a_member_without_its_iteration_is_left_out(tmp_path):
+    write(tmp_path / "run_1.h5", 1, close=True)
+    write(tmp_path / "run_2.h5")
+    series = ops.open(tmp_path / "run_%T.h5")
+    assert series.indices == [1]
+    assert [one.iterations for one in series.problems if one.kind == "unreadable"] == [(2,)]
+
+
+def test_a_killed_writers_half_iteration_is_named(tmp_path, start_writer):
+    assert start_writer(tmp_path / "m_%T.h5", steps=2, die=True).wait() == -9
+    series = ops.open(tmp_path / "m_%T.h5")
+    assert [monitor.check(series.at(position)) for position in (0, 1)] == [0, 1]
+    assert [one.iterations for one in series.problems] == [(monitor.index_of(2),)]
+
+
+def test_a_writer_that_goes_on_is_no_rerun(tmp_path, running):
+    series = ops.open(tmp_path / "run_%T.h5")
+    rho = series[2]["meshes/rho"]
+    sent = pickle.dumps(rho)
+    assert (rho[0], unfinished(series)) == (2, [(2,)])
+    running("more")
+    for stale in rho, pickle.loads(sent):
+        with pytest.raises(ops.DamagedError, match="has been written to since"):
+            stale[...]
+    running("close")
+    series.refresh()
+    assert list(series[2].meshes) == ["phi", "rho"]
+    assert series[1]["meshes/rho"][0] == 1
+
+
+def test_following_holds_the_file_back_until_it_is_closed(tmp_path, running):
+    pattern, copy = tmp_path / "run_%T.h5", tmp_path / "copy" / "c_%T.h5"
+    assert [iteration.index for iteration in ops.follow(pattern, timeout=0.2)] == [1]
+    report = ops.convert(pattern, copy, follow=True, timeout=0.2)
+    assert (report.converted, report.complete) == ([1], False)
+    follower = ops.follow(pattern, timeout=30)
+    assert next(follower).index == 1
+    running("more")
+    running("close")
+    assert list(next(follower).meshes) == ["phi", "rho"]
+
+
+def test_resuming_replaces_the_copy_of_a_half_iteration(tmp_path, running):
+    pattern, copy = tmp_path / "run_%T.h5", tmp_path / "copy" / "c_%T.h5"
+    assert not ops.convert(pattern, copy).complete
+    running("more")
+    running("close")
+    report = ops.convert(pattern, copy, resume=True)
+    assert (report.rewritten, report.complete) == ([2], True)
+    assert np.array_equal(ops.open(copy)[2]["meshes/phi"][...], np.ones(5000))
+
+
+@pytest.mark.parametrize(("name", "last"), [("c_%T.h5", "c_4691.h5"), ("c.h5", "c.h5")])
+def test_a_copy_that_was_left_open_does_not_pass(tmp_path, source, name, last):
+    copy = tmp_path / "copy" / name
+    ops.convert(source, copy)
+    reopen = "import h5py, os, sys; f = h5py.File(sys.argv[1], 'a'); f.flush(); os._exit(0)"
+    run_python(reopen, copy.with_name(last))
+    with pytest.raises(ops.DamagedError, match="not closed"):
+        ops.open(copy, strict=True)
+    with pytest.raises(ops.VerificationError, match="not closed"):
+        ops.verify(source, copy)
+    report = ops.convert(source, copy, resume=True)
+    assert 4691 in report.rewritten
+    assert report.complete
