@@ -40,6 +40,7 @@ from .store_catalog import StoreCatalog
 
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.ASCII)
 _MOST_FOLDERS_SEARCHED = 200
+_ANY_SUFFIX = ".%E"
 
 PathLike = str | os.PathLike[str]
 
@@ -100,9 +101,10 @@ def open_catalog(
 
 
 def resolve(path: str) -> str:
-    """The series that a folder holds or a .pmd file names. Any other path stays as it is."""
+    """The series that a folder holds, a .pmd file names or %E stands for. Other paths stay."""
     if path.lower().endswith(".pmd") and is_regular(path):
-        return _named_in(path)
+        return _with_suffix(_named_in(path))
+    path = _with_suffix(path)
     if not is_folder(path) or path.endswith(FOLDER_SUFFIXES) or is_bp_folder(path):
         return path
     found = series_in(path)
@@ -113,6 +115,30 @@ def resolve(path: str) -> str:
     below = _series_nearby(path, depth=3)
     hint = f"These lie below it:{_lines(below)}" if below else "Give the path of a series."
     raise NotFoundError(f"{path} holds no openPMD series. {hint}")
+
+
+def _with_suffix(path: str) -> str:
+    """As in openpmd-api, a name may end in ".%E", for the suffix of the files that are there."""
+    if not path.endswith(_ANY_SUFFIX) or exists(path):
+        return path
+    folder, name = split(path)
+    stem, names = name.removesuffix(_ANY_SUFFIX), names_in(folder)
+    found = []
+    for suffix in (*BINARY_SUFFIXES, *TEXT_SUFFIXES):
+        candidate = join(folder, stem + suffix)
+        pattern = Pattern.parse(candidate)
+        matches = (
+            one
+            for one in names
+            if one == stem + suffix or (pattern and pattern.number_in(one) is not None)
+        )
+        first = next(matches, None)
+        # An input deck may well be JSON or TOML, and have the name of its run.
+        if first and (suffix in BINARY_SUFFIXES or _is_series(join(folder, first))):
+            found.append(candidate)
+    if len(found) > 1:
+        raise ArgumentError(f"{path} matches {len(found)} series. Choose one:{_lines(found)}")
+    return found[0] if found else path
 
 
 def _named_in(path: str) -> str:

@@ -1,6 +1,7 @@
 """Options files, as editors and shells save them."""
 
 import pytest
+from support import monitor
 
 import openpmd_stream as ops
 from openpmd_stream.guarding.options import parse_options
@@ -19,3 +20,18 @@ def test_a_file_that_is_no_text_is_named(tmp_path):
     path.write_bytes(b"backend = '\xff'")
     with pytest.raises(ops.Error, match="options cannot be read as JSON or TOML"):
         parse_options(path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"ADIOS2": {"Engine": {"Parameters": {"Profile": "off"}}}},
+        {"BACKEND": "ADIOS2", "ITERATION_ENCODING": "GROUP_BASED"},
+        '[ADIOS2.ENGINE]\nTYPE = "BP4"',
+    ],
+)
+def test_keys_may_be_in_upper_case(tmp_path, options):
+    for step in 0, 1:
+        with ops.create(tmp_path / "m.bp", append=bool(step), options=options) as out:
+            monitor.fill(out.write_iterations()[monitor.index_of(step)], step, 20)
+    assert list(map(monitor.check, ops.open(tmp_path / "m.bp"))) == [0, 1]
