@@ -17,7 +17,7 @@ _LONGEST_BP4_TEXT = 65535
 _WIDER: dict[str, np.dtype] = {"e": np.dtype("f4"), "?": np.dtype("u1")}
 _LIST_OF_ONE = "is a list of one, which BP4 stores as a scalar"
 # Readers know these to be lists, so it makes no difference that BP4 does not.
-_ALWAYS_LISTS = ("shape", "position", "gridSpacing", "gridGlobalOffset")
+_ALWAYS_LISTS = ("shape", "position", "gridSpacing", "gridGlobalOffset", "gridUnitSI")
 
 
 class Recast(Array):

@@ -1,7 +1,8 @@
 """One iteration's nodes under their standard paths, each repaired when it is first looked at."""
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from . import repairs
 from .layout import standard_paths
 from .repairs import PATCHES
 from .root import Root
+
+_NO_VALUES = "was declared, but no values were written for it"
+_NO_SHAPE = "is a constant whose shape nothing tells, so it is read as a group with its attributes"
 
 
 class Constant(Array):
@@ -82,6 +86,12 @@ class Content:
             self.log.add("repaired", f"root attribute {note}.")
         for kind in self.unannounced_folders():
             self.log.add("repaired", f"root attribute {kind}Path was missing, and is '{kind}/'.")
+        if self.root.has_maps_outside:
+            self.log.add(
+                "repaired",
+                f"the field maps at {self.root.field_path} lie outside the iterations, so they are "
+                "not among the meshes. A copy keeps them where they are.",
+            )
         has_iteration_level = self.root.numbered and self.root.base
         for path in self.root.extras.attrs:
             parent = path.rpartition("/")[0]
@@ -148,7 +158,8 @@ class Content:
         if array is None and not self.children[node]:
             if attrs and names[-1] != PATCHES:
                 self.without_values.append(node)
-                note("was declared, but no values were written for it")
+                is_shapeless = isinstance(attrs.get("value"), np.generic)
+                note(_NO_SHAPE if is_shapeless else _NO_VALUES)
             return
         if array is not None:
             repairs.component(attrs, note)
@@ -156,8 +167,10 @@ class Content:
             self._repair_mesh(node, attrs, array, note)
         elif names[1] != PATCHES:
             if len(names) == 2:
+                repairs.raise_to_record(attrs, self._stored_below(node), repairs.RECORD, note)
                 repairs.record(attrs, note)
         elif len(names) == 3 and not names[2].startswith("numParticles"):
+            repairs.raise_to_record(attrs, self._stored_below(node), ["unitDimension"], note)
             repairs.record(attrs, note, timed=False)
 
     def _repair_mesh(
@@ -168,9 +181,14 @@ class Content:
         if node.count("/") == 1:
             below = [f"{node}/{name}" for name in self.children[node]]
             array = array or next(filter(None, map(self.array, below)), None)
-            stored = (self._stored.get(path, {}) for path in below)
-            repairs.mesh(attrs, stored, len(array.shape) if array else 1, note)
+            names = repairs.GRID + repairs.RECORD
+            repairs.raise_to_record(attrs, self._stored_below(node), names, note)
+            version = self.root.text("openPMD") or "1.1.0"
+            repairs.mesh(attrs, len(array.shape) if array else 1, version, note)
             repairs.record(attrs, note)
+
+    def _stored_below(self, node: str) -> Iterator[Attributes]:
+        return (self._stored.get(f"{node}/{name}", {}) for name in self.children[node])
 
     def _constant(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> Array | None:
         if "value" not in attrs or self.children[node]:
@@ -178,11 +196,24 @@ class Content:
         names = node.split("/")
         in_species = names[0] == "particles" and names[2] != PATCHES
         length = self.particle_count("/".join(names[:2])) if in_species else None
-        if not repairs.constant(attrs, length, note):
+        needs_siblings = length is None and repairs.stated_shape(attrs) is None
+        siblings_shape = self._shape_of_siblings(names) if needs_siblings else None
+        if not repairs.constant(attrs, length, siblings_shape, note):
             return None
         shape = tuple(attrs["shape"].tolist())
         self._arrays[node] = constant = Constant(f"{self.path}: {node}", attrs["value"], shape)
         return constant
+
+    def _shape_of_siblings(self, names: list[str]) -> tuple[int, ...] | None:
+        """That of the other components of a mesh, or of a species' patches. Arrays come first."""
+        is_patch = names[0] == "particles" and names[2] == PATCHES
+        nodes = self.nodes_within("/".join(names[: 3 if is_patch else 2]))
+        if names[0] == "particles" and not is_patch:
+            return None
+        arrays = (self.stored_arrays[node].shape for node in nodes if node in self.stored_arrays)
+        described = (self._stored.get(node, {}) for node in nodes)
+        constants = (repairs.stated_shape(attrs) for attrs in described if "value" in attrs)
+        return next(filter(None, itertools.chain(arrays, constants)), None)
 
     def particle_count(self, species: str) -> int | None:
         """The length of the stored arrays, positions first; failing those, of the constants."""
@@ -202,9 +233,9 @@ class Content:
         for start in position, prefix:
             for node in described:
                 if node.startswith(start) and "value" in self._stored[node]:
-                    shape = np.ravel(self._stored[node].get("shape", []))
-                    if shape.dtype.kind in "iu" and len(shape) and shape[0] >= 0:
-                        return int(shape[0])
+                    shape = repairs.stated_shape(self._stored[node])
+                    if shape:
+                        return shape[0]
         return None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from ..errors import UnsupportedError
 from ..storage.base import Tree
-from . import repairs
+from . import field_maps, repairs
 from .root import Root
 
 
@@ -14,6 +14,10 @@ def standard_paths(tree: Tree, root: Root, note: repairs.Note) -> Tree:
     if paths and "//" in f"/{paths}/":
         note("a path has an empty name in it, which is taken as '_'")
         tree = _renamed(tree, _fill_empty_names)
+    if root.field_path is not None:
+        folder = root.folders["meshes"]
+        tree, fields = field_maps.as_meshes(tree, folder, root.holds_field_maps, note)
+        tree = _renamed(tree, _renamer(fields))
     moves = _moves(tree, root, note)
     if not moves:
         return tree

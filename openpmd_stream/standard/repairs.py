@@ -4,7 +4,7 @@ Each function returns attributes that openpmd-api accepts, and calls `note` for 
 A value that had to give way stays beside its replacement as "<name>_original".
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -18,6 +18,8 @@ GRID = ("geometry", "geometryParameters", "dataOrder", "axisLabels", "gridSpacin
 RECORD = ("unitDimension", "timeOffset")
 PATCHES = "particlePatches"
 _TEXT = {str, list}
+# openpmd-api's mark for an extent that is not known.
+_UNDEFINED = 2**64 - 2
 
 
 def root(attrs: Editable, folders: Mapping[str, str], note: Note) -> Editable:
@@ -54,6 +56,19 @@ def iteration(attrs: Editable, note: Note) -> None:
         _real(attrs, name, default, note)
 
 
+def raise_to_record(
+    attrs: Editable, components: Iterable[Attributes], names: Sequence[str], note: Note
+) -> None:
+    """Those of `names` that the record lacks are taken from the first component that has them."""
+    if all(name in attrs for name in names):
+        return  # the usual case, in which the components' attributes need not be read
+    for below in components:
+        found = [name for name in names if name in below and name not in attrs]
+        if found:
+            attrs.update({name: below[name] for name in found})
+            note(f"{', '.join(found)} stood on a component, and now stand on the record")
+
+
 def record(attrs: Editable, note: Note, timed: bool = True) -> None:
     dimension = attrs.get("unitDimension")
     if not (isinstance(dimension, np.ndarray) and dimension.shape == (7,)):
@@ -72,14 +87,7 @@ def component(attrs: Editable, note: Note) -> None:
     _real(attrs, "unitSI", 1.0, note)
 
 
-def mesh(attrs: Editable, components: Iterable[Attributes], rank: int, note: Note) -> None:
-    missing = [name for name in GRID + RECORD if name not in attrs]
-    if missing:
-        for below in components:
-            found = [name for name in missing if name in below and name not in attrs]
-            if found:
-                attrs.update({name: below[name] for name in found})
-                note(f"{', '.join(found)} stood on a component, and now stand on the record")
+def mesh(attrs: Editable, rank: int, version: str, note: Note) -> None:
     _string(attrs, "geometry", "cartesian", note)
     _string(attrs, "dataOrder", "C", note)
     has_mode_axis = attrs["geometry"] == "thetaMode"
@@ -87,7 +95,12 @@ def mesh(attrs: Editable, components: Iterable[Attributes], rank: int, note: Not
     _labels(attrs, axes, note)
     _reals(attrs, "gridSpacing", np.ones(max(axes, 1)), note)
     _reals(attrs, "gridGlobalOffset", np.zeros(max(axes, 1)), note)
-    if np.size(attrs.get("gridUnitSI", 1)) != axes or axes == 1:  # 2.0 allows one for each axis
+    # 2.0 has a unit for each axis. Before that, a list of one is a scalar in the wrong form.
+    units = attrs.get("gridUnitSI")
+    is_per_axis = isinstance(units, np.ndarray) and units.size == axes
+    if is_per_axis and (axes > 1 or not version.startswith("1.")):
+        _reals(attrs, "gridUnitSI", np.ones(axes), note)
+    else:
         _real(attrs, "gridUnitSI", 1.0, note)
     for name in "axisLabels", "gridSpacing", "gridGlobalOffset":
         if len(attrs[name]) > max(rank, 1):
@@ -98,25 +111,36 @@ def mesh_component(attrs: Editable, rank: int, note: Note) -> None:
     _reals(attrs, "position", np.zeros(max(rank, 1)), note)
 
 
-def constant(attrs: Editable, length: int | None, note: Note) -> bool:
+def constant(
+    attrs: Editable, length: int | None, siblings_shape: tuple[int, ...] | None, note: Note
+) -> bool:
     """`length` is the species' number of particles. False if there is no telling the shape."""
     value = attrs["value"]
     if isinstance(value, np.ndarray) and value.size == 1:
         _replace(attrs, "value", value.flat[0], note, keep=False)
     elif not isinstance(value, np.generic):
         return False
-    shape = _as_numbers(attrs.get("shape"))
-    if shape is not None and not all(n >= 0 and n % 1 == 0 for n in shape.tolist()):
-        shape = None
-    if length is not None and (shape is None or (len(shape) == 1 and shape[0] != length)):
-        note("the constant's length was not that of its species, and now is")
-        if "shape" in attrs:
+    shape = stated_shape(attrs)
+    expected = siblings_shape if length is None else (length,)
+    has_other_length = length is not None and len(shape or ()) == 1 and shape != expected
+    if expected is not None and (shape is None or has_other_length):
+        if "shape" in attrs:  # openPMD 2.0 lets a constant leave it to the others
+            others = "record" if length is None else "species"
+            note(f"the constant's length was not that of its {others}, and now is")
             _set_aside(attrs, "shape")
-        shape = np.array([length])
+        shape = expected
     if shape is None:
         return False
-    attrs["shape"] = shape.astype(np.uint64)
+    attrs["shape"] = np.array(shape, np.uint64)
     return True
+
+
+def stated_shape(attrs: Attributes) -> tuple[int, ...] | None:
+    """A constant's, unless it is missing or cannot be one."""
+    numbers = _as_numbers(attrs.get("shape"))
+    if numbers is None or not all(0 <= n < _UNDEFINED and n % 1 == 0 for n in numbers.tolist()):
+        return None
+    return tuple(map(int, numbers.tolist()))
 
 
 def text(attrs: Editable, note: Note) -> None:
@@ -151,6 +175,12 @@ def _replace(attrs: Editable, name: str, value: Value, note: Note, keep: bool = 
     else:
         note(f"{name} had the wrong type or form, and is converted")
     attrs[name] = value
+
+
+def withdraw(attrs: Editable, name: str) -> None:
+    """For an attribute that no longer holds, and has no replacement."""
+    _set_aside(attrs, name)
+    del attrs[name]
 
 
 def _set_aside(attrs: Editable, name: str) -> None:

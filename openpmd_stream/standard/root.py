@@ -9,6 +9,9 @@ import numpy as np
 from ..storage.base import Array, Attributes, Step, Tree, Value, is_number, within
 from . import repairs
 from .bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
+from .field_maps import is_map
+
+_FIELD_PATH = "externalFieldPath"
 
 
 class Root:
@@ -21,11 +24,29 @@ class Root:
         # Attributes outside the iterations to which a later step gave another value.
         self.rewritten = rewritten
         pattern = self.text("basePath") or "/data/%T/"
-        self.base = posixpath.normpath("/" + pattern.partition("%T")[0].strip("/")).rstrip("/")
+        self.base = _before_number(pattern)
         # Some BeamPhysics files hold one bunch, with no iteration level.
         self.numbered = "%T" in pattern
         if self.base and not self.numbered:
             self.numbered = self.text("iterationEncoding") in ("groupBased", "fileBased")
+        # Whether BeamPhysics' field maps take the place of the iterations.
+        self.holds_field_maps = False
+        self.field_path = self.text(_FIELD_PATH)
+        if self.field_path is not None and isinstance(outside, Step):
+            self._look_for_field_maps(self.field_path, outside)
+
+    def _look_for_field_maps(self, pattern: str, file: Step) -> None:
+        """They take the place of the iterations only in a file that has no others."""
+        base = _before_number(pattern)
+        has_iterations = any(
+            (is_number(name) or not self.numbered) and not within(base, f"{self.base}/{name}")
+            for name in file.children(self.base)
+        )
+        names = file.children(base)
+        if names and not has_iterations:
+            self.holds_field_maps, self.base = True, base
+            # Maps with other names than numbers become the meshes of one iteration.
+            self.numbered = "%T" in pattern and all(map(is_number, names))
 
     def text(self, name: str) -> str | None:
         value = self.stored.get(name)
@@ -57,7 +78,8 @@ class Root:
         """Whether a path in the file follows from the standard one by its first name alone."""
         meshes, particles = self.folders.values()
         apart = not (within(meshes, particles) or within(particles, meshes))
-        return bool(meshes and particles and apart and self.text("openPMD") == "1.1.0")
+        is_plain = self.text("openPMD") == "1.1.0" and self.field_path is None
+        return bool(meshes and particles and apart and is_plain)
 
     def stored_path(self, path: str) -> str | None:
         """From an iteration's group to a standard path. None if that is not plain to see."""
@@ -69,7 +91,16 @@ class Root:
     def repaired(self) -> tuple[dict[str, Value], list[str]]:
         """The attributes as the standard wants them, and what that took."""
         notes: list[str] = []
-        return repairs.root(dict(self.stored.items()), self.folders, notes.append), notes
+        attrs = repairs.root(dict(self.stored.items()), self.folders, notes.append)
+        if self.field_path is not None and not self.has_maps_outside:
+            repairs.withdraw(attrs, _FIELD_PATH)
+            notes.append(f"{_FIELD_PATH} is set aside, since field maps are given as meshes")
+        return attrs, notes
+
+    @cached_property
+    def has_maps_outside(self) -> bool:
+        """Whether there are field maps that belong to no iteration."""
+        return self.field_path is not None and any(map(is_map, self.extras.attrs.values()))
 
     @cached_property
     def extras(self) -> Tree:
@@ -86,6 +117,11 @@ class Root:
             return within(path, self.base) and bool(path)
         below = path.removeprefix(self.base + "/")
         return below != path and is_number(below.partition("/")[0])
+
+
+def _before_number(pattern: str) -> str:
+    """The group "/data" for "/data/%T/". The root is ""."""
+    return posixpath.normpath("/" + pattern.partition("%T")[0].strip("/")).rstrip("/")
 
 
 def outside_iterations(tree: Tree, root: Root) -> Tree:

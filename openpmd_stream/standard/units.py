@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .content import Content
+from .names import record_of
 
 # HiPACE++ can write in units of the plasma's frequency, and states SI dimensions all the same.
 PLASMA_LENGTH, PLASMA_TIME, NORMALISED = "c/ω_p", "1/ω_p", "normalised"
@@ -65,9 +66,13 @@ def time_unit(content: Content) -> str:
     return PLASMA_TIME if is_normalised(content) else "s"
 
 
-def record_unit(content: Content, record: str) -> str:
-    """Of the values times `unitSI`."""
-    name = units(content.attrs(record).get("unitDimension", [0] * len(_BASE_UNITS)))
+def record_unit(content: Content, path: str) -> str:
+    """Of the values times `unitSI`, for a record or a component. A component's own word counts."""
+    record = record_of(path)
+    dimension = np.ravel(content.attrs(path).get("unitDimension", []))
+    if dimension.dtype.kind not in "iuf" or len(dimension) != len(_BASE_UNITS):
+        dimension = content.attrs(record).get("unitDimension", np.zeros(len(_BASE_UNITS)))
+    name = units(dimension)
     if not is_normalised(content):
         return name
     if record.startswith("particles/") and name == "1" and not record.endswith("/weighting"):

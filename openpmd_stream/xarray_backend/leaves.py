@@ -116,7 +116,7 @@ class _ArrayLeaf(Leaf):
         hidden = _DESCRIBED_ELSEWHERE if self._scale else ("value", "shape")
         attrs = {k: v for k, v in unchanged(ends[0], ends[-1]).items() if k not in hidden}
         if self._scale or ends[0]["unitSI"] == 1:
-            attrs["units"] = record_unit(loader_of(sample).content(), record)
+            attrs["units"] = record_unit(loader_of(sample).content(), path)
         dtype = self._dtypes.get(path, sample.dtype)
         array = ComponentArray(reading, path, shape, dtype)
         variable = LazyVariable(
