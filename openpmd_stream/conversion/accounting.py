@@ -10,10 +10,12 @@ from ..sources.url import Url
 from .options import ParticleChoice, Target
 from .report import Report
 from .state import describe
+from .writers import library_for
 
 
 def account_for(report: Report, view: View, target: Target) -> None:
     """Add what the source lacks, what was not asked for, and what lies beside it."""
+    report.library = library_for(target) if report.converted else None
     report.problems = view.known_problems()
     named = (n for p in report.problems if p.kind == "unreadable" for n in p.iterations)
     report.unreadable = sorted(set(named) - set(report.converted))

@@ -45,6 +45,9 @@ class Report:
         The series in the source's folder that this copy does not cover.
     notes : list of str
         What else there is to say, such as that an HDF5 copy had to start again.
+    library : str or None
+        The library that wrote `converted`, with its version and the compression, such as
+        "h5py 3.16.0 with gzip". None if this run had nothing to write.
     verified : bool
         Whether this run has compared every file of the copy with the source.
     dry_run : bool
@@ -64,6 +67,7 @@ class Report:
     (30, False, True)
     >>> print(report)
     Wrote 30 iterations to ...
+    Written by h5py ...
     The source is fully copied, and every byte of the copy is verified...
     """
 
@@ -86,6 +90,7 @@ class Report:
     rewritten: list[int] = field(default_factory=list)
     has_end_mark: bool = True
     notes: list[str] = field(default_factory=list)
+    library: str | None = None
 
     @property
     def lost(self) -> bool:
@@ -132,7 +137,11 @@ class Report:
         return plain | {"problems": problems, "lost": self.lost, "complete": self.complete}
 
     def __str__(self) -> str:
-        lines = [self._headline(), *self.notes, *self._rewritten_files()]
+        lines = [self._headline()]
+        if self.library:
+            verb = "It would be written" if self.dry_run else "Written"
+            lines.append(f"{verb} by {self.library}.")
+        lines += [*self.notes, *self._rewritten_files()]
         lines += _some(
             [
                 f"Iteration {n} differs: {'; '.join(d).rstrip('.')}."

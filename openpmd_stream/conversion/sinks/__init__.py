@@ -6,6 +6,7 @@ writers, drafts and comparisons of conversion, and the packages below that.
 
 from ...index.pattern import Pattern
 from ..options import Target
+from ..writers.codecs import codec_for
 from .base import Sink
 from .file_set import FileSet
 from .single_file import SingleFile
@@ -17,6 +18,7 @@ def sink_for(
     target: Target, shard: tuple[int, int] | None = None, may_be_unfinished: bool = True
 ) -> Sink:
     """One file that does not have its name yet counts only if it `may_be_unfinished`."""
+    codec_for(target)  # it may refuse, which must come before anything is removed or written
     if isinstance(target.place, Pattern):
         return FileSet(target, target.place, shard)
     return SingleFile(target, may_be_unfinished)

@@ -10,10 +10,12 @@ from functools import cache
 from typing import Protocol
 
 from ...core.loader import Loader
+from ...real_api import real_openpmd_api
 from ..draft import Draft, make_draft
 from ..fit import fit, fit_to_variable_based
 from ..ledger import name_what_is_missing
 from ..options import ParticleChoice, Target
+from .codecs import codec_for
 
 _APPENDERS = {"adios": "adios_steps", "api": "api_steps", "hdf5": "hdf5_groups"}
 
@@ -42,6 +44,18 @@ def choose_writer(target: Target) -> str:
         return "hdf5"
     # PyPI's adios2 has no compressors, and no wheel beyond Linux on x86-64.
     return "adios" if not target.compress and _has_adios2() else "api"
+
+
+def library_for(target: Target) -> str:
+    """Who writes the copy, such as "h5py 3.16.0 with gzip"."""
+    writer = choose_writer(target)
+    if writer == "api":
+        name, module = "openpmd-api", real_openpmd_api()
+    else:
+        name = "h5py" if writer == "hdf5" else "adios2"
+        module = importlib.import_module(name)
+    codec = codec_for(target)
+    return f"{name} {module.__version__}" + (f" with {codec}" if codec else "")
 
 
 def prepare(loader: Loader, target: Target, writer: str) -> Draft:

@@ -9,18 +9,15 @@ import numpy as np
 
 from ...real_api import real_openpmd_api
 from ...standard.repairs import PATCHES
-from ...storage.base import Value, encode
+from ...storage.base import Array, Value, encode
 from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
+from . import codecs
 from .api_limits import RAW_TEXT, is_component, place_in_api
 from .failure import abandon
 
 io = real_openpmd_api()
 
-_BLOSC = {
-    "type": "blosc",
-    "parameters": {"compressor": "zstd", "clevel": "1", "doshuffle": "BLOSC_SHUFFLE"},
-}
 _SET_BY_SERIES = ("basePath", "iterationEncoding", "iterationFormat")
 
 
@@ -31,7 +28,7 @@ def options_for(target: Target) -> dict[str, Any]:
         | target.bp4_buffer(),
         "preferred_flush_target": "disk",
     }
-    operators = [_BLOSC] if target.compress else []
+    operators = [codecs.BLOSC] if codecs.codec_for(target) == "blosc" else []
     return {"adios2": {"engine": engine, "dataset": {"operators": operators}}}
 
 
@@ -65,8 +62,7 @@ def fill(series: Any, draft: Draft, target: Target) -> None:
                 iteration, place_in_api(draft, path) or [], is_component(draft, path)
             )
         if path in draft.arrays:
-            array = draft.arrays[path]
-            nodes[path].reset_dataset(io.Dataset(np.dtype(array.dtype.char), list(array.shape)))
+            nodes[path].reset_dataset(_dataset(draft.arrays[path], target))
         elif is_component(draft, path):
             _declare_constant(nodes[path], attrs["value"], np.ravel(attrs["shape"]).tolist())
         for name, value in attrs.items():
@@ -83,6 +79,14 @@ def fill(series: Any, draft: Draft, target: Target) -> None:
                 series.flush()
                 waiting = 0
     iteration.close()
+
+
+def _dataset(array: Array, target: Target) -> Any:
+    dtype, shape = np.dtype(array.dtype.char), list(array.shape)
+    if codecs.codec_for(target) == "bzip2" and codecs.shrinks_with_bzip2(array, target):
+        options = {"adios2": {"dataset": {"operators": [codecs.BZIP2]}}}
+        return io.Dataset(dtype, shape, json.dumps(options))
+    return io.Dataset(dtype, shape)
 
 
 def _node(iteration: Any, place: list[str], component: bool) -> Any:

@@ -1,5 +1,6 @@
 """Hand a compressed block to `codec_server`, so that a codec that crashes takes only itself."""
 
+import functools
 import os
 import struct
 import subprocess
@@ -9,20 +10,45 @@ import weakref
 
 import numpy as np
 
-from ...errors import DamagedError, MissingPackageError
+from ...errors import DamagedError, MissingPackageError, WriteError
 from .. import limits
 
 _SECONDS, _SLOWEST_BYTES_PER_SECOND = 30, 1_000_000
 _servers: dict[int, "_Server"] = {}
+# -P keeps this folder, with its array.py, off the server's import path.
+_COMMAND = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "codec_server.py")]
+
+
+def _environment() -> dict[str, str]:
+    """Without the variables that would change how openpmd-api writes or reads the carrier."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("OPENPMD")}
+
+
+@functools.cache
+def has_operator(name: str) -> bool:
+    """Whether openpmd-api can pack bytes with it. It warns if not, hence another process."""
+    try:
+        answer = subprocess.run(
+            [*_COMMAND, name], env=_environment(), capture_output=True, timeout=_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        cause = f"no answer came within {_SECONDS} s"
+    else:
+        if answer.returncode == 0:
+            return answer.stdout == b"yes"
+        cause = answer.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+    raise WriteError(
+        f"A trial with {sys.executable} could not tell whether openpmd-api has {name}: {cause}. "
+        "Check that openpmd-api is installed, and that TMPDIR is a folder that you can write to."
+    )
 
 
 class _Server:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        script = os.path.join(os.path.dirname(__file__), "codec_server.py")
-        # -P keeps this folder, with its array.py, off the server's import path.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", script],
+            _COMMAND,
+            env=_environment(),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
