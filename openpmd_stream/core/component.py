@@ -14,6 +14,7 @@ from ..storage.base import Array, Value, fill_value
 from ..storage.boxes import Box, split
 from ..storage.sweep import sweep
 from ..text import one_line
+from .dask_array import as_dask_array
 from .indexing import read_index
 from .loader import Loader
 from .node import Node
@@ -209,6 +210,42 @@ class Component(Node):
         boxes = split(Box((0,) * self.ndim, self.shape), cells)
         source = Component(self._loader, self.path, sweep(self._array, in_order=True))
         return (source.read((*box.slices, ...), si=si) for box in boxes)
+
+    def to_dask(self, chunks: Any = "auto", *, si: bool = False) -> Any:
+        """Give the array as a Dask array. Nothing is read until you compute it.
+
+        It pickles without handles, so it works on a cluster whose workers see the same files.
+
+        Parameters
+        ----------
+        chunks : int, tuple or str, default "auto"
+            The shape of a chunk, as in ``dask.array.from_array``. By default Dask chooses it, and
+            follows the compressed blocks if there are any.
+        si : bool, default False
+            Multiply by `unitSI`, as in `read`.
+
+        Returns
+        -------
+        dask.array.Array
+            The same shape and values. Computing it can fail as `read` does.
+
+        Raises
+        ------
+        ImportError
+            If Dask is not installed. The extra `dask` has it.
+
+        Examples
+        --------
+        >>> import openpmd_stream as ops
+        >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+        >>> x = series[52]["particles/beam/position/x"]
+        >>> lazy = x.to_dask(100)
+        >>> lazy.chunks, bool(lazy.max().compute() == x[...].max())
+        (((100, 98),), True)
+        """
+        lazy = as_dask_array(self, self._array, chunks, self._label)
+        factor = self.attrs.get("unitSI", 1) if si else 1
+        return lazy if factor == 1 else lazy * np.float64(factor)
 
     def __repr__(self) -> str:
         kind = "constant " if self.constant else ""
