@@ -29,7 +29,7 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 @click.option("--species", metavar="NAME", help="Thin only this one.  [default: all]")
 @click.option("--convention", type=click.Choice(["impactx", "standard"]),
               help="What --where's coordinates mean.  [default: by the producer]")  # fmt: skip
-@click.option("--compress", is_flag=True, help="Lossless: blosc for BP, gzip for HDF5.")
+@click.option("--compress", is_flag=True, help="Lossless: blosc or bzip2 for BP, gzip for HDF5.")
 @click.option("--verify/--no-verify", default=True, help="Read each file back.  [default: verify]")
 @completeness.option
 @click.option("--resume", is_flag=True, help="Continue DEST, or start it.")

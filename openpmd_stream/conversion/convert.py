@@ -83,7 +83,7 @@ def convert(
     convention : {"impactx", "standard"}, optional
         What the coordinates in `where` mean, as in `beam.moments`.
     compress : bool, default False
-        Compress without loss: blosc for BP, gzip for HDF5.
+        Compress without loss: gzip for HDF5, and for BP blosc, or bzip2 if openpmd-api lacks that.
     verify : bool, default True
         Read each file back and compare it with the source.
     resume : bool, default False
@@ -124,6 +124,8 @@ def convert(
         If files match `destination` already, and you gave neither `resume` nor `overwrite`.
     ValueError
         If `destination` cannot be the name of a copy, or the options contradict each other.
+    ImportError
+        If `compress` needs what the installed openpmd-api lacks.
     VerificationError
         If a file that was read back differs from the source.
     AccessError

@@ -6,6 +6,7 @@ from typing import Any
 from ..index.pattern import Pattern
 from ..problems import Problem, name_iterations
 from ..sizes import format_size
+from ..storage.formats import is_stream
 from ..text import one_line
 
 _MOST_LINES = 12
@@ -166,6 +167,12 @@ class Report:
     def _verdict(self) -> list[str]:
         if self.dry_run:
             return []
+        if is_stream(self.source):  # there is no source to keep
+            if self.complete:
+                return [
+                    "The stream is copied from its start to its end, and every byte is verified."
+                ]
+            return ["The copy is not known to hold all that the stream's writer sent."]
         if self.complete:
             return ["The source is fully copied, and every byte of the copy is verified."]
         if self._holds_all_current_outputs():

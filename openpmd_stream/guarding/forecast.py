@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ..errors import UNREADABLE
 from ..storage.base import Store
+from ..storage.bp.withdrawn import WithdrawnStep
 from ..storage.bp5.step import Bp5Step
 
 WHY = (
@@ -32,6 +33,7 @@ def forecast(store: Store) -> Forecast:
     for position in reversed(latest):
         try:
             step = store.step(position)
+            step = step.stored if isinstance(step, WithdrawnStep) else step
             if isinstance(step, Bp5Step):
                 size, growth = step.metadata_cost()
         except UNREADABLE:

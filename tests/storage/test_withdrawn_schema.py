@@ -11,7 +11,9 @@ from support.compare import assert_same_series, everything
 
 import openpmd_stream as ops
 from openpmd_stream import beam
+from openpmd_stream.guarding.forecast import forecast
 from openpmd_stream.storage.bp import step
+from openpmd_stream.storage.detect import open_store
 
 FOLDER = DATA / "withdrawn_api"
 IMPACTX = DATA / "withdrawn_schema" / "monitor.bp5"
@@ -79,3 +81,7 @@ def test_a_cut_takes_only_the_end_and_is_named(copy_of, file):
     assert 5 < len(series) < 12 and "unreadable" in {problem.kind for problem in series.problems}
     for iteration in series:
         assert everything(iteration) == everything(source[iteration.index])
+
+
+def test_the_growth_of_a_group_based_series_is_foreseen():
+    assert forecast(open_store(str(FOLDER / "group.bp5"))).growth_per_step > 0
