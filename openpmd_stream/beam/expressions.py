@@ -126,6 +126,16 @@ class Expression:
                     names.append(name)
         return names
 
+    @property
+    def tested_for_nan(self) -> set[str]:
+        """The names that it hands to `isnan` or `isfinite`."""
+        names: set[str] = set()
+        for node in ast.walk(self._tree):
+            match node:
+                case ast.Call(func=ast.Name(id="isnan" | "isfinite"), args=[tested]):
+                    names |= {part.id for part in ast.walk(tested) if isinstance(part, ast.Name)}
+        return names
+
     def evaluate(self, value_of: Callable[[str], Any]) -> Any:
         values = _CONSTANTS | {name: _widened(value_of(name)) for name in self.names}
         try:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -198,6 +199,13 @@ def transverse_axes(table: pandas.DataFrame) -> str:
     return axes_across(table.attrs["axis"] or "z")
 
 
+def stores_summaries(attrs: Mapping[str, Any]) -> bool:
+    """Whether a species' attributes hold moments of the beam."""
+    return not has_placeholders(attrs) and any(
+        re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in attrs
+    )
+
+
 def summaries(
     view: View,
     species: str | None,
@@ -214,9 +222,7 @@ def summaries(
     beam, sample = choose_beam(view, species, convention or "impactx")
     attrs = sample.reader.species.attrs
     # A thinned copy's summaries are those of the full beam.
-    has_summaries = not (has_placeholders(attrs) or THINNED in attrs) and any(
-        re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in attrs
-    )
+    has_summaries = stores_summaries(attrs) and THINNED not in attrs
     has_only_attributes = len(attrs) > 0 and not sample.reader.components
     is_special = any(value is not None for value in only_from_particles.values())
     if recompute or is_special or not (has_summaries or has_only_attributes):

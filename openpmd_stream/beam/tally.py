@@ -13,6 +13,7 @@ from .particles import SPINS, Bunch, Particles
 from .reader import AXES, SPEED_OF_LIGHT
 
 Rows = np.ndarray | slice
+NAME_AN_AXIS = " Name one with axis= (--axis) to have them all the same."
 
 
 class Moments(NamedTuple):
@@ -108,8 +109,8 @@ class Tally:
             notes.append("charge_C: the species does not say its charge, and no monitor beside it.")
         if along is None:
             notes.append(
-                "geometric emittances, beta and dispersion: the particles travel along no axis. "
-                "Name one with axis= (--axis) to have them all the same."
+                "geometric emittances, beta and dispersion: the particles travel along no axis."
+                + NAME_AN_AXIS
             )
         return notes
 

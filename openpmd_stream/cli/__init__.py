@@ -30,7 +30,7 @@ def commands() -> None:
     """Read, follow, convert and analyse openPMD series in bounded memory.
 
     Exit status: 0 done; 1 failed, refused or interrupted; 2 wrong usage; 3 done, but part of the
-    source was unreadable and is named.
+    source was unreadable and is named; 4 the condition of watch --stop-if was met.
     """
 
 

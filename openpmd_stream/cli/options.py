@@ -28,7 +28,12 @@ scheduler = click.option(
     "--scheduler", metavar="ADDRESS|FILE", help="Work on the Dask cluster with this scheduler."
 )
 species = click.option("--species", metavar="NAME", help="The species, if there are several.")
-
+monitor = click.option(
+    "--monitor", type=click.IntRange(0), metavar="K", help="Take this monitor, from 0."
+)
+recompute = click.option(
+    "--recompute", is_flag=True, help="Use the particles, not stored summaries."
+)
 until_timeout = click.option(
     "--until-timeout", is_flag=True, help="Go on when the writer closes a BP series."
 )
@@ -81,7 +86,7 @@ def _parse_turns(text: str | None) -> list[int] | slice | None:
 def selection(command: Command) -> Command:
     number = click.IntRange(0)
     for option in (
-        click.option("--monitor", type=number, metavar="K", help="Take this monitor, from 0."),
+        monitor,
         click.option("--circumference", type=click.FloatRange(0, min_open=True), metavar="M",
                      help="The ring's length, to tell turns and monitors apart."),
         click.option("--start", type=number, metavar="N", help="Start at this iteration number."),
@@ -103,7 +108,7 @@ def analysis(command: Command) -> Command:
                      help="Count only these particles, such as 'abs(x) < 3 * sig_x'."),
         click.option("--convention", type=click.Choice(["impactx", "standard"]),
                      help="What the coordinates mean.  [default: by the producer]"),
-        click.option("--recompute", is_flag=True, help="Use the particles, not stored summaries."),
+        recompute,
         species,
     ):  # fmt: skip
         command = option(command)

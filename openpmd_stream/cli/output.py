@@ -15,7 +15,7 @@ from . import interrupts, streams
 if TYPE_CHECKING:
     from ..problems import Problem
 
-FAILED, PARTLY_UNREADABLE = 1, 3
+FAILED, PARTLY_UNREADABLE, ALARM = 1, 3, 4
 _MOST_PROBLEMS = 20
 
 

@@ -1,20 +1,18 @@
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..errors import UnknownKeyError, nearest
 from ..text import one_line
 from . import interrupts, options
-from .output import cell, complain, finish, require_delivery, say, say_json
+from .output import ALARM, cell, complain, finish, name_problems, require_delivery, say, say_json
 from .source import series_argument
 
 if TYPE_CHECKING:
-    from ..core.iteration import Iteration
+    from ..beam.conditions import Condition
 
-# Of each pair of spellings, the first that the series has.
-_DEFAULTS = [("sig_x", "sigma_x"), ("sig_y", "sigma_y"), ("emittance_x",), ("emittance_y",)]
+_NARROWEST = 12
 
 
 def _start(text: str | None) -> int | str | None:
@@ -23,45 +21,65 @@ def _start(text: str | None) -> int | str | None:
     return int(text) if text and text.isdecimal() else text
 
 
+def _conditions(texts: tuple[str, ...]) -> "list[Condition]":
+    from ..beam.conditions import Condition
+
+    return [Condition(text) for text in texts]
+
+
 @click.command("watch")
 @series_argument("path", shows_listing=False)  # it has a screen of its own
 @options.columns
 @options.species
+@options.recompute
+@options.monitor
 @click.option("--start", metavar="N|newest", callback=options.usage_checked(_start),
               help="Start at this iteration number, or at the newest.")  # fmt: skip
 @options.every
+@click.option("--stop-if", "conditions", metavar="TEXT", multiple=True,
+              callback=options.usage_checked(_conditions),
+              help="Exit with 4 once this holds, such as 'survival < 0.9'.")  # fmt: skip
 @options.timeout("Stop after so long without news.")
+@options.until_timeout
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each iteration.")
-def command(
-    path: str,
-    columns: list[str],
-    species: str | None,
-    start: int | str | None,
-    every: int,
-    timeout: float | None,
-    as_json: bool,
-) -> None:
-    """Show a running series: particle count and attributes, as they are written."""
-    from .watch_follower import PipedFollower
+def command(as_json: bool, **given: Any) -> None:
+    """Show a running series as it is written, and tell when its beam goes wrong.
 
-    with PipedFollower(path, timeout, start, every) as run:
+    --stop-if judges every output from the start on, also those that --every and --monitor hide.
+    """
+    from .watch_rows import Request, Rows
+
+    request = Request(**given)
+    rows = Rows(request)
+    with rows.follower as run:
         try:
-            _show(path, _rows(run, columns, species), as_json)
+            _show(request.path, rows, as_json)
             interrupts.check()
         except KeyboardInterrupt:
             if not interrupts.accept_ctrl_c():
                 raise
+        if rows.alarm and rows.alarm.reason:
+            # A run that goes on is unfinished, and its newest file may be, which is no news.
+            name_problems(run.skipped())
+            complain(one_line(rows.alarm.reason))
+            sys.exit(ALARM)
         require_delivery()
         if run.abandoned:
             finish(run.damage())
             return
     if run.ended:
-        complain(
-            "The writer closed the series."
-            if run.ended == "closed"
-            else f"Nothing new for {timeout:g} s."
-        )
+        complain(_why_it_ended(run.ended, request.timeout))
+    if rows.alarm and not rows.alarm.has_judged:
+        complain("Warning: --stop-if has judged no output.")
     finish(run.problems)
+
+
+def _why_it_ended(ended: str, timeout: float | None) -> str:
+    if ended == "closed":
+        return "The writer closed the series."
+    if ended == "disconnected":
+        return "The writer went away without closing the stream. It has died or was killed."
+    return f"Nothing new for {timeout:g} s."
 
 
 def _show(path: str, rows: Iterable[dict[str, Any]], as_json: bool) -> None:
@@ -76,39 +94,9 @@ def _show(path: str, rows: Iterable[dict[str, Any]], as_json: bool) -> None:
         _print_lines(rows)
 
 
-def _rows(
-    run: Iterable["Iteration"], columns: list[str], species: str | None
-) -> Iterator[dict[str, Any]]:
-    from ..core.node import label_of
-    from ..standard.thinned import FULL_BEAM_NOTE, THINNED
-
-    for position, iteration in enumerate(run):
-        names = list(iteration.particles)
-        if species and names and not position:
-            iteration.particles[species]  # raises, with the choices
-        chosen = [species] if species else names
-        groups = [iteration.particles[name] for name in chosen if name in names]
-        attrs = dict(iteration.attrs)
-        for group in reversed(groups):
-            attrs.update(group.attrs)
-        if not position:
-            if THINNED in attrs:
-                complain(f"Note on {FULL_BEAM_NOTE}")
-            columns = [name for name in columns if name not in ("iteration", "turn", "count")]
-            for name in set(columns) - attrs.keys():
-                raise UnknownKeyError(
-                    f"{label_of(iteration)} has no {name!r}; {nearest(name, attrs)}."
-                )
-            known = ([name for name in spellings if name in attrs] for spellings in _DEFAULTS)
-            columns = columns or [found[0] for found in known if found] or ["time"]
-        count = sum(getattr(group, "count", 0) for group in groups)
-        turn = {"turn": int(attrs["period"])} if isinstance(attrs.get("period"), float) else {}
-        values = {name: attrs.get(name) for name in columns}
-        yield {"iteration": iteration.index, **turn, "count": count, **values}
-
-
 def _print_lines(rows: Iterable[dict[str, Any]]) -> None:
     for position, row in enumerate(rows):
+        widths = [max(_NARROWEST, len(one_line(name))) for name in row]
         if not position:
-            say(" ".join(f"{one_line(name):>12}" for name in row))
-        say(" ".join(f"{cell(value):>12}" for value in row.values()))
+            say(" ".join(map(str.rjust, map(one_line, row), widths)))
+        say(" ".join(map(str.rjust, map(cell, row.values()), widths)))

@@ -1,26 +1,39 @@
 """The follower behind `watch`, which also ends when nobody reads its output any more."""
 
+from collections.abc import Callable
+
 from ..core.iteration import Iteration
 from ..guarding.inspection import find_damage
 from ..index.locate import open_catalog
 from ..live import Follower
 from ..problems import Problem
+from ..storage.formats import is_stream
 from . import streams
 
 
 class PipedFollower(Follower):
     def __init__(
-        self, path: str, timeout: float | None, start: int | str | None, every: int
+        self,
+        path: str,
+        timeout: float | None,
+        start: int | str | None,
+        every: int,
+        until_timeout: bool,
+        alarm_rings: Callable[[], bool] | None,
     ) -> None:
-        super().__init__(path, timeout, start, every, quiet=True, gives_up=self._has_no_reader)
-        self._path, self._timeout = path, timeout
+        """`alarm_rings` is asked while it waits. With an alarm it goes on, whoever reads."""
+        gives_up = alarm_rings or self._has_no_reader
+        super().__init__(
+            path, timeout, start, every, quiet=True, gives_up=gives_up, until_timeout=until_timeout
+        )
+        self._path, self._timeout, self._needs_reader = path, timeout, alarm_rings is None
         # Whether it stopped for want of a reader. It never does before the first iteration, since
         # the command could still fail.
         self.abandoned = False
         self._latest: int | None = None
 
     def __next__(self) -> Iteration:
-        if streams.stdout_failure() is not None:
+        if self._needs_reader and streams.stdout_failure() is not None:
             self.abandoned = True
             raise StopIteration
         iteration = super().__next__()
@@ -34,8 +47,10 @@ class PipedFollower(Follower):
 
     def damage(self) -> list[Problem]:
         """Once abandoned: what is unreadable, also in the part that was not reached."""
+        if is_stream(self._path):
+            return self.skipped()
         catalog = open_catalog(self._path)
-        found = find_damage(catalog) or self._skipped()
+        found = find_damage(catalog) or self.skipped()
         newest_file_is_open = catalog.encoding == "file" and not catalog.writer_closed
         if found or not newest_file_is_open or self._timeout is None:
             return found
@@ -44,7 +59,8 @@ class PipedFollower(Follower):
             was_finished = next(rest, None) is not None
             return [] if was_finished else rest.problems
 
-    def _skipped(self) -> list[Problem]:
+    def skipped(self) -> list[Problem]:
+        """What was unreadable before the latest iteration."""
         unreadable = [problem for problem in self.problems if problem.kind == "unreadable"]
         latest = self._latest or 0
         return [p for p in unreadable if any(number < latest for number in p.iterations)]

@@ -19,6 +19,9 @@ from .output import cell
 _BARS = "▁▂▃▄▅▆▇█"
 _KEPT_POINTS = 256
 _ROWS = 10
+_GAP = 2
+# They say where an output lies, so they come first, and have no trend.
+_PLACES = ("iteration", "turn", "monitor")
 
 
 class Trend:
@@ -69,6 +72,23 @@ def _mean(values: list[float]) -> float:
     return sum(finite) / len(finite) if finite else math.nan
 
 
+def _table(rows: list[dict[str, Any]], width: int) -> tuple[Table, list[str]]:
+    """And the columns that it has no room for: a number that is cut off would mislead."""
+    names = [name for name in _PLACES if name in rows[-1]]
+    names += [name for name in rows[-1] if name not in _PLACES]
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    room = width + _GAP
+    for name in names:
+        room -= _GAP + max(len(one_line(name)), *(len(cell(row[name])) for row in rows))
+        if room < 0 and table.columns:
+            break
+        table.add_column(Text(one_line(name)), justify="right", no_wrap=True)
+    shown = len(table.columns)
+    for row in rows:
+        table.add_row(*(Text(cell(row[name])) for name in names[:shown]))
+    return table, names[shown:]
+
+
 def show(path: str, rows: Iterable[dict[str, Any]]) -> None:
     console, lock = Console(), threading.Lock()
     latest: deque[dict[str, Any]] = deque(maxlen=_ROWS)
@@ -78,25 +98,26 @@ def show(path: str, rows: Iterable[dict[str, Any]]) -> None:
         with lock:
             if not latest:
                 return Text(f"Waiting for {one_line(path)} (Ctrl-C stops)")
-            table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-            for name in latest[-1]:
-                table.add_column(Text(one_line(name)), justify="right", no_wrap=True)
-            rows_that_fit = max(1, console.height - len(trends) - 7)
-            for row in list(latest)[-rows_that_fit:]:
-                table.add_row(*(Text(cell(value)) for value in row.values()))
+            rows_that_fit = max(1, console.height - len(trends) - 9)
+            table, left_out = _table(list(latest)[-rows_that_fit:], console.width)
+            rest = ", ".join(f"{one_line(name)} {cell(latest[-1][name])}" for name in left_out)
             lines = Table.grid(padding=(0, 2))
             room = max(8, console.width - max(map(len, trends), default=0) - 14)
             for name, trend in trends.items():
                 spark = Text(trend.sparkline(room), "cyan")
                 lines.add_row(Text(one_line(name)), spark, Text(trend.change(), justify="right"))
             return Group(
-                Text(one_line(path), "bold"), table, Text("\nSince the start", "bold"), lines
+                Text(one_line(path), "bold"),
+                table,
+                *([Text(f"Latest: {rest}")] if rest else []),
+                Text("\nSince the start", "bold"),
+                lines,
             )
 
     with Live(console=console, get_renderable=render, refresh_per_second=8):
         for row in rows:
             with lock:
                 latest.append(row)
-                for name, value in list(row.items())[1:]:
-                    if isinstance(value, numbers.Real) and name != "turn":
+                for name, value in row.items():
+                    if isinstance(value, numbers.Real) and name not in _PLACES:
                         trends.setdefault(name, Trend()).add(float(value))

@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from numbers import Real
 
@@ -16,7 +16,7 @@ from .cycles import Cycle, find_cycle
 from .turns import Passage, Ring, passage
 
 # The pattern is sought in so many outputs from the start; in more only if fewer do not show it.
-_OUTPUTS_TRIED = (48, 768)
+OUTPUTS_TRIED = (48, 768)
 # Of the outputs that an inferred pattern calls for.
 _LEAST_SHARE = 0.75
 
@@ -28,10 +28,23 @@ def find_ring(view: View, circumference: float | None = None) -> Ring | None:
     if given is not None and not (isinstance(given, Real) and 0 < float(given) < math.inf):
         raise ArgumentError(f"circumference is a length in metres, not {circumference!r}.")
     seen, cycle = _first_outputs(view)
+    last = itertools.islice(_passages(view, reversed), 1)
+    return ring_of(view.path, seen, cycle, last, given, view.catalog.recorded_circumference)
+
+
+def ring_of(
+    path: str,
+    seen: list[Passage],
+    cycle: Cycle | None,
+    last: Iterable[Passage],
+    given: float | None,
+    recorded: Callable[[], float | None],
+) -> Ring | None:
+    """From the first outputs and the last. A circumference is `given`, or `recorded` in a copy."""
     if not seen:
         return None
     if seen[0].period is not None:
-        ring = _by_period(seen, cycle)
+        ring = by_period(seen, cycle)
         if ring.circumference and (given is None or _agree(ring.circumference, given)):
             return ring
         # A lattice that is written out turn after turn is one period to ImpactX.
@@ -41,9 +54,9 @@ def find_ring(view: View, circumference: float | None = None) -> Ring | None:
             if cycle is not None and cycle.regularity == 1 and len(seen) > 2 * cycle.outputs:
                 ring.repeat = cycle.length
             return ring
-    circumference = given or view.catalog.recorded_circumference()
+    circumference = given or recorded()
     if circumference is None:
-        return None if cycle is None else _inferred(view, seen, cycle)
+        return None if cycle is None else _inferred(seen, cycle, last)
     if cycle is None:
         return Ring(seen, circumference, None)
     turns = cycle.length / circumference
@@ -52,9 +65,9 @@ def find_ring(view: View, circumference: float | None = None) -> Ring | None:
         return Ring(seen, cycle.length / round(turns), cycle.stride)
     if given and cycle.regularity == 1 and not _agree(1 / turns, round(1 / turns) or math.inf):
         warnings.warn(
-            f"{one_line(view.path)}: its outputs repeat every {cycle.length:.6g} m, which does "
+            f"{one_line(path)}: its outputs repeat every {cycle.length:.6g} m, which does "
             f"not fit a circumference of {given:g} m.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return Ring(seen, circumference, None)
 
@@ -67,30 +80,32 @@ def _first_outputs(view: View) -> tuple[list[Passage], Cycle | None]:
     source = _passages(view, iter)
     seen: list[Passage] = []
     cycle = None
-    for count in _OUTPUTS_TRIED:
+    for count in OUTPUTS_TRIED:
         seen += itertools.islice(source, count - len(seen))
         cycle = find_cycle(seen)
         has_seen_all = len(seen) < count
-        is_certain = cycle is not None and cycle.regularity == 1 and 3 * cycle.outputs <= count
-        if has_seen_all or is_certain:
+        if has_seen_all or is_certain(cycle, count):
             break
     return seen, cycle
 
 
-def _by_period(seen: list[Passage], cycle: Cycle | None) -> Ring:
+def is_certain(cycle: Cycle | None, outputs_seen: int) -> bool:
+    return cycle is not None and cycle.regularity == 1 and 3 * cycle.outputs <= outputs_seen
+
+
+def by_period(seen: list[Passage], cycle: Cycle | None) -> Ring:
     if cycle is None or cycle.turns is None:
         return Ring(seen, _first_turn_length(seen), None)
     return Ring(seen, cycle.length / cycle.turns, cycle.stride)
 
 
-def _inferred(view: View, seen: list[Passage], cycle: Cycle) -> Ring | None:
+def _inferred(seen: list[Passage], cycle: Cycle, last: Iterable[Passage]) -> Ring | None:
     """None unless all outputs keep to the cycle. A few may be missing."""
     ring = Ring(seen, cycle.length, cycle.stride, is_inferred=True)
     monitors = len(ring.monitors)
     # Each gap must have come twice: those of a symmetric beam line repeat in part.
     if monitors > cycle.outputs or len(seen) <= 2 * monitors:
         return None
-    last = itertools.islice(_passages(view, reversed), 1)
     places = [ring.locate(one) for one in (*seen, *last)]
     slots = [monitors * place[0] + place[1] for place in places if place is not None]
     if len(slots) < len(places):

@@ -31,11 +31,18 @@ class Monitor(NamedTuple):
 def passage(iteration: Iteration) -> Passage | None:
     content = loader_of(iteration).content()
     for name in content.children.get("particles", ()):
-        attrs = content.attrs(f"particles/{name}")
-        s, period = _number(attrs.get("s_ref")), _number(attrs.get("period"))
-        if s is not None and not has_placeholders(attrs):
-            return Passage(iteration.index, s, None if period is None else int(period))
+        one = passage_of(iteration.index, content.attrs(f"particles/{name}"))
+        if one is not None:
+            return one
     return None
+
+
+def passage_of(number: int, attrs: Mapping[str, Any]) -> Passage | None:
+    """From a species' attributes."""
+    s, period = _number(attrs.get("s_ref")), _number(attrs.get("period"))
+    if s is None or has_placeholders(attrs):
+        return None
+    return Passage(number, s, None if period is None else int(period))
 
 
 def has_placeholders(attrs: Mapping[str, Any]) -> bool:

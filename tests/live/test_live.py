@@ -137,13 +137,14 @@ def test_watch_prints_lines_and_json():
         "sig_y",
         "emittance_x",
         "emittance_y",
+        "turn",
     ]
     assert lines[2].split()[:3] == ["52", "198", "3.0251e-03"] and len(lines) == 31
     (row,) = map(
         json.loads,
         run("watch", RING, "--json", "--start", "newest", "--columns", "s_ref").stdout.splitlines(),
     )
-    assert row == {"iteration": 1480, "count": 176, "s_ref": pytest.approx(29 * 25.2)}
+    assert row == {"iteration": 1480, "count": 176, "s_ref": pytest.approx(29 * 25.2), "turn": 29}
 
 
 def test_a_trend_covers_the_whole_run_in_fixed_memory():

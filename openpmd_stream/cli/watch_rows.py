@@ -1,0 +1,214 @@
+"""From the outputs of a run to the rows of `watch`. An alarm sees them all, shown or not."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..beam.conditions import Condition
+from ..beam.gauge import PLACES, Gauge, Reading
+from ..core.iteration import Iteration
+from ..core.node import label_of, loader_of
+from ..errors import UNREADABLE
+from ..problems import Problem
+from ..ring.finding import find_ring
+from ..ring.growing import GrowingRing
+from ..ring.turns import Passage, passage, passage_of
+from ..storage.formats import is_stream
+from .watch_alarm import Alarm
+from .watch_choice import Choice, Row
+from .watch_columns import check_names, layout
+from .watch_follower import PipedFollower
+from .watch_notes import Notes
+from .watch_past import Past
+from .watch_unindexed import Unindexed
+
+
+class Request(NamedTuple):
+    """What the user has asked for."""
+
+    path: str
+    columns: list[str]
+    species: str | None
+    recompute: bool
+    monitor: int | None
+    start: int | str | None
+    every: int
+    timeout: float | None
+    until_timeout: bool
+    conditions: list[Condition]
+
+
+class Rows:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self.alarm = Alarm(request.conditions) if request.conditions else None
+        self._judged = self.alarm.names if self.alarm else []
+        self._gauge = Gauge(request.species, request.recompute, [*request.columns, *self._judged])
+        self._past = None if is_stream(request.path) else Past(request.path)
+        self._ring = GrowingRing(request.path, may_join_late=self._past is None)
+        self._unindexed = Unindexed(request.species)
+
+        # The follower skips outputs without loading them, which is quicker. But an alarm and the
+        # choice of a monitor need them all, and what a stream has skipped is gone.
+        sees_all = self.alarm or request.monitor is not None or self._past is None
+        own_every = request.every if sees_all else 1
+        self._choice = Choice(request.path, self._ring, request.monitor, own_every)
+        self._start = request.start if isinstance(request.start, int) else 0
+        start = None if self._past is None and self._start else request.start
+        every = 1 if sees_all else request.every
+        self._has_gaps = every > 1
+        rings = self._rings if self.alarm else None
+        self.follower = PipedFollower(
+            request.path, request.timeout, start, every, request.until_timeout, rings
+        )
+
+        self._columns: list[str] = []
+        self._latest: int | None = None
+        self._has_path_length = self._has_checked_names = False
+        self._alarming_row: Row | None = None
+        self._notes = Notes()
+
+    def __iter__(self) -> Iterator[Row]:
+        for iteration in self.follower:
+            if self._rings(is_waiting=False):
+                break
+            yield from self._take(iteration)
+            self._notes.say()
+            if self._alarming_row:
+                break
+        else:
+            if not self._rings(is_waiting=False) and not self.follower.abandoned:
+                self._ring.finish()
+                yield from self._choice.release()
+        if self._alarming_row:
+            yield self._alarming_row
+        self._notes.say()
+
+    def _take(self, iteration: Iteration) -> Iterator[Row]:
+        one = passage(iteration)
+        self._learn(iteration, one)
+        if iteration.index < self._start:
+            return
+        reading = Reading(self._gauge, iteration)
+        if not self._has_checked_names:
+            self._check_names(iteration, reading, one)
+        if not self._columns:
+            self._choose_columns(reading, one)
+        yield from self._choice.release()
+        if self.alarm:
+            self._judge(iteration.index, reading, one)
+            self._unindexed.look_behind(iteration)
+        if not self._alarming_row:
+            yield from self._choice.offer(one, lambda: self._row(iteration.index, reading, one))
+        self._note_on(iteration, reading)
+
+    # What a row depends on, beyond its own output
+
+    def _learn(self, iteration: Iteration, one: Passage | None) -> None:
+        is_first = self._latest is None
+        if is_first:
+            self._has_path_length = one is not None
+            self._ask_series_for_ring()
+        has_skipped = self._request.start is not None if is_first else self._has_gaps
+        if has_skipped and self._past and self._is_learning():
+            low = -1 if self._latest is None else self._latest
+            for earlier in self._past.between(low, iteration.index):
+                self._learn_from(earlier)
+                if not self._is_learning():
+                    break
+        if not self._ring.is_settled and self.follower.skipped():
+            self._ring.expect_gaps()
+        self._learn_from(iteration)
+        self._latest = iteration.index
+
+    def _ask_series_for_ring(self) -> None:
+        if not self._has_path_length:
+            self._ring.settle(None)
+        elif self._past and self._past.is_finished and not self._request.until_timeout:
+            self._ring.settle(find_ring(self._past.view))
+        elif self._past:
+            self._ring.recorded_circumference = self._past.view.catalog.recorded_circumference()
+
+    def _is_learning(self) -> bool:
+        return not self._ring.is_settled or self._gauge.lacks_start
+
+    def _learn_from(self, iteration: Iteration) -> None:
+        self._ring.see(passage(iteration))
+        self._gauge.choose_beam(iteration)
+        with suppress(*UNREADABLE):  # survival is then NaN
+            self._gauge.note_start(iteration)
+
+    # The columns
+
+    def _check_names(self, iteration: Iteration, reading: Reading, one: Passage | None) -> None:
+        request = self._request
+        if (request.species or request.recompute) and not iteration.particles:
+            if request.columns or self._judged:
+                self._notes.add("There are no particles yet. The names are checked when some come.")
+            return
+        check_names(self._gauge, iteration, one, request.columns, self._judged)
+        if self.alarm:
+            stored = [n for n in self._judged if n not in PLACES and not reading.needs_particles(n)]
+            self.alarm.require_numbers({n: reading.value(n) for n in stored}, label_of(iteration))
+        self._has_checked_names = True
+
+    def _choose_columns(self, reading: Reading, one: Passage | None) -> None:
+        named = self._request.columns
+        values = [name for name in named if name not in (*PLACES, "count")]
+        ring = self._ring
+        has_turn = one is not None and (ring.ring is not None or not ring.is_settled)
+        has_monitor = has_turn and (ring.monitor_count() != 1 or "monitor" in named)
+        values = values or self._gauge.usual_columns(reading)
+        self._columns = layout(values, reading, has_turn, has_monitor)
+
+    def _values(self, names: list[str], number: int, reading: Reading, one: Passage | None) -> Row:
+        turn, monitor = self._ring.place(one)
+        if turn is None and isinstance(reading.attrs.get("period"), float):
+            with suppress(ValueError, OverflowError):
+                turn = int(reading.attrs["period"])
+        place = {"iteration": number, "turn": turn, "monitor": monitor}
+        return {name: place[name] if name in place else reading.value(name) for name in names}
+
+    def _row(self, number: int, reading: Reading, one: Passage | None) -> Row:
+        return self._values(self._columns, number, reading, one)
+
+    # The alarm
+
+    def _judge(self, number: int, reading: Reading, one: Passage | None) -> None:
+        assert self.alarm is not None
+        values = self._values(self._judged, number, reading, one)
+        if reading.fault and any(map(reading.needs_particles, self._judged)):
+            return  # damage must not pass for a beam that is gone
+        self.alarm.judge(number, values)
+        if self.alarm.reason:
+            self._alarming_row = self._row(number, reading, one)
+
+    def _rings(self, is_waiting: bool = True) -> bool:
+        """Let the alarm see what the follower does not deliver."""
+        if self.alarm and not self.alarm.reason:
+            for number, attrs in self._unindexed.news():
+                self._judge(number, Reading(self._gauge, None, attrs), passage_of(number, attrs))
+                if self.alarm.reason:
+                    return True
+            self.alarm.warn_of_damage(self._unjudged, is_waiting)
+        return bool(self.alarm and self.alarm.reason)
+
+    def _unjudged(self) -> list[Problem]:
+        # The outputs that BP4 does not index are one problem, and the alarm has seen them.
+        found = self._unindexed.first_found
+        return [one for one in self.follower.problems if found not in one.iterations]
+
+    # Notes
+
+    def _note_on(self, iteration: Iteration, reading: Reading) -> None:
+        request, names = self._request, list(dict.fromkeys([*self._columns, *self._judged]))
+        self._notes.on_values(self._gauge, reading, names)
+        if self._has_path_length and self._ring.is_settled and "turn" in names:
+            self._notes.on_turns(self._ring.ring)
+        if self._choice.waiting:
+            self._notes.add("The rows wait until the outputs show which monitor each is from.")
+        if self._past is None and "survival" in names:
+            self._notes.add("Note on survival: it is relative to the first output that came here.")
+        # Moments that nobody has asked for are no reason to fail.
+        if reading.fault and (request.columns or request.recompute or self.alarm):
+            loader_of(iteration).log.skip(iteration.index, reading.fault)
