@@ -7,6 +7,7 @@ nav:
       - read.md
       - convert.md
       - follow.md
+      - watch.md
       - guard.md
       - beam.md
       - export.md

@@ -64,12 +64,12 @@ def started():
 
 
 def test_it_stops_at_the_first_output_that_crosses_the_limit():
-    done = watch(RING, "--stop-if", "survival < 0.9 or sigma_x > 1", "--stop-if", "turn > 20")
+    done = watch(RING, "--stop-if", "survival < 0.899 or sigma_x > 1", "--stop-if", "turn > 20")
     table = beam.moments(RING)
     assert done.returncode == 4
-    assert done.rows[-1]["iteration"] == table.index[table["survival"] < 0.9][0] == 358
+    assert done.rows[-1]["iteration"] == table.index[table["survival"] < 0.899][0] == 358
     assert last_line(done).startswith(
-        "Stop at iteration 358: survival < 0.9 or sigma_x > 1, with survival = 0.895, "
+        "Stop at iteration 358: survival < 0.899 or sigma_x > 1, with survival = 0.895, "
         "sigma_x = 0.002217"
     )
 
