@@ -1,3 +1,4 @@
+import gc
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
@@ -62,6 +63,7 @@ def command(as_json: bool, **given: Any) -> None:
             # A run that goes on is unfinished, and its newest file may be, which is no news.
             name_problems(run.skipped())
             complain(one_line(rows.alarm.reason))
+            gc.freeze()  # a job waits for this exit, and a last collection would be most of it
             sys.exit(ALARM)
         require_delivery()
         if run.abandoned:
