@@ -26,7 +26,7 @@ def check_names(
     for name in (*shown, *judged):
         if name not in PLACES:
             gauge.require(name, iteration)
-        elif name != "iteration" and name in judged and one is None:
+        elif one is None and (name == "monitor" or (name == "turn" and name in judged)):
             raise UnknownKeyError(
                 f"{label_of(iteration)} has no {name!r}: it stores no path length (s_ref), as "
                 "ImpactX does. Use iteration or time."

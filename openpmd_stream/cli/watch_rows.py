@@ -1,5 +1,6 @@
 """From the outputs of a run to the rows of `watch`. An alarm sees them all, shown or not."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from ..errors import UNREADABLE
 from ..problems import Problem
 from ..ring.finding import find_ring
 from ..ring.growing import GrowingRing
-from ..ring.turns import Passage, passage, passage_of
+from ..ring.turns import Passage, has_placeholders, passage, passage_of
 from ..storage.formats import is_stream
 from .watch_alarm import Alarm
 from .watch_choice import Choice, Row
@@ -163,9 +164,9 @@ class Rows:
 
     def _values(self, names: list[str], number: int, reading: Reading, one: Passage | None) -> Row:
         turn, monitor = self._ring.place(one)
-        if turn is None and isinstance(reading.attrs.get("period"), float):
-            with suppress(ValueError, OverflowError):
-                turn = int(reading.attrs["period"])
+        period = None if has_placeholders(reading.attrs) else reading.attrs.get("period")
+        if turn is None and isinstance(period, float) and math.isfinite(period):
+            turn = int(period)  # it is stored without a path length
         place = {"iteration": number, "turn": turn, "monitor": monitor}
         return {name: place[name] if name in place else reading.value(name) for name in names}
 

@@ -224,6 +224,12 @@ def test_a_monitor_that_is_not_there():
     assert (done.returncode, done.rows) == (1, []) and "Choose from 0 to 2" in done.stderr
 
 
+def test_the_placeholders_of_lost_particles_are_not_shown():
+    path = DATA / "monitor_at_end" / "particles_lost.bp4"
+    (row,) = watch(path).rows
+    assert (row["turn"], row["sig_x"]) == (None, beam.moments(path)["sig_x"].iloc[0])
+
+
 def test_a_narrow_terminal_cuts_no_number():
     ours, theirs = pty.openpty()
     words = [*COMMAND, "watch", THREE_MONITORS, "--start", "newest"]
