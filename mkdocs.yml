@@ -8,6 +8,7 @@ nav:
       - convert.md
       - follow.md
       - watch.md
+      - streams.md
       - guard.md
       - beam.md
       - export.md
