@@ -48,7 +48,7 @@ def command(as_json: bool, **given: Any) -> None:
 
     --stop-if judges every output from the start on, also those that --every and --monitor hide.
     """
-    from .watch_rows import Request, Rows
+    from .watching.rows import Request, Rows
 
     request = Request(**given)
     rows = Rows(request)
@@ -89,7 +89,7 @@ def _show(path: str, rows: Iterable[dict[str, Any]], as_json: bool) -> None:
         for row in rows:
             say_json(row, indent=None)
     elif sys.stdout.isatty():
-        from .watch_screen import show
+        from .watching.screen import show
 
         show(path, rows)
     else:

@@ -148,7 +148,7 @@ def test_watch_prints_lines_and_json():
 
 
 def test_a_trend_covers_the_whole_run_in_fixed_memory():
-    from openpmd_stream.cli.watch_screen import Trend
+    from openpmd_stream.cli.watching.screen import Trend
 
     trend = Trend()
     for value in range(1, 10_001):

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ..beam.gauge import PLACES, Gauge, Reading
-from ..core.iteration import Iteration
-from ..core.node import label_of
-from ..errors import ArgumentError, UnknownKeyError, nearest
-from ..ring.turns import Passage
+from ...beam.gauge import PLACES, Gauge, Reading
+from ...core.iteration import Iteration
+from ...core.node import label_of
+from ...errors import ArgumentError, UnknownKeyError, nearest
+from ...ring.turns import Passage
 
 
 def check_names(

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from ..core.iteration import Iteration
-from ..guarding.inspection import find_damage
-from ..index.locate import open_catalog
-from ..live import Follower
-from ..problems import Problem
-from ..storage.formats import is_stream
-from . import streams
+from ...core.iteration import Iteration
+from ...guarding.inspection import find_damage
+from ...index.locate import open_catalog
+from ...live import Follower
+from ...problems import Problem
+from ...storage.formats import is_stream
+from .. import streams
 
 
 class PipedFollower(Follower):

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from ..core.iteration import Iteration
-from ..core.view import View, open_view
-from ..errors import UNREADABLE
+from ...core.iteration import Iteration
+from ...core.view import View, open_view
+from ...errors import UNREADABLE
 
 
 class Past:

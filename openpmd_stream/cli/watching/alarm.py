@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from ..beam.conditions import Condition
-from ..errors import ArgumentError
-from ..problems import Problem
-from .output import complain
+from ...beam.conditions import Condition
+from ...errors import ArgumentError
+from ...problems import Problem
+from ..output import complain
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 

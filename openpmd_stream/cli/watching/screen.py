@@ -13,8 +13,8 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from ..text import one_line
-from .output import cell
+from ...text import one_line
+from ..output import cell
 
 _BARS = "▁▂▃▄▅▆▇█"
 _KEPT_POINTS = 256

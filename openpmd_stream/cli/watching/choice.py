@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..errors import ArgumentError
-from ..ring.growing import GrowingRing
-from ..ring.turns import Passage
+from ...errors import ArgumentError
+from ...ring.growing import GrowingRing
+from ...ring.turns import Passage
 
 Row = dict[str, Any]
 

@@ -5,23 +5,23 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..beam.conditions import Condition
-from ..beam.gauge import PLACES, Gauge, Reading
-from ..core.iteration import Iteration
-from ..core.node import label_of, loader_of
-from ..errors import UNREADABLE
-from ..problems import Problem
-from ..ring.finding import find_ring
-from ..ring.growing import GrowingRing
-from ..ring.turns import Passage, has_placeholders, passage, passage_of
-from ..storage.formats import is_stream
-from .watch_alarm import Alarm
-from .watch_choice import Choice, Row
-from .watch_columns import check_names, layout
-from .watch_follower import PipedFollower
-from .watch_notes import Notes
-from .watch_past import Past
-from .watch_unindexed import Unindexed
+from ...beam.conditions import Condition
+from ...beam.gauge import PLACES, Gauge, Reading
+from ...core.iteration import Iteration
+from ...core.node import label_of, loader_of
+from ...errors import UNREADABLE
+from ...problems import Problem
+from ...ring.finding import find_ring
+from ...ring.growing import GrowingRing
+from ...ring.turns import Passage, has_placeholders, passage, passage_of
+from ...storage.formats import is_stream
+from .alarm import Alarm
+from .choice import Choice, Row
+from .columns import check_names, layout
+from .follower import PipedFollower
+from .notes import Notes
+from .past import Past
+from .unindexed import Unindexed
 
 
 class Request(NamedTuple):

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..beam.gauge import Gauge, Reading
-from ..beam.tally import NAME_AN_AXIS, spellings
-from ..ring.turns import Ring
-from ..standard.thinned import FULL_BEAM_NOTE, THINNED
-from ..text import one_line
-from . import streams
-from .output import complain
+from ...beam.gauge import Gauge, Reading
+from ...beam.tally import NAME_AN_AXIS, spellings
+from ...ring.turns import Ring
+from ...standard.thinned import FULL_BEAM_NOTE, THINNED
+from ...text import one_line
+from .. import streams
+from ..output import complain
 
 _MOST_NOTES = 50
 
