@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..core.loader import Loader
 from ..core.view import View
-from ..errors import UNREADABLE
+from ..errors import UNREADABLE, UnfinishedError
 from ..index.recipe import Recipe
 from ..parallel import Progress, Workers, ordered_map
 from ..problems import ProblemLog
@@ -21,7 +21,7 @@ from .options import Target
 from .outcome import Outcome, not_read, problems_of
 from .recipes import fetched_in_helper, portable_recipes
 from .sinks import Sink
-from .stored import Stored
+from .stored import Stored, was_unfinished
 
 
 def check_iterations(
@@ -77,6 +77,7 @@ class _Checker:
                 draft = self._draft(loader, "exact")
             with room_for(draft, allowance):
                 draft, found = self._compare(loader, draft, stored)
+            found = _beside_unfinished(found, loader, stored)
         except UNREADABLE as error:
             return not_read(recipe.number, error)
         return Outcome(recipe.number, True, problems_of(draft, loader.log), tuple(found))
@@ -101,3 +102,17 @@ class _Checker:
         if may_be_lesser and not differences(lesser, stored, self.target, self.history):
             return lesser, []
         return draft, found
+
+
+def _beside_unfinished(found: list[Difference], loader: Loader, stored: Stored) -> list[Difference]:
+    """What may be half-written gives way to a later version, and never replaces a whole one."""
+    if all(one.kind == "broken" for one in found):
+        return found
+    if was_unfinished(stored, loader.number):
+        return [one if one.kind == "date" else one._replace(kind="broken") for one in found]
+    if loader.content().is_left_open:
+        raise UnfinishedError(
+            "the source has been written again and is not closed, so the copy keeps its earlier "
+            "version. Resume once the run has closed it."
+        )
+    return found

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ..standard.content import Constant, Content
+from ..standard.unfinished import UNFINISHED, mark_for
 from ..storage.base import Array, Attributes, Value, within
 from ..storage.boxes import Box, split, whole
 from ..storage.bp.array import as_block_array
@@ -74,6 +75,8 @@ def make_draft(content: Content, target: Target) -> Draft:
         array = content.array(node)
         if array is not None and not isinstance(array, Constant):
             draft.arrays[path] = array
+    if content.is_left_open:
+        draft.attrs[draft.group][UNFINISHED] = mark_for(content.number)
     return draft
 
 

@@ -7,6 +7,7 @@ from ..errors import UNREADABLE, DamagedError
 from ..index.recipe import StepRecipe
 from ..standard.bookkeeping import BOOLEANS, INTERNAL, is_bookkeeping, with_booleans
 from ..standard.root import Root
+from ..standard.unfinished import is_marked
 from ..storage.base import Attributes, Tree, within
 from ..storage.detect import open_store, release, require_finished
 
@@ -106,6 +107,16 @@ class StoredOutside(NamedTuple):
 
     def release(self) -> None:
         pass
+
+
+def was_unfinished(stored: Readable, number: int) -> bool:
+    """Whether the iteration was copied from a file that was still open for writing."""
+    try:
+        return is_marked(stored.tree().attrs.get(f"/data/{number}", {}), number)
+    except UNREADABLE:
+        return False
+    finally:
+        stored.release()
 
 
 def outside_of(root: Root) -> Tree:

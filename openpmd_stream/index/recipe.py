@@ -42,6 +42,8 @@ class StepRecipe(NamedTuple):
     superseded: tuple[Step, ...] = ()
     # Whether the index cache may have said which steps these are.
     is_recalled: bool = False
+    # Whether the writer may have been in the middle of it.
+    is_left_open: bool = False
 
     def _paths(self) -> list[str]:
         paths = [self.group, BOOLEANS + self.group]
@@ -100,6 +102,7 @@ class StepRecipe(NamedTuple):
         tree, own, vanished = self.stored()
         content = Content(self.path, self.number, self.root, tree, log)
         content.group, content.steps, content.vanished = self.group, own, vanished
+        content.is_left_open = self.is_left_open
         if self.superseded:
             with suppress(*UNREADABLE):
                 earlier = self._superseded_records()

@@ -140,6 +140,9 @@ class StoreCatalog(Catalog):
         new = outside_iterations(tree, self._root)
         stored, extras = self._root.stored, self._root.extras
         known = {"": stored, **extras.attrs}
+        for path, attrs in new.attrs.items():  # a bool is marked only when it is first written
+            bools = {n: v for n, v in known.get(path, {}).items() if isinstance(v, np.bool_)}
+            new.attrs[path] = with_booleans(attrs, bools)
         rewritten = {
             f"{path}/{name}"
             for path, attrs in new.attrs.items()
@@ -257,10 +260,8 @@ class StoreCatalog(Catalog):
         steps = tuple(map(self.store.step, self._scan.steps[number]))
         earlier = tuple(self.store.step(position).inherited() for position in history)
         superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
-        is_recalled = self._steps_from_cache > 0
-        return StepRecipe(
-            self.path, number, self._root, group, steps, earlier, superseded, is_recalled
-        )
+        facts = self._steps_from_cache > 0, number == self._left_open
+        return StepRecipe(self.path, number, self._root, group, steps, earlier, superseded, *facts)
 
     def recipe(self, number: int) -> StepRecipe:
         fault = self.fault(number)

@@ -14,7 +14,9 @@ from . import repairs
 from .layout import standard_paths
 from .repairs import PATCHES
 from .root import Root
+from .unfinished import is_marked
 
+_COPIED_UNFINISHED = "it was copied from a file that was not closed, and may be incomplete."
 _NO_VALUES = "was declared, but no values were written for it"
 _NO_SHAPE = "is a constant whose shape nothing tells, so it is read as a group with its attributes"
 
@@ -62,6 +64,8 @@ class Content:
         self.without_values: list[str] = []
         # Variable-based only: the nodes that earlier steps had, and this one has not.
         self.vanished: list[str] = []
+        # Whether its writer may have been in the middle of it.
+        self.is_left_open = False
         if log.strict:
             self.inspect()
 
@@ -150,6 +154,8 @@ class Content:
         repairs.text(attrs, note)
         if not node:
             repairs.iteration(attrs, note)
+            if is_marked(attrs, self.number):
+                self.log.add("unfinished", _COPIED_UNFINISHED, self.number)
         kind, *names = node.split("/")
         record_depth = 1 if kind == "meshes" else 2  # a particle record lies below its species
         if kind not in ("meshes", "particles") or len(names) < record_depth:

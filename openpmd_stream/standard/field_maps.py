@@ -35,7 +35,9 @@ def as_meshes(
         if name not in _DIMENSIONS or not (has_only_maps or is_map(grid)):
             continue
         components = [path for path in paths if path.rpartition("/")[0] == record]
-        is_reversed = _is_reversed(tree, grid, components)
+        # A constant does not show the order, so all fields of the map are asked.
+        fields = [record.removesuffix(name) + field for field in _DIMENSIONS]
+        is_reversed = _is_reversed(tree, grid, [p for p in paths if p.rpartition("/")[0] in fields])
         attrs[record] = {**_mesh_attributes(grid, is_reversed), **attrs.get(record, {})}
         if not any("unitDimension" in attrs.get(path, {}) for path in (record, *components)):
             attrs[record] = {**attrs[record], "unitDimension": np.array(_DIMENSIONS[name])}

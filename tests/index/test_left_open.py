@@ -4,9 +4,10 @@ import pickle
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pytest
-from support import monitor, run_python
+from support import fingerprint, monitor, run_python
 
 import openpmd_stream as ops
 
@@ -158,3 +159,43 @@ def test_a_copy_that_was_left_open_does_not_pass(tmp_path, source, name, last):
     report = ops.convert(source, copy, resume=True)
     assert 4691 in report.rewritten
     assert report.complete
+
+
+COPIES = pytest.mark.parametrize("name", ["c_%T.h5", "c.h5", "c.bp5"])
+
+
+@COPIES
+def test_a_copy_says_what_was_unfinished_until_it_is_resumed(tmp_path, running, name):
+    (tmp_path / "run_1.h5").unlink()  # so that no other file shows this to be the same run
+    source, dest = tmp_path / "run_%T.h5", tmp_path / "out" / name
+    ops.convert(source, dest)
+    assert ("unfinished", (2,)) in [(p.kind, p.iterations) for p in ops.open(dest).problems]
+    again = ops.convert(dest, tmp_path / "again" / "c.h5")
+    assert not again.complete and "copied from a file that was not closed" in str(again)
+    running("more")
+    running("close")
+    assert ops.convert(source, dest, resume=True).complete
+    assert ops.convert(dest, tmp_path / "again" / "d.h5").complete
+    assert list(ops.open(dest)[2].meshes) == ["phi", "rho"]
+
+
+@COPIES
+@pytest.mark.parametrize("restarted", [[2], [2, 3]])
+def test_a_killed_restart_does_not_replace_a_whole_iteration(tmp_path, name, restarted):
+    for number in 1, 2, 3:
+        write(tmp_path / f"run_{number}.h5", number, close=True)
+    source, dest = tmp_path / "run_%T.h5", tmp_path / "out" / name
+    ops.convert(source, dest)
+    before = fingerprint(dest.parent)
+    write(tmp_path / f"run_{restarted[-1]}.h5", restarted[-1])
+    if restarted[1:]:
+        with h5py.File(tmp_path / "run_2.h5", "r+") as file:
+            file["data/2/meshes/rho"][0] = -1
+    if restarted[1:] and "%" not in name:  # the later iteration would have to be written too
+        with pytest.raises(FileExistsError, match="can no longer give it"):
+            ops.convert(source, dest, resume=True)
+    else:
+        report = ops.convert(source, dest, resume=True)
+        assert (report.unreadable, report.converted) == (restarted[-1:], restarted[:-1])
+    changed = {path.name for path, now in fingerprint(dest.parent).items() if before[path] != now}
+    assert changed == ({"c_2.h5"} if restarted[1:] and "%" in name else set())

@@ -139,3 +139,16 @@ def test_what_is_not_given_as_a_mesh_or_applied_is_named(tmp_path):
     ops.convert(path, tmp_path / "copy.h5")
     copied = beamphysics.FieldMesh(str(tmp_path / "copy.h5"))
     assert np.array_equal(copied.Ez, field_mesh().Ez)
+
+
+def test_a_constant_field_gets_the_axes_of_the_other(tmp_path):
+    field_mesh().write(str(tmp_path / "map.h5"))
+    with h5py.File(tmp_path / "map.h5", "a") as file:
+        group = file["ExternalFieldPath/1"]
+        values = group.pop("electricField/z")[...].T
+        group["electricField/z"] = values
+        del group["magneticField/z"]
+        group.move("electricField/x", "magneticField/x")
+    meshes = ops.open(tmp_path / "map.h5")[1].meshes
+    assert meshes["magneticField/x"].shape == meshes["electricField/z"].shape == values.shape
+    assert meshes["magneticField/x"].axis_labels == meshes["electricField/z"].axis_labels

@@ -85,3 +85,14 @@ def test_a_cut_takes_only_the_end_and_is_named(copy_of, file):
 
 def test_the_growth_of_a_group_based_series_is_foreseen():
     assert forecast(open_store(str(FOLDER / "group.bp5"))).growth_per_step > 0
+
+
+@pytest.mark.parametrize("name", NAMES[:4])
+def test_a_bool_that_the_root_gets_later_stays_one(name):
+    assert ops.open(FOLDER / name).attrs["late_flag"] is np.True_
+
+
+def test_data_that_a_long_string_has_misplaced_is_not_read():
+    with pytest.warns(ops.ProblemWarning, match="2 steps are lost.*misplaces"):
+        (iteration,) = ops.open(FOLDER / "variable_long_text.bp4")
+    assert_as_expected(iteration)

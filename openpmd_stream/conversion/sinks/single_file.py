@@ -23,7 +23,7 @@ from ..options import Target
 from ..outcome import Outcome, not_arrived, write_error
 from ..recipes import can_read
 from ..state import State
-from ..stored import StoredIteration, StoredOutside
+from ..stored import StoredIteration, StoredOutside, was_unfinished
 from .appending import Appending
 from .base import Sink, Work
 from .checkpoints import Checkpoint, cut_back, read_checkpoints, write_checkpoints
@@ -151,8 +151,12 @@ class SingleFile(Sink):
         if os.path.lexists(self.place.path):
             require_series(self.place.path)
         again = there[self._start.iterations :]
+        left_open = {
+            n for p in view.catalog.problems() if p.kind == "unfinished" for n in p.iterations
+        }
         for number in again:
-            if not is_readable(number):
+            is_worse = number in left_open and not was_unfinished(self.read_back(number), number)
+            if is_worse or not is_readable(number):
                 raise DestinationError(
                     f"Iteration {number} in {self.place.path} would have to be written again, and "
                     "the source can no longer give it. Keep this copy, and choose another "

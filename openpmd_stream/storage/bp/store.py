@@ -58,9 +58,13 @@ class BpStore(Store):
         stored = self._stored_step(position)
         if not (self._has_withdrawn_schema() and isinstance(stored, BpStep)):
             return stored
+        self._require_right_places(position)
         return self._translated.get(position) or self._translated.put(
             position, WithdrawnStep(stored)
         )
+
+    def _require_right_places(self, position: int) -> None:
+        """Raise if a string variable has shifted the data of this step."""
 
     def _has_withdrawn_schema(self) -> bool:
         if self._is_withdrawn is None:

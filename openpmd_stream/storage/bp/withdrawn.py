@@ -22,7 +22,7 @@ _MARKS, _USUAL_MARKS = "__openPMD_internal/is_boolean", "__is_boolean__"
 
 
 def is_withdrawn(first: Step) -> bool:
-    """`first` is a series' first step, as it is stored."""
+    """`first` is as it is stored. Only a run's first step says so."""
     schema = first.attributes("__openPMD_internal").get("openPMD2_adios2_schema")
     return isinstance(schema, np.integer) and bool(schema == _SCHEMA)
 
@@ -35,7 +35,9 @@ class WithdrawnStep(BpStep):
     def _open_tables(self, arrays: bool) -> list[Table]:
         if arrays:
             return [_Arrays(table) for table in self.stored.tables(True)]
-        variables = (_Attributes(table) for table in self.stored.tables(True))
+        # In the usual schema, /openPMD marks a run's start. Here any change to the root repeats it.
+        hidden = None if is_withdrawn(self.stored) else b"/openPMD"
+        variables = (_Attributes(table, hidden) for table in self.stored.tables(True))
         return [*map(_Marks, self.stored.tables(False)), *variables]
 
     def require_whole_end(self) -> None:
@@ -75,8 +77,8 @@ class _Variables(Table):
 
     are_arrays: bool
 
-    def __init__(self, stored: Table) -> None:
-        self._stored = stored
+    def __init__(self, stored: Table, hidden: bytes | None = None) -> None:
+        self._stored, self._hidden = stored, hidden
 
     @cached_property
     def count(self) -> int:  # type: ignore[override]
@@ -85,7 +87,11 @@ class _Variables(Table):
     def batches(self) -> Iterator[tuple[Sequence[bytes], Sequence[int]]]:
         ending = encode(_ARRAY)
         for names, tokens in self._stored.batches():
-            own = [at for at, name in enumerate(names) if name.endswith(ending) == self.are_arrays]
+            own = [
+                at
+                for at, name in enumerate(names)
+                if name.endswith(ending) == self.are_arrays and name != self._hidden
+            ]
             yield [names[at].removesuffix(ending) for at in own], [tokens[at] for at in own]
 
     def _variables(self, tokens: Sequence[int] | None) -> Iterable[tuple[str, list[Array]]]:

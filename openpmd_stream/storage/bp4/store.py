@@ -8,9 +8,9 @@ from contextlib import suppress
 
 from ...errors import UNREADABLE, DamagedError
 from ...sources.ranges import Window
-from ..base import Step, Tree
+from ..base import Step, Tree, encode
 from ..bp import header as index_header
-from ..bp.array import BAD_BYTES, BlockArray
+from ..bp.array import BAD_BYTES, BlockArray, SingleText
 from ..bp.folder import BpFolder
 from ..bp.header import Header
 from ..bp.store import BpStore
@@ -25,6 +25,7 @@ _FIELDS = len(Row._fields)
 # In place of a row's end: the step has no arrays, and `groups_at` is its place, if known,
 # in the data file whose number is `variables_at`.
 _UNINDEXED = 0
+_LONGEST_TEXT = 65535
 
 
 class Bp4Store(BpStore):
@@ -36,6 +37,8 @@ class Bp4Store(BpStore):
         self._next_row = index_header.SIZE
         self._unindexed_since_last = 0
         self._index_fault: str | None = None
+        # How many steps are known to have no string variable that is too long.
+        self._steps_with_short_texts = 0
         super().__init__(folder, header)
 
     def __len__(self) -> int:
@@ -58,6 +61,21 @@ class Bp4Store(BpStore):
             unindexed.read_attribute_set(self.folder.data(row.variables_at), row.groups_at)[0],
             fault,
         )
+
+    def _require_right_places(self, position: int) -> None:
+        """The data file gets only a part of a long one, and all later offsets count the whole."""
+        for at in range(self._steps_with_short_texts, position + 1):
+            row = self._row(at)
+            if row.end != _UNINDEXED and row.attributes_at - row.variables_at > _LONGEST_TEXT:
+                arrays = self._stored_step(at).read([""]).arrays.values()
+                texts = (array.text for array in arrays if isinstance(array, SingleText))
+                if any(len(encode(text)) > _LONGEST_TEXT for text in texts):
+                    raise DamagedError(
+                        f"{self.path} has a string of over {_LONGEST_TEXT} bytes in step {at}. In "
+                        "this schema, BP4 then misplaces all data from there on. Repeat the run "
+                        "with BP5, or with a newer openpmd-api."
+                    )
+            self._steps_with_short_texts = at + 1
 
     def _read_index(self, header: Header | None) -> None:
         window = Window(self.folder.index, 0, self.folder.index.size(), ahead=256 << 10)

@@ -12,6 +12,7 @@ import openpmd_api as io
 
 SCALAR = io.Record_Component.SCALAR
 NAMES = ["variable.bp5", "variable.bp4", "group.bp5", "group.bp4", "file_%T.bp5", "file_%T.bp4"]
+LONG_TEXT = "variable_long_text.bp4"
 
 
 def put(component, values):
@@ -62,6 +63,10 @@ def write(name):
     for k in range(3):
         iteration = series.write_iterations()[10 * k + 5]
         fill(iteration, k)
+        if k == 1:
+            series.set_attribute("late_flag", True)
+            if name == LONG_TEXT:
+                iteration.set_attribute("deck", "x" * 65_536)
         iteration.close()
     series.close()
 
@@ -95,7 +100,7 @@ def read(name):
 if __name__ == "__main__":
     for old in Path().glob("*.bp[45]"):
         shutil.rmtree(old)
-    for name in NAMES:
+    for name in *NAMES, LONG_TEXT:
         write(name)
     (text,) = {json.dumps(read(name)) for name in NAMES}
     Path("expected.json").write_text(text + "\n")
