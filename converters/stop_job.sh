@@ -9,7 +9,8 @@
 # WATCH_OPTIONS   more options for `watch`, such as "--species bunch --every 100"
 # WATCH_LOG       the file for the table of `watch`; by default watch.log
 # GRACE           the seconds between SIGTERM and SIGKILL; by default 30
-# KEEP_UNWATCHED  if it is 1, the simulation goes on when `watch` fails
+# KEEP_UNWATCHED  if it is 1, the simulation goes on when `watch` fails; not for an SST stream,
+#                 whose writer would wait for a reader for ever
 set -uo pipefail
 (($# >= 3)) || { echo "usage: $0 SERIES CONDITION COMMAND..." >&2; exit 2; }
 series=$1 condition=$2 grace=${GRACE:-30}
@@ -50,6 +51,7 @@ while is_alive "$run" && is_alive "$watch"; do sleep 0.02; done
 
 if ! is_alive "$run"; then
     end_watch
+    (($? == 4)) && exit 4  # the condition was met just before the run ended
     wait "$run"
     exit
 fi
@@ -61,7 +63,7 @@ if ((verdict == 4)); then
     exit 4
 fi
 # 0 and 3 are no failure: a stream was closed, or a --timeout in WATCH_OPTIONS has passed.
-if ((verdict == 0 || verdict == 3)) || [[ ${KEEP_UNWATCHED:-} == 1 ]]; then
+if ((verdict == 0 || verdict == 3)) || [[ ${KEEP_UNWATCHED:-} == 1 && $series != *.sst ]]; then
     echo "watch has ended with status $verdict. The run goes on unwatched." >&2
     wait "$run"
     exit

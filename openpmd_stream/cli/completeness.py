@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ..storage.formats import is_stream
 from ..text import one_line
 from . import streams
 from .output import FAILED, PARTLY_UNREADABLE, complain
@@ -27,7 +28,8 @@ def exit_for(report: "Report", require_complete: bool, failed: bool = False) -> 
     falls_short = require_complete and not report.complete
     if falls_short:
         reasons = "; ".join(_gaps(report)) or "the report says why"
-        verdict = f"{report.destination} is not a complete copy: {reasons}. Keep {report.source}."
+        verdict = f"{report.destination} is not a complete copy: {reasons}."
+        verdict += "" if is_stream(report.source) else f" Keep {report.source}."
         complain(f"Error: {one_line(verdict)}")
     if report.lost and not failed:
         sys.exit(PARTLY_UNREADABLE)

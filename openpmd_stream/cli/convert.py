@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from ..errors import ArgumentError
+from ..storage.formats import is_stream
 from . import completeness, interrupts, options
 from .output import say, say_json
 from .progress import progress_bar
@@ -64,6 +65,10 @@ def command(
     instead = "in place of --overwrite " if settings["overwrite"] else ""
     state = f"The files in {dest} are whole" if "%" in dest else f"{dest} is not finished"
     interrupts.advise(f"{state}; repeat the command with --resume {instead}to continue.")
+    if is_stream(source):
+        interrupts.advise(
+            f"What has arrived is in {dest}; --resume adds to it while the run lasts."
+        )
     from ..conversion.convert import convert
     from ..conversion.options import MissingPatternError, parse_destination
 

@@ -7,6 +7,7 @@ from ..index.locate import series_in
 from ..index.pattern import Pattern
 from ..sources.paths import join, real_path
 from ..sources.url import Url
+from ..storage.formats import is_stream
 from .options import ParticleChoice, Target
 from .report import Report
 from .state import describe
@@ -31,7 +32,8 @@ def account_for(report: Report, view: View, target: Target) -> None:
         report.left_out.append(f"particles ({target.particles.describe()})")
     known = {_any_padding(view.path), _any_padding(target.place.path)}
     # A server is asked for nothing but the series.
-    beside = [] if isinstance(view.path, Url) else series_in(os.path.dirname(view.path))
+    is_alone = isinstance(view.path, Url) or is_stream(view.path)
+    beside = [] if is_alone else series_in(os.path.dirname(view.path))
     report.other_series = [
         path for path in beside if _any_padding(path) not in known and not _is_only(view, path)
     ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import Context
 
 from ..core.selection import has
 from ..core.view import View
@@ -34,7 +35,9 @@ def copy_stream(
             try:
                 job.copy(_selected(view, arrivals, stop), None, Workers(), settings.progress)
             except (KeyboardInterrupt, UnsupportedError):
-                job.finish()  # one file gets its name, since its iterations will not come again
+                # One file gets its name, since its iterations will not come again. This is in a
+                # new context, without the progress bar that would raise the interrupt once more.
+                Context().run(job.finish)
                 raise
             return job.finish()
 

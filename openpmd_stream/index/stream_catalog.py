@@ -38,7 +38,7 @@ class StreamCatalog(Catalog):
     def __init__(self, connection: Connection) -> None:
         self.path, self._connection = connection.path, connection
         self.numbers, self.written = array("Q"), array("Q")
-        self.has_closed = False
+        self._has_closed = False
         # What the stream never brought, in the order in which that showed.
         self.gaps: list[Problem] = []
         self._root = Root({}, Tree({}, {}))
@@ -68,6 +68,15 @@ class StreamCatalog(Catalog):
             bisect.insort(self.numbers, number)
         self.written.extend(numbers)
         return numbers
+
+    def note_close(self, last_position: int | None) -> None:
+        """`last_position` is that of the writer's last step, if it is known."""
+        self._has_closed = True
+        if last_position is None:
+            message = "ADIOS2 has not said whether the writer discarded steps at the stream's end."
+            self.gaps.append(Problem("unreadable", message))
+        elif last_position > self._position:
+            self._note_gap(range(self._position + 1, last_position + 1), [])
 
     def _look_at_values(self, step: StreamStep) -> None:
         self._left_out |= dict.fromkeys(name.rpartition("/")[2] for name in step.left_out)
@@ -194,7 +203,7 @@ class StreamCatalog(Catalog):
                 "unless the writer has the engine parameter UseOneTimeAttributes=on."
             )
             found.append(Problem("dropped", message))
-        if not self.has_closed:
+        if not self._has_closed:
             message = "the writer has not closed the stream: it is still running, or was killed."
             found.append(Problem("unfinished", message))
         return found
@@ -227,4 +236,4 @@ class StreamCatalog(Catalog):
 
     @property
     def writer_closed(self) -> bool:
-        return self.has_closed
+        return self._has_closed

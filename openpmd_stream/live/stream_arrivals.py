@@ -74,7 +74,7 @@ class StreamArrivals:
             if reply is None:
                 raise self._nothing_came("its writer has sent no step")
             # Otherwise a new run has just put its own file there.
-            if reply == "closed" or contact.has_same_bytes(stamp_of(self._path)):
+            if _is_close(reply) or contact.has_same_bytes(stamp_of(self._path)):
                 raise self._refusal(reply)
 
     def _nothing_came(self, cause: str) -> NotFoundError:
@@ -84,7 +84,7 @@ class StreamArrivals:
         )
 
     def _refusal(self, reply: object) -> Exception:
-        if reply == "closed":
+        if _is_close(reply):
             return NotFoundError(f"The writer closed {self._path} before it sent us a step.")
         if reply == "disconnected" or "contact" in str(reply):
             return NotFoundError(
@@ -118,11 +118,12 @@ class StreamArrivals:
                     self._announce()
                 continue
             self._connection.close()
-            self.ended = "timeout" if reply is None else "disconnected"
+            self.ended = "timeout" if reply in (None, "timeout") else "disconnected"
             if isinstance(reply, Exception):
                 raise self._undecodable(reply)
-            if reply == "closed":
-                self.ended, self._catalog.has_closed = "closed", True
+            if _is_close(reply):
+                self.ended = "closed"
+                self._catalog.note_close(reply if isinstance(reply, int) else None)
             self._announce()
         return self._ready[0] if self._ready else None
 
@@ -134,3 +135,7 @@ class StreamArrivals:
         problems, has_died = self._catalog.problems(), self.ended == "disconnected"
         news = [problem for problem in problems if problem.kind != "unfinished" or has_died]
         self.view.log.announce(news, "its problems")
+
+
+def _is_close(reply: object) -> bool:
+    return reply == "closed" or isinstance(reply, int)

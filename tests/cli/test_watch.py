@@ -351,3 +351,10 @@ def test_the_recipe_passes_a_signal_on(tmp_path, started):
         time.sleep(0.02)
     process.send_signal(signal.SIGTERM)
     assert ending(process) == (1, "The job was interrupted.\n")
+
+
+def test_a_beam_that_was_lost_before_the_start_rings_the_alarm_in_bp4(tmp_path):
+    path = ring_writer.write(tmp_path / "m.bp4", [4, 4, 0, 0, 0, 0])
+    for condition in "count == 0", "survival < 0.5":
+        done = watch(path, "--start", 350, "--stop-if", condition)
+        assert done.returncode == 4 and last_line(done).startswith("Stop at iteration 401")

@@ -173,7 +173,7 @@ class TestFollowing:
             for iteration in following:
                 steps.append(monitor.check(iteration))
                 time.sleep(0.3)
-        gaps = [(a + 1, b - 1) for a, b in itertools.pairwise(steps) if b > a + 1]
+        gaps = [(a + 1, b - 1) for a, b in itertools.pairwise([*steps, 40]) if b > a + 1]
         names = [f"step {a} " if a == b else f"steps {a} to {b} " for a, b in gaps]
         assert names and len(following.problems) == len(names)
         assert all(map(str.startswith, (one.message for one in following.problems), names))
@@ -224,6 +224,17 @@ class TestEndings:
         with pytest.raises(FileNotFoundError, match="No writer answers"):
             next(ops.follow(stream))
 
+    def test_a_writer_that_does_not_answer_is_not_called_dead(self, stream, start):
+        writer = start(steps=2, delay=600)
+        following = ops.follow(stream, timeout=60)
+        first = next(following)
+        writer.send_signal(signal.SIGSTOP)
+        wait_until(lambda: psutil.Process(writer.pid).status() == psutil.STATUS_STOPPED)
+        following._arrivals._connection._patience = 0.2
+        with pytest.raises(ops.DamagedError, match="no answer came"):
+            monitor.check(first)
+        assert list(following) == [] and following.ended == "timeout"
+
     def test_the_timeout_ends_the_loop(self, stream, start):
         writer = start(steps=2, delay=600)
         following = ops.follow(stream, timeout=60)
@@ -264,6 +275,14 @@ class TestCopying:
         ops.convert(tmp_path / "file.bp5", tmp_path / "b" / name)
         assert_same_series(*(ops.open(tmp_path / folder / name) for folder in "ab"))
 
+    @QUIET
+    def test_steps_that_are_discarded_at_the_end_are_named(self, stream, start, tmp_path):
+        start(DISCARDING, steps=8)
+        slowly = {"follow": True, "progress": lambda *_: time.sleep(1)}
+        report = ops.convert(stream, tmp_path / "out" / "c_%T.h5", **slowly)
+        assert len(report.converted) < 8 and not report.complete
+        assert " 7 of the stream never came" in messages(report, "unreadable")
+
     def test_selections_and_filters_apply(self, stream, start, tmp_path):
         writer, dest = start(steps=12), tmp_path / "out" / "c_%T.h5"
         choice = {"start": monitor.index_of(2), "stop": monitor.index_of(9), "every": 3}
@@ -289,9 +308,8 @@ class TestCopying:
 
         def has_begun():
             journals = dest.parent.glob(".*.partial/checkpoints")
-            return any(dest.parent.glob("c_*")) or any(
-                j.read_text().count("\n") > 1 for j in journals
-            )
+            lines = sum(journal.read_text().count("\n") for journal in journals)
+            return len(list(dest.parent.glob("c_*"))) > 2 or lines > 2
 
         wait_until(has_begun)
         job.send_signal(kill)

@@ -55,7 +55,9 @@ class Rows:
         own_every = request.every if sees_all else 1
         self._choice = Choice(request.path, self._ring, request.monitor, own_every)
         self._start = request.start if isinstance(request.start, int) else 0
-        start = None if self._past is None and self._start else request.start
+        # What BP4 has not indexed is found from the output before it, which may be before --start.
+        begins_early = self._start and (self.alarm or self._past is None)
+        start = None if begins_early else request.start
         every = 1 if sees_all else request.every
         self._has_gaps = every > 1
         rings = self._rings if self.alarm else None
@@ -88,6 +90,8 @@ class Rows:
     def _take(self, iteration: Iteration) -> Iterator[Row]:
         one = passage(iteration)
         self._learn(iteration, one)
+        if self.alarm:
+            self._unindexed.look_behind(iteration)
         if iteration.index < self._start:
             return
         reading = Reading(self._gauge, iteration)
@@ -98,7 +102,6 @@ class Rows:
         yield from self._choice.release()
         if self.alarm:
             self._judge(iteration.index, reading, one)
-            self._unindexed.look_behind(iteration)
         if not self._alarming_row:
             yield from self._choice.offer(one, lambda: self._row(iteration.index, reading, one))
         self._note_on(iteration, reading)
@@ -188,6 +191,8 @@ class Rows:
         """Let the alarm see what the follower does not deliver."""
         if self.alarm and not self.alarm.reason:
             for number, attrs in self._unindexed.news():
+                if number < self._start:
+                    continue
                 self._judge(number, Reading(self._gauge, None, attrs), passage_of(number, attrs))
                 if self.alarm.reason:
                     return True

@@ -48,7 +48,7 @@ class Connection:
         self._owner, self._replies = os.getpid(), self._socket.makefile("rb")
         self._stop = weakref.finalize(self, _stop, process, self._socket, self._owner)
         self._lock = threading.Lock()
-        self._is_advancing = False
+        self._is_advancing = self._has_timed_out = False
         # Counts up whenever the arrays that were handed out stop being valid.
         self.turn = 0
 
@@ -62,7 +62,10 @@ class Connection:
         )
 
     def next_step(self, seconds: float) -> Any:
-        """What the relay replies to "next", or None if that takes longer. Then ask again."""
+        """What the relay replies to "next", or None if that takes longer. Then ask again.
+
+        It is "timeout" if we have left because a read got no answer.
+        """
         with self._lock:
             try:
                 if not self._is_advancing:
@@ -73,7 +76,7 @@ class Connection:
                 self._is_advancing = False
                 return pickle.load(self._replies)
             except _BROKEN:
-                return "disconnected"
+                return "timeout" if self._has_timed_out else "disconnected"
 
     def _has_reply(self, seconds: float | None) -> bool:
         with selectors.DefaultSelector() as selector:
@@ -103,6 +106,7 @@ class Connection:
             self._socket.sendall(pickle.dumps(request))
             if self._has_reply(self._patience):
                 reply = pickle.load(self._replies)
+            self._has_timed_out = reply is None
         except _BROKEN:
             return "the connection is broken"
         finally:

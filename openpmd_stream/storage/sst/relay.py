@@ -3,14 +3,17 @@
 ADIOS2 waits without letting go of Python's lock, and may abort when its peer dies. Here that holds
 up no timeout and no Ctrl-C.
 
-The request "next" gets a step, "closed" or "disconnected". A variable's name with an offset and an
+The request "next" gets a step, or "disconnected". Once the writer has closed, it gets the position
+of the writer's last step, or "closed" if that is unknown. A variable's name with an offset and an
 extent gets its values. Either may get a RuntimeError instead.
 """
 
+import os
 import pickle
 import re
 import socket
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -24,8 +27,27 @@ _DTYPES = {
 }  # fmt: skip
 
 
+class Log:
+    """ADIOS2's messages. Only they tell of steps that were discarded after the last that came."""
+
+    def __init__(self) -> None:
+        os.unsetenv("SstVerbose")  # it would override the other
+        os.putenv("SstCPVerbose", "3")
+        self._text, stderr = os.pipe()
+        for end in self._text, stderr:
+            os.set_blocking(end, False)  # a full pipe loses messages, and holds nothing up
+        os.dup2(stderr, 2)
+        self.last_position: int | None = None
+
+    def read(self) -> None:
+        with suppress(BlockingIOError):
+            found = re.search(rb"(\d+) was the final timestep", os.read(self._text, 1 << 20))
+            self.last_position = int(found[1]) if found else self.last_position
+
+
 class Reader:
     def __init__(self, contact_file: str) -> None:
+        self._log = Log()
         self._name, self._adios = contact_file.removesuffix(".sst"), bindings.ADIOS()
         self._io = self._adios.DeclareIO("stream")
         self._io.SetEngine("SST")
@@ -37,14 +59,18 @@ class Reader:
     def advance(self) -> object:
         if self._engine is None:
             self._engine = self._io.Open(self._name, bindings.Mode.Read)
+        self._log.read()
         try:
             self._end_step()
         except RuntimeError:  # it repeats a read that a dead writer has not answered
             return "disconnected"
         # With a timeout, ADIOS2 2.12 crashes or hangs if a step comes just as the time is up.
         status = self._engine.BeginStep()
+        self._log.read()
+        if status == bindings.StepStatus.EndOfStream:
+            return "closed" if self._log.last_position is None else self._log.last_position
         if status != bindings.StepStatus.OK:
-            return "closed" if status == bindings.StepStatus.EndOfStream else "disconnected"
+            return "disconnected"
         self._is_in_step, position = True, self._engine.CurrentStep()
         return position, self._attributes(position), self._variables(position)
 
