@@ -1,6 +1,5 @@
 """The manual's examples run, and its reference is complete."""
 
-import inspect
 import os
 import re
 import shutil
@@ -8,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 from support import DATA, ROOT, SAMPLES
 
@@ -43,23 +43,16 @@ def test_examples(tmp_path, page):
         assert done.returncode == 0, done.stderr
 
 
-def test_every_public_name_and_argument_is_in_the_reference():
-    text = (ROOT / "docs" / "api.md").read_text()
-    for module in ops, ops.beam, ops.plot, ops.compat:
-        for name in module.__all__:
-            found = getattr(module, name)
-            words = [name]
-            if inspect.isfunction(found):
-                words += inspect.signature(found).parameters
-            elif name in ("Series", "Iteration", "Species", "Mesh", "Component", "Report"):
-                words += {member for member in dir(found) if member[0] != "_"} - set(dir(dict))
-            assert [word for word in words if not re.search(rf"\b{word}\b", text)] == [], name
+def test_the_reference_lists_the_public_names_and_no_others():
+    listed = re.findall(r"^::: (\S+)$", (ROOT / "docs" / "api.md").read_text(), re.MULTILINE)
+    modules = ops, ops.beam, ops.plot, ops.compat
+    public = [f"{module.__name__}.{name}" for module in modules for name in module.__all__]
+    assert sorted(listed) == sorted(public)
 
 
-def test_every_option_is_in_the_reference():
+def test_the_reference_has_every_command_and_each_option_says_what_it_does():
     text = (ROOT / "docs" / "commands.md").read_text()
     for name, command in commands.commands.items():
-        options = [
-            option for parameter in command.params for option in parameter.opts if option[0] == "-"
-        ]
-        assert f"## {name}" in text and [option for option in options if option not in text] == []
+        assert f":module: openpmd_stream.cli.{name}\n" in text
+        options = [one for one in command.params if isinstance(one, click.Option)]
+        assert [one.name for one in options if not re.match(r"\w", one.help or "")] == [], name

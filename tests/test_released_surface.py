@@ -28,7 +28,7 @@ RELEASED = TESTS / "data" / "released_surface.txt"
 RING = TESTS.parent / "sample_data" / "ring_bp5_group" / "monitor.bp"
 FIELDS = TESTS / "data" / "warpx_2d"
 
-# The members that docs/api.md lists. Others are private, even without an underscore.
+# The members that the release's docs/api.md lists. Others are private, even without an underscore.
 NODE = "path attrs"
 GROUP = f"{NODE} components keys values items get __getitem__ __iter__ __len__ __contains__"
 GRID = "geometry axis_labels spacing offset staggering coordinates"

@@ -41,14 +41,16 @@ def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None
 
 @click.command("plot")
 @series_argument("path", takes_more=True)
-@click.option("--kind", type=click.Choice(list(_KINDS)), help="[default: overview]")
+@click.option("--kind", type=click.Choice(list(_KINDS)),
+              help="What to draw.  [default: overview]")  # fmt: skip
 @click.option(
     "-o", "--output", metavar="FILE", help="A .png, .pdf or .svg.  [default: NAME_KIND.png]"
 )
 @options.selection
 @options.analysis
 @options.columns
-@click.option("--iteration", type=click.IntRange(0), metavar="N", help="[default: the last]")
+@click.option("--iteration", type=click.IntRange(0), metavar="N",
+              help="The one to draw.  [default: the last]")  # fmt: skip
 @click.option("--plane", metavar="A,B", callback=_pair, help="For phase-space, such as x,y.")
 @click.option("--quantity", metavar="NAME", help="For a spectrum, a waterfall or slices.")
 @click.option("--bins", type=click.IntRange(1), metavar="N", help="Along each axis.")
