@@ -243,8 +243,6 @@ def test_a_linked_file_belongs_to_the_run(tmp_path, link):
 
 
 def test_dask_tells_runs_and_working_folders_apart(tmp_path, monkeypatch):
-    pytest.importorskip("xarray", "2026.7")  # see docs/xarray.md
-
     def opened():
         return xarray.open_dataset("file_%T.bp5", engine="openpmd", chunks={})["rho"]
 
