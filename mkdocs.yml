@@ -2,6 +2,9 @@ site_name: openpmd_stream
 theme: readthedocs
 nav:
   - index.md
+  - concepts.md
+  - gallery.md
+  - upgrading.md
   - Tasks:
       - rescue.md
       - read.md
@@ -18,6 +21,7 @@ nav:
       - from-openpmd-api.md
   - Reference:
       - formats.md
+      - copies.md
       - api.md
       - commands.md
       - performance.md

@@ -1,4 +1,4 @@
-"""Read the note that `convert` leaves beside a copy. docs/convert.md lists its fields."""
+"""Read the note that `convert` leaves beside a copy. docs/copies.md lists its fields."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""The places to which an unfinished BP5 copy can be cut back. docs/convert.md has their format.
+"""The places to which an unfinished BP5 copy can be cut back. docs/copies.md has their format.
 
 ADIOS2 appends to whatever a kill has left, and openpmd-api cannot read the result if the files of
 the series disagree. So all four are cut back to sizes that they once had together.
