@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -103,10 +104,11 @@ def test_take_home_recipe(tmp_path):
 
 
 def test_run_directory_recipe(tmp_path):
-    done = recipe("convert_run.py", SAMPLES, tmp_path, "--format", "h5")
-    assert (
-        done.returncode == 0 and done.stdout.count("fully copied") == len(ops.find(tmp_path)) == 8
-    )
+    run, out = tmp_path / "run", tmp_path / "out"
+    for name in "ring_beam_lost", "ring_bp5_group", "ring_hdf5", "ring_three_monitors":
+        shutil.copytree(SAMPLES / name, run / name)
+    done = recipe("convert_run.py", run, out, "--format", "h5")
+    assert done.returncode == 0 and done.stdout.count("fully copied") == len(ops.find(out)) == 8
 
 
 @pytest.mark.parametrize("first", [0, 1])
