@@ -1,5 +1,6 @@
 site_name: openpmd_stream
 theme: readthedocs
+extra_css: [manual.css]
 nav:
   - index.md
   - concepts.md
