@@ -16,7 +16,10 @@ set -uo pipefail
 series=$1 condition=$2 grace=${GRACE:-30}
 shift 2
 [[ $grace =~ ^[0-9]+$ ]] || { echo "GRACE is a whole number of seconds." >&2; exit 2; }
-if [[ -e $series ]] || compgen -G "$(sed -E 's/%[0-9]*T/[0-9]*/' <<<"$series")" >/dev/null; then
+series_exists() {
+    [[ -e $series ]] || compgen -G "$(sed -E 's/%[0-9]*T/[0-9]*/' <<<"$series")" >/dev/null
+}
+if series_exists; then
     echo "$series exists, and would be judged in place of the new run's. Move it away." >&2
     exit 2
 fi
@@ -47,11 +50,21 @@ run=$!
 set +m
 trap 'end_watch; cancel_run; echo "The job was interrupted." >&2; exit 1' INT TERM HUP
 
-while is_alive "$run" && is_alive "$watch"; do sleep 0.02; done
+reminder=$((SECONDS + 300))
+while is_alive "$run" && is_alive "$watch"; do
+    sleep 0.02
+    if ((reminder && SECONDS > reminder)); then
+        reminder=0
+        series_exists || echo "Warning: $series has not appeared in 5 minutes. Check its path." >&2
+    fi
+done
 
 if ! is_alive "$run"; then
     end_watch
     (($? == 4)) && exit 4  # the condition was met just before the run ended
+    # A stream's file goes when its writer closes.
+    series_exists || [[ $series == *.sst ]] ||
+        echo "Warning: $series never appeared, so nothing was judged. Check its path." >&2
     wait "$run"
     exit
 fi

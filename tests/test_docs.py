@@ -30,6 +30,7 @@ def examples(page):
 def test_examples(tmp_path, page):
     shutil.copytree(SAMPLES, tmp_path / "sample_data")
     shutil.copytree(DATA / "warpx_rz", tmp_path / "tests" / "data" / "warpx_rz")
+    shutil.copytree(ROOT / "converters", tmp_path / "converters")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for program, wanted in (["bash", "-e", "-c"], "sh"), ([sys.executable, "-c"], "python"):
         code = "\n".join(code for language, code in examples(page) if language == wanted)

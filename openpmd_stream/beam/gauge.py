@@ -93,7 +93,9 @@ class Gauge:
         known = [*attrs, *self.computed, "iteration", "count", *["survival"] * bool(self.beam)]
         if any(one in known for one in spellings(name)):
             return
-        if len(groups) > 1:
+        if name == "transmission":
+            hint = "It needs the finished run. Use survival."
+        elif len(groups) > 1:
             hint = f"Moments and survival need --species; {nearest('', groups)}."
         elif not groups:
             hint = "It has no particles. If some come later, name them with --species."

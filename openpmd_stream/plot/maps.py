@@ -22,6 +22,11 @@ _HIGHEST_ORDER = 12
 _MOST_LABELS = 12
 # As shares of the panel's width and height.
 _LABEL_SIZE = np.array([0.11, 0.04])
+_LABEL_STYLE: dict[str, Any] = {
+    "fontsize": 7, "color": "0.2", "ha": "center", "va": "center", "zorder": 3,
+    "bbox": {"facecolor": "white", "edgecolor": "none", "pad": 1},
+}  # fmt: skip
+_PLACES_ON_A_LINE, _MOST_DOTS_AVOIDED = 60, 2000
 _DIFFUSION = "tune diffusion, log₁₀ |ΔQ|"
 _GREYS = LinearSegmentedColormap.from_list("lost", ["0.75", "0.0"])
 
@@ -87,7 +92,7 @@ def frequency_map(
     if beyond:
         text = f"{beyond} of {len(table)} particles lie outside, or have no tunes"
         axes.set_title(text, fontsize=8, loc="right", color="0.35")
-    _draw_resonances(axes, order)
+    _draw_resonances(axes, order, np.column_stack([x, y]))
     return figure
 
 
@@ -143,10 +148,9 @@ def _resonances(order: int) -> Iterator[tuple[int, int, int]]:
                     yield a, b, c
 
 
-def _draw_resonances(axes: Axes, order: int) -> None:
+def _draw_resonances(axes: Axes, order: int, tunes: np.ndarray) -> None:
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
-    segments, widths = [], []
-    labelled: list[np.ndarray] = []
+    segments, widths, texts = [], [], []
     for a, b, c in sorted(_resonances(order), key=lambda line: line[0] + abs(line[1])):
         # Where it crosses the panel's sides.
         points = [(x, (c - a * x) / b) for x in (left, right) if b]
@@ -156,23 +160,34 @@ def _draw_resonances(axes: Axes, order: int) -> None:
             continue
         segments.append([ends[0], ends[-1]])
         widths.append(2.4 / (a + abs(b)))
-        if len(labelled) < _MOST_LABELS:
-            in_panel = (np.array(segments[-1]) - [left, bottom]) / [right - left, top - bottom]
-            _label_line(axes, f"({a}, {b})", in_panel, labelled)
+        texts.append(f"({a}, {b})")
     lines = LineCollection(segments, colors="0.5", linewidths=widths, zorder=1)
     axes.add_collection(lines, autolim=False)
+    if segments:
+        corner, size = np.array([left, bottom]), np.array([right - left, top - bottom])
+        dots = tunes[:: len(tunes) // _MOST_DOTS_AVOIDED + 1]
+        _label_lines(axes, texts, (np.array(segments) - corner) / size, (dots - corner) / size)
 
 
-def _label_line(axes: Axes, text: str, ends: np.ndarray, taken: list[np.ndarray]) -> None:
-    """Lines meet in bundles, so this takes the first free place, if any. The panel is 1 by 1."""
-    for share in 0.88, 0.12, 0.7, 0.3, 0.5:
-        place = ends[0] + share * (ends[1] - ends[0])
-        is_inside = (np.abs(place - 0.5) < 0.5 - _LABEL_SIZE / 2).all()
-        if is_inside and all((np.abs(place - other) > _LABEL_SIZE).any() for other in taken):
-            style: dict[str, Any] = {"fontsize": 7, "color": "0.3", "ha": "center", "zorder": 3}
-            axes.text(place[0], place[1], text, transform=axes.transAxes, **style)
-            taken.append(place)
-            return
+def _label_lines(axes: Axes, texts: list[str], ends: np.ndarray, dots: np.ndarray) -> None:
+    """Each label goes where its line is furthest from all else. The panel is 1 by 1."""
+    shares = np.linspace(0, 1, _PLACES_ON_A_LINE)[:, np.newaxis]
+    on_lines = [start + shares * (end - start) for start, end in ends]
+    taken = np.empty((0, 2))
+    for at, (text, places) in enumerate(zip(texts[:_MOST_LABELS], on_lines, strict=False)):
+        is_inside = (np.abs(places - 0.5) < 0.5 - _LABEL_SIZE / 2).all(axis=1)
+        is_free = is_inside & (_room_at(places, taken) > 1)
+        if is_free.any():
+            others = np.concatenate([dots, *on_lines[:at], *on_lines[at + 1 :]])
+            place = places[is_free][_room_at(places[is_free], others).argmax()]
+            axes.text(place[0], place[1], text, transform=axes.transAxes, **_LABEL_STYLE)
+            taken = np.vstack([taken, place])
+
+
+def _room_at(places: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """The distance to the nearest of `others`, in labels."""
+    distances = (np.abs(places[:, np.newaxis] - others) / _LABEL_SIZE).max(axis=2)
+    return np.asarray(distances.min(axis=1, initial=np.inf))
 
 
 def dynamic_aperture(

@@ -94,7 +94,7 @@ def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane]) -> None:
         axes.set_ylim(max(axes.get_ylim()[0], 1e-6), 2)
         axes.legend(fontsize=9, framealpha=0.7)
     else:
-        write_across(axes, "the centroid does not move")
+        write_across(axes, "the centroid does not oscillate")
 
 
 def loss_map(path: Source, circumference: float | None = None, *, ax: Axes | None = None) -> Figure:

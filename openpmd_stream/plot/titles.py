@@ -28,4 +28,5 @@ def describe_filter(where: object) -> str:
 
 
 def figure_title(view: View, *parts: str) -> str:
-    return " · ".join(filter(None, (os.path.basename(view.path), producer(view), *parts)))
+    code = producer(view).removesuffix(" Unknown")  # the version of conda-forge's WarpX
+    return " · ".join(filter(None, (os.path.basename(view.path), code, *parts)))

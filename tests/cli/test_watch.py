@@ -358,3 +358,9 @@ def test_a_beam_that_was_lost_before_the_start_rings_the_alarm_in_bp4(tmp_path):
     for condition in "count == 0", "survival < 0.5":
         done = watch(path, "--start", 350, "--stop-if", condition)
         assert done.returncode == 4 and last_line(done).startswith("Stop at iteration 401")
+
+
+def test_the_recipe_says_if_its_series_never_appeared(tmp_path, started):
+    writer = ring_writer.words("m.bp5", [8, 1])
+    status, said = ending(started(job(tmp_path, "m.bp4", "survival < 0.5", *writer)))
+    assert status == 0 and "m.bp4 never appeared" in said
