@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -149,10 +148,9 @@ def open_runs(paths: Sequence[str], **selection: Any) -> Iterator[dict[str, "Vie
 
 
 def refuse_output_in_source(output: str | None, view: "View") -> None:
-    from ..storage.base import within
+    from ..sources.overlap import lies_in
 
-    real = os.path.realpath(output) if output else ""
-    if real and any(within(real, os.path.realpath(path)) for path in view.catalog.files()):
+    if output and lies_in([output], view.catalog.files()):
         raise ArgumentError(f"{output} is, or lies inside, the source. Choose another file.")
 
 

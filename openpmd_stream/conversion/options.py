@@ -204,12 +204,12 @@ def _one_file(given: str, path: str, source: str) -> tuple[OneFile, str]:
 
 
 def suggested_name(source: str, suffix: str = ".bp5") -> str:
-    stem = os.path.splitext(os.path.basename(source.rstrip("/")))[0]
+    stem = os.path.splitext(os.path.basename(source.rstrip("/" + os.sep)))[0]
     return f"{re.sub(r'_?%[0-9]*T', '', stem) or 'series'}_%06T{suffix}"
 
 
 def _with_pattern(given: str, source: str) -> str:
-    stem, suffix = os.path.splitext(given.rstrip("/"))
+    stem, suffix = os.path.splitext(given.rstrip("/" + os.sep))
     if suffix in (*COPY_FORMATS, ".hdf5"):
         return re.sub(r"_?%\w*", "", stem) + "_%06T" + suffix.replace("hdf5", "h5")
     return os.path.join(given, suggested_name(source))

@@ -10,9 +10,8 @@ from ..conversion import durable
 from ..core.view import View
 from ..errors import ArgumentError, DestinationError, Error, WriteError
 from ..index.locate import PathLike
-from ..sources.ahead import map_ahead
+from ..sources.overlap import is_same, lies_in
 from ..sources.paths import is_regular, real_path
-from ..storage.base import within
 
 
 def checked_path(destination: PathLike) -> str:
@@ -32,16 +31,14 @@ def refuse_if_source(path: str, view: View) -> None:
     """Whatever the options, nothing may be written into the source or over it."""
     catalog = view.catalog
     folder, name = os.path.split(path)
-    folder = os.path.realpath(folder)
-    sources = set(map_ahead(real_path, catalog.files()))
+    sources = set(catalog.files())
     if catalog.format == "hdf5" and os.path.lexists(path):
         from ..storage.hdf5.links import linked_files
 
-        sources = sources.union(*map(linked_files, sources))
-    places = os.path.join(folder, name), os.path.realpath(path)
-    overlaps = any(within(place, source) for place in places for source in sources)
+        sources = sources.union(*(linked_files(real_path(source)) for source in sources))
+    overlaps = lies_in([path], sources)
     pattern = None if catalog.members is None else catalog.members.pattern
-    if pattern is not None and os.path.realpath(pattern.folder) == folder:
+    if pattern is not None and is_same(pattern.folder, folder):
         overlaps = overlaps or pattern.number_in(name) is not None  # it would join the series
     if overlaps:
         raise DestinationError(

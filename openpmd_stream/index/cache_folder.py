@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ..sources.paths import real_path
-from ..storage.base import within
+from ..sources.spelling import folded, may_start_with
 
 VARIABLE = "OPENPMD_STREAM_CACHE"
 VERSION = 1
@@ -44,7 +44,9 @@ def _entry_path(series: str) -> Path | None:
         return None
     if folder.startswith(os.path.abspath("~")):  # older versions of platformdirs give this then
         return None
-    if within(folder, series) or folder == os.path.dirname(series):
+    # By the spelling, which costs no request. A false alarm only means a scan.
+    is_beside = folded(folder) == folded(os.path.dirname(series))
+    if is_beside or may_start_with(folder + os.sep, series + os.sep):
         return None
     return Path(folder, hashlib.sha256(os.fsencode(series)).hexdigest()[:32] + ".index")
 

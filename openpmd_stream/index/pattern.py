@@ -4,7 +4,8 @@ import os
 import re
 from typing import NamedTuple
 
-from ..sources.paths import join, names_in, split
+from ..sources.paths import exists, join, names_in, split
+from ..sources.spelling import folded
 
 _PLACEHOLDER = re.compile(r"%(\d*)T")
 
@@ -47,9 +48,19 @@ class Pattern(NamedTuple):
 
     def existing(self) -> dict[str, int]:
         """The names on disk that match with any padding: openpmd-api cannot read a mixture."""
-        names = sorted(names_in(self.folder))
+        listed = set(names_in(self.folder))
+        names = sorted(listed | self._spelled_otherwise(listed))
         numbered = zip(names, map(self._replace(padding=0).number_in, names), strict=True)
         return {name: number for name, number in numbered if number is not None}
+
+    def _spelled_otherwise(self, listed: set[str]) -> set[str]:
+        """Where case is ignored, "m_1.h5" is taken if "M_1.h5" is listed."""
+        shape = re.compile(
+            f"{re.escape(folded(self.prefix))}([0-9]+){re.escape(folded(self.suffix))}"
+        )
+        matches = filter(None, map(shape.fullmatch, map(folded, listed)))
+        ours = {self.prefix + match[1] + self.suffix for match in matches}
+        return {name for name in ours - listed if exists(join(self.folder, name))}
 
     def number_in(self, name: str) -> int | None:
         """A plain %T matches any padding. Numbers may outgrow a stated one."""

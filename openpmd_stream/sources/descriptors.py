@@ -12,6 +12,7 @@ from typing import TypeVar
 
 from ..errors import AccessError
 from .counters import totals
+from .spelling import may_start_with
 from .waiting import note_request
 
 Result = TypeVar("Result")
@@ -104,8 +105,8 @@ def require_free_handle(path: str) -> None:
 
 
 def close_files(prefix: str) -> None:
-    """Close every file whose path starts with `prefix`. Each reopens if it is read again."""
+    """Close every file whose path may start with `prefix`. Each reopens if it is read again."""
     for reference in list(_filled):
         slot = reference()
-        if slot is not None and slot.path.startswith(prefix):
+        if slot is not None and may_start_with(slot.path, prefix):
             slot.descriptor = None

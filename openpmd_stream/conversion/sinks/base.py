@@ -4,7 +4,7 @@ import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable
+from collections.abc import Collection, Generator, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ...core.view import View
 from ...errors import DestinationError
 from ...parallel import Workers
 from ...sources.ahead import map_ahead
-from ...sources.identity import stamp_of
+from ...sources.overlap import is_same, lies_in
 from ...sources.paths import exists, files_of, is_regular, names_in, real_path
 from .. import durable
 from ..held import Held
@@ -155,19 +155,18 @@ class Sink(ABC):
 
     def refuse_if_source(self, view: View, removing: bool = False) -> None:
         """Whatever the options, nothing may be written into the source or over it."""
-        catalog, folder = view.catalog, os.path.realpath(self.place.folder)
-        sources, there = set(map_ahead(real_path, catalog.files())), self.paths()
+        catalog, folder = view.catalog, self.place.folder
+        sources, there = set(catalog.files()), self.paths()
         if there and removing and view.catalog.format == "hdf5":
             from ...storage.hdf5.links import linked_files
 
-            sources = sources.union(*map(linked_files, sources))
-        overlaps = (
-            _has_ancestor_in(folder, sources)
-            or any(_has_ancestor_in(path, sources) for path in map_ahead(real_path, there))
-            or (bool(there) and _holds_any(there, sources))
-        )
+            sources = sources.union(*(linked_files(real_path(source)) for source in sources))
+        overlaps = lies_in([folder, *there], sources)
+        if there and not overlaps:
+            # File by file too, since two BP folders may share theirs through links.
+            overlaps = lies_in(_with_their_files(sources), _with_their_files(there))
         own = None if catalog.members is None else catalog.members.pattern
-        if own is not None and os.path.realpath(own.folder) == folder:
+        if own is not None and is_same(own.folder, folder):
             names = map(os.path.basename, self._paths_to_write(view))
             overlaps = overlaps or any(own.number_in(name) is not None for name in names)
         if overlaps:
@@ -177,19 +176,5 @@ class Sink(ABC):
             )
 
 
-def _holds_any(paths: list[str], sources: set[str]) -> bool:
-    real = {os.path.realpath(path) for path in paths}
-    if any(_has_ancestor_in(source, real) for source in sources):
-        return True
-    return not _inodes(paths).isdisjoint(_inodes(list(sources)))
-
-
-def _has_ancestor_in(path: str, folders: set[str]) -> bool:
-    while path not in folders and path != os.path.dirname(path):
-        path = os.path.dirname(path)
-    return path in folders
-
-
-def _inodes(paths: list[str]) -> set[tuple[int, int]]:
-    files = [file for listed in map_ahead(files_of, paths) for file in listed]
-    return {(stamp.device, stamp.inode) for stamp in filter(None, map_ahead(stamp_of, files))}
+def _with_their_files(paths: Collection[str]) -> set[str]:
+    return set(paths).union(*map_ahead(files_of, list(paths)))

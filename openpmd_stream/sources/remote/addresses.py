@@ -60,10 +60,12 @@ def _outside_archives(text: str, options: Options, hints: FolderHints) -> str:
 
 def into_archive(path: str) -> str:
     """A path through a file whose name ends in .tar goes on inside it. Others stay as they are."""
-    text = path.inner if isinstance(path, Url) else path
+    text = path.inner if isinstance(path, Url) else path.replace(os.sep, "/")
     for match in _TAR_ENDING.finditer(text):
         start, inner = text[: match.end()], text[match.end() :]
-        archive = Url(path.place, path.root, start) if isinstance(path, Url) else start
+        archive = (
+            Url(path.place, path.root, start) if isinstance(path, Url) else path[: match.end()]
+        )
         if is_regular(archive):
             from .tar import Tar
 

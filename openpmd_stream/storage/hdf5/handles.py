@@ -19,6 +19,7 @@ from ...sources.identity import Identity
 from ...sources.opening import source_at
 from ...sources.ranges import Window
 from ...sources.source import Source
+from ...sources.spelling import may_start_with
 from ...sources.stream import SourceStream
 from ...sources.url import Url
 from ..base import encode
@@ -186,5 +187,5 @@ def open_hdf5(identity: Identity, by_name: bool = False) -> Handle:
 def close_hdf5(prefix: str) -> None:
     for cache in _streams, _named:
         for key in cache.keys():  # noqa: SIM118 - not a dict
-            if key.path.startswith(prefix):
+            if may_start_with(key.path, prefix):
                 cache.discard(key)
