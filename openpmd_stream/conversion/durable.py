@@ -3,13 +3,17 @@
 import errno
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 
 from ..sources.ahead import do_for_each
 from ..sources.paths import files_of
 from ..sources.waiting import Pace
+from ..storage.detect import release
+
+_NOT_OFFERED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 
 
 def start_writeback(path: str) -> int:
@@ -29,23 +33,50 @@ def start_writeback(path: str) -> int:
 def sync(path: str) -> int:
     """Returns the size of a file, and 0 for a folder."""
     is_folder = os.path.isdir(path)
-    if is_folder and os.name == "nt":
+    if is_folder and sys.platform == "win32":  # it cannot open one
         return 0
+    # Windows syncs only what is open for writing.
     descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
     try:
         size = 0 if is_folder else os.fstat(descriptor).st_size
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some file systems have no sync
-            raise
+        _flush(descriptor)
     finally:
         os.close(descriptor)
     return size
 
 
+def _flush(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        # There, fsync leaves the bytes in the drive's own cache.
+        with _if_offered():
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    with _if_offered():
+        os.fsync(descriptor)
+
+
+@contextmanager
+def _if_offered() -> Iterator[None]:
+    """Some file systems have no sync."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _NOT_OFFERED:
+            raise
+
+
 def sync_all(path: str) -> int:
     """A file, or a folder and its files. Returns their size."""
     return sum(map(sync, dict.fromkeys([*files_of(path), path])))
+
+
+def rename(old: str, new: str) -> None:
+    """Over a file, if there is one. Windows refuses while either is open."""
+    release(old)
+    release(new)
+    os.replace(old, new)
 
 
 def publish(scratch: str, names: Iterable[str], folder: str, pace: Pace | None = None) -> None:
@@ -54,8 +85,8 @@ def publish(scratch: str, names: Iterable[str], folder: str, pace: Pace | None =
     def move(name: str) -> None:
         old, new = os.path.join(scratch, name), os.path.join(folder, name)
         if os.path.isdir(new):  # a retry, or a stale copy; folders cannot be renamed over
-            os.rename(new, old + ".old")
-        os.replace(old, new)
+            rename(new, old + ".old")
+        rename(old, new)
 
     do_for_each(move, names, writes=True, pace=pace)
     sync(folder)
@@ -66,10 +97,8 @@ def write_text(path: str, text: str, scratch_prefix: str, replace: bool) -> None
     scratch = tempfile.mkdtemp(prefix=scratch_prefix, dir=folder)
     try:
         name = os.path.basename(path)
-        with open(
-            os.path.join(scratch, name), "w", encoding="utf-8", errors="surrogateescape"
-        ) as file:
-            file.write(text)
+        with open(os.path.join(scratch, name), "wb") as file:  # the same line ends everywhere
+            file.write(text.encode("utf-8", "surrogateescape"))
         sync(file.name)
         if not replace:
             # A link fails if the name is taken, so of two racing jobs one wins.
@@ -83,6 +112,7 @@ def write_text(path: str, text: str, scratch_prefix: str, replace: bool) -> None
 
 def remove(path: str) -> None:
     """Remove a file, folder or link, never what a link points to."""
+    release(path)  # Windows removes nothing that is open
     with suppress(FileNotFoundError):
         if os.path.isdir(path) and not os.path.islink(path):
             shutil.rmtree(path)

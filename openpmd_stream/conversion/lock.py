@@ -55,12 +55,23 @@ def _lock(path: str, label: str, shared: bool = False) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):
-            if _try_lock(descriptor, shared=False):  # no other shard is left
-                os.remove(path)
-        with suppress(OSError):
-            _unlock(descriptor)  # closing would leave it to the processes forked meanwhile
+        _give_up(descriptor, path)
+
+
+def _give_up(descriptor: int, path: str) -> None:
+    if sys.platform == "win32":
+        # It removes no open file. So the file stays for as long as another shard has it.
         os.close(descriptor)
+        with suppress(OSError):
+            os.remove(path)
+        return
+    with suppress(OSError):
+        if _try_lock(descriptor, shared=False):  # no other shard is left
+            os.remove(path)
+    with suppress(OSError):
+        # Closing would leave the lock to the processes forked meanwhile.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
 
 
 def _acquire(path: str, label: str, shared: bool) -> int:
@@ -91,8 +102,3 @@ def _try_lock(descriptor: int, shared: bool) -> bool:
     except OSError as error:
         return error.errno not in (errno.EAGAIN, errno.EACCES)
     return True
-
-
-def _unlock(descriptor: int) -> None:
-    if sys.platform != "win32":
-        fcntl.flock(descriptor, fcntl.LOCK_UN)

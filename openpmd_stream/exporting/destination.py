@@ -95,4 +95,4 @@ def _publish(hidden: str, path: str, overwrite: bool) -> None:
             os.link(hidden, path)
             return
     refuse_if_taken(path, overwrite)
-    os.replace(hidden, path)
+    durable.rename(hidden, path)

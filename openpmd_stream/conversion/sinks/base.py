@@ -143,7 +143,7 @@ class Sink(ABC):
         paths = self.removable_paths()
         trash = tempfile.mkdtemp(prefix=self.scratch_prefix, dir=self.place.folder)
         for path in paths:
-            os.rename(path, os.path.join(trash, os.path.basename(path)))
+            durable.rename(path, os.path.join(trash, os.path.basename(path)))
         durable.sync(self.place.folder)
         shutil.rmtree(trash)
 

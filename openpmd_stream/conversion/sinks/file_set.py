@@ -129,6 +129,7 @@ class _Copier:
             raise write_error(pattern.path, error) from error
         finally:
             if scratch:
+                release(scratch)
                 shutil.rmtree(scratch, ignore_errors=True)
         return outcomes
 

@@ -212,9 +212,8 @@ class SingleFile(Sink):
         if self._can_resume:
             write_checkpoints(self._journal, [point for point in points if point <= start])
             if contents is not None and contents.path == self.place.path:
-                release(self.place.path)
                 durable.remove(self._partial)
-                os.rename(self.place.path, self._partial)
+                durable.rename(self.place.path, self._partial)
         if self._can_resume or not start.iterations:
             cut_back(self._partial, start)
         journal = self._journal if self._can_resume else None
@@ -236,6 +235,7 @@ class SingleFile(Sink):
                 durable.sync_all(self._partial)
                 state.require_owner(self.place)
                 self._publish()
+            release(self._folder)
             shutil.rmtree(self._folder, ignore_errors=True)
             self._written = None
 
@@ -256,13 +256,11 @@ class SingleFile(Sink):
             raise not_arrived("The series", self.place.path, found)
 
     def _publish(self) -> None:
-        for path in self._partial, self.place.path:
-            release(path)
         if self._can_resume and os.path.lexists(self.place.path):  # a folder cannot replace one
             replaced = os.path.join(self._folder, "replaced")
             durable.remove(replaced)
-            os.rename(self.place.path, replaced)
-        os.replace(self._partial, self.place.path)
+            durable.rename(self.place.path, replaced)
+        durable.rename(self._partial, self.place.path)
         durable.sync(self.place.folder)
 
     def close(self) -> None:
