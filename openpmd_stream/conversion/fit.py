@@ -8,6 +8,7 @@ from ..standard.bookkeeping import SNAPSHOT
 from ..standard.repairs import is_utf8
 from ..storage.base import Array, Value, encode, fill_value, within
 from ..storage.boxes import Box
+from ..storage.bp import long_double
 from ..storage.parts import Part
 from .draft import Draft, with_parents
 
@@ -21,7 +22,7 @@ _ALWAYS_LISTS = ("shape", "position", "gridSpacing", "gridGlobalOffset", "gridUn
 
 
 class Recast(Array):
-    """The same values in a wider type, or a single value as a list of one."""
+    """The values in another type, or a single value as a list of one."""
 
     def __init__(self, array: Array, dtype: np.dtype) -> None:
         self._array, self.dtype, self.shape = array, dtype, array.shape or (1,)
@@ -145,6 +146,10 @@ def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
     if value.dtype.char == "e" or (value.dtype.kind == "b" and value.ndim):
         changes.append(f"is stored as {_WIDER[value.dtype.char]}, not {value.dtype}")
         value = value.astype(_WIDER[value.dtype.char])
+    if kind != "hdf5" and _is_foreign_to_bp(value.dtype):
+        if long_double.OURS.itemsize > 8:
+            changes.append("is stored as a double, since BP cannot name this machine's long double")
+        value = value.astype(np.float64)
     if value.ndim > 1:
         changes.append(f"is flattened from the shape {value.shape}")
         value = value.ravel()
@@ -152,6 +157,11 @@ def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
         changes.append(_LIST_OF_ONE)
         value = value[0]
     return value, " and ".join(changes) or None
+
+
+def _is_foreign_to_bp(dtype: np.dtype) -> bool:
+    """Most readers would take such a long double for x86's, and we could not read it back."""
+    return dtype.char == "g" and not long_double.OURS_IS_X87
 
 
 def _is_number(dtype: np.dtype, kind: str) -> bool:
@@ -177,7 +187,10 @@ def _fit_array(draft: Draft, path: str, array: Array, kind: str) -> None:
             fill = fill_value(dtype)
             draft.changed.append(f"{name} has unwritten cells, which HDF5 stores as {fill}.")
         return
-    if dtype.char in _WIDER or dtype.metadata or not array.shape:  # metadata marks an enum
+    if _is_foreign_to_bp(dtype):
+        array = draft.arrays[path] = Recast(array, np.dtype(np.float64))
+        draft.changed.append(f"{name} is stored as {array.dtype} of the shape {array.shape}.")
+    elif dtype.char in _WIDER or dtype.metadata or not array.shape:  # metadata marks an enum
         plain = _WIDER.get(dtype.char, np.dtype(dtype.char))
         array = draft.arrays[path] = Recast(array, plain)
         draft.changed.append(f"{name} is stored as {array.dtype} of the shape {array.shape}.")

@@ -78,6 +78,7 @@ class WatchedArray(Array):
     def __init__(self, array: Array, path: str, wants: Wants, fetched: Fetched | None) -> None:
         self._array, self._path, self._wants, self._fetched = array, path, wants, fetched
         self.shape, self.dtype, self.compressed = array.shape, array.dtype, array.compressed
+        self.fault = array.fault
 
     def blocks(self) -> list[Box]:
         return self._array.blocks()

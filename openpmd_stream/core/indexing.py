@@ -26,6 +26,8 @@ _Piece = tuple[range, slice, np.ndarray | None]
 
 def read_index(array: Array, key: Any, label: str) -> Any:
     """`array[key]`, reading only the rows, columns and planes that `key` touches."""
+    if array.fault and not array.shape:
+        array.read([])  # raises the cause, and not that the key has too many indices
     if isinstance(key, slice) and len(array.shape) == 1:
         with suppress(TypeError, ValueError):  # the general path says what is wrong
             key = range(*key.indices(array.shape[0])) if key.step is None else key

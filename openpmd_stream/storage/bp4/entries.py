@@ -10,13 +10,14 @@ from ...errors import UnsupportedError
 from .. import limits
 from ..base import Array, Value, decode
 from ..boxes import Box
+from ..bp import long_double
 from ..bp.array import JOINED, BlockArray, OneBlock, SingleText, unsupported_array
 from ..bp.block import Block
 from ..bp.folder import BpFolder
 from ..memory import MemoryArray
 from .texts import read_texts
 
-STRING, STRINGS = 9, 12
+LONG_DOUBLE, STRING, STRINGS = 7, 9, 12
 DTYPES: dict[int, np.dtype] = {
     code: np.dtype(name)
     for code, name in {
@@ -32,6 +33,8 @@ _U16, _U32, _U64 = (struct.Struct(code).unpack_from for code in ("<H", "<I", "<Q
 # How ADIOS2 lays out an attribute: step, subfile, one dimension, then the value.
 _USUAL_ATTRIBUTE = struct.Struct("<5xB4xB4xBB2xQ16xB").unpack_from
 _USUAL_VALUE_AT = 44
+# After the value come its offset and its payload's, each with a tag.
+_USUAL_TAIL_BYTES = 18
 # And one block of a 1-D array without statistics: step, subfile, dimensions, offset, payload.
 _USUAL_BLOCK = struct.Struct("<5xB4xBIBB2x3QB8xBQ")
 _in_order = itemgetter(0, 1, 3, 4, 8, 9, 2, 5, 6, 7, 10)
@@ -65,11 +68,24 @@ def read_attribute(path: str, data: bytes, at: int, end: int) -> Value:
     if code in DTYPES and at + _USUAL_VALUE_AT < end:
         step, subfile, dimensions, rank, count, value = _USUAL_ATTRIBUTE(data, at)
         if (step, subfile, dimensions, rank, value) == (_STEP, _SUBFILE, _DIMENSIONS, 1, _VALUE):
-            return _numbers(data, at + _USUAL_VALUE_AT, end, DTYPES[code], count)
+            at += _USUAL_VALUE_AT
+            if code == LONG_DOUBLE:
+                return _long_doubles(path, data[at : following - _USUAL_TAIL_BYTES], count)
+            return _numbers(data, at, end, DTYPES[code], count)
+    if code == LONG_DOUBLE and not long_double.OURS_IS_X87:
+        raise _unknown(path, "a long double attribute in an unusual layout")
     found = _characteristics(path, data, at, following, code).value
     if found is None:
         raise ValueError("an attribute has no value")
     return found
+
+
+def _long_doubles(path: str, raw: bytes, count: int) -> Value:
+    """Only the room that they take tells the size that they had on the writer's machine."""
+    if not count or len(raw) not in (8 * count, 16 * count):
+        raise ValueError(f"{count} long doubles in {len(raw)} bytes")
+    values = long_double.read_long_doubles(path, raw, len(raw) // count)
+    return values[0] if count == 1 else values
 
 
 def _numbers(data: bytes, at: int, end: int, dtype: np.dtype, count: int) -> Value:
@@ -85,6 +101,8 @@ def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, o
     code, at = data[at + 2], at + 11
     if code not in DTYPES and code != STRING:
         return unsupported_array(label, f"of type {code}")
+    if code == LONG_DOUBLE and not long_double.OURS_IS_X87:
+        return long_double.unreadable_long_doubles(label)
     if code != STRING and end - at == _USUAL_BLOCK.size:
         usual = _usual_block(folder, label, data, at, code)
         if usual is not None:

@@ -12,7 +12,8 @@ import numpy as np
 from ...sources.ranges import Window
 from ...sources.source import Source
 from ..base import Attributes, Tree, Value, decode
-from .entries import DTYPES, STRING, STRINGS
+from ..bp.long_double import read_long_doubles
+from .entries import DTYPES, LONG_DOUBLE, STRING, STRINGS
 
 _COUNTS_BYTES = 24
 
@@ -55,7 +56,8 @@ def read_attribute_set(data: Source, at: int) -> tuple[Tree, int]:
             raise ValueError("an attribute has no end mark")
         name_end = 10 + struct.unpack_from("<H", entry, 8)[0]
         node, _, key = decode(entry[10:name_end]).rpartition("/")
-        nodes.setdefault(node, {})[key] = _value(entry[name_end + 3], entry[name_end + 4 : -4])
+        code, body = entry[name_end + 3], entry[name_end + 4 : -4]
+        nodes.setdefault(node, {})[key] = _value(data.path, code, body)
         at += 4 + len(entry)
     if window.read(at, 4) != b"PGI]":
         raise ValueError("a set of attributes has no end mark")
@@ -63,7 +65,7 @@ def read_attribute_set(data: Source, at: int) -> tuple[Tree, int]:
     return Tree(attrs, {}), at + 4
 
 
-def _value(code: int, body: bytes) -> Value:
+def _value(path: str, code: int, body: bytes) -> Value:
     if code == STRING:
         return decode(body[4:])
     if code == STRINGS:
@@ -72,5 +74,8 @@ def _value(code: int, body: bytes) -> Value:
             start, at = at + 4, at + 4 + struct.unpack_from("<I", body, at)[0]
             texts.append(decode(body[start:at].removesuffix(b"\0")))
         return texts
-    values = np.frombuffer(body[4:], DTYPES[code])
+    if code == LONG_DOUBLE:
+        values = read_long_doubles(path, body[4:])
+    else:
+        values = np.frombuffer(body[4:], DTYPES[code])
     return values[0] if len(values) == 1 else values

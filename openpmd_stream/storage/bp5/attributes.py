@@ -12,9 +12,10 @@ from ...sources.cache import Cache
 from ...sources.ranges import Window
 from .. import limits
 from ..base import Value, decode
+from ..bp.long_double import read_long_doubles
 from ..bp.step import Found, Table, runs
 from .formats import Format
-from .types import DTYPES, STRING, field_dtype
+from .types import DTYPES, LONG_DOUBLE, STRING, field_dtype, is_long_double
 
 _HEAD = struct.Struct("<4Q")
 _ROW = struct.Struct("<3Q")
@@ -178,6 +179,9 @@ def _value(path: str, code: int, count: int, at: int, data: bytes, low: int) -> 
             f"{path} has an attribute of the unknown type {code}. Try a newer openpmd_stream."
         )
     raw = data[at : at + count]
+    if item_type == LONG_DOUBLE:
+        is_list = code >= _ARRAY_FLAG
+        return read_long_doubles(path, raw) if is_list else read_long_doubles(path, raw, count)[0]
     return _small_numbers(code, raw) if count <= _SMALL_BYTES else _numbers(code, raw)
 
 
@@ -196,7 +200,7 @@ def _text(data: bytes, at: int) -> str:
     return decode(data[at : data.index(0, at)])
 
 
-def read_old_attributes(data: bytes, layout: Format) -> dict[bytes, Value]:
+def read_old_attributes(path: str, data: bytes, layout: Format) -> dict[bytes, Value]:
     """All attributes so far, as written with `UseOneTimeAttributes=off`: one field each."""
     values: dict[bytes, Value] = {}
     fields = iter(layout.fields(range(layout.field_count)))
@@ -208,17 +212,21 @@ def read_old_attributes(data: bytes, layout: Format) -> dict[bytes, Value]:
                 raise ValueError("an attribute has a count and no values")
             (at,) = struct.unpack_from("<Q", data, items.offset)
             kind = items.type.partition("[")[0]
-            values[items.name[4:]] = _old_values(data, kind, items.size, count, at)
+            values[items.name[4:]] = _old_values(path, data, kind, items.size, count, at)
         else:
             name = field.name.split(b"_", 3)[3]
-            values[name] = _old_values(data, field.type, field.size, 1, field.offset)[0]
+            values[name] = _old_values(path, data, field.type, field.size, 1, field.offset)[0]
     return values
 
 
-def _old_values(data: bytes, kind: str, size: int, count: int, at: int) -> Value:
+def _old_values(path: str, data: bytes, kind: str, size: int, count: int, at: int) -> Value:
     if kind == "string":
         pointers = struct.unpack_from(f"<{count}Q", data, at)
         return [_text(data, pointer) if pointer else "" for pointer in pointers]
+    if is_long_double(kind, size):
+        return read_long_doubles(
+            path, np.frombuffer(data, np.uint8, count * size, at).tobytes(), size
+        )
     dtype = field_dtype(kind, size)
     if dtype is None:
         raise ValueError(f"unknown attribute type {kind!r}")

@@ -112,7 +112,7 @@ class Bp5Step(BpStep):
                 # Zeros would pass for changed values, and so for the start of a new run.
                 block = zeros.Block(window, at + BLOCK_HEADER, length)
                 zeros.require_whole_old_attributes(block, layout)
-                values |= read_old_attributes(body, layout)
+                values |= read_old_attributes(window.file.path, body, layout)
         return values
 
     def _changed_old_attributes(self) -> dict[bytes, Value]:

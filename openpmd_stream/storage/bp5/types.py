@@ -2,7 +2,7 @@
 
 import numpy as np
 
-STRING = 14
+LONG_DOUBLE, STRING = 11, 14
 DTYPES: dict[int, np.dtype] = {
     code: np.dtype(name)
     for code, name in {
@@ -14,6 +14,11 @@ _KINDS = {
     "integer": "i", "unsigned integer": "u", "float": "f", "complex4": "c", "complex8": "c",
     "char": "i",
 }  # fmt: skip
+
+
+def is_long_double(type_name: str, size: int) -> bool:
+    """Of a struct field. Ask this first, since `field_dtype` would give this machine's."""
+    return type_name == "float" and size == 16
 
 
 def field_dtype(type_name: str, size: int) -> np.dtype | None:

@@ -13,12 +13,13 @@ from ...sources.source import Source
 from .. import limits
 from ..base import Array, decode, encode
 from ..boxes import Box
+from ..bp import long_double
 from ..bp.array import JOINED, BlockArray, DeferredArray, OneBlock, SingleText, unsupported_array
 from ..bp.block import Block
 from ..bp.step import Found, Table, runs
 from ..memory import MemoryArray
 from .formats import Field, Format
-from .types import DTYPES, field_dtype
+from .types import DTYPES, LONG_DOUBLE, field_dtype, is_long_double
 
 # The words in the bit field, a pointer to it, and the size of the writer's data in this step.
 VARIABLES_HEAD = struct.Struct("<3Q")
@@ -27,6 +28,7 @@ _FIELDS_BEFORE_VARIABLES = 3
 _BATCH = 2048
 _SHORT_TEXT_BYTES = 256
 _TAIL_BYTES = 64 << 10
+_FOREIGN_LONG_DOUBLES = "long doubles"
 
 # From a block's location in its writer's output to the file and the position in it.
 Locate = Callable[[int], tuple[Source, int]]
@@ -113,6 +115,8 @@ class VariableTable(Table):
                     array = SingleText(label, self._text(slot))
                 elif kind == "g":
                     array = _single_value(label, field, slot)
+                elif dtype == _FOREIGN_LONG_DOUBLES:
+                    array = long_double.unreadable_long_doubles(label)
                 else:
                     array = unsupported_array(label, dtype)
                 found.arrays.setdefault(name, []).append(array)
@@ -219,12 +223,18 @@ def _describe(field_name: bytes) -> tuple[str, str, np.dtype | str]:
     dtype = DTYPES.get(int(code))
     if text[2] == "L":
         return name, "L", "a local array, with no global shape"
+    if int(code) == LONG_DOUBLE and int(size) == 8:
+        return name, text[2], np.dtype(np.float64)
+    if int(code) == LONG_DOUBLE and not long_double.OURS_IS_X87:
+        return name, text[2], _FOREIGN_LONG_DOUBLES
     if dtype is None or dtype.itemsize != int(size):
         return name, text[2], f"of type {code} with {size} bytes"
     return name, text[2], dtype
 
 
 def _single_value(label: str, field: Field, slot: bytes) -> Array:
+    if is_long_double(field.type, field.size) and not long_double.OURS_IS_X87:
+        return long_double.unreadable_long_doubles(label)
     dtype = field_dtype(field.type, field.size)
     if dtype is None:
         return unsupported_array(label, f"a single {field.type} value")
