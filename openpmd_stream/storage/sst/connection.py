@@ -14,7 +14,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ...errors import ArgumentError, DamagedError, MissingPackageError, ReplacedError
+from ...errors import (
+    ArgumentError,
+    DamagedError,
+    MissingPackageError,
+    ReplacedError,
+    UnsupportedError,
+)
 from ..boxes import Box
 
 # Time for the relay to tell the writer that it leaves. The writer also survives a kill.
@@ -27,6 +33,11 @@ class Connection:
     """`timeout` is how long the writer may take to answer a read, or None."""
 
     def __init__(self, path: str, timeout: float | None) -> None:
+        if sys.platform == "win32":  # it cannot hand the relay a socket
+            raise UnsupportedError(
+                f"{path} is an SST stream, which cannot be read on Windows. Read it on Linux, or "
+                "let the run write files."
+            )
         if importlib.util.find_spec("adios2") is None:
             raise MissingPackageError(
                 f"{path} is an SST stream, which needs adios2. Install it with `pip install "
