@@ -3,6 +3,7 @@
 It turns a `View` into datasets and trees. It may import reduce and the packages below that.
 """
 
+import importlib.util
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import xarray
 from xarray.backends import BackendEntrypoint
 
+from ..errors import MissingPackageError
 from ..storage.formats import FOLDER_SUFFIXES
 
 if TYPE_CHECKING:
@@ -111,7 +113,14 @@ def from_view(
     for variable in dataset.data_vars.values():
         preferred |= variable.encoding.get("preferred_chunks", {})
     lazy = [name for name in dataset.variables if "preferred_chunks" in dataset[name].encoding]
-    chunked = dataset[lazy].chunk(preferred | chunks if isinstance(chunks, dict) else chunks)
+    try:
+        chunked = dataset[lazy].chunk(preferred | chunks if isinstance(chunks, dict) else chunks)
+    except (ImportError, ValueError) as error:  # which one depends on xarray's version
+        if importlib.util.find_spec("dask") is not None:
+            raise
+        raise MissingPackageError(
+            f"{view.path}: chunks needs Dask. Install it with `pip install 'openpmd-stream[dask]'`."
+        ) from error
     for name in lazy:
         dataset[name] = chunked[name].variable
     return dataset
