@@ -174,7 +174,6 @@ def test_a_dropped_signal_ends_a_wait_that_has_no_end(tmp_path):
 
 
 def test_a_signal_while_adios2_is_loaded_is_no_crash(source, dest):
-    pytest.importorskip("adios2", "2.12")  # the bindings of 2.10 run no Python while they load
     command = after("""
 import signal, sys
 

@@ -78,15 +78,15 @@ def test_what_a_double_cannot_hold_is_refused(ours, text):
         read_long_doubles("s.bp", x87([np.longdouble(text)]))
 
 
-def test_bytes_with_two_meanings_are_refused(ours):
-    # It is x87's 0, IEEE's 0.5, and the doubles 0 and 1.875.
+@pytest.mark.parametrize("ours", ["f8"], indirect=True)
+def test_bytes_that_are_no_known_format_are_refused(ours):
     with pytest.raises(UnsupportedError, match="cannot be told"):
-        read_long_doubles("s.bp", x87([0], b"\0\0\0\0\xfe\x3f"))
+        read_long_doubles("s.bp", np.array([0.1, 0.1]).tobytes(), 16)
 
 
 @pytest.mark.parametrize("ours", ["f8"], indirect=True)
 def test_a_machine_still_reads_its_own(ours):
-    for values in [0.5], [0.5, 0.5], [0.5, 0], [0, 0, 0.5]:
+    for values in [0.5], [0.5, 0.5], [0.5, 0], [0, 0.5], [0, 0, 0.5]:
         assert read_long_doubles("s.bp", np.array(values).tobytes()).tolist() == values
 
 

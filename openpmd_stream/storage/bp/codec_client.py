@@ -39,7 +39,8 @@ def has_operator(name: str) -> bool:
         cause = answer.stderr.decode(errors="replace").strip().rpartition("\n")[2]
     raise WriteError(
         f"A trial with {sys.executable} could not tell whether openpmd-api has {name}: {cause}. "
-        "Check that openpmd-api is installed, and that TMPDIR is a folder that you can write to."
+        "Check that openpmd-api is installed, and that TMPDIR is a folder that you can write to. "
+        "Then run again with --resume (resume=True)."
     )
 
 

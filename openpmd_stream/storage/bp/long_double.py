@@ -26,10 +26,10 @@ def read_long_doubles(path: str, raw: bytes, item_bytes: int | None = None) -> n
         return np.frombuffer(raw, OURS)
     stored = np.frombuffer(raw, X87)
     may_be_ours = item_bytes in (None, OURS.itemsize)
-    if not _are_x87(stored):
-        if may_be_ours:
-            return np.frombuffer(raw, OURS)
-    elif not (may_be_ours and _look_like_ieee(stored)):
+    # Bytes that fit both are most likely this machine's: as x87, their padding would fit by chance.
+    if may_be_ours and (not _are_x87(stored) or _look_like_ieee(stored)):
+        return np.frombuffer(raw, OURS)
+    if _are_x87(stored):
         return _from_x87(path, stored)
     raise UnsupportedError(f"{path} has a long double whose format cannot be told. {_REMEDY}")
 
