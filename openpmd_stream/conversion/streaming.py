@@ -1,7 +1,7 @@
 """Copy an SST stream. Each iteration is written and compared before the next is asked for."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from contextvars import Context
 
 from ..core.selection import has
@@ -12,6 +12,7 @@ from ..parallel import Workers
 from .job import Job
 from .options import OneFile, Settings, Target
 from .report import Report
+from .sinks import sink_for
 
 
 def copy_stream(
@@ -27,6 +28,11 @@ def copy_stream(
             f"A stream cannot go into {target.place.path}: a kill would destroy an open HDF5 file, "
             "and a stream cannot be read again. Use a name with %T, or one .bp5."
         )
+    # Before connecting: that sets the simulation going, and what it then sends would be lost.
+    with closing(sink_for(target)) as sink:
+        clash = None if settings.resume or settings.overwrite else sink.clash(None)
+        if clash:
+            raise sink.refusal(f"{clash}. Use --resume (resume=True) to continue it.")
     with arrivals.wait_for_series() as whole:
         view = select(whole)
         next(_selected(view, arrivals, stop), None)  # the checks need an iteration to look at

@@ -42,3 +42,10 @@ def test_what_needs_no_connection_is_refused_with_the_remedy(tmp_path):
     with pytest.raises(ValueError, match="cannot be read again"):
         ops.convert(stream, tmp_path / "one.h5", follow=True)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["c_%T.h5", "c.bp5"])
+def test_a_destination_in_use_is_refused_before_the_simulation_is_set_going(source, tmp_path, name):
+    ops.convert(source, tmp_path / name)
+    with pytest.raises(FileExistsError, match="exists already"):
+        ops.convert(tmp_path / "run.sst", tmp_path / name, follow=True, timeout=0)
