@@ -31,6 +31,12 @@ def cache_folder(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def no_borrowed_hdf5_filters(monkeypatch):
+    """Importing netCDF4 sets this, which would give its filters to later tests' processes."""
+    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)
+
+
 @pytest.fixture
 def slow_disk(monkeypatch):
     """Every request counts as slow, so that all is fetched ahead and `rounds` counts each wait."""

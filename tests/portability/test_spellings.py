@@ -10,7 +10,7 @@ from support import RING, RING_HDF5, fingerprint, runs
 from support.open_files import open_below
 
 import openpmd_stream as ops
-from openpmd_stream.cli import stats
+from openpmd_stream.cli import commands
 from openpmd_stream.index import cache_folder as cache
 from openpmd_stream.sources.overlap import is_same, lies_in
 from openpmd_stream.sources.remote import addresses
@@ -44,7 +44,8 @@ def test_no_output_goes_into_the_source_by_another_case(tmp_path, copy_of, any_c
     with pytest.raises(FileExistsError, match="lies inside"):
         ops.export(source, inside / "x.parquet")
     words = [str(source), "-o", str(inside / "x.csv")]
-    assert "lies inside" in str(click.testing.CliRunner().invoke(stats.command, words).exception)
+    done = click.testing.CliRunner().invoke(commands, ["stats", *words])
+    assert "lies inside" in str(done.exception)
     assert fingerprint(tmp_path) == before
 
 

@@ -163,8 +163,7 @@ def test_a_group_that_contains_itself_is_refused(mesh_file, tmp_path):
 
 
 @pytest.mark.parametrize("installed", [True, False])
-def test_hdf5_filters(mesh_file, tmp_path, monkeypatch, installed):
-    monkeypatch.delenv("HDF5_PLUGIN_PATH", raising=False)  # importing netCDF4 sets it
+def test_hdf5_filters(mesh_file, tmp_path, installed):
     hdf5plugin = pytest.importorskip("hdf5plugin")
     mesh_file.create_dataset("data/3/fields/packed", data=np.ones(5000), **hdf5plugin.Zstd())
     mesh_file.close()
