@@ -41,6 +41,10 @@ class Selected:
         self._where = Formula(where, bunch, axis) if isinstance(where, Expression) else where
         self._whole_mask: np.ndarray | None = None
 
+    def weight(self) -> float:
+        """Of all that is selected."""
+        return sum(float(piece["w"][rows].sum()) for piece, rows in self)
+
     def __iter__(self) -> Iterator[tuple[Particles, Rows]]:
         for piece, chosen in self._verdicts():
             mask = chosen & piece.alive()

@@ -68,8 +68,7 @@ class Gauge:
             return
         self._at_start = {}  # if this one cannot be read, a later one must not take its place
         if self.computed:
-            selected = Selected(self.beam.bunch(species), None)
-            self._at_start = {"weight": sum(float(p["w"][rows].sum()) for p, rows in selected)}
+            self._at_start = {"weight": Selected(self.beam.bunch(species), None).weight()}
         elif species.attrs.get("charge_C"):
             self._at_start = {"charge_C": float(species.attrs["charge_C"])}
         else:

@@ -134,8 +134,7 @@ def _weight_in(
     if table is not None and number in table.index:
         return float(table["weight"][number])
     with suppress(DamagedError):
-        selected = Selected(reducer.beam.bunch(first), reducer.where, reducer.beam.axis)
-        return sum(float(piece["w"][rows].sum()) for piece, rows in selected)
+        return Selected(reducer.beam.bunch(first), reducer.where, reducer.beam.axis).weight()
     return np.nan
 
 

@@ -137,9 +137,8 @@ class Job:
             self._wipe = bool(sink.removable_paths())
             return
         mine = set(self._mine())
-        clash = None if settings.resume else sink.clash(mine if settings.shard else None)
-        if clash:
-            raise sink.refusal(f"{clash}. Use --resume (resume=True) to continue it.")
+        if not settings.resume:
+            sink.refuse_clash(mine if settings.shard else None)
         if not sink.paths():
             return
         if not (settings.resume or settings.shard):  # what is there holds no iteration

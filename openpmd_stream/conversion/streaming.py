@@ -30,9 +30,8 @@ def copy_stream(
         )
     # Before connecting: that sets the simulation going, and what it then sends would be lost.
     with closing(sink_for(target)) as sink:
-        clash = None if settings.resume or settings.overwrite else sink.clash(None)
-        if clash:
-            raise sink.refusal(f"{clash}. Use --resume (resume=True) to continue it.")
+        if not (settings.resume or settings.overwrite):
+            sink.refuse_clash()
     with arrivals.wait_for_series() as whole:
         view = select(whole)
         next(_selected(view, arrivals, stop), None)  # the checks need an iteration to look at

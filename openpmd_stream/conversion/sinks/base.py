@@ -113,6 +113,11 @@ class Sink(ABC):
             "and start afresh, or choose another destination."
         )
 
+    def refuse_clash(self, mine: set[int] | None = None) -> None:
+        """Raise if anything is in the way of a new copy, or of one shard."""
+        if clash := self.clash(mine):
+            raise self.refusal(f"{clash}. Use --resume (resume=True) to continue it.")
+
     def state(self) -> State | None:
         return State.read(self.place.state_path)
 
