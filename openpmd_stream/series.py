@@ -354,7 +354,7 @@ class Series(Face):
         Raises
         ------
         ImportError
-            If xarray is not installed.
+            If you ask for `chunks`, and Dask is not installed.
         KeyError
             If there is no such group.
         ValueError

@@ -113,7 +113,7 @@ class Quantity:
         return Formula(self._expression(bunch), bunch, axis)
 
     def unit(self, bunch: Bunch) -> str:
-        """ "" if it is unknown."""
+        """Empty if it is unknown."""
         terms = self._expression(bunch).terms
         units = {bunch.unit(name) for name in terms if bunch.has(name)}
         units |= set(units_of(bunch, [name for name in terms if not bunch.has(name)]).values())

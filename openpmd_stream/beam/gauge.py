@@ -15,8 +15,6 @@ from .source import Beam, choose_convention
 from .statistics import stores_summaries
 from .tally import Moments, Tally, spellings, units_of
 
-# The caller supplies these.
-PLACES = ("iteration", "turn", "monitor")
 _USUAL = ("sig_x", "sig_y", "emittance_x", "emittance_y")
 _OF_A_PLASMA_BEAM = ("charge_C", "kinetic_energy_mean", "sig_kinetic_energy")
 
@@ -47,8 +45,7 @@ class Gauge:
             return
         (sample,) = groups
         self.beam = Beam(sample.path, "impactx")  # whose names stored summaries have
-        has_only_attributes = len(sample.attrs) > 0 and not len(sample)
-        if self.recompute or not (stores_summaries(sample.attrs) or has_only_attributes):
+        if self.recompute or not stores_summaries(sample):
             self.beam = Beam(sample.path, choose_convention(sample, None))
             bunch = self.beam.bunch(sample)
             # Which planes have a dispersion shows only once the beam's direction is known.
@@ -89,7 +86,9 @@ class Gauge:
     def require(self, name: str, iteration: Iteration) -> None:
         """Raise unless the name means something in this output."""
         groups, attrs = self.species_in(iteration), Reading(self, iteration).attrs
-        known = [*attrs, *self.computed, "iteration", "count", *["survival"] * bool(self.beam)]
+        known = [*attrs, *self.computed, "iteration", "count"]
+        if self.beam is not None:
+            known.append("survival")
         if any(one in known for one in spellings(name)):
             return
         if name == "transmission":

@@ -45,9 +45,9 @@ def twiss(
             coupling, spread = covariance[[k, k + 3], along + 3], covariance[along + 3, along + 3]
             # Without a spread there is no dispersion to see. ImpactX then stores 0.
             slope = 0 * coupling if is_impactx and not spread else coupling / (spread or np.nan)
-            sign = -1 if is_impactx else reference / reference  # pt falls as the energy rises
+            sign = -1 if is_impactx else 1  # pt falls as the energy rises
             row[f"dispersion_{axis}"] = sign * slope[0] * reference
-            row[f"dispersion_p{axis}"] = sign * slope[1]
+            row[f"dispersion_p{axis}"] = np.nan if np.isnan(reference) else sign * slope[1]
             if is_impactx:
                 plane = plane - np.outer(slope, coupling)
         size = area(plane) or np.float64(np.nan)

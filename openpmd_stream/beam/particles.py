@@ -83,7 +83,7 @@ class Bunch:
         return "the particles are massless" if is_massless and name != "kinetic_energy" else None
 
     def unit(self, name: str) -> str:
-        """ "1" for a plain number."""
+        """That of a plain number is "1"."""
         reader = self.reader
         if name in self.coordinates[:3]:
             return PLASMA_LENGTH if reader.is_normalised else "m"

@@ -14,6 +14,7 @@ from ..problems import caller_level
 from ..ring.turns import has_placeholders
 from ..series import Series
 from ..sources.paths import parent
+from ..standard.names import species_name
 from ..text import one_line
 from .neighbours import charge_of_reference, monitors_in
 from .particles import Bunch
@@ -68,7 +69,7 @@ def choose_species(view: View, name: str | None) -> Species:
     view.require_iterations()
     found = sample_species(view)
     if name is not None:
-        name = name.strip("/").removeprefix("particles/")
+        name = species_name(name)
         if name in found:
             return found[name]
         for iteration in view:  # it may come and go

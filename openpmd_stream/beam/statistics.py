@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -198,8 +197,11 @@ def transverse_axes(table: pandas.DataFrame) -> str:
     return axes_across(table.attrs["axis"] or "z")
 
 
-def stores_summaries(attrs: Mapping[str, Any]) -> bool:
-    """Whether a species' attributes hold moments of the beam."""
+def stores_summaries(species: Species) -> bool:
+    """Whether its attributes hold moments of the beam, or are all that it has."""
+    attrs = species.attrs
+    if len(attrs) and not species.components():
+        return True
     return not has_placeholders(attrs) and any(
         re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in attrs
     )
@@ -219,12 +221,11 @@ def summaries(
     Any further argument of `moments` that is not None takes the particles.
     """
     beam, sample = choose_beam(view, species, convention or "impactx")
-    attrs = sample.reader.species.attrs
+    reader = sample.reader
     # A thinned copy's summaries are those of the full beam.
-    has_summaries = stores_summaries(attrs) and THINNED not in attrs
-    has_only_attributes = len(attrs) > 0 and not sample.reader.components
+    is_thinned = THINNED in reader.species.attrs and bool(reader.components)
     is_special = any(value is not None for value in only_from_particles.values())
-    if recompute or is_special or not (has_summaries or has_only_attributes):
+    if recompute or is_special or is_thinned or not stores_summaries(reader.species):
         options: dict[str, Any] = {
             "convention": convention,
             "workers": workers,

@@ -9,6 +9,7 @@ from ..core.groups import Species
 from ..core.iteration import Iteration
 from ..core.node import label_of
 from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..standard.names import species_name
 from ..storage import limits
 from .filters import Selected, Where, checked_filter
 from .formulas import Quantity
@@ -105,7 +106,7 @@ def _species_in(given: object, name: str | None) -> Species:
     if name is None:
         listed = f"the species {', '.join(found)}" if found else "no particles"
         raise ArgumentError(f"{label_of(given)} has {listed}. Choose one with species=.")
-    name = name.strip("/").removeprefix("particles/")
+    name = species_name(name)
     if name not in found:
         raise UnknownKeyError(f"{label_of(given)} has no species {name!r}; {nearest(name, found)}.")
     return found[name]

@@ -8,8 +8,6 @@ from .output import complain, finish, say
 from .progress import progress_bar
 from .source import series_argument
 
-_SELECTION = ("monitor", "circumference", "turns", "start", "stop", "every")
-
 
 def _split_columns(_: click.Context, __: Any, lists: tuple[str, ...]) -> list[str]:
     """At the commas outside brackets, since an expression such as hypot(x, y) has its own."""
@@ -55,7 +53,7 @@ def command(
     interrupts.advise("No half-written file is left; run the command again.")
     from ..exporting.export import export
 
-    selection = {name: settings.pop(name) for name in _SELECTION}
+    selection = {name: settings.pop(name) for name in options.SELECTION}
     with options.open_selection(source, **selection) as view:
         chosen = view if iteration is None else view.select(indices=[iteration])
         with options.dask_client(scheduler) as client, progress_bar("Exporting") as progress:

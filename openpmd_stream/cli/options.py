@@ -82,6 +82,10 @@ def _parse_turns(text: str | None) -> list[int] | slice | None:
     raise ArgumentError(f"write 100, or 0,10,100, or 100:200 or 100:200:10, not {text!r}.")
 
 
+# The parameters that `selection` adds, which `open_selection` takes.
+SELECTION = ("monitor", "circumference", "start", "stop", "turns", "every")
+
+
 def selection(command: Command) -> Command:
     number = click.IntRange(0)
     for option in (

@@ -32,7 +32,6 @@ _PARTICULAR = (
     *("columns", "plane", "mesh", "across", "at", "quantity"),
     *("iteration", "bins", "where", "axis", "convention"),
 )
-_SELECTION = ("monitor", "circumference", "start", "stop", "turns", "every")
 
 
 def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None:
@@ -71,7 +70,7 @@ def command(
     if others and kind not in (None, "evolution"):
         raise click.UsageError("Several series go with --kind evolution.")
     kind = _choose_kind("evolution" if others else kind, given)
-    selection = {name: given[name] for name in _SELECTION}
+    selection = {name: given[name] for name in options.SELECTION}
     has_limits = any(given[name] is not None for name in ("monitor", "start", "stop", "turns"))
     if kind == "losses" and (has_limits or given["every"] > 1):
         raise click.UsageError("Losses are stored for the whole run, so they take no selection.")

@@ -1,13 +1,12 @@
 """What `run` or `install` was told, and how that reaches the Python processes that they start."""
 
 import json
-import numbers
 import os
 import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..errors import ArgumentError
+from ..arguments import checked_limit, checked_timeout
 from .notices import say
 
 # startup/sitecustomize.py reads it.
@@ -27,15 +26,8 @@ _used_redirects: set[str] = set()
 
 
 def checked(redirect: Mapping[Any, Any], timeout: Any, max_steps: Any) -> Settings:
-    if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
-        raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
-    if max_steps is not None and not (hasattr(max_steps, "__index__") and max_steps >= 0):
-        raise ArgumentError(f"max_steps is a whole number from 0 up, or None, not {max_steps!r}.")
-    return Settings(
-        {_absolute(old): _absolute(new) for old, new in redirect.items()},
-        None if timeout is None else float(timeout),
-        None if max_steps is None else int(max_steps),
-    )
+    paths = {_absolute(old): _absolute(new) for old, new in redirect.items()}
+    return Settings(paths, checked_timeout(timeout), checked_limit(max_steps))
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:

@@ -86,6 +86,11 @@ def _place_attributes(draft: Draft, path: str, attrs: Attributes) -> None:
     draft.attrs[path] = dict(attrs.items())
 
 
+def without_number(path: str, group: str) -> str:
+    """Where a variable-based series keeps `path`, which may lie in the iteration at `group`."""
+    return "/data" + path.removeprefix(group) if within(path, group) else path
+
+
 def with_parents(paths: Iterable[str]) -> set[str]:
     """The paths, and those of all groups above them."""
     found = {""}
@@ -99,15 +104,15 @@ def with_parents(paths: Iterable[str]) -> set[str]:
 def _kept_nodes(content: Content, paths: PathFilter) -> list[str]:
     if paths == PathFilter():
         return list(content.children)
-    kept = {""}
+    chosen = []
     for node, children in content.children.items():
-        # A record with no component left would make openpmd-api drop its species.
-        if (not children or node.count("/") < 1 + node.startswith("particles")) and paths.keeps(
-            node
-        ):
-            while node not in kept:
-                kept.add(node)
-                node = node.rpartition("/")[0]
+        # A record counts only through its components: one without any would make openpmd-api
+        # drop its species.
+        record_depth = 2 if node.startswith("particles") else 1
+        is_above_records = node.count("/") < record_depth
+        if (is_above_records or not children) and paths.keeps(node):
+            chosen.append(node)
+    kept = with_parents(chosen)
     return [node for node in content.children if node in kept]
 
 

@@ -9,11 +9,10 @@ from ..standard.repairs import is_utf8
 from ..storage.base import Array, Value, encode, fill_value, within
 from ..storage.boxes import Box
 from ..storage.bp import long_double
+from ..storage.bp4.texts import LONGEST_TEXT
 from ..storage.parts import Part
 from .draft import Draft, with_parents
 
-# BP4 gives a string's length in 16 bits.
-_LONGEST_BP4_TEXT = 65535
 # float16 and bool: openpmd-api drops an iteration over such lists, and BP has neither type.
 _WIDER: dict[str, np.dtype] = {"e": np.dtype("f4"), "?": np.dtype("u1")}
 _LIST_OF_ONE = "is a list of one, which BP4 stores as a scalar"
@@ -90,8 +89,8 @@ def fit_to_variable_based(draft: Draft) -> None:
                 )
     reserved = [(draft.group, SNAPSHOT)]
     for path in draft.arrays:  # readers would take these for what is left of a constant
-        is_like_a_constant = "value" in draft.attrs.get(path, {})
-        reserved += [(path, "value"), (path, "shape")] * is_like_a_constant
+        if "value" in draft.attrs.get(path, {}):
+            reserved += [(path, "value"), (path, "shape")]
     for path, name in reserved:
         if draft.attrs.get(path, {}).pop(name, None) is not None:
             draft.dropped.append(
@@ -129,7 +128,7 @@ def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
         if any("\0" in text for text in texts):
             cleaned = [text.replace("\0", "\\0") for text in texts]
             return cleaned if texts is value else cleaned[0], "has its NUL bytes written as \\0"
-        if kind == "bp4" and any(len(encode(text)) > _LONGEST_BP4_TEXT for text in texts):
+        if kind == "bp4" and any(len(encode(text)) > LONGEST_TEXT for text in texts):
             return None, "is longer than a BP4 string may be"
         return value, None
     if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
@@ -187,11 +186,9 @@ def _fit_array(draft: Draft, path: str, array: Array, kind: str) -> None:
             fill = fill_value(dtype)
             draft.changed.append(f"{name} has unwritten cells, which HDF5 stores as {fill}.")
         return
-    if _is_foreign_to_bp(dtype):
-        array = draft.arrays[path] = Recast(array, np.dtype(np.float64))
-        draft.changed.append(f"{name} is stored as {array.dtype} of the shape {array.shape}.")
-    elif dtype.char in _WIDER or dtype.metadata or not array.shape:  # metadata marks an enum
-        plain = _WIDER.get(dtype.char, np.dtype(dtype.char))
+    is_enum, is_foreign = bool(dtype.metadata), _is_foreign_to_bp(dtype)
+    if is_enum or is_foreign or dtype.char in _WIDER or not array.shape:
+        plain = _WIDER.get(dtype.char, np.dtype(np.float64 if is_foreign else dtype.char))
         array = draft.arrays[path] = Recast(array, plain)
         draft.changed.append(f"{name} is stored as {array.dtype} of the shape {array.shape}.")
     if not array.blocks():  # BP has no variable without blocks

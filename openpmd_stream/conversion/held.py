@@ -12,7 +12,7 @@ import numpy as np
 
 from ..storage.base import Array, Attributes, Tree, Value, within
 from .compare import are_equal, same_value
-from .draft import Draft
+from .draft import Draft, without_number
 from .fit import Recast
 from .options import Target
 
@@ -80,7 +80,9 @@ class Held:
                     )
         for path, array in arrays.items():
             if self._is_variable_based:
-                self._arrays.setdefault(_key(path, group), _Known(_form_of(array), number))
+                self._arrays.setdefault(
+                    without_number(path, group), _Known(_form_of(array), number)
+                )
             elif not within(path, group):
                 self.outside.arrays.setdefault(path, array)
 
@@ -142,7 +144,7 @@ class Held:
 
     def _fit_arrays(self, draft: Draft) -> None:
         for path, array in list(draft.arrays.items()):
-            known = self._arrays.get(_key(path, draft.group))
+            known = self._arrays.get(without_number(path, draft.group))
             if known is None or known.since >= draft.number or known.form == _form_of(array):
                 continue
             dtype, label = np.dtype(known.form.type), draft.short(path)
@@ -170,10 +172,6 @@ class Held:
                 if name not in own and name in ("value", "shape") and path in draft.arrays:
                     continue  # readers know that an array overrides an earlier constant
                 _fit_attribute(draft, path, name, known.form)
-
-
-def _key(path: str, group: str) -> str:
-    return "/data" + path.removeprefix(group) if within(path, group) else path
 
 
 def _holds_all(wider: np.dtype, other: np.dtype) -> bool:

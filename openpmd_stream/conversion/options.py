@@ -13,6 +13,7 @@ from ..index.pattern import Pattern, state_path_of
 from ..parallel import Progress, Workers
 from ..sources.remote.addresses import is_url
 from ..sources.url import Url
+from ..standard.names import species_name
 from ..storage.formats import COPY_FORMATS
 
 
@@ -62,8 +63,7 @@ class ParticleChoice(NamedTuple):
         where, fraction = Thinning.checked(where, fraction)
         if where is None and fraction is None:
             return ParticleChoice()
-        name = species and species.strip("/").removeprefix("particles/")
-        return ParticleChoice(where, fraction, name, convention)
+        return ParticleChoice(where, fraction, species and species_name(species), convention)
 
     def describe(self) -> str:
         """Such as "fraction 0.01, species beam"."""

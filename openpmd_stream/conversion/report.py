@@ -196,7 +196,7 @@ class Report:
         return [f"{verb} these files, which were broken or out of date: {names}."]
 
     def _headline(self) -> str:
-        count = f"{len(self.converted)} iteration{'s' * (len(self.converted) != 1)}"
+        count = "1 iteration" if len(self.converted) == 1 else f"{len(self.converted)} iterations"
         earlier = f" {len(self.present)} were there already." if self.present else ""
         if self.dry_run:
             shape = ", one file each," if Pattern.parse(self.destination) else ""

@@ -56,7 +56,7 @@ class _Kept:
             kept.append(kept[-1] + int(np.count_nonzero(mask)))
         self._rows, self._kept, self.count = np.array(rows), np.array(kept), kept[-1]
 
-    def _mask(self, piece: int) -> np.ndarray:
+    def mask(self, piece: int) -> np.ndarray:
         count = int(self._rows[piece + 1] - self._rows[piece])
         return np.unpackbits(self._bits[piece], count=count).view(bool)
 
@@ -64,14 +64,14 @@ class _Kept:
         if row >= self._rows[-1]:
             return self.count
         piece = int(self._rows.searchsorted(row, "right")) - 1
-        return int(self._kept[piece] + self._mask(piece)[: row - self._rows[piece]].sum())
+        return int(self._kept[piece] + self.mask(piece)[: row - self._rows[piece]].sum())
 
     def _row_of(self, position: int) -> int:
         """Where the stretch of rows begins that holds the kept ones from `position` on."""
         if position in (0, self.count):
             return int(self._rows[-1]) if position else 0
         piece = int(self._kept.searchsorted(position, "right")) - 1
-        offset = np.flatnonzero(self._mask(piece))[position - self._kept[piece]]
+        offset = np.flatnonzero(self.mask(piece))[position - self._kept[piece]]
         return int(self._rows[piece] + offset)
 
     def stretches(self, start: int, stop: int) -> Iterator[tuple[range, np.ndarray]]:
@@ -80,7 +80,7 @@ class _Kept:
         while row < end:
             piece = int(self._rows.searchsorted(row, "right")) - 1
             first, last = int(self._rows[piece]), min(int(self._rows[piece + 1]), end)
-            yield range(row, last), self._mask(piece)[row - first : last - first]
+            yield range(row, last), self.mask(piece)[row - first : last - first]
             row = last
 
 
@@ -156,7 +156,7 @@ def _recount_totals(draft: Draft, bunch: Bunch, kept: _Kept, thinning: Thinning)
     if not reader.content.root.folders["particles"]:  # the iteration itself was the species
         holders.append(draft.attrs[draft.group])
     has_charges = not holders[0].keys().isdisjoint(_CHARGES)
-    shares = _shares_of_charges(bunch, thinning) if has_charges else {}
+    shares = _shares_of_charges(bunch, kept, thinning.weight_factor) if has_charges else {}
     for attrs in holders:
         for name in attrs.keys() & {"numParticles", *shares}:
             old = attrs[name]
@@ -165,13 +165,13 @@ def _recount_totals(draft: Draft, bunch: Bunch, kept: _Kept, thinning: Thinning)
                 attrs[name] = np.asarray(new, old.dtype)[()]
 
 
-def _shares_of_charges(bunch: Bunch, thinning: Thinning) -> dict[str, float]:
+def _shares_of_charges(bunch: Bunch, kept: _Kept, factor: float) -> dict[str, float]:
     before, after = np.zeros(len(_CHARGES)), np.zeros(len(_CHARGES))
-    for piece, mask in thinning.masks(bunch):
+    for position, piece in enumerate(bunch.pieces()):
         is_live = np.broadcast_to(piece.alive(), piece.count)
         weights = piece["w"] * np.array([np.ones(piece.count), is_live, ~is_live])
         before += weights.sum(axis=1)
-        after += weights[:, mask].sum(axis=1) * thinning.weight_factor
+        after += weights[:, kept.mask(position)].sum(axis=1) * factor
     return dict(zip(_CHARGES, (after / np.where(before, before, 1)).tolist(), strict=True))
 
 

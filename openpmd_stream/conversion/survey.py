@@ -44,12 +44,8 @@ class Survey:
 
 
 def _with_linked_files(catalog: Catalog) -> list[str]:
-    paths = catalog.files()
-    if catalog.store is not None and catalog.format == "hdf5":
-        from ..storage.hdf5.links import linked_files
-
-        return [*paths, *linked_files(catalog.path)]
-    return paths
+    linked = () if catalog.store is None else catalog.linked_files()
+    return [*catalog.files(), *linked]
 
 
 def _stamps(paths: list[str]) -> dict[str, Stamp]:

@@ -11,7 +11,7 @@ from ..errors import ArgumentError
 from ..sizes import parse_size
 from ..standard.content import Constant
 from ..storage.base import Array, Value, fill_value
-from ..storage.boxes import Box, split
+from ..storage.boxes import Box, split, whole
 from ..storage.sweep import sweep
 from ..text import one_line
 from .dask_array import as_dask_array
@@ -207,7 +207,7 @@ class Component(Node):
         [100, 98]
         """
         cells = parse_size(size) // self.dtype.itemsize
-        boxes = split(Box((0,) * self.ndim, self.shape), cells)
+        boxes = split(whole(self.shape), cells)
         source = Component(self._loader, self.path, sweep(self._array, in_order=True))
         return (source.read((*box.slices, ...), si=si) for box in boxes)
 

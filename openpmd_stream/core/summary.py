@@ -90,12 +90,14 @@ def as_html(view: "View") -> str:
         return "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in escaped)
 
     def table(title: str, rows: list[tuple[object, ...]], is_open: bool) -> str:
+        if not rows:
+            return ""
         body = "".join(f"<tr>{cells('td', *row)}</tr>" for row in rows)
         summary = cells("summary", f"{title} ({len(rows)})")
-        return f"<details{' open' * is_open}>{summary}<table>{body}</table></details>" * bool(rows)
+        return f"<details{' open' if is_open else ''}>{summary}<table>{body}</table></details>"
 
     components: list[tuple[object, ...]] = [
-        (path, facts["dtype"], tuple(facts["shape"]), "constant" * facts["constant"])
+        (path, facts["dtype"], tuple(facts["shape"]), "constant" if facts["constant"] else "")
         for path, facts in records(view).items()
     ]
     return (

@@ -10,14 +10,13 @@ from ..beam.reader import path_of_coordinate
 from ..beam.thinning import Thinning
 from ..core.node import label_of
 from ..errors import ArgumentError
+from ..ring.turns import PLACES
 from ..standard.names import flat_name
 from .kept import kept_pieces
 
 # Some rows of the table, by column.
 Batch = dict[str, np.ndarray]
 
-# The columns that say where in the run a row belongs.
-PLACES = ("iteration", "turn", "monitor")
 # One type for each kind of number, so that the iterations agree.
 _TYPES: dict[str, type] = {"f": np.float64, "i": np.int64, "u": np.uint64, "b": np.bool_}
 

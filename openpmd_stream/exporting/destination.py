@@ -11,7 +11,7 @@ from ..core.view import View
 from ..errors import ArgumentError, DestinationError, Error, WriteError
 from ..index.locate import PathLike
 from ..sources.overlap import is_same, lies_in
-from ..sources.paths import is_regular, real_path
+from ..sources.paths import is_regular
 
 
 def checked_path(destination: PathLike) -> str:
@@ -32,10 +32,8 @@ def refuse_if_source(path: str, view: View) -> None:
     catalog = view.catalog
     folder, name = os.path.split(path)
     sources = set(catalog.files())
-    if catalog.format == "hdf5" and os.path.lexists(path):
-        from ..storage.hdf5.links import linked_files
-
-        sources = sources.union(*(linked_files(real_path(source)) for source in sources))
+    if os.path.lexists(path):
+        sources |= catalog.linked_files()
     overlaps = lies_in([path], sources)
     pattern = None if catalog.members is None else catalog.members.pattern
     if pattern is not None and is_same(pattern.folder, folder):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from ..errors import UNREADABLE, AccessError, ArgumentError, EncodingGuardError, ReplacedError
+from ..errors import UNREADABLE, AccessError, EncodingGuardError, ReplacedError
 from ..real_api import real_openpmd_api
 from ..sizes import format_size
 from ..sources.files import File
@@ -28,15 +28,6 @@ _WAYS_OUT = (
     "Write file-based output (%T in the name), variable-based output (encoding='variable') or BP4 "
     "(the suffix .bp4) instead."
 )
-
-
-def checked_limit(max_steps: Any) -> int | None:
-    if max_steps is None:
-        return None
-    is_whole_number = hasattr(max_steps, "__index__")
-    if not is_whole_number or max_steps < 0:
-        raise ArgumentError(f"max_steps is a whole number from 0 up, or None, not {max_steps!r}.")
-    return int(max_steps)
 
 
 def refusal(path: str, steps: int, cause: str, store: Store | None) -> EncodingGuardError:

@@ -5,6 +5,7 @@ import os
 import shutil
 from typing import Any, Literal
 
+from ..arguments import checked_limit
 from ..errors import ArgumentError, DestinationError, WriteError
 from ..index.catalog import Catalog
 from ..index.locate import PathLike
@@ -15,7 +16,7 @@ from ..sources.paths import is_folder, is_link, names_in
 from ..storage.detect import is_bp_folder, release
 from .appending import AppendWatch
 from .continuation import keep_layout, read_continued, require_steps_kept, with_stored_engine
-from .counter import API_VERSION, StepCounter, checked_limit, refusal
+from .counter import API_VERSION, StepCounter, refusal
 from .earlier import EarlierFiles, EarlierGroups
 from .options import Options, parse_options, planned_engine, setting, with_setting
 from .proxy import GuardedSeries

@@ -5,10 +5,11 @@ from typing import Any
 
 import wrapt
 
+from ..arguments import checked_limit
 from ..errors import ArgumentError
 from ..real_api import real_openpmd_api
 from .appending import AppendWatch
-from .counter import StepCounter, checked_limit, is_appending
+from .counter import StepCounter, is_appending
 from .earlier import earlier_output_of
 
 openpmd_api = real_openpmd_api()

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Sequence
 
 from ..problems import Problem
+from ..sources.paths import real_path
 from ..standard.root import Root
 from ..storage.base import Store
 from .member_files import MemberFiles
@@ -90,6 +91,16 @@ class Catalog(ABC):
     def faulty(self) -> Collection[int] | None:
         """The iterations that have a `fault`. None if telling takes a look at each."""
         return None
+
+    def linked_files(self) -> set[str]:
+        """The other files in which HDF5 keeps a part of the series. This opens each of its own."""
+        if self.format != "hdf5":
+            return set()
+        from ..storage.hdf5.links import linked_files  # here, since it brings h5py
+
+        # HDF5 looks beside a symbolic link, and beside its target.
+        owners = {*self.files(), *map(real_path, self.files())}
+        return {linked for owner in owners for linked in linked_files(owner)}
 
     def look_closer(self) -> None:  # noqa: B027
         """From now on, `fault` and `problems` go by all data files, and not by a few of many."""

@@ -285,10 +285,8 @@ def _lines(paths: list[str]) -> str:
 
 def _suggestions(path: str) -> str:
     if "://" in path:  # a server is asked for nothing but the series
-        is_pattern = Pattern.parse(path) is not None
-        return (
-            "Check the address." + " A pattern needs a server that lists its folder." * is_pattern
-        )
+        hint = " A pattern needs a server that lists its folder." if Pattern.parse(path) else ""
+        return f"Check the address.{hint}"
     folder, name = split(path)
     while not is_folder(folder) and folder != parent(folder):
         folder, name = split(folder)

@@ -112,9 +112,9 @@ class StreamArrivals:
             self._patience.renew()
             reply = self._reply(self._connection)
             if isinstance(reply, tuple):
-                gaps = len(self._catalog.gaps)
+                had_gaps = bool(self._catalog.gaps)
                 self._take_step(reply)
-                if len(self._catalog.gaps) > gaps == 0:
+                if self._catalog.gaps and not had_gaps:
                     self._announce()
                 continue
             self._connection.close()

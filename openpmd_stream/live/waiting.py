@@ -1,11 +1,10 @@
 """How long a follower waits, and why it stops."""
 
-import numbers
 import time
 from collections.abc import Callable
 from typing import Literal
 
-from ..errors import ArgumentError
+from ..arguments import checked_timeout
 
 Ending = Literal["closed", "timeout", "disconnected"]
 
@@ -19,9 +18,7 @@ class Patience:
     """`gives_up` is asked at each poll, and ends the wait as the timeout does."""
 
     def __init__(self, timeout: float | None, gives_up: Callable[[], bool] = lambda: False) -> None:
-        if timeout is not None and not (isinstance(timeout, numbers.Real) and float(timeout) >= 0):
-            raise ArgumentError(f"timeout is a number of seconds or None, not {timeout!r}.")
-        self.timeout, self._gives_up = timeout, gives_up
+        self.timeout, self._gives_up = checked_timeout(timeout), gives_up
         self.renew()
 
     def renew(self) -> None:

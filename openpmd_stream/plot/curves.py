@@ -124,5 +124,5 @@ def _colour_of_run(run: int, runs: int) -> Any:
 def _widen_if_flat(axes: Axes, values: np.ndarray) -> None:
     """Or else the rounding errors of a conserved quantity would fill the panel."""
     finite = values[np.isfinite(values)]
-    if len(finite) and 0 < np.abs(finite).max() > 1e4 * np.ptp(finite):
+    if len(finite) and np.abs(finite).max() > 1e4 * np.ptp(finite):
         axes.set_ylim(*sorted([0.99 * finite[0], 1.01 * finite[0]]))

@@ -13,6 +13,8 @@ from ..core.iteration import Iteration
 from ..core.node import loader_of
 
 SAME_PLACE = 1e-5
+# The columns of a table that say where in the run a row belongs.
+PLACES = ("iteration", "turn", "monitor")
 
 
 class Passage(NamedTuple):

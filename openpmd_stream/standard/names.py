@@ -12,6 +12,11 @@ def normalise(path: str) -> str:
     return "/".join(filter(None, path.split("/")))
 
 
+def species_name(typed: str) -> str:
+    """From what a user has typed for it, which may be its path."""
+    return typed.strip("/").removeprefix("particles/")
+
+
 def record_of(path: str) -> str:
     """The path of the record that a component belongs to, such as meshes/E for meshes/E/x."""
     depth = 3 if path.startswith("particles/") else 2

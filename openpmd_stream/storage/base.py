@@ -44,7 +44,7 @@ class Array(ABC):
 
     def blocks(self) -> list[Box]:
         """The boxes that were written. All other cells read as `fill_value(dtype)`."""
-        return [Box((0,) * len(self.shape), self.shape)] if all(self.shape) else []
+        return [whole(self.shape)] if all(self.shape) else []
 
     def written_cells(self) -> int | None:
         """How many cells the blocks cover. None if they are too irregular to tell."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import Error
 from .base import Array, Attributes, Step, Tree
-from .boxes import Box
+from .boxes import Box, as_slices
 from .sampling import middle
 
 
@@ -16,7 +16,7 @@ class MemoryArray(Array):
         self.shape, self.dtype = values.shape, values.dtype
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
-        return np.array(self._values[tuple(slice(p.start, p.stop, p.step) for p in picks)])
+        return np.array(self._values[as_slices(picks)])
 
     def blocks(self) -> list[Box]:
         return super().blocks() if self._written is None else list(self._written)

@@ -15,7 +15,7 @@ from ..reduce.tables import attribute_row
 from ..standard.names import flat_name, flat_names, record_of
 from ..standard.repairs import PATCHES
 from ..standard.units import record_unit, time_of, time_unit
-from ..storage.boxes import Box, split
+from ..storage.boxes import split, whole
 from ..text import printable
 from .arrays import AxisArray, ComponentArray, Reading, ValidArray
 from .attributes import storable, unchanged
@@ -134,7 +134,7 @@ def _unreserved(name: str) -> str:
 def _with_chunks(variable: xarray.Variable) -> xarray.Variable:
     """One iteration in a chunk, or part of one. Sized as for doubles, so that variables agree."""
     inner = tuple(max(length, 1) for length in variable.shape[1:])
-    extent = next(split(Box((0,) * len(inner), inner), _CHUNK_BYTES // 8)).extent
+    extent = next(split(whole(inner), _CHUNK_BYTES // 8)).extent
     variable.encoding["preferred_chunks"] = dict(zip(variable.dims, (1, *extent), strict=True))
     return variable
 

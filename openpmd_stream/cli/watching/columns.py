@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from ...beam.gauge import PLACES, Gauge, Reading
+from ...beam.gauge import Gauge, Reading
 from ...core.iteration import Iteration
 from ...core.node import label_of
 from ...errors import ArgumentError, UnknownKeyError, nearest
-from ...ring.turns import Passage
+from ...ring.turns import PLACES, Passage
 
 
 def check_names(
@@ -36,6 +36,8 @@ def check_names(
 def layout(values: Sequence[str], first: Reading, has_turn: bool, has_monitor: bool) -> list[str]:
     """Scripts count the columns, so a turn that is not stored and the monitor come last."""
     early = ["turn"] if isinstance(first.attrs.get("period"), float) else []
-    late = ["turn"] * has_turn + ["monitor"] * has_monitor
+    late = ["turn"] if has_turn else []
+    if has_monitor:
+        late.append("monitor")
     named = [name for name in values if name not in PLACES]
     return list(dict.fromkeys(["iteration", *early, "count", *named, *late]))

@@ -6,14 +6,15 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ...beam.conditions import Condition
-from ...beam.gauge import PLACES, Gauge, Reading
+from ...beam.gauge import Gauge, Reading
 from ...core.iteration import Iteration
 from ...core.node import label_of, loader_of
 from ...errors import UNREADABLE
+from ...live.unindexed import Unindexed
 from ...problems import Problem
 from ...ring.finding import find_ring
 from ...ring.growing import GrowingRing
-from ...ring.turns import Passage, has_placeholders, passage, passage_of
+from ...ring.turns import PLACES, Passage, has_placeholders, passage, passage_of
 from ...storage.formats import is_stream
 from .alarm import Alarm
 from .choice import Choice, Row
@@ -21,7 +22,6 @@ from .columns import check_names, layout
 from .follower import PipedFollower
 from .notes import Notes
 from .past import Past
-from .unindexed import Unindexed
 
 
 class Request(NamedTuple):

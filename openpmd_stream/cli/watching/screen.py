@@ -13,6 +13,7 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from ...ring.turns import PLACES
 from ...text import one_line
 from ..output import cell
 
@@ -20,8 +21,6 @@ _BARS = "▁▂▃▄▅▆▇█"
 _KEPT_POINTS = 256
 _ROWS = 10
 _GAP = 2
-# They say where an output lies, so they come first, and have no trend.
-_PLACES = ("iteration", "turn", "monitor")
 
 
 class Trend:
@@ -74,8 +73,8 @@ def _mean(values: list[float]) -> float:
 
 def _table(rows: list[dict[str, Any]], width: int) -> tuple[Table, list[str]]:
     """And the columns that it has no room for: a number that is cut off would mislead."""
-    names = [name for name in _PLACES if name in rows[-1]]
-    names += [name for name in rows[-1] if name not in _PLACES]
+    names = [name for name in PLACES if name in rows[-1]]
+    names += [name for name in rows[-1] if name not in PLACES]
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     room = width + _GAP
     for name in names:
@@ -119,5 +118,5 @@ def show(path: str, rows: Iterable[dict[str, Any]]) -> None:
             with lock:
                 latest.append(row)
                 for name, value in row.items():
-                    if isinstance(value, numbers.Real) and name not in _PLACES:
+                    if isinstance(value, numbers.Real) and name not in PLACES:
                         trends.setdefault(name, Trend()).add(float(value))

@@ -37,7 +37,9 @@ class Record_Component(Node):
 
     @property
     def shape(self) -> list[int]:
-        return list(self._node.shape or (1,) if self._has_values else self._shape_without_values)
+        if not self._has_values:
+            return list(self._shape_without_values)
+        return list(self._node.shape) or [1]
 
     @property
     def ndim(self) -> int:

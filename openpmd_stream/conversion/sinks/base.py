@@ -14,7 +14,7 @@ from ...errors import DestinationError
 from ...parallel import Workers
 from ...sources.ahead import map_ahead
 from ...sources.overlap import is_same, lies_in
-from ...sources.paths import exists, files_of, is_regular, names_in, real_path
+from ...sources.paths import exists, files_of, is_regular, names_in
 from .. import durable
 from ..held import Held
 from ..options import Target
@@ -162,10 +162,8 @@ class Sink(ABC):
         """Whatever the options, nothing may be written into the source or over it."""
         catalog, folder = view.catalog, self.place.folder
         sources, there = set(catalog.files()), self.paths()
-        if there and removing and view.catalog.format == "hdf5":
-            from ...storage.hdf5.links import linked_files
-
-            sources = sources.union(*(linked_files(real_path(source)) for source in sources))
+        if there and removing:
+            sources |= catalog.linked_files()
         overlaps = lies_in([folder, *there], sources)
         if there and not overlaps:
             # File by file too, since two BP folders may share theirs through links.

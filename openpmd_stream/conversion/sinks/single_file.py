@@ -79,8 +79,10 @@ class SingleFile(Sink):
         return contents, [Checkpoint.of(path, len(contents.numbers))] if can_grow else []
 
     def paths(self) -> list[str]:
-        counts = self._can_resume and self._may_be_unfinished
-        return list(filter(os.path.lexists, [self.place.path, *[self._folder] * counts]))
+        paths = [self.place.path]
+        if self._can_resume and self._may_be_unfinished:
+            paths.append(self._folder)
+        return list(filter(os.path.lexists, paths))
 
     def removable_paths(self) -> list[str]:
         if os.path.lexists(self.place.path):

@@ -8,9 +8,9 @@ from adios2 import bindings
 
 from ...errors import UNREADABLE, AccessError
 from ...standard.bookkeeping import GROUP_TABLE, INTERNAL, SNAPSHOT
-from ...storage.base import Value, within
+from ...storage.base import Value
 from ..compare import same_value
-from ..draft import Draft
+from ..draft import Draft, without_number
 from ..options import Target
 from .adios import PARAMETERS, define, put_arrays
 from .failure import leak
@@ -40,7 +40,9 @@ class Appender:
         try:
             self._engine.BeginStep()
             self._define_attributes(draft)
-            arrays = {_stored(path, draft): array for path, array in draft.arrays.items()}
+            arrays = {
+                without_number(path, draft.group): array for path, array in draft.arrays.items()
+            }
             try:
                 put_arrays(
                     self._io,
@@ -70,7 +72,7 @@ class Appender:
         for name in () if latest else _FLAGS:
             io.DefineAttribute(f"{INTERNAL}/{name}", np.array(1, np.uint8))
         for path, attrs in draft.attrs.items():
-            node = _stored(path, draft)
+            node = without_number(path, draft.group)
             for key, value in attrs.items():
                 name = f"{node}/{key}"
                 if name not in latest or not same_value(latest[name], value):
@@ -79,7 +81,7 @@ class Appender:
         # A group exists in the steps that name it here.
         step = np.array(self._step, np.uint64)
         for path in ["", *(node for node in draft.nodes() if node not in draft.arrays)]:
-            name = f"{GROUP_TABLE}/{_stored(path, draft).lstrip('/')}"
+            name = f"{GROUP_TABLE}/{without_number(path, draft.group).lstrip('/')}"
             io.DefineAttribute(name, step)
         io.DefineAttribute(f"/data/{SNAPSHOT}", np.array([draft.number], np.uint64))
 
@@ -94,7 +96,3 @@ class Appender:
         except BaseException:
             leak(self._adios, engine)
             raise
-
-
-def _stored(path: str, draft: Draft) -> str:
-    return "/data" + path.removeprefix(draft.group) if within(path, draft.group) else path

@@ -37,7 +37,8 @@ def _note_defaults(draft: Draft) -> None:
                 f"openpmd-api gives {draft.short(path)} the dimension of a length."
             )
         is_patch_record = len(place) == 4 and place[2] == PATCHES
-        defaults = ("unitDimension",) * is_patch_record if path else _ROOT_DEFAULTS
+        below_root = ["unitDimension"] if is_patch_record else []
+        defaults = below_root if path else _ROOT_DEFAULTS
         if missing := [name for name in defaults if name not in attrs]:
             draft.added.update((path, name) for name in missing)
             where = draft.short(path) or "the series"

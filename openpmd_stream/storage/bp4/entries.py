@@ -1,7 +1,6 @@
 """One entry of a step's variable or attribute index (toolkit/format/bp/BPBase.inl in ADIOS2)."""
 
 import struct
-from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +36,6 @@ _USUAL_VALUE_AT = 44
 _USUAL_TAIL_BYTES = 18
 # And one block of a 1-D array without statistics: step, subfile, dimensions, offset, payload.
 _USUAL_BLOCK = struct.Struct("<5xB4xBIBB2x3QB8xBQ")
-_in_order = itemgetter(0, 1, 3, 4, 8, 9, 2, 5, 6, 7, 10)
 
 
 class Characteristics(NamedTuple):
@@ -136,8 +134,11 @@ def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, o
 
 
 def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) -> Array | None:
-    *tags, subfile, extent, length, offset, position = _in_order(_USUAL_BLOCK.unpack_from(data, at))
-    is_usual = tags == [_STEP, _SUBFILE, _DIMENSIONS, 1, _OFFSET, _PAYLOAD]
+    fields = _USUAL_BLOCK.unpack_from(data, at)
+    step_tag, subfile_tag, subfile, dimensions_tag, rank, extent, length, offset = fields[:8]
+    offset_tag, payload_tag, position = fields[8:]
+    tags = step_tag, subfile_tag, dimensions_tag, offset_tag, payload_tag
+    is_usual = rank == 1 and tags == (_STEP, _SUBFILE, _DIMENSIONS, _OFFSET, _PAYLOAD)
     if not (is_usual and 0 < length <= limits.CELLS):
         return None
     if (offset, extent) == (0, length):

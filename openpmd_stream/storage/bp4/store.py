@@ -17,6 +17,7 @@ from ..bp.store import BpStore
 from ..memory import MemoryStep
 from . import unindexed
 from .step import GROUPS_HEAD, INDEX_HEAD, Bp4Step, Row, first_group
+from .texts import LONGEST_TEXT
 
 _ROW = struct.Struct("<Q8x4Q16x")
 # After its offsets a row has the time of writing, unless zeros have overwritten that.
@@ -25,7 +26,6 @@ _FIELDS = len(Row._fields)
 # In place of a row's end: the step has no arrays, and `groups_at` is its place, if known,
 # in the data file whose number is `variables_at`.
 _UNINDEXED = 0
-_LONGEST_TEXT = 65535
 
 
 class Bp4Store(BpStore):
@@ -66,12 +66,12 @@ class Bp4Store(BpStore):
         """The data file gets only a part of a long one, and all later offsets count the whole."""
         for at in range(self._steps_with_short_texts, position + 1):
             row = self._row(at)
-            if row.end != _UNINDEXED and row.attributes_at - row.variables_at > _LONGEST_TEXT:
+            if row.end != _UNINDEXED and row.attributes_at - row.variables_at > LONGEST_TEXT:
                 arrays = self._stored_step(at).read([""]).arrays.values()
                 texts = (array.text for array in arrays if isinstance(array, SingleText))
-                if any(len(encode(text)) > _LONGEST_TEXT for text in texts):
+                if any(len(encode(text)) > LONGEST_TEXT for text in texts):
                     raise DamagedError(
-                        f"{self.path} has a string of over {_LONGEST_TEXT} bytes in step {at}. In "
+                        f"{self.path} has a string of over {LONGEST_TEXT} bytes in step {at}. In "
                         "this schema, BP4 then misplaces all data from there on. Repeat the run "
                         "with BP5, or with a newer openpmd-api."
                     )

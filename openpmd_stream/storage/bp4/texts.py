@@ -6,6 +6,8 @@ from typing import NamedTuple
 from ..base import decode
 
 _MODULUS = 1 << 16
+# That other readers, and the data files, can be trusted with.
+LONGEST_TEXT = _MODULUS - 1
 # What follows the strings: two tagged offsets, and in a variable an empty list of dimensions.
 _TRAILER_BYTES = (18, 22)
 _MOST_PLACES_TRIED = 100_000

@@ -76,7 +76,7 @@ class Bp5Step(BpStep):
             for writer, (at, size) in enumerate(blocks[: self._record.writers]):
                 if size:
                     layout = functools.partial(self._formats.__getitem__, window.read(at, ID_BYTES))
-                    locate = functools.partial(_locate, self._folder, self._record, writer, [])
+                    locate = _Locator(self._folder, self._record, writer)
                     body = at + BLOCK_HEADER, size - BLOCK_HEADER
                     tables.append(VariableTable(window, *body, layout, locate, self._column_major))
             return tables
@@ -241,11 +241,25 @@ class Bp5Step(BpStep):
         self._earlier = None
 
 
-def _locate(
-    folder: BpFolder, record: Record, writer: int, known: list[Any], location: int
-) -> tuple[Source, int]:
-    """A location counts through the writer's flushes as if they were contiguous."""
-    if not known:
+class _Locator:
+    """Finds one writer's blocks. A location counts through its flushes as if they had no gaps."""
+
+    def __init__(self, folder: BpFolder, record: Record, writer: int) -> None:
+        self._folder, self._record, self._writer = folder, record, writer
+        self._place: tuple[Source, tuple[int, ...]] | None = None
+
+    def __call__(self, location: int) -> tuple[Source, int]:
+        self._place = self._place or self._read_place()
+        file, flushes = self._place
+        for k in range(0, len(flushes) - 1, 2):
+            if location < flushes[k + 1]:
+                return file, flushes[k] + location
+            location -= flushes[k + 1]
+        return file, flushes[-1] + location
+
+    def _read_place(self) -> tuple[Source, tuple[int, ...]]:
+        """The data file, with the start and size of each flush there. The last has no size."""
+        folder, record, writer = self._folder, self._record, self._writer
         if not record.positions_at:
             raise DamagedError(
                 f"{folder.index.path} is cut short, and no longer says where this step's data "
@@ -253,16 +267,8 @@ def _locate(
             )
         words = 2 * record.flushes + 1
         positions = folder.index.read(record.positions_at + 8 * words * writer, 8 * words)
-        known[:] = (
-            folder.data_named_at(record.subfiles_at + 8 * writer),
-            struct.unpack(f"<{words}Q", positions),
-        )
-    file, flushes = known
-    for k in range(0, len(flushes) - 1, 2):
-        if location < flushes[k + 1]:
-            return file, flushes[k] + location
-        location -= flushes[k + 1]
-    return file, flushes[-1] + location
+        file = folder.data_named_at(record.subfiles_at + 8 * writer)
+        return file, struct.unpack(f"<{words}Q", positions)
 
 
 def _differ(one: Value, other: Value) -> bool:

@@ -8,17 +8,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ...core.iteration import Iteration
-from ...core.node import loader_of
-from ...errors import UNREADABLE
-from ...index.recipe import StepRecipe
-from ...sources.source import Source
-from ...standard.bookkeeping import SNAPSHOT
-from ...standard.root import Root
-from ...storage.base import Tree, is_number
-from ...storage.bp.array import BAD_BYTES, BlockArray
-from ...storage.bp4.step import Bp4Step
-from ...storage.bp4.unindexed import attribute_sets
+from ..core.iteration import Iteration
+from ..core.node import loader_of
+from ..errors import UNREADABLE
+from ..index.recipe import StepRecipe
+from ..sources.source import Source
+from ..standard.bookkeeping import SNAPSHOT
+from ..standard.root import Root
+from ..storage.base import Tree, is_number
+from ..storage.bp.array import BAD_BYTES, BlockArray
+from ..storage.bp4.step import Bp4Step
+from ..storage.bp4.unindexed import attribute_sets
 
 _NO_STEP = -1
 
