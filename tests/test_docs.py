@@ -1,27 +1,18 @@
 """The manual's examples run, and its reference is complete."""
 
-import os
 import re
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import click
 import pytest
 from support import DATA, ROOT, SAMPLES
+from support.examples import examples, run_examples
 
 import openpmd_stream as ops
 from openpmd_stream.cli import commands
+from openpmd_stream.version import __version__
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def examples(page):
-    blocks = re.findall(
-        r"(<!-- not run: [^\n]+ -->\n)?```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL
-    )
-    return [(language, code) for excuse, language, code in blocks if not excuse]
 
 
 @pytest.mark.parametrize(
@@ -31,17 +22,11 @@ def test_examples(tmp_path, page):
     shutil.copytree(SAMPLES, tmp_path / "sample_data")
     shutil.copytree(DATA / "warpx_rz", tmp_path / "tests" / "data" / "warpx_rz")
     shutil.copytree(ROOT / "converters", tmp_path / "converters")
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    for program, wanted in (["bash", "-e", "-c"], "sh"), ([sys.executable, "-c"], "python"):
-        code = "\n".join(code for language, code in examples(page) if language == wanted)
-        done = subprocess.run(
-            [*program, code],
-            cwd=tmp_path,
-            env=os.environ | {"PATH": path},
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr
+    run_examples(page, tmp_path)
+
+
+def test_the_citation_names_this_version():
+    assert f"\nversion: {__version__}\n" in (ROOT / "CITATION.cff").read_text()
 
 
 def test_the_reference_lists_the_public_names_and_no_others():
