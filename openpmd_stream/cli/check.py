@@ -65,7 +65,7 @@ def command(
         if exceeded:
             state = "is passed" if known.steps > max_steps else "will be passed"
         say(f"The limit of {max_steps} steps {state}.")
-        say("\n".join(verdict.settings))
+        say("\n".join(["Another setting keeps the next run's metadata small.", *verdict.settings]))
     if exceeded:
         name_problems(verdict.damage)
         sys.exit(FAILED)

@@ -21,7 +21,7 @@ _KINDS = {
     "waterfall": ("waterfall", (*_ANALYSIS, "axis", "workers", "quantity", "bins")),
     "slices": ("slices", (*_ANALYSIS, "axis", "iteration", "quantity", "bins", "columns")),
     "tunes": ("tune_spectrum", ("species", "convention", "axis", "workers")),
-    "frequency-map": ("frequency_map", ("species", "axis", "workers")),
+    "frequency-map": ("frequency_map", ("species", "axis", "workers", "order")),
     "dynamic-aperture": ("dynamic_aperture", ("species", "axis", "workers")),
     "losses": ("loss_map", ("circumference",)),
     "losses-by-turn": ("losses_by_turn", ("species", "workers")),
@@ -29,7 +29,7 @@ _KINDS = {
 }
 # A kind refuses one of these that it does not take. Without --kind, the first that fits is drawn.
 _PARTICULAR = (
-    *("columns", "plane", "mesh", "across", "at", "quantity"),
+    *("columns", "plane", "mesh", "across", "at", "order", "quantity"),
     *("iteration", "bins", "where", "axis", "convention"),
 )
 
@@ -53,6 +53,8 @@ def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None
 @click.option("--plane", metavar="A,B", callback=_pair, help="For phase-space, such as x,y.")
 @click.option("--quantity", metavar="NAME", help="For a spectrum, a waterfall or slices.")
 @click.option("--bins", type=click.IntRange(1), metavar="N", help="Along each axis.")
+@click.option("--order", type=click.IntRange(0), metavar="N",
+              help="For a frequency map: the highest resonance.  [default: 5]")  # fmt: skip
 @click.option("--mesh", metavar="PATH", help="The component to slice, such as E/z.")
 @click.option("--across", metavar="AXIS", help="Cut a mesh across this axis.")
 @click.option("--at", type=float, metavar="M", help="Cut it here.  [default: the middle]")

@@ -202,8 +202,8 @@ class Report:
             shape = ", one file each," if Pattern.parse(self.destination) else ""
             return (
                 f"Would write {count}{shape} to {self.destination}: about "
-                f"{format_size(self.expected_bytes)}, with {format_size(self.free_bytes)} free."
-                + earlier
+                f"{format_size(self.expected_bytes)} of disk space, with "
+                f"{format_size(self.free_bytes)} free.{earlier}"
             )
         if self.converted or self.free_bytes:
             size = format_size(self.bytes_written)

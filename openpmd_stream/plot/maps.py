@@ -85,7 +85,7 @@ def frequency_map(
         write_across(axes, "no particle has a clear line in both planes")
         return figure
     x, y = shown[f"q{one}"], shown[f"q{other}"]
-    _draw_by_diffusion(axes, x, y, shown["diffusion"])
+    _draw_by_diffusion(axes, x, y, shown["diffusion"], table["diffusion"])
     axes.set(xlim=_around(x), ylim=_around(y))
     axes.ticklabel_format(useOffset=False)
     beyond = len(table) - (x.between(*axes.get_xlim()) & y.between(*axes.get_ylim())).sum()
@@ -119,7 +119,10 @@ def _around(tunes: pandas.Series) -> tuple[float, float]:
     return max(low - margin, 0), min(high + margin, 1)
 
 
-def _draw_by_diffusion(axes: Axes, x: Any, y: Any, diffusion: pandas.Series) -> None:
+def _draw_by_diffusion(
+    axes: Axes, x: Any, y: Any, diffusion: pandas.Series, of_all: pandas.Series
+) -> None:
+    """The diffusion `of_all` particles sets the colours, so that both figures have the same."""
     style: dict[str, Any] = {
         "s": _dot_size(len(x)),
         "linewidths": 0,
@@ -129,7 +132,7 @@ def _draw_by_diffusion(axes: Axes, x: Any, y: Any, diffusion: pandas.Series) -> 
     known = diffusion.notna()
     axes.scatter(x[~known], y[~known], color="0.45", **style)
     if known.any():
-        low, high = diffusion.quantile([0.01, 1])
+        low, high = of_all.quantile([0.01, 1])
         dots = axes.scatter(x[known], y[known], c=diffusion[known], cmap="turbo", **style)
         dots.set_clim(min(low, high - 1), high)
         axes.figure.colorbar(dots, ax=axes, label=_DIFFUSION)
@@ -245,7 +248,8 @@ def dynamic_aperture(
             x[is_lost], y[is_lost], size, turns, marker="x", cmap=_GREYS, linewidths=0.7
         )
         axes.figure.colorbar(dots, ax=axes, label="turn of loss")
-    _draw_by_diffusion(axes, x[~is_lost], y[~is_lost], table["diffusion"][~is_lost])
+    diffusion = table["diffusion"]
+    _draw_by_diffusion(axes, x[~is_lost], y[~is_lost], diffusion[~is_lost], diffusion)
     axes.set(xlabel=label(f"initial {one}", unit), ylabel=label(f"initial {other}", unit))
     axes.set_title(f"{is_lost.sum()} of {len(table)} lost", fontsize=8, loc="right", color="0.35")
     return figure

@@ -74,7 +74,7 @@ def tune_spectrum(
 
 
 def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane]) -> None:
-    drawn = 0
+    floors = []
     for name, plane in planes.items():
         for rows, turns in spectrum.groups(*spectrum.spans(plane.position)):
             windowed = spectrum.signals(plane.part(rows, turns))
@@ -87,11 +87,12 @@ def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane]) -> None:
             shown = tunes <= (1 if windowed.imag.any() else 0.5)
             relative = amplitude[shown] / amplitude.max()
             axes.semilogy(tunes[shown], relative, color=COLOURS[name], linewidth=1, label=text)
-            drawn += 1
+            # The mean is taken out, so there is a deep dip at 0 that says nothing.
+            floors.append(np.quantile(relative, 0.02))
     axes.set(xlabel="fractional tune", ylabel="centroid amplitude, relative", xlim=(0, 1))
     axes.grid(alpha=0.25)
-    if drawn:
-        axes.set_ylim(max(axes.get_ylim()[0], 1e-6), 2)
+    if floors:
+        axes.set_ylim(max(min(floors) / 3, 1e-6), 2)
         axes.legend(fontsize=9, framealpha=0.7)
     else:
         write_across(axes, "the centroid does not oscillate")

@@ -154,7 +154,12 @@ def note_on_turns(ring: Ring | None, has_path_length: bool) -> list[str]:
         ]
     if ring is None or not ring.is_inferred:
         return []
-    return [
-        f"turn: one repeat of the outputs, {ring.circumference:.6g} m, is taken for a turn. "
-        f"{remedy} if the run wrote only some turns, or its monitors are evenly spaced."
-    ]
+    return [f"{note_on_inferred_turns(ring)} {remedy} in that case."]
+
+
+def note_on_inferred_turns(ring: Ring) -> str:
+    return (
+        f"turn: the series does not store its turns. Its outputs repeat every "
+        f"{ring.circumference:.6g} m, so we take that for one turn. That is wrong if the run wrote "
+        "only some turns, or has several evenly spaced monitors."
+    )

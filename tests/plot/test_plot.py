@@ -8,7 +8,7 @@ import numpy as np
 import openpmd_api as io
 import pytest
 from matplotlib.figure import Figure
-from support import BEAM_LOST, DATA, REAL, RING, THREE_MONITORS, WARPX, name_of, run
+from support import BEAM_LOST, DATA, REAL, RING, SAMPLES, THREE_MONITORS, WARPX, name_of, run
 from support.beams import write_beams
 
 import openpmd_stream as ops
@@ -51,6 +51,29 @@ def test_tune_spectrum_and_loss_map():
     tallest = max(axes.patches, key=lambda bar: bar.get_height())
     assert axes.get_ylabel() == "lost charge [pC]" and tallest.get_height() == pytest.approx(24)
     assert tallest.get_x() == pytest.approx(12.6, abs=0.22)
+
+
+def test_the_tune_spectrum_fills_its_panel():
+    axes = plot.tune_spectrum(RING).axes[0]
+    amplitudes = np.concatenate([line.get_ydata() for line in axes.lines])
+    bottom = axes.get_ylim()[0]
+    assert (amplitudes > bottom).mean() > 0.98 and (amplitudes < 10 * bottom).mean() > 0.02
+
+
+def test_both_figures_of_a_footprint_have_one_colour_scale():
+    footprint = ops.beam.footprint(SAMPLES / "ring_nonlinear" / "monitor.bp5")
+    assert footprint["diffusion"][footprint["lost_turn"].notna()].notna().any()
+    one, other = (
+        draw(footprint).axes[-1].get_ylim() for draw in (plot.frequency_map, plot.dynamic_aperture)
+    )
+    assert one == other
+
+
+def test_the_command_draws_resonances_up_to_the_order_given(tmp_path):
+    for order in 0, 8:
+        assert run("plot", RING, "--order", order, "-o", tmp_path / f"{order}.svg").returncode == 0
+    assert "(1, 1)" in (tmp_path / "8.svg").read_text()
+    assert "(1, 1)" not in (tmp_path / "0.svg").read_text()
 
 
 def test_mesh_slice():

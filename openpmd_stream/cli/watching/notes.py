@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from ...beam.gauge import Gauge, Reading
 from ...beam.tally import NAME_AN_AXIS, spellings
-from ...ring.turns import Ring
+from ...ring.turns import Ring, note_on_inferred_turns
 from ...standard.thinned import FULL_BEAM_NOTE, THINNED
 from ...text import one_line
 from .. import streams
@@ -58,8 +58,4 @@ class Notes:
         if ring is None:
             self.add("Note on turn: the outputs show no pattern that holds throughout.")
         elif ring.is_inferred:
-            self.add(
-                f"Note on turn: one repeat of the outputs, {ring.circumference:.6g} m, is taken "
-                "for a turn. That is wrong if the run writes only some turns, or its monitors are "
-                "evenly spaced."
-            )
+            self.add(f"Note on {note_on_inferred_turns(ring)}")
