@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import BEAM_LOST, DATA, RING, RING_HDF5, THREE_MONITORS, WARPX, name_of
+from support import BEAM_LOST, OLD_THREE_MONITORS, RING, RING_HDF5, THREE_MONITORS, WARPX, name_of
 from support.beams import write_beams
 from support.compare import read_with_api
 
@@ -10,8 +10,6 @@ import openpmd_stream as ops
 from openpmd_stream import beam
 from openpmd_stream.beam.statistics import summaries
 from openpmd_stream.core.view import as_view
-
-OLD_THREE_MONITORS = DATA / "old_three_monitors" / "monitor.bp5"
 
 
 def test_table():

@@ -1,7 +1,7 @@
 """Turns and monitors, as the outputs come: those of the finished series, or none."""
 
 import pytest
-from support import DATA, RING, THREE_MONITORS, ring_writer
+from support import DATA, OLD_THREE_MONITORS, RING, THREE_MONITORS, ring_writer
 
 from openpmd_stream.core.view import open_view
 from openpmd_stream.ring.finding import find_ring
@@ -29,7 +29,7 @@ def test_a_stored_period_tells_all_at_once(path):
     assert all(None not in place for place in places_as_they_come(path))
 
 
-@pytest.mark.parametrize("path", [RING, DATA / "old_three_monitors" / "monitor.bp5"])
+@pytest.mark.parametrize("path", [RING, OLD_THREE_MONITORS])
 def test_a_few_outputs_without_a_period_tell_nothing(path):
     assert set(places_as_they_come(path)) == {(None, None)}
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 import h5py
 import pytest
-from support import DATA, RING, THREE_MONITORS, WARPX, monitor, run
+from support import BP4_BEAM_LOST, DATA, RING, THREE_MONITORS, WARPX, monitor, run
 
 import openpmd_stream as ops
 
@@ -53,8 +53,8 @@ def test_info_as_json():
 @pytest.mark.parametrize(
     ("words", "status", "said"),
     [
-        (["info", DATA / "bp4_beam_lost" / "monitor.bp4"], 3, "562, 613, 664"),
-        (["stats", DATA / "bp4_beam_lost" / "monitor.bp4"], 3, "562, 613, 664"),
+        (["info", BP4_BEAM_LOST], 3, "562, 613, 664"),
+        (["stats", BP4_BEAM_LOST], 3, "562, 613, 664"),
         (["info", DATA / "odd" / "killed_bp5_groups" / "s.bp5"], 0, "not closed"),
         (["info", DATA / "odd" / "empty_strings" / "s.h5"], 0, "UTF-8"),
         (["info", RING.with_name("nothing.bp")], 1, "does not exist"),

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -10,11 +9,11 @@ import sys
 
 import h5py
 import pytest
-from support import COMMAND, DATA, RING, monitor, run
+from support import BP4_BEAM_LOST, COMMAND, DATA, RING, monitor, run
+from support.damage import files_up_to
 
 import openpmd_stream as ops
 
-BEAM_LOST = DATA / "bp4_beam_lost" / "monitor.bp4"
 KILLED = DATA / "odd" / "killed_bp5_groups" / "s.bp5"
 KILLED_FILES = DATA / "odd" / "killed_bp5_files" / "s_%T.bp5"
 
@@ -83,7 +82,7 @@ def test_lost_output_changes_no_verdict(source, dest, loss, descriptors):
     spoil(dest.with_name("m_000001.h5"))
     assert status("verify", source, dest) == 1
     assert status("convert", source, dest) == 1
-    assert status("convert", BEAM_LOST, dest.with_name("lost_%T.h5")) == 3
+    assert status("convert", BP4_BEAM_LOST, dest.with_name("lost_%T.h5")) == 3
     assert status("check", source, "--max-steps", 2) == 1
     assert status("check", source, "--no-such-option") == 2
 
@@ -92,7 +91,7 @@ def test_lost_output_changes_no_verdict(source, dest, loss, descriptors):
 def test_a_listing_is_quiet_under_head_and_fails_on_a_full_disk(command):
     healthy = run_unheard("pipe", [1], command, RING)
     assert (healthy.returncode, healthy.stderr) == (0, "")
-    assert run_unheard("pipe", [1, 2], command, BEAM_LOST, "--json").returncode == 3
+    assert run_unheard("pipe", [1, 2], command, BP4_BEAM_LOST, "--json").returncode == 3
     full = run_unheard("full", [1], command, RING)
     assert full.returncode == 1 and "No space left" in last_line(full.stderr)
 
@@ -234,10 +233,6 @@ def test_ctrl_c_inside_a_writer_ends_with_our_line(source, dest, suffix, words, 
 # A full disk
 
 
-def limit_file_size():
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
-
 @pytest.mark.parametrize("words", [[], ["--compress"], ["--workers", 2]], ids=str)
 @pytest.mark.parametrize("suffix", [".bp5", ".bp4", ".h5"])
 def test_a_full_disk_ends_with_our_line(tmp_path, dest, suffix, words):
@@ -245,7 +240,7 @@ def test_a_full_disk_ends_with_our_line(tmp_path, dest, suffix, words):
     with h5py.File(path, "r+") as file:  # noise, which does not compress
         values = file["data/1/particles/beam/id"]
         values[...] = memoryview(os.urandom(values.nbytes)).cast("Q")
-    done = run("convert", path, dest.with_suffix(suffix), *words, preexec_fn=limit_file_size)
+    done = run("convert", path, dest.with_suffix(suffix), *words, preexec_fn=files_up_to(100_000))
     assert done.returncode == 1 and "leaked" not in done.stderr
     assert last_line(done.stderr).startswith("Error: ") and "--resume" in last_line(done.stderr)
 
@@ -257,7 +252,9 @@ import atexit, sys, openpmd_stream as ops
 atexit.register(print, "goodbye", file=sys.stderr)
 ops.convert(*sys.argv[1:])
 """
-    done = outcome(start([sys.executable, "-c", script], path, dest, preexec_fn=limit_file_size))
+    done = outcome(
+        start([sys.executable, "-c", script], path, dest, preexec_fn=files_up_to(100_000))
+    )
     assert "cannot be written" in done.stderr and last_line(done.stderr) == "goodbye"
 
 
@@ -319,7 +316,7 @@ def test_a_whole_copy_is_complete(source, dest):
         (RING, ["--every", 10], 0, 1, "leaves out 27 of 30"),
         (RING, ["--stop", 60, "--exclude", "*/id"], 0, 1, "*/id"),
         (KILLED, [], 0, 1, "unfinished"),
-        (BEAM_LOST, [], 3, 3, "unreadable"),
+        (BP4_BEAM_LOST, [], 3, 3, "unreadable"),
     ],
 )
 def test_a_copy_with_gaps_is_not_complete(dest, path, words, usual, required, reason):

@@ -12,8 +12,10 @@ from pathlib import Path
 import pytest
 from support import (
     BEAM_LOST,
+    BP4_BEAM_LOST,
     COMMAND,
     DATA,
+    OLD_THREE_MONITORS,
     RING,
     ROOT,
     THREE_MONITORS,
@@ -25,7 +27,6 @@ from support import (
 from openpmd_stream import beam
 from openpmd_stream.beam.conditions import Condition
 
-OLD_THREE_MONITORS = DATA / "old_three_monitors" / "monitor.bp5"
 PATIENCE = 100
 # With these a finished series is taken for one that may go on.
 AS_IF_RUNNING = ["--until-timeout", "--timeout", 0]
@@ -183,7 +184,7 @@ def test_a_beam_that_is_gone_from_a_running_bp4_series(tmp_path, started, encodi
 def test_outputs_that_bp4_left_out_are_judged_in_their_place(tmp_path):
     path = ring_writer.write(tmp_path / "m.bp4", [4, 0, 4], encoding="group")
     assert column(watch(path, "--stop-if", "count == 0").rows, "iteration") == [1, 101]
-    done = watch(DATA / "bp4_beam_lost" / "monitor.bp4", "--stop-if", "isnan(emittance_x)")
+    done = watch(BP4_BEAM_LOST, "--stop-if", "isnan(emittance_x)")
     assert done.returncode == 4 and "Warning" not in done.stderr
     assert last_line(done).startswith("Stop at iteration 562")
 

@@ -1,14 +1,25 @@
 """What a copy holds."""
 
 import json
-import re
 import sys
 
 import h5py
 import numpy as np
 import pytest
-from support import REAL, RING, WARPX, fingerprint, layouts, monitor, name_of, run, run_python
+from support import (
+    REAL,
+    RING,
+    RING_HDF5,
+    WARPX,
+    fingerprint,
+    layouts,
+    monitor,
+    name_of,
+    run,
+    run_python,
+)
 from support.compare import assert_matches_api, assert_same_series
+from support.validator import validator_errors
 
 import openpmd_stream as ops
 from openpmd_stream.conversion import writers
@@ -149,19 +160,12 @@ def test_openpmd_viewer_opens_a_copy(tmp_path):
     assert np.array_equal(field, ops.open(WARPX["window"])[30]["meshes/E/z"].read(si=True))
 
 
-@pytest.mark.parametrize("path", [WARPX["2d"], REAL[3]], ids=name_of)
-def test_the_validator_finds_no_new_error(tmp_path, capsys, path):
-    validator = pytest.importorskip("openpmd_validator.check_h5")
-
-    def errors(file):
-        validator.check_file(str(file))
-        lines = capsys.readouterr().out.splitlines()
-        return {re.sub(r"/data/\d+", "", line) for line in lines if line.startswith("Error")}
-
+@pytest.mark.parametrize("path", [WARPX["2d"], RING_HDF5], ids=name_of)
+def test_the_validator_finds_no_new_error(tmp_path, path):
     ops.convert(path, tmp_path / "c_%T.h5")
-    known = errors(path)
+    known = validator_errors(path)
     for member in tmp_path.glob("c_*.h5"):
-        assert errors(member) <= known
+        assert validator_errors(member) <= known
 
 
 def test_arrays_outside_the_iterations_keep_the_values_of_each_step(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
@@ -13,6 +12,7 @@ import numpy as np
 import pytest
 from support import COMMAND, DATA, fingerprint, layouts, monitor, run
 from support.compare import read_with_api
+from support.damage import files_up_to
 
 import openpmd_stream as ops
 
@@ -229,14 +229,7 @@ def test_a_write_failure_leaves_a_destination_that_resumes(tmp_path, dest, suffi
 
     source, dest = tmp_path / "s.bp5", dest.with_suffix(f".{suffix}")
     layouts.write(source, fill)
-    limit = 1_000_000
-    done = run(
-        "convert",
-        source,
-        dest,
-        *words,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
-    )
+    done = run("convert", source, dest, *words, preexec_fn=files_up_to(1_000_000))
     assert done.returncode == 1 and "--resume" in done.stderr
     assert ops.open(dest).indices == [0, 10] and not leftovers(dest)
     assert run("convert", source, dest, "--resume", *words).returncode == 0
@@ -247,15 +240,6 @@ def test_a_write_failure_leaves_a_destination_that_resumes(tmp_path, dest, suffi
 @pytest.mark.parametrize("limit", [1000, 4000])
 @pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])
 def test_a_write_failure_in_the_metadata_ends_with_a_message(source, dest, suffix, limit, compress):
-    def restrict():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
-
-    done = run(
-        "convert",
-        source,
-        dest.with_suffix(f".{suffix}"),
-        "--no-verify",
-        *compress,
-        preexec_fn=restrict,
-    )
+    copy = dest.with_suffix(f".{suffix}")
+    done = run("convert", source, copy, "--no-verify", *compress, preexec_fn=files_up_to(limit))
     assert done.returncode == 1 and "--resume" in done.stderr and not members(dest)

@@ -1,14 +1,27 @@
 """What a copy without %T holds, and what it says that it cannot hold."""
 
-import re
 import sys
 
 import h5py
 import numpy as np
 import openpmd_api as io
 import pytest
-from support import REAL, RING, WARPX, everything, fingerprint, layouts, monitor, name_of, run, runs
+from support import (
+    REAL,
+    RING,
+    RING_HDF5,
+    WARPX,
+    everything,
+    fingerprint,
+    layouts,
+    monitor,
+    name_of,
+    run,
+    runs,
+)
 from support.compare import assert_matches_api, assert_same_series
+from support.damage import spoil_last_chunk
+from support.validator import validator_errors
 
 import openpmd_stream as ops
 from openpmd_stream.conversion import writers
@@ -38,7 +51,10 @@ def test_real_series_are_kept_whole_and_open_in_openpmd_api(tmp_path, path, suff
 @pytest.mark.parametrize("name", ["types.bp5", "blocks.bp5", "changing.bp5", "everything.bp4"])
 def test_types_blocks_holes_and_records_that_come_and_go(tmp_path, monkeypatch, name, suffix, way):
     source, dest = tmp_path / name, tmp_path / "out" / f"one.{suffix}"
-    everything.write(source, "group") if "every" in name else layouts.make(tmp_path, name)
+    if "every" in name:
+        everything.write(source, "group")
+    else:
+        layouts.make(tmp_path, name)
     if way == "no adios2":
         monkeypatch.setitem(sys.modules, "adios2.bindings", None)
     options = {"compress": way == "compressed", "workers": 1 + (way == "workers")}
@@ -120,18 +136,12 @@ def test_one_file_has_one_root(tmp_path, suffix):
     assert found == [[], ["rho"]]
 
 
-@pytest.mark.parametrize("path", [WARPX["2d"], WARPX["rz"], REAL[3]], ids=name_of)
-def test_the_validator_finds_no_error_that_the_files_have_not(tmp_path, capsys, path):
-    validator = pytest.importorskip("openpmd_validator.check_h5")
-
-    def errors(file):
-        validator.check_file(str(file))
-        lines = capsys.readouterr().out.splitlines()
-        return {re.sub(r"/data/\d+", "", line) for line in lines if line.startswith("Error")}
-
+@pytest.mark.parametrize("path", [WARPX["2d"], WARPX["rz"], RING_HDF5], ids=name_of)
+def test_the_validator_finds_no_error_that_the_files_have_not(tmp_path, path):
     for name in "c_%T.h5", "one.h5":
         ops.convert(path, tmp_path / name)
-    assert errors(tmp_path / "one.h5") <= set().union(*map(errors, tmp_path.glob("c_*.h5")))
+    known = set().union(*map(validator_errors, tmp_path.glob("c_*.h5")))
+    assert validator_errors(tmp_path / "one.h5") <= known
 
 
 @BOTH
@@ -156,13 +166,7 @@ def test_verify_names_a_changed_value_and_a_changed_root(source, tmp_path, suffi
 @pytest.mark.parametrize("damaged", [1, 939])
 def test_an_iteration_that_fails_halfway_leaves_nothing(tmp_path, suffix, memory, damaged):
     source = monitor.write(tmp_path / "s.h5", steps=4, particles=400)
-    with h5py.File(source, "r+") as file:
-        group = file[f"data/{damaged}/particles/beam"]
-        values, attrs = group["weighting"][...], dict(group["weighting"].attrs)
-        del group["weighting"]
-        packed = group.create_dataset("weighting", data=values, chunks=(100,), compression="gzip")
-        packed.attrs.update(attrs)
-        packed.id.write_direct_chunk((300,), b"not gzip")
+    spoil_last_chunk(source, f"data/{damaged}/particles/beam/weighting", 100)
     dest = tmp_path / f"one.{suffix}"
     report = ops.convert(source, dest, memory=memory)
     assert report.unreadable == [damaged] and not report.complete

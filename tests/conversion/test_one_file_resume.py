@@ -1,7 +1,6 @@
 """A copy without %T after a kill, beside a running source, and over an earlier copy."""
 
 import random
-import resource
 import signal
 import subprocess
 import time
@@ -11,6 +10,7 @@ import h5py
 import openpmd_api as io
 import pytest
 from support import COMMAND, fingerprint, monitor, run, runs
+from support.damage import files_up_to
 
 import openpmd_stream as ops
 from openpmd_stream.conversion.sinks import appending
@@ -132,7 +132,10 @@ def test_a_new_run_never_replaces_the_copy_unasked(tmp_path, stop_after, suffix,
         runs.write(tmp_path / "run" / "group.bp5", range(6)),
         tmp_path / "out" / f"one.{suffix}",
     )
-    ops.convert(source, dest) if is_finished else stop_after(4, source, dest)
+    if is_finished:
+        ops.convert(source, dest)
+    else:
+        stop_after(4, source, dest)
     runs.write(source, range(8), run=2)
     if is_finished or suffix == "bp5":
         before = fingerprint(dest.parent)
@@ -188,11 +191,7 @@ def test_following_names_the_copy_when_the_run_has_ended(tmp_path, start_writer,
 def test_a_full_disk_is_named_and_leaves_no_copy(tmp_path, suffix):
     source = monitor.write(tmp_path / "m.bp5", particles=100_000, steps=3)
     dest = tmp_path / "out" / f"one.{suffix}"
-
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (10**7, 10**7))
-
-    done = run("convert", source, dest, preexec_fn=limit)
+    done = run("convert", source, dest, preexec_fn=files_up_to(10**7))
     assert done.returncode == 1 and "cannot be written" in done.stderr and not dest.exists()
     report = ops.convert(source, dest, resume=True)
     assert report.complete and len(report.present) == (suffix == "bp5")
@@ -222,7 +221,10 @@ def test_a_copy_too_damaged_to_compare_is_kept(tmp_path, torn):
     source, file = runs.write(tmp_path / "group.bp5", range(5)), tmp_path / "out" / torn
     dest = tmp_path / "out" / torn.partition("/")[0]
     ops.convert(source, dest)
-    file.write_bytes(file.read_bytes()[:-40]) if file == dest else file.unlink()
+    if file == dest:
+        file.write_bytes(file.read_bytes()[:-40])
+    else:
+        file.unlink()
     runs.write(source, range(7), run=2)
     before = fingerprint(dest.parent)
     with pytest.raises(FileExistsError, match="too damaged"):

@@ -57,19 +57,21 @@ def test_files_that_need_all_the_memory_take_turns(tmp_path, dest, monkeypatch):
 def test_every_file_is_synced_before_it_gets_its_name(tmp_path, dest, monkeypatch):
     synced, fsync, replace = set(), os.fsync, os.replace
 
+    def noted_fsync(descriptor):
+        synced.add(os.readlink(f"/proc/self/fd/{descriptor}"))
+        fsync(descriptor)
+
     def checked_replace(old, new):
         files = [old, *(os.scandir(old) if os.path.isdir(old) else ())]
         assert all(os.path.realpath(file) in synced for file in files)
         replace(old, new)
 
     monkeypatch.setattr(os, "replace", checked_replace)
-    monkeypatch.setattr(
-        os, "fsync", lambda fd: synced.add(os.readlink(f"/proc/self/fd/{fd}")) or fsync(fd)
-    )
+    monkeypatch.setattr(os, "fsync", noted_fsync)
     assert ops.convert(runs.write(tmp_path / "run" / "variable.bp5", range(64)), dest).complete
 
 
-def test_a_failure_in_one_file_leaves_only_whole_files(tmp_path, dest, monkeypatch):
+def test_a_failure_in_one_file_leaves_only_whole_files(tmp_path, dest):
     def fail(draft):
         if draft.number == 45:
             raise OSError(28, "No space left on device")

@@ -1,17 +1,16 @@
 """Nothing is overwritten unasked or left half-written, and damage takes whole iterations."""
 
 import os
-import resource
 import shutil
 import subprocess
 import sys
 
-import h5py
 import numpy as np
 import pandas
 import pytest
 from support import RING, RING_HDF5, fingerprint, run
 from support.beams import write_beams
+from support.damage import files_up_to, spoil_last_chunk
 
 import openpmd_stream as ops
 from openpmd_stream.beam.reader import PIECE
@@ -27,13 +26,7 @@ def damaged(tmp_path_factory):
     attrs = {"beta_gamma_ref": 1, "mass_ref": 1.67262192e-27, "charge_ref": 1.602176634e-19}
     stored = dict.fromkeys(paths, np.linspace(0, 1e-3, count))
     write_beams(path, dict.fromkeys(range(3), (stored, attrs))).close()
-    with h5py.File(path, "r+") as file:
-        position = file["data/1/particles/beam/position"]
-        values, kept = position["x"][...], dict(position["x"].attrs)
-        del position["x"]
-        x = position.create_dataset("x", data=values, chunks=(PIECE,), compression="gzip")
-        x.attrs.update(kept)
-        x.id.write_direct_chunk((2 * PIECE,), b"this is not gzip")
+    spoil_last_chunk(path, "data/1/particles/beam/position/x", PIECE)
     return path
 
 
@@ -56,12 +49,9 @@ def test_nothing_readable_gives_no_file(tmp_path, damaged, name):
 
 @pytest.mark.parametrize(("name", "is_large"), [("p.parquet", 0), ("p.parquet", 1), ("p.h5", 1)])
 def test_a_full_disk_is_one_line_and_keeps_the_old_file(tmp_path, damaged, name, is_large):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
     (tmp_path / name).write_text("old")
     source = [damaged, "--iteration", 0] if is_large else [RING]
-    done = run("export", *source, tmp_path / name, "--overwrite", preexec_fn=limit)
+    done = run("export", *source, tmp_path / name, "--overwrite", preexec_fn=files_up_to(100_000))
     assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
     assert f"{name} cannot be written: File too large" in done.stderr
     assert os.listdir(tmp_path) == [name] and (tmp_path / name).read_text() == "old"

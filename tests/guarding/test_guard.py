@@ -60,12 +60,9 @@ def test_bp5_group_based_stops_at_the_limit(tmp_path, how, options, kept):
     assert_holds(path, kept)
     assert len(io.Series(str(path), io.Access.read_only).iterations) == kept
     assert "OPENPMD_BP5_GROUPENCODING_MAX_STEPS" not in os.environ
-    for word in (
-        (f"step {kept + 1}", "iB so far", "10000 steps", "%T", "variable", "BP4")
-        if kept < 130
-        else ()
-    ):
-        assert word in said
+    if kept < 130:
+        for word in f"step {kept + 1}", "iB so far", "10000 steps", "%T", "variable", "BP4":
+            assert word in said
 
 
 @pytest.mark.parametrize(

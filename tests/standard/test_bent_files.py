@@ -32,13 +32,16 @@ def test_odd_series_and_their_copies(tmp_path, name, suffix):
     expected = json.loads((DATA / "odd" / name / "expected.json").read_text())
     path = DATA / "odd" / name / expected["open"]
     if suffix:
-        ops.convert(path, path := tmp_path / f"copy_%T.{suffix}")
-        for index, (_, arrays) in read_with_api(path).items() if expected.get("copy_opens") else ():
+        source, path = path, tmp_path / f"copy_%T.{suffix}"
+        ops.convert(source, path)
+    if suffix and expected.get("copy_opens"):
+        for index, (_, arrays) in read_with_api(path).items():
             wanted = expected["iterations"][str(index)]["data"]
             assert {key for key in wanted if "Patches" not in key} <= arrays.keys()
     series = ops.open(path)
     assert_as_expected(series, expected)
-    assert suffix or not expected.get("problems") or series.problems
+    if not suffix and expected.get("problems"):
+        assert series.problems
 
 
 def test_fortran_order():

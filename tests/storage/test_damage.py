@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from support import (
     BEAM_LOST,
-    DATA,
+    BP4_BEAM_LOST,
     FOUR_RANKS,
     RING,
     ROOT,
@@ -116,7 +116,7 @@ def test_killed_writer(tmp_path, start_writer, suffix, encoding):
 
 
 def test_outputs_past_the_last_indexed_step_are_named():
-    series = ops.open(DATA / "bp4_beam_lost" / "monitor.bp4")
+    series = ops.open(BP4_BEAM_LOST)
     assert len(series) == 11
     assert [(p.kind, p.iterations) for p in series.problems] == [("unreadable", (562, 613, 664))]
 

@@ -13,6 +13,8 @@ RING = SAMPLES / "ring_bp5_group" / "monitor.bp"
 THREE_MONITORS = SAMPLES / "ring_three_monitors" / "monitor.bp4"
 BEAM_LOST = SAMPLES / "ring_beam_lost" / "monitor.bp5"
 RING_HDF5 = SAMPLES / "ring_hdf5" / "monitor.h5"
+BP4_BEAM_LOST = DATA / "bp4_beam_lost" / "monitor.bp4"
+OLD_THREE_MONITORS = DATA / "old_three_monitors" / "monitor.bp5"
 WARPX = {
     "2d": DATA / "warpx_2d" / "openpmd.h5",
     "3d": DATA / "warpx_3d_blosc" / "openpmd.bp5",

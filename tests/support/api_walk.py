@@ -105,7 +105,7 @@ def actions(theirs):
         yield from _reads(theirs)
 
 
-def differences(theirs, ours, where="", most_iterations=3):
+def differences(theirs, ours, where=""):
     for label, action in actions(theirs):
         expected, found = outcome(theirs, action), outcome(ours, action)
         if expected != found:
@@ -114,10 +114,10 @@ def differences(theirs, ours, where="", most_iterations=3):
     if hasattr(theirs, "items"):
         keys = [key for key in theirs if key in ours]
         if isinstance(theirs, real.Iteration_Container):
-            keys = sorted({*keys[: most_iterations - 1], *keys[-1:]})
+            keys = sorted({*keys[:2], *keys[-1:]})
         children += [(key, lambda it, key: it[key]) for key in keys]
     for name, get in children:
         child = get(theirs, name)
         if isinstance(child, real.Iteration):
             child.open()
-        yield from differences(child, get(ours, name), f"{where}/{name}", most_iterations)
+        yield from differences(child, get(ours, name), f"{where}/{name}")

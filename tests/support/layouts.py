@@ -218,7 +218,7 @@ CASES = {f"{name}.{suffix}": case for suffix in ("bp5", "bp4") for name, case in
     "no_arrays.bp5": {"fill": no_arrays},
     "types.h5": {"fill": types},
     "changing.h5": {"fill": changing},
-    "blocks.json": {"fill": lambda w: blocks(w)},
+    "blocks.json": {},
 }
 
 
