@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 SAMPLE := sample_data/ring_bp5_group/monitor.bp
 COPY := out/demo/monitor_%06T.bp5
 
-.PHONY: demo test lint docs bench bench-quick test-package test-oldest test-newest clean
+.PHONY: demo test test-slow bytecode lint docs bench bench-quick test-package test-oldest test-newest clean
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -22,8 +22,15 @@ demo: $(VENV)/.base
 	$(BIN)/openpmd-stream verify $(SAMPLE) $(COPY)
 	$(BIN)/openpmd-stream stats $(COPY) --every 5 --recompute
 
-test: $(VENV)/.dev
-	$(BIN)/pytest -n 2
+# The tests and benchmarks start many processes, which may be told not to keep their bytecode.
+bytecode: $(VENV)/.dev
+	$(BIN)/python -m compileall -q openpmd_stream tests/support
+
+test: bytecode
+	$(BIN)/pytest -n 2 -m 'not slow'
+
+test-slow: bytecode
+	$(BIN)/pytest -n 2 -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -34,12 +41,10 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.dev
 	$(BIN)/mkdocs build --strict
 
-# An installed copy has its bytecode, so the checkout gets it too.
-bench bench-quick: $(VENV)/.dev
-	$(BIN)/python -m compileall -q openpmd_stream
+bench bench-quick: bytecode
 	$(BIN)/python benchmarks/run.py $(if $(findstring quick,$@),--quick) $(ARGS)
 
-test-package test-oldest test-newest: $(VENV)/.dev
+test-package test-oldest test-newest: bytecode
 	PATH="$(abspath $(BIN)):$$PATH" bash .ci/$(subst test-,,$@)
 
 clean:

@@ -22,7 +22,7 @@ ENVIRONMENT = os.environ | {
 # The release that this checkout must not fall behind.
 RELEASE = "6b61c85"
 # The peers hang on some inputs.
-TIMEOUT_SECONDS = 900
+TIMEOUT_SECONDS = 1800
 # Quick runs are repeated, and the best is kept, since a busy machine only ever adds time.
 _REPEATS, _SECONDS_OF_REPEATS = 5, 8
 

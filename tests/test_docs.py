@@ -12,11 +12,13 @@ import openpmd_stream as ops
 from openpmd_stream.cli import commands
 from openpmd_stream.version import __version__
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = [page for page in sorted((ROOT / "docs").glob("*.md")) if examples(page)]
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page)], ids=lambda page: page.name
+    "page",
+    [ROOT / "README.md", *(pytest.param(page, marks=pytest.mark.slow) for page in MANUAL)],
+    ids=lambda page: page.name,
 )
 def test_examples(tmp_path, page):
     shutil.copytree(SAMPLES, tmp_path / "sample_data")

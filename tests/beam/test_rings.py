@@ -60,6 +60,7 @@ def test_a_circumference_counts_more_than_the_period(tmp_path):
     assert at_end.table("particles/beam")["turn"].tolist() == list(range(12))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("turns", "text", "right"),
     [
@@ -191,6 +192,7 @@ def test_regular_orbits_have_their_rotation_number_and_chaotic_ones_stand_out(fo
     assert doomed["diffusion"].min() > near["diffusion"].max() + 1
 
 
+@pytest.mark.slow
 def test_batches_and_workers_do_not_change_a_footprint(henon, footprint):
     calls = []
     options = {"max_memory": 60 * 40 * TURNS, "progress": lambda *a: calls.append(a)}
@@ -235,6 +237,7 @@ def test_a_random_walk_is_not_taken_for_a_slow_line():
     assert slow == pytest.approx(0.985, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("along", "across"), [("z", "xy"), ("y", "xz"), ("x", "yz")])
 def test_tunes_are_of_the_axes_across_the_beam(tmp_path, along, across):
     def output(ids, *arrays):

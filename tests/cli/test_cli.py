@@ -134,6 +134,7 @@ def test_escape_codes_reach_no_repr_or_warning(tmp_path):
     assert "\x1b" not in shown[0] and r"a\x1b[2J" in repr(series[1])
 
 
+@pytest.mark.slow
 def test_plot_saves_an_overview_by_default(tmp_path):
     assert run("plot", RING, cwd=tmp_path).returncode == 0
     assert (tmp_path / "monitor_overview.png").read_bytes().startswith(b"\x89PNG")

@@ -67,6 +67,7 @@ def run_unheard(loss, descriptors, *words, command=COMMAND):
     return outcome(start(command, *words, preexec_fn=lose))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("descriptors", [[1], [2], [1, 2]], ids=str)
 @pytest.mark.parametrize("loss", ["pipe", "closed", "full"])
 def test_lost_output_changes_no_verdict(source, dest, loss, descriptors):
@@ -87,6 +88,7 @@ def test_lost_output_changes_no_verdict(source, dest, loss, descriptors):
     assert status("check", source, "--no-such-option") == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["info", "stats", "watch"])
 def test_a_listing_is_quiet_under_head_and_fails_on_a_full_disk(command):
     healthy = run_unheard("pipe", [1], command, RING)
@@ -96,6 +98,7 @@ def test_a_listing_is_quiet_under_head_and_fails_on_a_full_disk(command):
     assert full.returncode == 1 and "No space left" in last_line(full.stderr)
 
 
+@pytest.mark.slow
 def test_watch_under_head_tells_of_damage_that_it_did_not_reach(tmp_path):
     path = monitor.write(tmp_path / "m_%T.h5")
     assert run_unheard("pipe", [1], "watch", path).returncode == 0
@@ -156,6 +159,7 @@ def assert_interrupted(done):
     assert "Traceback" not in done.stderr and "unreadable" not in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("place", ["__del__", "readinto"])
 @pytest.mark.parametrize("command", ["info", "check", "stats", "watch", "convert", "verify"])
 def test_a_signal_in_a_finaliser_or_under_hdf5_is_not_lost(tmp_path, dest, command, place):
@@ -212,6 +216,7 @@ def test_ctrl_c_under_hdf5_is_no_damage_to_watch(tmp_path):
     assert done.stdout.startswith("sent") and (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("suffix", "words", "writer"),
     [
@@ -233,6 +238,7 @@ def test_ctrl_c_inside_a_writer_ends_with_our_line(source, dest, suffix, words, 
 # A full disk
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [[], ["--compress"], ["--workers", 2]], ids=str)
 @pytest.mark.parametrize("suffix", [".bp5", ".bp4", ".h5"])
 def test_a_full_disk_ends_with_our_line(tmp_path, dest, suffix, words):
@@ -261,6 +267,7 @@ ops.convert(*sys.argv[1:])
 # check
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "damaged"),
     [
@@ -310,6 +317,7 @@ def test_a_whole_copy_is_complete(source, dest):
         assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "words", "usual", "required", "reason"),
     [

@@ -103,6 +103,7 @@ def test_a_bad_condition_fails_before_the_wait(tmp_path):
     assert done.returncode == 2 and "no comparison" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "text", "advice"),
     [
@@ -201,6 +202,7 @@ def test_damage_is_named_while_the_run_goes_on(tmp_path, started):
 # Rings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [THREE_MONITORS, OLD_THREE_MONITORS], ids=["period", "inferred"])
 @pytest.mark.parametrize(
     "more", [[], ["--monitor", 1, "--every", 2], ["--monitor", 2, "--start", 100]], ids=str
@@ -279,6 +281,7 @@ def test_recompute_overrides_what_is_stored(tmp_path):
 # A writer that reopens its series
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["group", "variable"])
 @pytest.mark.parametrize("suffix", ["bp5", "bp4"])
 def test_until_timeout(tmp_path, started, suffix, encoding):

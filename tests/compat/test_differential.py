@@ -56,11 +56,13 @@ def library(request):
     return request.param
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "encoding"), GENERATED)
 def test_a_generated_series_reads_the_same(tmp_path, name, encoding):
     assert unlisted_differences(everything.write(tmp_path / name, encoding)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [*REAL, ODD / "monitor_bp5_groups" / "s.bp5"], ids=name_of)
 def test_real_output_reads_the_same(path):
     assert unlisted_differences(path) == []

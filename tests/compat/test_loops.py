@@ -22,6 +22,7 @@ def path(tmp_path_factory):
     return monitor.write(tmp_path_factory.mktemp("long") / "m.bp4", steps=120, particles=1000)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("access", ["read_only", "read_linear"])
 @pytest.mark.parametrize("loop", LOOPS)
 def test_memory_stays_flat_though_nothing_is_closed(path, fast_disk, loop, access):

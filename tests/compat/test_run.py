@@ -129,6 +129,7 @@ def test_an_analysis_prints_the_same():
     assert status == 0 and "momentum_t" in out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_workers_get_our_reader_and_the_settings(method):
     code = """

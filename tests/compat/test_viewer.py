@@ -75,6 +75,7 @@ def test_the_backend_h5py_stays_the_viewers_own():
     assert len(run.iterations) and not hasattr(run.data_reader, "series")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["openpmd_viewer.addons", "openpmd_stream.compat.viewer"])
 def test_under_run(tmp_path, module):
     code = f"from {module} import LpaDiagnostics\nprint(len(LpaDiagnostics('diags/').iterations))"

@@ -25,6 +25,7 @@ import openpmd_stream as ops
 from openpmd_stream.conversion import writers
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])
 @pytest.mark.parametrize("path", REAL, ids=name_of)
 def test_real_series_are_kept_whole_and_open_in_openpmd_api(tmp_path, path, suffix):
@@ -127,6 +128,7 @@ def test_a_copy_that_cannot_fit_is_refused_up_front(tmp_path, dest):
     assert done.returncode == 1 and "free" in done.stderr and not dest.parent.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])
 def test_an_array_far_larger_than_the_memory_budget(tmp_path, suffix):
     layouts.write(

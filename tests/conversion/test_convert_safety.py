@@ -199,6 +199,7 @@ def start_and_wait_for_more(source, dest, *words):
     return process
 
 
+@pytest.mark.slow
 def test_kills_leave_whole_iterations_and_no_orphans(long_source, dest):
     for _ in range(3):
         process = start_and_wait_for_more(long_source, dest, "--workers", "2")
@@ -209,6 +210,7 @@ def test_kills_leave_whole_iterations_and_no_orphans(long_source, dest):
     assert len(ops.verify(long_source, dest).present) == 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["1", "2"])
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def test_ctrl_c_ends_with_a_message(long_source, dest, number, workers):
@@ -219,6 +221,7 @@ def test_ctrl_c_ends_with_a_message(long_source, dest, number, workers):
     assert not leftovers(dest) and all(monitor.check(it, 2000) >= 0 for it in ops.open(dest))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words", [["--verify"], ["--no-verify"], ["--no-verify", "--compress"]], ids=" ".join
 )
@@ -236,6 +239,7 @@ def test_a_write_failure_leaves_a_destination_that_resumes(tmp_path, dest, suffi
     assert ops.verify(source, dest).complete
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", [[], ["--compress"]], ids=str)
 @pytest.mark.parametrize("limit", [1000, 4000])
 @pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])

@@ -91,6 +91,7 @@ def test_the_choice_of_ids_never_changes(tmp_path):
     assert ops.open(tmp_path / "one.h5")[0]["particles/e/id"][...].tolist() == right != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "ids", [IDS, IDS.astype(float), None, 0 * IDS], ids=["whole", "floats", "none", "zeros"]
 )
@@ -105,6 +106,7 @@ def test_the_charge_is_kept_also_by_a_share_of_a_share(tmp_path, ids, weights):
     np.testing.assert_allclose([row["charge_C"] for row in rows], rows[0]["charge_C"], rtol=0.1)
 
 
+@pytest.mark.slow
 @SHAPES
 def test_a_share_of_a_ring_has_the_same_particles_and_tunes(tmp_path, name):
     source, dest = beams.write_henon(tmp_path / "s.bp5", 40, 400, reach=0.6), tmp_path / name
@@ -118,6 +120,7 @@ def test_a_share_of_a_ring_has_the_same_particles_and_tunes(tmp_path, name):
     np.testing.assert_allclose(each, beam.footprint(source).loc[each.index], atol=1e-12)
 
 
+@pytest.mark.slow
 @SHAPES
 def test_a_filter_that_empties_some_iterations(tmp_path, name):
     where, dest = "x > 6e-3", tmp_path / name
@@ -128,6 +131,7 @@ def test_a_filter_that_empties_some_iterations(tmp_path, name):
     assert "not lost" in beam.losses(dest, by="turn").attrs["notes"][-1]
 
 
+@pytest.mark.slow
 def test_stored_summaries_are_not_passed_off_as_the_copys(tmp_path):
     dest = tmp_path / "one.h5"
     assert run("convert", RING, dest, "--where", "abs(x) < sig_x").returncode == 0

@@ -32,6 +32,7 @@ BOTH = pytest.mark.parametrize("suffix", ["bp5", "h5"])
 QUIET = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("path", REAL, ids=name_of)
 def test_real_series_are_kept_whole_and_open_in_openpmd_api(tmp_path, path, suffix):
@@ -46,6 +47,7 @@ def test_real_series_are_kept_whole_and_open_in_openpmd_api(tmp_path, path, suff
     assert fingerprint(path.parent) == before
 
 
+@pytest.mark.slow
 @BOTH
 @pytest.mark.parametrize("way", ["plain", "small pieces", "compressed", "no adios2", "workers"])
 @pytest.mark.parametrize("name", ["types.bp5", "blocks.bp5", "changing.bp5", "everything.bp4"])
@@ -136,6 +138,7 @@ def test_one_file_has_one_root(tmp_path, suffix):
     assert found == [[], ["rho"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", [WARPX["2d"], WARPX["rz"], RING_HDF5], ids=name_of)
 def test_the_validator_finds_no_error_that_the_files_have_not(tmp_path, path):
     for name in "c_%T.h5", "one.h5":
@@ -160,6 +163,7 @@ def test_verify_names_a_changed_value_and_a_changed_root(source, tmp_path, suffi
     assert "939 differs: particles/beam/position/x is 0.0 at [5]" in done.stdout
 
 
+@pytest.mark.slow
 @QUIET
 @BOTH
 @pytest.mark.parametrize("memory", [1000, "256 MB"])

@@ -59,6 +59,7 @@ def assert_whole(source, dest, steps=STEPS):
         assert found == list(range(steps))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", [False, True])
 @pytest.mark.parametrize("harm", ["cut", "longer", "zeros", "gone"])
 @pytest.mark.parametrize("name", ["md.idx", "md.0", "mmd.0", "data.0", "../checkpoints"])
@@ -80,6 +81,7 @@ def test_a_torn_file_is_cut_back_to_where_all_agree(
     assert_whole(turns, dest)
 
 
+@pytest.mark.slow
 def test_killed_again_and_again(tmp_path):
     source = monitor.write(tmp_path / "m.bp5", steps=1500, encoding="variable")
     dest, dice = tmp_path / "out" / "one.bp5", random.Random(0)
@@ -178,6 +180,7 @@ def test_a_finished_copy_with_a_torn_end_fails_and_is_mended(turns, tmp_path, na
     assert_whole(turns, dest)
 
 
+@pytest.mark.slow
 @BOTH
 def test_following_names_the_copy_when_the_run_has_ended(tmp_path, start_writer, suffix):
     source, dest, seen = tmp_path / "m.bp5", tmp_path / f"one.{suffix}", []

@@ -245,6 +245,7 @@ def test_the_date_of_an_append_rewrites_nothing(tmp_path):
     assert report.complete and report.converted == [3] and "/date" in said(report, "changed")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["group.bp5", "variable.bp5", "group.bp4", "variable.bp4"])
 def test_superseded_outputs_are_the_only_gap(tmp_path, name):
     source, dest = runs.write(tmp_path / name, range(3)), tmp_path / "m_%T.h5"
@@ -287,6 +288,7 @@ def edit_in_place(folder):
     runs.restore_times(times)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("action", [ops.convert, ops.verify])
 @pytest.mark.parametrize(
     "name", ["group.bp5", "group.bp4", "group.h5", "file_%T.bp5", "file_%T.h5"]

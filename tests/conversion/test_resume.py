@@ -18,6 +18,7 @@ def dest(tmp_path):
     return tmp_path / "copy" / "m_%T.h5"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"verify": False}, {"every": 2}], ids=str)
 @pytest.mark.parametrize("name", FILE_BASED)
 def test_a_restart_replaces_its_files_and_names_them(tmp_path, dest, name, options):
@@ -99,6 +100,7 @@ def test_a_damaged_copy_of_an_untouched_file_based_source_is_mended(tmp_path, de
     assert report.complete and report.rewritten == [1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "is_refused"),
     [
@@ -127,6 +129,7 @@ def test_a_second_job_says_that_one_is_running(tmp_path, dest, first, second, is
     assert not list(dest.parent.glob(".*lock*"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--resume", "--overwrite"])
 def test_a_job_that_is_submitted_twice_finishes(tmp_path, dest, flag):
     source = runs.write(tmp_path / "group.h5", range(150))

@@ -14,6 +14,7 @@ from openpmd_stream.sources.counters import counting
 pytestmark = pytest.mark.usefixtures("slow_disk")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])
 @pytest.mark.parametrize("name", ["variable.bp5", "group.h5", "file_%T.bp5", "file_%T.h5"])
 def test_a_copy_is_whole_and_takes_few_rounds(tmp_path, monkeypatch, name, suffix):
@@ -55,7 +56,7 @@ def test_files_that_need_all_the_memory_take_turns(tmp_path, dest, monkeypatch):
 
 
 def test_every_file_is_synced_before_it_gets_its_name(tmp_path, dest, monkeypatch):
-    synced, fsync, replace = set(), os.fsync, os.replace
+    synced, named, fsync, replace = set(), set(), os.fsync, os.replace
 
     def noted_fsync(descriptor):
         synced.add(os.readlink(f"/proc/self/fd/{descriptor}"))
@@ -64,11 +65,13 @@ def test_every_file_is_synced_before_it_gets_its_name(tmp_path, dest, monkeypatc
     def checked_replace(old, new):
         files = [old, *(os.scandir(old) if os.path.isdir(old) else ())]
         assert all(os.path.realpath(file) in synced for file in files)
+        named.add(new)
         replace(old, new)
 
     monkeypatch.setattr(os, "replace", checked_replace)
     monkeypatch.setattr(os, "fsync", noted_fsync)
     assert ops.convert(runs.write(tmp_path / "run" / "variable.bp5", range(64)), dest).complete
+    assert len(named & set(map(str, dest.parent.glob("m_*")))) == 64
 
 
 def test_a_failure_in_one_file_leaves_only_whole_files(tmp_path, dest):

@@ -43,6 +43,7 @@ def test_looking_reads_no_array(long_series):
     assert bytes_read(lambda: [repr(iteration), repr(x), x.shape, dict(x.attrs)]) < 500
 
 
+@pytest.mark.slow
 def test_a_pass_keeps_nothing(long_series):
     series, sizes = ops.open(long_series), []
     tracemalloc.start()
@@ -113,6 +114,7 @@ print(light, sorted(heavy & set(sys.modules)))
     assert run_python(code) == "True []"
 
 
+@pytest.mark.slow
 def test_many_files_under_a_low_limit_on_open_files(tmp_path):
     for suffix in "bp5", "h5":
         monitor.write(tmp_path / f"m_%T.{suffix}", steps=300, particles=2)

@@ -48,6 +48,7 @@ def read_a_part(iteration):
     assert iteration["particles/beam/qm"][7] == monitor.expected(step, "qm", PARTICLES)[7]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", [read_x, read_a_part, lambda it: monitor.check(it, PARTICLES)])
 def test_after_a_few_iterations_the_body_waits_for_nothing(path, slow_disk, body):
     iterations = iter(ops.open(path))
@@ -85,6 +86,7 @@ def test_a_fast_disk_has_no_helper(path, fast_disk):
         assert helper_threads() == []
 
 
+@pytest.mark.slow
 def test_tables_analyses_and_datasets_wait_seldom(path, slow_disk, monkeypatch):
     def results(series):
         data = xarray.open_dataset(series, engine="openpmd")["position_x"].to_pandas()
@@ -99,6 +101,7 @@ def test_tables_analyses_and_datasets_wait_seldom(path, slow_disk, monkeypatch):
     assert ahead.rounds < serial.rounds / 3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 @pytest.mark.parametrize("real", REAL, ids=name_of)
 def test_real_output_reads_the_same(real, monkeypatch, request):
@@ -231,6 +234,7 @@ print(total == 40 * 603, os.waitpid(child, 0)[1])
     assert run_python(ALL_SLOW + code, path) == "True 0"
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_process(path):
     code = """
 while True:

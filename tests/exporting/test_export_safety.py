@@ -30,6 +30,7 @@ def damaged(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_iteration_that_is_damaged_halfway_leaves_no_row(tmp_path, damaged, workers):
     done = run("export", damaged, tmp_path / "p.parquet", "--workers", workers)
@@ -47,6 +48,7 @@ def test_nothing_readable_gives_no_file(tmp_path, damaged, name):
     assert not os.listdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "is_large"), [("p.parquet", 0), ("p.parquet", 1), ("p.h5", 1)])
 def test_a_full_disk_is_one_line_and_keeps_the_old_file(tmp_path, damaged, name, is_large):
     (tmp_path / name).write_text("old")

@@ -175,6 +175,7 @@ def test_stats_writes_parquet_with_units_and_notes(tmp_path, out):
     assert "summaries that the run stored" in table.attrs["notes"][0]
 
 
+@pytest.mark.slow
 def test_stats_replaces_its_own_table_and_no_export(out):
     ops.export(RING, out)
     before = out.read_bytes()

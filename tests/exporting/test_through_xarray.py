@@ -15,6 +15,7 @@ def written(data, path, method, engine):
     return xarray.load_dataset(path, engine=engine)
 
 
+@pytest.mark.slow
 @FORMATS
 def test_particles_keep_their_values_ids_and_units(tmp_path, method, engine):
     series = ops.open(RING).select(every=5)

@@ -66,6 +66,7 @@ NAMINGS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "options", "environment", "written"), NAMINGS)
 def test_the_file_that_is_really_written_counts(
     tmp_path, monkeypatch, name, options, environment, written
@@ -119,6 +120,7 @@ def test_a_series_that_only_matches_the_pattern_stays(tmp_path, suffix, overwrit
     assert fingerprint(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["overwrite", "append"])
 @pytest.mark.parametrize(
     ("name", "arguments"),
@@ -174,6 +176,7 @@ def test_an_append_that_does_not_fit_changes_nothing(tmp_path, name, arguments):
     assert fingerprint(tmp_path) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", REQUESTS)
 @pytest.mark.parametrize("how", ["create", "guard"])
 @pytest.mark.parametrize("name", AT_RISK)

@@ -65,6 +65,7 @@ def test_bp5_group_based_stops_at_the_limit(tmp_path, how, options, kept):
             assert word in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "encoding"),
     [
@@ -195,6 +196,7 @@ def test_an_existing_series_is_kept_unless_overwritten(tmp_path, name):
     assert_holds(tmp_path / name, 2)
 
 
+@pytest.mark.slow
 def test_check_forecasts_the_metadata(tmp_path, start_writer):
     for steps in 1, 20, 200:
         start_writer(tmp_path / f"{steps}.bp5", steps=steps).wait()

@@ -108,6 +108,7 @@ def test_a_user_without_a_home_folder_has_no_cache(tmp_path, monkeypatch):
     assert len(ops.open(path)) == STEPS and os.listdir() == ["run"]
 
 
+@pytest.mark.slow
 def test_a_cut_or_changed_entry_means_scanning_again(tmp_path, cache_folder):
     path = cached(tmp_path)
     (entry,) = cache_folder.iterdir()
@@ -151,6 +152,7 @@ def test_another_series_entry_is_not_used(tmp_path, cache_folder):
     assert ops.open(other).indices == list(range(100, 100 + STEPS))
 
 
+@pytest.mark.slow
 def test_fully_copied_never_rests_on_it(tmp_path, cache_folder):
     def shift_a_number(facts, arrays):
         arrays["numbers"][30] += 1

@@ -79,6 +79,7 @@ def test_one_file_is_read_and_its_last_iteration_is_named(tmp_path, oldest):
         next(ops.follow(path, timeout=0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("oldest", ["earliest", "latest"])
 def test_members_are_read_wherever_they_stand(tmp_path, oldest):
     for number in 1, 2, 3:
@@ -179,6 +180,7 @@ def test_a_copy_says_what_was_unfinished_until_it_is_resumed(tmp_path, running, 
     assert list(ops.open(dest)[2].meshes) == ["phi", "rho"]
 
 
+@pytest.mark.slow
 @COPIES
 @pytest.mark.parametrize("restarted", [[2], [2, 3]])
 def test_a_killed_restart_does_not_replace_a_whole_iteration(tmp_path, name, restarted):

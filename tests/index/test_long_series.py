@@ -57,6 +57,7 @@ def step_by_step(path):
         return listing(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pace", ["fast_disk", "slow_disk"])
 @pytest.mark.parametrize("name", ["variable.bp5", "group.bp5", "group.bp4", "variable.bp4"])
 def test_bulk_and_cache_change_nothing_whatever_the_bytes(

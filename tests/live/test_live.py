@@ -35,6 +35,7 @@ def test_every_iteration_arrives_once(tmp_path, start_writer, name, encoding):
     assert (run.ended, writer.wait()) == ("timeout" if encoding == "file" else "closed", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 @pytest.mark.parametrize(("name", "encoding"), LIVE)
 def test_a_killed_writer_ends_at_the_timeout(tmp_path, start_writer, name, encoding):
@@ -81,6 +82,7 @@ def test_group_based_hdf5_is_refused_with_the_settings_that_work(tmp_path):
         list(ops.follow(tmp_path / "m.h5", timeout=PATIENCE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wipe", [False, True])
 @pytest.mark.parametrize(("name", "encoding"), LIVE)
 def test_a_new_run_is_never_mixed_in(tmp_path, start_writer, name, encoding, wipe):

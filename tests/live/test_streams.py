@@ -23,6 +23,7 @@ def private_network():
     give_up("`unshare --net` cannot make a private network here, and SST may run in no other")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", ["TestFollowing", "TestEndings", "TestCopying"])
 def test_in_a_private_network(private_network, tmp_path, part):
     words = [sys.executable, "-m", "pytest", "-q", f"{CASES}::{part}", f"--basetemp={tmp_path}"]

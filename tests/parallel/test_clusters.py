@@ -37,6 +37,7 @@ def test_one_shard_is_no_full_copy(dest):
             ops.convert(RING, dest, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["bp5", "h5"])
 @pytest.mark.parametrize("kind", ["fork", "spawn", "threads"])
 def test_executors(dest, kind, suffix):
@@ -59,6 +60,7 @@ def test_a_task_carries_its_own_index_only(tmp_path):
     assert sizes[1] < sizes[0] + 50
 
 
+@pytest.mark.slow
 def test_dask_survives_a_killed_worker(tmp_path, dest):
     distributed = pytest.importorskip("distributed")
     source = monitor.write(tmp_path / "s.bp5", 200, encoding="variable")
@@ -95,6 +97,7 @@ def test_rescue_recipe(tmp_path):
     assert ops.open(tmp_path / "monitor_1").table("particles/beam")["turn"].tolist() == [0, 2, 4]
 
 
+@pytest.mark.slow
 def test_take_home_recipe(tmp_path):
     for _ in range(2):
         assert recipe("take_home.py", RING, tmp_path, "--particles", 50).returncode == 0
@@ -119,6 +122,7 @@ def test_slurm_recipe(dest, first):
     assert ops.verify(RING, dest).complete
 
 
+@pytest.mark.slow
 def test_dask_recipe(dest):
     pytest.importorskip("distributed")
     done = recipe("dask_cluster.py", RING, dest)

@@ -84,6 +84,7 @@ def test_mesh_slice():
     np.testing.assert_allclose(figure.axes[0].collections[0].get_array(), field[:, :, cell].T / 1e6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", REAL, ids=name_of)
 def test_every_real_series_has_an_overview(path):
     figure = plot.overview(path)
@@ -166,6 +167,7 @@ def test_resonance_lines_lie_where_they_should():
     assert on_line[0].any() and np.any(on_line, axis=0).all()
 
 
+@pytest.mark.slow
 def test_several_runs_are_labelled(tmp_path):
     for name in "q=1", "q=2":
         shutil.copytree(RING, tmp_path / name / "diags" / RING.name)
@@ -178,6 +180,7 @@ def test_several_runs_are_labelled(tmp_path):
     assert run("plot", *paths, "--kind", "tunes").returncode == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "words",
     [
@@ -200,6 +203,7 @@ def test_a_cut_outside_the_box_is_refused(at):
         plot.mesh_slice(WARPX["3d"], "E/z", across="x", at=at)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [["x.feather"], ["x.h5", "--csv"], ["x.XLSX"]])
 def test_stats_refuses_a_suffix_that_it_cannot_write(tmp_path, words):
     done = run("stats", RING, "-o", *words, cwd=tmp_path)

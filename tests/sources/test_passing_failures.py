@@ -53,10 +53,12 @@ def test_running_out_of_handles_is_not_damage(tmp_path, name):
     runs_in(ops.open(path))  # so that nothing is left to import
     series = ops.open(path)
     release("")
-    for action in (lambda: ops.open(path)), (lambda: ops.open(tmp_path)), lambda: runs_in(series):
+    actions = [lambda: ops.open(path), lambda: ops.open(tmp_path)]
+    if not name.endswith((".json", ".toml")):  # once parsed, these need no handle
+        actions.append(lambda: runs_in(series))
+    for action in actions:
         with no_handles_left(), pytest.raises(ops.AccessError) as caught:
             action()
-            ops.open(path)  # a parsed JSON or TOML file needs no handle
         assert caught.value.errno == errno.EMFILE and "ulimit" in str(caught.value)
         assert "permission" not in str(caught.value)
     assert runs_in(series) == dict.fromkeys(range(4), 1) and series.problems == []

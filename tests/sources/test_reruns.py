@@ -134,6 +134,7 @@ def pace(request, monkeypatch):
         monkeypatch.setattr(walk, "FEW_STEPS", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 def test_no_interleaving_gives_another_run(name, pace):
     machine = type("Reruns", (Reruns,), {"name": name})

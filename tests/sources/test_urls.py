@@ -106,6 +106,7 @@ def test_workers_xarray_and_convert_take_a_url(server, tmp_path, name):
     assert ops.verify(url, tmp_path / "copy" / "m_%T.h5").complete
 
 
+@pytest.mark.slow
 def test_every_reading_command_takes_a_url(tmp_path):
     with serving(SAMPLES) as server:
         server.secret = SECRET
@@ -148,6 +149,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("name", ["group.bp5", "group.h5"])
 def test_a_failing_server_is_named_and_is_no_damage(server, name, fault):
@@ -187,6 +189,7 @@ def test_a_server_that_is_gone(tmp_path):
         ops.open(url)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SINGLE)
 def test_a_rerun_on_the_server_is_told_from_an_append(server, name):
     series = ops.open(published(server, name, cells=20_000))
@@ -205,6 +208,7 @@ def with_secret(server, how, path):
     return f"{server.url}/{path}", {"headers": {"Authorization": f"Bearer {SECRET}"}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["run/variable.bp5", "run/file_%T.h5", "a.tar/run/variable.bp5"])
 @pytest.mark.parametrize("how", ["password", "query", "header"])
 def test_secrets_reach_only_the_server(server, tmp_path, cache_folder, eager_cache, how, path):
@@ -246,6 +250,7 @@ def test_options_are_checked(server, source):
             ops.open(f"{server.url}/m.bp", storage_options=options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_the_cap_holds_for_all_workers_together(server, monkeypatch, slow_disk, workers):
     url = published(server, "variable.bp5", 150, cells=10_000)

@@ -82,6 +82,7 @@ def assert_survivors_read_and_losses_are_named(path, file):
             )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "file"),
     [
@@ -178,6 +179,7 @@ def test_an_array_larger_than_memory_is_refused_and_can_be_sliced(tmp_path):
         rho[...]
 
 
+@pytest.mark.slow
 def test_a_short_run_of_the_fuzzer():
     words = [sys.executable, ROOT / "tests" / "support" / "fuzz.py", "200", "0", "1500"]
     done = subprocess.run(words, capture_output=True, text=True)

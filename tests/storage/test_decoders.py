@@ -34,6 +34,7 @@ def test_writer_options(tmp_path, name):
     assert series.problems == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", REAL, ids=name_of)
 @pytest.mark.parametrize("strict", [True, False], ids=["strict", "lenient"])
 def test_real_output_matches_openpmd_api(path, strict):

@@ -101,6 +101,7 @@ def packed(request, tmp_path_factory):
     return write_hdf5(folder / "s.h5", {"meshes/rho": MESH}, **options[request.param])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "compress"), [("h5", False), ("bp5", False), ("bp5", True)])
 def test_a_copy_unpacks_once_to_write_and_once_to_compare(packed, tmp_path, suffix, compress):
     copy = tmp_path / f"m_%T.{suffix}"
@@ -238,6 +239,7 @@ def test_a_search_looks_at_few_boxes(monkeypatch):
     assert sum(looked_at) < 1000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["bp5", "h5"])
 @pytest.mark.parametrize("layout", ["diagonal", "piled up"])
 def test_a_copy_grows_with_its_blocks(tmp_path, layout, suffix):

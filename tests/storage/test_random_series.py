@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -53,6 +54,7 @@ def check_random_slice(data, component, values):
     np.testing.assert_array_equal(component[key], values[key], strict=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(st.data())
 def test_random_slices(data):

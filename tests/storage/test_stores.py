@@ -62,6 +62,7 @@ def test_everything_pickles(path):
     assert np.array_equal(qm[...], monitor.expected(2, "qm", 20))
 
 
+@pytest.mark.slow
 def test_threads_share_a_series(path):
     series = ops.open(path)
     with ThreadPoolExecutor(8) as pool:
@@ -69,6 +70,7 @@ def test_threads_share_a_series(path):
     assert steps == list(range(6)) * 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_processes(path, method):
     series = ops.open(path)

@@ -133,6 +133,7 @@ def assert_zeros_are_harmless_or_named(path, folder, file, choose=offsets):
     (folder / file).write_bytes(content)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRITERS)
 def test_zeros_in_each_metadata_file(tmp_path, name):
     WRITERS[name](tmp_path / name)
@@ -166,6 +167,7 @@ def test_zeros_in_all_metadata_files_at_once(tmp_path, suffix, encoding):
     writer(encoding)(path)
     right, dice = read_all(ops.open(path)), random.Random(0)
     contents = {file: file.read_bytes() for file in sorted(path.glob("*md.*"))}
+    compared = 0
     for _ in range(2000 if EVERY_OFFSET else 25):
         for file, content in contents.items():
             start = dice.randrange(len(content) * 2 // 3, len(content))
@@ -177,6 +179,8 @@ def test_zeros_in_all_metadata_files_at_once(tmp_path, suffix, encoding):
         found = read_all(series)
         assert found.items() <= right.items()
         assert len(found) == len(right) or "unreadable" in kinds(series)
+        compared += len(found)
+    assert compared
 
 
 @pytest.mark.parametrize(("file", "count"), [("md.0", 8), ("md.0", 12), ("md.idx", 8)])

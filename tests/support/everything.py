@@ -55,7 +55,7 @@ def _particles(iteration, number):
         species["position"][axis].unit_SI = 1e-3
         species["positionOffset"][axis].reset_dataset(io.Dataset(np.dtype("f8"), [6]))
         species["positionOffset"][axis].make_constant(0.25)
-    store(species["id"][SCALAR], np.arange(6, dtype="u8") + 2**63, blocks=3)
+    store(species["id"][SCALAR], np.arange(6, dtype="u8") + np.uint64(2**63), blocks=3)
     species["charge"][SCALAR].reset_dataset(io.Dataset(np.dtype("f8"), [6]))
     species["charge"][SCALAR].make_constant(-1.0)
     patches = species.particle_patches

@@ -124,6 +124,7 @@ def test_a_tree_survives_netcdf(tmp_path, path):
             xarray.testing.assert_equal(again.load(), tree.load())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["threads", "processes", "distributed"])
 def test_dask(scheduler):
     distributed = pytest.importorskip("distributed")
