@@ -15,16 +15,29 @@ from openpmd_stream.version import __version__
 MANUAL = [page for page in sorted((ROOT / "docs").glob("*.md")) if examples(page)]
 
 
+@pytest.fixture
+def clone(tmp_path):
+    """As much of the repository as the examples use."""
+    shutil.copytree(SAMPLES, tmp_path / "sample_data")
+    shutil.copytree(DATA / "warpx_rz", tmp_path / "tests" / "data" / "warpx_rz")
+    shutil.copytree(ROOT / "converters", tmp_path / "converters")
+    return tmp_path
+
+
 @pytest.mark.parametrize(
     "page",
     [ROOT / "README.md", *(pytest.param(page, marks=pytest.mark.slow) for page in MANUAL)],
     ids=lambda page: page.name,
 )
-def test_examples(tmp_path, page):
-    shutil.copytree(SAMPLES, tmp_path / "sample_data")
-    shutil.copytree(DATA / "warpx_rz", tmp_path / "tests" / "data" / "warpx_rz")
-    shutil.copytree(ROOT / "converters", tmp_path / "converters")
-    run_examples(page, tmp_path)
+def test_examples(clone, page):
+    run_examples(page, clone)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_no_page_is_spoiled_by_what_an_earlier_one_has_left(clone):
+    for page in ROOT / "README.md", *MANUAL:
+        run_examples(page, clone)
 
 
 def test_the_citation_names_this_version():

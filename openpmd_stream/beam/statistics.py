@@ -11,7 +11,8 @@ import pandas
 
 from ..core.groups import Species
 from ..core.iteration import Iteration
-from ..core.node import loader_of
+from ..core.node import label_of, loader_of
+from ..core.particle_table import particle_paths
 from ..core.view import View, as_view
 from ..errors import DamagedError
 from ..parallel import Progress, Workers
@@ -200,7 +201,7 @@ def transverse_axes(table: pandas.DataFrame) -> str:
 def stores_summaries(species: Species) -> bool:
     """Whether its attributes hold moments of the beam, or are all that it has."""
     attrs = species.attrs
-    if len(attrs) and not species.components():
+    if len(attrs) and not particle_paths(species.components(), None, label_of(species)):
         return True
     return not has_placeholders(attrs) and any(
         re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in attrs

@@ -65,7 +65,11 @@ def command(
         if exceeded:
             state = "is passed" if known.steps > max_steps else "will be passed"
         say(f"The limit of {max_steps} steps {state}.")
-        say("\n".join(["Another setting keeps the next run's metadata small.", *verdict.settings]))
+        say(
+            "\n".join(
+                ["To keep the next run's metadata small, change a setting.", *verdict.settings]
+            )
+        )
     if exceeded:
         name_problems(verdict.damage)
         sys.exit(FAILED)

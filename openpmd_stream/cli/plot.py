@@ -54,7 +54,7 @@ def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None
 @click.option("--quantity", metavar="NAME", help="For a spectrum, a waterfall or slices.")
 @click.option("--bins", type=click.IntRange(1), metavar="N", help="Along each axis.")
 @click.option("--order", type=click.IntRange(0), metavar="N",
-              help="For a frequency map: the highest resonance.  [default: 5]")  # fmt: skip
+              help="Draw resonance lines up to this order.  [default: 5]")  # fmt: skip
 @click.option("--mesh", metavar="PATH", help="The component to slice, such as E/z.")
 @click.option("--across", metavar="AXIS", help="Cut a mesh across this axis.")
 @click.option("--at", type=float, metavar="M", help="Cut it here.  [default: the middle]")

@@ -79,6 +79,16 @@ def test_exit_status_and_message(tmp_path, words, status, said):
     assert not list(tmp_path.iterdir())
 
 
+def test_stats_shows_the_attributes_of_a_species_that_has_only_those_and_patches(tmp_path):
+    with h5py.File(tmp_path / "s.h5", "w") as file:
+        file.attrs.update(openPMD="1.1.0", basePath="/data/%T/", particlesPath="particles/")
+        species = file.create_group("data/1/particles/beam")
+        species.attrs["energy"] = 3.0
+        species["particlePatches/numParticles"] = [0]
+    (row,) = json.loads(run("stats", tmp_path / "s.h5", "--json").stdout)
+    assert row["energy"] == 3.0
+
+
 def test_stats_stored_and_recomputed_agree(tmp_path):
     chosen = [THREE_MONITORS, "--monitor", 2, "--every", 2, "--columns", "sigma_x,beta_y"]
     stored = list(csv.DictReader(io.StringIO(run("stats", *chosen, "--csv").stdout)))

@@ -29,7 +29,7 @@ def run_examples(page, folder):
             capture_output=True,
             text=True,
         )
-        assert done.returncode == 0, done.stderr
+        assert done.returncode == 0, f"{page.name}: {done.stderr}"
 
 
 if __name__ == "__main__":
