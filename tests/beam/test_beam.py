@@ -180,6 +180,7 @@ def test_tunes_warn_of_aliasing_and_refuse_gaps_and_mixed_monitors(linear_map):
             beam.tunes(source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("converted", [False, True])
 @pytest.mark.parametrize("path", [THREE_MONITORS, OLD_THREE_MONITORS], ids=name_of)
 def test_three_monitors(dest, path, converted):

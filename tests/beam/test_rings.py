@@ -205,6 +205,7 @@ def test_batches_and_workers_do_not_change_a_footprint(henon, footprint):
         beam.footprint(THREE_MONITORS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ids_in_a_pass", [60, 1000])
 def test_losses_by_turn_need_only_the_monitor(henon, footprint, monkeypatch, ids_in_a_pass):
     monkeypatch.setattr(loss_by_turn, "_IDS_IN_A_PASS", ids_in_a_pass)

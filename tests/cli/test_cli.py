@@ -89,6 +89,7 @@ def test_stats_shows_the_attributes_of_a_species_that_has_only_those_and_patches
     assert row["energy"] == 3.0
 
 
+@pytest.mark.slow
 def test_stats_stored_and_recomputed_agree(tmp_path):
     chosen = [THREE_MONITORS, "--monitor", 2, "--every", 2, "--columns", "sigma_x,beta_y"]
     stored = list(csv.DictReader(io.StringIO(run("stats", *chosen, "--csv").stdout)))
@@ -103,6 +104,7 @@ def test_stats_stored_and_recomputed_agree(tmp_path):
         assert {name: float(value) for name, value in text.items()} == pytest.approx(row, rel=1e-9)
 
 
+@pytest.mark.slow
 def test_text_from_a_file_stays_text(tmp_path):
     with h5py.File(monitor.write(tmp_path / "s.h5", steps=1), "a") as file:
         file.attrs["software"] = "[red]\x1b[2J\nWriter"

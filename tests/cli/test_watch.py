@@ -75,6 +75,7 @@ def test_it_stops_at_the_first_output_that_crosses_the_limit():
     )
 
 
+@pytest.mark.slow
 def test_a_condition_that_never_holds_changes_nothing():
     done = watch(THREE_MONITORS, "--stop-if", "1 / count > 1 or iteration < 0 or monitor > 2")
     assert (done.returncode, done.rows) == (0, watch(THREE_MONITORS).rows)
@@ -142,6 +143,7 @@ def test_hidden_outputs_are_judged_too(tmp_path):
     assert (done.rows[-1]["turn"], done.rows[-1]["monitor"]) == (3, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [["--start", 1000], ["--start", "newest", "--recompute"]])
 def test_survival_is_relative_to_the_start_of_the_series(more):
     rows = watch(RING, "--columns", "survival", *more).rows
@@ -182,6 +184,7 @@ def test_a_beam_that_is_gone_from_a_running_bp4_series(tmp_path, started, encodi
     assert "survival = 0, turn = 3" in last_line(done)
 
 
+@pytest.mark.slow
 def test_outputs_that_bp4_left_out_are_judged_in_their_place(tmp_path):
     path = ring_writer.write(tmp_path / "m.bp4", [4, 0, 4], encoding="group")
     assert column(watch(path, "--stop-if", "count == 0").rows, "iteration") == [1, 101]
@@ -260,6 +263,7 @@ def test_a_species_without_summaries_gets_its_moments():
     assert "In eV: kinetic_energy_mean, sig_kinetic_energy." in done.stderr
 
 
+@pytest.mark.slow
 def test_several_species_are_counted_together_and_not_measured():
     assert watch(WARPX["2d"]).rows[0] == {"iteration": 0, "count": 140, "time": 0}
     done = watch(WARPX["2d"], "--recompute")
@@ -337,6 +341,7 @@ def test_the_recipe_with_a_run_that_never_starts(tmp_path, started):
     assert ending(started(job(tmp_path, "m.bp5", "count < 1", "./no_such_code")))[0] == 127
 
 
+@pytest.mark.slow
 def test_the_recipe_leaves_no_run_unwatched_unless_asked(tmp_path, started):
     writer = ring_writer.words("m.bp5", [8], hold="go")
     status, said = ending(started(job(tmp_path, "m.bp5", "cuont < 1", *writer)))

@@ -294,6 +294,7 @@ def test_the_helper_that_unpacks_blocks_keeps_the_real_library():
     assert under_run(script(code), path)[:2] == (0, f"{total}\n")
 
 
+@pytest.mark.slow
 def test_a_linear_loop_follows_a_running_writer(tmp_path, start_writer):
     with subprocess.Popen(
         [*COMMAND, "run", script(FOLLOW), "m.bp5"],
@@ -314,6 +315,7 @@ def killed(tmp_path, start_writer):
     return "m.bp4"
 
 
+@pytest.mark.slow
 @since_0_16
 @pytest.mark.parametrize("path", ["m.bp4", "m.%E", "."])
 def test_the_timeout_ends_the_loop_and_says_so(killed, path):
@@ -327,6 +329,7 @@ def test_the_timeout_raises_if_no_series_comes():
     assert status == 1 and "RuntimeError: No series appeared" in err
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_the_wait(killed):
     with subprocess.Popen(
         [*COMMAND, "run", script(FOLLOW), killed],

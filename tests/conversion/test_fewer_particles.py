@@ -50,6 +50,7 @@ def write_plasma(path, ids=IDS, weights=True):
     return path
 
 
+@pytest.mark.slow
 @SHAPES
 @pytest.mark.parametrize(("piece", "memory"), [(613, 1000), (1 << 17, "256 MB")])
 def test_weights_constants_and_patches_follow(tmp_path, monkeypatch, name, piece, memory):
@@ -145,6 +146,7 @@ def test_stored_summaries_are_not_passed_off_as_the_copys(tmp_path):
     assert "full beam" in run("watch", dest).stderr
 
 
+@pytest.mark.slow
 def test_shards_and_resuming_go_by_the_same_filter(dest):
     source, options = DATA / "dispersive_ring" / "monitor.bp5", {"where": "x > 0", "fraction": 0.5}
     ops.convert(source, dest, shard="1/2", **options)

@@ -92,6 +92,7 @@ def with_array(values):
     return lambda _, w: w.whole("particles/e/a", values)
 
 
+@pytest.mark.slow
 @QUIET
 @pytest.mark.parametrize("compress", [False, True])
 @pytest.mark.parametrize(
@@ -147,6 +148,7 @@ def test_the_validator_finds_no_error_that_the_files_have_not(tmp_path, path):
     assert validator_errors(tmp_path / "one.h5") <= known
 
 
+@pytest.mark.slow
 @BOTH
 def test_verify_names_a_changed_value_and_a_changed_root(source, tmp_path, suffix):
     dest = tmp_path / f"one.{suffix}"

@@ -190,6 +190,7 @@ def test_following_names_the_copy_when_the_run_has_ended(tmp_path, start_writer,
     assert_whole(source, dest)
 
 
+@pytest.mark.slow
 @BOTH
 def test_a_full_disk_is_named_and_leaves_no_copy(tmp_path, suffix):
     source = monitor.write(tmp_path / "m.bp5", particles=100_000, steps=3)

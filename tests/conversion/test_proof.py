@@ -222,6 +222,7 @@ def test_a_name_that_is_damaged_in_a_later_step_only_is_not_complete(tmp_path):
     assert not report.complete and "meshes/rho is declared" in said(report, "dropped")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["group.bp5", "variable.bp5", "group.bp4"])
 @pytest.mark.parametrize("attribute", ["result", "author"])
 def test_late_root_attributes_reach_every_file(tmp_path, name, attribute):

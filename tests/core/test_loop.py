@@ -220,6 +220,7 @@ def test_an_abandoned_loop_leaves_no_thread(path, slow_disk):
     assert helper_threads() == []
 
 
+@pytest.mark.slow
 def test_both_sides_of_a_fork_finish_the_loop(path):
     code = """
 child, total = None, 0

@@ -150,6 +150,7 @@ def test_impossible_particles_are_refused(tmp_path, out, changed, attrs, reason)
         ops.export(series, out)
 
 
+@pytest.mark.slow
 def test_the_command_takes_one_iteration(out):
     assert run("export", RING, out, "--iteration", 103).returncode == 0
     assert len(ParticleGroup(str(out))) == 192

@@ -111,6 +111,7 @@ def test_other_destinations_are_refused(tmp_path, name, reason):
         ops.export(RING, tmp_path / name, overwrite=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [["export", RING], ["stats", RING, "-o"]])
 def test_without_pyarrow_one_line_says_what_to_install(tmp_path, words):
     code = "import sys; sys.modules['pyarrow'] = None; from openpmd_stream.cli import main; main()"

@@ -166,6 +166,7 @@ def test_the_command_takes_the_selections_and_expressions(out):
     assert table[["turn", "monitor"]].drop_duplicates().values.tolist() == [[2, 1], [4, 1]]
 
 
+@pytest.mark.slow
 def test_stats_writes_parquet_with_units_and_notes(tmp_path, out):
     for name in out, tmp_path / "s.csv":
         assert run("stats", RING, BEAM_LOST, "-o", name).returncode == 0

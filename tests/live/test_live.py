@@ -99,6 +99,7 @@ def test_a_new_run_is_never_mixed_in(tmp_path, start_writer, name, encoding, wip
         next(run)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 @pytest.mark.parametrize(("name", "encoding"), LIVE)
 def test_refresh_costs_what_is_new(fast_disk, tmp_path, name, encoding):
@@ -130,6 +131,7 @@ def test_convert_follows_a_run(tmp_path, start_writer, dest):
     assert ops.open(dest).table("particles/beam")["turn"].tolist() == list(range(0, 30, 2))
 
 
+@pytest.mark.slow
 def test_watch_prints_lines_and_json():
     lines = run("watch", RING).stdout.splitlines()
     assert lines[0].split() == [
@@ -159,6 +161,7 @@ def test_a_trend_covers_the_whole_run_in_fixed_memory():
     assert len(trend._points) < 256
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["bp5", "h5"])
 def test_files_that_an_earlier_run_left_are_not_delivered(tmp_path, suffix):
     path = monitor.write(tmp_path / f"m_%06T.{suffix}", steps=6, particles=7)

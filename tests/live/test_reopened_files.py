@@ -93,6 +93,7 @@ def test_convert_never_publishes_the_zeros(path, dest):
     assert ops.verify(path, dest).complete
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("late", [0, 1, 3])
 def test_convert_rewrites_a_file_that_was_filled_in_late(path, dest, late):
     runs.write(path, range(5), software="fbpic")
@@ -109,6 +110,7 @@ def test_convert_follows_a_restart(path, dest):
     assert ops.verify(path, dest).complete
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wipe", [False, True])
 @pytest.mark.parametrize("software", ["fbpic", "ImpactX"])
 def test_convert_stops_at_a_rerun(path, dest, software, wipe):

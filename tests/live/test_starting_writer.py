@@ -20,6 +20,7 @@ for k in range(int(sys.argv[2])):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["bp5", "bp4"])
 def test_no_moment_of_a_start_looks_like_damage(tmp_path, suffix):
     writer = subprocess.Popen(

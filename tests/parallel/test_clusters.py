@@ -89,6 +89,7 @@ def recipe(name, *words, **variables):
     )
 
 
+@pytest.mark.slow
 def test_rescue_recipe(tmp_path):
     assert recipe("rescue_monitor.py", RING, tmp_path, "--every", 10).returncode == 0
     assert ops.open(tmp_path).indices == [1, 511, 1021]
@@ -106,6 +107,7 @@ def test_take_home_recipe(tmp_path):
     assert pandas.read_csv(tmp_path / "beam_summaries.csv")["count"][0] == 200
 
 
+@pytest.mark.slow
 def test_run_directory_recipe(tmp_path):
     run, out = tmp_path / "run", tmp_path / "out"
     for name in "ring_beam_lost", "ring_bp5_group", "ring_hdf5", "ring_three_monitors":
@@ -114,6 +116,7 @@ def test_run_directory_recipe(tmp_path):
     assert done.returncode == 0 and done.stdout.count("fully copied") == len(ops.find(out)) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [0, 1])
 def test_slurm_recipe(dest, first):
     for task in first, first + 1:

@@ -95,6 +95,7 @@ def test_cut_files(copy_of, path, file):
     assert_survivors_read_and_losses_are_named(copy_of(path), file)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["md.idx", "md.0", "mmd.0", "data.0"])
 @pytest.mark.parametrize("name", ["new_step.bp5", "new_step_variable.bp5"])
 def test_an_iteration_over_several_steps_is_whole_or_lost(tmp_path, name, file):

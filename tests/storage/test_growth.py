@@ -111,6 +111,7 @@ def test_a_copy_unpacks_once_to_write_and_once_to_compare(packed, tmp_path, suff
     assert np.array_equal(rho_of(copy)[...], MESH)
 
 
+@pytest.mark.slow
 def test_verify_unpacks_once_where_the_chunks_cross(packed, tmp_path):
     ops.convert(packed, tmp_path / "m_%T.h5", compress=True)
     with counting() as counts:

@@ -54,6 +54,7 @@ def test_it_is_followed(name):
         assert_as_expected(iteration)
 
 
+@pytest.mark.slow
 @EACH
 @pytest.mark.parametrize("copy", ["c_%T.bp5", "c.h5"])
 def test_its_copy_is_complete_and_opens_in_todays_openpmd_api(tmp_path, name, copy):
