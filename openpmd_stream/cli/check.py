@@ -65,11 +65,8 @@ def command(
         if exceeded:
             state = "is passed" if known.steps > max_steps else "will be passed"
         say(f"The limit of {max_steps} steps {state}.")
-        say(
-            "\n".join(
-                ["To keep the next run's metadata small, change a setting.", *verdict.settings]
-            )
-        )
+        say("To keep the next run's metadata small, change a setting.")
+        say("\n".join(verdict.settings))
     if exceeded:
         name_problems(verdict.damage)
         sys.exit(FAILED)

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Sequence
 
 from ..problems import Problem
-from ..sources.paths import real_path
+from ..sources.paths import is_link, real_path
 from ..standard.root import Root
 from ..storage.base import Store
 from .member_files import MemberFiles
@@ -98,8 +98,9 @@ class Catalog(ABC):
             return set()
         from ..storage.hdf5.links import linked_files  # here, since it brings h5py
 
+        files = self.files()
         # HDF5 looks beside a symbolic link, and beside its target.
-        owners = {*self.files(), *map(real_path, self.files())}
+        owners = {*map(real_path, files), *filter(is_link, files)}
         return {linked for owner in owners for linked in linked_files(owner)}
 
     def look_closer(self) -> None:  # noqa: B027
