@@ -1,4 +1,4 @@
-"""What the first release promised is still there: names, signatures, flags, keys and statuses.
+"""What the releases promised is still there: names, signatures, flags, keys and statuses.
 
 data/released_surface.txt has one fact on each line. The functions below state the same kinds of
 facts about the code as it is now. They may find more than the file has, but never fewer.
@@ -28,15 +28,17 @@ RELEASED = TESTS / "data" / "released_surface.txt"
 RING = TESTS.parent / "sample_data" / "ring_bp5_group" / "monitor.bp"
 FIELDS = TESTS / "data" / "warpx_2d"
 
-# The members that the release's docs/api.md lists. Others are private, even without an underscore.
+# The members that the releases' docs/api.md lists. Others are private, even without an underscore.
 NODE = "path attrs"
 GROUP = f"{NODE} components keys values items get __getitem__ __iter__ __len__ __contains__"
-GRID = "geometry axis_labels spacing offset staggering coordinates"
-ARRAY = f"{NODE} __getitem__ read chunks blocks shape dtype ndim size nbytes constant fill_value"
+GRID = "geometry axis_labels axis_units spacing offset staggering coordinates"
+ARRAY = f"""{NODE} __getitem__ read chunks blocks to_dask shape dtype ndim size nbytes constant
+    fill_value"""
 MEMBERS = {
     "Series": """indices at select path format encoding attrs problems table map to_xarray refresh
         close __len__ __contains__ __getitem__ __iter__ __reversed__ __enter__ __exit__""",
     "Iteration": f"{GROUP} index meshes particles",
+    "Group": GROUP,
     "Species": f"{GROUP} count to_dataframe",
     "Mesh": f"{GROUP} {GRID}",
     "Component": f"{ARRAY} __array__ __len__",
@@ -46,7 +48,8 @@ MEMBERS = {
     "Problem": "kind message iterations",
     "Report": """complete lost verified converted present missing unreadable different problems
         left_out other_series source destination dry_run bytes_written expected_bytes free_bytes
-        seconds to_dict""",
+        seconds to_dict rewritten has_end_mark notes library""",
+    "exported": "destination particles iterations notes problems unreadable",
 }
 
 
@@ -67,7 +70,8 @@ def signature_facts(label, function):
 
 
 def name_facts(folder):
-    for prefix, module in [("ops", ops), ("ops.beam", ops.beam), ("ops.plot", ops.plot)]:
+    modules = {"ops": ops, "ops.beam": ops.beam, "ops.plot": ops.plot, "ops.compat": ops.compat}
+    for prefix, module in modules.items():
         for name in module.__all__:
             label, value = f"{prefix}.{name}", getattr(module, name)
             yield f"{label} is a {'class' if inspect.isclass(value) else 'function'}"
@@ -77,6 +81,9 @@ def name_facts(folder):
             elif issubclass(value, Exception):
                 for base in value.__mro__[1:-1]:
                     yield f"{label} inherits {base.__name__}"
+    for name in "OpenPMDTimeSeries", "LpaDiagnostics":
+        if inspect.isclass(getattr(ops.compat.viewer, name, None)):
+            yield f"ops.compat.viewer.{name} is a class"
     yield f"ops.__version__ is a {type(ops.__version__).__name__}"
     if hasattr(ops.VerificationError("differs"), "report"):
         yield "ops.VerificationError has a report"
@@ -90,6 +97,7 @@ def member_facts(folder):
         examples = {
             "Series": ring,
             "Iteration": ring.at(0),
+            "Group": ring.at(0).particles,
             "Species": species,
             "Mesh": mesh,
             "Component": species["position/x"],
@@ -98,6 +106,7 @@ def member_facts(folder):
             "follower": run,
             "Problem": ops.Problem("unreadable", "a message", ()),
             "Report": ops.Report("source", "destination"),
+            "exported": ops.export(ring.select(stop=2), folder / "beam.parquet"),
         }
         for label, example in examples.items():
             if label in ops.__all__ and isinstance(example, getattr(ops, label)):
@@ -168,6 +177,7 @@ def json_facts(folder):
         ("verify", cut, copy),
         ("watch", RING, "--every", 15),
         ("check", RING),
+        ("check", cut),
         ("stats", RING, "--every", 15),
         ("stats", RING, "--every", 15, "--recompute"),
     ]
@@ -187,6 +197,8 @@ def status_facts(folder):
         "info on a healthy series": ("info", RING),
         "info on a missing series": ("info", folder / "missing.bp"),
         "check past the limit": ("check", RING, "--max-steps", 3),
+        "check of a damaged series": ("check", cut),
+        "an alarm that is met": ("watch", RING, "--stop-if", "count < 200"),
         "an unknown flag": ("info", RING, "--no-such-flag"),
         "convert of a damaged series": ("convert", cut, folder / "copy/m_%T.h5", "--every", 29),
     }
