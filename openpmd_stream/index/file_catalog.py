@@ -44,6 +44,8 @@ class FileCatalog(Catalog):
         # Those of them of which only some data files were looked at.
         self._glanced_at: set[int] = set()
         self._faults: dict[int, str] = {}
+        # Finished files that were removed before anything was read from them.
+        self._lost: set[int] = set()
         # HDF5 files that are read although their writer has not closed them, as they were then.
         self._left_open: dict[int, Stamp] = {}
         self._opened: Cache[int, StoreCatalog] = Cache(4)
@@ -66,6 +68,8 @@ class FileCatalog(Catalog):
         try:
             member = self._require_whole(number)
         except UNREADABLE as error:
+            if not self.members.is_unsettled(number) and self.members.is_removed(number):
+                self._lost.add(number)
             self.members.expect_changes(number)
             member = self._read_as_it_is(number) if isinstance(error, UnfinishedError) else None
             if member is None:
@@ -74,6 +78,7 @@ class FileCatalog(Catalog):
         if member is not None and member.has_skipped_files:
             self._glanced_at.add(number)
         self._whole.add(number)
+        self._lost.discard(number)
         return None if member is None else self._opened.put(number, member)
 
     def _read_as_it_is(self, number: int) -> StoreCatalog | None:
@@ -112,9 +117,8 @@ class FileCatalog(Catalog):
                 member, as_read = self._inspect(number, None)
                 if as_read == self.members.stamp(number):
                     return member
-        is_confirmed = not is_unsettled and self.members.confirm(number)
-        if not (is_confirmed or exists(path)):
-            raise DamagedError(f"{path} was removed after the series was opened. Restore it.")
+        if not (exists(path) if is_unsettled else self.members.confirm(number)):
+            raise DamagedError(_removed(path))
         stamp = store_stamp(path) if is_unsettled else self.members.stamp(number)
         self._opened.discard(number)
         try:
@@ -122,9 +126,11 @@ class FileCatalog(Catalog):
             if stamp is None or not stamp.has_same_bytes(store_stamp(path)):
                 raise ReplacedError(f"{path} was written to while it was read. Open it again.")
         except ReplacedError as error:
-            if not is_unsettled:
+            if not (is_unsettled or self.members.is_removed(number)):
                 raise
-            self.members.require_same_run()
+            self.require_current()
+            if not is_unsettled:
+                raise DamagedError(_removed(path)) from None
             raise DamagedError(f"{path} is still being written. Wait for the run.") from error
         if is_unsettled:
             self.members.settle(number, stamp)
@@ -140,7 +146,8 @@ class FileCatalog(Catalog):
         self._glanced_at = set()
 
     def may_heal(self, number: int) -> bool:
-        return True
+        """A file that was finished and then removed is not waited for."""
+        return number not in self._lost
 
     def recipe(self, number: int) -> Recipe:
         member = self._look_at(number) or self._opened.get(number)
@@ -157,7 +164,8 @@ class FileCatalog(Catalog):
         return recorded_circumference(self.pattern.state_path)
 
     def problems(self) -> list[Problem]:
-        found = grouped("unreadable", sorted(self._faults.copy().items()))
+        lost = {number: _removed(self.members.path(number)) for number in self._lost.copy()}
+        found = grouped("unreadable", sorted((lost | self._faults.copy()).items()))
         found += grouped("unfinished", [(number, LEFT_OPEN) for number in self._left_open.copy()])
         for name, number in self.members.twins.items():
             message = (
@@ -180,6 +188,8 @@ class FileCatalog(Catalog):
         cause = "no file matches it"
         for number in self.numbers:
             fault = self.fault(number)
+            if fault is None and not self.members.is_there(number):
+                fault = _removed(self.members.path(number))
             if fault is not None:
                 cause = fault
                 continue
@@ -227,6 +237,10 @@ class FileCatalog(Catalog):
         if not self.numbers:
             return True
         return self.fault(self.numbers[-1]) is None and self.numbers[-1] not in self._left_open
+
+
+def _removed(path: str) -> str:
+    return f"{path} was removed after the series was opened. Restore it."
 
 
 def _sizes_of(path: str) -> tuple[int, int | None]:

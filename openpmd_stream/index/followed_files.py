@@ -7,6 +7,7 @@ from datetime import datetime
 from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
 from ..sources.identity import Stamp, replaced
 from ..standard.root import Root
+from ..storage.base import Tree
 from ..storage.detect import store_stamp
 from ..storage.formats import TEXT_FORMATS
 from .file_catalog import FileCatalog
@@ -27,7 +28,12 @@ class FollowedFiles(FileCatalog):
         self.holds_back = True
         # The highest number that was read, and the date of its run.
         self._latest_run: tuple[int, datetime] | None = None
+        # The root attributes and the format, for when every file has been deleted.
+        self._remembered: tuple[Root, str] | None = None
+        # Whether a file's date has shown that a new run writes here.
+        self._is_replaced = False
         super().__init__(pattern)
+        self._listed_at_start = set(self.numbers)
 
     def _list(self) -> None:
         new = self.members.list_new()
@@ -38,6 +44,11 @@ class FollowedFiles(FileCatalog):
             is_leftover = first and stamp and stamp.modified < first.modified
             if is_leftover or not self._has_later_file(number):
                 self.members.expect_changes(number)
+
+    def require_current(self) -> None:
+        if self._is_replaced:
+            raise replaced(self.path)
+        super().require_current()
 
     def may_look_ahead(self, number: int) -> bool:
         return False  # each file's date is compared with those before it
@@ -62,11 +73,25 @@ class FollowedFiles(FileCatalog):
         member = found.member or open_member(path, stamp)
         date = _date_of(member.root())
         self._refuse_other_runs(number, date)
+        if self._remembered is None:
+            self._remembered = Root(dict(member.root().stored.items()), Tree({}, {})), member.format
         if date is not None and (self._latest_run is None or number >= self._latest_run[0]):
             self._latest_run = number, date
         if self.holds_back and _may_reopen(member) and not self._has_moved_on(number, stamp, date):
             raise UnfinishedError(f"{path} {_MAY_BE_REOPENED}")
         return found._replace(member=member)
+
+    def root(self) -> Root:
+        try:
+            return super().root()
+        except DamagedError:
+            if self._remembered is None:
+                raise
+            return self._remembered[0]
+
+    @property
+    def format(self) -> str:
+        return super().format if self._remembered is None else self._remembered[1]
 
     def is_held_back(self, number: int) -> bool:
         return (self.fault(number) or "").endswith(_MAY_BE_REOPENED)
@@ -91,9 +116,15 @@ class FollowedFiles(FileCatalog):
         if date is None or self._latest_run is None:
             return
         highest, run = self._latest_run
-        if number < highest and date > run:
+        is_earlier = number > highest and date < run
+        # Nobody has left a file that has only just come, in place of those of this run.
+        is_new = number not in self._listed_at_start
+        if (number < highest and date > run) or (
+            is_earlier and is_new and self.members.is_removed(highest)
+        ):
+            self._is_replaced = True
             raise replaced(self.path)
-        if number > highest and date < run:
+        if is_earlier:
             raise DamagedError(
                 f"{self.path} has files from an earlier run, which are left out unless the new run "
                 "writes them again."

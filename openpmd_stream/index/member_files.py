@@ -1,6 +1,7 @@
 """The files of a file-based series, and whether each is still the one that was listed."""
 
 import bisect
+import functools
 import itertools
 import time
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from collections.abc import Iterable
 from ..errors import UNREADABLE, AccessError
 from ..sources.ahead import map_ahead
 from ..sources.identity import Stamp, replaced, stamp_of
-from ..sources.paths import join, names_in
+from ..sources.paths import exists, is_regular, join, names_in
 from ..storage.detect import is_being_written, store_stamp
 from .pattern import Pattern
 
@@ -30,7 +31,10 @@ class MemberFiles:
         self._stamps: dict[int, Stamp | None] = {}
         # Files that this run is still expected to write to.
         self._unsettled: set[int] = set()
-        self._folder_stamp: int | None = None
+        # Files that were found missing. They are looked at again when their names come back.
+        self._removed: set[int] = set()
+        self._folder: Stamp | None = None
+        self._listed_at: int | None = None
 
     def path(self, number: int) -> str:
         return join(self.pattern.folder, self.names[number])
@@ -41,12 +45,16 @@ class MemberFiles:
     def list_new(self) -> list[int]:
         """Add the files that have appeared, and return their numbers."""
         folder = stamp_of(self.pattern.folder)
-        if folder is None or folder.changed == self._folder_stamp:
+        if folder is None or folder.changed == self._listed_at:
             return []
-        names, twins = self._new_names()
+        listed = set(names_in(self.pattern.folder))
+        self._note_removals(listed)
+        names, twins = self._new_names(listed)
         stamps, unsettled = self._first_look(names)
-        if names:
-            self.require_same_run()  # or else they may be another run's
+        # With none of its files left, only the numbers can show that the run goes on.
+        is_emptied = bool(names) and not self._has_survivor()
+        if is_emptied and min(names) < self._settled(reversed(self.numbers), 1)[0]:
+            raise replaced(self.pattern.path)
         self.names |= names
         self.twins |= twins
         self._stamps |= stamps
@@ -55,13 +63,19 @@ class MemberFiles:
         for number in sorted(names):
             bisect.insort(self.numbers, number)
         is_old = time.time() - folder.changed / 1e9 > _STAMP_SECONDS
-        self._folder_stamp = folder.changed if is_old else None
+        self._folder, self._listed_at = folder, folder.changed if is_old else None
         return sorted(names)
 
-    def _new_names(self) -> tuple[dict[int, str], dict[str, int]]:
+    def _note_removals(self, listed: set[str]) -> None:
+        """Raises if a removed file has come back with other bytes."""
+        gone = {number for number, name in self.names.items() if name not in listed}
+        for number in self._removed - gone - self._unsettled:
+            self._stamp_if_unchanged(number)
+        self._removed |= gone - self._unsettled
+
+    def _new_names(self, listed: set[str]) -> tuple[dict[int, str], dict[str, int]]:
         names: dict[int, str] = {}
         twins: dict[str, int] = {}
-        listed = set(names_in(self.pattern.folder))
         for name in sorted(listed.difference(self.names.values(), self.twins)):
             number = self.pattern.number_in(name)
             if number is None:
@@ -101,40 +115,72 @@ class MemberFiles:
         self.require_same_run()
         self._stamps[number] = stamp
         self._unsettled.discard(number)
+        self._removed.discard(number)
 
     def confirm(self, number: int) -> bool:
         """Raise if the file was written again. False if it was only tidied away."""
-        known, now = self._stamps[number], store_stamp(self.path(number))
+        now = self._stamp_if_unchanged(number)
         if now is None:
             self.require_same_run()
-        elif known is None or not known.has_same_bytes(now):
-            raise replaced(self.pattern.path)
         else:
             self._stamps[number] = now  # new permissions excuse one change of its time, not all
         return now is not None
 
+    def is_removed(self, number: int) -> bool:
+        """Whether a file that was listed is no longer there, or is being deleted right now."""
+        path, known = self.path(number), self._stamps[number]
+        if not exists(path):
+            return True
+        if known is None or number in self._unsettled:
+            return False
+        # A BP folder goes one file at a time, and what is left of it is not written to.
+        now = store_stamp(path)
+        if now is None:
+            return True
+        is_part = now.size < known.size and now.modified <= known.modified
+        return is_part and not is_regular(path) and not exists(join(path, "data.0"))
+
+    def is_there(self, number: int) -> bool:
+        """Unlike `is_removed`, it makes no request for a file that was found missing before."""
+        if number not in self._removed and self.is_removed(number):
+            self._removed.add(number)
+        return number not in self._removed
+
+    def _stamp_if_unchanged(self, number: int) -> Stamp | None:
+        """None if the file was removed. Raises if it was written again."""
+        known, now = self._stamps[number], store_stamp(self.path(number))
+        if known is not None and known.has_same_bytes(now):
+            self._removed.discard(number)
+            return now
+        if now is not None and not self.is_removed(number):
+            raise replaced(self.pattern.path)
+        self._removed.add(number)
+        return None
+
     def require_same_run(self) -> None:
-        """A rerun begins by writing the first file again, and a restart ends with the last."""
-        witnesses = {*self._first_settled(self.numbers, 1)}
-        witnesses.update(self._first_settled(reversed(self.numbers), 2))
-        survivors = 0
-        for number in witnesses:
-            known, now = self._stamps[number], store_stamp(self.path(number))
-            if known is not None and now is not None:
-                survivors += 1
-                if not known.has_same_bytes(now):
-                    raise replaced(self.pattern.path)
-        if witnesses and not survivors:
-            self._require_any_survivor()
+        """Deleting files, as people do to stay within a quota, makes no new run."""
+        self._has_survivor()
 
-    def _require_any_survivor(self) -> None:
-        for number in self.numbers:
-            known = self._stamps[number]
-            if known is not None and known.has_same_bytes(store_stamp(self.path(number))):
-                return
-        raise replaced(self.pattern.path)
+    def _has_survivor(self) -> bool:
+        """Whether a settled file is left, or there never was one. Raises for another run.
 
-    def _first_settled(self, numbers: Iterable[int], count: int) -> list[int]:
+        A rerun begins by writing the first file again, and a restart ends with the last.
+        """
+        is_there = functools.cache(lambda number: self._stamp_if_unchanged(number) is not None)
+        ends = [*self._settled(self.numbers, 1), *self._settled(reversed(self.numbers), 2)]
+        if sum(map(is_there, ends)) == len(ends):
+            return True
+        survivors: list[int] = []
+        for numbers, count in (self.numbers, 1), (reversed(self.numbers), 2):
+            kept = (n for n in numbers if n not in self._removed and n not in self._unsettled)
+            survivors += itertools.islice(filter(is_there, kept), count)
+        if not survivors:
+            now = stamp_of(self.pattern.folder)
+            if now is None or (self._folder is not None and self._folder.is_other_file(now)):
+                raise replaced(self.pattern.path)
+        return bool(survivors)
+
+    def _settled(self, numbers: Iterable[int], count: int) -> list[int]:
         settled = (number for number in numbers if number not in self._unsettled)
         return list(itertools.islice(settled, count))
 

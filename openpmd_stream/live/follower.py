@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from ..core.iteration import Iteration
 from ..core.selection import Selection
-from ..errors import ArgumentError, DamagedError
+from ..errors import ArgumentError, DamagedError, ReplacedError
 from ..index.locate import PathLike, absolute
 from ..problems import Problem
 from ..storage.formats import is_stream
@@ -77,7 +77,8 @@ class Follower:
     ValueError
         If the series is of a kind that cannot be read while it is written.
     ReplacedError
-        If the series is wiped, or files that were already delivered are written again.
+        If the series is wiped, or files that were already delivered are written again. Those of a
+        file-based series may be deleted, as long as their folder stays.
     AccessError
         If the system refuses or fails a read. You can then go on with the same follower.
 
@@ -161,7 +162,15 @@ class Follower:
         except DamagedError as error:
             view.catalog.require_current()  # if a new run is the cause, this says so
             view.log.skip(number, error)
-            return None
+        except ReplacedError:
+            members = view.catalog.members
+            if members is None or not members.is_removed(number):
+                raise
+            view.catalog.require_current()
+            cause = f"{members.path(number)} was removed before it was read. Restore it."
+            view.log.add("unreadable", cause, number)
+            view.log.skip(number, cause)
+        return None
 
     def close(self) -> None:
         """Stop following and close the open files, as the end of a ``with`` block does.
