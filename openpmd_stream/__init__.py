@@ -19,6 +19,7 @@ from .errors import (
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from .conversion.audit import Audit, audit
     from .conversion.convert import convert
     from .conversion.report import Report
     from .conversion.verify import verify
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AccessError",
+    "Audit",
     "Component",
     "DamagedError",
     "EncodingGuardError",
@@ -50,6 +52,7 @@ __all__ = [
     "Series",
     "Species",
     "VerificationError",
+    "audit",
     "convert",
     "create",
     "export",
@@ -62,6 +65,7 @@ __all__ = [
 
 # Each name is imported on first use, so that `import openpmd_stream` and `--help` stay quick.
 _HOMES = {
+    "Audit": "conversion.audit",
     "Component": "core.component",
     "Follower": "live",
     "Group": "core.groups",
@@ -71,6 +75,7 @@ _HOMES = {
     "Report": "conversion.report",
     "Series": "series",
     "Species": "core.groups",
+    "audit": "conversion.audit",
     "convert": "conversion.convert",
     "create": "guarding.create",
     "export": "exporting.export",

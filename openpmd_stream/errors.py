@@ -128,7 +128,8 @@ class WriteError(Error, OSError):
 class VerificationError(Error, ValueError):
     """A copy differs from its source, or lacks some of its iterations.
 
-    `verify` raises it, and so does `convert` when it reads a file back. It is a `ValueError`.
+    `verify` raises it, also for a copy that is not complete, and so does `convert` when it reads a
+    file back. `audit` raises it for a copy that fails its checksums. It is a `ValueError`.
 
     Parameters
     ----------
@@ -137,8 +138,8 @@ class VerificationError(Error, ValueError):
 
     Attributes
     ----------
-    report : Report or None
-        All that `verify` found. None if the error comes from elsewhere.
+    report : Report, Audit or None
+        All that `verify` or `audit` found. None if the error comes from elsewhere.
 
     Examples
     --------
@@ -244,6 +245,14 @@ class ProblemWarning(UserWarning):
 # What makes one part of a series unreadable, so that it is named and the rest is still read.
 # AccessError and ReplacedError say nothing about that part, and must always reach the caller.
 UNREADABLE = (DamagedError, UnsupportedError, MissingPackageError, TooLargeError)
+
+
+def add_to_message(error: BaseException, sentence: str) -> None:
+    """An error of ours shows it in its text, and any other as a note."""
+    if isinstance(error, Error):
+        error.args = (f"{error.args[0]} {sentence}", *error.args[1:])
+    else:
+        error.add_note(sentence)
 
 
 def nearest(wanted: str, choices: Iterable[object], most: int = 8) -> str:

@@ -53,10 +53,10 @@ class Problem(NamedTuple):
         return one_line(f"{self.kind}{where}: {self.message}")
 
 
-def name_iterations(numbers: Sequence[int]) -> str:
+def name_iterations(numbers: Sequence[int], every_one: bool = False) -> str:
     if len(numbers) == 1:
         return f"iteration {numbers[0]}"
-    if len(numbers) <= 8:
+    if len(numbers) <= 8 or every_one:
         return "iterations " + ", ".join(map(str, numbers))
     first = ", ".join(map(str, numbers[:4]))
     return f"iterations {first}, ..., {numbers[-1]} ({len(numbers)} in all)"

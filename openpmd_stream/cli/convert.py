@@ -32,7 +32,7 @@ def _shard(text: str | None) -> tuple[int, int] | None:
               help="What --where's coordinates mean.  [default: by the producer]")  # fmt: skip
 @click.option("--compress", is_flag=True, help="Lossless: blosc or bzip2 for BP, gzip for HDF5.")
 @click.option("--verify/--no-verify", default=True, help="Read each file back.  [default: verify]")
-@completeness.option
+@completeness.option(by_default=False)
 @click.option("--resume", is_flag=True, help="Continue DEST, or start it.")
 @click.option("--overwrite", is_flag=True, help="Remove the files that match DEST first.")
 @click.option("--dry-run", is_flag=True, help="Say what would be written.")
@@ -63,7 +63,7 @@ def command(
     changed.
     """
     instead = "in place of --overwrite " if settings["overwrite"] else ""
-    state = f"The files in {dest} are whole" if "%" in dest else f"{dest} is not finished"
+    state = f"The files in {dest} are whole" if "%" in dest else f"{dest} may lack iterations"
     interrupts.advise(f"{state}; repeat the command with --resume {instead}to continue.")
     if is_stream(source):
         interrupts.advise(
@@ -102,7 +102,7 @@ def command(
         say_json(report.to_dict())
     else:
         say(report)
-    completeness.exit_for(report, require_complete)
+    completeness.exit_for(report, require_complete, failed=bool(report.different))
 
 
 def _refuse_partial_copy(monitor: int | None, turns: Any, settings: dict[str, Any]) -> None:
@@ -125,5 +125,5 @@ def _refuse_partial_copy(monitor: int | None, turns: Any, settings: dict[str, An
     if clashing:
         raise click.UsageError(
             f"--require-complete cannot go with {', '.join(clashing)}: such a run does not copy "
-            "and compare everything. Leave one out, or finish with `verify --require-complete`."
+            "and compare everything. Leave one out, or finish with `verify`."
         )

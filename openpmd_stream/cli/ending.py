@@ -41,9 +41,10 @@ def _run_until_interrupted(commands: click.Group, name: str) -> Ending:
             ending = _run(commands, name)
         finally:
             interrupts.stop_raising()
-    except (KeyboardInterrupt, click.Abort):
+    except (KeyboardInterrupt, click.Abort) as error:
         interrupts.stop_raising()  # the interrupt may have struck in the call above
-        return Ending(FAILED, interrupts.message())
+        notes = getattr(error.__cause__ or error, "__notes__", ())
+        return Ending(FAILED, " ".join([interrupts.message(), *notes]))
     except Exception:
         if interrupts.received() is None:
             raise

@@ -152,9 +152,10 @@ def open_runs(paths: Sequence[str], **selection: Any) -> Iterator[dict[str, "Vie
 
 
 def refuse_output_in_source(output: str | None, view: "View") -> None:
-    from ..sources.overlap import lies_in
+    from ..sources.overlap import lies_in, may_be_served
 
-    if output and lies_in([output], view.catalog.files()):
+    files = view.catalog.files() if output else []
+    if output and (lies_in([output], files) or may_be_served([output], files)):
         raise ArgumentError(f"{output} is, or lies inside, the source. Choose another file.")
 
 

@@ -10,7 +10,9 @@ from .source import series_argument
 @click.command("verify")
 @series_argument("source")
 @click.argument("dest")
-@completeness.option
+@completeness.option(by_default=True)
+@click.option("--ended", is_flag=True,
+              help="The run is over: give up what a kill or a restart left behind.")  # fmt: skip
 @options.memory
 @options.workers
 @options.scheduler
@@ -19,31 +21,38 @@ def command(
     source: str,
     dest: str,
     require_complete: bool,
+    ended: bool,
     memory: int,
     workers: int,
     scheduler: str | None,
     as_json: bool,
 ) -> None:
-    """Compare every byte and attribute of the copy DEST with SOURCE."""
+    """Compare every byte and attribute of the copy DEST with SOURCE.
+
+    It succeeds only if DEST is complete, and so can replace SOURCE.
+    """
     from ..conversion.report import Report
     from ..conversion.verify import verify
 
     interrupts.advise(f"{dest} is not verified; run the command again.")
+    shown: Report | VerificationError
     try:
         with options.dask_client(scheduler) as client, progress_bar("Verifying") as progress:
-            report = verify(
-                source, dest, memory=memory, workers=workers, executor=client, progress=progress
+            shown = report = verify(
+                source,
+                dest,
+                allow_partial=not require_complete,
+                ended=ended,
+                memory=memory,
+                workers=workers,
+                executor=client,
+                progress=progress,
             )
     except VerificationError as error:
         assert isinstance(error.report, Report)
-        if as_json:
-            say_json(error.report.to_dict())
-        else:
-            say(error)
-        completeness.exit_for(error.report, require_complete, failed=True)
+        shown, report = error, error.report
+    if as_json:
+        say_json(report.to_dict())
     else:
-        if as_json:
-            say_json(report.to_dict())
-        else:
-            say(report)
-        completeness.exit_for(report, require_complete)
+        say(shown)
+    completeness.exit_for(report, require_complete, bool(report.different or report.missing))

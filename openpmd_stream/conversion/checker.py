@@ -4,24 +4,34 @@ import functools
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..core.loader import Loader
 from ..core.view import View
-from ..errors import UNREADABLE, UnfinishedError
+from ..errors import UNREADABLE, ReplacedError, UnfinishedError
 from ..index.recipe import Recipe
 from ..parallel import Progress, Workers, ordered_map
 from ..problems import ProblemLog
 from ..sources.ahead import map_ahead
+from ..storage.detect import store_stamp
 from . import writers
 from .allowance import Allowance, most_at_once, room_for
 from .compare import Difference, History, differences
 from .draft import Draft
 from .held import Held
 from .options import Target
-from .outcome import Outcome, not_read, problems_of
+from .outcome import Outcome, not_read, origin_of, problems_of
 from .recipes import fetched_in_helper, portable_recipes
 from .sinks import Sink
 from .stored import Stored, was_unfinished
+
+
+class _Pair(NamedTuple):
+    recipe: Recipe
+    stored: Stored
+    needs_checksums: bool
+    # The source's file, if the iteration has one of its own.
+    member: str | None
 
 
 def check_iterations(
@@ -43,15 +53,40 @@ def check_iterations(
             view.log.merge(outcome.problems)
             if progress:
                 progress(done, len(numbers))
-            yield outcome
+            yield _with_checksums(outcome, sink)
 
 
-def _pairs(
-    sink: Sink, view: View, numbers: Iterable[int], workers: Workers
-) -> Iterator[tuple[Recipe, Stored]]:
+def _pairs(sink: Sink, view: View, numbers: Iterable[int], workers: Workers) -> Iterator[_Pair]:
+    members = view.catalog.members
     for recipe in portable_recipes(view, numbers, workers):
-        stored = sink.read_back(recipe.number)
-        yield recipe, stored if workers.inline else stored.portable()
+        number, stored = recipe.number, sink.read_back(recipe.number)
+        yield _Pair(
+            recipe,
+            stored if workers.inline else stored.portable(),
+            sink.needs_reading_for_checksums(number),
+            None if members is None else members.path(number),
+        )
+
+
+def _with_checksums(outcome: Outcome, sink: Sink) -> Outcome:
+    if outcome.origin is None:
+        return outcome
+    has_changed = sink.has_changed(outcome.number, outcome.hashes or {}, outcome.origin.values)
+    found = outcome.differences
+    if has_changed and not found:  # in bytes that we do not read, but other programs may
+        found = (Difference("broken", "its values are right, but not all of its bytes"),)
+    elif has_changed is False:  # then the fault is this reader's, such as a missing codec
+        found = tuple(d._replace(kind="other") if d.kind == "broken" else d for d in found)
+    return outcome._replace(differences=found, copy_has_changed=has_changed)
+
+
+def which_has_changed(outcome: Outcome) -> str:
+    """A sentence on an iteration that differs."""
+    if outcome.copy_has_changed is None:
+        return "The copy has no checksum that could tell which of the two has changed."
+    if outcome.copy_has_changed:
+        return "The copy has changed since it was written: it fails its checksum."
+    return "The source has changed: the copy is as it was written."
 
 
 def _history_of(view: View) -> History:
@@ -69,10 +104,12 @@ class _Checker:
     history: History
     held: Held | None
 
-    def __call__(self, pair: tuple[Recipe, Stored], allowance: Allowance | None = None) -> Outcome:
-        recipe, stored = pair
+    def __call__(self, pair: _Pair, allowance: Allowance | None = None) -> Outcome:
+        recipe, stored = pair.recipe, pair.stored
         loader = Loader(recipe, ProblemLog(self.source, quiet=True))
         try:
+            # First, so that what is compared is not older than what is vouched for.
+            hashes, values = stored.checksums() if pair.needs_checksums else ({}, "")
             with fetched_in_helper(recipe):
                 draft = self._draft(loader, "exact")
             with room_for(draft, allowance):
@@ -80,7 +117,18 @@ class _Checker:
             found = _beside_unfinished(found, loader, stored)
         except UNREADABLE as error:
             return not_read(recipe.number, error)
-        return Outcome(recipe.number, True, problems_of(draft, loader.log), tuple(found))
+        except ReplacedError:
+            if pair.member is None or store_stamp(pair.member) is not None:
+                raise
+            return Outcome(recipe.number, False, [])  # deleted meanwhile, to make room
+        return Outcome(
+            recipe.number,
+            True,
+            problems_of(draft, loader.log),
+            tuple(found),
+            origin=origin_of(loader)._replace(values=values),
+            hashes=hashes,
+        )
 
     def _draft(self, loader: Loader, writer: str) -> Draft:
         draft = writers.prepare(loader, self.target, writer)
@@ -106,10 +154,11 @@ class _Checker:
 
 def _beside_unfinished(found: list[Difference], loader: Loader, stored: Stored) -> list[Difference]:
     """What may be half-written gives way to a later version, and never replaces a whole one."""
-    if all(one.kind == "broken" for one in found):
+    if all(one.kind in ("broken", "unfinished") for one in found):
         return found
     if was_unfinished(stored, loader.number):
-        return [one if one.kind == "date" else one._replace(kind="broken") for one in found]
+        kept = ("date", "erased")
+        return [one if one.kind in kept else one._replace(kind="unfinished") for one in found]
     if loader.content().is_left_open:
         raise UnfinishedError(
             "the source has been written again and is not closed, so the copy keeps its earlier "

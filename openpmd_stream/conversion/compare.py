@@ -1,6 +1,8 @@
 """Read an iteration of the copy back, and compare every byte and attribute with its draft."""
 
+import itertools
 import math
+import operator
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -9,6 +11,7 @@ import numpy as np
 from ..errors import DamagedError, UnsupportedError
 from ..index.pattern import Pattern
 from ..standard.bookkeeping import SNAPSHOT
+from ..standard.unfinished import UNFINISHED
 from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.boxes import Box, split
 from ..storage.coverage import covered_cells
@@ -19,6 +22,9 @@ from .stored import Readable
 _DAMAGE = (DamagedError, UnsupportedError)
 _NO_CHANGES = np.empty(0, np.intp)
 _MOST_DIFFERENCES = 5
+_SHOWN_LETTERS = 60
+# Fewer zeros than this may be values.
+_LEAST_ERASED_BYTES = 64
 _COMPARED_AS_BYTES = 64 << 10
 _COMPARED_AT_ONCE = 1 << 20  # small enough for both sides to stay in the processor's cache
 
@@ -26,13 +32,16 @@ _COMPARED_AT_ONCE = 1 << 20  # small enough for both sides to stay in the proces
 class Difference(NamedTuple):
     """`kind` says whether writing the file again could lose anything.
 
-    It cannot if the copy is "broken", if the source has "late" attributes outside the iteration,
-    or if the source has "filled" in what the copy lacks or holds as zeros. It can if the copy has
-    a "date" that the source never had, and with any "other" difference.
+    It cannot if the copy is "broken" or "unfinished", or if the source has "late" attributes
+    outside the iteration. The source may also have "filled" in what the copy lacks or holds as
+    zeros, or have "erased" what the copy holds, as damage does. The copy may have a "date" that the
+    source never had.
     """
 
-    kind: Literal["broken", "late", "filled", "date", "other"]
+    kind: Literal["broken", "unfinished", "late", "filled", "erased", "date", "other"]
     text: str
+    # Whether most of an array is new. Damage strikes some of its cells, and a writer all.
+    is_throughout: bool = False
 
 
 class History(NamedTuple):
@@ -58,10 +67,9 @@ def differences(
     found: list[Difference] = []
     try:
         for difference in _compare(draft, _tree_of(stored), target, history):
-            if sum(known.kind == difference.kind for known in found) < _MOST_DIFFERENCES:
+            alike = (one for one in found if one._replace(text=difference.text) == difference)
+            if sum(1 for _ in alike) < _MOST_DIFFERENCES:
                 found.append(difference)
-            elif difference.kind == "other":
-                break
     except _BrokenCopyError as error:
         found.append(Difference("broken", str(error)))
     finally:
@@ -85,7 +93,8 @@ def _compare(draft: Draft, copy: Tree, target: Target, history: History) -> Iter
     for node in {**draft.arrays, **copy.arrays}:
         if node not in copy.arrays or node not in draft.arrays:
             yield _on_one_side(draft, node, draft.short(node), in_source=node in draft.arrays)
-        elif difference := _compare_arrays(draft.arrays[node], copy.arrays[node], target):
+            continue
+        for difference in _compare_arrays(draft.arrays[node], copy.arrays[node], target):
             yield difference._replace(text=f"{draft.short(node)} {difference.text}")
     if target.format == "hdf5":  # in BP, a group exists only through what it holds
         wanted = with_parents([*draft.attrs, *draft.arrays])
@@ -95,9 +104,11 @@ def _compare(draft: Draft, copy: Tree, target: Target, history: History) -> Iter
 
 def _on_one_side(draft: Draft, node: str, label: str, in_source: bool) -> Difference:
     if not in_source:
-        return Difference("other", f"{label} is only in the copy")
+        return Difference("erased", f"{label} is only in the copy")
     text = f"{label} is only in the source"
-    return Difference("filled" if within(node, draft.group) else "late", text)
+    return (
+        Difference("filled", text, True) if within(node, draft.group) else Difference("late", text)
+    )
 
 
 def _compare_attributes(
@@ -110,15 +121,39 @@ def _compare_attributes(
         if name in stored and _may_differ(draft, node, name, stored[name], history):
             continue
         label = f"attribute {name} of {draft.short(node) or 'the series'}"
-        if name not in stored or name not in wanted:
+        if name == UNFINISHED and name not in wanted:
+            yield Difference("unfinished", "it was copied before its writer had closed it")
+        elif name not in stored or name not in wanted:
             yield _on_one_side(draft, node, label, in_source=name in wanted)
         else:
-            text = f"{label} is {stored[name]!r:.80} and should be {wanted[name]!r:.80}"
+            text = f"{label} {_contrast(stored[name], wanted[name])}"
             path = f"{node}/{name}"
             if path == "/date":
                 yield Difference("date", text)
             else:
                 yield Difference("late" if path in history.rewritten else "other", text)
+
+
+def _contrast(stored: Value, wanted: Value, place: str = "") -> str:
+    """Two values that differ, each shown in as much detail as it takes to see that."""
+    if isinstance(stored, str) and isinstance(wanted, str):
+        alike = itertools.takewhile(bool, map(operator.eq, stored, wanted))
+        start = max(0, sum(alike) - _SHOWN_LETTERS // 2)
+        place += f" from letter {start}" if start else ""
+        texts = [ascii(text[start : start + _SHOWN_LETTERS]) for text in (stored, wanted)]
+        return f"is {texts[0]}{place} in the copy and {texts[1]} in the source"
+    one, other = np.asarray(stored), np.asarray(wanted)
+    is_text = one.dtype.kind == other.dtype.kind == "U"
+    if one.shape != other.shape or (one.dtype != other.dtype and not is_text):
+        texts = [f"{side.dtype} of shape {side.shape}" for side in (one, other)]
+    elif one.ndim:
+        at = int((np.flatnonzero(one != other) if is_text else _changes(one, other))[:1].sum())
+        return _contrast(stored[at], wanted[at], f" at [{at}]")
+    else:
+        texts = [str(stored), str(wanted)]
+        if texts[0] == texts[1]:  # as two kinds of NaN are
+            texts = [f"{side} (bytes {side.tobytes().hex()})" for side in (one, other)]
+    return f"is {texts[0]}{place} in the copy and {texts[1]} in the source"
 
 
 def _may_differ(draft: Draft, node: str, name: str, value: Value, history: History) -> bool:
@@ -161,37 +196,44 @@ def _changes(one: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 def are_equal(one: Array, other: Array, target: Target) -> bool:
     try:
-        return one is other or _compare_arrays(one, other, target) is None
+        return one is other or not _compare_arrays(one, other, target)
     except _BrokenCopyError as error:
         raise DamagedError(str(error.__cause__)) from error
 
 
-def _compare_arrays(wanted: Array, stored: Array, target: Target) -> Difference | None:
+def _compare_arrays(wanted: Array, stored: Array, target: Target) -> list[Difference]:
+    """The first difference of each kind."""
     try:
         kind = stored.dtype, stored.shape
     except _DAMAGE as error:
         raise _BrokenCopyError(error) from error
     if kind != (wanted.dtype, wanted.shape):
-        text = f"is {stored.dtype} {stored.shape} and should be {wanted.dtype} {wanted.shape}"
-        return Difference("filled" if 0 in stored.shape else "other", text)
+        text = (
+            f"is {stored.dtype} {stored.shape} in the copy and {wanted.dtype} {wanted.shape} in "
+            "the source"
+        )
+        if 0 in wanted.shape:
+            return [Difference("erased", text)]
+        return [Difference("filled" if 0 in stored.shape else "other", text, True)]
     if stored.dtype.metadata != wanted.dtype.metadata:
-        return Difference("other", "has other enum names, or another text encoding")
+        return [Difference("other", "has other enum names, or another text encoding")]
     if target.format != "hdf5" and stored.written_cells() != wanted.written_cells():
-        return Difference("other", "has other cells written than the source")
+        return [Difference("other", "has other cells written than the source")]
     if _are_small_and_equal(wanted, stored):
-        return None
+        return []
     boxes = _boxes_to_compare(wanted, stored, target)
     plain = len(wanted.shape) == 1 and not (wanted.compressed or stored.compressed)
     wanted, stored = for_one_pass(wanted, target), for_one_pass(stored, target)
-    first = None
+    first: dict[str, Difference] = {}
+    compared = changed = 0
     for piece in boxes:
         cells = _COMPARED_AT_ONCE // wanted.dtype.itemsize
         for box in split(piece, cells) if plain else [piece]:
-            difference = _compare_box(wanted, stored, box)
-            if difference is not None and difference.kind == "other":
-                return difference
-            first = first or difference
-    return first
+            compared += math.prod(box.extent)
+            if found := _compare_box(wanted, stored, box):
+                changed += found[1]
+                first.setdefault(found[0].kind, found[0])
+    return [one._replace(is_throughout=2 * changed > compared) for one in first.values()]
 
 
 def _boxes_to_compare(wanted: Array, stored: Array, target: Target) -> list[Box]:
@@ -216,7 +258,8 @@ def _are_small_and_equal(wanted: Array, stored: Array) -> bool:
         raise _BrokenCopyError(error) from error
 
 
-def _compare_box(wanted: Array, stored: Array, box: Box) -> Difference | None:
+def _compare_box(wanted: Array, stored: Array, box: Box) -> tuple[Difference, int] | None:
+    """The first difference, and how many cells differ."""
     right = wanted.read(box.ranges)
     try:
         found = stored.read(box.ranges)
@@ -227,6 +270,12 @@ def _compare_box(wanted: Array, stored: Array, box: Box) -> Difference | None:
         return None
     at = changes[0]
     cell = [int(a + b) for a, b in zip(box.offset, np.unravel_index(at, box.extent), strict=True)]
-    was_blank = not found.reshape(-1)[changes].view(np.uint8).any()
-    text = f"is {found.flat[at]} at {cell} and should be {right.flat[at]}"
-    return Difference("filled" if was_blank else "other", text)
+    text = _contrast(found.flat[at], right.flat[at], f" at {cell}")
+    # Zeros that begin or end within a cell leave a part of it.
+    in_copy, in_source = (side.reshape(-1)[changes].view(np.uint8) for side in (found, right))
+    if (
+        in_source.size >= _LEAST_ERASED_BYTES
+        and not in_source[right.itemsize : -right.itemsize].any()
+    ):
+        return Difference("erased", text), len(changes)
+    return Difference("other" if in_copy.any() else "filled", text), len(changes)

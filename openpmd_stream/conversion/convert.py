@@ -18,7 +18,7 @@ from .following import Following
 from .job import Job
 from .options import OneFile, ParticleChoice, PathFilter, Settings, Target, parse_destination
 from .plan import parse_shard
-from .report import Report
+from .report import Report, losses
 from .streaming import copy_stream
 
 _LEAST_MEMORY = 1000
@@ -54,8 +54,8 @@ def convert(
     """Copy a series to a file for each iteration, or to one file, and verify the copy.
 
     The source is never changed. If part of it is unreadable, the rest is copied, the report names
-    what is lost, and you get a `ProblemWarning`. Check `Report.complete` before you delete the
-    source. docs/convert.md has the details.
+    what is lost, and you get a `ProblemWarning`. Call `verify` before you delete the source. The
+    copy gets a checksum file, with which `audit` can check it later. See docs/convert.md.
 
     Parameters
     ----------
@@ -89,7 +89,7 @@ def convert(
     resume : bool, default False
         Continue an earlier copy: write only what is missing, broken or out of date.
     overwrite : bool, default False
-        First remove the files that match `destination`.
+        First remove the files that match `destination`, even if they are the only copy of a run.
     dry_run : bool, default False
         Write nothing, and report what would be written.
     memory : int or str, default "256 MB"
@@ -212,4 +212,4 @@ def private_view(whole: View, like: View | None) -> View:
 def warn_of_loss(report: Report, given: View | None) -> None:
     """For callers who do not look at the report."""
     log = ProblemLog(report.source) if given is None else given.log
-    log.announce([p for p in report.problems if p.kind in ("unreadable", "dropped")], "the report")
+    log.announce(losses(report), "the report")

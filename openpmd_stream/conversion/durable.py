@@ -92,10 +92,19 @@ def publish(scratch: str, names: Iterable[str], folder: str, pace: Pace | None =
     sync(folder)
 
 
+@contextmanager
+def scratch_folder(folder: str, prefix: str) -> Iterator[str]:
+    scratch = tempfile.mkdtemp(prefix=prefix, dir=folder)
+    try:
+        yield scratch
+    finally:
+        release(scratch)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
 def write_text(path: str, text: str, scratch_prefix: str, replace: bool) -> None:
     folder = os.path.dirname(path)
-    scratch = tempfile.mkdtemp(prefix=scratch_prefix, dir=folder)
-    try:
+    with scratch_folder(folder, scratch_prefix) as scratch:
         name = os.path.basename(path)
         with open(os.path.join(scratch, name), "wb") as file:  # the same line ends everywhere
             file.write(text.encode("utf-8", "surrogateescape"))
@@ -106,8 +115,6 @@ def write_text(path: str, text: str, scratch_prefix: str, replace: bool) -> None
                 os.link(file.name, path)
         if replace or not os.path.lexists(path):
             publish(scratch, [name], folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def remove(path: str) -> None:

@@ -12,11 +12,12 @@ from ..live.waiting import Patience
 from ..parallel import Workers
 from ..storage.detect import store_stamp
 from .job import Job
-from .options import OneFile, Settings, Target
+from .options import Settings, Target
 from .report import Report
 
 # A writer that has gone back to one file is likely to go back to the next.
 _SECONDS_BEFORE_RESUMING = 0.5
+_SECONDS_BETWEEN_STATES = 1.0
 
 
 class Following:
@@ -53,8 +54,6 @@ class Following:
             except ReplacedError as error:
                 if self._job is None or self._job.view.catalog.members is None:
                     raise
-                if isinstance(self._target.place, OneFile) and self._target.format == "hdf5":
-                    raise  # it would start again, and could not tell a new run from a restart
                 self._replaced = error
             self._settings = self._settings._replace(resume=True, overwrite=False)
             time.sleep(_SECONDS_BEFORE_RESUMING)
@@ -101,15 +100,20 @@ class Following:
         """A number that comes again was rewritten after a restart."""
         arrivals.skip(job.done)
         earlier, progress = len(job.report.converted), self._settings.progress
+        due = time.monotonic()
 
         def advance(done: int, _: int | None) -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                job.update_state(is_last=False)
+                due = time.monotonic() + _SECONDS_BETWEEN_STATES
             if progress:
                 progress(earlier + done, None)
 
         try:
             job.copy(self._selected(job.view, arrivals), None, Workers(), advance)
         finally:
-            job.update_state()
+            job.update_state(is_last=True)
 
     def _selected(self, view: View, arrivals: Arrivals) -> Iterator[int]:
         while (number := arrivals.wait()) is not None:

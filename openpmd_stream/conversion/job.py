@@ -2,24 +2,34 @@
 
 import os
 import time
-from collections.abc import Iterable
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import Context
 from dataclasses import replace
 from typing import Self
 
 from ..core.view import View
-from ..errors import AccessError, ArgumentError, DestinationError, Error, ReplacedError, WriteError
+from ..errors import (
+    UNREADABLE,
+    AccessError,
+    ArgumentError,
+    DestinationError,
+    Error,
+    ReplacedError,
+    WriteError,
+    add_to_message,
+)
 from ..parallel import Progress, Workers
 from ..sizes import format_size
 from ..sources.ahead import map_ahead
 from ..sources.paths import files_of
 from . import lock, plan
-from .accounting import account_for
+from .accounting import account_for, account_for_deleted, deleted_from
 from .failed_reads import FailedReads
 from .options import Settings, Target
 from .outcome import Outcome, write_error
 from .report import Report
-from .resume import EarlierFiles, whole_iterations
+from .resume import EarlierFiles, require_continuation
 from .sinks import sink_for
 from .sinks.base import Work
 from .state import SourceFiles, State
@@ -35,7 +45,7 @@ class Job:
         self._state = State.of(view, target)
         self._started = time.monotonic()
         self._held = ExitStack()
-        self._wipe, self._typical_bytes = False, 0
+        self._wipe, self._has_begun, self._typical_bytes = False, False, 0
         self._pending: list[int] = []
         self._failed_reads = FailedReads(target.place.path)
         # The iterations that are there, that are good, and that this job has compared.
@@ -59,22 +69,35 @@ class Job:
             self.view = replace(self.view, catalog=self.view.catalog.from_source_alone())
         self._survey = Survey(self.view.catalog, thorough=self._may_be_complete())
         if not settings.dry_run:
-            try:
+            with self._writing():
                 self._held.enter_context(lock.claim(self.target.place, settings.shard))
-            except Error:
-                raise
-            except OSError as error:
-                raise write_error(self.report.destination, error) from error
         return self
 
-    def __exit__(self, *exception: object) -> None:
-        with self._held:
-            self._sink.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        with self._held, closing(self._sink):
+            if error is None:
+                return
+            try:
+                if self._has_begun:
+                    # A new context has no progress bar, which would raise an interrupt again.
+                    Context().run(self._stop)
+            finally:
+                self._say_where_the_copy_is(error)
+
+    def _stop(self) -> None:
+        with suppress(Error, OSError):  # the first error says more
+            self._sink.stop(self._state, self._settings.verify, self._settings.following)
+
+    def _say_where_the_copy_is(self, error: BaseException) -> None:
+        with suppress(Error, OSError):
+            if hidden := self._sink.hidden_path():
+                add_to_message(error, f"What is copied so far is in {hidden}")
 
     def prepare(self) -> None:
         """Raise unless the job may go ahead. Then clear and mark the destination."""
         settings = self._settings
-        self._check_destination()
+        with self._writing():
+            self._check_destination()
         numbers = self._readable(n for n in self._mine() if n not in self.done)
         if not (numbers or self.done or settings.shard or settings.following):
             self.view.require_iterations()
@@ -136,37 +159,45 @@ class Job:
         if settings.overwrite:
             self._wipe = bool(sink.removable_paths())
             return
-        mine = set(self._mine())
         if not settings.resume:
-            sink.refuse_clash(mine if settings.shard else None)
+            sink.refuse_clash(set(self._mine()) if settings.shard else None)
         if not sink.paths():
             return
         if not (settings.resume or settings.shard):  # what is there holds no iteration
             self._wipe = True
             return
-        whole, stored = whole_iterations(self.view, sink, self._state), sink.state()
-        if stored is not None and stored.overwriting:
-            if settings.shard:
-                raise DestinationError(
-                    f"{self.report.destination} was being overwritten. Resume it without --shard."
-                )
+        stored = sink.state()
+        if stored is None:
+            raise sink.refusal(
+                "has files, but no record of what they were made from. Restore the hidden file "
+                f"{os.path.basename(sink.place.state_path)} beside them."
+            )
+        if not stored.overwriting:
+            self._continue(stored)
+        elif settings.shard:
+            raise DestinationError(
+                f"{self.report.destination} was being overwritten. Resume it without --shard."
+            )
+        else:
             self._wipe = bool(sink.removable_paths())
-        elif stored is not None:
-            earlier = self._earlier_files(stored)
-            outdated = earlier.outdated_at_start(self._readable(sorted(whole)), mine)
-            self._existing, self.done = sink.numbers(), whole - outdated
-            self._compared = earlier.equal
-            self._state = self._state.continuing(stored)
 
-    def _earlier_files(self, state: State) -> EarlierFiles:
-        settings = self._settings
-        return EarlierFiles(
-            self.view, self._sink, state, settings.workers, settings.progress, settings.following
-        )
+    def _continue(self, stored: State) -> None:
+        sink = self._sink
+        self.view = stored.applied_to(self.view, sink.numbers())
+        wanted = self._state._replace(selections=self.view.selections).with_outputs_of(self.view)
+        require_continuation(self.view, sink, stored, wanted)
+        whole, earlier = sink.whole_numbers(), EarlierFiles(self.view, sink, stored, self._settings)
+        outdated = earlier.outdated_at_start(self._comparable(whole), set(self._mine()))
+        self._existing, self.done = sink.numbers(), whole - outdated
+        self._compared = earlier.equal
+        self._state = wanted.continuing(stored)
+
+    def _comparable(self, numbers: set[int]) -> list[int]:
+        return self._readable(sorted(numbers - deleted_from(self.view, numbers)))
 
     def _rewrite_outdated(self, numbers: set[int]) -> None:
-        earlier = self._earlier_files(self._state)
-        outdated = earlier.outdated(self._readable(sorted(numbers)))
+        earlier = EarlierFiles(self.view, self._sink, self._state, self._settings)
+        outdated = earlier.outdated(self._comparable(numbers))
         self._compared = (self._compared - numbers) | earlier.equal
         outdated |= self._sink.passed_over - self.done
         if outdated:
@@ -191,16 +222,25 @@ class Job:
     def _begin(self) -> None:
         sink = self._sink
         earlier = sink.state_if_readable()
-        try:
+        with self._writing():
             sink.remove_leftovers()
             if self._wipe:
                 sink.save(self._state._replace(overwriting=True))
                 sink.remove_all()
+            elif not (sink.paths() or self._settings.shard):
+                sink.remove_checksums()
             if self._settings.shard:
                 self._join_other_shards()
             if sink.state_if_readable() != self._state:
                 sink.save(self._state)
             sink.announce_to_paraview(earlier)
+            self._has_begun = True
+            sink.checksum_files.merge()  # what a killed job has left
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except Error:
             raise
         except OSError as error:
@@ -226,7 +266,7 @@ class Job:
         if progress:
             progress(0, total)
         try:
-            with closing(self._sink.write(work)) as results:
+            with self._writing(), closing(self._sink.write(work)) as results:
                 for outcomes in results:
                     for outcome in outcomes:
                         self._note(outcome)
@@ -251,14 +291,16 @@ class Job:
         self.report.converted.append(number)
         self.report.bytes_written += outcome.bytes_written
 
-    def update_state(self) -> None:
-        """A run that is followed shows its first file and its circumference only with time."""
+    def update_state(self, is_last: bool) -> None:
+        """A run that is followed shows its files and its circumference only with time."""
         self._state.require_owner(self.target.place)
-        state = self._state._replace(
-            source_files=self._state.source_files or SourceFiles.of(self.view, self.done)
-        )
-        with suppress(ReplacedError):
-            state = state._replace(circumference=State.of(self.view, self.target).circumference)
+        state = self._state.with_outputs_of(self.view)
+        if state.source_files is None:
+            state = state._replace(source_files=SourceFiles.of(self.view, self.done))
+        if is_last:
+            with suppress(ReplacedError, *UNREADABLE):
+                found = State.of(self.view, self.target).circumference
+                state = state._replace(circumference=found or state.circumference)
         if state != self._state:
             self._state = state
             self._sink.save(state)
@@ -266,19 +308,25 @@ class Job:
     def finish(self) -> Report:
         report, view = self.report, self.view
         self._failed_reads.raise_if_any()
+        sink, settings = self._sink, self._settings
         if not report.dry_run:
-            self._sink.commit(self._state, self._settings.verify)
-        report.notes = self._sink.notes
+            with self._writing():
+                sink.commit(self._state, settings.verify)
+        report.notes = list(sink.notes)
         report.converted = list(dict.fromkeys(report.converted))
         report.rewritten = sorted(set(report.rewritten))
         report.present = sorted(self.done.intersection(self._mine()) - set(report.converted))
-        there = self._sink.numbers()
+        there = set() if self._wipe and report.dry_run else sink.numbers()
         readable = list(view.readable(n for n in view.numbers if n not in there))
-        account_for(report, view, self.target)
+        if there:
+            thorough = self._may_be_complete()
+            account_for_deleted(report, view, sink, settings.workers, thorough)
+        account_for(report, view, sink)
         if not report.dry_run:
             self._state.require_owner(self.target.place)
-            report.missing = sorted(set(readable) - set(report.unreadable))
-            report.verified = self._settings.verify and there <= self._compared
+            report.missing = sorted({*readable, *report.missing} - set(report.unreadable))
+            checked = self._compared.union(report.only_in_copy if self._may_be_complete() else ())
+            report.verified = settings.verify and there <= checked
             self._survey.note_changes(report)
         report.seconds = time.monotonic() - self._started
         return report

@@ -12,10 +12,12 @@ from ..storage.base import Tree, within
 from .draft import Draft, with_parents
 from .options import PathFilter
 
+SUPERSEDED = "is only in a version that a later run has replaced."
+
 
 def name_what_is_missing(content: Content, draft: Draft, paths: PathFilter) -> None:
     for path in content.superseded:
-        draft.dropped.append(f"{path} is only in a version that a later run has replaced.")
+        draft.dropped.append(f"{path} {SUPERSEDED}")
     for path in sorted(content.root.rewritten):
         kept = "each file has one of its values" if path == "/date" else "its last value is kept"
         draft.changed.append(f"attribute {path} changed during the run; {kept}.")

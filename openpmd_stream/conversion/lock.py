@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from ..errors import DestinationError
-from .options import Place
+from .options import Place, hidden_path
 
 if sys.platform != "win32":
     import fcntl
@@ -16,6 +16,8 @@ if sys.platform != "win32":
 # The workers of a job that was just killed take a moment to end.
 _PATIENCE_SECONDS = 2.0
 _POLL_SECONDS = 0.05
+# A turn that has lasted this long is that of a job which was killed.
+_LONGEST_TURN_SECONDS = 30.0
 
 
 @contextmanager
@@ -24,14 +26,39 @@ def claim(place: Place, shard: tuple[int, int] | None) -> Iterator[None]:
 
     Where the file system has no locks, the token in the state file still stops one of two jobs.
     """
-    stem = place.state_path.removesuffix(".state")
+    path = hidden_path(place, "lock")
     with ExitStack() as held:
         held.enter_context(_without_empty_folders(place.folder))
-        held.enter_context(_lock(f"{stem}.lock", place.path, shared=shard is not None))
+        held.enter_context(_lock(path, place.path, shared=shard is not None))
         if shard is not None:
             name = "{}of{}".format(*shard)
-            held.enter_context(_lock(f"{stem}.lock-{name}", f"this shard of {place.path}"))
+            held.enter_context(_lock(f"{path}-{name}", f"this shard of {place.path}"))
         yield
+
+
+@contextmanager
+def taking_turns(path: str) -> Iterator[None]:
+    """For a short change to a file that shards share.
+
+    It makes a folder, since that is atomic also where a lock holds on one machine alone.
+    """
+    holder, since = None, time.monotonic()
+    while True:
+        with suppress(FileExistsError):
+            os.mkdir(path)
+            break
+        with suppress(FileNotFoundError):
+            changed = os.stat(path).st_ctime_ns
+            if changed != holder:
+                holder, since = changed, time.monotonic()
+            elif time.monotonic() - since > _LONGEST_TURN_SECONDS:
+                os.rmdir(path)
+        time.sleep(_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        with suppress(FileNotFoundError):
+            os.rmdir(path)
 
 
 @contextmanager

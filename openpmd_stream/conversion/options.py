@@ -11,6 +11,7 @@ from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
 from ..index.pattern import Pattern, state_path_of
 from ..parallel import Progress, Workers
+from ..sources.paths import exists, join, split
 from ..sources.remote.addresses import is_url
 from ..sources.url import Url
 from ..standard.names import species_name
@@ -78,7 +79,7 @@ class OneFile(NamedTuple):
 
     @property
     def path(self) -> str:
-        return os.path.join(self.folder, self.name)
+        return join(self.folder, self.name)
 
     @property
     def state_path(self) -> str:
@@ -86,6 +87,14 @@ class OneFile(NamedTuple):
 
 
 Place = Pattern | OneFile
+# What other programs take for the number of a file, and we would take for a part of its name.
+_WILDCARD = re.compile(r"(?:[*?]|\[[0-9-]+\])+|\{[^{}]*\}|#{2,}")
+
+
+def hidden_path(place: Place, ending: str) -> str:
+    """Of one of our own files beside the copy. They differ from the state file in their ending."""
+    folder, name = split(place.state_path)
+    return join(folder, name.removesuffix("state") + ending)
 
 
 class Target(NamedTuple):
@@ -161,6 +170,9 @@ def parse_destination(given: PathLike, source: str) -> tuple[Place, str]:
     """The place, and the format that its suffix stands for."""
     path = local_path(given)
     pattern = Pattern.parse(path)
+    is_there = pattern.existing() if pattern else exists(path)
+    if not is_there:
+        _refuse_wildcard(os.fspath(given), source)
     if pattern is None:
         return _one_file(os.fspath(given), path, source)
     if Pattern.parse(pattern.suffix) or re.search(r"%\d*T", pattern.folder):
@@ -195,12 +207,29 @@ def _one_file(given: str, path: str, source: str) -> tuple[OneFile, str]:
         cause = "has no %T, and does not end in .bp5, .bp or .h5, as a copy in one file does"
     else:
         return place, kind
-    suggestion = _with_pattern(given, source)
+    raise _missing_pattern(given, cause, _with_pattern(given, source))
+
+
+def _refuse_wildcard(given: str, source: str) -> None:
+    folder, name = os.path.split(given)
+    stem, suffix = os.path.splitext(name)
+    found = _WILDCARD.search(name)
+    if found is None:
+        return
+    if "%" not in stem:
+        stem = _WILDCARD.sub("%06T", stem, count=1)
+    stem = _WILDCARD.sub("", stem)
+    meant = os.path.join(folder, stem + (suffix if suffix in COPY_FORMATS else ".bp5"))
+    cause = f"has {found[0]} in its name, where only %T stands for the iteration number"
+    raise _missing_pattern(given, cause, meant if "%" in stem else _with_pattern(meant, source))
+
+
+def _missing_pattern(given: str, cause: str, suggestion: str) -> MissingPatternError:
     error = MissingPatternError(
         f"{given} {cause}. For a file for each iteration, use {shlex.quote(suggestion)}."
     )
     error.suggestion = suggestion
-    raise error
+    return error
 
 
 def suggested_name(source: str, suffix: str = ".bp5") -> str:

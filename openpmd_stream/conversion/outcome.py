@@ -1,11 +1,14 @@
 """What became of one iteration, and the errors that end a job."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ..core.loader import Loader
 from ..errors import AccessError, Error, VerificationError, WriteError
 from ..problems import Problem, ProblemLog
+from ..standard.root import Root
+from .checksums import Checksums, Hashes, Origin
 from .compare import Difference
 from .draft import Draft
 
@@ -20,6 +23,27 @@ class Outcome(NamedTuple):
     # Set in place of a problem if the file system failed, which says nothing about the source.
     failure: AccessError | None = None
     is_synced: bool = False
+    origin: Origin | None = None
+    # Of its file in the copy, if it has one of its own.
+    hashes: Hashes | None = None
+    # Whether the copy's bytes differ from its checksums. None if it has none.
+    copy_has_changed: bool | None = None
+
+
+def date_of(root: Root) -> int:
+    """As an `Origin` has it."""
+    date = root.date()
+    return int(date.timestamp()) if date else 0
+
+
+def origin_of(loader: Loader) -> Origin:
+    return Origin(loader.recipe.revision, date_of(loader.content().root))
+
+
+def checksums_of(outcomes: Iterable[Outcome]) -> Checksums:
+    outcomes = list(outcomes)
+    hashes = {path: digest for one in outcomes for path, digest in (one.hashes or {}).items()}
+    return Checksums(hashes, {one.number: one.origin for one in outcomes if one.origin})
 
 
 def problems_of(draft: Draft, log: ProblemLog | None = None) -> list[Problem]:

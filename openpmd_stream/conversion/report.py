@@ -10,6 +10,13 @@ from ..storage.formats import is_stream
 from ..text import one_line
 
 _MOST_LINES = 12
+# The kinds of problem that keep a copy from being complete.
+GAPS = {
+    "unreadable": "part of the source is unreadable",
+    "dropped": "it cannot hold part of the source",
+    "unfinished": "the source may be unfinished, or has changed",
+    "replaced": "outputs that a restart superseded are only in the source",
+}
 
 
 @dataclass
@@ -25,7 +32,7 @@ class Report:
     complete : bool
         Whether the copy is proven to hold all of the source.
     lost : bool
-        Whether something selected was unreadable, or could not be held by the copy.
+        Whether something selected was unreadable or unfinished, or could not be held by the copy.
     converted : list of int
         The iterations that this run wrote. In a dry run, those that it would write.
     rewritten : list of int
@@ -36,8 +43,15 @@ class Report:
         Selected and readable iterations that are not in the copy: left to other shards, or lost.
     unreadable : list of int
         Selected iterations that cannot be read from the source.
+    unfinished : list of int
+        Iterations that were copied before their writer had closed them. They may hold values that
+        nobody wrote.
+    only_in_copy : list of int
+        Iterations whose files have been deleted from a file-based source.
+    given_up : list of Problem
+        From `verify` with ``ended=True``: what the run itself abandoned.
     different : dict of int to list of str
-        From `verify`: how each faulty iteration of the copy differs.
+        How each faulty iteration of the copy differs.
     problems : list of Problem
         The source's problems, and what the copy has "changed" or "dropped".
     left_out : list of str
@@ -49,6 +63,8 @@ class Report:
     library : str or None
         The library that wrote `converted`, with its version and the compression, such as
         "h5py 3.16.0 with gzip". None if this run had nothing to write.
+    checksum_file : str or None
+        The ``*.sha256`` file beside the copy, which `audit` checks it against.
     verified : bool
         Whether this run has compared every file of the copy with the source.
     dry_run : bool
@@ -92,14 +108,18 @@ class Report:
     has_end_mark: bool = True
     notes: list[str] = field(default_factory=list)
     library: str | None = None
+    unfinished: list[int] = field(default_factory=list)
+    only_in_copy: list[int] = field(default_factory=list)
+    given_up: list[Problem] = field(default_factory=list)
+    checksum_file: str | None = None
 
     @property
     def lost(self) -> bool:
-        """Whether something selected was unreadable in the source, or cannot be held by the copy.
+        """Whether something selected was unreadable or unfinished, or cannot be held by the copy.
 
         `problems` names it. What you left out by choice does not count.
         """
-        return any(problem.kind in ("unreadable", "dropped") for problem in self.problems)
+        return bool(losses(self))
 
     @property
     def complete(self) -> bool:
@@ -107,7 +127,7 @@ class Report:
 
         This run must have compared every file, and nothing may be missing, different, lost, left
         out or superseded by a restart. The source's writer must have closed. A file-based source
-        cannot tell that (see `has_end_mark`), so make sure yourself that its run has ended.
+        cannot tell that (see `has_end_mark`): only `verify` judges whether its run has ended.
         """
         superseded = any(problem.kind == "replaced" for problem in self.problems)
         return self._holds_all_current_outputs() and not superseded
@@ -134,8 +154,9 @@ class Report:
         [1, 511, 1021]
         """
         plain = {item.name: getattr(self, item.name) for item in fields(self)}
-        problems = [problem._asdict() for problem in self.problems]
-        return plain | {"problems": problems, "lost": self.lost, "complete": self.complete}
+        for name in "problems", "given_up":
+            plain[name] = [problem._asdict() for problem in plain[name]]
+        return plain | {"lost": self.lost, "complete": self.complete}
 
     def __str__(self) -> str:
         lines = [self._headline()]
@@ -151,18 +172,49 @@ class Report:
         )
         if self.missing:
             lines.append(f"Not in the copy: {name_iterations(self.missing)}.")
+        if self.only_in_copy:
+            lines.append(
+                f"Only the copy has {name_iterations(self.only_in_copy)}, which the source no "
+                "longer holds."
+            )
+        lines += self._what_is_given_up()
         lines += [f"Left out by choice: {what}." for what in self.left_out]
         for kind in dict.fromkeys(problem.kind for problem in self.problems):
             found = [str(problem) for problem in self.problems if problem.kind == kind]
             lines += _some([text[0].upper() + text[1:] for text in found])
-        if not (self.has_end_mark or self.dry_run):
+        if self.unfinished:
+            which = name_iterations(self.unfinished)
+            lines.append(f"In {which}, the copy may hold values that nobody wrote.")
+        if self._is_from_convert and not (self.has_end_mark or self.dry_run):
             lines.append(
-                "A file-based source has no end mark: make sure that its run has ended before you "
-                "delete it."
+                "A file-based source has no end mark: let `verify` judge whether its run has ended "
+                "before you delete it."
             )
         lines += self._verdict()
         lines += [f"Beside the source, and not in this copy: {path}" for path in self.other_series]
         return "\n".join(map(one_line, lines))
+
+    @property
+    def _is_from_convert(self) -> bool:
+        return bool(self.converted or self.free_bytes)
+
+    def _what_is_given_up(self) -> list[str]:
+        again = sorted({n for p in self.given_up if p.kind == "replaced" for n in p.iterations})
+        cut_off = [p for p in self.given_up if p.kind in ("unreadable", "unfinished")]
+        numbers = sorted({n for problem in cut_off for n in problem.iterations})
+        count = len(numbers) + sum(p.kind == "unreadable" and not p.iterations for p in cut_off)
+        parts = []
+        if count:
+            which = f" ({name_iterations(numbers)})" if numbers else ""
+            parts.append(f"{_outputs(count)} that the writer did not finish{which}")
+        elif cut_off:
+            parts.append("any output that the writer began after its last whole one")
+        if again:
+            parts.append(
+                f"the earlier version of {_outputs(len(again))} that a restart wrote again "
+                f"({name_iterations(again)})"
+            )
+        return [f"Given up, since the run has ended: {'; '.join(parts)}."] if parts else []
 
     def _verdict(self) -> list[str]:
         if self.dry_run:
@@ -174,7 +226,8 @@ class Report:
                 ]
             return ["The copy is not known to hold all that the stream's writer sent."]
         if self.complete:
-            return ["The source is fully copied, and every byte of the copy is verified."]
+            subject = "Apart from that, the source" if self.given_up else "The source"
+            return [f"{subject} is fully copied, and every byte of the copy is verified."]
         if self._holds_all_current_outputs():
             return [
                 "The only gap is the outputs that a restart superseded: they stay only in the "
@@ -205,13 +258,44 @@ class Report:
                 f"{format_size(self.expected_bytes)} of disk space, with "
                 f"{format_size(self.free_bytes)} free.{earlier}"
             )
-        if self.converted or self.free_bytes:
+        if self._is_from_convert:
             size = format_size(self.bytes_written)
             return f"Wrote {count} to {self.destination} ({size}, {self.seconds:.1f} s).{earlier}"
-        checked = len(self.present) + len(self.different)
+        checked = len(self.present) + len(self.different.keys() - set(self.only_in_copy))
         return (
             f"{len(self.present)} of {checked} iterations in {self.destination} equal the source."
         )
+
+
+def losses(report: Report) -> list[Problem]:
+    """The problems for which the report is `lost`."""
+    unfinished = set(report.unfinished)
+    return [
+        problem
+        for problem in report.problems
+        if problem.kind in ("unreadable", "dropped")
+        or (problem.kind == "unfinished" and not unfinished.isdisjoint(problem.iterations))
+    ]
+
+
+def gaps(report: Report) -> str:
+    """Why the copy is not complete, in a few words."""
+    found = []
+    if report.different:
+        found.append(f"it differs in {name_iterations(sorted(report.different))}")
+    if report.missing:
+        found.append(f"it lacks {name_iterations(report.missing)}")
+    found += [f"it leaves out {what}" for what in report.left_out]
+    kinds = {problem.kind for problem in report.problems}
+    found += [words for kind, words in GAPS.items() if kind in kinds]
+    if not report.verified:
+        found.append("not every file was compared")
+    verdict = f"{report.destination} is not a complete copy: {'; '.join(found)}."
+    return one_line(verdict + ("" if is_stream(report.source) else f" Keep {report.source}."))
+
+
+def _outputs(count: int) -> str:
+    return "1 output" if count == 1 else f"{count} outputs"
 
 
 def _some(lines: list[str]) -> list[str]:

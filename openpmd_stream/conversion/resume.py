@@ -1,119 +1,209 @@
-"""Which files of an earlier copy stay, and which may be written again.
+"""Which iterations of an earlier copy stay, and which may be written again.
 
-The copy may be all that is left of a run. So a file that differs from the source is replaced only
-if that loses nothing, or if the difference provably comes from a restart.
+The copy may be all that is left of a run. So an iteration that differs from the source is replaced
+only if that loses nothing, if the source provably has a later version, or if the checksums show
+that it is the copy which has changed.
 """
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from ..core.view import View
-from ..errors import DestinationError
-from ..parallel import Progress, Workers
+from ..errors import UNREADABLE, DestinationError
+from ..index.member_files import MemberFiles
+from ..parallel import Workers
 from ..problems import name_iterations
-from .checker import check_iterations
-from .outcome import Outcome
+from ..standard.root import Root
+from ..storage.base import Tree
+from .checker import check_iterations, which_has_changed
+from .checksums import Origin
+from .options import Settings
+from .outcome import Outcome, date_of
 from .sinks import Sink
 from .state import State
 
+_HARMLESS = {"broken", "unfinished", "late"}
+_KEEP = "Keep this copy, which may be all that is left of a run, and choose another destination."
 
-def whole_iterations(view: View, sink: Sink, wanted: State) -> set[int]:
-    """The iterations that an earlier run of the same conversion has finished."""
-    stored = sink.state()
-    if not sink.paths() or (stored is not None and stored.overwriting):
-        return set()
-    if stored is None:
-        raise sink.refusal("has files, but no record of what they were made from.")
+
+def require_continuation(view: View, sink: Sink, stored: State, wanted: State) -> None:
+    """Raise unless what is there can be the beginning of the conversion that is `wanted`."""
     if conflict := stored.conflict(wanted):
         raise sink.refusal(f"{conflict}. Repeat that command to continue it.")
     strays = (sink.numbers() - set(view.numbers)) | sink.misnamed().keys()
+    if view.catalog.members is not None:  # its files may be deleted once they are copied
+        strays = {n for n in strays if n in view.catalog or n in sink.misnamed()}
     if strays:
-        raise sink.refusal(
-            f"holds {name_iterations(sorted(strays))}, which this conversion would not write: "
-            "the source may have been replaced by another run."
+        raise DestinationError(
+            f"{sink.place.path} holds {name_iterations(sorted(strays))}, which this conversion "
+            f"would not write: the source may be damaged, or be another run. {_KEEP}"
         )
-    return sink.whole_numbers()
 
 
 class EarlierFiles:
-    """Compares the files that are in the copy already with the source as it is now."""
+    """Compares the iterations that are in the copy already with the source as it is now."""
 
-    def __init__(
-        self,
-        view: View,
-        sink: Sink,
-        state: State,
-        workers: Workers,
-        progress: Progress | None,
-        following: bool,
-    ) -> None:
-        self._view, self._sink, self._state = view, sink, state
-        self._workers, self._progress, self._following = workers, progress, following
-        # Those that were compared, and found equal.
-        self.equal: set[int] = set()
+    def __init__(self, view: View, sink: Sink, state: State, settings: Settings) -> None:
+        self._view, self._sink, self._state, self._settings = view, sink, state, settings
+        self._origins = sink.checksums().origins
+        self._equal: dict[int, Outcome] = {}
+
+    @property
+    def equal(self) -> set[int]:
+        """Those that were compared, and found equal."""
+        return set(self._equal)
 
     def outdated_at_start(self, readable: list[int], mine: set[int]) -> set[int]:
-        """Compare the files that would show another run or a restart, before anything is added."""
-        restarted = self._restarted()
+        """Compare what would show another run or a restart, before anything is added."""
+        restarted = self._restarted
         settled = [number for number in readable if number not in restarted]
         # The first alone is not enough: runs with other optics start from the same beam.
-        samples = self._compare({*settled[:1], *settled[-1:]}, Workers(), None)
-        if not settled:
-            samples = self._compare(readable[:1], Workers(), None)
-        outdated = self._replaceable(samples, same_run=False)
+        samples = self._compare({*settled[:1], *settled[-1:]} or readable[:1], Workers())
+        outdated = self._replaceable(samples, same_run=bool(self._equal))
+        if self._view.catalog.members is not None:
+            self._refuse_other_run(self._view.catalog.members, readable)
         has_late_attributes = any(d.kind == "late" for one in samples for d in one.differences)
-        suspects = set(readable) if has_late_attributes else restarted | self._written_since()
-        suspects = suspects.intersection(readable, mine) - {one.number for one in samples}
+        suspects = set(readable) if has_late_attributes else restarted | self._sink.unproven()
+        suspects |= {number for number in readable if self._was_written_to(number)}
+        suspects = suspects.intersection(readable, mine) - outdated - self.equal
         return outdated | self.outdated(suspects)
 
     def outdated(self, numbers: Iterable[int]) -> set[int]:
         """Those of `numbers` that differ. Raises if one of them must not be replaced."""
-        outcomes = self._compare(numbers, self._workers, self._progress)
-        return self._replaceable(outcomes, same_run=True)
+        outdated = self._replaceable(self._compare(numbers, self._settings.workers), same_run=True)
+        if not self._settings.dry_run:
+            # A new run may begin as the old one did, and must not become what the copy goes by.
+            is_same = self._view.catalog.members is None or self._first_is_untouched
+            self._sink.vouch_for(
+                one if is_same else one._replace(origin=self._with_known_version(one))
+                for one in self._equal.values()
+            )
+        return outdated
 
-    def _compare(
-        self, numbers: Iterable[int], workers: Workers, progress: Progress | None
-    ) -> list[Outcome]:
-        """The outcomes of the files that differ."""
-        differing = []
-        for outcome in check_iterations(self._sink, self._view, sorted(numbers), workers, progress):
+    def _with_known_version(self, outcome: Outcome) -> Origin | None:
+        known, now = self._origins.get(outcome.number), outcome.origin
+        if now is None:
+            return None
+        if known is not None:
+            return known._replace(values=now.values)
+        return now._replace(revision=0) if self._was_written_to(outcome.number) else now
+
+    def _compare(self, numbers: Iterable[int], workers: Workers) -> list[Outcome]:
+        """The outcomes of those that differ."""
+        differing, ordered = [], sorted(numbers)
+        progress = self._settings.progress if len(ordered) > 2 else None
+        for outcome in check_iterations(self._sink, self._view, ordered, workers, progress):
             if outcome.differences:
                 differing.append(outcome)
             elif outcome.read:
-                self.equal.add(outcome.number)
+                self._equal[outcome.number] = outcome._replace(problems=[])
         return differing
 
     def _replaceable(self, differing: list[Outcome], same_run: bool) -> set[int]:
-        """`same_run` says that the first and the last file have been found equal."""
-        if self._state.source_files is not None:
-            same_run = self._state.source_files.first_is_untouched(self._view)
-        harmless = {"broken", "late", "filled"} if self._following else {"broken", "late"}
-        restarted = self._restarted()
+        """`same_run` says that other iterations have been found equal."""
         for outcome in differing:
-            harmful = [one for one in outcome.differences if one.kind not in harmless]
-            # A new run may have had a restart too. Then the copy's date is none of its own.
-            has_other_date = any(one.kind == "date" for one in harmful)
-            is_restart = outcome.number in restarted and not has_other_date
-            if harmful and not (same_run or is_restart):
-                raise self._refusal(outcome.number, harmful[0].text)
+            harmful = [one for one in outcome.differences if one.kind not in _HARMLESS]
+            if harmful and not (
+                self._has_later_version(outcome) or self._is_copy_at_fault(outcome, same_run)
+            ):
+                raise DestinationError(
+                    f"Iteration {outcome.number} in {self._sink.place.path} differs from the "
+                    f"source ({harmful[0].text}), and nothing shows that a restart is the cause. "
+                    f"{which_has_changed(outcome)} {_KEEP}"
+                    + self._sink.remedy_for_difference(outcome.number)
+                )
         return {outcome.number for outcome in differing}
 
-    def _refusal(self, number: int, difference: str) -> DestinationError:
-        return DestinationError(
-            f"Iteration {number} in {self._sink.place.path} differs from the source "
-            f"({difference}), and nothing shows that a restart is the cause. If a new run has "
-            "replaced the source, this copy may be all that is left of the earlier one: choose "
-            f"another destination. If the copy is damaged, {self._sink.remedy_for_damage(number)}."
+    def _has_later_version(self, outcome: Outcome) -> bool:
+        number, now, known = outcome.number, outcome.origin, self._origins.get(outcome.number)
+        assert now is not None
+        kinds = {one.kind for one in outcome.differences} - _HARMLESS
+        # Where nothing else tells a writer's work from damage, the values must.
+        is_new = "erased" not in kinds and any(one.is_throughout for one in outcome.differences)
+        is_filled_in = self._settings.following and kinds == {"filled"}
+        if self._view.catalog.members is not None:
+            if not self._was_written_to(number):
+                return False
+            is_later = 0 < (known.date if known else self._date_in_copy(number)) < now.date
+            is_restart = is_later or (is_new and "date" not in kinds)
+            return is_filled_in or (self._first_is_untouched and is_restart)
+        if "date" in kinds:  # a new run may have had a restart too
+            return False
+        if known is None:
+            return number in self._restarted and is_new
+        return now.revision > known.revision and (
+            number in self._restarted or "erased" not in kinds
         )
 
+    def _is_copy_at_fault(self, outcome: Outcome, same_run: bool) -> bool:
+        """Not if the source shows signs of a change too: the copy may have what it lacks."""
+        kinds = {one.kind for one in outcome.differences}
+        if not outcome.copy_has_changed or "erased" in kinds:
+            return False
+        if self._view.catalog.members is None:
+            return same_run
+        return not self._was_written_to(outcome.number)
+
+    def _refuse_other_run(self, members: MemberFiles, readable: list[int]) -> None:
+        """With files deleted from the source, a new run need not differ in any that both have."""
+        there = self._sink.numbers()
+        first = next(iter(readable or [n for n in self._view.numbers if n not in there]), None)
+        if first is None or not there:
+            return
+        if readable:
+            known, now = self._origins.get(first), self._equal.get(first)
+            has_other_date = known and now and now.origin and known.date != now.origin.date
+            is_shorter = any(n > first and n not in self._view.catalog for n in there)
+            is_other = has_other_date or (is_shorter and self._was_written_to(first))
+        else:
+            is_other = not self._may_follow(first, max(there))
+        if is_other:
+            raise DestinationError(
+                f"{members.path(first)} seems to be from another run than "
+                f"{self._sink.place.path} was copied from. {_KEEP}"
+            )
+
+    def _may_follow(self, first: int, last_copied: int) -> bool:
+        """Whether a source that begins at `first` may be the rest of the run that was copied."""
+        try:
+            date = date_of(self._view.catalog.root())
+        except UNREADABLE:  # so nothing is added
+            return True
+        dates = {one.date for one in self._origins.values()} or {self._date_in_copy(last_copied)}
+        return bool(date and date in dates) or (first > last_copied and date >= max(dates))
+
+    @cached_property
     def _restarted(self) -> set[int]:
         """The iterations that a BP series holds more than once."""
         problems = self._view.catalog.problems()
         return {n for problem in problems if problem.kind == "replaced" for n in problem.iterations}
 
-    def _written_since(self) -> set[int]:
-        """The members of a file-based source that are not older than the copy."""
+    @cached_property
+    def _first_is_untouched(self) -> bool:
+        """A new run writes a file-based source's first file again, and a restart does not."""
         catalog, known = self._view.catalog, self._state.source_files
-        if known is None or catalog.members is None:
-            return set()
-        stamps = {number: catalog.members.stamp(number) for number in catalog.numbers}
-        return {n for n, stamp in stamps.items() if stamp and stamp.changed >= known.newest}
+        assert catalog.members is not None
+        copied = sorted(number for number in self._sink.numbers() if number in catalog)
+        first = next((number for number in copied if catalog.members.is_there(number)), None)
+        if known is not None and first == known.first:
+            return known.first_is_untouched(self._view)
+        return first is not None and not self._was_written_to(first)
+
+    def _was_written_to(self, number: int) -> bool:
+        """Whether a file-based source's member has been, since it was copied."""
+        members, began = self._view.catalog.members, self._state.source_files
+        stamp = None if members is None else members.stamp(number)
+        if stamp is None:
+            return False
+        if number in self._origins:
+            return stamp.modified != self._origins[number].revision
+        return began is None or stamp.changed > began.newest
+
+    def _date_in_copy(self, number: int) -> int:
+        stored = self._sink.read_back(number)
+        try:
+            return date_of(Root(stored.tree().attrs.get("", {}), Tree({}, {})))
+        except UNREADABLE:
+            return 0
+        finally:
+            stored.release()

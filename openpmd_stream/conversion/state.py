@@ -1,9 +1,11 @@
 """The hidden file beside a copy that says what it was made from. docs/copies.md has its format."""
 
+import itertools
 import json
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ..core.selection import Selection
@@ -15,7 +17,7 @@ from ..sources.paths import exists, join, parent, real_path
 from ..storage.formats import is_stream
 from .options import ParticleChoice, PathFilter, Place, Target
 
-VERSION = 2
+VERSION = 3
 
 
 class SourceFiles(NamedTuple):
@@ -62,6 +64,8 @@ class State(NamedTuple):
     circumference: float | None = None
     source_files: SourceFiles | None = None
     particles: ParticleChoice = ParticleChoice()
+    # All outputs that a file-based source has had, if `every` counts them: some may be deleted.
+    outputs: tuple[range, ...] = ()
 
     @staticmethod
     def of(view: View, target: Target) -> "State":
@@ -83,18 +87,41 @@ class State(NamedTuple):
             circumference=length,
             source_files=SourceFiles.of(view, view.numbers),
             particles=target.particles,
+            outputs=_outputs_of(view),
         )
 
     def continuing(self, stored: "State") -> "State":
         """This job's state, when it goes on with the copy that `stored` describes."""
         source_files = stored.source_files or self.source_files
-        return self._replace(token=stored.token, source_files=source_files)
+        circumference = self.circumference or stored.circumference
+        return self._replace(
+            token=stored.token, source_files=source_files, circumference=circumference
+        )
+
+    def with_outputs_of(self, view: View) -> "State":
+        return self._replace(outputs=_outputs_of(view))
+
+    def applied_to(self, view: View, copied: Iterable[int]) -> View:
+        """`view` as it was when files that have been deleted from the source were still there."""
+        if view.catalog.members is None or not view.selections:
+            return view
+        deleted = frozenset(
+            n for n in itertools.chain(copied, *self.outputs) if n not in view.catalog
+        )
+        selections = list(view.selections)
+        for at, (old, new) in enumerate(zip(self.selections, selections, strict=False)):
+            if old.indices and new.indices:
+                listed = {*new.indices, *(n for n in old.indices if n not in view.catalog)}
+                selections[at] = new._replace(indices=tuple(sorted(listed)))
+                deleted |= listed.difference(new.indices)
+        return replace(view, deleted=deleted, selections=tuple(selections))
 
     def to_text(self) -> str:
         fields = self._asdict() | self.paths._asdict() | self.particles._asdict()
         del fields["paths"], fields["particles"]
         fields["selections"] = [selection._asdict() for selection in self.selections]
         fields["source_files"] = self.source_files and self.source_files._asdict()
+        fields["outputs"] = [[one.start, one.stop, one.step] for one in self.outputs]
         return json.dumps({"version": VERSION, **fields}, indent=1) + "\n"
 
     @staticmethod
@@ -110,8 +137,8 @@ class State(NamedTuple):
             return _from_fields(fields)
         except (ValueError, LookupError, TypeError) as error:
             raise DestinationError(
-                f"{path}, which says what this copy was made from, is unreadable ({error}). Delete "
-                "it. Then `verify` can still check the copy, and --overwrite can start it afresh."
+                f"{path}, which says what this copy was made from, is unreadable ({error}). "
+                "Restore it from a backup. Or move it away: `verify` and `audit` can do without it."
             ) from error
 
     def require_owner(self, place: Place) -> None:
@@ -155,7 +182,21 @@ def _from_fields(fields: dict[str, Any]) -> State:
         known["source_files"] = SourceFiles(
             int(files["first"]), files["stamp"], int(files["newest"])
         )
+    known["outputs"] = tuple(range(*bounds) for bounds in known.get("outputs", ()))
     return State(**known)
+
+
+def _outputs_of(view: View) -> tuple[range, ...]:
+    counts = any(selection.every > 1 for selection in view.selections)
+    if view.catalog.members is None or not counts:
+        return ()
+    found: list[range] = []
+    for number in sorted(view.deleted.union(view.catalog.numbers)):
+        if found and (len(found[-1]) == 1 or number - found[-1][-1] == found[-1].step):
+            found[-1] = range(found[-1].start, number + 1, number - found[-1][-1])
+        else:
+            found.append(range(number, number + 1))
+    return tuple(found)
 
 
 def _canonical(view: View) -> str:

@@ -1,15 +1,21 @@
 """One iteration of a copy, read through the storage layer alone, under the paths of its draft."""
 
+import functools
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from ..errors import UNREADABLE, DamagedError
 from ..index.recipe import StepRecipe
+from ..parallel import Workers, ordered_map
+from ..sources.ahead import map_ahead
 from ..standard.bookkeeping import BOOLEANS, INTERNAL, is_bookkeeping, with_booleans
 from ..standard.root import Root
 from ..standard.unfinished import is_marked
 from ..storage.base import Attributes, Tree, within
 from ..storage.detect import open_store, release, require_finished
+from .allowance import most_at_once
+from .checksums import Hashes, hashes_of, values_digest
 
 
 class Readable(Protocol):
@@ -24,12 +30,17 @@ class Stored(Readable, Protocol):
     def may_be_by_api(self) -> bool:
         """Whether openpmd-api may have written it, which holds less than adios2 does."""
 
+    def checksums(self) -> tuple[Hashes, str]:
+        """The hashes of a file of its own, or else the `values_digest`."""
+
     def portable(self) -> "Stored":
         """The same, to send to a worker."""
 
 
 class StoredFile(NamedTuple):
     path: str
+    # Its files, from the copy's folder, if they are known.
+    listed: tuple[str, ...] = ()
 
     def tree(self) -> Tree:
         store = require_finished(self.path)[1] or open_store(self.path)
@@ -54,6 +65,9 @@ class StoredFile(NamedTuple):
         with suppress(*UNREADABLE, LookupError):
             return bool(open_store(self.path).step(0).attributes(INTERNAL))
         return False
+
+    def checksums(self) -> tuple[Hashes, str]:
+        return hashes_of(self.path, self.listed), ""
 
     def portable(self) -> "StoredFile":
         return self
@@ -88,6 +102,12 @@ class StoredIteration(NamedTuple):
     def may_be_by_api(self) -> bool:
         return True
 
+    def checksums(self) -> tuple[Hashes, str]:
+        with suppress(*UNREADABLE):
+            if not isinstance(self.recipe, str):
+                return {}, values_digest(self.tree(), self.recipe.number)
+        return {}, ""
+
     def portable(self) -> "StoredIteration":
         if isinstance(self.recipe, str):
             return self
@@ -95,6 +115,13 @@ class StoredIteration(NamedTuple):
             return self._replace(recipe=self.recipe.portable())
         except UNREADABLE as error:
             return self._replace(recipe=str(error))
+
+
+class ReadOnce:
+    """It keeps the tree, for a second use after the comparison."""
+
+    def __init__(self, stored: Readable) -> None:
+        self.tree, self.release = functools.cache(stored.tree), stored.release
 
 
 class StoredOutside(NamedTuple):
@@ -107,6 +134,18 @@ class StoredOutside(NamedTuple):
 
     def release(self) -> None:
         pass
+
+
+def checksums_of_each(
+    stored: Iterable[Stored], workers: Workers
+) -> Generator[tuple[Hashes, str], None, None]:
+    if workers.checked().inline:
+        return map_ahead(_checksums, stored, most_at_once)
+    return ordered_map(_checksums, (one.portable() for one in stored), workers)
+
+
+def _checksums(stored: Stored) -> tuple[Hashes, str]:
+    return stored.checksums()
 
 
 def was_unfinished(stored: Readable, number: int) -> bool:

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from contextvars import Context
 
 from ..core.selection import has
 from ..core.view import View
-from ..errors import UNREADABLE, ArgumentError, UnsupportedError
+from ..errors import UNREADABLE, ArgumentError, DestinationError
 from ..live.stream_arrivals import StreamArrivals
 from ..parallel import Workers
 from .job import Job
@@ -37,13 +36,7 @@ def copy_stream(
         next(_selected(view, arrivals, stop), None)  # the checks need an iteration to look at
         with _StreamJob(view, target, settings) as job:
             job.prepare()
-            try:
-                job.copy(_selected(view, arrivals, stop), None, Workers(), settings.progress)
-            except (KeyboardInterrupt, UnsupportedError):
-                # One file gets its name, since its iterations will not come again. This is in a
-                # new context, without the progress bar that would raise the interrupt once more.
-                Context().run(job.finish)
-                raise
+            job.copy(_selected(view, arrivals, stop), None, Workers(), settings.progress)
             return job.finish()
 
 
@@ -68,7 +61,10 @@ class _StreamJob(Job):
         whole, date = sink.whole_numbers(), self.view.catalog.root().text("date")
         is_further = max(sink.numbers()) < min(self.view.catalog.numbers, default=0)
         if not (is_further and date and date == self._date_of(max(whole, default=None))):
-            raise sink.refusal("holds another run than the stream brings.")
+            raise DestinationError(
+                f"{sink.place.path} holds another run than the stream brings. Keep it, and choose "
+                "another destination."
+            )
         self._existing, self.done = sink.numbers(), whole
         self._state = self._state.continuing(stored)
         sink.notes.append(f"The {len(whole)} iterations of an earlier job stay in the copy.")

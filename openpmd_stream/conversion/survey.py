@@ -38,9 +38,11 @@ class Survey:
 
     def _was_written_to(self) -> bool:
         now = _stamps(self._paths)
-        if now.keys() != self._stamps.keys():
+        # A member may be deleted. If the copy lacks it, the report says that.
+        if self._catalog.members is None and now.keys() != self._stamps.keys():
             return True
-        return not all(stamp.has_same_bytes(now[path]) for path, stamp in self._stamps.items())
+        known = self._stamps
+        return not all(path in known and known[path].has_same_bytes(now[path]) for path in now)
 
 
 def _with_linked_files(catalog: Catalog) -> list[str]:

@@ -6,18 +6,20 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.view import View, as_view, given_view
-from ..errors import UNREADABLE, NotFoundError, VerificationError
+from ..errors import UNREADABLE, NotFoundError, VerificationError, add_to_message
 from ..index.locate import PathLike, resolve
 from ..index.pattern import Pattern
 from ..parallel import Progress, Workers
+from ..problems import Problem
 from ..series import Series
 from ..sizes import parse_size
-from .accounting import account_for
-from .checker import check_iterations
+from .abandoned import abandoned, note_if_more_may_come
+from .accounting import account_for, account_for_deleted
+from .checker import check_iterations, which_has_changed
 from .convert import private_view, warn_of_loss
 from .options import Target, local_path, parse_destination
 from .recipes import can_read
-from .report import Report
+from .report import GAPS, Report
 from .sinks import Sink, sink_for
 from .state import State
 from .survey import Survey
@@ -27,6 +29,8 @@ def verify(
     source: PathLike | Series,
     destination: PathLike,
     *,
+    allow_partial: bool = False,
+    ended: bool = False,
     memory: int | str = "256 MB",
     workers: int = 1,
     executor: Any = None,
@@ -34,8 +38,8 @@ def verify(
 ) -> Report:
     """Compare every byte and attribute of a copy with its source. Neither is changed.
 
-    A copy remembers what was left out by choice, so a thinned copy passes too. Only
-    `Report.complete` tells you that the copy can replace the source.
+    It returns only if the copy is complete, and so can replace the source. Files that were copied
+    and then deleted from a file-based source are checked against the copy's checksums.
 
     Parameters
     ----------
@@ -43,6 +47,13 @@ def verify(
         The series that was copied. A view's selection overrides the one that the copy remembers.
     destination : path
         The path or pattern that `convert` was given. A plain %T stands for any padding.
+    allow_partial : bool, default False
+        Accept a copy that was thinned on purpose, or whose source is unfinished or damaged, if it
+        holds what it was meant to. Such a copy does not replace its source.
+    ended : bool, default False
+        Say that the run is over, and give up what it abandoned itself: an unfinished last output,
+        and outputs that a restart wrote again. A file-based source needs it if its newest file is
+        so recent that more may come.
     memory : int or str, default "256 MB"
         The size of each worker's buffers, in bytes or as text such as "2 GiB".
     workers : int, default 1
@@ -60,7 +71,8 @@ def verify(
     Raises
     ------
     VerificationError
-        If an iteration differs or is missing. The error's `report` says which.
+        If an iteration differs or is missing, or the copy is not complete. The error's `report`
+        says why.
     FileNotFoundError
         If there is no series at `source`, or no file matches `destination`.
     ValueError
@@ -70,31 +82,58 @@ def verify(
     --------
     >>> import openpmd_stream as ops
     >>> source = "sample_data/ring_bp5_group/monitor.bp"
+    >>> _ = ops.convert(source, "whole/monitor.bp5")
+    >>> ops.verify(source, "whole/monitor.bp5").complete
+    True
     >>> _ = ops.convert(source, "copy/monitor_%06T.h5", every=10)
-    >>> report = ops.verify(source, "copy/monitor_%06T.h5")
+    >>> report = ops.verify(source, "copy/monitor_%06T.h5", allow_partial=True)
     >>> report.present, report.complete
     ([1, 511, 1021], False)
     """
     started = time.monotonic()
     given = given_view(source)
-    view = private_view(as_view(source, quiet=True), like=given)
+    view = private_view(_source_view(source), like=given)
     try:
-        report = _compare(view, destination, memory, Workers(workers, executor), progress)
+        report = _compare(view, destination, memory, Workers(workers, executor), progress, ended)
+        excusable = [] if ended else abandoned(report.problems, view.catalog)
     finally:
         if given is None:
             view.close()
     report.seconds = time.monotonic() - started
-    if report.missing or report.different:
-        remedy = "remove the files that differ, and run `convert --resume` to fill the gaps"
-        if Pattern.parse(report.destination) is None:
-            remedy = f"run `convert {'--overwrite' if report.different else '--resume'}`"
-        error = VerificationError(
-            f"{report}\nIf the source is still the run that was copied, {remedy}."
-        )
+    if report.missing or report.different or not (report.complete or allow_partial):
+        error = VerificationError("\n".join([str(report), *_remedies(report, excusable)]))
         error.report = report
         raise error
     warn_of_loss(report, given)
     return report
+
+
+def _source_view(source: PathLike | Series) -> View:
+    try:
+        return as_view(source, quiet=True)
+    except NotFoundError as error:
+        add_to_message(error, "If the source is gone, `audit` checks the copy without it.")
+        raise
+
+
+def _remedies(report: Report, excusable: list[Problem]) -> list[str]:
+    """None of them can cost an iteration of the copy, or of the source."""
+    if report.missing or report.different:
+        return [
+            "`convert --resume` adds what is missing, and writes again what a restart has replaced "
+            "or what has changed in the copy. It keeps everything else."
+        ]
+    if report.left_out:
+        return [
+            "To check a copy that was thinned on purpose, use --allow-partial "
+            "(allow_partial=True), and keep its source."
+        ]
+    if excusable == [problem for problem in report.problems if problem.kind in GAPS]:
+        return [
+            "If the run is over, say so with --ended (ended=True). That gives up an unfinished "
+            "last output, and outputs that a restart wrote again."
+        ]
+    return []
 
 
 def _compare(
@@ -103,6 +142,7 @@ def _compare(
     memory: int | str,
     workers: Workers,
     progress: Progress | None,
+    ended: bool,
 ) -> Report:
     place, kind = parse_destination(resolve(local_path(destination)), view.path)
     if isinstance(place, Pattern):
@@ -114,40 +154,71 @@ def _compare(
     sink = sink_for(target, may_be_unfinished=False)
     sink.refuse_if_source(view)
     if not sink.paths():
+        hidden = sink.hidden_path()
         raise NotFoundError(
             f"No file matches {place.path}. Give the DEST that `convert` was given, and if that "
             "was stopped, finish it with --resume."
+            + (f" What is copied so far is in {hidden}" if hidden else "")
         )
     with closing(sink):
-        return _compare_with(view, sink, workers, progress)
+        view = view if state is None else state.applied_to(view, sink.numbers())
+        return _compare_with(view, sink, workers, progress, ended)
 
 
-def _compare_with(view: View, sink: Sink, workers: Workers, progress: Progress | None) -> Report:
+def _compare_with(
+    view: View, sink: Sink, workers: Workers, progress: Progress | None, ended: bool
+) -> Report:
     report = Report(view.path, sink.place.path, verified=True)
     may_be_complete = not view.selections and sink.target.keeps_everything
     if may_be_complete:
         view = replace(view, catalog=view.catalog.from_source_alone())
     survey = Survey(view.catalog, thorough=may_be_complete)
 
+    _compare_iterations(report, view, sink, workers, progress)
+    _excuse_unreadable(view, sink.target, report)
+    account_for_deleted(report, view, sink, workers, thorough=True)
+    faults = sink.faults()
+    if sink.has_changed_elsewhere() and not (faults or report.different):
+        faults = {max(sink.numbers(), default=0): "the copy's file fails its checksum"}
+    for number, fault in faults.items():
+        report.different.setdefault(number, []).append(fault)
+        report.present = [one for one in report.present if one != number]
+    account_for(report, view, sink)
+    if report.checksum_file is None:
+        report.notes.append("The copy has no checksum file yet. `convert --resume` adds one.")
+    if ended:
+        report.given_up = abandoned(report.problems, view.catalog)
+        report.problems = [one for one in report.problems if one not in report.given_up]
+        lost = {n for one in report.problems if one.kind == "unreadable" for n in one.iterations}
+        report.unreadable = sorted(lost)
+    else:
+        note_if_more_may_come(report, view, sink.checksums())
+    survey.note_changes(report)
+    return report
+
+
+def _compare_iterations(
+    report: Report, view: View, sink: Sink, workers: Workers, progress: Progress | None
+) -> None:
     misnamed = sink.misnamed()
     for number in sorted(sink.numbers()):
-        if number not in view.catalog or number in misnamed:
-            report.different[number] = [f"{misnamed.get(number, 'it')} is not from this source"]
+        if number in misnamed:
+            report.different[number] = [f"{misnamed[number]} is no name of this copy"]
+        elif number not in view.catalog and view.catalog.members is None:
+            cause = "only the copy has it, so the source is damaged or is another run"
+            report.different[number] = [cause]
     there, readable = sink.numbers() - misnamed.keys(), view.indices
     report.missing = [number for number in readable if number not in there]
     numbers = [number for number in readable if number in there]
     for outcome in check_iterations(sink, view, numbers, workers, progress):
         if outcome.differences:
-            report.different[outcome.number] = [one.text for one in outcome.differences]
+            *texts, last = (one.text for one in outcome.differences)
+            report.different[outcome.number] = [
+                *texts,
+                f"{last.rstrip('.')}. {which_has_changed(outcome)}",
+            ]
         elif outcome.read:
             report.present.append(outcome.number)
-    for number, fault in sink.faults().items():
-        report.different.setdefault(number, []).append(fault)
-        report.present = [one for one in report.present if one != number]
-    _excuse_unreadable(view, sink.target, report)
-    account_for(report, view, sink.target)
-    survey.note_changes(report)
-    return report
 
 
 def _with_padding_on_disk(pattern: Pattern) -> Pattern:

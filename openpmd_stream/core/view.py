@@ -32,6 +32,8 @@ class View:
     selections: tuple[Selection, ...] = ()
     # Given by the user, where the series does not tell turns by itself.
     circumference: float | None = None
+    # Outputs that have been deleted from the series, and still count for `every`.
+    deleted: frozenset[int] = frozenset()
     # The selected numbers, by the length that the catalog had when they were worked out.
     _selected: dict[int, Sequence[int]] = field(default_factory=dict, init=False, repr=False)
 
@@ -55,8 +57,12 @@ class View:
         numbers = self._selected.get(known)
         if numbers is None:
             numbers = self.catalog.numbers[:]
+            if self.deleted:
+                numbers = sorted(self.deleted.union(numbers))
             for selection in self.selections:
                 numbers = selection.apply(numbers)
+            if self.deleted:
+                numbers = [number for number in numbers if number in self.catalog]
             self._selected.clear()
             self._selected[known] = numbers
         return numbers

@@ -10,7 +10,7 @@ from ..conversion import durable
 from ..core.view import View
 from ..errors import ArgumentError, DestinationError, Error, WriteError
 from ..index.locate import PathLike
-from ..sources.overlap import is_same, lies_in
+from ..sources.overlap import is_same, lies_in, may_be_served
 from ..sources.paths import is_regular
 
 
@@ -34,7 +34,7 @@ def refuse_if_source(path: str, view: View) -> None:
     sources = set(catalog.files())
     if os.path.lexists(path):
         sources |= catalog.linked_files()
-    overlaps = lies_in([path], sources)
+    overlaps = lies_in([path], sources) or may_be_served([path], sources)
     pattern = None if catalog.members is None else catalog.members.pattern
     if pattern is not None and is_same(pattern.folder, folder):
         overlaps = overlaps or pattern.number_in(name) is not None  # it would join the series

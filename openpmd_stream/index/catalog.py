@@ -122,6 +122,10 @@ class Catalog(ABC):
         """The ring's length in metres, if this is a copy whose maker has noted it."""
         return None
 
+    def unfinished_output(self) -> list[Problem]:
+        """The problem with a store's last output, if its writer may have been killed in it."""
+        return []
+
     def is_held_back(self, number: int) -> bool:
         """Whether the file's only fault is that its writer may open it again."""
         return False

@@ -74,6 +74,10 @@ class MemberRecipe:
         self._inner: StepRecipe | None = None
         self._is_usual: bool | None = None
 
+    @property
+    def revision(self) -> int:
+        return self._stamp.modified if self._stamp else 0
+
     def portable(self) -> "MemberRecipe":
         return MemberRecipe(self._path, self._stamp, self.number, None, self._is_left_open)
 

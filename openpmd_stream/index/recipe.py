@@ -17,6 +17,10 @@ class Recipe(Protocol):
     @property
     def number(self) -> int: ...
 
+    @property
+    def revision(self) -> int:
+        """It changes when the iteration is written to: its steps so far, or its file's time."""
+
     def load(self, log: ProblemLog) -> Content: ...
 
     def peek(self, path: str) -> Array | bool:
@@ -44,6 +48,10 @@ class StepRecipe(NamedTuple):
     is_recalled: bool = False
     # Whether the writer may have been in the middle of it.
     is_left_open: bool = False
+
+    @property
+    def revision(self) -> int:
+        return len(self.steps) + len(self.superseded)
 
     def _paths(self) -> list[str]:
         paths = [self.group, BOOLEANS + self.group]

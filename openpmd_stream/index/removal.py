@@ -17,7 +17,7 @@ from .pattern import Pattern
 from .store_catalog import StoreCatalog
 
 _OTHER_ENCODINGS = {"groupBased": "group-based", "variableBased": "variable-based"}
-_BP_FILE = re.compile(r"md\.idx|(md|mmd|data)\.\d+|profiling\.json|\.bpversion")
+BP_FILE = re.compile(r"md\.idx|(md|mmd|data)\.\d+|profiling\.json|\.bpversion")
 # An iteration's group, as BP ("/data/7/") and TOML ("[data.7.") spell it.
 _ITERATION_GROUP = re.compile(rb"[/\[]data[/.](\d{1,20})[/.\]]")
 _BYTES_SEARCHED = 1 << 20
@@ -151,7 +151,7 @@ def _files_with_names(path: str) -> list[str]:
     if not is_folder(path):
         return [path] if is_regular(path) else []
     entries = names_in(path)
-    if not all(_BP_FILE.fullmatch(entry) for entry in entries):
+    if not all(BP_FILE.fullmatch(entry) for entry in entries):
         raise _NoMember("it is a folder with files that belong to no BP series")
     # BP4 repeats its metadata in the data file.
     files = [os.path.join(path, name) for name in ("md.0", "mmd.0", "data.0")]

@@ -297,6 +297,25 @@ class StoreCatalog(Catalog):
         found += [Problem("repaired", repair) for repair in repairs]
         return found
 
+    def unfinished_output(self) -> list[Problem]:
+        if self.writer_closed:
+            return []
+        last = (*self.written[-1:],)
+        cut_off = [
+            self._scan.doubt(),
+            self._held_back if len(self.store) == self._scanned + 1 else None,
+        ]
+        found = [
+            problem
+            for problem in self.problems()
+            if problem.kind == "unreadable"
+            and (
+                (last and problem.iterations == last)
+                or any(cause and problem.message.endswith(cause) for cause in cut_off)
+            )
+        ]
+        return found if len(found) == 1 else []
+
     def require_current(self) -> None:
         self.store.identity.require_current()
 

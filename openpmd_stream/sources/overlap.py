@@ -5,15 +5,20 @@ system a file may have several names. So the file system is asked which file eac
 """
 
 import os
+import re
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from pathlib import PurePath
 
 from ..errors import AccessError
 from .ahead import map_ahead
-from .paths import real_path, status_of
+from .opening import source_at
+from .paths import is_folder, join, real_path, status_of
 from .spelling import folded
 from .url import Url
+
+_HOST = re.compile(r".*://[^/]*")
+_SAMPLED_BYTES = 1 << 16
 
 
 def lies_in(paths: Iterable[str], places: Iterable[str]) -> bool:
@@ -32,9 +37,41 @@ def is_same(one: str, other: str) -> bool:
     return not marks.isdisjoint(others)
 
 
+def is_remote(path: str) -> bool:
+    """Whether the file system cannot say where it lies. It can for a path into a local archive."""
+    return isinstance(path, Url) and not os.path.isabs(path)
+
+
+def may_be_served(paths: Iterable[str], places: Iterable[str]) -> bool:
+    """Whether one of the local `paths` has a file that looks like one of the remote `places`.
+
+    A server may show a local file under any name, so only the bytes can tell the two apart.
+    """
+    local = _by_size(paths)
+    remote = _by_size(filter(is_remote, places)) if local else {}
+    for size in local.keys() & remote.keys() - {0}:
+        if not set(map(_sample, local[size])).isdisjoint(map_ahead(_sample, remote[size])):
+            return True
+    return False
+
+
+def _by_size(paths: Iterable[str]) -> dict[int, list[str]]:
+    """Of a BP folder, only its metadata counts: a true copy may have the same data.0."""
+    files = [join(path, "md.0") if is_folder(path) else path for path in paths]
+    found: dict[int, list[str]] = {}
+    for file, status in zip(files, map_ahead(status_of, files), strict=True):
+        if status is not None:
+            found.setdefault(status.st_size, []).append(file)
+    return found
+
+
+def _sample(path: str) -> int:
+    return hash(source_at(path).read_start(_SAMPLED_BYTES))
+
+
 def _local(paths: Iterable[str]) -> list[str]:
-    """A path into an archive counts, since the archive lies somewhere. A server's does not."""
-    return [str(path) for path in paths if not isinstance(path, Url) or os.path.isabs(path)]
+    """A URL counts with the path that follows its host, which may well be this machine."""
+    return [_HOST.sub("", path) or "/" if is_remote(path) else str(path) for path in paths]
 
 
 def _marks(real_paths: Iterable[str]) -> set[Hashable]:

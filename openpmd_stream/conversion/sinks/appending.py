@@ -1,5 +1,6 @@
 """Add iterations to an unfinished one-file copy: write some, read them back, note the place."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,14 +12,15 @@ from ...standard.root import Root
 from ...storage.base import Tree
 from ...storage.detect import open_store, release
 from .. import writers
+from ..checksums import FileHash, Origin, values_digest
 from ..compare import Difference, History, differences
 from ..draft import Draft, stored_bytes
 from ..held import Held
 from ..options import Target
 from ..outcome import Outcome, not_arrived, not_read, problems_of
-from ..stored import StoredIteration
+from ..stored import ReadOnce, StoredIteration
 from .base import Work
-from .checkpoints import Checkpoint, add_checkpoint, cut_back
+from .checkpoints import Checkpoint, Unfinished
 from .preparing import Prepared
 
 _LARGEST_BATCH = 128
@@ -28,13 +30,18 @@ _NOTHING = Tree({}, {})
 
 
 class Appending:
-    """`journal` is None for HDF5, which has no checkpoints. `held` is of what precedes `start`."""
+    """`numbers` and `held` are of what precedes `start`."""
 
     def __init__(
-        self, path: str, journal: str | None, target: Target, start: Checkpoint, held: Held,
+        self, series: Unfinished, target: Target, start: Checkpoint, numbers: list[int], held: Held,
         work: Work,
     ) -> None:  # fmt: skip
-        self._path, self._journal, self._target, self._work = path, journal, target, work
+        self._series, self._path, self._target, self._work = series, series.path, target, work
+        self._numbers = list(numbers)
+        # Those of the iterations since the last checkpoint.
+        self._origins: dict[int, Origin] = {}
+        # Nearly all of a BP5 copy is hashed as it grows, while the system still has it in memory.
+        self.data_hashes = [FileHash(os.path.join(self._path, "data.0"))] if series.is_bp else []
         self.held = held
         # Up to where all is compared, and up to where the journal says so.
         self.latest = self._recorded = start
@@ -46,17 +53,18 @@ class Appending:
         self._batch_bytes = 0
 
     def take(self, drafts: Iterable[Prepared], one_by_one: bool) -> Iterator[list[Outcome]]:
+        """While a run is followed, its files may be deleted as soon as they are reported."""
         for outcome, draft, is_in_memory in drafts:
             if draft is not None and is_in_memory:
                 self._append(draft, outcome)
                 self.held.add_draft(draft)
                 is_full = self._batch_bytes >= self._target.piece_cells(1) // 2
                 if one_by_one or is_full or len(self._batch) >= _LARGEST_BATCH:
-                    yield self._settle()
+                    yield self._settle(is_urgent=one_by_one)
                 continue
             yield self._settle()
             if draft is not None:
-                outcome = self._stream(draft, outcome)
+                outcome = self._stream(draft, outcome, one_by_one)
             yield [outcome]
             if outcome.failure is not None:  # what follows a gap would be written twice
                 return
@@ -70,48 +78,49 @@ class Appending:
         self._batch.append((draft, outcome))
         self._batch_bytes += stored_bytes(draft)
 
-    def _stream(self, draft: Draft, outcome: Outcome) -> Outcome:
+    def _stream(self, draft: Draft, outcome: Outcome, is_urgent: bool) -> Outcome:
         """On its own, so that it can be taken back if the source fails halfway."""
         try:
             self._append(draft, outcome)
-            (outcome,) = self._settle()
+            (outcome,) = self._settle(is_urgent)
         except (*UNREADABLE, AccessError) as error:
-            self._take_back(draft.number)
+            self._take_back()
             return not_read(draft.number, error)
         self.held.add_draft(draft)
         return outcome
 
-    def _take_back(self, number: int) -> None:
+    def _take_back(self) -> None:
         self._close_writer()
         self._batch, self._batch_bytes, self._catalog = [], 0, None
-        if self._journal is not None or not self.latest.iterations:
-            cut_back(self._path, self.latest)
-        else:
-            from ..writers.hdf5_groups import remove_iteration
+        self._series.cut(self.latest, self._numbers)
 
-            release(self._path)
-            remove_iteration(self._path, number)
-
-    def _settle(self) -> list[Outcome]:
+    def _settle(self, is_urgent: bool = False) -> list[Outcome]:
         if not self._batch or self._writer is None:
             return []
         self._writer.flush()
-        if self._work.verify:
-            self._compare([draft for draft, _ in self._batch])
+        digests = self._compare([draft for draft, _ in self._batch]) if self._work.verify else {}
+        for _, outcome in self._batch:
+            self._numbers.append(outcome.number)
+            if outcome.origin is not None:
+                values = digests.get(outcome.number, outcome.origin.values)
+                self._origins[outcome.number] = outcome.origin._replace(values=values)
         before, batch = self.latest, self._batch
         self.latest = Checkpoint.of(self._path, before.iterations + len(batch))
         self._batch, self._batch_bytes = [], 0
+        for data in self.data_hashes:
+            data.read_up_to(self.latest.sizes[-1])
         # The first at once: a job that is killed again and again must still get on.
         is_due = time.monotonic() - self._recorded_at >= _SECONDS_BETWEEN_CHECKPOINTS
-        if is_due or not self._recorded.iterations:
+        if is_urgent or is_due or not self._recorded.iterations:
             self._work.state.require_owner(self._target.place)
             self._record()
         outcomes = [one._replace(problems=one.problems + problems_of(d)) for d, one in batch]
         growth = sum(self.latest.sizes) - sum(before.sizes)
         return [outcomes[0]._replace(bytes_written=growth), *outcomes[1:]]
 
-    def _compare(self, drafts: list[Draft]) -> None:
-        destination = self._target.place.path
+    def _compare(self, drafts: list[Draft]) -> dict[int, str]:
+        """Gives the `values_digest` of each."""
+        destination, digests = self._target.place.path, {}
         try:
             recipes = self._recipes([draft.number for draft in drafts])
         except (*UNREADABLE, LookupError) as error:
@@ -119,14 +128,17 @@ class Appending:
             raise not_arrived(f"Iteration {drafts[0].number}", destination, found) from error
         for draft, recipe in zip(drafts, recipes, strict=True):
             own = draft.without_shared_part(self._target)
-            found = differences(own, StoredIteration(recipe, _NOTHING), self._target, History())
+            stored = ReadOnce(StoredIteration(recipe, _NOTHING))
+            found = differences(own, stored, self._target, History())
             if found:
                 raise not_arrived(f"Iteration {draft.number}", destination, found)
-        if self._journal is None:
+            digests[draft.number] = values_digest(stored.tree(), draft.number)
+        if not self._series.is_bp:
             release(self._path)
+        return digests
 
     def _recipes(self, numbers: list[int]) -> Iterable[StepRecipe]:
-        if self._journal is None:  # listing all of an HDF5 file would take ever longer
+        if not self._series.is_bp:  # listing all of an HDF5 file would take ever longer
             steps, root = (open_store(self._path).step(0),), Root({}, _NOTHING)
             return [StepRecipe(self._path, n, root, f"/data/{n}", steps) for n in numbers]
         if self._catalog is None:
@@ -136,8 +148,9 @@ class Appending:
         return list(map(self._catalog.recipe, numbers))
 
     def _record(self) -> None:
-        if self._journal is not None and self.latest != self._recorded:
-            add_checkpoint(self._journal, self._path, self.latest)
+        if self.latest != self._recorded:
+            self._series.add_checkpoint(self.latest, self._origins)
+            self._origins = {}
         self._recorded, self._recorded_at = self.latest, time.monotonic()
 
     def _close_writer(self) -> None:

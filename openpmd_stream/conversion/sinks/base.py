@@ -4,8 +4,8 @@ import os
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,14 +13,15 @@ from ...core.view import View
 from ...errors import DestinationError
 from ...parallel import Workers
 from ...sources.ahead import map_ahead
-from ...sources.overlap import is_same, lies_in
+from ...sources.overlap import is_remote, is_same, lies_in, may_be_served
 from ...sources.paths import exists, files_of, is_regular, names_in
 from .. import durable
+from ..checksums import ChecksumFiles, Checksums, Hashes
 from ..held import Held
-from ..options import Target
+from ..options import Target, hidden_path
 from ..outcome import Outcome
 from ..state import State
-from ..stored import Stored
+from ..stored import Stored, checksums_of_each
 
 
 class Work(NamedTuple):
@@ -39,8 +40,10 @@ class Work(NamedTuple):
 class Sink(ABC):
     def __init__(self, target: Target, shard: tuple[int, int] | None = None) -> None:
         self.target, self.place = target, target.place
-        self._stem = os.path.basename(self.place.state_path).removesuffix(".state")
-        self.scratch_prefix = f"{self._stem}.tmp-" + ("{}of{}-".format(*shard) if shard else "")
+        own = "{}of{}-".format(*shard) if shard else ""
+        self.scratch_prefix = os.path.basename(hidden_path(self.place, f"tmp-{own}"))
+        self.checksum_files = ChecksumFiles(self.place, shard, self.scratch_prefix)
+        self._checksums: Checksums | None = None
         # What the report should say of how the destination was treated.
         self.notes: list[str] = []
         # Iterations that came too late for their place, and have to be written once more.
@@ -72,7 +75,7 @@ class Sink(ABC):
 
     @abstractmethod
     def make_way(self, view: View, numbers: list[int]) -> list[int]:
-        """All that has to be written in order to write `numbers`. Nothing is changed yet.
+        """Those of `numbers` that the next `write` is to get. Nothing is changed yet.
 
         Raises if that would lose something.
         """
@@ -85,8 +88,16 @@ class Sink(ABC):
     def read_back(self, number: int) -> Stored: ...
 
     @abstractmethod
-    def remedy_for_damage(self, number: int) -> str:
-        """What to do if this iteration is damaged in the copy. It ends a sentence."""
+    def has_changed(self, number: int, hashes: Hashes, values: str) -> bool | None:
+        """Whether an iteration with these `Stored.checksums` has. None if nothing can tell."""
+
+    @abstractmethod
+    def unproven(self) -> set[int]:
+        """The iterations that must be compared with the source before checksums can cover them."""
+
+    @abstractmethod
+    def vouch_for(self, equal: Iterable[Outcome]) -> None:
+        """Let the checksums cover iterations that this job has found equal to the source."""
 
     @abstractmethod
     def _paths_to_write(self, view: View) -> Iterable[str]: ...
@@ -99,19 +110,63 @@ class Sink(ABC):
         """Damage that comparing the iterations would not show, each under the nearest of them."""
         return {}
 
-    def commit(self, state: State, verify: bool) -> None:  # noqa: B027
-        """Give the copy its name, if its parts do not have theirs already."""
+    def has_changed_elsewhere(self) -> bool:
+        """Whether a file that all iterations share fails its checksum."""
+        return False
+
+    def hidden_path(self) -> str | None:
+        """Where iterations lie that are copied, and not under the copy's name."""
+        return None
+
+    def remedy_for_difference(self, number: int) -> str:
+        """A further sentence, if the user can have one iteration written again."""
+        return ""
+
+    def checksums(self) -> Checksums:
+        if self._checksums is None:
+            self._checksums = self._read_checksums()
+        return self._checksums
+
+    def _read_checksums(self) -> Checksums:
+        return self.checksum_files.read()
+
+    def _forget(self) -> None:
+        """The destination has been written to."""
+        self._checksums = None
+
+    def listed_numbers(self) -> set[int]:
+        """The iterations that were once copied."""
+        return set(self.checksums().origins)
+
+    def needs_reading_for_checksums(self, number: int) -> bool:
+        return True
+
+    def changes(self, numbers: list[int], workers: Workers) -> Iterator[tuple[int, bool | None]]:
+        """Each with whether it has changed since it was written, without the source."""
+        read = [number for number in numbers if self.needs_reading_for_checksums(number)]
+        yield from ((number, False) for number in set(numbers).difference(read))
+        with closing(checksums_of_each(map(self.read_back, read), workers)) as found:
+            for number, checksums in zip(read, found, strict=True):
+                yield number, self.has_changed(number, *checksums)
+
+    def commit(self, state: State, verify: bool) -> None:
+        """Give the copy its name, if its parts do not have theirs already, and its checksums."""
+        self.checksum_files.merge()
+        self._forget()
+
+    def stop(self, state: State, verify: bool, is_following: bool) -> None:
+        """The job has failed or was interrupted. Keep what it has copied, as far as that goes."""
+        with suppress(OSError):
+            state.require_owner(self.place)
+            self.checksum_files.merge()
 
     def close(self) -> None:  # noqa: B027
         """The job has ended, well or not."""
 
     def refusal(self, cause: str) -> DestinationError:
-        """It advises --overwrite only if that would remove nothing but a copy."""
-        self.removable_paths()
-        return DestinationError(
-            f"{self.place.path} {cause} Use --overwrite (overwrite=True) to delete what is there "
-            "and start afresh, or choose another destination."
-        )
+        """It never advises --overwrite: what is there may be the only copy of a run."""
+        self.removable_paths()  # another series in the way has a message of its own
+        return DestinationError(f"{self.place.path} {cause} Or choose another destination.")
 
     def refuse_clash(self, mine: set[int] | None = None) -> None:
         """Raise if anything is in the way of a new copy, or of one shard."""
@@ -151,6 +206,11 @@ class Sink(ABC):
             durable.rename(path, os.path.join(trash, os.path.basename(path)))
         durable.sync(self.place.folder)
         shutil.rmtree(trash)
+        self.remove_checksums()
+
+    def remove_checksums(self) -> None:
+        self.checksum_files.remove()
+        self._forget()
 
     def free_bytes(self) -> int:
         folder = self.place.folder
@@ -177,6 +237,15 @@ class Sink(ABC):
                 f"{self.place.path} is, lies inside or links to the source {view.path}, which "
                 "is never written to. Choose another folder or name."
             )
+        if there and is_remote(view.path):
+            is_ours = self.state_if_readable() is not None
+            if (removing and not is_ours) or (
+                (removing or not is_ours) and may_be_served(there, catalog.files())
+            ):
+                raise DestinationError(
+                    f"{self.place.path} may be the very series that {view.path} leads to, and a "
+                    "source is never written to. Choose another folder or name."
+                )
 
 
 def _with_their_files(paths: Collection[str]) -> set[str]:

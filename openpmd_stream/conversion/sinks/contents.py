@@ -1,6 +1,6 @@
 """What a one-file copy holds, finished or not."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -29,8 +29,11 @@ class Contents:
         except UNREADABLE as error:
             self.faults = [str(error)]
 
+    def faulty(self) -> Collection[int]:
+        return self.catalog.faulty() if self.catalog else ()
+
     def count_whole(self) -> int:
-        faulty = self.catalog.faulty() if self.catalog else ()
+        faulty = self.faulty()
         return next((at for at, n in enumerate(self.numbers) if n in faulty), len(self.numbers))
 
     @cached_property
@@ -47,9 +50,8 @@ class Contents:
         except UNREADABLE as error:
             return StoredIteration(str(error), self.outside)
 
-    def held(self, count: int | None = None) -> Held:
-        """Of the first so many iterations."""
-        held, numbers = Held(self._target), self.numbers[:count]
+    def held(self) -> Held:
+        held, numbers = Held(self._target), self.numbers
         # In HDF5 they share only what lies outside them.
         for number in (
             self._with_new_names(numbers) if self._target.is_variable_based else numbers[:1]

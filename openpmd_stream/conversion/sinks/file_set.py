@@ -3,8 +3,7 @@
 import functools
 import itertools
 import os
-import shutil
-import tempfile
+import time
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -24,9 +23,18 @@ from ...sources.waiting import Pace
 from ...storage.detect import release
 from .. import durable, writers
 from ..allowance import Allowance, most_at_once, room_for
+from ..checksums import ChecksumFiles, Hashes, agree, hashes_of
 from ..compare import History, differences
 from ..options import Target
-from ..outcome import Outcome, not_arrived, not_read, problems_of, write_error
+from ..outcome import (
+    Outcome,
+    checksums_of,
+    not_arrived,
+    not_read,
+    origin_of,
+    problems_of,
+    write_error,
+)
 from ..recipes import fetched_in_helper, portable_recipes
 from ..state import State
 from ..stored import StoredFile
@@ -34,6 +42,8 @@ from .base import Sink, Work
 
 _BATCH_BYTES = 128 << 20
 _LARGEST_BATCH = 32
+# The checksum file is written whole, so a long one waits for this many times what that takes.
+_SECONDS_BETWEEN_MERGES, _PAUSE_TO_MERGE = 2.0, 50
 
 
 class FileSet(Sink):
@@ -83,14 +93,48 @@ class FileSet(Sink):
         size = max(1, min(fitting, (work.total or 0) // (8 * work.workers.number)))
         recipes = portable_recipes(work.view, work.numbers, work.workers)
         batches = iter(lambda: list(itertools.islice(recipes, size)), [])
-        copier = _Copier(self.target, self._pattern, self.scratch_prefix, work.verify, work.state)
-        return ordered_map(copier, batches, work.workers)
+        files = self.checksum_files
+        copier = _Copier(
+            self.target, self._pattern, self.scratch_prefix, files, work.verify, work.state
+        )
+        due = time.monotonic() + _SECONDS_BETWEEN_MERGES
+        try:
+            with closing(ordered_map(copier, batches, work.workers)) as results:
+                for outcomes in results:
+                    if (started := time.monotonic()) >= due:
+                        files.merge(is_writing=True)
+                        pause = _PAUSE_TO_MERGE * (time.monotonic() - started)
+                        due = started + max(_SECONDS_BETWEEN_MERGES, pause)
+                    yield outcomes
+        finally:
+            self._forget()
 
     def read_back(self, number: int) -> StoredFile:
         return StoredFile(self._pattern.member_path(number))
 
-    def remedy_for_damage(self, number: int) -> str:
-        return f"remove {self._pattern.member_name(number)} and resume"
+    def has_changed(self, number: int, hashes: Hashes, values: str) -> bool | None:
+        known = self.checksums().members.get(self._pattern.member_name(number))
+        return None if known is None else not agree(known, hashes)
+
+    def listed_numbers(self) -> set[int]:
+        numbers = map(self._pattern.number_in, self.checksums().members)
+        return {number for number in numbers if number is not None}
+
+    def unproven(self) -> set[int]:
+        return self.numbers() - (self.listed_numbers() & self.checksums().origins.keys())
+
+    def vouch_for(self, equal: Iterable[Outcome]) -> None:
+        known, unproven = self.checksums().origins, self.unproven()
+        new = [
+            one for one in equal if one.number in unproven or one.origin != known.get(one.number)
+        ]
+        if new:
+            self.checksum_files.add(checksums_of(new))
+            self._forget()
+
+    def remedy_for_difference(self, number: int) -> str:
+        name = self._pattern.member_name(number)
+        return f" Or move {name} to a safe place, and resume to copy what the source has now."
 
     def _paths_to_write(self, view: View) -> Iterable[str]:
         return map(self._pattern.member_path, view.catalog.numbers)
@@ -103,42 +147,45 @@ class _Copier:
     target: Target
     pattern: Pattern
     scratch_prefix: str
+    checksum_files: ChecksumFiles
     verify: bool
     state: State
     pace: Pace = field(default_factory=Pace)
 
     def __call__(self, recipes: list[Recipe]) -> list[Outcome]:
-        pattern, scratch = self.pattern, None
         try:
-            scratch = tempfile.mkdtemp(prefix=self.scratch_prefix, dir=pattern.folder)
-            write = functools.partial(self._write, scratch, Allowance(self.target.memory))
-            written = map_ahead(write, recipes, most_at_once, writes=True, pace=self.pace)
-            with closing(written):
-                outcomes = list(written)
-            # Syncing a batch takes one commit of the file system's journal, not one for each file.
-            for outcome in outcomes:
-                if outcome.read and not outcome.is_synced:
-                    durable.sync_all(os.path.join(scratch, pattern.member_name(outcome.number)))
-            names = [pattern.member_name(outcome.number) for outcome in outcomes if outcome.read]
-            self.state.require_owner(pattern)
-            durable.publish(scratch, names, pattern.folder, self.pace)
+            with durable.scratch_folder(self.pattern.folder, self.scratch_prefix) as scratch:
+                return self._copy(recipes, scratch)
         except Error:
             raise
         except Exception as error:  # each library has its own kinds
-            self.state.require_owner(pattern)  # another job would have removed our files
-            raise write_error(pattern.path, error) from error
-        finally:
-            if scratch:
-                release(scratch)
-                shutil.rmtree(scratch, ignore_errors=True)
+            self.state.require_owner(self.pattern)  # another job would have removed our files
+            raise write_error(self.pattern.path, error) from error
+
+    def _copy(self, recipes: list[Recipe], scratch: str) -> list[Outcome]:
+        pattern = self.pattern
+        write = functools.partial(self._write, scratch, Allowance(self.target.memory))
+        with closing(map_ahead(write, recipes, most_at_once, True, self.pace)) as results:
+            outcomes = list(results)
+        written = {pattern.member_name(one.number): one for one in outcomes if one.read}
+        # Syncing a batch takes one commit of the file system's journal, not one for each file.
+        for name, outcome in written.items():
+            if not outcome.is_synced:
+                durable.sync_all(os.path.join(scratch, name))
+        self.state.require_owner(pattern)
+        if written:
+            note = self.checksum_files.write_note(scratch, checksums_of(written.values()))
+            durable.publish(scratch, written, pattern.folder, self.pace)
+            self.checksum_files.confirm(note)
         return outcomes
 
     def _write(self, scratch: str, allowance: Allowance, recipe: Recipe) -> Outcome:
         path = os.path.join(scratch, self.pattern.member_name(recipe.number))
         log, writer = ProblemLog(self.state.source, quiet=True), writers.choose_writer(self.target)
+        loader = Loader(recipe, log)
         try:
             with fetched_in_helper(recipe):
-                draft = writers.prepare(Loader(recipe, log), self.target, writer)
+                draft = writers.prepare(loader, self.target, writer)
             for array in draft.arrays.values():
                 array.require_bytes()
             with room_for(draft, allowance):
@@ -150,7 +197,15 @@ class _Copier:
             return not_read(recipe.number, error)
         if found:
             raise not_arrived(f"Iteration {recipe.number}", self.pattern.path, found)
+        hashes = hashes_of(path)
         syncs_now = is_helper()  # the other helpers go on meanwhile
         size = durable.sync_all(path) if syncs_now else durable.start_writeback(path)
-        problems = problems_of(draft, log)
-        return Outcome(recipe.number, True, problems, bytes_written=size, is_synced=syncs_now)
+        return Outcome(
+            recipe.number,
+            True,
+            problems_of(draft, log),
+            bytes_written=size,
+            is_synced=syncs_now,
+            origin=origin_of(loader),
+            hashes=hashes,
+        )

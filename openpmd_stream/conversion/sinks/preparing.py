@@ -14,11 +14,13 @@ from ...sources.ahead import map_ahead
 from ...storage.memory import MemoryArray
 from .. import writers
 from ..allowance import most_at_once
+from ..checksums import Origin
 from ..draft import Draft, stored_bytes
-from ..options import Target
-from ..outcome import Outcome, not_read
+from ..options import ParticleChoice, PathFilter, Target
+from ..outcome import Outcome, not_read, origin_of
 from ..recipes import fetched_in_helper, portable_recipes
 from .base import Work
+from .contents import Contents
 
 
 class Prepared(NamedTuple):
@@ -46,6 +48,18 @@ def prepared_drafts(work: Work, target: Target) -> Generator[Prepared, None, Non
                 yield here(view.catalog.recipe(one.outcome.number)) if was_too_large else one
 
 
+def redrafted(earlier: Contents, number: int, target: Target, origin: Origin | None) -> Prepared:
+    """An iteration of an earlier copy, as it is. Without an `origin`, nothing vouches for it."""
+    assert earlier.catalog is not None
+    whole = target._replace(paths=PathFilter(), particles=ParticleChoice())
+    prepare = _Preparer(whole, earlier.path, target.piece_cells(1) // 8, is_sent=False)
+    try:
+        prepared = prepare(earlier.catalog.recipe(number))
+    except UNREADABLE as error:
+        return Prepared(not_read(number, error))
+    return prepared._replace(outcome=prepared.outcome._replace(origin=origin))
+
+
 @dataclass
 class _Preparer:
     target: Target
@@ -68,5 +82,5 @@ class _Preparer:
                 arrays.update({path: MemoryArray(one.read_all()) for path, one in arrays.items()})
         except (*UNREADABLE, AccessError) as error:
             return Prepared(not_read(recipe.number, error))
-        outcome = Outcome(recipe.number, True, loader.log.problems())
+        outcome = Outcome(recipe.number, True, loader.log.problems(), origin=origin_of(loader))
         return Prepared(outcome, draft if is_in_memory or not self.is_sent else None, is_in_memory)

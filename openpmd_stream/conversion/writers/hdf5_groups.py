@@ -38,10 +38,11 @@ class Appender:
         self.flush()
 
 
-def remove_iteration(path: str, number: int) -> None:
+def keep_iterations(path: str, numbers: list[int]) -> None:
+    """Remove the others."""
     with opened(path, WITH_DENSE_STORAGE, exists=True) as (file, _):
-        if f"data/{number}" in file:
-            del file[f"data/{number}"]
+        for name in set(filter(str.isdigit, file["data"])).difference(map(str, numbers)):
+            del file["data"][name]
 
 
 def complete_folders(path: str, folders: list[str]) -> None:

@@ -1,0 +1,298 @@
+"""What proves a copy without its source. docs/copies.md has the formats.
+
+The checksum file is the one that `sha256sum -c` reads. The hidden iteration list says which version
+of the source each iteration was copied from. Both come from notes, which a job leaves before it
+gives a file its name, so that a kill never leaves a file that nothing vouches for.
+"""
+
+import functools
+import hashlib
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext, suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import DamagedError
+from ..index.pattern import Pattern
+from ..index.removal import BP_FILE
+from ..sources.opening import source_at
+from ..sources.paths import join, names_in, split, status_of
+from ..storage.base import Array, Tree, Value, encode, within
+from ..storage.boxes import split as split_box
+from ..storage.boxes import whole
+from ..storage.sweep import sweep
+from . import durable, lock
+from .options import Place, hidden_path
+
+SUFFIX = ".sha256"
+_PATTERN_PREFIX = "checksums-"
+_FIRST_LINE = "# openpmd_stream iterations 1\n"
+_FILE_LINE = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
+_ITERATION_LINE = re.compile(r"# (\d+) (-?\d+) (-?\d+) ?([0-9a-f]*)")
+_BYTES_AT_ONCE = 1 << 20
+
+# The SHA-256 of each file, by its path from the copy's folder.
+Hashes = dict[str, str]
+
+
+class Origin(NamedTuple):
+    """The version of the source that an iteration was copied from."""
+
+    # Its `Recipe.revision`.
+    revision: int
+    # The source's `date`, in seconds since 1970. It is 0 if there is none.
+    date: int
+    # In a one-file copy, the `values_digest` of the copied iteration.
+    values: str = ""
+
+
+class Checksums:
+    """`members` has the hashes of each file or BP folder, by its name."""
+
+    def __init__(self, hashes: Hashes | None = None, origins: Mapping[int, Origin] = {}) -> None:
+        self.members: dict[str, Hashes] = {}
+        self.origins = dict(origins)
+        for path, digest in (hashes or {}).items():
+            self.members.setdefault(path.partition("/")[0], {})[path] = digest
+
+    def update(self, later: "Checksums") -> None:
+        self.members |= later.members
+        self.origins |= later.origins
+
+    def file_lines(self) -> str:
+        hashes = (pair for own in self.members.values() for pair in own.items())
+        return "".join(_file_line(path, digest) for path, digest in sorted(hashes))
+
+    def iteration_lines(self) -> str:
+        lines = (" ".join(map(str, ["#", n, *one])) for n, one in sorted(self.origins.items()))
+        return _FIRST_LINE + "".join(line.rstrip() + "\n" for line in lines)
+
+    @staticmethod
+    def read(path: str, strict: bool = False) -> "Checksums":
+        """Empty if there is no such file. Unless it is `strict`, it passes over broken lines."""
+        file = source_at(path)
+        size = file.size()
+        text = file.read(0, size).decode("utf-8-sig", "surrogateescape") if size else ""
+        hashes, origins = {}, {}
+        for count, line in enumerate(re.split(r"\r?\n", text), 1):
+            match = _FILE_LINE.fullmatch(line)
+            if match and not {"", ".."} & set(match[3].split("/")):
+                hashes[_unescaped(match[3]) if match[1] else match[3]] = match[2].lower()
+            elif match := _ITERATION_LINE.fullmatch(line):
+                origins[int(match[1])] = Origin(int(match[2]), int(match[3]), match[4])
+            elif strict and line and not line.startswith("#"):
+                raise DamagedError(
+                    f"Line {count} of {path} is not a checksum of a file in its folder. Restore it "
+                    "from a backup. Or move it away: if you still have the source, `convert "
+                    "--resume` then compares the copy and makes a new one."
+                )
+        return Checksums(hashes, origins)
+
+
+def _file_line(path: str, digest: str) -> str:
+    escaped = path.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
+    return ("\\" if escaped != path else "") + f"{digest}  {escaped}\n"
+
+
+def _unescaped(path: str) -> str:
+    return re.sub(r"\\(.)", lambda match: {"n": "\n", "r": "\r"}.get(match[1], match[1]), path)
+
+
+def checksum_name(place: Place) -> str:
+    """That of a pattern begins otherwise than its files, so that their glob does not match it."""
+    if isinstance(place, Pattern):
+        return f"{_PATTERN_PREFIX}{place.prefix}T{place.suffix}{SUFFIX}"
+    return place.name + SUFFIX
+
+
+def patterns_named_by(folder: str, name: str) -> Iterator[Pattern]:
+    """Those whose checksum file would have this name."""
+    stem = name.removesuffix(SUFFIX).removeprefix(_PATTERN_PREFIX)
+    for mark in re.finditer("T", stem) if name.startswith(_PATTERN_PREFIX) else ():
+        yield Pattern(folder, stem[: mark.start()], 0, stem[mark.end() :])
+
+
+def read_checksums(place: Place) -> Checksums:
+    """What the checksum file and the iteration list say."""
+    found = Checksums.read(join(place.folder, checksum_name(place)), strict=True)
+    found.origins = Checksums.read(hidden_path(place, "iterations")).origins
+    return found
+
+
+class ChecksumFiles:
+    """The checksum file of one destination, its iteration list, and the notes for both."""
+
+    def __init__(self, place: Place, shard: tuple[int, int] | None, scratch_prefix: str) -> None:
+        self._place, self._is_shared, self._scratch_prefix = place, bool(shard), scratch_prefix
+        self.path = join(place.folder, checksum_name(place))
+        self._notes = os.path.basename(hidden_path(place, "note-"))
+        self._own_notes = self._notes + ("{}of{}-".format(*shard) if shard else "")
+
+    def read(self) -> Checksums:
+        """With what the notes add, as far as their files have got their names."""
+        return self._read(self._note_names())
+
+    def _note_names(self) -> list[str]:
+        """In the order in which they were written."""
+        names = (name for name in names_in(self._place.folder) if name.startswith(self._notes))
+        return sorted(names, key=lambda name: name.rpartition("-")[2])
+
+    def _read(self, names: list[str]) -> Checksums:
+        # The notes first: another shard that removes one has put it into the files by then.
+        notes = [self._read_note(name) for name in names]
+        found = read_checksums(self._place)
+        for note in notes:
+            found.update(note)
+        return found
+
+    def _read_note(self, name: str) -> Checksums:
+        try:
+            note = Checksums.read(join(self._place.folder, name))
+        except DamagedError:  # its job has just taken it away
+            return Checksums()
+        if name.endswith(".done"):
+            return note
+        # Its job was killed, so only the files can tell which of them got their names.
+        for member, hashes in list(note.members.items()):
+            if hashes_of(join(self._place.folder, member)) == hashes:
+                continue
+            if not isinstance(self._place, Pattern):
+                return Checksums()
+            del note.members[member]
+            note.origins.pop(self._place.number_in(member) or 0, None)
+        return note
+
+    def write_note(self, scratch: str, note: Checksums) -> str:
+        """Call it before the files get their names, and `confirm` after that. Returns its path."""
+        name = f"{self._own_notes}{os.urandom(4).hex()}-{time.time_ns():020d}"
+        with open(os.path.join(scratch, name), "wb") as file:
+            file.write(encode(note.iteration_lines() + note.file_lines()))
+        durable.sync(file.name)
+        path = os.path.join(self._place.folder, name)
+        durable.rename(file.name, path)
+        return path
+
+    @staticmethod
+    def confirm(note_path: str) -> None:
+        durable.rename(note_path, note_path + ".done")
+
+    def add(self, note: Checksums) -> None:
+        """Of files that have their names already."""
+        with durable.scratch_folder(self._place.folder, self._scratch_prefix) as scratch:
+            self.confirm(self.write_note(scratch, note))
+
+    def merge(self, is_writing: bool = False) -> None:
+        """Move this job's notes into the files. While it `is_writing`, some are not ready."""
+        names = [
+            name
+            for name in self._note_names()
+            if name.startswith(self._own_notes) and (name.endswith(".done") or not is_writing)
+        ]
+        if not names:
+            return
+        with (
+            lock.taking_turns(hidden_path(self._place, "turn"))
+            if self._is_shared
+            else nullcontext()
+        ):
+            merged = self._read(names)
+            self._write(hidden_path(self._place, "iterations"), merged.iteration_lines())
+            if lines := merged.file_lines():
+                self._write(self.path, lines)
+        for name in names:
+            durable.remove(os.path.join(self._place.folder, name))
+
+    def _write(self, path: str, text: str) -> None:
+        durable.write_text(path, text, self._scratch_prefix, replace=True)
+
+    def remove(self) -> None:
+        """For a copy that starts afresh."""
+        notes = (os.path.join(self._place.folder, name) for name in self._note_names())
+        for path in self.path, hidden_path(self._place, "iterations"), *notes:
+            durable.remove(path)
+
+
+class FileHash:
+    """The SHA-256 of a file that may grow, so that no byte is read twice."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self._hash, self._done = path, hashlib.sha256(), 0
+
+    def read_up_to(self, size: int, advance: Callable[[int], None] | None = None) -> str:
+        """`advance` is told the number of bytes of each read."""
+        file = source_at(self.path)
+        buffer = memoryview(bytearray(max(0, min(size - self._done, _BYTES_AT_ONCE))))
+        while self._done < size:
+            piece = buffer[: size - self._done]
+            file.read_into(self._done, piece)
+            self._hash.update(piece)
+            self._done += len(piece)
+            if advance:
+                advance(len(piece))
+        return self._hash.hexdigest()
+
+
+def hashes_of(
+    path: str,
+    listed: Iterable[str] = (),
+    begun: Iterable[FileHash] = (),
+    advance: Callable[[int], None] | None = None,
+) -> Hashes:
+    """Of a file or of a BP folder's files, as far as they are there.
+
+    If they are `listed`, no folder is, which many servers cannot do.
+    """
+    (folder, name), found = split(path), {}
+    if not listed:
+        inside = sorted(filter(BP_FILE.fullmatch, names_in(path)))
+        listed = [f"{name}/{file}" for file in inside] or [name]
+    known = {one.path: one for one in begun}
+    for relative in listed:
+        file = functools.reduce(join, relative.split("/"), folder)
+        status = status_of(file)
+        if status is not None and stat.S_ISREG(status.st_mode):
+            with suppress(DamagedError):  # it was removed or cut meanwhile
+                found[relative] = known.get(file, FileHash(file)).read_up_to(
+                    status.st_size, advance
+                )
+    return found
+
+
+def agree(known: Hashes, found: Hashes) -> bool:
+    return known.items() <= found.items()
+
+
+def values_digest(tree: Tree, number: int) -> str:
+    """Of one iteration's attributes and arrays. It tells where a one-file copy has changed."""
+    digest, group = hashlib.sha256(), f"/data/{number}"
+    for path in sorted(path for path in tree.attrs if within(path, group)):
+        attrs = tree.attrs[path]
+        digest.update(
+            b"".join([encode(f"{path}/{n}") + _bytes_of(attrs[n]) for n in sorted(attrs)])
+        )
+    for path in sorted(path for path in tree.arrays if within(path, group)):
+        array = tree.arrays[path]
+        digest.update(encode(f"{path}{array.dtype.str}{list(map(int, array.shape))}"))
+        for piece in _pieces(array):
+            digest.update(_bytes_of(piece))
+    return digest.hexdigest()[:16]
+
+
+def _pieces(array: Array) -> Iterator[np.ndarray]:
+    """The cells that were written, in an order that the size of a piece has no part in."""
+    boxes = sorted(array.blocks()) if array.has_holes() else [whole(array.shape)]
+    cells, swept = _BYTES_AT_ONCE // array.dtype.itemsize, sweep(array)
+    return (swept.read(piece.ranges) for box in boxes for piece in split_box(box, cells))
+
+
+def _bytes_of(value: Value) -> bytes:
+    if isinstance(value, str | list):
+        return encode(value if isinstance(value, str) else "\0".join(value))
+    if value.dtype.char in "gG":  # the padding bytes of a long double hold anything
+        value = value.astype(complex)
+    return bytes(value.tobytes())
