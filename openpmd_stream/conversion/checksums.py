@@ -179,7 +179,8 @@ class ChecksumFiles:
 
     @staticmethod
     def confirm(note_path: str) -> None:
-        durable.rename(note_path, note_path + ".done")
+        """It need not reach the disk: without it, the files are hashed again."""
+        os.rename(note_path, note_path + ".done")
 
     def add(self, note: Checksums) -> None:
         """Of files that have their names already."""

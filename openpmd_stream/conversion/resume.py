@@ -106,6 +106,7 @@ class EarlierFiles:
             if harmful and not (
                 self._has_later_version(outcome) or self._is_copy_at_fault(outcome, same_run)
             ):
+                self._sink.removable_paths()  # another series in the way has its own message
                 raise DestinationError(
                     f"Iteration {outcome.number} in {self._sink.place.path} differs from the "
                     f"source ({harmful[0].text}), and nothing shows that a restart is the cause. "

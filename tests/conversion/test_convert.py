@@ -93,7 +93,7 @@ def test_compression_shrinks(tmp_path, suffix):
 def test_selection_is_remembered_and_named(dest):
     report = ops.convert(ops.open(RING).select(start=50), dest, every=10)
     assert report.converted == [52, 562, 1072] and not report.complete
-    for said in str(report), str(ops.verify(RING, dest)):
+    for said in str(report), str(ops.verify(RING, dest, allow_partial=True)):
         assert "27 of 30 iterations (start 50, every 10)" in said and "fully copied" not in said
         assert "particles_lost" in said
 
@@ -107,7 +107,7 @@ def test_include_and_exclude(dest):
         word in path for path in paths for word in ("/y", "momentum", "rho", "electrons")
     )
     assert_matches_api(ops.open(dest), dest)
-    assert "meshes/E" in str(ops.verify(source, dest))
+    assert "meshes/E" in str(ops.verify(source, dest, allow_partial=True))
     with pytest.raises(ops.Error, match=r"matches no path.*particles/bunch"):
         ops.convert(source, dest, include="particles/bnch", overwrite=True)
 

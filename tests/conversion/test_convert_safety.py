@@ -156,9 +156,9 @@ def test_state_of_version_1_still_resumes(copy_of):
     report = ops.convert(source, dest, every=2, exclude="*/qm", resume=True)
     assert (report.present, report.converted) == ([1], [1877])
     assert fingerprint(source.with_name("m_000001.bp5")) == before
-    assert ops.verify(source, dest).present == [1, 1877]
+    assert ops.verify(source, dest, allow_partial=True).present == [1, 1877]
     state = next(source.parent.glob(".*.state"))
-    state.write_text(json.dumps({"version": 3}))
+    state.write_text(json.dumps({"version": 4}))
     with pytest.raises(ops.Error, match="newer"):
         ops.convert(source, dest, resume=True)
 

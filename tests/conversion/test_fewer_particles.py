@@ -59,7 +59,11 @@ def test_weights_constants_and_patches_follow(tmp_path, monkeypatch, name, piece
     report = ops.convert(
         source, dest, where="x > x_mean", fraction=0.25, species="e", memory=memory
     )
-    assert report.verified and not report.complete and not ops.verify(source, dest).complete
+    assert (
+        report.verified
+        and not report.complete
+        and not ops.verify(source, dest, allow_partial=True).complete
+    )
     copy = ops.open(dest, strict=True)[0]
     e = copy["particles/e"]
     kept = np.isin(IDS, e["id"][...])
@@ -101,7 +105,7 @@ def test_the_charge_is_kept_also_by_a_share_of_a_share(tmp_path, ids, weights):
     paths = [write_plasma(tmp_path / "s.h5", ids, weights), tmp_path / "a.h5", tmp_path / "b.bp5"]
     for source, dest in itertools.pairwise(paths):
         ops.convert(source, dest, fraction=0.5)
-        ops.verify(source, dest)
+        ops.verify(source, dest, allow_partial=True)
     rows = [beam.moments(path, "e").iloc[0] for path in paths]
     np.testing.assert_allclose([row["count"] for row in rows], [3000, 1500, 750], rtol=0.1)
     np.testing.assert_allclose([row["charge_C"] for row in rows], rows[0]["charge_C"], rtol=0.1)
@@ -154,7 +158,7 @@ def test_shards_and_resuming_go_by_the_same_filter(dest):
         ops.convert(source, dest, resume=True, where="x > 0")
     report = ops.convert(source, dest, resume=True, **options)
     assert len(report.present) == len(report.converted) == 24
-    assert len(ops.verify(source, dest, workers=2).present) == 48
+    assert len(ops.verify(source, dest, workers=2, allow_partial=True).present) == 48
 
 
 @pytest.mark.parametrize(

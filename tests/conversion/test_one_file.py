@@ -110,7 +110,10 @@ def with_array(values):
 )
 def test_what_variable_based_cannot_hold_is_reported(tmp_path, fill, values, kind, words, compress):
     source, dest = series_of(tmp_path / "s_%T.h5", *map(fill, values)), tmp_path / "one.bp5"
-    for report in ops.convert(source, dest, compress=compress), ops.verify(source, dest):
+    for report in (
+        ops.convert(source, dest, compress=compress),
+        ops.verify(source, dest, allow_partial=True),
+    ):
         (problem,) = (one for one in report.problems if words in one.message)
         assert (problem.kind, problem.iterations) == (kind, (1,))
         assert report.complete == (kind == "changed")
@@ -129,7 +132,7 @@ def test_one_file_has_one_root(tmp_path, suffix):
         writer.whole("meshes/rho", np.ones(2))
 
     source, dest = series_of(tmp_path / "s_%T.h5", first, second), tmp_path / f"one.{suffix}"
-    for report in ops.convert(source, dest), ops.verify(source, dest):
+    for report in ops.convert(source, dest), ops.verify(source, dest, allow_partial=True):
         kinds = {problem.message.split()[1]: problem.kind for problem in report.problems}
         assert kinds == {"date": "changed", "author": "dropped"} and not report.complete
     copy = ops.open(dest)

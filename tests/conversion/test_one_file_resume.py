@@ -247,5 +247,8 @@ def test_a_last_iteration_that_cannot_be_unpacked_is_no_reason_to_start_again(tm
         file.seek(at.byte_offset)
         file.write(bytes(at.size))
     assert ops.convert(source, dest).unreadable == last.converted[-1:]
-    for report in ops.convert(source, dest, resume=True), ops.verify(source, dest):
+    for report in (
+        ops.convert(source, dest, resume=True),
+        ops.verify(source, dest, allow_partial=True),
+    ):
         assert report.unreadable == last.converted[-1:] and not report.converted

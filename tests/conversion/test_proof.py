@@ -253,7 +253,7 @@ def test_superseded_outputs_are_the_only_gap(tmp_path, name):
     runs.write(source, [1, 2], run=2, append=True)
     done = run("convert", source, dest)
     assert done.returncode == 0 and "only gap" in done.stdout and "fully" not in done.stdout
-    assert not ops.verify(source, dest).complete
+    assert not ops.verify(source, dest, allow_partial=True).complete
     assert "only gap" not in str(ops.convert(source, dest, every=2, overwrite=True))
 
 

@@ -38,7 +38,7 @@ def test_shards_cope_with_a_restart(tmp_path, dest):
         runs.write(source, numbers, run_number, append=True)
         for shard in "1/2", "2/2":
             ops.convert(source, dest, shard=shard, resume=True)
-    assert ops.verify(source, dest).complete
+    assert ops.verify(source, dest, ended=True).complete
 
 
 @pytest.mark.parametrize("rerun", ["whole", "alike at both ends", "just begun", "older"])

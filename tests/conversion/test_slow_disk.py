@@ -23,7 +23,9 @@ def test_a_copy_is_whole_and_takes_few_rounds(tmp_path, monkeypatch, name, suffi
     def rounds(folder):
         copy = tmp_path / folder / f"m_%T.{suffix}"
         with counting() as counts:
-            assert ops.convert(source, copy).complete and ops.verify(source, copy).complete
+            assert (
+                ops.convert(source, copy).complete and ops.verify(source, copy, ended=True).complete
+            )
         assert runs_in(ops.open(copy)) == dict.fromkeys(range(96), 1) and helper_threads() == []
         return counts.rounds
 

@@ -72,9 +72,10 @@ def test_one_file_is_read_and_its_last_iteration_is_named(tmp_path, oldest):
         series = ops.open(path)
     assert [iteration["meshes/rho"][0] for iteration in series] == [3, 7]
     assert unfinished(series) == [(7,)]
-    report = ops.convert(path, tmp_path / "copy" / "c_%T.bp5")
+    with pytest.warns(ops.ProblemWarning, match="unfinished iteration 7"):
+        report = ops.convert(path, tmp_path / "copy" / "c_%T.bp5")
     assert (report.converted, unfinished(report)) == ([3, 7], [(7,)])
-    assert not (report.complete or report.lost)
+    assert report.lost and not report.complete and report.unfinished == [7]
     with pytest.raises(ValueError, match="while it is written"):
         next(ops.follow(path, timeout=0))
 
@@ -91,7 +92,10 @@ def test_members_are_read_wherever_they_stand(tmp_path, oldest):
     assert unfinished(series) == [(1, 3)]
     assert pickle.loads(pickle.dumps(series[3]["meshes/rho"]))[0] == 3
     assert ops.convert(pattern, copy, workers=2).converted == [1, 2, 3]
-    for report in ops.convert(pattern, copy, resume=True), ops.verify(pattern, copy):
+    for report in (
+        ops.convert(pattern, copy, resume=True),
+        ops.verify(pattern, copy, allow_partial=True),
+    ):
         assert (report.present, unfinished(report), report.complete) == ([1, 2, 3], [(1, 3)], False)
 
 
@@ -157,9 +161,9 @@ def test_a_copy_that_was_left_open_does_not_pass(tmp_path, source, name, last):
         ops.open(copy, strict=True)
     with pytest.raises(ops.VerificationError, match="not closed"):
         ops.verify(source, copy)
-    report = ops.convert(source, copy, resume=True)
-    assert 4691 in report.rewritten
-    assert report.complete
+    assert ops.convert(source, copy, resume=True).complete
+    assert not ops.open(copy, strict=True)[4691].attrs.get("openpmdStreamUnfinished")
+    assert ops.verify(source, copy).complete
 
 
 COPIES = pytest.mark.parametrize("name", ["c_%T.h5", "c.h5", "c.bp5"])

@@ -90,7 +90,7 @@ def test_convert_never_publishes_the_zeros(path, dest):
     begin(path, 1)
     report = convert_while(path, dest, {1: lambda: (fill(path, 1), runs.write(path, [2]))})
     assert report.converted == [0, 1, 2] and report.rewritten == []
-    assert ops.verify(path, dest).complete
+    assert ops.verify(path, dest, ended=True).complete
 
 
 @pytest.mark.slow
@@ -100,14 +100,14 @@ def test_convert_rewrites_a_file_that_was_filled_in_late(path, dest, late):
     set_values(path, late, 0)
     report = convert_while(path, dest, {5: lambda: fill(path, late)})
     assert report.rewritten == [late] and report.converted == list(range(5))
-    assert ops.verify(path, dest).complete
+    assert ops.verify(path, dest, ended=True).complete
 
 
 def test_convert_follows_a_restart(path, dest):
     runs.write(path, range(4), software="ImpactX")
     restart = {4: lambda: runs.write(path, [2, 3, 4], run=2, append=True, software="ImpactX")}
     assert convert_while(path, dest, restart).rewritten == [2, 3]
-    assert ops.verify(path, dest).complete
+    assert ops.verify(path, dest, ended=True).complete
 
 
 @pytest.mark.slow

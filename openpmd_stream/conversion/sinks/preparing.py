@@ -54,7 +54,7 @@ def redrafted(earlier: Contents, number: int, target: Target, origin: Origin | N
     whole = target._replace(paths=PathFilter(), particles=ParticleChoice())
     prepare = _Preparer(whole, earlier.path, target.piece_cells(1) // 8, is_sent=False)
     try:
-        prepared = prepare(earlier.catalog.recipe(number))
+        prepared = prepare(earlier.catalog.recipe(number)._replace(is_left_open=False))
     except UNREADABLE as error:
         return Prepared(not_read(number, error))
     return prepared._replace(outcome=prepared.outcome._replace(origin=origin))

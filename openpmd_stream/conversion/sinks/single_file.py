@@ -218,6 +218,8 @@ class SingleFile(Sink):
         else:
             self._carried = sorted(set(there) - set(numbers))
             self._require_sound(self._carried, is_damaged)
+            if is_damaged:
+                self.notes = ["The copy's file has changed since it was made, so it is made anew."]
         return numbers
 
     def _may_replace(self, view: View, number: int) -> bool:
