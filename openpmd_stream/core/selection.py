@@ -2,7 +2,7 @@
 
 import bisect
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from ..errors import ArgumentError, UnknownKeyError
@@ -34,12 +34,16 @@ class Selection(NamedTuple):
             )
         return selection
 
-    def apply(self, numbers: Sequence[int]) -> Sequence[int]:
+    def apply(self, numbers: Sequence[int], uncounted: Collection[int] = ()) -> Sequence[int]:
+        """`every` passes over the `uncounted` numbers, which stay so that they are named."""
         low = 0 if self.start is None else bisect.bisect_left(numbers, self.start)
         high = len(numbers) if self.stop is None else bisect.bisect_left(numbers, self.stop)
         kept = numbers[low:high]
         if self.indices is not None:
             kept = sorted(set(self.indices).intersection(kept))
+        if uncounted:
+            counted = [number for number in kept if number not in uncounted]
+            return sorted([*counted[:: self.every], *set(kept).intersection(uncounted)])
         return kept[:: self.every]
 
 

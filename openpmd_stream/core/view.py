@@ -32,8 +32,10 @@ class View:
     selections: tuple[Selection, ...] = ()
     # Given by the user, where the series does not tell turns by itself.
     circumference: float | None = None
-    # The selected numbers, by the length that the catalog had when they were worked out.
-    _selected: dict[int, Sequence[int]] = field(default_factory=dict, init=False, repr=False)
+    # The selected numbers, by the counts of outputs and leftovers when they were worked out.
+    _selected: dict[tuple[int, int], Sequence[int]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @property
     def path(self) -> str:
@@ -51,12 +53,14 @@ class View:
     @property
     def numbers(self) -> Sequence[int]:
         """The selected outputs, readable or not, so that a broken one does not shift `every`."""
-        known = len(self.catalog.numbers)
+        counts_outputs = any(selection.every > 1 for selection in self.selections)
+        leftovers = self.catalog.leftovers() if counts_outputs else ()
+        known = len(self.catalog.numbers), len(leftovers)
         numbers = self._selected.get(known)
         if numbers is None:
             numbers = self.catalog.numbers[:]
             for selection in self.selections:
-                numbers = selection.apply(numbers)
+                numbers = selection.apply(numbers, uncounted=leftovers)
             self._selected.clear()
             self._selected[known] = numbers
         return numbers

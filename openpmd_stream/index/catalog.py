@@ -92,6 +92,16 @@ class Catalog(ABC):
         """The iterations that have a `fault`. None if telling takes a look at each."""
         return None
 
+    def leftovers(self) -> Collection[int]:
+        """The iterations whose files an earlier run has left. Each of them has a `fault`.
+
+        If a few samples show none, these are only those that `fault` has come across.
+        """
+        return ()
+
+    def is_leftover(self, number: int) -> bool:
+        return False
+
     def linked_files(self) -> set[str]:
         """The other files in which HDF5 keeps a part of the series. This opens each of its own."""
         if self.format != "hdf5":

@@ -1,7 +1,7 @@
 """The members of a file-based series. Each is looked at only when it is needed."""
 
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Collection, Generator, Iterable
 from contextlib import closing, suppress
 
 from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
@@ -9,12 +9,13 @@ from ..problems import Problem, grouped
 from ..sources.ahead import map_ahead
 from ..sources.cache import Cache
 from ..sources.descriptors import our_share
-from ..sources.identity import Stamp, stamp_of
+from ..sources.identity import Stamp, replaced, stamp_of
 from ..sources.paths import exists
 from ..standard.root import Root
 from ..storage.bp.store import folder_sizes
 from ..storage.detect import is_open_hdf5, release, store_stamp
 from .catalog import Catalog
+from .leftovers import Leftovers
 from .member import (
     Inspected,
     MemberRecipe,
@@ -40,6 +41,9 @@ class FileCatalog(Catalog):
         self.pattern, self.path = pattern, pattern.path
         self.members = MemberFiles(pattern)
         self.numbers, self.written = self.members.numbers, self.members.written
+        self._leftovers = Leftovers(self.members)
+        # Whether a file's date has shown that a new run writes here.
+        self._is_replaced = False
         self._whole: set[int] = set()
         # Those of them of which only some data files were looked at.
         self._glanced_at: set[int] = set()
@@ -65,6 +69,9 @@ class FileCatalog(Catalog):
         """Find out once whether the member is whole. Returns its catalog if that opened it."""
         if number in self._whole or number in self._faults or number in self._left_open:
             return None
+        if number in self._leftovers.found:
+            self._faults[number] = self._leftover_cause()
+            return None
         try:
             member = self._require_whole(number)
         except UNREADABLE as error:
@@ -73,13 +80,28 @@ class FileCatalog(Catalog):
             self.members.expect_changes(number)
             member = self._read_as_it_is(number) if isinstance(error, UnfinishedError) else None
             if member is None:
-                self._faults[number] = str(error)
+                is_leftover = number in self._leftovers.found
+                self._faults[number] = self._leftover_cause() if is_leftover else str(error)
             return member
         if member is not None and member.has_skipped_files:
             self._glanced_at.add(number)
         self._whole.add(number)
         self._lost.discard(number)
         return None if member is None else self._opened.put(number, member)
+
+    def _leftover_cause(self) -> str:
+        first = self._leftovers.first_file()
+        assert first is not None
+        return first.cause
+
+    def is_leftover(self, number: int) -> bool:
+        return self.fault(number) is not None and number in self._leftovers.found
+
+    def leftovers(self) -> Collection[int]:
+        if self._leftovers.are_likely():
+            for _ in self.faults(self.numbers):
+                pass
+        return set(self._leftovers.found)
 
     def _read_as_it_is(self, number: int) -> StoreCatalog | None:
         """Some writers never close their HDF5 files, and nothing tells those from running ones."""
@@ -88,6 +110,7 @@ class FileCatalog(Catalog):
             stamp = store_stamp(path)
             if stamp is not None and is_open_hdf5(path):
                 member = open_member_left_open(path, number, stamp)
+                self._leftovers.refuse(number, member.root(), stamp)
                 self._left_open[number] = stamp
                 return self._opened.put(number, member)
         return None
@@ -138,7 +161,17 @@ class FileCatalog(Catalog):
 
     def _inspect(self, number: int, stamp: Stamp | None) -> Inspected:
         """Raise unless the member can be used."""
-        return require_whole_member(self.members.path(number), number, stamp, self._is_thorough)
+        path = self.members.path(number)
+        member, as_read = require_whole_member(path, number, stamp, self._is_thorough)
+        # That look does not open HDF5, which would take many times as long.
+        if member is None and self._needs_date(number):
+            member = open_member(path, stamp or as_read)
+        if member is not None:
+            self._leftovers.refuse(number, member.root(), stamp or as_read)
+        return Inspected(member, as_read)
+
+    def _needs_date(self, number: int) -> bool:
+        return number != self.numbers[0] and self._leftovers.are_likely()
 
     def look_closer(self) -> None:
         self._is_thorough = True
@@ -155,7 +188,9 @@ class FileCatalog(Catalog):
         if fault:
             raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
         path, stamp = self.members.path(number), self._stamp(number)
-        return MemberRecipe(path, stamp, number, member, number in self._left_open)
+        is_dated = member is not None or number == self.numbers[0]
+        first = None if is_dated else self._leftovers.first_file()
+        return MemberRecipe(path, stamp, number, member, number in self._left_open, first)
 
     def _stamp(self, number: int) -> Stamp | None:
         return self._left_open.get(number) or self.members.stamp(number)
@@ -165,7 +200,8 @@ class FileCatalog(Catalog):
 
     def problems(self) -> list[Problem]:
         lost = {number: _removed(self.members.path(number)) for number in self._lost.copy()}
-        found = grouped("unreadable", sorted((lost | self._faults.copy()).items()))
+        left = {number: self._leftover_cause() for number in self._leftovers.found.copy()}
+        found = grouped("unreadable", sorted((lost | left | self._faults.copy()).items()))
         found += grouped("unfinished", [(number, LEFT_OPEN) for number in self._left_open.copy()])
         for name, number in self.members.twins.items():
             message = (
@@ -176,6 +212,8 @@ class FileCatalog(Catalog):
         return found
 
     def require_current(self) -> None:
+        if self._is_replaced:
+            raise replaced(self.path)
         self.members.require_same_run()
 
     def refresh(self) -> None:
@@ -183,6 +221,13 @@ class FileCatalog(Catalog):
         self._faults.clear()
         self._left_open.clear()
         self._list()
+        self._look_at_leftovers_again()
+        if self._leftovers.has_newer_first_file() and self._whole:
+            self._is_replaced = True  # what was read so far is the earlier run's
+            raise replaced(self.path)
+
+    def _look_at_leftovers_again(self) -> None:
+        self._leftovers.forget_rewritten()
 
     def _first_member(self) -> StoreCatalog:
         cause = "no file matches it"
@@ -213,7 +258,8 @@ class FileCatalog(Catalog):
 
     def sizes(self) -> tuple[int, int | None]:
         data, metadata = 0, None
-        for own_data, own_metadata in map_ahead(_sizes_of, self.files()):
+        own = [number for number in self.numbers if number not in self._leftovers.found]
+        for own_data, own_metadata in map_ahead(_sizes_of, map(self.members.path, own)):
             data += own_data
             if own_metadata is not None:
                 metadata = (metadata or 0) + own_metadata
@@ -234,9 +280,8 @@ class FileCatalog(Catalog):
     @property
     def writer_closed(self) -> bool:
         """There is no end mark, so this only says that the newest file is finished."""
-        if not self.numbers:
-            return True
-        return self.fault(self.numbers[-1]) is None and self.numbers[-1] not in self._left_open
+        newest = next((n for n in reversed(self.numbers) if not self.is_leftover(n)), None)
+        return newest is None or (self.fault(newest) is None and newest not in self._left_open)
 
 
 def _removed(path: str) -> str:

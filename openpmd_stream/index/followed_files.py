@@ -1,6 +1,8 @@
 """A file-based series that is being written: which of its files are finished, and this run's."""
 
 import bisect
+import itertools
+import time
 from contextlib import suppress
 from datetime import datetime
 
@@ -8,17 +10,20 @@ from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
 from ..sources.identity import Stamp, replaced
 from ..standard.root import Root
 from ..storage.base import Tree
-from ..storage.detect import store_stamp
+from ..storage.detect import is_being_written, store_stamp
 from ..storage.formats import TEXT_FORMATS
 from .file_catalog import FileCatalog
 from .member import Inspected, open_member
 from .pattern import Pattern
+from .run_dates import LeftoverError, date_of, is_before
 from .store_catalog import StoreCatalog
 
 # These close each file once. Others may not: FBPIC creates a file full of zeros, and then
 # reopens it for each diagnostic.
 _CLOSE_ONCE = ("impactx", "warpx", "picongpu")
 _MAY_BE_REOPENED = "is the newest file, and its writer may open it again."
+_FEW_LEFTOVERS = 64
+_SHARE_FOR_LEFTOVERS = 0.1
 
 
 class FollowedFiles(FileCatalog):
@@ -30,8 +35,7 @@ class FollowedFiles(FileCatalog):
         self._latest_run: tuple[int, datetime] | None = None
         # The root attributes and the format, for when every file has been deleted.
         self._remembered: tuple[Root, str] | None = None
-        # Whether a file's date has shown that a new run writes here.
-        self._is_replaced = False
+        self._leftovers_due = 0.0
         super().__init__(pattern)
         self._listed_at_start = set(self.numbers)
 
@@ -39,16 +43,18 @@ class FollowedFiles(FileCatalog):
         new = self.members.list_new()
         first = self.members.stamp(self.numbers[0]) if new else None
         for number in new:
-            # A file older than the first is an earlier run's, and this run will write it again.
+            # A file older than the first may be an earlier run's, which this one writes again.
             stamp = self.members.stamp(number)
-            is_leftover = first and stamp and stamp.modified < first.modified
-            if is_leftover or not self._has_later_file(number):
+            is_older = first and stamp and stamp.modified < first.modified
+            if is_older or not self._has_later_file(number):
                 self.members.expect_changes(number)
 
-    def require_current(self) -> None:
-        if self._is_replaced:
-            raise replaced(self.path)
-        super().require_current()
+    def _look_at_leftovers_again(self) -> None:
+        """That takes a request for each, and there may be thousands."""
+        started = time.monotonic()
+        if started >= self._leftovers_due or len(self._leftovers.found) <= _FEW_LEFTOVERS:
+            super()._look_at_leftovers_again()
+            self._leftovers_due = started + (time.monotonic() - started) / _SHARE_FOR_LEFTOVERS
 
     def may_look_ahead(self, number: int) -> bool:
         return False  # each file's date is compared with those before it
@@ -65,21 +71,35 @@ class FollowedFiles(FileCatalog):
         return this is None or later is None or later.modified >= this.modified
 
     def _following(self, number: int) -> int | None:
-        position = bisect.bisect_right(self.numbers, number)
-        return self.numbers[position] if position < len(self.numbers) else None
+        positions = range(bisect.bisect_right(self.numbers, number), len(self.numbers))
+        later = map(self.numbers.__getitem__, positions)
+        return next(itertools.filterfalse(self._leftovers.found.__contains__, later), None)
+
+    def _needs_date(self, number: int) -> bool:
+        return True
 
     def _inspect(self, number: int, stamp: Stamp | None) -> Inspected:
-        path, found = self.members.path(number), super()._inspect(number, stamp)
-        member = found.member or open_member(path, stamp)
-        date = _date_of(member.root())
-        self._refuse_other_runs(number, date)
-        if self._remembered is None:
-            self._remembered = Root(dict(member.root().stored.items()), Tree({}, {})), member.format
+        path = self.members.path(number)
+        try:
+            found = super()._inspect(number, stamp)
+        except LeftoverError:
+            self._refuse_earlier_successor(number)
+            raise
+        member = found.member
+        assert member is not None
+        date = None if self._leftovers.is_copy() else date_of(member.root())
+        self._refuse_later_run(number, stamp, date)
+        if self.holds_back and self._may_be_written_again(number, stamp, date):
+            raise UnfinishedError(
+                f"{path} is older than a file before it, so the run may write it again. Wait."
+            )
         if date is not None and (self._latest_run is None or number >= self._latest_run[0]):
             self._latest_run = number, date
+        if self._remembered is None:
+            self._remembered = Root(dict(member.root().stored.items()), Tree({}, {})), member.format
         if self.holds_back and _may_reopen(member) and not self._has_moved_on(number, stamp, date):
             raise UnfinishedError(f"{path} {_MAY_BE_REOPENED}")
-        return found._replace(member=member)
+        return found
 
     def root(self) -> Root:
         try:
@@ -107,38 +127,44 @@ class FollowedFiles(FileCatalog):
             return True
         # Copying a series shuffles the times of its files, so the dates within them decide.
         with suppress(*UNREADABLE, ReplacedError):
-            later_date = _date_of(open_member(path, later).root())
-            return date is None or later_date is None or later_date >= date
+            return not is_before(date_of(open_member(path, later).root()), date)
         return False
 
-    def _refuse_other_runs(self, number: int, date: datetime | None) -> None:
-        """A run gives its files one date, or rising ones. A rerun may find older files there."""
-        if date is None or self._latest_run is None:
-            return
-        highest, run = self._latest_run
-        is_earlier = number > highest and date < run
-        # Nobody has left a file that has only just come, in place of those of this run.
-        is_new = number not in self._listed_at_start
-        if (number < highest and date > run) or (
-            is_earlier and is_new and self.members.is_removed(highest)
-        ):
+    def _refuse_earlier_successor(self, number: int) -> None:
+        """Nobody has left a file that has only just come, in place of this run's."""
+        first = self._leftovers.first_file()
+        if first and number not in self._listed_at_start and self.members.is_removed(first.number):
             self._is_replaced = True
             raise replaced(self.path)
-        if is_earlier:
-            raise DamagedError(
-                f"{self.path} has files from an earlier run, which are left out unless the new run "
-                "writes them again."
-            )
+
+    def _refuse_later_run(self, number: int, stamp: Stamp | None, date: datetime | None) -> None:
+        """Raise if a later run has gone back behind the files that were read."""
+        if self._latest_run is None:
+            return
+        highest, run = self._latest_run
+        listed = self.members.stamp(number) if number in self._listed_at_start else None
+        is_fresh = listed is None or not listed.has_same_bytes(stamp)
+        if is_fresh and number < highest and is_before(run, date):
+            self._is_replaced = True
+            raise replaced(self.path)
+
+    def _may_be_written_again(
+        self, number: int, stamp: Stamp | None, date: datetime | None
+    ) -> bool:
+        """By a restart that has not caught up, or by a rerun that is still at its first file."""
+        if self._latest_run is not None:
+            highest, run = self._latest_run
+            return number > highest and is_before(date, run)
+        first = self.members.path(self.numbers[0])
+        begun = None if number == self.numbers[0] else store_stamp(first)
+        if begun is None or stamp is None or stamp.modified >= begun.modified:
+            return False
+        with suppress(*UNREADABLE):
+            return is_being_written(first)
+        return False
 
 
 def _may_reopen(member: StoreCatalog) -> bool:
     software = (member.root().text("software") or "").lower()
     # openpmd-api writes a text format whole, and closes it, at each flush.
     return member.format in TEXT_FORMATS or not software.startswith(_CLOSE_ONCE)
-
-
-def _date_of(root: Root) -> datetime | None:
-    try:
-        return datetime.strptime(root.text("date") or "", "%Y-%m-%d %H:%M:%S %z")
-    except ValueError:
-        return None

@@ -11,6 +11,7 @@ from ..standard.content import Content
 from ..storage.base import Array, Store
 from ..storage.detect import open_store, require_finished, stamp_as_read
 from .recipe import StepRecipe
+from .run_dates import FirstFile
 from .store_catalog import StoreCatalog
 
 
@@ -68,14 +69,18 @@ class MemberRecipe:
         number: int,
         opened: StoreCatalog | None = None,
         is_left_open: bool = False,
+        first: FirstFile | None = None,
     ) -> None:
+        """`first` is given if the file has yet to show that it is no leftover."""
         self._path, self._stamp, self.number, self._opened = path, stamp, number, opened
-        self._is_left_open = is_left_open
+        self._is_left_open, self._first = is_left_open, first
         self._inner: StepRecipe | None = None
         self._is_usual: bool | None = None
 
     def portable(self) -> "MemberRecipe":
-        return MemberRecipe(self._path, self._stamp, self.number, None, self._is_left_open)
+        return MemberRecipe(
+            self._path, self._stamp, self.number, None, self._is_left_open, self._first
+        )
 
     def _open(self) -> tuple[StoreCatalog, StepRecipe]:
         if self._opened is None and self._is_left_open:
@@ -84,6 +89,8 @@ class MemberRecipe:
         if self._opened is None:
             self._opened = open_member(self._path, self._stamp)
         if self._inner is None:
+            if self._first is not None:
+                self._first.refuse_leftover(self._opened.root(), self._stamp)
             self._inner = self._opened.recipe(_inner_number(self._opened, self.number))
         return self._opened, self._inner
 

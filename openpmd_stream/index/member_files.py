@@ -28,6 +28,7 @@ class MemberFiles:
         self.names: dict[int, str] = {}
         # Further names for a number that has one already.
         self.twins: dict[str, int] = {}
+        self.hidden_names: set[str] = set()
         self._stamps: dict[int, Stamp | None] = {}
         # Files that this run is still expected to write to.
         self._unsettled: set[int] = set()
@@ -49,6 +50,7 @@ class MemberFiles:
             return []
         listed = set(names_in(self.pattern.folder))
         self._note_removals(listed)
+        self.hidden_names = {name for name in listed if name.startswith(".")}
         names, twins = self._new_names(listed)
         stamps, unsettled = self._first_look(names)
         # With none of its files left, only the numbers can show that the run goes on.

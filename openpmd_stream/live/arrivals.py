@@ -1,7 +1,9 @@
 """Wait for iterations, by polling and without touching the series."""
 
+import itertools
 import time
 from collections import deque
+from collections.abc import Iterator
 
 from ..core.view import View
 from ..errors import NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
@@ -10,6 +12,7 @@ from ..index.followed_files import FollowedFiles
 from ..index.locate import PathLike, absolute, open_catalog, resolve
 from ..index.pattern import Pattern
 from ..problems import ProblemLog
+from ..sources.identity import Stamp
 from ..sources.opening import source_at
 from ..sources.paths import is_folder, is_regular
 from ..storage.detect import is_being_written, store_stamp
@@ -39,9 +42,11 @@ class Arrivals:
         # How many of the catalog's `written` have been looked at.
         self._position = 0
         self._ready: deque[int] = deque()
-        # Unfinished files that later ones have overtaken.
+        # Unfinished files that later ones have overtaken, and files that an earlier run has left.
         self._stuck: list[int] = []
-        self._activity: object = None
+        # The files that are waited for as they were at the last look, and how many there were.
+        self._awaited: dict[int, Stamp | None] = {}
+        self._listed = 0
         self._last_look = time.monotonic()
 
     def wait_for_series(self) -> View:
@@ -63,6 +68,7 @@ class Arrivals:
         if catalog.written:
             catalog.fault(catalog.written[0])  # later files are compared with the first one's run
         self._position = _newest_position(catalog) if self._from_newest else 0
+        self._listed = len(catalog.written)
         self.view = View(catalog, ProblemLog(catalog.path, quiet=self._quiet))
         return self.view
 
@@ -92,6 +98,7 @@ class Arrivals:
             return self._ready[0] >= self._stop
         # A file need not be finished to show how far the run is.
         awaited = [*self._stuck, *catalog.written[self._position : self._position + 1]]
+        awaited = list(itertools.filterfalse(catalog.is_leftover, awaited))
         return bool(awaited) and min(awaited) >= self._stop
 
     def take(self) -> None:
@@ -107,7 +114,11 @@ class Arrivals:
 
     def _collect(self, catalog: Catalog) -> None:
         healed = [number for number in self._stuck if _is_final(catalog, number)]
-        self._stuck = [number for number in self._stuck if number not in healed]
+        # A rerun with another output period writes new names and old ones in turn.
+        for number in catalog.written[self._position : self._position + 1]:
+            if healed and _is_final(catalog, number):
+                healed = [one for one in healed if one < number]
+        self._stuck = list(itertools.filterfalse(set(healed).__contains__, self._stuck))
         self._ready += healed
         while self._position < len(catalog.written):
             number = catalog.written[self._position]
@@ -115,15 +126,16 @@ class Arrivals:
                 self._ready.append(number)
                 self._position += 1
                 return
-            if not self._is_overtaken(catalog):
-                return
-            self._look(catalog)  # it may have been finished just before the later one
+            if not catalog.is_leftover(number):
+                if not self._is_overtaken(catalog):
+                    return
+                self._look(catalog)  # it may have been finished just before the later one
             if not _is_final(catalog, number):
                 self._stuck.append(number)
                 self._position += 1
 
     def _is_overtaken(self, catalog: Catalog) -> bool:
-        later = catalog.written[self._position + 1 : self._position + 9]
+        later = itertools.islice(_of_this_run(catalog, self._position + 1), 8)
         return any(_is_usable(catalog, number) for number in later)
 
     def _wait_for_news(self, view: View) -> None:
@@ -149,12 +161,20 @@ class Arrivals:
         self._last_look = time.monotonic()
         if catalog.members is not None:
             # A file that is held back is no arrival, but shows that the run goes on.
-            awaited = [*self._stuck[-1:], *catalog.written[self._position : self._position + 1]]
-            activity = [store_stamp(catalog.members.path(number)) for number in awaited]
-            if activity and activity != self._activity:
-                self._activity = activity
+            members, position = catalog.members, self._position
+            stuck = itertools.filterfalse(catalog.is_leftover, reversed(self._stuck))
+            numbers = [*itertools.islice(stuck, 1), *catalog.written[position : position + 1]]
+            now = {number: store_stamp(members.path(number)) for number in numbers}
+            is_written_to = any(now[n] != self._awaited.get(n, members.stamp(n)) for n in now)
+            if is_written_to or len(catalog.written) > self._listed:
                 self._patience.renew()
                 catalog.holds_back = True
+            self._awaited, self._listed = now, len(catalog.written)
+
+
+def _of_this_run(catalog: Catalog, position: int) -> Iterator[int]:
+    numbers = map(catalog.written.__getitem__, range(position, len(catalog.written)))
+    return itertools.filterfalse(catalog.is_leftover, numbers)
 
 
 def _is_final(catalog: Catalog, number: int) -> bool:

@@ -146,8 +146,9 @@ def test_convert_stops_without_waiting_for_the_file_at_stop(path, dest, stop):
 
 @pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 @pytest.mark.parametrize("selection", [{"every": 2}, {"start": 2}], ids=str)
-def test_convert_ends_when_a_restart_has_not_caught_up(path, dest, selection):
+def test_convert_keeps_what_a_restart_has_not_come_to(path, dest, selection):
     runs.write(path, range(6), software="WarpX")
     runs.write(path, [1, 2], run=2, software="WarpX", date="2027-01-01 00:00:00 +0000")
     report = ops.convert(path, dest, follow=True, timeout=BRIEF, **selection)
-    assert report.converted[-1] == 2 and "earlier run" in str(report)
+    assert report.converted == ops.open(path).select(**selection).indices and not report.lost
+    assert report.converted[-1] >= 4
