@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import signal
 import sys
 from typing import NamedTuple, NoReturn
@@ -60,7 +61,8 @@ def _run(commands: click.Group, name: str) -> Ending:
     except SystemExit as request:
         return Ending(int(request.code or 0))
     except click.ClickException as error:
-        error.show()
-        return Ending(error.exit_code)
+        usage = io.StringIO()
+        error.show(usage)
+        return Ending(error.exit_code, usage.getvalue().rstrip("\n"))
     except (Error, OSError) as error:
         return Ending(FAILED, f"Error: {error}")

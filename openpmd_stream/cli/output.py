@@ -11,6 +11,7 @@ import click
 from ..errors import WriteError
 from ..text import one_line, printable
 from . import interrupts, streams
+from .secrets import concealed
 
 if TYPE_CHECKING:
     from ..problems import Problem
@@ -26,7 +27,7 @@ def say(text: object = "") -> None:
 
 def complain(text: object) -> None:
     interrupts.check()
-    click.echo(printable(text), err=True)
+    click.echo(printable(concealed(str(text), sys.argv[1:])), err=True)
 
 
 def say_json(value: Any, indent: int | None = 1) -> None:

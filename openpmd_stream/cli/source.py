@@ -11,6 +11,7 @@ import click
 
 from ..parallel.progress import listing_progress
 from .progress import listing_bar
+from .secrets import OPTION, lacks_credentials
 
 Command = Callable[..., None]
 
@@ -21,6 +22,8 @@ def _parse_options(_: click.Context, __: Any, pairs: tuple[str, ...]) -> dict[st
         key, has_value, text = pair.partition("=")
         if not (key and has_value):
             raise click.BadParameter("write it as KEY=VALUE.")  # without the text: it may be secret
+        if lacks_credentials(pair):
+            raise click.BadParameter(f"{key} ends at a blank. Put all of KEY=VALUE in quotes.")
         *outer, name = key.split(".")
         level = options
         for part in outer:
@@ -36,7 +39,7 @@ def _parse_options(_: click.Context, __: Any, pairs: tuple[str, ...]) -> dict[st
 
 
 _storage_option = click.option(
-    "--storage-option",
+    OPTION,
     "storage_options",
     multiple=True,
     metavar="KEY=VALUE",

@@ -54,7 +54,7 @@ def absolute(path: PathLike, storage_options: Mapping[str, Any] | None = None) -
             raise ArgumentError(f"{path} is the path of an open series, and has its options.")
         return path
     if not isinstance(path, str | os.PathLike):
-        shown = "bytes" if isinstance(path, bytes) else repr(path)  # they may hold a password
+        shown = type(path).__name__  # its repr may hold a password
         raise ArgumentError(f"Give the path of a series as a str or Path, not {shown}.")
     text = os.fsdecode(path)
     if addresses.is_url(text):
@@ -149,6 +149,10 @@ def _named_in(path: str) -> str:
         raise ArgumentError(
             f"{path} should hold one line, the name of a series, and holds {len(names)}. "
             "Give the path of the series instead."
+        )
+    if "://" in names[0]:  # it is not repeated, since it may hold a password
+        raise ArgumentError(
+            f"{path} names a URL, and not a series beside it. Give that URL itself."
         )
     named = join(parent(path), names[0])
     return named if isinstance(named, Url) else os.path.normpath(named)

@@ -33,8 +33,11 @@ _KEPT = "%!$&'()*+,/:;=?@[]"
 def http_url(text: str, options: Mapping[str, Any], hints: FolderHints) -> Url:
     try:
         parts = urlsplit(text)
-        # A slash in a password would turn its start into a port, and the rest into the path.
-        is_valid = bool(parts.hostname) and not (parts.port is not None and "@" in parts.path)
+        # A ? or # in a password would turn its start into a port.
+        is_cut = parts.port is not None and not parts.path and "@" in parts.query + parts.fragment
+        is_valid = (
+            bool(parts.hostname) and not is_cut and "://" not in parts.path.partition("::")[2]
+        )
     except ValueError:
         is_valid = False
     if not is_valid:
