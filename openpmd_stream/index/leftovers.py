@@ -118,12 +118,12 @@ class Leftovers:
             yield alike[:_TRIES]
 
     def forget_rewritten(self) -> None:
-        """The new run may have come as far as some of them."""
+        """The new run may have come as far as some of them. Moving one away loses nothing."""
         numbers = list(self.found)
         stamps = list(map_ahead(store_stamp, map(self._members.path, numbers)))
         for number, now in zip(numbers, stamps, strict=True):
             known = self.found[number]
-            if known is None or not known.has_same_bytes(now):
+            if now is not None and not (known and known.has_same_bytes(now)):
                 del self.found[number]
 
     def has_newer_first_file(self) -> bool:

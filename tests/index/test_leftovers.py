@@ -213,6 +213,14 @@ def test_refresh_takes_what_the_rerun_has_come_to(path):
     assert runs_in(thinned) == {0: 2, 30: 2}
 
 
+def test_one_that_is_moved_away_is_not_asked_back(path):
+    _, left = rerun(path)
+    series = ops.open(path)
+    assert len(series) == 3
+    member(path, 40).rename(path.parent.parent / "kept")
+    assert series.refresh() == [] and named(series.problems) == left
+
+
 def test_a_rerun_that_begins_before_the_first_file_is_a_new_run(path):
     series = ops.open(write(path, [10, 20], 1, OLD))
     assert len(series) == 2
