@@ -14,7 +14,6 @@ class Condition:
     def __init__(self, text: str) -> None:
         self._expression = Expression(text)
         self.text, self.names = " ".join(text.split()), self._expression.names
-        self.tested_for_nan = self._expression.tested_for_nan
         if not self.names:
             raise ArgumentError(f"{text!r} names no column. Write one such as 'survival < 0.9'.")
         if self._result(dict.fromkeys(self.names, np.nan)).dtype != bool:
@@ -22,6 +21,10 @@ class Condition:
 
     def holds(self, values: Mapping[str, float]) -> bool:
         return bool(self._result(values))
+
+    def hangs_on_nan(self, values: Mapping[str, float]) -> bool:
+        """Whether `holds` might say otherwise if each NaN that it compares were a number."""
+        return self._expression.hangs_on_nan({n: np.float64(values[n]) for n in self.names})
 
     def _result(self, values: Mapping[str, float]) -> np.ndarray:
         # All as doubles: any value may turn NaN, and `1 / count` must not raise once that is 0.

@@ -2,27 +2,26 @@
 
 import ast
 import functools
-import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from ..errors import ArgumentError, nearest
+from .syntax import CONSTANTS, POWER_OR_XOR, AmbiguityError, has_name, parse
 
 _LONGEST_TEXT = 2000
 _DEEPEST = 200
 # Whole numbers are exact, so their size must be bounded.
 _MOST_BITS = 256
-_CONSTANTS = {"pi": math.pi}
 _FUNCTIONS: dict[str, np.ufunc] = {
     name: getattr(np, name)
     for name in (
         *("abs", "sqrt", "exp", "log", "log10", "floor", "sign", "isnan", "isfinite"),
         *("sin", "cos", "tan", "arctan", "arctan2", "hypot", "minimum", "maximum"),
     )
-}
+} | {"xor": np.bitwise_xor}
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -36,8 +35,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
     ast.BitXor: operator.xor,
-    ast.UAdd: operator.pos,
-    ast.Invert: operator.invert,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
@@ -58,7 +55,9 @@ class Expression:
         if "#" in text:  # it would hide the rest
             raise self._refusal("it has a comment. Take that out.")
         try:
-            self._tree = ast.parse(" ".join(text.split()), mode="eval").body
+            self._tree = parse(text)
+        except AmbiguityError as error:
+            raise self._refusal(f"{error}.") from None
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             cause = getattr(error, "msg", "it is nested too deeply")
             raise self._refusal(f"{cause}. {_HINT}") from None
@@ -85,7 +84,7 @@ class Expression:
             case ast.Constant(value=int() | float()):
                 pass
             case ast.Name(id=name):
-                if name not in (*_CONSTANTS, *self.names):
+                if name not in (*CONSTANTS, *self.names):
                     self.names.append(name)
             case ast.BoolOp(values=parts):
                 pass
@@ -126,24 +125,34 @@ class Expression:
                     names.append(name)
         return names
 
-    @property
-    def tested_for_nan(self) -> set[str]:
-        """The names that it hands to `isnan` or `isfinite`."""
-        names: set[str] = set()
-        for node in ast.walk(self._tree):
-            match node:
-                case ast.Call(func=ast.Name(id="isnan" | "isfinite"), args=[tested]):
-                    names |= {part.id for part in ast.walk(tested) if isinstance(part, ast.Name)}
-        return names
+    def hangs_on_nan(self, values: Mapping[str, np.float64]) -> bool:
+        """For a condition on single numbers: whether a comparison with NaN decides its result."""
+        with np.errstate(all="ignore"):
+            return self._verdict(self._tree, {**CONSTANTS, **values}) is None
+
+    def _verdict(self, node: ast.expr, values: dict[str, Any]) -> bool | None:
+        """In three-valued logic, where a comparison with NaN is None."""
+        match node:
+            case ast.BoolOp(op=op, values=parts):
+                return _either(isinstance(op, ast.Or), [self._verdict(p, values) for p in parts])
+            case ast.BinOp(left=left, op=ast.BitAnd() | ast.BitOr() as op, right=right):
+                verdicts = [self._verdict(part, values) for part in (left, right)]
+                return _either(isinstance(op, ast.BitOr), verdicts)
+            case ast.UnaryOp(op=ast.Not() | ast.Invert(), operand=operand):
+                verdict = self._verdict(operand, values)
+                return None if verdict is None else not verdict
+        comparisons = (one for one in ast.walk(node) if isinstance(one, ast.Compare))
+        terms = (term for one in comparisons for term in (one.left, *one.comparators))
+        numbers = (self._value(one, values) for t in terms for one in getattr(t, "elts", [t]))
+        return None if any(one != one for one in numbers) else bool(self._value(node, values))
 
     def evaluate(self, value_of: Callable[[str], Any]) -> Any:
-        values = _CONSTANTS | {name: _widened(value_of(name)) for name in self.names}
+        values = CONSTANTS | {name: _widened(value_of(name)) for name in self.names}
         try:
             with np.errstate(all="ignore"):
                 return self._value(self._tree, values)
         except (TypeError, ArithmeticError, ValueError) as error:
-            hint = " Join comparisons with `and` and `or`." if set("&|") & set(self.text) else ""
-            raise self._refusal(f"{str(error).partition(', and the inputs')[0]}.{hint}") from None
+            raise self._refusal(f"{str(error).partition(', and the inputs')[0]}.") from None
 
     def _value(self, node: ast.expr, values: dict[str, Any]) -> Any:
         def of(part: ast.expr) -> Any:
@@ -161,8 +170,16 @@ class Expression:
                 return np.logical_not(_truth(of(operand)))
             case ast.UnaryOp(op=ast.USub(), operand=operand):
                 return _arithmetic(ast.Mult(), -1, of(operand))
-            case ast.UnaryOp(op=op, operand=operand):
-                return _OPERATORS[type(op)](of(operand))
+            case ast.UnaryOp(op=ast.Invert(), operand=operand):
+                return ~_bits(of(operand))
+            case ast.UnaryOp(operand=operand):
+                return +of(operand)
+            case ast.BinOp(left=left, op=ast.BitXor(), right=right):  # typed as ^
+                base, exponent = of(left), of(right)
+                for part, value in (left, base), (right, exponent):
+                    if _kind(value) in "biu" and has_name([part]):
+                        raise TypeError(f"^ is unclear on integers and comparisons. {POWER_OR_XOR}")
+                return _arithmetic(ast.Pow(), base, exponent)
             case ast.BinOp(left=left, op=op, right=right):
                 return _arithmetic(op, of(left), of(right))
             case ast.Compare(ops=[op], comparators=[listed]) if isinstance(op, _MEMBERSHIP):
@@ -175,6 +192,8 @@ class Expression:
                 pairs = zip(ops, terms, terms[1:], strict=False)
                 links = (_OPERATORS[type(op)](low, high) for op, low, high in pairs)
                 return functools.reduce(np.logical_and, links, np.True_)
+            case ast.Call(func=ast.Name(id="xor"), args=[left, right]):
+                return _arithmetic(ast.BitXor(), of(left), of(right))
             case _:
                 assert isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
                 return _FUNCTIONS[node.func.id](*map(of, node.args))
@@ -184,6 +203,17 @@ def _truth(value: Any) -> Any:
     if np.asarray(value).dtype != bool:
         raise TypeError("`and`, `or` and `not` take comparisons, and not numbers")
     return value
+
+
+def _bits(value: Any) -> Any:
+    if _kind(value) not in "biuO":
+        raise TypeError("&, |, ~ and xor take comparisons or integers, and not real numbers")
+    return value
+
+
+def _either(deciding: bool, verdicts: list[bool | None]) -> bool | None:
+    """One True decides an `or`, and one False an `and`."""
+    return deciding if deciding in verdicts else None if None in verdicts else not deciding
 
 
 def _kind(value: Any) -> str:
@@ -198,8 +228,10 @@ def _widened(value: Any) -> Any:
 
 def _arithmetic(op: ast.operator, left: Any, right: Any) -> Any:
     calculate, kinds = _OPERATORS[type(op)], {_kind(left), _kind(right)}
-    if kinds == {"b"} and isinstance(op, _BITWISE):
-        return calculate(left, right)
+    if isinstance(op, _BITWISE):
+        left, right = _bits(left), _bits(right)
+        if kinds == {"b"}:
+            return calculate(left, right)
     are_numbers = isinstance(left, int) and isinstance(right, int)
     if isinstance(op, ast.Pow) and not (are_numbers and right >= 0):
         return np.float_power(left, right)
