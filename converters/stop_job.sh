@@ -3,8 +3,9 @@
 #
 #   bash stop_job.sh diags/openPMD/monitor.bp4 'survival < 0.9' srun impactx deck.in
 #
-# Exit status: the simulation's own if it ends by itself; 4 if the condition has cancelled it;
-# 1 if it was cancelled because `watch` failed, or by a signal; 2 for wrong usage.
+# Exit status: 4 if an output meets the condition, even the last one; 1 if the simulation was
+# cancelled because `watch` failed, or by a signal; 2 for wrong usage; else the simulation's own if
+# it fails. Otherwise 0 if every output was judged, 3 if only some were, and 1 if none was.
 #
 # WATCH_OPTIONS   more options for `watch`, such as "--species bunch --every 100"
 # WATCH_LOG       the file for the table of `watch`; by default watch.log
@@ -27,6 +28,13 @@ read -ra options <<<"${WATCH_OPTIONS:-}"
 
 is_alive() { kill -0 -- "$1" 2>/dev/null; }
 
+start_watch() {
+    # A writer may close its series after each output, so only the end of its process is the end.
+    openpmd-stream watch "$series" --stop-if "$condition" --until-timeout --pid "$run" \
+        ${options[@]+"${options[@]}"} >"${WATCH_LOG:-watch.log}" &
+    watch=$!
+}
+
 end_watch() {
     kill -KILL "$watch"  # it holds nothing, and after SIGTERM it would report an interruption
     wait "$watch"
@@ -40,14 +48,11 @@ cancel_run() {
     wait "$run"
 } 2>/dev/null
 
-# Without a timeout, --until-timeout never ends: it is this script that knows when the run is over.
-openpmd-stream watch "$series" --stop-if "$condition" --until-timeout ${options[@]+"${options[@]}"} \
-    >"${WATCH_LOG:-watch.log}" &
-watch=$!
 set -m  # a process group of its own, so that cancelling also reaches what a wrapper has started
 "$@" </dev/null &
 run=$!
 set +m
+start_watch
 trap 'end_watch; cancel_run; echo "The job was interrupted." >&2; exit 1' INT TERM HUP
 
 reminder=$((SECONDS + 300))
@@ -59,28 +64,39 @@ while is_alive "$run" && is_alive "$watch"; do
     fi
 done
 
-if ! is_alive "$run"; then
-    end_watch
-    (($? == 4)) && exit 4  # the condition was met just before the run ended
-    # A stream's file goes when its writer closes.
-    series_exists || [[ $series == *.sst ]] ||
-        echo "Warning: $series never appeared, so nothing was judged. Check its path." >&2
-    wait "$run"
-    exit
-fi
-wait "$watch"
+wait "$watch"  # if the run has ended, it first judges all that is on disk
 verdict=$?
-if ((verdict == 4)); then
-    cancel_run
-    echo "The run was cancelled." >&2
-    exit 4
-fi
-# 0 and 3 are no failure: a stream was closed, or a --timeout in WATCH_OPTIONS has passed.
-if ((verdict == 0 || verdict == 3)) || [[ ${KEEP_UNWATCHED:-} == 1 && $series != *.sst ]]; then
+
+if is_alive "$run"; then
+    if ((verdict == 4)); then
+        cancel_run
+        echo "The run was cancelled." >&2
+        exit 4
+    fi
+    # 0 and 3 are no failure: a stream was closed, or a --timeout in WATCH_OPTIONS has passed.
+    if ((verdict != 0 && verdict != 3)) && [[ ${KEEP_UNWATCHED:-} != 1 || $series == *.sst ]]; then
+        cancel_run
+        echo "The run was cancelled, because watch has failed with status $verdict." >&2
+        exit 1
+    fi
     echo "watch has ended with status $verdict. The run goes on unwatched." >&2
     wait "$run"
-    exit
+    status=$?
+    if [[ $series != *.sst ]]; then  # a stream leaves nothing on disk
+        start_watch
+        wait "$watch"
+        verdict=$?
+    fi
+else
+    wait "$run"
+    status=$?
 fi
-cancel_run
-echo "The run was cancelled, because watch has failed with status $verdict." >&2
-exit 1
+
+if ((verdict == 4)); then
+    echo "The run had ended by itself, with status $status." >&2
+    exit 4
+fi
+((verdict == 0)) || echo "The run has ended with status $status, and is not fully judged." >&2
+((status == 0)) || exit "$status"
+((verdict == 0 || verdict == 3)) || exit 1
+exit "$verdict"

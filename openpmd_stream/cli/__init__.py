@@ -11,12 +11,21 @@ import click
 
 from ..errors import ProblemWarning
 from ..version import __version__
-from . import check, convert, export, info, plot, run, stats, verify, watch
+from . import check, convert, export, info, options, plot, run, stats, verify, watch
 from .ending import run_and_exit
 from .output import complain
 
 
 class _Commands(click.Group):
+    def resolve_command(
+        self, context: click.Context, words: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(context, words)
+        if command is not None and not context.resilient_parsing:
+            own = click.Context(command, context, name, **command.context_settings)
+            options.refuse_repeats(command, own, rest)
+        return name, command, rest
+
     def invoke(self, context: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ProblemWarning)  # each command lists them itself

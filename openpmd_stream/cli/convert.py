@@ -24,7 +24,7 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 @options.selection
 @click.option("--include", multiple=True, metavar="GLOB", help="Keep only these paths.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these paths out.")
-@click.option("--where", metavar="TEXT", help="Keep only these particles, such as 'uz > 200'.")
+@options.where("Keep only these particles, such as 'uz > 200'.")
 @click.option("--fraction", type=click.FloatRange(0, 1, min_open=True), metavar="F",
               help="Keep this share of the particles, and all of the charge.")  # fmt: skip
 @click.option("--species", metavar="NAME", help="Thin only this one.  [default: all]")

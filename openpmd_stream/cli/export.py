@@ -9,32 +9,14 @@ from .progress import progress_bar
 from .source import series_argument
 
 
-def _split_columns(_: click.Context, __: Any, lists: tuple[str, ...]) -> list[str]:
-    """At the commas outside brackets, since an expression such as hypot(x, y) has its own."""
-    names = []
-    for text in lists:
-        name, depth = "", 0
-        for letter in text:
-            depth += (letter in "([") - (letter in ")]")
-            if letter == "," and depth == 0:
-                names.append(name)
-                name = ""
-            else:
-                name += letter
-        names.append(name)
-    return [name.strip() for name in names if name.strip()]
-
-
 @click.command("export")
 @series_argument("source")
 @click.argument("dest")
 @options.selection
 @click.option("--iteration", type=click.IntRange(0), metavar="N", help="Take only this iteration.")
 @options.species
-@click.option("--columns", multiple=True, metavar="A,B", callback=_split_columns,
-              help="For Parquet: quantities or expressions.  [default: all stored]")  # fmt: skip
-@click.option("--where", metavar="TEXT",
-              help="Keep only these particles, such as 'abs(x) < 3 * sig_x'.")  # fmt: skip
+@options.columns("For Parquet: quantities or expressions.  [default: all stored]")
+@options.where("Keep only these particles, such as 'abs(x) < 3 * sig_x'.")
 @click.option("--fraction", type=click.FloatRange(0, 1, min_open=True), metavar="F",
               help="Keep this share of the particles, with larger weights.")  # fmt: skip
 @click.option("--convention", type=click.Choice(["impactx", "standard"]),

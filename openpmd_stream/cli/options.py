@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -61,25 +62,74 @@ memory = click.option(
     callback=usage_checked(parse_size),
     help="Buffers for each worker.  [default: 256 MB]",
 )
-columns = click.option(
-    "--columns",
-    multiple=True,
-    metavar="A,B",
-    callback=lambda _, __, lists: [
-        n.strip() for text in lists for n in text.split(",") if n.strip()
-    ],
-    help="The attributes to show.",
-)
 
 
-def _parse_turns(text: str | None) -> list[int] | slice | None:
-    if text is None:
-        return None
-    if re.fullmatch(r"[0-9]*:[0-9]*(:0*[1-9][0-9]*)?", text.replace(" ", "")):
+def refuse_repeats(command: click.Command, context: click.Context, words: list[str]) -> None:
+    """An option adds up if it is declared `multiple`. Of any other, click would keep the last."""
+    *_, given = command.make_parser(context).parse_args(list(words))
+    for option, count in Counter(given).items():
+        if count > 1 and isinstance(option, click.Option) and not option.multiple:
+            if option.is_flag and not option.secondary_opts:
+                continue  # it says the same again
+            name = " or ".join([*option.opts, *option.secondary_opts])
+            raise click.UsageError(f"{name} is given {count} times. Give it once.", context)
+
+
+def split_names(text: str) -> list[str]:
+    """At the commas outside brackets, since an expression such as hypot(x, y) has its own."""
+    names, depth = [""], 0
+    for letter in text:
+        depth += (letter in "([{") - (letter in ")]}")
+        if letter == "," and depth == 0:
+            names.append("")
+        else:
+            names[-1] += letter
+    names = [name.strip() for name in names if name.strip()]
+    if not names:
+        raise click.BadParameter(f"{text!r} names nothing.")
+    return names
+
+
+def columns(description: str = "The attributes to show.") -> Callable[[Command], Command]:
+    def all_names(_: click.Context, __: Any, lists: tuple[str, ...]) -> list[str]:
+        return [name for text in lists for name in split_names(text)]
+
+    return click.option(
+        "--columns", multiple=True, metavar="A,B", callback=all_names, help=description
+    )
+
+
+def _all_filters(_: click.Context, __: Any, texts: tuple[str, ...]) -> str | None:
+    if len(texts) < 2:
+        return texts[0] if texts else None
+    from ..beam.expressions import Expression
+
+    # Each is parsed on its own, so that a stray bracket cannot reach into the next.
+    return " and ".join(f"({Expression(text).text})" for text in texts)
+
+
+def where(description: str) -> Callable[[Command], Command]:
+    return click.option(
+        "--where",
+        multiple=True,
+        metavar="TEXT",
+        callback=_all_filters,
+        help=f"{description} If it is repeated, all must hold.",
+    )
+
+
+def _parse_turns(text: str) -> list[int] | slice:
+    if re.fullmatch(r" *[0-9]* *: *[0-9]* *(: *0*[1-9][0-9]* *)?", text):
         return slice(*(int(part) if part.strip() else None for part in text.split(":")))
+    if re.search(r"(^|,) *[1-9][0-9]{0,2},0[0-9]{2}(,|$)", text):
+        raise ArgumentError(f"a comma separates turns. Write {text!r} without thousands marks.")
     if re.fullmatch(r" *[0-9]+ *(, *[0-9]+ *)*", text):
         return [int(part) for part in text.split(",")]
     raise ArgumentError(f"write 100, or 0,10,100, or 100:200 or 100:200:10, not {text!r}.")
+
+
+def _all_turns(texts: tuple[str, ...]) -> list[list[int] | slice] | None:
+    return [_parse_turns(text) for text in texts] or None
 
 
 # The parameters that `selection` adds, which `open_selection` takes.
@@ -94,8 +144,9 @@ def selection(command: Command) -> Command:
                      help="The ring's length, to tell turns and monitors apart."),
         click.option("--start", type=number, metavar="N", help="Start at this iteration number."),
         click.option("--stop", type=number, metavar="N", help="Stop before this iteration number."),
-        click.option("--turns", metavar="A,B|A:B:STEP", callback=usage_checked(_parse_turns),
-                     help="Take these turns, from 0; a range stops before B."),
+        click.option("--turns", multiple=True, metavar="A,B|A:B:STEP",
+                     callback=usage_checked(_all_turns),
+                     help="Take these turns, from 0; a range stops before B. It may be repeated."),
         every,
     )[::-1]:  # fmt: skip
         command = option(command)
@@ -107,8 +158,7 @@ def analysis(command: Command) -> Command:
         workers,
         click.option("--axis", type=click.Choice(["x", "y", "z"]),
                      help="The beam's direction.  [default: that of its momentum]"),
-        click.option("--where", metavar="TEXT",
-                     help="Count only these particles, such as 'abs(x) < 3 * sig_x'."),
+        where("Count only these particles, such as 'abs(x) < 3 * sig_x'."),
         click.option("--convention", type=click.Choice(["impactx", "standard"]),
                      help="What the coordinates mean.  [default: by the producer]"),
         recompute,
@@ -122,7 +172,7 @@ def open_selection(
     path: str,
     monitor: int | None,
     circumference: float | None,
-    turns: list[int] | slice | None,
+    turns: Sequence[list[int] | slice] | None,
     **selection: Any,
 ) -> "View":
     """The monitor and the turns are chosen first, so that --every counts what is left."""
@@ -139,7 +189,7 @@ def open_selection(
                 f"{view.path} has no monitor {monitor}. Choose from 0 to {len(found) - 1}."
             )
         view = as_view(found[monitor])
-    return (view if turns is None else select_turns(view, turns)).select(**selection)
+    return (view if turns is None else select_turns(view, *turns)).select(**selection)
 
 
 @contextmanager

@@ -30,12 +30,12 @@ _KINDS = {
 # A kind refuses one of these that it does not take. Without --kind, the first that fits is drawn.
 _PARTICULAR = (
     *("columns", "plane", "mesh", "across", "at", "order", "quantity"),
-    *("iteration", "bins", "where", "axis", "convention"),
+    *("iteration", "bins", "where", "axis", "convention", "species"),
 )
 
 
 def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None:
-    return tuple(name.strip() for name in text.split(",")) if text else None
+    return None if text is None else tuple(options.split_names(text))
 
 
 @click.command("plot")
@@ -47,7 +47,7 @@ def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None
 )
 @options.selection
 @options.analysis
-@options.columns
+@options.columns()
 @click.option("--iteration", type=click.IntRange(0), metavar="N",
               help="The one to draw.  [default: the last]")  # fmt: skip
 @click.option("--plane", metavar="A,B", callback=_pair, help="For phase-space, such as x,y.")

@@ -38,7 +38,7 @@ _NOT_SI = re.compile("ω_p|normalised|^C m|^eV$")
 @options.analysis
 @click.option("--fraction", type=click.FloatRange(0.01, 1), metavar="F",
               help="Add the emittances of this share of the beam, such as 0.99.")  # fmt: skip
-@options.columns
+@options.columns()
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, by default with all columns.")
 @options.as_json
 @click.option("-o", "--output", metavar="FILE",

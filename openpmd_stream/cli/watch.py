@@ -7,7 +7,18 @@ import click
 
 from ..text import one_line
 from . import interrupts, options
-from .output import ALARM, cell, complain, finish, name_problems, require_delivery, say, say_json
+from .output import (
+    ALARM,
+    FAILED,
+    PARTLY_UNREADABLE,
+    cell,
+    complain,
+    finish,
+    name_problems,
+    require_delivery,
+    say,
+    say_json,
+)
 from .source import series_argument
 
 if TYPE_CHECKING:
@@ -30,7 +41,7 @@ def _conditions(texts: tuple[str, ...]) -> "list[Condition]":
 
 @click.command("watch")
 @series_argument("path", shows_listing=False)  # it has a screen of its own
-@options.columns
+@options.columns()
 @options.species
 @options.recompute
 @options.monitor
@@ -42,22 +53,28 @@ def _conditions(texts: tuple[str, ...]) -> "list[Condition]":
               help="Exit with 4 once this holds, such as 'survival < 0.9'.")  # fmt: skip
 @options.timeout("Stop after so long without news.")
 @options.until_timeout
+@click.option("--pid", type=click.IntRange(1, 2**31 - 1), metavar="N",
+              help="End after the last output of the simulation with this process id.")  # fmt: skip
 @click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each iteration.")
 def command(as_json: bool, **given: Any) -> None:
     """Show a running series as it is written, and tell when its beam goes wrong.
 
     --stop-if judges every output from the start on, also those that --every and --monitor hide.
+    If it could not, the exit status is 3, or 1 if it has judged none or is interrupted.
     """
     from .watching.rows import Request, Rows
 
     request = Request(**given)
     rows = Rows(request)
+    if rows.alarm:
+        interrupts.advise("--stop-if has not judged the rest of the run; run the command again.")
     with rows.follower as run:
         try:
             _show(request.path, rows, as_json)
             interrupts.check()
         except KeyboardInterrupt:
-            if not interrupts.accept_ctrl_c():
+            is_judging = rows.alarm and not rows.alarm.reason
+            if is_judging or not interrupts.accept_ctrl_c():
                 raise
         if rows.alarm and rows.alarm.reason:
             # A run that goes on is unfinished, and its newest file may be, which is no news.
@@ -69,11 +86,18 @@ def command(as_json: bool, **given: Any) -> None:
         if run.abandoned:
             finish(run.damage())
             return
-    if run.ended:
+    if run.ended and not run.has_ended_with_writer:
         complain(_why_it_ended(run.ended, request.timeout))
+    shortfalls = rows.shortfalls()
+    for line in shortfalls:
+        complain(one_line(line))
     if rows.alarm and not rows.alarm.has_judged:
-        complain("Warning: --stop-if has judged no output.")
+        name_problems(run.problems)
+        complain("Error: --stop-if has judged no output. Check the condition and --start.")
+        sys.exit(FAILED)
     finish(run.problems)
+    if shortfalls:
+        sys.exit(PARTLY_UNREADABLE)
 
 
 def _why_it_ended(ended: str, timeout: float | None) -> str:

@@ -16,9 +16,9 @@ from .turns import Ring, note_on_turns, passage, turn_columns
 Turns = int | slice | Iterable[int]
 
 
-def select_turns(view: View, turns: Turns) -> View:
-    """A turn that is listed must be there. A slice takes those that are."""
-    wanted = _checked(turns)
+def select_turns(view: View, *choices: Turns) -> View:
+    """The turns of all choices. One that is listed must be there. A slice takes those that are."""
+    checked = [_checked(turns) for turns in choices]
     ring = find_ring(view)
     if ring is None:
         raise ArgumentError(
@@ -29,8 +29,10 @@ def select_turns(view: View, turns: Turns) -> View:
         warnings.warn(
             f"{one_line(view.path)}: {note.removeprefix('turn: ')}", stacklevel=caller_level()
         )
-    found = _Turns(view, ring).numbers_by_turn(wanted)
-    absent = [] if isinstance(turns, slice) else [turn for turn in wanted if turn not in found]
+    turns, found = _Turns(view, ring), {}
+    for wanted in checked:
+        found.update(turns.numbers_by_turn(wanted))
+    absent = [turn for one in checked if isinstance(one, list) for turn in one if turn not in found]
     if absent:
         raise UnknownKeyError(
             f"{view.label} has no readable output of turn {absent[0]}. Turns count from 0; "

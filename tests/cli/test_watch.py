@@ -1,6 +1,7 @@
 """`watch` on rings and plasma runs, its alarm, and the recipe that cancels a job."""
 
 import json
+import math
 import os
 import pty
 import signal
@@ -89,7 +90,7 @@ def test_a_condition_that_never_holds_changes_nothing():
         ("sig_x + 1", "no comparison"),
         ("1 < 2", "names no column"),
         ("sig_x > 1 or count", "take comparisons"),
-        ("sig_x > 1 | count < 2", "Join comparisons"),
+        ("turn & 1 == 0", "not real numbers"),
         ("sig_x >", "cannot be used"),
         ("open(sig_x)", "no function"),
     ],
@@ -121,7 +122,7 @@ def test_a_name_without_meaning_fails_at_the_first_output(tmp_path, path, text, 
 
 def test_nan_is_caught_or_named():
     blind = watch(BEAM_LOST, "--stop-if", "sig_x > 1")
-    assert blind.returncode == 0
+    assert blind.returncode == 3 and "judge iterations 562, 613, 664: sig_x" in last_line(blind)
     assert blind.stderr.count("sig_x has no value from iteration 562 on") == 1
     assert blind.stderr.count("Warning") == 1
     caught = watch(BEAM_LOST, "--stop-if", "sig_x > 1 or isnan(sig_x)")
@@ -158,7 +159,74 @@ def test_survival_goes_by_a_first_output_that_every_skips(tmp_path):
 
 
 def test_an_alarm_that_has_seen_nothing_says_so():
-    assert "has judged no output" in watch(RING, "--start", 10**6, "--stop-if", "count < 1").stderr
+    done = watch(RING, "--start", 10**6, "--stop-if", "count < 1")
+    assert done.returncode == 1 and "has judged no output" in last_line(done)
+
+
+@pytest.mark.parametrize(
+    ("text", "hangs"),
+    [
+        ("a > 1", True),
+        ("a > 1 or b > 5", True),
+        ("~(a > 1) & b > 0", True),
+        ("(a > 1) + (b > 1) == 2", True),
+        ("sqrt(-b) > 1", True),
+        ("a in (1, 2)", True),
+        ("a > 1 or b > 0", False),
+        ("a > 1 & b > 5", False),
+        ("not isnan(a) and a > 1", False),
+    ],
+)
+def test_whether_a_nan_decides_a_condition(text, hangs):
+    assert Condition(text).hangs_on_nan({"a": math.nan, "b": 2}) is hangs
+
+
+@pytest.mark.parametrize(
+    ("text", "status"), [("monitor == 1 and sig_x == 4", 4), ("monitor == 2 and sig_x == 4", 0)]
+)
+def test_outputs_are_judged_once_their_monitor_is_known(tmp_path, text, status):
+    path = ring_writer.write(tmp_path / "m.bp5", [1] * 12, places=(0, 5, 12), period=False)
+    done = watch(path, "--stop-if", text, *AS_IF_RUNNING)
+    assert done.returncode == status and "Warning" not in done.stderr
+    assert status == 0 or (done.rows[-1]["iteration"], done.rows[-1]["monitor"]) == (107, 1)
+
+
+def test_a_monitor_is_told_while_the_beam_is_gone_from_bp4(tmp_path, started):
+    path, options = tmp_path / "m.bp4", {"places": (0, 5, 12), "period": False}
+    started(ring_writer.start(path, [4] * 3 + [0] * 50, hold=str(tmp_path / "never"), **options))
+    done = watch(path, "--stop-if", "monitor == 1 and count == 0", "--timeout", PATIENCE)
+    assert done.returncode == 4 and last_line(done).startswith("Stop at iteration 107")
+
+
+def test_a_run_that_may_go_on_is_not_called_healthy(tmp_path, started):
+    path = tmp_path / "m.bp5"
+    writer = started(ring_writer.start(path, [4, 4], hold=str(tmp_path / "never")))
+    words = [*COMMAND, "watch", path, "--json", "--stop-if", "count < 1"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = started(subprocess.Popen(words, **pipes))
+    assert process.stdout.readline() and process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert process.wait(PATIENCE) == 1 and "not judged the rest" in process.stderr.read()
+    done = watch(path, "--stop-if", "count < 1", "--timeout", 0)
+    assert done.returncode == 3 and "could not judge the rest of the run" in done.stderr
+    writer.kill()
+    writer.wait()
+    done = watch(path, "--stop-if", "count < 1", "--pid", writer.pid)
+    assert (done.returncode, len(done.rows)) == (0, 2)
+
+
+@pytest.mark.slow
+def test_what_a_restart_writes_again_is_not_passed_over(tmp_path, started):
+    path = ring_writer.write(tmp_path / "m.bp5", [4, 4, 4])
+    stand_in = started(subprocess.Popen(["sleep", str(PATIENCE)]))
+    words = [*COMMAND, "watch", path, "--json", "--until-timeout", "--pid", str(stand_in.pid)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    process = started(subprocess.Popen([*words, "--stop-if", "count < 2"], **pipes))
+    assert all(process.stdout.readline() for _ in range(3))
+    ring_writer.write(path, [1, 4], first=2, append=True)
+    stand_in.kill()
+    assert process.wait(PATIENCE) == 3
+    assert "could not judge iteration 201: written again" in process.stderr.read()
 
 
 def test_the_alarm_outlives_its_reader():
@@ -350,7 +418,7 @@ def test_the_recipe_leaves_no_run_unwatched_unless_asked(tmp_path, started):
     process = started(job(tmp_path, "n.bp5", "count", *writer, KEEP_UNWATCHED="1"))
     assert any("goes on unwatched" in line for line in process.stderr)
     (tmp_path / "go").touch()
-    assert ending(process)[0] == 0
+    assert ending(process)[0] == 1
 
 
 def test_the_recipe_passes_a_signal_on(tmp_path, started):
@@ -372,4 +440,30 @@ def test_a_beam_that_was_lost_before_the_start_rings_the_alarm_in_bp4(tmp_path):
 def test_the_recipe_says_if_its_series_never_appeared(tmp_path, started):
     writer = ring_writer.words("m.bp5", [8, 1])
     status, said = ending(started(job(tmp_path, "m.bp4", "survival < 0.5", *writer)))
-    assert status == 0 and "m.bp4 never appeared" in said
+    assert status == 1 and "m.bp4 never appeared" in said
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "counts", "status"),
+    [("m.bp4", [8, 8, 0], 4), ("m_%T.h5", [8, 8, 1], 4), ("m.bp5", [8, None, 8], 3)],
+)
+def test_the_recipe_judges_what_a_run_has_left(tmp_path, started, name, counts, status):
+    ring_writer.write(tmp_path / "staged" / name, counts)
+    condition = "count < 2" if status == 4 else "sig_x > 9"
+    process = started(job(tmp_path, f"run/{name}", condition, "mv", "staged", "run"))
+    ended, said = ending(process)
+    assert ended == status
+    assert ("Stop at iteration 201" if status == 4 else "could not judge iteration 101") in said
+
+
+@pytest.mark.slow
+def test_the_recipe_judges_what_came_after_a_timeout(tmp_path, started):
+    for number in 0, 1:
+        ring_writer.write(tmp_path / f"part{number}" / "m_%T.bp5", [8 - 7 * number], first=number)
+    steps = "mv part0 run; until [[ -e go ]]; do sleep 0.02; done; mv part1/* run"
+    words = "run/m_%T.bp5", "count < 2", "bash", "-c", steps
+    process = started(job(tmp_path, *words, WATCH_OPTIONS="--timeout 0.5"))
+    assert any("goes on unwatched" in line for line in process.stderr)
+    (tmp_path / "go").touch()
+    assert ending(process)[0] == 4

@@ -12,12 +12,21 @@ CIRCUMFERENCE, SLICES = 30.0, 100
 
 
 def write(
-    path, counts, places=(0,), period=True, first=0, encoding="variable", reopen=False, hold=None
+    path,
+    counts,
+    places=(0,),
+    period=True,
+    first=0,
+    encoding="variable",
+    reopen=False,
+    hold=None,
+    append=False,
 ):
     """One output for each count, from output `first` on. `sig_x` is the output's position.
 
     A count of None leaves the species out. With `reopen`, the series is closed after each output,
     and a line on stdin releases the next. With `hold`, it stays open until that file exists.
+    With `append`, it goes on with an existing series, as a restart does.
     """
     import openpmd_api as io
 
@@ -25,7 +34,7 @@ def write(
     series = None
     for position, count in enumerate(counts, first):
         if series is None:
-            access = io.Access.append if position > first else io.Access.create
+            access = io.Access.append if append or position > first else io.Access.create
             series = io.Series(str(path), access, json.dumps(settings))
             series.set_software("ImpactX", "made up")
         turn, monitor = divmod(position, len(places))

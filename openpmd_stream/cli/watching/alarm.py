@@ -3,17 +3,18 @@
 import math
 import numbers
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...beam.conditions import Condition
 from ...errors import ArgumentError
-from ...problems import Problem
+from ...problems import Problem, name_iterations
 from ..output import complain
 
 _SECONDS_BETWEEN_LOOKS = 1.0
+_COUNTED = ("turn", "monitor")
 
 
 class Alarm:
@@ -22,14 +23,14 @@ class Alarm:
         self.names = list(dict.fromkeys(name for one in conditions for name in one.names))
         # Why it has rung, once it has.
         self.reason: str | None = None
-        # The first and the latest iteration that it has judged.
+        self.has_judged = False
+        # The first and the latest iteration that it was given.
         self._span: tuple[int, int] | None = None
+        self._given: set[int] = set()
+        # The outputs that it could not judge, by the cause.
+        self._missed: dict[str, list[int]] = {}
         self._named_as_blind: set[str] = set()
         self._next_look = 0.0
-
-    @property
-    def has_judged(self) -> bool:
-        return self._span is not None
 
     def require_numbers(self, values: Mapping[str, Any], label: str) -> None:
         for name, value in values.items():
@@ -39,32 +40,73 @@ class Alarm:
                     "Use another column."
                 )
 
+    def needs_place(self, values: Mapping[str, Any]) -> bool:
+        """Whether the verdict depends on a turn or a monitor that these values lack."""
+        figures = _figures(values)
+        unknown = {name for name in _COUNTED if math.isnan(figures.get(name, 0))}
+        if not unknown:
+            return False
+        undecided = [one for one in self._conditions if one.hangs_on_nan(figures)]
+        is_met = any(one.holds(figures) for one in self._conditions if one not in undecided)
+        return not is_met and any(unknown.intersection(one.names) for one in undecided)
+
     def judge(self, number: int, values: Mapping[str, Any]) -> None:
-        self._span = (self._span or (number,))[0], number
-        known = {name: _number(value) for name, value in values.items()}
-        figures = {name: math.nan if one is None else one for name, one in known.items()}
+        self._note_given(number)
+        figures = _figures(values)
         for condition in self._conditions:
             if condition.holds(figures):
                 said = ", ".join(f"{name} = {figures[name]:.10g}" for name in condition.names)
                 self.reason = f"Stop at iteration {number}: {condition.text}, with {said}."
                 return
-        self._warn_of_nan(number, figures)
+        lacking = [name for name, figure in figures.items() if math.isnan(figure)]
+        # A NaN before the beam comes must not use up the warning for one after it is gone.
+        self._named_as_blind.intersection_update(lacking)
+        undecided = [one for one in self._conditions if one.hangs_on_nan(figures)]
+        self.has_judged |= not undecided
+        for condition in undecided:
+            names = [name for name in condition.names if name in lacking]
+            for name in names:
+                self._warn_of_nan(number, name)
+            cause = f"{', '.join(names) or f'a term of {condition.text}'} has no value there"
+            self.miss(number, cause)
 
-    def _warn_of_nan(self, number: int, figures: Mapping[str, float]) -> None:
-        tested = {name for one in self._conditions for name in one.tested_for_nan}
-        for name, figure in figures.items():
-            if not math.isnan(figure):
-                # A NaN before the beam comes must not use up the warning for one after it is gone.
-                self._named_as_blind.discard(name)
-            elif name not in tested and name not in self._named_as_blind:
-                self._named_as_blind.add(name)
-                remedy = f"To stop for that, add `or isnan({name})`."
-                if name in ("turn", "monitor"):
-                    remedy = "It is known once the outputs show a pattern."
-                complain(
-                    f"Warning: {name} has no value from iteration {number} on, so --stop-if is "
-                    f"blind to it until it has one. {remedy}"
-                )
+    def miss(self, number: int, cause: str) -> None:
+        """Note that an output could not be judged."""
+        self._note_given(number)
+        numbers = self._missed.setdefault(cause, [])
+        if numbers[-1:] != [number]:
+            numbers.append(number)
+
+    def miss_others(self, numbers: Iterable[int], cause: str) -> None:
+        """The same for those of these outputs that it has never been given."""
+        for number in sorted(set(numbers) - self._given):
+            self.miss(number, cause)
+
+    def has_seen(self, number: int) -> bool:
+        return number in self._given
+
+    def shortfalls(self) -> list[str]:
+        """A line for each cause for which outputs were not judged."""
+        return [
+            f"--stop-if could not judge {name_iterations(sorted(numbers))}: {cause}."
+            for cause, numbers in self._missed.items()
+        ]
+
+    def _note_given(self, number: int) -> None:
+        first, latest = self._span or (number, number)
+        self._span = min(first, number), max(latest, number)
+        self._given.add(number)
+
+    def _warn_of_nan(self, number: int, name: str) -> None:
+        if name not in self._named_as_blind:
+            self._named_as_blind.add(name)
+            remedy = f"To stop for that, add `or isnan({name})`."
+            if name in _COUNTED:
+                remedy = "The outputs show no pattern that tells it; use iteration or s_ref."
+            complain(
+                f"Warning: {name} has no value from iteration {number} on, so --stop-if is "
+                f"blind to it until it has one. {remedy}"
+            )
 
     def warn_of_damage(self, problems: Callable[[], list[Problem]], is_waiting: bool) -> None:
         """Once, and without waiting for the end. Listing the problems takes time, so not always."""
@@ -81,6 +123,11 @@ class Alarm:
                 f"Warning: iteration {min(lost)} is unreadable, and --stop-if cannot judge such "
                 "outputs. All of them are named at the end."
             )
+
+
+def _figures(values: Mapping[str, Any]) -> dict[str, float]:
+    known = {name: _number(value) for name, value in values.items()}
+    return {name: math.nan if one is None else one for name, one in known.items()}
 
 
 def _number(value: Any) -> float | None:

@@ -1,6 +1,7 @@
 """From the outputs of a run to the rows of `watch`. An alarm sees them all, shown or not."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -37,6 +38,16 @@ class Request(NamedTuple):
     timeout: float | None
     until_timeout: bool
     conditions: list[Condition]
+    pid: int | None
+
+
+class _Postponed(NamedTuple):
+    """An output that the alarm can judge only once its turn or monitor is known."""
+
+    number: int
+    passage: Passage | None
+    values: Row
+    row: Row
 
 
 class Rows:
@@ -62,13 +73,16 @@ class Rows:
         self._has_gaps = every > 1
         rings = self._rings if self.alarm else None
         self.follower = PipedFollower(
-            request.path, request.timeout, start, every, request.until_timeout, rings
+            request.path, request.timeout, start, every, request.until_timeout, rings, request.pid
         )
 
         self._columns: list[str] = []
         self._latest: int | None = None
         self._has_path_length = self._has_checked_names = False
         self._alarming_row: Row | None = None
+        # The ring settles within a fixed number of outputs, which limits these.
+        self._postponed: deque[_Postponed] = deque()
+        self._rewritten_before: set[int] = set()
         self._notes = Notes()
 
     def __iter__(self) -> Iterator[Row]:
@@ -83,6 +97,7 @@ class Rows:
             if not self._rings(is_waiting=False) and not self.follower.abandoned:
                 self._ring.finish()
                 yield from self._choice.release()
+                self._judge_postponed()
         if self._alarming_row:
             yield self._alarming_row
         self._notes.say()
@@ -100,7 +115,8 @@ class Rows:
         if not self._columns:
             self._choose_columns(reading, one)
         yield from self._choice.release()
-        if self.alarm:
+        self._judge_postponed()
+        if self.alarm and not self.alarm.reason:
             self._judge(iteration.index, reading, one)
         if not self._alarming_row:
             yield from self._choice.offer(one, lambda: self._row(iteration.index, reading, one))
@@ -113,6 +129,7 @@ class Rows:
         if is_first:
             self._has_path_length = one is not None
             self._ask_series_for_ring()
+            self._rewritten_before = self._numbers_with("replaced") if self.alarm else set()
         has_skipped = self._request.start is not None if is_first else self._has_gaps
         if has_skipped and self._past and self._is_learning():
             low = -1 if self._latest is None else self._latest
@@ -182,18 +199,65 @@ class Rows:
         assert self.alarm is not None
         values = self._values(self._judged, number, reading, one)
         if reading.fault and any(map(reading.needs_particles, self._judged)):
-            return  # damage must not pass for a beam that is gone
-        self.alarm.judge(number, values)
-        if self.alarm.reason:
-            self._alarming_row = self._row(number, reading, one)
+            # Damage must not pass for a beam that is gone.
+            self.alarm.miss(number, "the particles cannot be measured")
+        elif not self._ring.is_settled and self.alarm.needs_place(values):
+            row = self._row(number, reading, one)
+            self._postponed.append(_Postponed(number, one, values, row))
+            self._notes.add("--stop-if judges some outputs once their turn and monitor are known.")
+        else:
+            self.alarm.judge(number, values)
+            if self.alarm.reason:
+                self._alarming_row = self._row(number, reading, one)
+
+    def _judge_postponed(self) -> None:
+        while self._postponed and self.alarm and not self.alarm.reason:
+            number, one, values, row = self._postponed[0]
+            for name, value in zip(("turn", "monitor"), self._ring.place(one), strict=True):
+                for columns in values, row:
+                    if name in columns and value is not None:
+                        columns[name] = value
+            if not self._ring.is_settled and self.alarm.needs_place(values):
+                return
+            self._postponed.popleft()
+            self.alarm.judge(number, values)
+            if self.alarm.reason:
+                self._alarming_row = row
+
+    def shortfalls(self) -> list[str]:
+        """At the end: a line for each way in which the alarm has not judged the whole run."""
+        alarm, run = self.alarm, self.follower
+        if alarm is None:
+            return []
+        for number in sorted(self._numbers_with("replaced") - self._rewritten_before):
+            if alarm.has_seen(number):
+                alarm.miss(number, "written again by a restart while it was watched")
+        for kind in "unreadable", "unfinished":
+            alarm.miss_others((n for n in self._numbers_with(kind) if n >= self._start), kind)
+        lines = alarm.shortfalls()
+        if run.ended == "disconnected":
+            lines.append("--stop-if could not judge what the writer had not sent.")
+        elif run.may_go_on:
+            lines.append(
+                "--stop-if could not judge the rest of the run, which may still be going on. Give "
+                "a longer --timeout, or the simulation's --pid."
+            )
+        return lines
+
+    def _numbers_with(self, kind: str) -> set[int]:
+        problems = (one for one in self.follower.problems if one.kind == kind)
+        return {number for one in problems for number in one.iterations}
 
     def _rings(self, is_waiting: bool = True) -> bool:
         """Let the alarm see what the follower does not deliver."""
         if self.alarm and not self.alarm.reason:
             for number, attrs in self._unindexed.news():
-                if number < self._start:
-                    continue
-                self._judge(number, Reading(self._gauge, None, attrs), passage_of(number, attrs))
+                one = passage_of(number, attrs)
+                if one is not None:
+                    self._ring.see(one)
+                self._judge_postponed()
+                if number >= self._start and not self.alarm.reason:
+                    self._judge(number, Reading(self._gauge, None, attrs), one)
                 if self.alarm.reason:
                     return True
             self.alarm.warn_of_damage(self._unjudged, is_waiting)
