@@ -147,3 +147,11 @@ def test_guarded_job_recipe(tmp_path):
     with pytest.warns(ops.ProblemWarning):
         assert len(ops.open(tmp_path / "bad.bp5")) < 100
     assert job("good.bp4", 8).returncode == 0 and len(ops.open(tmp_path / "good.bp4")) == 8
+
+
+@pytest.mark.slow
+def test_guarded_job_says_what_it_could_not_check(tmp_path):
+    done = recipe("guarded_job.sh", tmp_path / "typo.bp5", 10_000, "bash", "-c", "exit 7")
+    assert done.returncode == 7 and "typo.bp5 never appeared" in done.stderr
+    done = recipe("guarded_job.sh", tmp_path / "m.bp5", "1e4", "touch", tmp_path / "started")
+    assert done.returncode == 2 and not (tmp_path / "started").exists()
