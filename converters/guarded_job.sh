@@ -24,15 +24,12 @@ trap 'kill "$run" 2>/dev/null' INT TERM
 check=(openpmd-stream check "$series" --planned-steps "$planned" --max-steps "$limit")
 
 # Only the limit stops the run. The check also fails for damage, and for a series that has only
-# just begun. Its JSON then says nothing yet, or is missing.
+# just begun. So its JSON decides, as soon as that tells the kind of series.
 verdict=
 is_exceeded() { [[ $verdict == *'"exceeded": true'* ]]; }
 look() {
     verdict=$("${check[@]}" --json "$@" 2>/dev/null)
-    local status=$?
-    is_exceeded && return
-    ((status == 0 || status == 3)) &&
-        [[ $verdict == *'"encoding": "'* || $verdict == *'"format": "hdf5"'* ]]
+    [[ $verdict == *'"encoding": "'* || $verdict == *'"format": "hdf5"'* ]]
 }
 
 is_checked=0 reminder=$((SECONDS + 300))

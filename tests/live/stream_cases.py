@@ -13,11 +13,12 @@ import struct
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
-from support import COMMAND, ROOT, monitor, run
+from support import COMMAND, ROOT, monitor, ring_writer, run
 from support.compare import assert_same_series, everything
 
 import openpmd_stream as ops
@@ -204,6 +205,14 @@ class TestFollowing:
         rows = list(map(json.loads, done.stdout.splitlines()))
         assert [row["iteration"] for row in rows] == list(map(monitor.index_of, range(4)))
         assert done.returncode == 0 and {row["count"] for row in rows} == {20}
+
+    @pytest.mark.parametrize(("last", "status"), [(8, 0), (1, 4)])
+    def test_the_recipe_judges_a_stream_to_its_end(self, stream, monkeypatch, last, status):
+        monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+        writer = ring_writer.words(stream, [8, 8, last])
+        words = ["bash", ROOT / "converters" / "stop_job.sh", stream, "count < 2", *writer]
+        done = subprocess.run(words, cwd=stream.parent, capture_output=True, text=True, timeout=60)
+        assert done.returncode == status, done.stderr
 
 
 class TestEndings:
