@@ -82,6 +82,7 @@ class Scan(ABC):
         self.written = array("Q")
         # Steps that are unreadable or cannot be tied to an iteration, by cause.
         self.lost_steps: dict[str, int] = {}
+        self._last_damaged = -1
         # While there is one, the usual steps are noted in it.
         self.journal: Journal | None = None
 
@@ -132,6 +133,12 @@ class Scan(ABC):
         """What to tell of zeros in the step at `last` that took nothing which is needed."""
         return None
 
+    def distrust_steps_before(self, damaged: int) -> None:
+        """The zeros that spoil a step may have begun in the one before, which is taken already."""
+        if damaged - 1 != self._last_damaged:
+            self._lose_iterations_in(self._faults_before(damaged))
+        self._last_damaged = damaged
+
     def _replace(self, number: int) -> None:
         readable = () if self.lost.pop(number, None) else self.steps[number]
         self.replaced[number] = self.replaced.get(number, ()) + readable
@@ -141,9 +148,9 @@ class Scan(ABC):
         if count:
             self.lost_steps[cause] = self.lost_steps.get(cause, 0) + count
 
-    def _faults_before(self, run_start: int) -> dict[int, str]:
-        """A run may have been appended to files that a power cut left ending in zeros."""
-        return faults_at_end(self._store, range(run_start))
+    def _faults_before(self, position: int) -> dict[int, str]:
+        """Zeros may end at a damaged step, or at a run that was appended after a power cut."""
+        return faults_at_end(self._store, range(position))
 
     def _lose_iterations_in(self, faults: dict[int, str]) -> None:
         if not faults:

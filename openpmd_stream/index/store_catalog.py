@@ -198,6 +198,7 @@ class StoreCatalog(Catalog):
             if len(self.store) == 1:
                 raise
             cause = str(error)
+            self._scan.distrust_steps_before(position)
         self._scan.take_damaged(position, step, cause)
 
     def _only_adds_to_root(self, step: Step) -> bool:

@@ -14,6 +14,8 @@ from .array import BAD_BYTES, damaged_metadata, join_arrays
 
 # With more entries in a table, a step is taken to hold many iterations.
 CROWDED = 4000
+# The least that a disk loses at once.
+ZEROED_SECTOR = bytes(512)
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

@@ -18,7 +18,7 @@ from .array import first_block
 from .folder import BpFolder
 from .header import Header, read_header
 from .step import BpStep
-from .withdrawn import WithdrawnStep, is_withdrawn
+from .withdrawn import WithdrawnStep, has_withdrawn_arrays, is_withdrawn
 from .witness import BpWitness, Landmark
 
 STEPS_AHEAD, BYTES_AHEAD = 256, 8 << 20
@@ -71,8 +71,13 @@ class BpStore(Store):
             try:
                 self._is_withdrawn = is_withdrawn(self._stored_step(0))
             except UNREADABLE:  # that step will say so when it is read
-                self._is_withdrawn = False
+                self._is_withdrawn = self._ends_in_withdrawn_schema()
         return self._is_withdrawn
+
+    def _ends_in_withdrawn_schema(self) -> bool:
+        with suppress(*UNREADABLE):
+            return has_withdrawn_arrays(self._stored_step(len(self) - 1))
+        return False
 
     def _stored_step(self, position: int) -> Step:
         return self._steps.get(position) or self._steps.put(position, self._make_step(position))

@@ -27,6 +27,11 @@ def is_withdrawn(first: Step) -> bool:
     return isinstance(schema, np.integer) and bool(schema == _SCHEMA)
 
 
+def has_withdrawn_arrays(stored: Step) -> bool:
+    """The sign that any step has, for when the first is damaged."""
+    return any(name.endswith(_ARRAY) for name in stored.read([""]).arrays)
+
+
 class WithdrawnStep(BpStep):
     def __init__(self, stored: BpStep) -> None:
         super().__init__(stored.label)

@@ -116,14 +116,14 @@ def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, o
         if not dimensions and found.value is not None:
             is_text = code == STRING
             return SingleText(label, found.value) if is_text else MemoryArray(np.array(found.value))
+        if found.position is None:
+            raise ValueError("a block has no position")
         extent, declared, offset = (dimensions[k::3][::order] for k in range(3))
         if _ONE_FOR_EACH_WRITER in declared or code == STRING:
             return unsupported_array(label, "a single value for each writer")
         if not any(declared) and all(extent):
             return unsupported_array(label, "a local array, with no global shape")
         shape = tuple(map(max, zip(shape, declared, strict=True))) if shape else declared
-        if found.position is None:
-            raise ValueError("a block has no position")
         box = Box((0,) * len(offset) if JOINED in declared else offset, extent)
         file = folder.data(found.subfile)
         blocks.append(Block(box, file, found.position, found.stored_bytes, found.operator))

@@ -132,7 +132,10 @@ class IndexTable(Table):
                     break
                 if group or name + 19 > length or name > limits.NAME_BYTES:
                     raise ValueError("an entry's name does not fit")
-                entries.append((at, at + _ENTRY.size + name, end))
+                name_end = at + _ENTRY.size + name
+                if not data[name_end - 1] or not name:
+                    raise ValueError("an entry's name is zeros")
+                entries.append((at, name_end, end))
                 at = end
             yield base, data, entries
             base, seen = base + at, seen + len(entries)

@@ -4,6 +4,7 @@ import itertools
 from typing import NamedTuple
 
 from ..base import decode
+from ..bp.step import ZEROED_SECTOR
 
 _MODULUS = 1 << 16
 # That other readers, and the data files, can be trusted with.
@@ -28,6 +29,8 @@ def read_texts(data: bytes, at: int, end: int, count: int) -> Texts:
         places = _search_places(data, at, end, count)
     elif not is_whole:
         raise ValueError("a string runs past its entry")
+    if data.find(ZEROED_SECTOR, at, places[-1]) >= 0:
+        raise ValueError("a string has zeros")
     values = [decode(data[start + 2 : stop]) for start, stop in itertools.pairwise(places)]
     return Texts(values, places[-1])
 

@@ -23,6 +23,9 @@ _BATCH = 2048
 _LARGEST_TEMPLATE = 64 << 10
 _SMALL_BYTES = 64
 _ARRAY_FLAG = 18
+_NO_TYPE = -ord("0")
+# More than pads a text and then its block.
+_MOST_PADDING = 80
 _DOUBLE_TAG = ord("0") + 10
 # Alone, or in a list.
 _UINT64_TAGS = (ord("0") + 8, ord("0") + 8 + _ARRAY_FLAG)
@@ -86,14 +89,14 @@ class AttributeTable(Table):
                 rows = struct.unpack(f"<{words}Q", self._read(at, 8 * words))
                 low = rows[0]
                 high = rows[-1] if has_next_row else end
-                if min(rows[::3]) < low:
+                if min(rows[::3]) < max(low, _HEAD.size):
                     raise ValueError("attributes are out of order")
                 yield group, rows[: words - has_next_row], self._read(low, high - low), low
 
     def batches(self) -> Iterator[tuple[Sequence[bytes], Sequence[int]]]:
         if self.count > _BATCH or self._size > _LARGEST_TEMPLATE:
             for tokens, rows, data, low in self._slabs(range(self.count)):
-                yield [data[at - low + 1 : data.index(0, at - low)] for at in rows[::3]], tokens
+                yield [_name(data, at - low) for at in rows[::3]], tokens
             return
         yield self._template().names, range(self.count)
 
@@ -125,8 +128,8 @@ class AttributeTable(Table):
         spans = [(0, _HEAD.size), *((at, at + _ROW.size * rows) for _, rows, at, _ in self._parts)]
         for _, rows, _, _ in self._slabs(range(self.count)):
             for at in rows[::3]:
-                spans.append((at, data.index(0, at) + 1))
-                names.append(data[at + 1 : spans[-1][1] - 1])
+                names.append(_name(data, at))
+                spans.append((at, at + len(names[-1]) + 2))
         for start, end in spans:
             mask[start:end] = b"\xff" * (end - start)
         kept = np.frombuffer(mask, np.uint8)
@@ -163,8 +166,18 @@ def attribute_count(head: bytes, size: int) -> int:
     return count
 
 
+def _name(data: bytes, at: int) -> bytes:
+    """Its first byte is the type, and no part of it."""
+    name = data[at + 1 : data.index(0, at)]
+    if not name:
+        raise ValueError("an attribute's name is zeros")
+    return name
+
+
 def _value(path: str, code: int, count: int, at: int, data: bytes, low: int) -> Value:
     """`data` starts at the pointer `low`, and `at` counts from there."""
+    if code == _NO_TYPE:
+        raise ValueError("an attribute's name is zeros")
     if count > limits.ATTRIBUTE_BYTES:
         limits.check(path, "bytes in one attribute", count, limits.ATTRIBUTE_BYTES)
     if count and not 0 <= at <= len(data) - count:
@@ -173,6 +186,11 @@ def _value(path: str, code: int, count: int, at: int, data: bytes, low: int) -> 
     if item_type == STRING:
         pointers = struct.unpack_from(f"<{count}Q", data, at if count else 0)
         texts = [_text(data, pointer - low) if pointer else "" for pointer in pointers]
+        # Only names and texts follow. Each empty text may take a word of zeros.
+        too_many = bytes(8 * count + _MOST_PADDING)
+        end = data.index(0, max(at, pointers[-1] - low)) + len(too_many) if count else 0
+        if data.find(too_many, at, end) >= 0:
+            raise ValueError("an attribute's text has zeros")
         return texts if code >= _ARRAY_FLAG else texts[0]
     if item_type not in DTYPES or not 0 <= code < 2 * _ARRAY_FLAG:
         raise UnsupportedError(

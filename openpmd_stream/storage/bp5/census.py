@@ -5,7 +5,6 @@ On a slow file system a batch takes three rounds of requests, each of which tell
 one's bytes lie: the steps' ends in md.0, their formats' ends in mmd.0, and the formats' rows.
 """
 
-import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -18,8 +17,9 @@ from ..bp.step import CROWDED
 from .attributes import attribute_count
 from .formats import ID_BYTES, Formats, Rows
 from .records import Record
-from .step import BLOCK_HEADER, MOSTLY_SKIPPED_BYTES, SMALL_BYTES
-from .variables import VARIABLES_HEAD, live_fields
+from .step import BLOCK_HEADER, MOSTLY_SKIPPED_BYTES, SMALL_BYTES, block_sizes
+from .types import VARIABLES_HEAD
+from .variables import live_fields
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -72,7 +72,7 @@ class Censuses:
     def _block_ends(self, record: Record) -> list[Span]:
         """All of a step but its dead slots."""
         head = self._metadata.read(record.start, 8 + 16 * record.writers)
-        sizes, at = _block_sizes(record, head), record.start + len(head)
+        sizes, at = block_sizes(record, head), record.start + len(head)
         spans = []
         for size in sizes[: record.writers]:
             tail_at = max(at, at + size - _live_tail_bytes(size))
@@ -91,7 +91,7 @@ class Censuses:
             is_in_head = offset + count <= len(head)
             return head[offset : offset + count] if is_in_head else read(start + offset, count)
 
-        sizes, live = _block_sizes(record, head), _Live([], [])
+        sizes, live = block_sizes(record, head), _Live([], [])
         for block_size in filter(None, sizes[:writers]):
             first = part(at, _BLOCK_START)
             words, bits_at, _ = VARIABLES_HEAD.unpack_from(first, BLOCK_HEADER)
@@ -126,14 +126,6 @@ class Censuses:
             texts.append(text)
             names += count
         return Census(b"\0".join(texts), names)
-
-
-def _block_sizes(record: Record, head: bytes) -> Sequence[int]:
-    """Of each writer's variable block, then of each attribute block."""
-    stated_size, *sizes = struct.unpack_from(f"<{1 + 2 * record.writers}Q", head)
-    if stated_size != record.size - 8 or 8 + 16 * record.writers + sum(sizes) > record.size:
-        raise ValueError("its size differs from that in md.idx")
-    return sizes
 
 
 def _live_tail_bytes(block_bytes: int) -> int:

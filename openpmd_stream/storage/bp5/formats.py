@@ -95,7 +95,14 @@ class Format:
         def word(at: int) -> bytes:
             return text[at - start : text.index(0, at - start, at - start + limits.NAME_BYTES)]
 
-        return [Field(word(name), word(kind).decode(), *place) for name, kind, *place in rows]
+        fields = [Field(word(name), word(kind).decode(), *place) for name, kind, *place in rows]
+        # A type follows its name, so it also shows zeros that have only shortened that.
+        if not (start and all(field.name and field.type and field.size for field in fields)):
+            raise DamagedError(
+                f"{self._window.file.path} is damaged: the description at byte "
+                f"{self._window.start} has zeros for a field. Restore it from a backup."
+            )
+        return fields
 
 
 class Formats:

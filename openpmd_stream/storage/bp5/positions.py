@@ -14,11 +14,12 @@ from typing import NamedTuple
 from ...sources.source import Source
 from ..bp.array import as_block_array
 from ..bp.folder import BpFolder
+from ..bp.step import ZEROED_SECTOR
 from .records import Record
 from .step import Bp5Step
 
 # Writers start each flush at a multiple of this, and with DirectIO they pad the file to one.
-_SECTOR_BYTES = 512
+_SECTOR_BYTES = len(ZEROED_SECTOR)
 _SAMPLE_BYTES = 64 << 10
 # How far to look back for the last step that put anything into a data file.
 _STEPS_BACK = 64
@@ -46,6 +47,8 @@ class Positions:
         record = self._record_at(position)
         if position == 0 and record.writers == 1 and not record.flushes:
             return True  # as in most files of a file-based series: there is nothing to overlap
+        if self._has_lost_flushes(record):
+            return False
         stretches = sorted(self._stretches(record, step))
         for one, following in itertools.pairwise(stretches):
             if one.subfile == following.subfile and following.start < one.end:
@@ -58,6 +61,15 @@ class Positions:
         counts = Counter(stretch.subfile for stretch in stretches)
         alone_at_zero = [s for s in stretches if s.start == 0 and counts[s.subfile] == 1]
         return not any(self._hides_a_flush(stretch, step) for stretch in alone_at_zero)
+
+    def _has_lost_flushes(self, record: Record) -> bool:
+        """Zeros look like empty flushes, but a writer never goes back to its file's start."""
+        size = 8 * (2 * record.flushes + 1)
+        if size <= len(ZEROED_SECTOR):
+            return False
+        stored = self._folder.index.read(record.positions_at, size * record.writers)
+        of_writers = (stored[at : at + size] for at in range(0, len(stored), size))
+        return any(ZEROED_SECTOR in own.lstrip(b"\0") for own in of_writers)
 
     def _stretches(self, record: Record, step: Bp5Step) -> list[Stretch]:
         index, count = self._folder.index, 2 * record.flushes + 1

@@ -18,11 +18,10 @@ from .attributes import AttributeTable, DecodedTable, read_old_attributes
 from .formats import ID_BYTES, Formats
 from .records import Record
 from .stencil import Stencil
-from .variables import VARIABLES_HEAD, VariableTable
+from .types import BLOCK_HEAD, VARIABLES_HEAD
+from .variables import VariableTable
 
-# A block's format id, and its length without this header and without padding.
-_BLOCK_HEAD = struct.Struct(f"<{ID_BYTES}sQ4x")
-BLOCK_HEADER = _BLOCK_HEAD.size
+BLOCK_HEADER = BLOCK_HEAD.size
 # Up to this size one request for the whole step beats three for its live parts.
 SMALL_BYTES = 12 << 10
 MOSTLY_SKIPPED_BYTES = 256 << 10
@@ -59,12 +58,9 @@ class Bp5Step(BpStep):
             at = 8 + 16 * writers
             head = window.read(0, at, ahead=size if size <= SMALL_BYTES else at + 64)
             blocks = []
-            for block_size in struct.unpack_from(f"<{2 * writers}Q", head, 8):
+            for block_size in block_sizes(self._record, head):
                 blocks.append((at, block_size))
                 at += block_size
-            (stated_size,) = struct.unpack_from("<Q", head)
-            if at > size or stated_size != size - 8:
-                raise ValueError("its size differs from that in md.idx")
             self._memo["blocks"] = window, blocks
         known: tuple[Window, list[tuple[int, int]]] = self._memo["blocks"]
         return known
@@ -107,7 +103,7 @@ class Bp5Step(BpStep):
                 continue
             layout = self._formats[window.read(at, ID_BYTES)]
             if layout.name == b"Attributes":
-                length = _BLOCK_HEAD.unpack(window.read(at, BLOCK_HEADER))[1]
+                length = BLOCK_HEAD.unpack(window.read(at, BLOCK_HEADER))[1]
                 body = window.read(at + BLOCK_HEADER, size - BLOCK_HEADER)
                 # Zeros would pass for changed values, and so for the start of a new run.
                 block = zeros.Block(window, at + BLOCK_HEADER, length)
@@ -135,21 +131,15 @@ class Bp5Step(BpStep):
 
     def _look_at_end(self) -> None:
         window, blocks = self._blocks()
-        used = [(at, size) for at, size in blocks if size]
-        if not used or window.size - sum(used[-1]) >= BLOCK_HEADER:
-            raise ValueError("the sizes of its blocks are zeros")
-        at, size = used[-1]
-        key, length = _BLOCK_HEAD.unpack(
-            window.read(at, BLOCK_HEADER, min(size, _ATTRIBUTES_AHEAD))
-        )
+        at, size = next(block for block in reversed(blocks) if block[1])
+        key, length = BLOCK_HEAD.unpack(window.read(at, BLOCK_HEADER, min(size, _ATTRIBUTES_AHEAD)))
         padding = size - BLOCK_HEADER - length
         if not length or not 0 <= padding < _MOST_PADDING:
             raise ValueError("its last block is zeros")
         block = zeros.Block(window, at + BLOCK_HEADER, length)
         layout = self._formats[key]
         if (at, size) in blocks[: self._record.writers]:
-            arrays = self._decoded("arrays").values()
-            zeros.require_whole_variables(block, layout, arrays)
+            zeros.require_whole_variables(block, self._decoded("arrays").values())
         elif layout.name == b"GenericAttributes":
             zeros.require_whole_attributes(block, self._names_going_back())
         else:
@@ -269,6 +259,18 @@ class _Locator:
         positions = folder.index.read(record.positions_at + 8 * words * writer, 8 * words)
         file = folder.data_named_at(record.subfiles_at + 8 * writer)
         return file, struct.unpack(f"<{words}Q", positions)
+
+
+def block_sizes(record: Record, head: bytes) -> Sequence[int]:
+    """Of each writer's variable block, then of each attribute block. `head` starts the step."""
+    stated_size, *sizes = struct.unpack_from(f"<{1 + 2 * record.writers}Q", head)
+    used = sum(sizes)
+    spare = record.size - (8 + 16 * record.writers + used)
+    if stated_size != record.size - 8 or spare < 0:
+        raise ValueError("its size differs from that in md.idx")
+    if not used or spare >= BLOCK_HEADER:
+        raise ValueError("the sizes of its blocks are zeros")
+    return sizes
 
 
 def _differ(one: Value, other: Value) -> bool:

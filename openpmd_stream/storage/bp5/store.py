@@ -17,6 +17,7 @@ from ..bp import header as index_header
 from ..bp.array import BAD_BYTES
 from ..bp.folder import BpFolder
 from ..bp.header import Header
+from ..bp.step import ZEROED_SECTOR
 from ..bp.store import BYTES_AHEAD, STEPS_AHEAD, BpStore
 from .census import Censuses
 from .formats import Formats
@@ -44,10 +45,10 @@ class Bp5Store(BpStore):
         self._writers = self._subfiles_at = 0
         self._column_major = False
         self._index_fault: str | None = None
-        # Steps whose records may end in zeros. Each is checked when it is first needed.
+        # Steps whose records may have been overwritten with zeros. Each is checked when it is first needed.
         self._doubtful: set[int] = set()
         self._last_data_position, self._was_rising = 0, False
-        self._has_bad_record = self._has_unindexed_steps = False
+        self._has_bad_record = self._has_unindexed_steps = self._had_zeros = False
         super().__init__(folder, header)
         self._formats = Formats(self.folder.formats)
         self._censuses = Censuses(self.folder.metadata, self._formats)
@@ -85,7 +86,7 @@ class Bp5Store(BpStore):
             self._doubtful.discard(position)
             return None
         return (
-            f"{self.folder.index.path} is damaged: a record ends in zeros, or places its step's "
+            f"{self.folder.index.path} is damaged: a record has zeros, or places its step's "
             "data where other data lies. Restore it from a backup."
         )
 
@@ -140,6 +141,11 @@ class Bp5Store(BpStore):
         # position that stays for many steps is that of a writer without data.
         if not rises and (self._was_rising or data_position < self._last_data_position):
             self._doubtful.add(len(self))
+        # Writers without data have such zeros in step after step, and others in the first.
+        has_zeros = ZEROED_SECTOR in body
+        if has_zeros and not self._had_zeros:
+            self._doubtful.add(len(self))
+        self._had_zeros = has_zeros and len(self) > 0
         self._last_data_position, self._was_rising = data_position, rises or len(self) == 0
         record = Record(start, step_size, self._writers, flushes, at + 24, self._subfiles_at)
         self._records.append(record)
@@ -150,6 +156,8 @@ class Bp5Store(BpStore):
         last, wanted = self._record(len(self) - 1), 64 * record_bytes
         while True:
             data = window.read(self._next_record, min(wanted, window.size - self._next_record))
+            if record_bytes > len(ZEROED_SECTOR) and not self._had_zeros:
+                data = data.partition(ZEROED_SECTOR)[0]
             rows = rows_like(last, data)
             if not len(rows):
                 return

@@ -1,6 +1,13 @@
-"""BP5's type codes (DataType in ADIOS2's common/ADIOSTypes.h) and FFS's type names."""
+"""BP5's fixed structs and type codes (DataType in common/ADIOSTypes.h), and FFS's type names."""
+
+import struct
 
 import numpy as np
+
+# A block's format id, and its length without this header and without padding.
+BLOCK_HEAD = struct.Struct("<12sQ4x")
+# The words in the bit field, a pointer to it, and the size of the writer's data in this step.
+VARIABLES_HEAD = struct.Struct("<3Q")
 
 LONG_DOUBLE, STRING = 11, 14
 DTYPES: dict[int, np.dtype] = {

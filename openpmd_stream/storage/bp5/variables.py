@@ -16,22 +16,26 @@ from ..boxes import Box
 from ..bp import long_double
 from ..bp.array import JOINED, BlockArray, DeferredArray, OneBlock, SingleText, unsupported_array
 from ..bp.block import Block
-from ..bp.step import Found, Table, runs
+from ..bp.step import ZEROED_SECTOR, Found, Table, runs
 from ..memory import MemoryArray
+from . import zeros
 from .formats import Field, Format
-from .types import DTYPES, LONG_DOUBLE, field_dtype, is_long_double
+from .types import BLOCK_HEAD, DTYPES, LONG_DOUBLE, VARIABLES_HEAD, field_dtype, is_long_double
 
-# The words in the bit field, a pointer to it, and the size of the writer's data in this step.
-VARIABLES_HEAD = struct.Struct("<3Q")
 _SLOT = struct.Struct("<7Q")
 _FIELDS_BEFORE_VARIABLES = 3
+_ZERO_WORD = bytes(8)
 _BATCH = 2048
 _SHORT_TEXT_BYTES = 256
 _TAIL_BYTES = 64 << 10
+_SEARCHED_BYTES = 1 << 20
+_UNITS = ("/unitSI", "UnitSI")
 _FOREIGN_LONG_DOUBLES = "long doubles"
 
 # From a block's location in its writer's output to the file and the position in it.
 Locate = Callable[[int], tuple[Source, int]]
+# With its name and its label for messages; then as `_describe` says.
+_Variable = tuple[Field, str, str, str, np.dtype | str]
 
 
 class _Slots(NamedTuple):
@@ -39,8 +43,7 @@ class _Slots(NamedTuple):
 
     start: int
     size: int
-    # With its name and its label for messages; then as `_describe` says.
-    variables: list[tuple[Field, str, str, str, np.dtype | str]]
+    variables: list[_Variable]
 
 
 class VariableTable(Table):
@@ -55,8 +58,13 @@ class VariableTable(Table):
     ) -> None:
         self._window, self._start, self._size = window, start, size
         self._locate, self._column_major = locate, column_major
+        self._words_of_bits, self._bits_at, self._data_bytes = VARIABLES_HEAD.unpack(
+            self._read(0, VARIABLES_HEAD.size)
+        )
         self._live = self._live_fields()
         self.count = len(self._live)
+        self._find_layout = layout
+        self._is_whole = self._has_whole_slots = False
         if self.count:
             self.layout = layout()
 
@@ -66,11 +74,79 @@ class VariableTable(Table):
         return self._window.read(self._start + offset, count, ahead)
 
     def _live_fields(self) -> Sequence[int]:
-        words, at, _ = VARIABLES_HEAD.unpack(self._read(0, VARIABLES_HEAD.size))
-        if not words:
+        size = 8 * self._words_of_bits
+        if not size:
             return ()
+        if not self._bits_at:
+            raise ValueError("its variables are zeros")
         # What the live slots point to comes right after the bits, and then the attributes.
-        return live_fields(self._read(at, 8 * words, ahead=8 * words + _TAIL_BYTES))
+        return live_fields(self._read(self._bits_at, size, ahead=size + _TAIL_BYTES))
+
+    def _require_whole(self) -> None:
+        """Zeros decode without an error, into fewer variables, empty blocks or other places."""
+        if self._is_whole:
+            return
+        if not self.count:
+            self._require_only_dead_slots()
+        else:
+            self._require_all_bits()
+            if self._holds_zeroed_sector(self._bits_at + 8 * self._words_of_bits, self._size):
+                self._require_whole_blocks()
+        self._is_whole = True
+
+    def _require_only_dead_slots(self) -> None:
+        head = self._window.read(self._start - BLOCK_HEAD.size, BLOCK_HEAD.size)
+        _, length = BLOCK_HEAD.unpack(head)
+        if not 0 < length <= self._find_layout().struct_bytes + 8:
+            raise ValueError("its variables are zeros")
+
+    def _require_all_bits(self) -> None:
+        """Zeros in the bit field end with a word. The slot before tells if they hide a variable."""
+        live, first = self._live, _FIELDS_BEFORE_VARIABLES
+        for at in range(1 if isinstance(live, range) else self.count):
+            before = live[at - 1] if at else first - 1
+            if (live[at] - first) % 64 == 0 and live[at] - before > 64:
+                (field,) = self.layout.fields([live[at] - 1])
+                if any(self._slot_bytes(field.offset, field.size)):
+                    raise ValueError("its list of variables has zeros")
+
+    def _holds_zeroed_sector(self, start: int, end: int) -> bool:
+        reach = _SEARCHED_BYTES + len(ZEROED_SECTOR)
+        for at in range(start, end - len(ZEROED_SECTOR) + 1, _SEARCHED_BYTES):
+            if ZEROED_SECTOR in self._read(at, min(reach, end - at)):
+                return True
+        return False
+
+    def _require_whole_blocks(self) -> None:
+        """Statistics and empty blocks can fill a sector with zeros too, so it takes more proof."""
+        arrays, has_empty_blocks = [], False
+        for (field, _, label, _, dtype), slot in self._slots(self._live):
+            if field.type == "string":
+                self._require_whole_text(slot)
+            elif not isinstance(dtype, str):
+                arrays.append(self._array(label, field, slot, dtype))
+                empty_blocks = _SLOT.unpack_from(slot)[1] - len(arrays[-1].stored_blocks)
+                has_empty_blocks |= empty_blocks > 0
+                zeros.require_own_offsets(arrays[-1], empty_blocks)
+        zeros.require_own_places(arrays, self._data_bytes if has_empty_blocks else 0)
+
+    def _require_whole_text(self, slot: bytes) -> None:
+        end = struct.unpack_from("<Q", slot)[0] + len(encode(self._text(slot)))
+        half = len(ZEROED_SECTOR) // 2
+        is_cut = end + half <= self._size and not any(self._read(end, half))
+        if is_cut:
+            raise ValueError("a string ends in zeros")
+
+    def _require_whole_slots(self) -> None:
+        """A single value may be 0. If a sector was lost, its neighbours are likely to show it."""
+        for (field, name, _, _, dtype), slot in self._slots(self._live):
+            has_pointer = field.type == "string" or not isinstance(dtype, str)
+            if any(slot) or not (has_pointer or name.endswith(_UNITS)):
+                continue
+            reach = len(ZEROED_SECTOR) - field.size
+            start, end = field.offset - reach, field.offset + field.size + reach
+            if has_pointer or self._holds_zeroed_sector(max(start, 0), min(end, self._size)):
+                raise ValueError("its variables are zeros")
 
     def text(self) -> bytes:
         if isinstance(self._live, range):
@@ -79,13 +155,14 @@ class VariableTable(Table):
 
     def name_mask(self) -> tuple[int, bytes]:
         """Where the table starts in its step, and a mask of the bytes that say what is live."""
-        words, bits_at, _ = VARIABLES_HEAD.unpack(self._read(0, VARIABLES_HEAD.size))
+        words, bits_at = self._words_of_bits, self._bits_at
         mask = bytearray(self._size)
         mask[:16] = b"\xff" * 16
         mask[bits_at : bits_at + 8 * words] = b"\xff" * (8 * words)
         return self._start, bytes(mask)
 
     def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
+        self._require_whole()
         for first in range(0, self.count, _BATCH):
             tokens = self._live[first : first + _BATCH]
             yield [encode(_describe(field.name)[0]) for field in self.layout.fields(tokens)], tokens
@@ -97,29 +174,41 @@ class VariableTable(Table):
         return sum(field.size for field in fields), described
 
     def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
-        for run in runs(self._live if tokens is None else tokens, 8, _BATCH):
-            low, size, variables = self._describe_all(run)
-            if low + size > self._size:
-                raise IndexError("a variable lies outside its block")
-            # Read past the window, whose buffer holds what the slots point to.
-            if self._window.holds(self._start + low, size):
-                slots = self._read(low, size)
+        if tokens is None:  # or else they come from `batches`, which has looked
+            self._require_whole()
+        for variable, slot in self._slots(self._live if tokens is None else tokens):
+            field, name, label, kind, dtype = variable
+            if not isinstance(dtype, str):
+                later = functools.partial(self._array, label, field, slot, dtype)
+                array: Array = DeferredArray(label, dtype, later)
+            elif kind == "g" and field.type == "string":
+                array = SingleText(label, self._text(slot))
+            elif kind == "g":
+                if not (any(slot) or self._has_whole_slots):
+                    self._require_whole_slots()
+                    self._has_whole_slots = True
+                array = _single_value(label, field, slot)
+            elif dtype == _FOREIGN_LONG_DOUBLES:
+                array = long_double.unreadable_long_doubles(label)
             else:
-                slots = self._window.file.read(self._window.start + self._start + low, size)
-            for field, name, label, kind, dtype in variables:
-                slot = slots[field.offset - low : field.offset - low + field.size]
-                if not isinstance(dtype, str):
-                    later = functools.partial(self._array, label, field, slot, dtype)
-                    array: Array = DeferredArray(label, dtype, later)
-                elif kind == "g" and field.type == "string":
-                    array = SingleText(label, self._text(slot))
-                elif kind == "g":
-                    array = _single_value(label, field, slot)
-                elif dtype == _FOREIGN_LONG_DOUBLES:
-                    array = long_double.unreadable_long_doubles(label)
-                else:
-                    array = unsupported_array(label, dtype)
-                found.arrays.setdefault(name, []).append(array)
+                array = unsupported_array(label, dtype)
+            found.arrays.setdefault(name, []).append(array)
+
+    def _slots(self, tokens: Sequence[int]) -> Iterator[tuple[_Variable, bytes]]:
+        for run in runs(tokens, 8, _BATCH):
+            low, size, variables = self._describe_all(run)
+            slots = self._slot_bytes(low, size)
+            for variable in variables:
+                at = variable[0].offset - low
+                yield variable, slots[at : at + variable[0].size]
+
+    def _slot_bytes(self, offset: int, count: int) -> bytes:
+        if not VARIABLES_HEAD.size <= offset <= self._size - count:
+            raise IndexError("a variable lies outside its block")
+        # Read past the window, whose buffer holds what the slots point to.
+        if self._window.holds(self._start + offset, count):
+            return self._read(offset, count)
+        return self._window.file.read(self._window.start + self._start + offset, count)
 
     def _describe_all(self, tokens: Sequence[int]) -> "_Slots":
         """Variable-based steps all share one format, which keeps the latest result."""
@@ -147,15 +236,19 @@ class VariableTable(Table):
     def _text(self, slot: bytes) -> str:
         """The slot points to it, and a zero ends it."""
         (at,) = struct.unpack_from("<Q", slot)
+        if not at:
+            raise ValueError("a null pointer in a variable")
         size = _SHORT_TEXT_BYTES
-        while at and b"\0" not in (text := self._read(at, min(size, self._size - at))):
+        while b"\0" not in (text := self._read(at, min(size, self._size - at))):
             if at + size >= self._size or size > limits.ATTRIBUTE_BYTES:
                 raise ValueError("a string has no end")
             size *= 8
-        return decode(text.partition(b"\0")[0]) if at else ""
+        return decode(text.partition(b"\0")[0])
 
-    def _array(self, label: str, field: Field, slot: bytes, dtype: np.dtype) -> Array:
+    def _array(self, label: str, field: Field, slot: bytes, dtype: np.dtype) -> BlockArray:
         rank, count, _, shape_at, extents_at, offsets_at, locations_at = _SLOT.unpack_from(slot)
+        if not (rank and count):
+            raise ValueError("its description is zeros")
         if rank > limits.RANK or count > limits.BLOCKS:
             limits.check(label, "dimensions", rank, limits.RANK)
             limits.check(label, "blocks", count, limits.BLOCKS)
@@ -194,14 +287,15 @@ class VariableTable(Table):
 
 def live_fields(bits: bytes) -> Sequence[int]:
     """The fields that a step's bits mark as written. A range if there is no gap among them."""
+    if not bits:
+        return ()
+    if bits.endswith(_ZERO_WORD):  # a writer adds a word only to set a bit in it
+        raise ValueError("its list of variables has zeros")
     first = _FIELDS_BEFORE_VARIABLES
     if len(bits) > 64:  # mostly zeros, which NumPy skips more quickly
-        used = np.frombuffer(bits, np.bool_).nonzero()[0]
-        skipped, end = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 0)
-        bits, first = bits[skipped:end], first + 8 * skipped
+        skipped = int(np.frombuffer(bits, np.bool_).nonzero()[0][0])
+        bits, first = bits[skipped:], first + 8 * skipped
     number = int.from_bytes(bits, "little")
-    if not number:
-        return ()
     lowest_bit = number & -number
     low, high = lowest_bit.bit_length() - 1, number.bit_length()
     if number.bit_count() == high - low:

@@ -1,7 +1,7 @@
-"""Whether the last block of a step in md.0 is whole, or ends in the zeros of a power cut.
+"""Whether a block of md.0 is whole, or has the zeros of a power cut or a lost sector.
 
-Whole blocks end in zeros too: padding, the high bytes of a number, a value of 0. So each check
-looks at the last thing in the block that cannot be zero. All raise ValueError.
+Whole blocks have zeros too: padding, the high bytes of a number, a value of 0. So each check
+looks at something that cannot be zero. All raise ValueError.
 """
 
 import itertools
@@ -13,11 +13,13 @@ from typing import NamedTuple
 from ...sources.ranges import Window
 from .. import limits
 from ..base import Array
-from ..bp.array import as_block_array
+from ..bp.array import BlockArray, as_block_array
+from ..bp.step import ZEROED_SECTOR
 from .formats import Format
-from .variables import VARIABLES_HEAD
+from .types import VARIABLES_HEAD
 
 _WORD = 8
+_MOST_ALIGNMENT = 15
 # The type that starts the name of an attribute which is a single double.
 _ONE_DOUBLE = b":"
 _DIGITS = re.compile(rb"\d+")
@@ -122,22 +124,38 @@ def require_whole_old_attributes(block: Block, layout: Format) -> None:
         _require_whole_text(block, starts[-1], may_be_padded=False)
 
 
-def require_whole_variables(block: Block, layout: Format, arrays: Iterable[Array]) -> None:
+def require_whole_variables(block: Block, arrays: Iterable[Array]) -> None:
     """A step without attributes ends with the shape, boxes and locations of its last array."""
-    words, bits_at, data_bytes = VARIABLES_HEAD.unpack(block.read(0, VARIABLES_HEAD.size))
-    has_live_slots = block.length > layout.struct_bytes + _WORD
-    if has_live_slots and not (bits_at and any(block.words(bits_at, words))):
-        raise ValueError("its variables are zeros")
-    blocked = filter(None, map(as_block_array, arrays))
+    _, _, data_bytes = VARIABLES_HEAD.unpack(block.read(0, VARIABLES_HEAD.size))
+    ends_in_zeros = not any(block.words(block.length - 2 * _WORD, 2))
+    blocked = list(filter(None, map(as_block_array, arrays)))
+    require_own_places(blocked, data_bytes if ends_in_zeros else 0)
+
+
+def require_own_places(arrays: Sequence[BlockArray], data_bytes: int) -> None:
+    """Raise if blocks share bytes of a data file, or do not add up to `data_bytes`."""
     ranges = sorted(
         (file.path, start, start + size)
-        for array in blocked
+        for array in arrays
         for file, start, size in array.stored_ranges()
     )
+    gaps = [
+        next_start - end
+        for (path, _, end), (next_path, next_start, _) in itertools.pairwise(ranges)
+        if path == next_path
+    ]
+    if min(gaps, default=0) < 0:
+        raise ValueError("the locations of its arrays are zeros")
     # A block whose extent is zeros leaves data that nothing accounts for, beyond any alignment.
-    accounted_bytes = sum(end - start + _WORD for _, start, end in ranges)
-    if accounted_bytes < data_bytes and not any(block.words(block.length - 2 * _WORD, 2)):
-        raise ValueError("its last variable ends in zeros")
-    for (path, _, end), (next_path, next_start, _) in itertools.pairwise(ranges):
-        if path == next_path and next_start < end:
-            raise ValueError("its last variable ends in zeros")
+    padding = sum(min(gap, _MOST_ALIGNMENT) for gap in gaps) + _MOST_ALIGNMENT * bool(ranges)
+    if sum(end - start for _, start, end in ranges) + padding < data_bytes:
+        raise ValueError("the extents of its arrays are zeros")
+
+
+def require_own_offsets(array: BlockArray, empty_blocks: int) -> None:
+    """A writer that fills a sector with blocks at the origin means to overwrite the whole array."""
+    at_origin = sum(not any(box.offset) for box in array.blocks())
+    # The extents lie right before the offsets, and a sector may cut a block at each of its ends.
+    zero_bytes = _WORD * len(array.shape) * (at_origin + empty_blocks + 2)
+    if at_origin > 1 and zero_bytes >= len(ZEROED_SECTOR) and array.has_holes():
+        raise ValueError("the offsets of its arrays are zeros")
