@@ -18,6 +18,7 @@ from ..base import Array, decode, fill_value
 from ..boxes import Box, split, tiles, whole
 from ..parts import Part, Stream
 from ..sampling import middle
+from .chunks import chunk_at, count_chunks, stored_chunks
 from .gzip_stream import stream_chunk
 from .links import missing_values, value_files
 from .location import Location
@@ -84,12 +85,12 @@ class Hdf5Array(Array):
             self._written_cells = sum(math.prod(box.extent) for box in self._written)
 
     def _stored_chunks(self, dataset: Any, chunk: tuple[int, ...]) -> list[Box] | None:
-        stored = dataset.get_num_chunks()
-        if stored == math.prod(-(-n // size) for n, size in zip(self.shape, chunk, strict=True)):
+        stored = count_chunks(dataset)
+        possible = math.prod(-(-n // size) for n, size in zip(self.shape, chunk, strict=True))
+        if stored is None or stored == possible:
             return None
         limits.check(self._place.path, "blocks in one array", stored, limits.BLOCKS)
-        corners: list[tuple[int, ...]] = []
-        dataset.chunk_iter(lambda info: corners.append(info.chunk_offset))
+        corners = [one.chunk_offset for one in stored_chunks(dataset) or ()]
         return [
             Box(at, tuple(min(c, n - a) for a, c, n in zip(at, chunk, self.shape, strict=True)))
             for at in corners
@@ -190,8 +191,8 @@ class Hdf5Array(Array):
             if properties.get_layout() == h5d.CHUNKED:
                 lengths = zip(self.shape, properties.get_chunk(), strict=True)
                 centre = tuple(length // 2 // chunk * chunk for length, chunk in lengths)
-                stored = dataset.get_chunk_info_by_coord(centre)
-                start, size = stored.byte_offset, stored.size
+                stored = chunk_at(dataset, centre)
+                start, size = (None, 0) if stored is None else (stored.byte_offset, stored.size)
         if start is None:
             return b""
         return source_at(self._place.path, self._place.identity).read(*middle(start, size))

@@ -12,6 +12,7 @@ from ...errors import DamagedError
 from ...sources.opening import source_at
 from ...sources.source import Source
 from ..parts import Stream
+from .chunks import chunk_at
 from .location import Location
 
 _PIECE_BYTES = 1 << 20
@@ -32,8 +33,8 @@ def stream_chunk(place: Location, corner: tuple[int, ...], dtype: np.dtype) -> S
             return None
         if dataset.get_type() != h5t.py_create(dtype):
             return None
-        stored = dataset.get_chunk_info_by_coord(corner)
-        if stored.byte_offset is None or stored.filter_mask:
+        stored = chunk_at(dataset, corner)
+        if stored is None or stored.filter_mask:
             return None
         extent = properties.get_chunk()
     file = source_at(place.path, place.identity)

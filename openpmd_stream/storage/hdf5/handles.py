@@ -10,7 +10,7 @@ import threading
 import weakref
 from typing import Any, NamedTuple
 
-from ...errors import DamagedError
+from ...errors import DamagedError, MissingPackageError
 from ...parallel.request_cap import HELPER_NAME
 from ...sources.cache import Cache
 from ...sources.descriptors import with_room
@@ -113,7 +113,7 @@ class Handle:
             if self._stream is None:
                 # The one place where a series is not read through a source: HDF5 follows links
                 # to other files only from a file that it has opened itself, and opens those too.
-                self.file = with_room(lambda: h5py.File(identity.path, "r", locking=False))
+                self.file = with_room(lambda: _open_by_name(identity.path))
             else:
                 self.file = h5py.File(self._stream, "r")
         finally:
@@ -152,6 +152,20 @@ class Handle:
         if last is None or last[0] != node:
             last = self._last = node, self._open_object(self.id, encode(node or "/"))
         return last[1]
+
+
+def _open_by_name(path: str) -> Any:
+    import h5py
+
+    if hasattr(h5py.h5p.PropFAID, "set_file_locking"):  # from 1.10.7 and 1.12.1 on
+        return h5py.File(path, "r", locking=False)
+    if os.environ.get("HDF5_USE_FILE_LOCKING") != "FALSE":
+        raise MissingPackageError(
+            f"{path} links to other files, which HDF5 {h5py.version.hdf5_version} would lock, and "
+            "a lock can crash a running writer. Set HDF5_USE_FILE_LOCKING=FALSE, or install an "
+            "h5py that is built on a newer HDF5."
+        )
+    return h5py.File(path, "r")
 
 
 class _Key(NamedTuple):

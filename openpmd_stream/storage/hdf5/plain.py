@@ -15,6 +15,7 @@ from ..boxes import Box, whole
 from ..bp.array import BlockArray
 from ..bp.block import Block
 from ..sampling import middle
+from .chunks import stored_chunks
 
 _PLAIN = [np.dtype(code) for code in ("f8", "f4", "u8", "i8", "u4", "i4", "u2", "i2", "u1", "i1")]
 # Listing more would slow down a look at the metadata alone.
@@ -74,8 +75,7 @@ def _runs_of_chunks(
     firsts = range(0, shape[0], rows)
     if tuple(row) != shape[1:] or len(firsts) > _MOST_CHUNKS:
         return []
-    chunks: list[Any] = []
-    dataset.chunk_iter(chunks.append)
+    chunks = stored_chunks(dataset) or []
     row_bytes = math.prod(row) * item_bytes
     listed = [(chunk.chunk_offset[0], chunk.size) for chunk in chunks]
     if listed != [(first, rows * row_bytes) for first in firsts]:
