@@ -85,8 +85,9 @@ class Loader:
 
     def read_all(self, path: str, array: Array) -> np.ndarray:
         """`array` is what `find` gave for `path`."""
+        fetched = self._fetched  # the loop's thread may drop it
         # It is given away, since the caller may change it.
-        values = None if self._fetched is None else self._fetched.whole.pop(path, None)
+        values = None if fetched is None else fetched.whole.pop(path, None)
         if values is None:
             values = self.watched(array.read_all)
         self.wants.whole[path] = values.nbytes

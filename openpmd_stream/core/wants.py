@@ -11,6 +11,8 @@ _MOST_PARTS = 16
 
 
 class Wants:
+    """Any thread may add to a loader's, so `note_part` and `shared_with` go through copies."""
+
     __slots__ = ("attrs", "content", "found", "parts", "whole")
 
     def __init__(self) -> None:
@@ -29,20 +31,20 @@ class Wants:
         if len(parts) < _MOST_PARTS:
             parts[tuple(picks)] = math.prod(map(len, picks)) * array.dtype.itemsize
         # A bunch loses particles, so its pieces differ from turn to turn. The whole does not.
-        if 2 * sum(parts.values()) > bytes_of(array):
+        if 2 * sum(parts.copy().values()) > bytes_of(array):
             self.whole[path] = bytes_of(array)
-            del self.parts[path]
+            self.parts.pop(path, None)
 
     def shared_with(self, other: "Wants") -> "Wants":
         """What both have asked for. A body that reads only now and then is no guide."""
         both = Wants()
-        both.found = {path: None for path in list(self.found) if path in other.found}
-        both.attrs = {path: None for path in list(self.attrs) if path in other.attrs}
+        both.found = {path: None for path in self.found.copy() if path in other.found}
+        both.attrs = {path: None for path in self.attrs.copy() if path in other.attrs}
         both.content = self.content and other.content
-        both.whole = {path: n for path, n in list(self.whole.items()) if path in other.whole}
-        for path, parts in list(self.parts.items()):
+        both.whole = {path: n for path, n in self.whole.copy().items() if path in other.whole}
+        for path, parts in self.parts.copy().items():
             others = other.parts.get(path, {})
-            both.parts[path] = {one: size for one, size in list(parts.items()) if one in others}
+            both.parts[path] = {one: size for one, size in parts.copy().items() if one in others}
         return both
 
     def bytes(self, largest: int) -> int:

@@ -14,7 +14,9 @@ from ...errors import DamagedError, MissingPackageError, WriteError
 from .. import limits
 
 _SECONDS, _SLOWEST_BYTES_PER_SECOND = 30, 1_000_000
+# Both by the process, since a forked child inherits its parent's.
 _servers: dict[int, "_Server"] = {}
+_turns: "dict[int, threading.Lock]" = {}
 # -P keeps this folder, with its array.py, off the server's import path.
 _COMMAND = [sys.executable, "-P", os.path.join(os.path.dirname(__file__), "codec_server.py")]
 
@@ -46,7 +48,6 @@ def has_operator(name: str) -> bool:
 
 class _Server:
     def __init__(self) -> None:
-        self.lock = threading.Lock()
         self.process = subprocess.Popen(
             _COMMAND,
             env=_environment(),
@@ -88,14 +89,16 @@ def _stop(process: "subprocess.Popen[bytes]", owner: int) -> None:
 
 def decompress_elsewhere(label: str, operator: str, stored: memoryview, size: int) -> np.ndarray:
     out = limits.allocate([size], np.dtype(np.uint8), label)
-    server = _servers.get(os.getpid()) or _servers.setdefault(os.getpid(), _Server())
-    with server.lock:
+    process = os.getpid()
+    with _turns.setdefault(process, threading.Lock()):
+        # Only now, since the thread before may have had to stop the server.
+        server = _servers.get(process) or _servers.setdefault(process, _Server())
         failure: str | None = "interrupted"
         try:
             failure = server.exchange(stored, out)
         finally:
             if failure is not None:  # the pipes may be out of step
-                _servers.pop(os.getpid(), None)
+                del _servers[process]
                 server.stop()
     if failure is None:
         return out

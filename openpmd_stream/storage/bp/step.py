@@ -227,7 +227,7 @@ class BpStep(Step):
         if self.directory is not None:
             light.directory = {
                 table: {key: tokens[key] for key in _keys_for(paths, tokens)}
-                for table, tokens in self.directory.items()
+                for table, tokens in self.directory.copy().items()  # a thread may add to it
             }
         return light
 

@@ -19,14 +19,18 @@ class LazyAttributes(Attributes):
     def __init__(self, place: Location, remarks: list[Remark] | None = None) -> None:
         self._place = place
         self._remarks = [] if remarks is None else remarks
-        self._values: dict[str, Value] | None = None
+        # One dict for good, since threads fill it side by side. None stands for unread.
+        self._values: dict[str, Value] = {}
+        self._is_listed = False
 
     def _listed(self) -> dict[str, Value]:
-        if self._values is None:
+        if not self._is_listed:
             names: list[bytes] = []
             with self._place.opened() as node:
                 h5a.iterate(node, names.append)
-            self._values = dict.fromkeys(map(decode, names))
+            for name in names:
+                self._values.setdefault(decode(name))
+            self._is_listed = True
         return self._values
 
     def _load(self, names: Sequence[str]) -> None:
