@@ -35,6 +35,14 @@ from .walk import walk
 # this many whole iterations. What it misses raises when it is read.
 _WHOLE_IN_A_ROW = 3
 _STILL_OPEN = "the writer has begun this iteration and not finished it."
+_CUT_TOML = (
+    "it has no table {base}, so it is cut short. Its writer may not have finished; otherwise "
+    "restore it from a backup."
+)
+_NOT_CLOSED = (
+    "the writer has not closed the series: it is still running, or was killed. "
+    "The finished iterations can be read."
+)
 LEFT_OPEN = (
     "the writer has not closed the file: it is still running, was killed, or ended without "
     "closing. What the file holds is read, and may be incomplete."
@@ -183,7 +191,7 @@ class StoreCatalog(Catalog):
         self._list_new_iterations()
         if has_steps:
             self._harmless_zeros = self._scan.harmless_zeros(self._scanned - 1)
-            self._find_missing_data()
+            self._find_missing_data(self._data_checked)
         self._remember()
 
     def _take(self, position: int, known_fault: str | None) -> None:
@@ -217,10 +225,10 @@ class StoreCatalog(Catalog):
             if number not in self.numbers[at : at + 1]:
                 self.numbers.insert(at, number)
 
-    def _find_missing_data(self) -> None:
+    def _find_missing_data(self, first: int) -> None:
         without_data, whole = {}, 0
         first_unchecked = len(self.written)
-        for at in reversed(range(self._data_checked, len(self.written))):
+        for at in reversed(range(first, len(self.written))):
             number = self.written[at]
             if number in self._scan.lost:
                 continue
@@ -238,8 +246,7 @@ class StoreCatalog(Catalog):
     def look_closer(self) -> None:
         self._is_thorough = True
         if self.has_skipped_files:
-            self._data_checked = 0
-            self._find_missing_data()
+            self._find_missing_data(0)
             self.has_skipped_files = False
 
     def __contains__(self, number: int) -> bool:
@@ -280,23 +287,26 @@ class StoreCatalog(Catalog):
         doubt = scan.doubt()
         if doubt:
             found.append(Problem("unreadable", f"the last iteration is left out: {doubt}"))
+        if not self.written and self._lacks_base_table():
+            found.append(Problem("unreadable", _CUT_TOML.format(base=self._root.base)))
         if self._held_back:
             count = len(self.store) - self._scanned
             found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
         if self._left_open is not None:
             found.append(Problem("unfinished", LEFT_OPEN, (self._left_open,)))
         elif not self.writer_closed:
-            message = (
-                "the writer has not closed the series: it is still running, or was killed. "
-                "The finished iterations can be read."
-            )
-            found.append(Problem("unfinished", message))
+            found.append(Problem("unfinished", _NOT_CLOSED))
         found += grouped("unfinished", [(number, _STILL_OPEN) for number in scan.open_iterations()])
         again = "written again after a restart; the later one is read."
         found += grouped("replaced", [(number, again) for number in scan.replaced])
         repairs = filter(None, [self.store.repair, self._harmless_zeros])
         found += [Problem("repaired", repair) for repair in repairs]
         return found
+
+    def _lacks_base_table(self) -> bool:
+        """TOML that is cut between two lines is valid. Even an empty series has this table."""
+        parent, _, name = self._root.base.rpartition("/")
+        return self.format == "toml" and name not in ("", *self.store.step(0).children(parent))
 
     def require_current(self) -> None:
         self.store.identity.require_current()

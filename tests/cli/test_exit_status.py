@@ -301,7 +301,8 @@ def test_check_names_damage_beside_a_passed_limit_and_when_all_is_lost(source):
 def test_an_open_writer_is_no_damage_and_hides_none(copy_of):
     for path in KILLED, KILLED_FILES:
         done = run("check", path)
-        assert (done.returncode, done.stderr) == (0, "")
+        assert done.returncode == 0
+        assert "Problem: unfinished" in done.stderr and "unreadable" not in done.stderr
     path = copy_of(KILLED)
     cut(path / "data.0")
     done = run("check", path)
