@@ -116,7 +116,7 @@ def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, o
         if not dimensions and found.value is not None:
             is_text = code == STRING
             return SingleText(label, found.value) if is_text else MemoryArray(np.array(found.value))
-        if found.position is None:
+        if not found.position:  # a data file begins with a header
             raise ValueError("a block has no position")
         extent, declared, offset = (dimensions[k::3][::order] for k in range(3))
         if _ONE_FOR_EACH_WRITER in declared or code == STRING:
@@ -139,7 +139,7 @@ def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) 
     offset_tag, payload_tag, position = fields[8:]
     tags = step_tag, subfile_tag, dimensions_tag, offset_tag, payload_tag
     is_usual = rank == 1 and tags == (_STEP, _SUBFILE, _DIMENSIONS, _OFFSET, _PAYLOAD)
-    if not (is_usual and 0 < length <= limits.CELLS):
+    if not (is_usual and position and 0 < length <= limits.CELLS):
         return None
     if (offset, extent) == (0, length):
         return OneBlock(label, DTYPES[code], (length,), folder.data(subfile), position)

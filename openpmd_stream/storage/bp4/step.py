@@ -19,6 +19,7 @@ _SLAB_BYTES = 256 << 10
 # Most entries end with two tagged offsets into the data: of their header, and of their values.
 _ENTRY_END = struct.Struct("<BQBQ")
 _ENTRY_END_TAGS = (3, 6)
+_ZEROED_END = bytes(_ENTRY_END.size // 2)
 
 
 class Row(NamedTuple):
@@ -84,7 +85,7 @@ class Bp4Step(BpStep):
             # An attribute's value is in md.0, so nothing depends on its offsets.
             if not has_attributes and values_at <= header_at:
                 raise ValueError("its last variable ends in zeros")
-        elif has_attributes and not (values_tag or values_at):
+        elif has_attributes and ending.endswith(_ZEROED_END):
             raise ValueError("its last attribute ends in zeros")
         else:
             self._read_all(arrays=True)
@@ -110,6 +111,8 @@ class IndexTable(Table):
         self.count = INDEX_HEAD.unpack(window.read(start, INDEX_HEAD.size))[0]
         self._start, self._size = start + INDEX_HEAD.size, end - start - INDEX_HEAD.size
         limits.check(folder.metadata.path, "bytes in one step's index", self._size, 2**32 - 1)
+        if self._size and not self.count:
+            raise ValueError("an index begins with zeros")
 
     def _slab(self, at: int, wanted: int) -> bytes:
         """About `wanted` bytes from `at`, and at least the whole entry there."""
@@ -169,6 +172,8 @@ class IndexTable(Table):
                 if self._arrays:
                     array = read_variable(self._folder, name, data, name_end, end, order)
                     found.arrays.setdefault(name, []).append(array)
+                elif data.endswith(_ZEROED_END, at, end):
+                    raise ValueError("an attribute ends in zeros")
                 else:
                     node, _, key = name.rpartition("/")
                     found.attrs.setdefault(node, {})[key] = read_attribute(

@@ -29,10 +29,10 @@ def read_texts(data: bytes, at: int, end: int, count: int) -> Texts:
         places = _search_places(data, at, end, count)
     elif not is_whole:
         raise ValueError("a string runs past its entry")
-    if data.find(ZEROED_SECTOR, at, places[-1]) >= 0:
+    stored = [data[start + 2 : stop] for start, stop in itertools.pairwise(places)]
+    if any(ZEROED_SECTOR in text for text in stored):
         raise ValueError("a string has zeros")
-    values = [decode(data[start + 2 : stop]) for start, stop in itertools.pairwise(places)]
-    return Texts(values, places[-1])
+    return Texts(list(map(decode, stored)), places[-1])
 
 
 def _shortest_end(data: bytes, at: int) -> int:

@@ -45,7 +45,7 @@ class Bp5Store(BpStore):
         self._writers = self._subfiles_at = 0
         self._column_major = False
         self._index_fault: str | None = None
-        # Steps whose records may have been overwritten with zeros. Each is checked when it is first needed.
+        # Steps whose records may have turned to zeros. Each is checked when it is first needed.
         self._doubtful: set[int] = set()
         self._last_data_position, self._was_rising = 0, False
         self._has_bad_record = self._has_unindexed_steps = self._had_zeros = False
