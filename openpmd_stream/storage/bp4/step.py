@@ -124,19 +124,19 @@ class IndexTable(Table):
 
     def _walk(self) -> Iterator[tuple[int, bytes, list[tuple[int, int, int]]]]:
         """Slabs, with the start, the name's end and the end of each whole entry in them."""
-        base = seen = 0
+        base, seen, longest = 0, 0, limits.NAME_BYTES
         while base < self._size:
             data, at, entries = self._slab(base, _SLAB_BYTES), 0, []
-            unpack, size = _ENTRY.unpack_from, len(data)
-            while at + _ENTRY.size <= size:
+            unpack, head, size = _ENTRY.unpack_from, _ENTRY.size, len(data)
+            while at + head <= size:
                 length, group, name = unpack(data, at)
                 end = at + 4 + length
                 if end > size:
                     break
-                if group or name + 19 > length or name > limits.NAME_BYTES:
+                if group or name + 19 > length or name > longest:
                     raise ValueError("an entry's name does not fit")
-                name_end = at + _ENTRY.size + name
-                if not data[name_end - 1] or not name:
+                name_end = at + head + name
+                if not data[name_end - 1]:  # an empty name follows the zeros of its length
                     raise ValueError("an entry's name is zeros")
                 entries.append((at, name_end, end))
                 at = end

@@ -88,10 +88,12 @@ class VariableTable(Table):
             return
         if not self.count:
             self._require_only_dead_slots()
-        else:
+        if self._words_of_bits > 1:
             self._require_all_bits()
-            if self._holds_zeroed_sector(self._bits_at + 8 * self._words_of_bits, self._size):
-                self._require_whole_blocks()
+        tail_at = self._bits_at + 8 * self._words_of_bits
+        may_hold_sector = self.count and self._size - tail_at >= len(ZEROED_SECTOR)
+        if may_hold_sector and self._holds_zeroed_sector(tail_at, self._size):
+            self._require_whole_blocks()
         self._is_whole = True
 
     def _require_only_dead_slots(self) -> None:
