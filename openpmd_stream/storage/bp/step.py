@@ -14,6 +14,8 @@ from .array import BAD_BYTES, damaged_metadata, join_arrays
 
 # With more entries in a table, a step is taken to hold many iterations.
 CROWDED = 4000
+# The least that a disk loses at once.
+ZEROED_SECTOR = bytes(512)
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -225,7 +227,7 @@ class BpStep(Step):
         if self.directory is not None:
             light.directory = {
                 table: {key: tokens[key] for key in _keys_for(paths, tokens)}
-                for table, tokens in self.directory.items()
+                for table, tokens in self.directory.copy().items()  # a thread may add to it
             }
         return light
 

@@ -19,6 +19,7 @@ _SLAB_BYTES = 256 << 10
 # Most entries end with two tagged offsets into the data: of their header, and of their values.
 _ENTRY_END = struct.Struct("<BQBQ")
 _ENTRY_END_TAGS = (3, 6)
+_ZEROED_END = bytes(_ENTRY_END.size // 2)
 
 
 class Row(NamedTuple):
@@ -84,7 +85,7 @@ class Bp4Step(BpStep):
             # An attribute's value is in md.0, so nothing depends on its offsets.
             if not has_attributes and values_at <= header_at:
                 raise ValueError("its last variable ends in zeros")
-        elif has_attributes and not (values_tag or values_at):
+        elif has_attributes and ending.endswith(_ZEROED_END):
             raise ValueError("its last attribute ends in zeros")
         else:
             self._read_all(arrays=True)
@@ -110,6 +111,8 @@ class IndexTable(Table):
         self.count = INDEX_HEAD.unpack(window.read(start, INDEX_HEAD.size))[0]
         self._start, self._size = start + INDEX_HEAD.size, end - start - INDEX_HEAD.size
         limits.check(folder.metadata.path, "bytes in one step's index", self._size, 2**32 - 1)
+        if self._size and not self.count:
+            raise ValueError("an index begins with zeros")
 
     def _slab(self, at: int, wanted: int) -> bytes:
         """About `wanted` bytes from `at`, and at least the whole entry there."""
@@ -121,18 +124,21 @@ class IndexTable(Table):
 
     def _walk(self) -> Iterator[tuple[int, bytes, list[tuple[int, int, int]]]]:
         """Slabs, with the start, the name's end and the end of each whole entry in them."""
-        base = seen = 0
+        base, seen, longest = 0, 0, limits.NAME_BYTES
         while base < self._size:
             data, at, entries = self._slab(base, _SLAB_BYTES), 0, []
-            unpack, size = _ENTRY.unpack_from, len(data)
-            while at + _ENTRY.size <= size:
+            unpack, head, size = _ENTRY.unpack_from, _ENTRY.size, len(data)
+            while at + head <= size:
                 length, group, name = unpack(data, at)
                 end = at + 4 + length
                 if end > size:
                     break
-                if group or name + 19 > length or name > limits.NAME_BYTES:
+                if group or name + 19 > length or name > longest:
                     raise ValueError("an entry's name does not fit")
-                entries.append((at, at + _ENTRY.size + name, end))
+                name_end = at + head + name
+                if not data[name_end - 1]:  # an empty name follows the zeros of its length
+                    raise ValueError("an entry's name is zeros")
+                entries.append((at, name_end, end))
                 at = end
             yield base, data, entries
             base, seen = base + at, seen + len(entries)
@@ -166,6 +172,8 @@ class IndexTable(Table):
                 if self._arrays:
                     array = read_variable(self._folder, name, data, name_end, end, order)
                     found.arrays.setdefault(name, []).append(array)
+                elif data.endswith(_ZEROED_END, at, end):
+                    raise ValueError("an attribute ends in zeros")
                 else:
                     node, _, key = name.rpartition("/")
                     found.attrs.setdefault(node, {})[key] = read_attribute(
