@@ -10,7 +10,7 @@ from .unopened import hold, is_unopened, let_go
 
 
 class AppendWatch:
-    """Does nothing for a series that does not append."""
+    """Does nothing for a series that neither appends nor has earlier output to protect."""
 
     def __init__(self, series: Any, appending: bool) -> None:
         self._series, self._appending = series, appending
@@ -22,7 +22,14 @@ class AppendWatch:
         self.abandoned = False
 
     def protect(self, earlier: EarlierOutput | None) -> None:
+        """From now on, a series that was created beside `earlier` counts as appending to it."""
+        if earlier is not None and not self._appending:
+            self._appending, self._own = True, set(self._series.iterations)
         self._earlier = earlier
+
+    @property
+    def protects(self) -> bool:
+        return self._earlier is not None
 
     @contextmanager
     def noting_refusals(self) -> Iterator[None]:

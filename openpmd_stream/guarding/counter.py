@@ -26,7 +26,7 @@ _SECONDS_TO_OPEN = 2
 API_VERSION = tuple(map(int, re.findall(r"\d+", openpmd_api.__version__)[:2]))
 _WAYS_OUT = (
     "Write file-based output (%T in the name), variable-based output (encoding='variable') or BP4 "
-    "(the suffix .bp4) instead."
+    "(the suffix .bp4) instead, under a new name."
 )
 
 
@@ -63,13 +63,12 @@ class StepCounter:
         self._corrected = {reported_path(series, self._folder): real_path}
         self._store: Store | None = None
         self._current: int | None = None
-        access = _access(series)
         self._appending = appending
         # Until a writer has opened its files, what is on disk may be an older run's.
         self._opened = self._appending or len(series.iterations) > 0
         self._older_run = None if self._opened else self._index_identity()
-        self.linear = access.endswith("linear")
-        self.writing = not access.startswith(("read_only", "read_linear", "read_random"))
+        self.linear = _access(series).endswith("linear")
+        self.writing = may_write(series)
         self._steps = self._at_start = self._steps_on_disk() if uses_adios else 0
 
     @property
@@ -209,6 +208,10 @@ def reported_path(series: Any, working_folder: str) -> str:
 def is_appending(series: Any) -> bool:
     """False where openpmd-api does not tell: on 0.15, and for most file-based series."""
     return _access(series).startswith("append")
+
+
+def may_write(series: Any) -> bool:
+    return not _access(series).startswith(("read_only", "read_linear", "read_random"))
 
 
 def _access(series: Any) -> str:

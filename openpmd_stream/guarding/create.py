@@ -13,11 +13,13 @@ from ..index.pattern import Pattern
 from ..index.removal import removable_members
 from ..real_api import real_openpmd_api
 from ..sources.paths import is_folder, is_link, names_in
+from ..sources.url import Url
 from ..storage.detect import is_bp_folder, release
 from .appending import AppendWatch
 from .continuation import keep_layout, read_continued, require_steps_kept, with_stored_engine
 from .counter import API_VERSION, StepCounter, refusal
 from .earlier import EarlierFiles, EarlierGroups
+from .open_series import files_of, open_writer
 from .options import Options, parse_options, planned_engine, setting, with_setting
 from .proxy import GuardedSeries
 from .target import (
@@ -100,6 +102,8 @@ def create(
     variable 0 10 20
     """
     where = path_for_api(path)
+    if isinstance(where, Url):
+        raise ArgumentError(f"{where} is behind a URL or in an archive. Write to a local path.")
     limit = checked_limit(max_steps)
     settings = parse_options(options)
     if overwrite and append:
@@ -112,8 +116,8 @@ def create(
     existing = _existing(target, append)
     if existing and not (overwrite or append):
         raise DestinationError(
-            f"{existing[0]} exists already. Pass overwrite=True to replace the series, or "
-            "append=True to add to it."
+            f"{existing[0]} exists already. Choose another name, or pass append=True to add to "
+            "the series. overwrite=True deletes all of it."
         )
 
     continued = None
@@ -130,10 +134,7 @@ def create(
 
     # Every refusal comes before this point, since a Series writes when it is dropped.
     access = openpmd_api.Access.append if append else openpmd_api.Access.create
-    try:
-        series = openpmd_api.Series(where, access, json.dumps(settings))
-    except Exception as error:
-        raise cannot_write(where, error) from error
+    series = open_writer(files_of(target), append, lambda: _open(where, access, settings))
     if overwrite:
         _remove(existing, series)
     watch = AppendWatch(series, append)
@@ -146,6 +147,13 @@ def create(
                 watch.protect(EarlierGroups(continued))
         counter = StepCounter(series, limit, settings, append, target.path, is_our_own=True)
     return GuardedSeries(series, counter, watch)
+
+
+def _open(path: str, access: Any, settings: dict[str, Any]) -> Any:
+    try:
+        return openpmd_api.Series(path, access, json.dumps(settings))
+    except Exception as error:
+        raise cannot_write(path, error) from error
 
 
 def _existing(target: Target, append: bool) -> list[str]:
@@ -171,9 +179,7 @@ def _remove(paths: list[str], series: Any) -> None:
                 os.remove(path)
         except OSError as error:
             hold(series)  # or its destructor would write over what could not be removed
-            raise WriteError(
-                f"{path} cannot be removed: {error}. Remove it yourself, or choose another name."
-            ) from error
+            raise WriteError(f"{path} cannot be removed: {error}. Choose another name.") from error
 
 
 def _choose_encoding(

@@ -17,22 +17,25 @@ openpmd_api = real_openpmd_api()
 _FLUSH_METHODS = ("flush", "series_flush", "iteration_flush")
 
 
-def guard(series: Any, max_steps: int | None = 100) -> Any:
-    """Keep an open `openpmd_api.Series` from writing more steps than can be read back.
+def guard(series: Any, max_steps: int | None = 100, *, overwrite: bool = False) -> Any:
+    """Keep an open `openpmd_api.Series` from overwriting iterations, or writing too many steps.
 
     With BP5 and group-based encoding, the metadata grows with the square of the steps. Asking the
     guarded series for step ``max_steps + 1`` raises `EncodingGuardError` before any of that step
     is written. Other formats and encodings have no limit.
 
-    If the series appends to one HDF5, JSON or TOML file, asking for an iteration that is there
-    already raises `FileExistsError`.
+    Asking for an iteration that is on disk already raises `FileExistsError`, if the series is
+    file-based or appends to one HDF5, JSON or TOML file. With `Access.read_write`, the iterations
+    that the series has read may be changed.
 
     Parameters
     ----------
     series : openpmd_api.Series
-        A series that is open for writing. If it has a guard already, only its limit changes.
+        A series that is open for writing. If it has a guard already, that gets the new settings.
     max_steps : int or None, default 100
         How many steps the series may have, earlier ones included. None lifts the limit.
+    overwrite : bool, default False
+        Let the series write over iterations that are on disk. Their earlier values are lost.
 
     Returns
     -------
@@ -63,18 +66,15 @@ def guard(series: Any, max_steps: int | None = 100) -> Any:
     guard: ...guarded.bp5: step 3 is refused, because max_steps=2 limits BP5 ...
     >>> series.close()
     """
-    if type(series) is GuardedSeries:
-        series.limit_steps(max_steps)
-        return series
     if not isinstance(series, openpmd_api.Series) or not series:
         raise ArgumentError(f"guard takes an open openpmd_api.Series, not {type(series).__name__}.")
-    appending = is_appending(series)
-    watch = AppendWatch(series, appending)
-    with watch.noting_refusals():
-        counter = StepCounter(series, checked_limit(max_steps), {}, appending)
-        if appending:
-            watch.protect(earlier_output_of(series))
-    return GuardedSeries(series, counter, watch)
+    if type(series) is not GuardedSeries:
+        appending = is_appending(series)
+        watch = AppendWatch(series, appending)
+        with watch.noting_refusals():
+            series = GuardedSeries(series, StepCounter(series, None, {}, appending), watch)
+    series.set_guard(max_steps, overwrite)
+    return series
 
 
 def with_step_limit(
@@ -166,10 +166,15 @@ class _SharedStep(_Container):
 class GuardedSeries(_Proxy):
     """Acts as the `openpmd_api.Series` that it wraps, and is a context manager."""
 
-    def limit_steps(self, max_steps: int | None) -> None:
-        """What `guard` does to a series that has a guard already."""
-        with self._self_append.noting_refusals():
+    def set_guard(self, max_steps: int | None, overwrite: bool) -> None:
+        """Take the arguments of `guard`."""
+        watch = self._self_append
+        with watch.noting_refusals():
             self._self_counter.max_steps = checked_limit(max_steps)
+            if overwrite:
+                watch.protect(None)
+            elif not watch.protects:
+                watch.protect(earlier_output_of(self.__wrapped__))
 
     def write_iterations(self) -> Any:
         return _StepEach(self.__wrapped__.write_iterations(), self._self_counter, self._self_append)

@@ -1,6 +1,7 @@
 """`create` and `guard` remove and overwrite only what they were asked to."""
 
 import gc
+import json
 import os
 
 import numpy as np
@@ -33,10 +34,7 @@ def engine(**settings):
 def append_to(path, how, max_steps=100):
     if how == "create":
         return ops.create(path, append=True, max_steps=max_steps)
-    if "%T" in path.name:
-        # Only with an open suffix does a file-based Series show that it appends.
-        return ops.guard(io.Series(str(path.with_suffix(".%E")), io.Access.append), max_steps)
-    options = '{"iteration_encoding": "group_based"}'
+    options = "{}" if "%T" in path.name else '{"iteration_encoding": "group_based"}'
     return ops.guard(io.Series(str(path), io.Access.append, options), max_steps)
 
 
@@ -271,11 +269,67 @@ def test_an_append_past_the_limit_changes_nothing(tmp_path, how, way):
     assert values(tmp_path / "a.b.bp5") == [0, 1, 2, 3]
 
 
-def test_a_guard_lets_a_rerun_overwrite_its_files(tmp_path):
-    write_series(tmp_path / "m_%T.h5", range(2))
-    with ops.guard(io.Series(str(tmp_path / "m_%T.h5"), io.Access.create)) as out:
+@pytest.mark.parametrize(
+    ("name", "access", "options"),
+    [
+        ("m_%T.h5", "create", {}),
+        ("m_%T.h5", "append", {}),
+        ("m_%04T.bp5", "create", {}),
+        ("m_%T.%E", "create", ADIOS),
+        ("m_%T.bp", "create", {"backend": "hdf5"}),
+        ("m_%T", "append", ADIOS),
+        ("m_%T.dat", "create", {"backend": "json"}),
+    ],
+)
+def test_a_guard_overwrites_a_file_only_if_told_to(tmp_path, name, access, options):
+    def opened(**told):
+        raw = io.Series(str(tmp_path / name), getattr(io.Access, access), json.dumps(options))
+        return ops.guard(raw, **told)
+
+    with opened() as out:
+        for number in 0, 1:
+            fill(out.write_iterations()[number], number)
+    before = fingerprint(tmp_path)
+    for way in REQUESTS.values():
+        with opened() as out, pytest.raises(DestinationError, match="iteration 1"):
+            way(out)[1]
+    gc.collect()
+    assert fingerprint(tmp_path) == before
+    with opened(overwrite=True) as out:
         fill(out.write_iterations()[1], 9)
-    assert values(tmp_path / "m_%T.h5") == [0, 9]
+    assert [values(path) for path in sorted(tmp_path.iterdir())] == [[0], [9]]
+
+
+def test_a_second_guard_decides_anew_about_overwriting(tmp_path):
+    path = tmp_path / "m_%T.h5"
+    write_series(path, range(3))
+    with ops.guard(ops.create(path, append=True), overwrite=True) as out:
+        out.iterations[1].time = 1.0
+        fill(ops.guard(out).iterations[1], 9)
+        with pytest.raises(DestinationError):
+            out.iterations[2]
+    assert values(path) == [0, 9, 2]
+
+
+def test_a_guard_follows_a_new_name_and_lets_read_write_change_an_iteration(tmp_path):
+    write_series(tmp_path / "m_%T.h5", range(2))
+    with ops.guard(io.Series(str(tmp_path / "n_%T.h5"), io.Access.create)) as out:
+        out.name = "m_%T"
+        with pytest.raises(DestinationError):
+            out.iterations[1]
+    with ops.guard(io.Series(str(tmp_path / "m_%T.h5"), io.Access.read_write)) as out:
+        out.iterations[1].time = 4.0
+    assert ops.open(tmp_path / "m_%T.h5")[1].attrs["time"] == 4
+    assert values(tmp_path / "m_%T.h5") == [0, 1]
+
+
+def test_create_refuses_a_url(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_series(tmp_path / "m.h5", [0])
+    before = fingerprint(tmp_path)
+    with pytest.raises(ArgumentError, match="local path"):
+        ops.create(f"local://{tmp_path}/m.h5", overwrite=True)
+    assert fingerprint(tmp_path) == before
 
 
 def test_the_limit_counts_the_steps_of_the_real_file(tmp_path):
