@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from . import settings
+from . import h5py_writers, settings
 
 __all__ = ["install"]
 
@@ -41,7 +41,7 @@ def install(
     Raises
     ------
     ValueError
-        If `timeout` or `max_steps` is negative, or no number.
+        If `timeout` or `max_steps` is negative or no number, or if one path has two redirects.
 
     Examples
     --------
@@ -59,6 +59,7 @@ def install(
         # The hooks run when the script imports these, or at once if it has.
         wrapt.register_post_import_hook(_take_the_place_of, "openpmd_api")
         wrapt.register_post_import_hook(_give_our_reader_to, "openpmd_viewer")
+        wrapt.register_post_import_hook(h5py_writers.announce, "h5py")
 
 
 def _take_the_place_of(real: ModuleType) -> None:

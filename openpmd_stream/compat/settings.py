@@ -3,10 +3,12 @@
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ..arguments import checked_limit, checked_timeout
+from ..errors import ArgumentError
+from ..guarding.urls import is_url, shown
 from .notices import say
 
 # startup/sitecustomize.py reads it.
@@ -20,20 +22,33 @@ class Settings(NamedTuple):
     timeout: float | None = None
     max_steps: int | None = 100
 
+    def __repr__(self) -> str:
+        paths = {shown(old): shown(new) for old, new in self.redirect.items()}
+        return f"Settings({paths}, timeout={self.timeout}, max_steps={self.max_steps})"
+
 
 _installed: Settings | None = None
 _used_redirects: set[str] = set()
 
 
 def checked(redirect: Mapping[Any, Any], timeout: Any, max_steps: Any) -> Settings:
-    paths = {_absolute(old): _absolute(new) for old, new in redirect.items()}
+    paths = checked_redirects(redirect.items())
     return Settings(paths, checked_timeout(timeout), checked_limit(max_steps))
+
+
+def checked_redirects(pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
+    paths: dict[str, str] = {}
+    for pair in pairs:
+        old, new = map(_absolute, pair)
+        if paths.setdefault(old, new) != new:
+            raise ArgumentError(f"{shown(old)} is redirected to two different paths. Choose one.")
+    return paths
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:
     """Now, since the script may change its folder."""
     text = os.fspath(path)
-    return text if "://" in text else os.path.abspath(os.path.expanduser(text))
+    return text if is_url(text) else os.path.abspath(os.path.expanduser(text))
 
 
 def is_installed() -> bool:
@@ -72,6 +87,6 @@ def report_unused_redirects() -> None:
     """After a slip of the pen, the script has read other data than the user believes."""
     for old in sorted(current().redirect.keys() - _used_redirects):
         say(
-            f"the script's main process did not read {old}, so it was not redirected there. "
-            "--redirect takes the path as the script spells it."
+            f"the script's main process did not read {shown(old)}, so it was not redirected "
+            "there. --redirect takes the path as the script spells it."
         )

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..errors import ArgumentError
+from ..guarding.open_series import files_written, open_writer
 from ..guarding.options import parse_options, planned_engine
 from ..guarding.proxy import with_step_limit
 from ..real_api import real_openpmd_api
@@ -15,8 +16,10 @@ api = real_openpmd_api()
 
 def open_for_writing(filepath: Any, access: Any, *more: Any, **named: Any) -> Any:
     """Only a series that may turn out as group-based BP5 gets the guard's proxy."""
-    series = api.Series(filepath, access, *more, **named)
     options = _options_among([*more, *named.values()])
+    appending = access.name.startswith("append")
+    files = files_written(filepath, options, creating=access.name.startswith("create"))
+    series = open_writer(files, appending, lambda: api.Series(filepath, access, *more, **named))
     may_be_group_based_bp5 = (
         access != api.Access.read_write
         and series.backend == "ADIOS2"
@@ -25,7 +28,6 @@ def open_for_writing(filepath: Any, access: Any, *more: Any, **named: Any) -> An
     )
     if not may_be_group_based_bp5:
         return series
-    appending = access.name.startswith("append")
     return with_step_limit(series, settings.current().max_steps, options, appending)
 
 

@@ -8,6 +8,7 @@ import textwrap
 
 import pytest
 from support import COMMAND, DATA, RING, RING_HDF5, fingerprint, monitor, run_python
+from support.server import serving
 
 import openpmd_stream as ops
 from openpmd_stream.guarding.counter import API_VERSION
@@ -185,6 +186,65 @@ def test_a_redirect_holds_for_any_spelling_and_after_a_change_of_folder():
     assert result == (0, "5\n5\n", "")
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("k=1/m.h5", "k=2/a=3/openpmd_%T.bp5"),
+        ("k=1/a=2/diags", "k=2/a=3"),
+        ("k=1", "k=2/a=3/openpmd_%T.bp5"),
+        ("http://me:a=b@127.0.0.1:1/m.h5?token=c", "k=2/a=3"),
+    ],
+)
+def test_both_paths_of_a_redirect_may_have_an_equals_sign(old, new):
+    os.mkdir("k=2")
+    os.symlink(DATA / "warpx_rz", "k=2/a=3")
+    code = READ + "print(len(series.iterations))"
+    assert under_run("--redirect", f"{old}={new}", script(code), old) == (0, "5\n", "")
+
+
+def test_no_text_has_the_secrets_of_a_url(tmp_path):
+    monitor.write("m.h5", steps=1)
+    (tmp_path / "other.h5").write_text("no series")
+    code = """
+    import pathlib, sys, traceback
+    import openpmd_api as io
+    from openpmd_stream.compat import settings
+    url, read = sys.argv[1], io.Access.read_only
+    series = io.Series(url, read)
+    print(series, series.name, series.my_path(), series.iterations[1].my_path(), settings.current())
+    io.list_series(series)
+    class Own(io.Series):
+        pass
+    for attempt in [
+        lambda: io.Series(url.replace("m.h5", "absent.h5"), read),
+        lambda: io.Series(url.replace("m.h5", "other.h5"), read),
+        lambda: io.Series(pathlib.Path(url), read),
+        lambda: io.Series(url, read, "{"),
+        lambda: io.Series("old.h5", read, "{"),
+        lambda: io.Series(url, io.Access.read_write),
+        lambda: Own(url, io.Access.create),
+    ]:
+        try:
+            attempt()
+        except Exception:
+            traceback.print_exc()
+            print("refused")
+    """
+    with serving(tmp_path) as server:
+        url = server.url.replace("://", "://me:SECRET=SECRET@") + "/m.h5?token=SECRET"
+        redirects = ["--redirect", f"old.h5={url}", "--redirect", f"{url}2=m.h5"]
+        status, out, err = under_run(*redirects, script(code), url)
+    assert status == 0 and "/m.h5' with 1 iteration" in out and out.count("refused") == 7
+    assert "did not read" in err and "SECRET" not in out + err
+    for words in [
+        ["--redirect", url.partition("?")[0]],
+        ["--redirect", f"{url}=a.h5", "--redirect", f"{url}=m.h5"],
+        ["--max-steps", url],
+    ]:
+        status, _, err = under_run(*words, "script.py")
+        assert status == 2 and "SECRET" not in err
+
+
 def test_a_redirect_that_was_not_used_is_named_and_never_leads_a_writer(copy_of):
     precious = copy_of(RING)
     before = fingerprint(precious)
@@ -199,6 +259,8 @@ def test_a_redirect_that_was_not_used_is_named_and_never_leads_a_writer(copy_of)
         ["--redirect", "a"],
         ["--redirect", "a="],
         ["--redirect", "a=b", "--redirect", "a=c"],
+        ["--redirect", "a=b", "--redirect", "./a=c"],
+        ["--redirect", "k=1/diags=k=2/diags"],
         ["--max-steps", "-1"],
         ["--max-steps", "many"],
         ["--timeout", "-1"],

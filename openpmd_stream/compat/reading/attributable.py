@@ -1,27 +1,34 @@
 """What every object has: attributes, as the Python types that openpmd-api gives, and a path."""
 
+import functools
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...real_api import real_openpmd_api
+from .handover import Handover
 
 api = real_openpmd_api()
 
 _LETTER = np.dtype("b")
+_SPECIAL_METHODS = ("__getitem__", "__contains__", "__iter__", "__len__", "__repr__")
+# These see to the real series themselves.
+_NOT_FORWARDED = ("Series.read_iterations", "Series.close")
 
 
 class Origin(NamedTuple):
     """What the objects of one series know of it. They do not hold it, so that they pickle small."""
 
-    # As the script gave it.
+    # As the script gave it, but without the secrets of a URL.
     path: str
     access: Any
     format: str
     encoding: str
+    handover: Handover
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,58 @@ def floats(value: Any) -> list[float]:
     return [float(item) for item in as_list(value)]
 
 
+def _forwarding(name: str, own: Any) -> Any:
+    """The method or property `own`, which goes to the real object after a handover."""
+    is_property = isinstance(own, property)
+    function = own.fget if is_property else own
+
+    @functools.wraps(function)
+    def either(self: Any, /, *arguments: Any, **named: Any) -> Any:
+        real = self._real()
+        if real is None or not hasattr(type(real), name):
+            return function(self, *arguments, **named)
+        found = getattr(real, name)
+        return found if is_property else found(*arguments, **named)
+
+    return property(either, own.fset) if is_property else either
+
+
+def _forward_after_handover(kind: Any) -> Any:
+    for name, own in list(vars(kind).items()):
+        is_public = not name.startswith("_") or name in _SPECIAL_METHODS
+        is_code = isinstance(own, property | FunctionType)
+        if is_public and is_code and f"{kind.__name__}.{name}" not in _NOT_FORWARDED:
+            setattr(kind, name, _forwarding(name, own))
+    return kind
+
+
+@_forward_after_handover
 class Attributable:
     """A subclass has the name of the real class that it stands for."""
 
     _origin: Origin
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__.startswith(__package__):  # and not a script's subclass
+            _forward_after_handover(cls)
+
+    @property
+    def _handover(self) -> Handover:
+        return self._origin.handover
+
+    def _real_in(self, series: Any) -> Any:
+        """The object of the real `series` that this one stands for."""
+        return series
+
+    def _real(self) -> Any:
+        """None before a handover, and for what openpmd-api has dropped."""
+        series = self._handover.series
+        if series is None:
+            return None
+        try:
+            return self._real_in(series)
+        except IndexError:
+            return None
 
     @property
     def _attrs(self) -> Mapping[str, Any]:

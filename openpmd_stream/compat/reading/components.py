@@ -65,6 +65,7 @@ class Record_Component(Node):
         table = getattr(api, "ChunkTable", list)  # a list before 0.17
         if self.constant or not self._node.shape:
             return table([api.WrittenChunkInfo([0] * self.ndim, self.shape)])
+        self._note_open_file()
         blocks = self._node.blocks()
         return table([api.WrittenChunkInfo(block.offset, block.extent) for block in blocks])
 
@@ -100,6 +101,7 @@ class Record_Component(Node):
         target.reshape(-1).view(values.dtype)[: values.size] = values
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
+        self._note_open_file()
         is_all = all(
             isinstance(item, slice) and item.indices(length)[:2] == (0, length)
             for item, length in zip(key, self.shape, strict=True)

@@ -7,6 +7,7 @@ from numbers import Real
 from typing import Any
 
 from .attributable import Attributable, Origin
+from .handover import Handover
 from .iteration import IndexedIteration, Iteration
 from .linear import ReadIterations
 from .node import describe_container
@@ -25,6 +26,13 @@ class Iteration_Container(Attributable):
     @property
     def _origin(self) -> Origin:  # type: ignore[override]
         return self._source.origin
+
+    @property
+    def _handover(self) -> Handover:
+        return self._source.handover
+
+    def _real_in(self, series: Any) -> Any:
+        return series.iterations
 
     @property
     def _group(self) -> list[str]:
@@ -47,7 +55,7 @@ class Iteration_Container(Attributable):
         return len(self._source.numbers)
 
     def items(self) -> Iterator[tuple[int, Iteration]]:
-        return ((one.index, self._source.face(Iteration, one)) for one in self._source.series)
+        return self._source.items(Iteration)
 
     def _ipython_key_completions_(self) -> list[int]:
         return list(self)
@@ -65,6 +73,9 @@ class Snapshots(Iteration_Container):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Snapshots, (self._source, self._linear)
+
+    def _real_in(self, series: Any) -> Any:
+        return series.snapshots()
 
     def __iter__(self) -> Iterator[int]:
         if not self._source.is_linear:

@@ -11,7 +11,7 @@ from .records import Mesh_Container, Particle_Container
 
 
 class Iteration(Node):
-    """It holds no file and no values, so it need not be opened or closed."""
+    """It holds no file and no values. Opening and closing it matter only to a handover."""
 
     time = attribute("time", float)
     dt = attribute("dt", float)
@@ -32,10 +32,11 @@ class Iteration(Node):
         return self._face(Particle_Container, self._node.particles)
 
     def open(self) -> Self:
+        self._note_open_file()
         return self
 
     def close(self, flush: bool = True) -> None:
-        pass
+        self._handover.open_iterations.discard(self._number)
 
     def __repr__(self) -> str:
         seconds = self.time * self.time_unit_SI

@@ -1,5 +1,7 @@
 """Reading from one iteration to the next, which waits for a running writer as openpmd-api does."""
 
+import functools
+import operator
 import threading
 from collections.abc import Iterator
 
@@ -20,7 +22,7 @@ class ReadIterations:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._remaining: Iterator[ops.Iteration] | None = None
+        self._remaining: Iterator[IndexedIteration] | None = None
         self._current: IndexedIteration | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -38,11 +40,24 @@ class ReadIterations:
             self._advance()
 
     def _advance(self) -> None:
-        source = self._source
+        # As in openpmd-api, the loop opens and closes its iterations. The real loop does so itself.
+        if type(self._current) is IndexedIteration:
+            self._current.close()
         if self._remaining is None:
-            self._remaining = _Arrivals(source) if source.is_followed else iter(source.series)
-        found = next(self._remaining, None)
-        self._current = None if found is None else source.face(IndexedIteration, found)
+            self._remaining = _iterations_of(self._source)
+        self._current = next(self._remaining, None)
+        if type(self._current) is IndexedIteration:
+            self._current.open()
+
+
+def _iterations_of(source: Source) -> Iterator[IndexedIteration]:
+    if source.handover.series is not None:
+        real: Iterator[IndexedIteration] = iter(source.handover.series.read_iterations())
+        return real
+    if source.is_followed:
+        # Not a generator, which Ctrl-C in a wait would end.
+        return map(functools.partial(source.face, IndexedIteration), _Arrivals(source))
+    return map(operator.itemgetter(1), source.items(IndexedIteration))
 
 
 class _Arrivals(Iterator[ops.Iteration]):

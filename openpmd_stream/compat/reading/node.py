@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .attributable import Attributable, Origin
+from .attributable import Attributable, Origin, api
 
 
 class Node(Attributable):
@@ -23,6 +23,21 @@ class Node(Attributable):
     @property
     def _group(self) -> list[str]:
         return ["data", str(self._number), *filter(None, self._node.path.split("/"))]
+
+    def _real_in(self, series: Any) -> Any:
+        real = series.iterations[self._number]
+        # After a handover, a loop gives iterations without a node.
+        names = [] if self._node is None else filter(None, self._node.path.split("/"))
+        for depth, name in enumerate(names):
+            if name == "particlePatches":
+                real = real.particle_patches
+            else:
+                real = real[name] if depth else getattr(real, name)
+        is_its_component = getattr(real, "scalar", False) and not isinstance(self, Container)
+        return real[api.Record_Component.SCALAR] if is_its_component else real
+
+    def _note_open_file(self) -> None:
+        self._handover.open_iterations.add(self._number)
 
     def _face(self, kind: type["Node"], node: Any) -> Any:
         return kind(self._origin, self._number, node)
@@ -61,7 +76,7 @@ class Container(Node):
         return len(self._names())
 
     def items(self) -> Iterator[tuple[str, Any]]:
-        return ((name, self._child(name)) for name in self._names())
+        return ((name, self[name]) for name in self._names())
 
     def _ipython_key_completions_(self) -> list[str]:
         return self._names()

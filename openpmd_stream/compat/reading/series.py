@@ -6,13 +6,16 @@ from typing import Any
 
 import openpmd_stream as ops
 
+from ...errors import ArgumentError
 from ...guarding.options import parse_options, planned_engine, setting
 from ...guarding.target import with_suffix_on_disk
+from ...guarding.urls import is_url, shown
 from .. import settings
 from ..notices import say
 from ..writing import open_for_writing
 from .attributable import Attributable, AttributablePath, Origin, api, attribute, path_within
 from .containers import Iteration_Container, Snapshots
+from .handover import Handover
 from .linear import ReadIterations
 from .source import Source
 
@@ -41,6 +44,7 @@ class Series(Attributable, metaclass=_SeriesType):
 
     With any access but reading, with an MPI communicator and for SST, you get the real library's
     `Series`. One that writes is inside a guard that limits its steps, and changes nothing else.
+    The real library also reads a series that this process has open for writing.
 
     Parameters
     ----------
@@ -77,11 +81,14 @@ class Series(Attributable, metaclass=_SeriesType):
         if not _is_reading(access):
             raise api.ErrorWrongAPIUsage(
                 f"Under openpmd_stream, a subclass of Series can only read, so it cannot open "
-                f"{filepath} with {access}. Use Series itself."
+                f"{shown(os.fspath(filepath))} with {access}. Use Series itself."
             )
         given = os.fspath(filepath)
-        self._source = Source(given, _path_to_read(given, options), access)
+        self._source = Source(given, _path_to_read(given, options), access, options)
         self._linear, self._is_open = ReadIterations(self._source), True
+        self._handover.join_open_writers()
+        if self._handover.series is not None:
+            return
         try:
             self._source.open()
         except (api.Error, RuntimeError) as error:
@@ -95,6 +102,10 @@ class Series(Attributable, metaclass=_SeriesType):
     @property
     def _origin(self) -> Origin:  # type: ignore[override]
         return self._source.origin
+
+    @property
+    def _handover(self) -> Handover:
+        return self._source.handover
 
     @property
     def _attrs(self) -> Mapping[str, Any]:
@@ -157,15 +168,18 @@ class Series(Attributable, metaclass=_SeriesType):
 
 def _open(filepath: Any, access: Any, *more: Any, **named: Any) -> Any:
     if isinstance(access, api.Access) and not _is_reading(access):
-        return open_for_writing(filepath, access, *more, **named)
+        return open_for_writing(_local(filepath), access, *more, **named)
     if not _is_for_us(filepath, access, more, named):
-        return api.Series(_redirected(filepath), access, *more, **named)
+        return api.Series(_local(_redirected(filepath)), access, *more, **named)
     try:
-        return type.__call__(Series, filepath, access, *more, **named)
+        ours = type.__call__(Series, filepath, access, *more, **named)
     except (api.Error, RuntimeError) as error:
-        if not isinstance(error.__cause__, ValueError):
+        if not isinstance(error.__cause__, ValueError) or is_url(_redirected(filepath)):
             raise
         reason = str(error)
+    else:
+        real = ours._real()  # noqa: SLF001 - this function makes a Series
+        return ours if real is None else real
     # It is of a kind that we do not read, such as BP3.
     try:
         series = api.Series(_redirected(filepath), access, *more, **named)
@@ -183,6 +197,16 @@ def _redirected(filepath: Any) -> Any:
     if not isinstance(filepath, str | os.PathLike):
         return filepath
     return settings.redirected(os.fspath(filepath))
+
+
+def _local(filepath: Any) -> Any:
+    """The real library takes a URL for a file's name, and would show its secrets."""
+    if isinstance(filepath, str | os.PathLike) and is_url(os.fspath(filepath)):
+        raise ArgumentError(
+            f"{shown(os.fspath(filepath))} is a URL, which openpmd-api cannot open. Give a local "
+            "path, or only read it, with valid options and without a communicator."
+        )
+    return filepath
 
 
 def _path_to_read(given: str, options: Any) -> str:

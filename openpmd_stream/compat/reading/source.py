@@ -11,8 +11,11 @@ from typing import Any, TypeVar
 import openpmd_stream as ops
 
 from ...errors import UnfinishedError
+from ...guarding.options import planned_engine
 from ...guarding.target import with_suffix_on_disk
+from ...guarding.urls import is_url, shown
 from .attributable import Origin, api
+from .handover import Handover
 from .iteration import Iteration
 from .node import unknown_key
 
@@ -22,11 +25,15 @@ Face = TypeVar("Face", bound=Iteration)
 class Source:
     """It opens when it is first needed, and keeps only the latest iteration."""
 
-    def __init__(self, given: str, path: str, access: Any) -> None:
+    def __init__(self, given: str, path: str, access: Any, options: Any) -> None:
         """`given` is what the script asked for, and `path` what is read."""
-        self.given, self.access = given, access
+        self.given, self.access = shown(given), access
         # Now, since the script may change its folder before the first read.
-        self.path = path if "://" in path else os.path.join(os.getcwd(), os.path.expanduser(path))
+        self.path = _anchored(path)
+        self.handover = Handover(self.given, self.path, access, options)
+        # Only HDF5 protects a file that it reads, and it would have read this one.
+        if path != given and planned_engine(given, {}) is None:
+            self.handover.redirected = Handover(self.given, _anchored(given), access, options)
         self.is_linear = access == api.Access.read_linear
         self._series: ops.Series | None = None
         self._latest: ops.Iteration | None = None
@@ -52,7 +59,7 @@ class Source:
     @cached_property
     def is_followed(self) -> bool:
         """As in openpmd-api, only BP steps are waited for. Files are taken as they were listed."""
-        if not self.is_linear or "://" in self.path:
+        if not self.is_linear or is_url(self.path):
             return False
         try:
             series = self.series
@@ -73,7 +80,8 @@ class Source:
 
     @cached_property
     def origin(self) -> Origin:
-        return Origin(self.given, self.access, self.series.format, self.series.encoding)
+        series = self.series
+        return Origin(self.given, self.access, series.format, series.encoding, self.handover)
 
     @property
     def numbers(self) -> Sequence[int]:
@@ -89,7 +97,17 @@ class Source:
 
     def face(self, kind: type[Face], iteration: ops.Iteration) -> Face:
         self._latest = iteration
+        self.handover.has_given_iterations = True
         return kind(self.origin, iteration.index, iteration)
+
+    def items(self, kind: type[Face]) -> Iterator[tuple[int, Face]]:
+        """It reads nothing after a handover, since the files may then have changed."""
+        for iteration in self.series:
+            yield iteration.index, self.face(kind, iteration)
+            if self.handover.series is not None:
+                later = [one for one in self.handover.series.iterations if one > iteration.index]
+                yield from ((number, kind(self.origin, number, None)) for number in later)
+                return
 
     def get(self, number: int) -> Iteration:
         if self._latest is not None and self._latest.index == number:
@@ -119,8 +137,13 @@ class Source:
 
     def close(self) -> None:
         self._latest = self._loop = None
+        self.handover.close()
         if self._series is not None:
             self._series.close()
+
+
+def _anchored(path: str) -> str:
+    return path if is_url(path) else os.path.join(os.getcwd(), os.path.expanduser(path))
 
 
 @contextmanager
