@@ -52,8 +52,8 @@ def refuse_if_taken(path: str, overwrite: bool) -> None:
         raise DestinationError(f"{path} exists, and is not a file. Choose another name.")
     if not overwrite:
         raise DestinationError(
-            f"{path} exists. Use --overwrite (overwrite=True) to replace it, or choose another "
-            "name."
+            f"{path} exists. Choose another name. With --overwrite (overwrite=True), what it "
+            "holds is lost."
         )
 
 

@@ -20,9 +20,7 @@ def write_summaries(table: pandas.DataFrame, destination: str, facts: Mapping[st
     """It replaces an earlier table of `stats`, and no other file. `facts` join the metadata."""
     place = checked_path(destination)
     if is_regular(place) and not _holds_summaries(place):
-        raise DestinationError(
-            f"{place} exists, and is no table of `stats`. Remove it, or choose another name."
-        )
+        raise DestinationError(f"{place} exists, and is no table of `stats`. Choose another name.")
     arrays = {"iteration": _as_array(table.index.to_series())}
     for label, column in table.items():
         name = one_line(label)

@@ -16,7 +16,10 @@ from .rewrites import Written, arrays_in
 from .scan import RUN_START, Scan
 
 _HALF_WRITTEN = "the run stopped while it was writing this iteration."
-_REMEDY = "The metadata may be damaged: restore it from a backup, or read the step with adios2."
+_REMEDY = (
+    "The metadata may be damaged: restore a backup into another folder, or read the step with "
+    "adios2."
+)
 # A step with more new iterations comes from `iterations[]`, and is too large to search for strays.
 _FEW_ITERATIONS = 16
 _BATCH_STEPS = 32

@@ -96,7 +96,7 @@ class StoreCatalog(Catalog):
             kind_of_error = DamagedError if store.writer_closed else UnfinishedError
             raise kind_of_error(
                 f"{self.path} holds no finished step: its writer is just starting, or wrote "
-                "nothing. Wait for the run, or repeat it."
+                "nothing. Wait for the run, or repeat it in another folder."
             )
         self._root = self._first_root()
         kind_of_scan = VariableScan if self._root.variable_based else GroupScan

@@ -27,7 +27,8 @@ _UNNUMBERED = (
 )
 _ZEROED = (
     "the iteration number at the end of a run in {path} falls to {number}, as it does when md.0 "
-    "ends in zeros after a power cut. Restore md.0 from a backup, or read the step with adios2."
+    "ends in zeros after a power cut. Restore a backup into another folder, or read the step with "
+    "adios2."
 )
 _FEWEST_REPEATS, _LONGEST_PAUSE = 4, 1024
 

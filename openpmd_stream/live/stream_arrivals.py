@@ -88,8 +88,9 @@ class StreamArrivals:
             return NotFoundError(f"The writer closed {self._path} before it sent us a step.")
         if reply == "disconnected" or "contact" in str(reply):
             return NotFoundError(
-                f"No writer answers for {self._path}. A run that was killed leaves this contact "
-                "file behind: remove it, and start the run again."
+                f"No writer answers for {self._path}. If its run goes on, check that its host can "
+                "be reached. If the run was killed, this contact file is left over, and holds no "
+                "data: remove it before the next run."
             )
         return self._undecodable(reply)
 

@@ -16,7 +16,7 @@ from ..errors import AccessError, DamagedError, ReplacedError
 from .paths import status_of
 from .url import Status
 
-RESTORE = "Restore it from a backup, or copy the series again."
+RESTORE = "Restore a backup, or copy the series again, into another folder."
 
 
 class Stamp(NamedTuple):

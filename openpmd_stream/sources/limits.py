@@ -10,5 +10,5 @@ def check(path: str, what: str, claimed: int, limit: int) -> None:
     if claimed > limit:
         raise DamagedError(
             f"{path} claims {claimed} {what}, over the limit of {limit}. "
-            "The file is most likely damaged: restore it from a backup."
+            "The file is most likely damaged: restore a backup into another folder."
         )

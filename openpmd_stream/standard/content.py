@@ -40,7 +40,8 @@ class Content:
             stored, self.stored_arrays, _ = standard_paths(tree, root, self._noter(""))
         except UnsupportedError as error:
             raise DamagedError(
-                f"Iteration {number} of {path} is unreadable: {error}. Rename one of them."
+                f"Iteration {number} of {path} is unreadable: {error}. In a copy of the series, "
+                "rename one of them."
             ) from error
         self._stored: dict[str, Attributes] = {"": {}} | stored
         self.children: dict[str, list[str]] = {"": []}

@@ -94,7 +94,7 @@ def _open_store(file: BpFolder | Source, expected: Stamp | None) -> Store:
     if not head.strip(b"\0") or superblock.SIGNATURE.startswith(head):
         raise UnfinishedError(
             f"{path} is empty: its writer is just starting, or was killed before it wrote "
-            "anything. Wait for the run, or repeat it."
+            "anything. Wait for the run, or repeat it in another folder."
         )
     if head.startswith(b"ADIOS-BP"):
         raise UnsupportedError(
@@ -127,20 +127,21 @@ def _open_bp(folder: BpFolder) -> Store:
     if not is_bp_folder(path):
         raise UnfinishedError(
             f"{path} holds none of {', '.join(_BP_FILES)}: its writer is just starting, or was "
-            "killed before it wrote anything. Wait for the run, or repeat it."
+            "killed before it wrote anything. Wait for the run, or repeat it in another folder."
         )
     index = join(path, "md.idx")
     has_metadata = source_at(join(path, "md.0")).size() > 0
     if not source_at(index).size() and (exists(index) or not has_metadata):
         raise UnfinishedError(
             f"{index} is empty: the writer has not finished its first step, or was killed before "
-            "it did. Wait for the run, or repeat it."
+            "it did. Wait for the run, or repeat it in another folder."
         )
     if read_header(folder.index) or read_header(folder.metadata):  # it was written meanwhile
         return open_store(path)
     state = "has no valid header" if exists(index) else "is missing"
     raise DamagedError(
-        f"{index} {state}, and nothing else says where the data lies. Restore it from a backup."
+        f"{index} {state}, and nothing else says where the data lies. Restore a backup into "
+        "another folder."
     )
 
 
@@ -178,7 +179,7 @@ def require_finished(path: str, expected: Stamp | None = None) -> tuple[Identity
 def _unfinished(path: str) -> UnfinishedError:
     return UnfinishedError(
         f"{path} is unfinished: its writer has not closed it, so it is still running or was "
-        "killed. Wait for the run, or repeat it."
+        "killed. Wait for the run, or repeat it in another folder."
     )
 
 

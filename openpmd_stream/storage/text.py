@@ -78,7 +78,7 @@ class TextStep(Step):
         except (ValueError, RecursionError) as error:
             raise DamagedError(
                 f"{self.file.path} is not valid {self._kind.upper()}: {error}. Its writer may not "
-                "have finished; otherwise correct that place, or restore the file."
+                "have finished; otherwise correct that place in a copy of the file."
             ) from error
         return {name: node for name, node in document.items() if name not in _BOOKKEEPING}
 
@@ -135,7 +135,7 @@ class TextStep(Step):
         except (ValueError, TypeError, KeyError, IndexError, OverflowError) as error:
             raise UnsupportedError(
                 f"{self.file.path}: {path} is not laid out as openpmd-api writes it ({error}). "
-                "Correct that entry, or restore the file."
+                "Correct that entry in a copy of the file."
             ) from error
 
 

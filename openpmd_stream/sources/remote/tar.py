@@ -86,7 +86,8 @@ class Tar:
             return b"", self.status(url)
         if member.is_sparse:
             raise UnsupportedError(
-                f"{url} is stored as a sparse file. Unpack the archive, or make it without -S."
+                f"{url} is stored as a sparse file. Unpack the archive into an empty folder, or "
+                "make another without -S."
             )
         count = min(count, member.size - offset)
         data = contents.source.read(member.start + offset, count) if count > 0 else b""
@@ -109,12 +110,12 @@ def _list(archive: str, stamp: Stamp) -> _Contents:
     except (tarfile.TarError, DamagedError) as error:
         if contents.source.read_start(8).startswith(_COMPRESSED):
             raise UnsupportedError(
-                f"{archive} is compressed, so no part of it can be read on its own. Unpack it, or "
-                "at least decompress it to a plain .tar."
+                f"{archive} is compressed, so no part of it can be read on its own. Unpack it "
+                "into an empty folder, or at least decompress it to a plain .tar."
             ) from error
         raise DamagedError(
-            f"{archive} is no tar archive, or is damaged or cut short. Restore it, or unpack what "
-            "is left of it with tar."
+            f"{archive} is no tar archive, or is damaged or cut short. Restore a backup "
+            "into another folder, or unpack what is left of it into an empty one with tar."
         ) from error
     return contents
 

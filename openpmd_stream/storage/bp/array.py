@@ -58,7 +58,7 @@ class BlockArray(Array):
             if not is_whole and not _fits(block.box, shape):
                 raise DamagedError(
                     f"{label} has a block of {extent} at {offset}, outside its shape {shape}. "
-                    "The metadata is damaged: restore it from a backup."
+                    "The metadata is damaged: restore a backup into another folder."
                 )
 
     def _stack(self, axis: int) -> tuple[int, ...]:
@@ -284,7 +284,9 @@ def first_block(array: Array) -> tuple[Source, int, int] | None:
 
 
 def damaged_metadata(label: str, error: Exception) -> DamagedError:
-    return DamagedError(f"{label} has damaged metadata ({error}). Restore it from a backup.")
+    return DamagedError(
+        f"{label} has damaged metadata ({error}). Restore a backup into another folder."
+    )
 
 
 def unsupported_array(label: str, kind: str) -> Array:

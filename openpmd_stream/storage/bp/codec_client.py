@@ -107,5 +107,5 @@ def decompress_elsewhere(label: str, operator: str, stored: memoryview, size: in
         )
     raise DamagedError(
         f"{label} has a {operator} block that cannot be unpacked: {failure}. "
-        "Restore the series from a backup."
+        "Restore a backup into another folder."
     )

@@ -94,5 +94,5 @@ def _blosc(label: str, stored: memoryview, at: int, size: int) -> np.ndarray:
 def _damaged(label: str, cause: str) -> DamagedError:
     return DamagedError(
         f"{label} has a compressed block that cannot be unpacked: {cause}. "
-        "Restore the series from a backup."
+        "Restore a backup into another folder."
     )

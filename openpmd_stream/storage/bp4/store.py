@@ -137,7 +137,7 @@ class Bp4Store(BpStore):
         else:
             self._index_fault = (
                 f"{self.folder.index.path} is cut short or damaged, and md.0 cannot stand in for "
-                f"it after {len(self)} steps. Restore both from a backup."
+                f"it after {len(self)} steps. Restore a backup into another folder."
             )
 
     def _row_at(self, start: int, end: int) -> Row:

@@ -209,7 +209,9 @@ class Formats:
             self._next_record = end, b""
 
     def _damaged(self, at: int) -> DamagedError:
-        return DamagedError(f"{self.file.path} is damaged at byte {at}. Restore it from a backup.")
+        return DamagedError(
+            f"{self.file.path} is damaged at byte {at}. Restore a backup into another folder."
+        )
 
     def only(self, keys: Sequence[bytes]) -> "Formats":
         part = copy.copy(self)

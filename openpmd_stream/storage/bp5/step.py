@@ -263,7 +263,7 @@ class _Locator:
         if not record.positions_at:
             raise DamagedError(
                 f"{folder.index.path} is cut short, and no longer says where this step's data "
-                "lies. Restore it from a backup."
+                "lies. Restore a backup into another folder."
             )
         words = 2 * record.flushes + 1
         positions = folder.index.read(record.positions_at + 8 * words * writer, 8 * words)

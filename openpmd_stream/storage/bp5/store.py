@@ -86,13 +86,13 @@ class Bp5Store(BpStore):
             return None
         return (
             f"{self.folder.index.path} is damaged: a record ends in zeros, or places its step's "
-            "data where other data lies. Restore it from a backup."
+            "data where other data lies. Restore a backup into another folder."
         )
 
     def _cut_short(self) -> str:
         return (
             f"{self.folder.index.path} is cut short or damaged after {self._indexed} steps, and "
-            "no longer says where the later data lies. Restore it from a backup."
+            "no longer says where the later data lies. Restore a backup into another folder."
         )
 
     def _read_index(self, header: Header | None) -> None:

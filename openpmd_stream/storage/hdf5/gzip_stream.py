@@ -68,5 +68,5 @@ def _inflate(place: Location, file: Source, stored: Any, size: int) -> Iterator[
 def _damaged(place: Location, cause: str) -> DamagedError:
     return DamagedError(
         f"{place.path}: {place.node} has a compressed chunk that cannot be unpacked: {cause}. "
-        "Restore the file from a backup."
+        "Restore a backup into another folder."
     )

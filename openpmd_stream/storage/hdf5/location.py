@@ -118,7 +118,7 @@ class _Opened:
         cause = str(error).strip("'")
         raise DamagedError(
             f"{place.path}: HDF5 cannot read {place.node or '/'}: {cause}. "
-            "Restore the file from a backup."
+            "Restore a backup into another folder."
         ) from error
 
 

@@ -40,7 +40,9 @@ class Hdf5Store(WholeFileStore):
     def _read_superblock(self) -> None:
         block = superblock.find(self._file)
         if block is None:
-            raise DamagedError(f"{self.path} has no HDF5 header. Restore it from a backup.")
+            raise DamagedError(
+                f"{self.path} has no HDF5 header. Restore a backup into another folder."
+            )
         self.writer_closed = not block.writer_active
         try:
             block.require_whole(self._file)
@@ -53,8 +55,9 @@ class Hdf5Store(WholeFileStore):
                 raise busy(self.path) from error
             raise DamagedError(
                 f"{self.path}: the HDF5 writer has not closed this file, and it cannot be read in "
-                "that state. If the run goes on, wait for its end. If it was killed, the file is "
-                "lost: write file-based HDF5 (%T) or ADIOS2 next time."
+                "that state. If the run goes on, wait for its end. If it was killed, keep the "
+                "file, since its values may be recoverable, and write file-based HDF5 (%T) or "
+                "ADIOS2 next time."
             ) from error
 
     def step(self, position: int) -> Step:

@@ -29,7 +29,8 @@ def find(file: Source) -> Superblock | None:
         if head.startswith(SIGNATURE):
             if len(head) < 48:
                 raise DamagedError(
-                    f"{file.path} is cut short inside its HDF5 header. Restore it from a backup."
+                    f"{file.path} is cut short inside its HDF5 header. Restore a backup into "
+                    "another folder."
                 )
             return _parse(head)
         at = max(512, 2 * at)  # a user block may come first
