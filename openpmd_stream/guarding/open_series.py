@@ -12,7 +12,7 @@ from typing import Any, Protocol
 from ..errors import Error
 from ..index.locate import absolute, resolve
 from ..index.pattern import Pattern
-from ..sources.overlap import is_same
+from ..sources.overlap import is_same, lies_in
 from ..sources.paths import real_path, status_of
 from ..sources.spelling import folded
 from ..sources.url import Url
@@ -45,6 +45,9 @@ class Files:
             return True
         own = self.ids()
         return bool(own) and not own.isdisjoint(other.ids())
+
+    def lie_in(self, places: list[str]) -> bool:
+        return lies_in([self.path], places)
 
     def _shares_a_name_with(self, other: "Files") -> bool:
         """Also for files that are yet to be written. Padding is ignored, as in openpmd-api."""

@@ -196,6 +196,18 @@ def test_a_series_is_rewritten_from_its_open_reader(tmp_path):
         assert outcome.endswith("{0: 10.0, 1: 12.0, 2: 14.0}")
 
 
+def test_a_reader_goes_on_after_the_script_has_removed_its_file(tmp_path):
+    removals = [
+        "os.remove(name)",
+        "os.rename(name, 'old')",
+        "write('n' + name); os.replace('n' + name, name)",
+    ]
+    rest = "; write(name); print(load(r.iterations[2]))"
+    cases = [(name, READING + code + rest) for name in ("m.h5", "m.json") for code in removals]
+    for outcome in the_same_under_both(tmp_path, cases):
+        assert outcome.endswith("2.0\nended\n{1: 11.0}")
+
+
 @pytest.mark.slow
 def test_reading_beside_an_open_writer(tmp_path):
     flushed = """

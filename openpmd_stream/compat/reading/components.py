@@ -101,7 +101,8 @@ class Record_Component(Node):
         target.reshape(-1).view(values.dtype)[: values.size] = values
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
-        self._note_open_file()
+        if not self._node.constant:
+            self._note_open_file()
         is_all = all(
             isinstance(item, slice) and item.indices(length)[:2] == (0, length)
             for item, length in zip(key, self.shape, strict=True)

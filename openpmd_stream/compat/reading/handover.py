@@ -5,8 +5,10 @@ shares unfinished files within a process, and openpmd-api keeps all attributes i
 """
 
 import os
+import sys
+import weakref
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 from ...errors import DestinationError
@@ -16,6 +18,9 @@ from ...guarding.target import api_pattern
 from ...real_api import real_openpmd_api
 
 api = real_openpmd_api()
+
+# Python's audit events that take a file's name away, and how many of their arguments are paths.
+_REMOVALS = {"os.remove": 1, "os.rename": 2, "shutil.rmtree": 1}
 
 
 class Handover:
@@ -34,6 +39,9 @@ class Handover:
         # Of the path that the script asked for, if that was redirected.
         self.redirected: Handover | None = None
         open_series.readers.add(self)
+        if self._id_at_open and planned_engine(path, {}) is None:
+            _of_single_files.add(self)
+            _watch_removals()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Handover, self._arguments
@@ -68,6 +76,14 @@ class Handover:
                     "Write to another path."
                 ) from error
 
+    def before_removal(self, paths: list[str]) -> None:
+        """The real reader goes on with the file that it has opened, where ours would raise."""
+        files = self.files
+        if self.series is None and files is not None:
+            with suppress(Exception):  # the removal is the script's business
+                if files.lie_in(paths) and files.ids() == {self._id_at_open}:
+                    self._open_real()
+
     def _open_real(self) -> None:
         assert self.files is not None
         path = self.files.path
@@ -82,8 +98,24 @@ class Handover:
 
     def close(self) -> None:
         open_series.readers.discard(self)
+        _of_single_files.discard(self)
         series, self.series = self.series, None
         if series is not None:
             series.close()
         if self.redirected is not None:
             self.redirected.close()
+
+
+# Only these keep their values in openpmd-api. It opens members and BP's data files when it reads.
+_of_single_files: weakref.WeakSet[Handover] = weakref.WeakSet()
+
+
+@cache
+def _watch_removals() -> None:
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in _REMOVALS and _of_single_files:
+            paths = list(map(os.fsdecode, arguments[: _REMOVALS[event]]))
+            for handover in list(_of_single_files):
+                handover.before_removal(paths)
+
+    sys.addaudithook(hook)

@@ -37,7 +37,8 @@ class Node(Attributable):
         return real[api.Record_Component.SCALAR] if is_its_component else real
 
     def _note_open_file(self) -> None:
-        self._handover.open_iterations.add(self._number)
+        if self._origin.encoding == "file":
+            self._handover.open_iterations.add(self._number)
 
     def _face(self, kind: type["Node"], node: Any) -> Any:
         return kind(self._origin, self._number, node)
