@@ -30,6 +30,8 @@ def _parse_options(_: click.Context, __: Any, pairs: tuple[str, ...]) -> dict[st
             level = level.setdefault(part, {})
             if not isinstance(level, dict):
                 raise click.BadParameter(f"{part} is given both a value and keys of its own.")
+        if name in level:
+            raise click.BadParameter(f"{name} is given twice.")
         level[name] = text
         # A header is text, even if it looks like a number.
         if "headers" not in outer:

@@ -32,7 +32,7 @@ from .report import Report
 from .resume import EarlierFiles, require_continuation
 from .sinks import sink_for
 from .sinks.base import Work
-from .state import SourceFiles, State
+from .state import SourceFiles, State, as_begun
 from .survey import Survey
 
 
@@ -40,6 +40,8 @@ class Job:
     """A context, within which the job holds its destination."""
 
     def __init__(self, view: View, target: Target, settings: Settings) -> None:
+        if settings.resume or settings.shard:
+            target = as_begun(target)
         self.view, self.target, self._settings = view, target, settings
         self._sink = sink_for(target, settings.shard)
         self._state = State.of(view, target)

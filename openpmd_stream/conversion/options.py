@@ -47,6 +47,8 @@ class ParticleChoice(NamedTuple):
     fraction: float | None = None
     species: str | None = None
     convention: str | None = None
+    # How the copy's attributes spell `where`, if it was begun when that text had another meaning.
+    recorded_where: str | None = None
 
     @staticmethod
     def checked(
@@ -68,7 +70,8 @@ class ParticleChoice(NamedTuple):
 
     def describe(self) -> str:
         """Such as "fraction 0.01, species beam"."""
-        return ", ".join(f"{name} {value}" for name, value in self._asdict().items() if value)
+        given = self._replace(recorded_where=None)._asdict()
+        return ", ".join(f"{name} {value}" for name, value in given.items() if value)
 
 
 class OneFile(NamedTuple):

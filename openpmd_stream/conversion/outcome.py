@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import UTC
 from typing import NamedTuple
 
 from ..core.loader import Loader
 from ..errors import AccessError, Error, VerificationError, WriteError
+from ..index.run_dates import date_of
 from ..problems import Problem, ProblemLog
 from ..standard.root import Root
 from .checksums import Checksums, Hashes, Origin
@@ -30,14 +32,14 @@ class Outcome(NamedTuple):
     copy_has_changed: bool | None = None
 
 
-def date_of(root: Root) -> int:
-    """As an `Origin` has it."""
-    date = root.date()
-    return int(date.timestamp()) if date else 0
+def date_seconds(root: Root) -> int:
+    """As an `Origin` has it. A date without a zone must mean the same on every machine."""
+    date = date_of(root)
+    return int(date.replace(tzinfo=date.tzinfo or UTC).timestamp()) if date else 0
 
 
 def origin_of(loader: Loader) -> Origin:
-    return Origin(loader.recipe.revision, date_of(loader.content().root))
+    return Origin(loader.recipe.revision, date_seconds(loader.content().root))
 
 
 def checksums_of(outcomes: Iterable[Outcome]) -> Checksums:

@@ -18,7 +18,7 @@ from ..storage.base import Tree
 from .checker import check_iterations, which_has_changed
 from .checksums import Origin
 from .options import Settings
-from .outcome import Outcome, date_of
+from .outcome import Outcome, date_seconds
 from .sinks import Sink
 from .state import State
 
@@ -167,7 +167,7 @@ class EarlierFiles:
     def _may_follow(self, first: int, last_copied: int) -> bool:
         """Whether a source that begins at `first` may be the rest of the run that was copied."""
         try:
-            date = date_of(self._view.catalog.root())
+            date = date_seconds(self._view.catalog.root())
         except UNREADABLE:  # so nothing is added
             return True
         dates = {one.date for one in self._origins.values()} or {self._date_in_copy(last_copied)}
@@ -203,7 +203,7 @@ class EarlierFiles:
     def _date_in_copy(self, number: int) -> int:
         stored = self._sink.read_back(number)
         try:
-            return date_of(Root(stored.tree().attrs.get("", {}), Tree({}, {})))
+            return date_seconds(Root(stored.tree().attrs.get("", {}), Tree({}, {})))
         except UNREADABLE:
             return 0
         finally:

@@ -40,7 +40,8 @@ def thin(draft: Draft, loader: Loader, target: Target) -> None:
             _thin_records(draft, bunch, kept, thinning.weight_factor, target)
             _recount_patches(draft, bunch, kept)
             _recount_totals(draft, bunch, kept, thinning)
-            _describe(draft, bunch, kept, thinning)
+            recorded = thinning._replace(where=choice.recorded_where or choice.where)
+            _describe(draft, bunch, kept, recorded)
 
 
 class _Kept:

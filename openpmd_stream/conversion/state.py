@@ -168,6 +168,19 @@ class State(NamedTuple):
         return None
 
 
+def as_begun(target: Target) -> Target:
+    """With its filter in the spelling that the copy's first iterations have recorded."""
+    if target.particles.where is not None:
+        with suppress(DestinationError):  # it is raised again if the state is needed
+            stored = State.read(target.place.state_path)
+            if (
+                stored is not None
+                and stored.particles._replace(recorded_where=None) == target.particles
+            ):
+                return target._replace(particles=stored.particles)
+    return target
+
+
 def _from_fields(fields: dict[str, Any]) -> State:
     selections = tuple(Selection.checked(**stored) for stored in fields["selections"])
     paths = PathFilter.of(fields["include"], fields["exclude"])
@@ -175,8 +188,17 @@ def _from_fields(fields: dict[str, Any]) -> State:
     # Version 1 has none of these, and kept all particles.
     particles = ParticleChoice(*map(fields.get, ParticleChoice._fields))
     if not all(isinstance(text, str | None) for text in particles._replace(fraction=None)):
-        raise TypeError("where, species and convention are text")
-    known.update(selections=selections, paths=paths, particles=ParticleChoice.checked(*particles))
+        raise TypeError("the filter, the species and the convention are text")
+    where, recorded = particles.where, particles.recorded_where
+    if where is not None and fields["version"] < 3:  # ^ was xor, and & bound tighter than >
+        from ..beam.syntax import with_explicit_bit_operators
+
+        where = with_explicit_bit_operators(where)
+        recorded = None if where == particles.where else particles.where
+    checked = ParticleChoice.checked(
+        where, particles.fraction, particles.species, particles.convention
+    )._replace(recorded_where=recorded)
+    known.update(selections=selections, paths=paths, particles=checked)
     if known.get("source_files") is not None:
         files = known["source_files"]
         known["source_files"] = SourceFiles(

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Mapping
-from datetime import datetime
 from functools import cached_property
 
 import numpy as np
@@ -54,13 +53,6 @@ class Root:
         if isinstance(value, list) and len(value) == 1:
             value = value[0]
         return value.strip() if isinstance(value, str) else None
-
-    def date(self) -> datetime | None:
-        """When the writer began, if it says so as the standard asks."""
-        try:
-            return datetime.strptime(self.text("date") or "", "%Y-%m-%d %H:%M:%S %z")
-        except ValueError:
-            return None
 
     @cached_property
     def variable_based(self) -> bool:

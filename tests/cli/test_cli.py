@@ -157,7 +157,7 @@ def test_plot_saves_an_overview_by_default(tmp_path):
 def test_convert_one_monitor(dest):
     assert run("convert", THREE_MONITORS, dest, "--monitor", 1, "--every", 2).returncode == 0
     assert ops.open(dest).indices == [10, 116, 222]
-    assert run("verify", THREE_MONITORS, dest).returncode == 0
+    assert run("verify", THREE_MONITORS, dest, "--allow-partial").returncode == 0
 
 
 @pytest.mark.parametrize(("name", "unit"), [("m.bp5", "steps"), ("m_%T.h5", "files")])

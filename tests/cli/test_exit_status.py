@@ -330,10 +330,10 @@ def test_a_whole_copy_is_complete(source, dest):
 )
 def test_a_copy_with_gaps_is_not_complete(dest, path, words, usual, required, reason):
     assert run("convert", path, dest, *words).returncode == usual
-    assert run("verify", path, dest).returncode == usual
-    commands = [["verify"]] if words else [["verify", "--json"], ["convert", "--resume"]]
-    for command in commands:
-        done = run(*command, path, dest, "--require-complete")
+    assert run("verify", path, dest, "--allow-partial").returncode == usual
+    resume = ["convert", "--resume", "--require-complete"]
+    for command in [["verify"]] if words else [["verify", "--json"], resume]:
+        done = run(*command, path, dest)
         assert done.returncode == required and reason in last_line(done.stderr)
 
 

@@ -43,7 +43,7 @@ def test_real_series_are_kept_whole_and_open_in_openpmd_api(tmp_path, path, suff
     assert_same_series(copy, ops.open(path).select(indices=copy.indices))
     assert copy.indices == ops.open(path).indices
     assert_matches_api(ops.open(path), dest)
-    assert len(list(tmp_path.iterdir())) == 3  # with the state, and paraview.pmd
+    assert len(list(tmp_path.iterdir())) == 5  # with checksums, state, list and paraview.pmd
     assert fingerprint(path.parent) == before
 
 
@@ -112,7 +112,7 @@ def test_what_variable_based_cannot_hold_is_reported(tmp_path, fill, values, kin
     source, dest = series_of(tmp_path / "s_%T.h5", *map(fill, values)), tmp_path / "one.bp5"
     for report in (
         ops.convert(source, dest, compress=compress),
-        ops.verify(source, dest, allow_partial=True),
+        ops.verify(source, dest, allow_partial=True, ended=True),
     ):
         (problem,) = (one for one in report.problems if words in one.message)
         assert (problem.kind, problem.iterations) == (kind, (1,))
@@ -132,7 +132,10 @@ def test_one_file_has_one_root(tmp_path, suffix):
         writer.whole("meshes/rho", np.ones(2))
 
     source, dest = series_of(tmp_path / "s_%T.h5", first, second), tmp_path / f"one.{suffix}"
-    for report in ops.convert(source, dest), ops.verify(source, dest, allow_partial=True):
+    for report in (
+        ops.convert(source, dest),
+        ops.verify(source, dest, allow_partial=True, ended=True),
+    ):
         kinds = {problem.message.split()[1]: problem.kind for problem in report.problems}
         assert kinds == {"date": "changed", "author": "dropped"} and not report.complete
     copy = ops.open(dest)

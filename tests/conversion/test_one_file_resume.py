@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import openpmd_api as io
 import pytest
-from support import COMMAND, fingerprint, monitor, run, runs
+from support import COMMAND, fingerprint, monitor, run, run_python, runs
 from support.damage import files_up_to
 
 import openpmd_stream as ops
@@ -103,10 +103,14 @@ def test_killed_again_and_again(tmp_path):
     assert_whole(source, dest, 1500)
 
 
-def test_hdf5_starts_again_and_says_so(turns, tmp_path, stop_after):
+@pytest.mark.parametrize("was_closed", [True, False])
+def test_hdf5_goes_on_only_from_a_file_that_was_closed(turns, tmp_path, stop_after, was_closed):
     stop_after(4, turns, tmp_path / "one.h5")
+    if not was_closed:
+        reopen = "import h5py, os, sys; f = h5py.File(sys.argv[1], 'a'); f.flush(); os._exit(0)"
+        run_python(reopen, next(tmp_path.glob(".*.partial/copy.h5")))
     report = ops.convert(turns, tmp_path / "one.h5", resume=True)
-    assert len(report.converted) == STEPS and "starts again" in str(report)
+    assert (len(report.present), "starts again" in str(report)) == (4 * was_closed, not was_closed)
     assert_whole(turns, tmp_path / "one.h5")
 
 
@@ -123,7 +127,7 @@ def test_a_finished_copy_stays_as_it_is_until_the_source_grows(tmp_path, suffix)
     assert report.complete and not report.converted and fingerprint(tmp_path) == before
     monitor.write(source, steps=2, first=3)
     report = ops.convert(source, dest, resume=True)
-    assert report.complete and len(report.converted) == (2 if suffix == "bp5" else 5)
+    assert report.complete and len(report.converted) == 2
     assert_whole(source, dest, 5)
 
 
@@ -139,11 +143,12 @@ def test_a_new_run_never_replaces_the_copy_unasked(tmp_path, stop_after, suffix,
     else:
         stop_after(4, source, dest)
     runs.write(source, range(8), run=2)
-    if is_finished or suffix == "bp5":
-        before = fingerprint(dest.parent)
-        with pytest.raises(FileExistsError, match="another destination"):
-            ops.convert(source, dest, resume=True)
-        assert fingerprint(dest.parent) == before
+    before = fingerprint(dest.parent)
+    with pytest.raises(FileExistsError, match="another destination") as caught:
+        ops.convert(source, dest, resume=True)
+    assert fingerprint(dest.parent) == before
+    old = ops.open(dest if is_finished else str(caught.value).rpartition(" ")[2])
+    assert runs.runs_in(old) == dict.fromkeys(range(6 if is_finished else 4), 1)
     assert ops.convert(source, dest, overwrite=True).complete
     assert runs.runs_in(ops.open(dest)) == dict.fromkeys(range(8), 2)
 
@@ -164,9 +169,9 @@ def test_a_copy_is_not_cut_back_past_what_the_source_has_lost(tmp_path):
     ops.convert(source, dest)
     runs.write(source, [3])
     (tmp_path / "s_1.h5").write_bytes(b"")
-    with pytest.raises(FileExistsError, match="can no longer give it"):
-        ops.convert(source, dest, resume=True)
-    assert ops.open(dest).indices == [0, 1, 2]
+    with pytest.warns(ops.ProblemWarning, match="unreadable iteration 1"):
+        assert ops.convert(source, dest, resume=True).converted == [3]
+    assert runs.runs_in(ops.open(dest)) == dict.fromkeys(range(4), 1)
 
 
 @pytest.mark.parametrize("name", ["md.idx", "md.0", "data.0"])
@@ -198,9 +203,10 @@ def test_a_full_disk_is_named_and_leaves_no_copy(tmp_path, suffix):
     done = run("convert", source, dest, preexec_fn=files_up_to(10**7))
     assert done.returncode == 1 and "cannot be written" in done.stderr and not dest.exists()
     report = ops.convert(source, dest, resume=True)
-    assert report.complete and len(report.present) == (suffix == "bp5")
+    assert report.complete and len(report.present) == 1
 
 
+@pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 @pytest.mark.parametrize("harm", [Path.unlink, lambda file: file.write_bytes(b"")])
 def test_an_interrupted_rewrite_does_not_hide_what_only_the_copy_holds(tmp_path, monkeypatch, harm):
     monkeypatch.setattr(appending, "_LARGEST_BATCH", 2)
@@ -209,15 +215,15 @@ def test_an_interrupted_rewrite_does_not_hide_what_only_the_copy_holds(tmp_path,
     runs.write(source, [1])
 
     def progress(done, total):
-        if done and total == 6:
+        if done and total == 1:
             raise Stop
 
     with pytest.raises(Stop):
         ops.convert(source, dest, resume=True, progress=progress)
     harm(tmp_path / "s_8.h5")
-    with pytest.raises(FileExistsError, match="another destination"):
-        ops.convert(source, dest, resume=True)
-    assert ops.open(dest).indices == [0, 2, 4, 6, 8]
+    assert ops.audit(dest).unchanged == [0, 2, 4, 6, 8]
+    assert ops.convert(source, dest, resume=True).converted == [1]
+    assert runs.runs_in(ops.open(dest)) == dict.fromkeys([0, 1, 2, 4, 6, 8], 1)
 
 
 @pytest.mark.parametrize("torn", ["one.h5", "one.bp5/md.idx", "one.bp5/mmd.0"])

@@ -16,6 +16,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 ENUM = h5py.enum_dtype({"ion": 0, "electron": 1}, "i4")
 
 
+def compare(source, dest, **options):
+    """By the values alone, and with a report also for a copy that is not complete."""
+    for file in dest.parent.glob("*.sha256"):
+        file.unlink()
+    return ops.verify(source, dest, allow_partial=True, ended=True, **options)
+
+
 def said(report, *kinds):
     return " ".join(problem.message for problem in report.problems if problem.kind in kinds)
 
@@ -81,7 +88,7 @@ def test_verify_notices_each_change_to_an_hdf5_copy(rich, tmp_path, edit):
     with h5py.File(tmp_path / "m_1.h5", "r+") as file:
         HDF5_EDITS[edit](file, str(rich))
     with pytest.raises(ops.VerificationError) as caught:
-        ops.verify(rich, tmp_path / "m_%T.h5")
+        compare(rich, tmp_path / "m_%T.h5")
     assert list(caught.value.report.different) == [1] and not caught.value.report.complete
 
 
@@ -126,7 +133,7 @@ def test_verify_notices_each_change_to_a_bp_copy(rich, tmp_path, edit, suffix):
     assert ops.convert(rich, tmp_path / f"m_%T.{suffix}").complete
     BP_EDITS[edit](tmp_path / f"m_1.{suffix}")
     with pytest.raises(ops.VerificationError) as caught:
-        ops.verify(rich, tmp_path / f"m_%T.{suffix}")
+        compare(rich, tmp_path / f"m_%T.{suffix}")
     assert [*caught.value.report.different, *caught.value.report.missing] == [1]
 
 
@@ -156,7 +163,7 @@ def test_what_bp_cannot_hold_of_hdf5_is_named(tmp_path, text):
     edit, is_complete = HDF5_ODDITIES[text]
     with h5py.File(runs.write(tmp_path / "group.h5", [0]), "r+") as file:
         edit(file, tmp_path)
-    for action in ops.convert, ops.verify:
+    for action in ops.convert, compare:
         report = action(tmp_path / "group.h5", tmp_path / "copy" / "m_%T.bp5")
         assert text in str(report) and report.complete == is_complete
 
@@ -209,7 +216,7 @@ def test_a_record_whose_array_has_a_damaged_name_is_not_complete(tmp_path, name,
     source = runs.write(tmp_path / name, range(4))
     formats = source / "mmd.0"
     formats.write_bytes(formats.read_bytes().replace(old, new))
-    for action in ops.convert, ops.verify:
+    for action in ops.convert, compare:
         assert not action(source, tmp_path / "m_%T.h5").complete
 
 
@@ -290,14 +297,14 @@ def edit_in_place(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("action", [ops.convert, ops.verify])
+@pytest.mark.parametrize("action", [ops.convert, compare])
 @pytest.mark.parametrize(
     "name", ["group.bp5", "group.bp4", "group.h5", "file_%T.bp5", "file_%T.h5"]
 )
 @pytest.mark.parametrize("change", ["edit", "append", "rerun"])
 def test_a_source_that_changes_at_the_last_moment_is_not_complete(tmp_path, name, change, action):
     source, dest = runs.write(tmp_path / "run" / name, range(5)), tmp_path / "m_%T.h5"
-    if action is ops.verify:
+    if action is compare:
         ops.convert(source, dest)
     changes = {
         "edit": lambda: edit_in_place(source.parent),

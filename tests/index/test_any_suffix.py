@@ -15,7 +15,7 @@ def test_the_suffix_is_that_of_the_files(tmp_path, name):
     assert [monitor.check(iteration) for iteration in ops.open(given)] == [0, 1]
     assert [monitor.check(iteration) for iteration in ops.follow(given, timeout=0.1)] == [0, 1]
     assert ops.convert(given, tmp_path / "copy" / "c.h5").complete
-    assert ops.verify(given, tmp_path / "copy" / "c.%E").complete
+    assert ops.verify(given, tmp_path / "copy" / "c.%E", ended=True).complete
 
 
 def test_none_or_several(tmp_path):

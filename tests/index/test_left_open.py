@@ -81,6 +81,7 @@ def test_one_file_is_read_and_its_last_iteration_is_named(tmp_path, oldest):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 @pytest.mark.parametrize("oldest", ["earliest", "latest"])
 def test_members_are_read_wherever_they_stand(tmp_path, oldest):
     for number in 1, 2, 3:
@@ -91,12 +92,13 @@ def test_members_are_read_wherever_they_stand(tmp_path, oldest):
         assert [iteration["meshes/rho"][0] for iteration in series] == [1, 2, 3]
     assert unfinished(series) == [(1, 3)]
     assert pickle.loads(pickle.dumps(series[3]["meshes/rho"]))[0] == 3
-    assert ops.convert(pattern, copy, workers=2).converted == [1, 2, 3]
+    with pytest.warns(ops.ProblemWarning, match="unfinished iterations 1, 3"):
+        assert ops.convert(pattern, copy, workers=2).converted == [1, 2, 3]
     for report in (
         ops.convert(pattern, copy, resume=True),
         ops.verify(pattern, copy, allow_partial=True),
     ):
-        assert (report.present, unfinished(report), report.complete) == ([1, 2, 3], [(1, 3)], False)
+        assert (report.present, report.unfinished, report.complete) == ([1, 2, 3], [1, 3], False)
 
 
 def test_a_member_without_its_iteration_is_left_out(tmp_path):
@@ -196,12 +198,9 @@ def test_a_killed_restart_does_not_replace_a_whole_iteration(tmp_path, name, res
     write(tmp_path / f"run_{restarted[-1]}.h5", restarted[-1])
     if restarted[1:]:
         with h5py.File(tmp_path / "run_2.h5", "r+") as file:
-            file["data/2/meshes/rho"][0] = -1
-    if restarted[1:] and "%" not in name:  # the later iteration would have to be written too
-        with pytest.raises(FileExistsError, match="can no longer give it"):
-            ops.convert(source, dest, resume=True)
-    else:
-        report = ops.convert(source, dest, resume=True)
-        assert (report.unreadable, report.converted) == (restarted[-1:], restarted[:-1])
-    changed = {path.name for path, now in fingerprint(dest.parent).items() if before[path] != now}
-    assert changed == ({"c_2.h5"} if restarted[1:] and "%" in name else set())
+            file["data/2/meshes/rho"][...] = -1
+    report = ops.convert(source, dest, resume=True)
+    assert (report.unreadable, report.converted) == (restarted[-1:], restarted[:-1])
+    copy = ops.open(dest, strict=True)
+    assert [it["meshes/rho"][0] for it in copy] == [1, -1 if restarted[1:] else 2, 3]
+    assert restarted[1:] or fingerprint(dest.parent) == before

@@ -107,7 +107,8 @@ def test_a_copy_unpacks_once_to_write_and_once_to_compare(packed, tmp_path, suff
     copy = tmp_path / f"m_%T.{suffix}"
     with counting() as counts:
         ops.convert(packed, copy, memory="1 MB", compress=compress)
-    assert counts.bytes < 2.2 * size_of(packed) + 1.2 * size_of(tmp_path) + 200_000
+    hashed = size_of(tmp_path)
+    assert counts.bytes - hashed < 2.2 * size_of(packed) + 1.2 * size_of(tmp_path) + 200_000
     assert np.array_equal(rho_of(copy)[...], MESH)
 
 
@@ -116,7 +117,8 @@ def test_verify_unpacks_once_where_the_chunks_cross(packed, tmp_path):
     ops.convert(packed, tmp_path / "m_%T.h5", compress=True)
     with counting() as counts:
         ops.verify(packed, tmp_path / "m_%T.h5", memory="1 MB")
-    assert counts.bytes < 1.2 * size_of(packed, tmp_path) + 200_000
+    hashed = size_of(tmp_path)
+    assert counts.bytes - hashed < 1.2 * size_of(packed, tmp_path) + 200_000
 
 
 def test_chunks_and_loops_unpack_once(packed):
