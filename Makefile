@@ -20,6 +20,7 @@ demo: $(VENV)/.base
 	$(BIN)/openpmd-stream stats $(SAMPLE) --every 5 --recompute
 	$(BIN)/openpmd-stream convert $(SAMPLE) $(COPY) --overwrite
 	$(BIN)/openpmd-stream verify $(SAMPLE) $(COPY)
+	$(BIN)/openpmd-stream audit $(COPY)
 	$(BIN)/openpmd-stream stats $(COPY) --every 5 --recompute
 
 # The tests and benchmarks start many processes, which may be told not to keep their bytecode.

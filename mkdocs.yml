@@ -5,7 +5,6 @@ nav:
   - index.md
   - concepts.md
   - gallery.md
-  - upgrading.md
   - Tasks:
       - rescue.md
       - read.md

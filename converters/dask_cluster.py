@@ -28,9 +28,12 @@ def main() -> int:
         )
     with client:
         print(ops.convert(arguments.source, arguments.dest, resume=True, executor=client))
-        report = ops.verify(arguments.source, arguments.dest, executor=client)
-        print(report)
-    return 3 if report.lost else 0
+        try:
+            print(ops.verify(arguments.source, arguments.dest, executor=client))
+        except ops.VerificationError as error:
+            print(error)
+            return 3 if error.report.lost else 1
+    return 0
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@
 # Submit it again to finish what a time limit cut off. Then run `openpmd-stream verify SOURCE DEST`.
 # A task's exit status covers only its shard. To delete the source, use
 #
-#   openpmd-stream verify SOURCE DEST --require-complete && rm -r SOURCE
+#   openpmd-stream verify SOURCE DEST && rm -r SOURCE
 #
 #SBATCH --job-name=openpmd-convert
 #SBATCH --array=0-15

@@ -76,6 +76,8 @@ class Hdf5Step(Step):
             place = self._find(path)
             if place is not None:
                 walk.open_and_collect(place)
+                if place.by_name:
+                    walk.remarks.append(Remark(path, "is a link", False))
         return walk.tree
 
     def read_except(self, parent: str) -> Tree:
@@ -135,8 +137,8 @@ class _Walk:
 
     def __init__(self, skip_numbers_in: str | None) -> None:
         self._skip_numbers_in = skip_numbers_in
-        self._remarks: list[Remark] = []
-        self.tree = Tree({}, {}, self._remarks)
+        self.remarks: list[Remark] = []
+        self.tree = Tree({}, {}, self.remarks)
 
     def open_and_collect(self, place: Location) -> None:
         use = place.opened()
@@ -146,15 +148,15 @@ class _Walk:
     def _collect(self, place: Location, node: Any, file: Source | None) -> None:
         limits.check(place.path, "nested groups", place.node.count("/"), limits.NESTING)
         limits.check(place.path, "nodes in one iteration", len(self.tree.attrs), limits.NODES)
-        self.tree.attrs[place.node] = LazyAttributes(place, self._remarks)
+        self.tree.attrs[place.node] = LazyAttributes(place, self.remarks)
         if isinstance(node, h5d.DatasetID):
             array = self.tree.arrays[place.node] = _array(place, node, file)
             if isinstance(array, Hdf5Array) and array.is_stored_elsewhere:
-                self._remarks.append(Remark(place.node, "takes its values from elsewhere", False))
+                self.remarks.append(Remark(place.node, "takes its values from elsewhere", False))
         elif isinstance(node, h5t.TypeID):
-            self._remarks.append(Remark(place.node, "is a named datatype", True))
+            self.remarks.append(Remark(place.node, "is a named datatype", True))
         elif not place.node and h5i.get_file_id(node).get_create_plist().get_userblock():
-            self._remarks.append(Remark("the user block", "is no part of the HDF5 tree", True))
+            self.remarks.append(Remark("the user block", "is no part of the HDF5 tree", True))
         for raw in _link_names(node):
             name = decode(raw)
             if place.node == self._skip_numbers_in and is_number(name):
@@ -170,7 +172,7 @@ class _Walk:
             if _is_link_to_above(node, link, place):
                 raise DamagedError("it leads to a group that contains it")
             self.open_and_collect(below)
-            self._remarks.append(Remark(below.node, "is a link", False))
+            self.remarks.append(Remark(below.node, "is a link", False))
         except DamagedError as error:
             cause = f"{place.path}: the link {below.node} leads nowhere readable"
             self.tree.arrays[below.node] = UnreadableArray(
