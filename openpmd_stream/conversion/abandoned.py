@@ -3,6 +3,7 @@
 import itertools
 import time
 
+from ..core.selection import has
 from ..core.view import View
 from ..errors import UNREADABLE, UnfinishedError
 from ..index.catalog import Catalog
@@ -57,13 +58,19 @@ def abandoned(problems: list[Problem], catalog: Catalog) -> list[Problem]:
         last = catalog.numbers[-1]
         if _was_left_unfinished(catalog.members.path(last)):
             unreadable = [problem for problem in problems if problem.iterations == (last,)]
-    return [
-        problem
-        for problem in problems
-        if problem.kind in ("unfinished", "replaced")
-        or (problem.kind == "dropped" and problem.message.endswith(SUPERSEDED))
-        or (problem.kind == "unreadable" and problem in unreadable)
-    ]
+    last_outputs = {*catalog.numbers[-1:], *catalog.written[-1:]}
+
+    def is_abandoned(problem: Problem) -> bool:
+        if problem.kind == "unfinished":
+            listed = {number for number in problem.iterations if has(catalog.numbers, number)}
+            return listed <= last_outputs
+        if problem.kind == "dropped":
+            return problem.message.endswith(SUPERSEDED)
+        return problem.kind == "replaced" or (
+            problem.kind == "unreadable" and problem in unreadable
+        )
+
+    return list(filter(is_abandoned, problems))
 
 
 def _was_left_unfinished(path: str) -> bool:

@@ -7,7 +7,7 @@ from ..core.view import View
 from ..index.locate import series_in
 from ..index.pattern import Pattern
 from ..parallel import Workers
-from ..problems import Problem, name_iterations
+from ..problems import Problem
 from ..sources.paths import join, real_path
 from ..sources.url import Url
 from ..storage.formats import is_stream
@@ -38,11 +38,10 @@ def account_for_deleted(
     found = dict(sink.changes(report.only_in_copy, workers)) if thorough else {}
     for number in sorted(number for number, has_changed in found.items() if has_changed):
         report.different[number] = ["it fails its checksum, and the source no longer has it"]
-    if unknown := sorted(number for number, has_changed in found.items() if has_changed is None):
-        report.notes.append(
-            f"Nothing can check {name_iterations(unknown)}: the source's files were deleted before "
-            "the copy had checksums."
-        )
+    unknown = {number for number, has_changed in found.items() if has_changed is None}
+    for number in unknown - sink.whole_numbers() if unknown else ():
+        report.different[number] = ["it cannot be read, and the source does not have it"]
+    report.unchecked = sorted(unknown - report.different.keys())
 
 
 def account_for(report: Report, view: View, sink: Sink) -> None:

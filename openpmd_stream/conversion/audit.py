@@ -17,12 +17,12 @@ from ..storage.formats import COPY_FORMATS
 from ..text import one_line
 from .checksums import (
     SUFFIX,
+    ChecksumFiles,
     Checksums,
     agree,
     checksum_name,
     hashes_of,
     patterns_named_by,
-    read_checksums,
 )
 from .options import OneFile, Place, Target, hidden_path
 from .sinks.contents import Contents
@@ -115,8 +115,8 @@ class Audit:
             )
         if self.extra:
             lines.append(
-                "Nothing vouches for what is extra. If a job was stopped, or is still running, "
-                "`convert --resume` adds its checksums."
+                "Nothing vouches for what is extra. If the source has it, `convert --resume` "
+                "compares the two and adds its checksums."
             )
         return "\n".join(map(one_line, lines))
 
@@ -176,7 +176,7 @@ def audit(
     """
     started, helpers = time.monotonic(), Workers(workers, executor).checked()
     place = _place_of(absolute(copy, storage_options))
-    known = read_checksums(place)
+    known = ChecksumFiles(place, None, "").read()  # with what a killed job has only noted
     report = Audit(str(place.path), str(join(place.folder, checksum_name(place))))
     if not known.members:
         raise _no_checksums(place, report.checksum_file)
@@ -235,7 +235,8 @@ def _no_checksums(place: Place, path: str) -> NotFoundError | DamagedError:
         return DamagedError(f"{path} lists no file. Restore it from a backup.")
     if exists(hidden := hidden_path(place, "partial")):
         return NotFoundError(
-            f"{place.path} is not finished, and lies in {hidden}. `convert --resume` finishes it."
+            f"{place.path} is not finished, and lies in {hidden}. `convert --resume` finishes it. "
+            "If the source is gone, convert the series in that folder."
         )
     return NotFoundError(
         f"{place.path} has no checksum file {split(path)[1]}. Give the DEST that `convert` was "

@@ -48,6 +48,8 @@ class Report:
         nobody wrote.
     only_in_copy : list of int
         Iterations whose files have been deleted from a file-based source.
+    unchecked : list of int
+        Those of `only_in_copy` that have no checksum, so that nothing can vouch for them.
     given_up : list of Problem
         From `verify` with ``ended=True``: what the run itself abandoned.
     different : dict of int to list of str
@@ -110,6 +112,7 @@ class Report:
     library: str | None = None
     unfinished: list[int] = field(default_factory=list)
     only_in_copy: list[int] = field(default_factory=list)
+    unchecked: list[int] = field(default_factory=list)
     given_up: list[Problem] = field(default_factory=list)
     checksum_file: str | None = None
 
@@ -177,6 +180,10 @@ class Report:
                 f"Only the copy has {name_iterations(self.only_in_copy)}, which the source no "
                 "longer holds."
             )
+        if self.unchecked:
+            lines.append(
+                f"Nothing can check {name_iterations(self.unchecked)}: no checksum is known."
+            )
         lines += self._what_is_given_up()
         lines += [f"Left out by choice: {what}." for what in self.left_out]
         for kind in dict.fromkeys(problem.kind for problem in self.problems):
@@ -227,7 +234,8 @@ class Report:
             return ["The copy is not known to hold all that the stream's writer sent."]
         if self.complete:
             subject = "Apart from that, the source" if self.given_up else "The source"
-            return [f"{subject} is fully copied, and every byte of the copy is verified."]
+            verified = "that it has" if self.unchecked else "of the copy"
+            return [f"{subject} is fully copied, and every byte {verified} is verified."]
         if self._holds_all_current_outputs():
             return [
                 "The only gap is the outputs that a restart superseded: they stay only in the "

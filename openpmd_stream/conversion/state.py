@@ -213,7 +213,9 @@ def _outputs_of(view: View) -> tuple[range, ...]:
     if view.catalog.members is None or not counts:
         return ()
     found: list[range] = []
-    for number in sorted(view.deleted.union(view.catalog.numbers)):
+    for number in sorted(
+        view.deleted.union(view.catalog.numbers).difference(view.catalog.leftovers())
+    ):
         if found and (len(found[-1]) == 1 or number - found[-1][-1] == found[-1].step):
             found[-1] = range(found[-1].start, number + 1, number - found[-1][-1])
         else:

@@ -190,3 +190,14 @@ def test_real_iterations_are_taken_over_unchanged_into_a_new_file(tmp_path, path
     report = ops.convert(path, copy, resume=True)
     assert not report.converted and "made anew" in str(report)
     assert read_checksums(place).origins == before and ops.verify(path, copy, ended=True).complete
+
+
+def test_what_nothing_can_check_is_not_called_verified(tmp_path):
+    source, copy = runs.write(tmp_path / "file_%T.h5", range(3)), tmp_path / "copy" / "m_%T.h5"
+    (tmp_path / ops.convert(source, copy).checksum_file).unlink()
+    (tmp_path / "file_0.h5").unlink()
+    report = ops.verify(source, copy, ended=True)
+    assert report.unchecked == [0] and "every byte of the copy" not in str(report)
+    copy.with_name("m_0.h5").write_text("junk")
+    with pytest.raises(ops.VerificationError, match="0 differs: it cannot be read"):
+        ops.verify(source, copy, ended=True)

@@ -6,7 +6,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from support import DATA, run, runs
+from support import DATA, run, run_python, runs
 
 import openpmd_stream as ops
 
@@ -49,7 +49,7 @@ def test_a_killed_or_restarted_run_is_complete_once_it_has_ended(dest, source, g
     [
         (ODD / "last_file_cut_short" / "out_%T.h5", "out_30.h5", 1),
         (ODD / "killed_bp5_files" / "s_%T.bp5", "s_1.bp5/md.idx", 0),
-        (ODD / "killed_bp5_groups" / "s.bp5", "s.bp5/data.0", 0.001),
+        (ODD / "killed_bp5_groups" / "s.bp5", "s.bp5/data.0", 0.1),
         (ODD / "restart_repeats_variables" / "s.bp5", "s.bp5/data.0", 0.99),
     ],
 )
@@ -60,6 +60,15 @@ def test_ended_excuses_no_damage(copy_of, dest, source, file, kept):
     ops.convert(source, dest)
     assert "--ended" not in refusal(source, dest)
     assert "nreadable" in refusal(source, dest, ended=True)
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_only_the_last_hdf5_file_may_be_left_open(tmp_path, dest, number):
+    source = runs.write(tmp_path / "file_%T.h5", range(3))
+    reopen = "import h5py, os, sys; f = h5py.File(sys.argv[1], 'a'); f.flush(); os._exit(0)"
+    run_python(reopen, tmp_path / f"file_{number}.h5")
+    assert run("convert", source, dest).returncode == run("verify", source, dest).returncode == 3
+    assert run("verify", source, dest, "--ended").returncode == (0 if number == 2 else 3)
 
 
 @pytest.mark.parametrize(
