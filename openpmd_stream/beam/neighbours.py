@@ -1,7 +1,7 @@
 """ImpactX's monitors and its particles_lost lie in one folder, and each needs the other."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from ..core.groups import Species
@@ -25,11 +25,11 @@ def place_record(species: Species) -> str | None:
 
 def lost_beside(view: View) -> View | None:
     paths = (path for path in series_in(parent(view.path)) if is_named_lost(path))
-    return next(_those_that_open(path for path in paths if path != view.path), None)
+    return next(those_that_open(path for path in paths if path != view.path), None)
 
 
 def monitors_in(folder: str) -> Iterator[View]:
-    return _those_that_open(path for path in series_in(folder) if not is_named_lost(path))
+    return those_that_open(path for path in series_in(folder) if not is_named_lost(path))
 
 
 def charge_of_reference(monitor: View) -> float | None:
@@ -39,7 +39,7 @@ def charge_of_reference(monitor: View) -> float | None:
     return None
 
 
-def _those_that_open(paths: Iterator[str]) -> Iterator[View]:
+def those_that_open(paths: Iterable[str]) -> Iterator[View]:
     for path in paths:
         with suppress(*UNREADABLE, NotFoundError):
             yield open_view(path, quiet=True)

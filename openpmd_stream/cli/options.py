@@ -201,14 +201,6 @@ def open_runs(paths: Sequence[str], **selection: Any) -> Iterator[dict[str, "Vie
         yield labelled([stack.enter_context(open_selection(path, **selection)) for path in paths])
 
 
-def refuse_output_in_source(output: str | None, view: "View") -> None:
-    from ..sources.overlap import lies_in, may_be_served
-
-    files = view.catalog.files() if output else []
-    if output and (lies_in([output], files) or may_be_served([output], files)):
-        raise ArgumentError(f"{output} is, or lies inside, the source. Choose another file.")
-
-
 @contextmanager
 def dask_client(address: str | None) -> Iterator[Any]:
     if address is None:

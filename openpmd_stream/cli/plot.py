@@ -1,4 +1,5 @@
 import os
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -66,7 +67,9 @@ def command(
     With OTHERS, as for a parameter scan, it shows the evolution of all in one figure.
     """
     from ..conversion.options import suggested_name
+    from ..exporting.destination import path_outside
     from ..index.locate import is_run_folder
+    from ..sources.paths import parent
 
     given = {name: value for name, value in given.items() if value != []}
     if others and kind not in (None, "evolution"):
@@ -77,17 +80,27 @@ def command(
     if kind == "losses" and (has_limits or given["every"] > 1):
         raise click.UsageError("Losses are stored for the whole run, so they take no selection.")
     if kind == "losses" and is_run_folder(path):
-        _save(_draw(kind, path, given), output or "losses.png")
+        output = output or "losses.png"
+        place = path_outside(output, _read_for_losses(path))
+        _save(_draw(kind, path, given), place, output)
         return
     with options.open_runs([path, *others], **selection) as views:
         first = next(iter(views.values()))
         output = output or suggested_name(first.path, ".png").replace("%06T", kind)
-        for view in views.values():
-            options.refuse_output_in_source(output, view)
-        _save(_draw(kind, views if others else first, given), output)
+        beside = _read_for_losses(parent(first.path)) if kind == "losses" else ()
+        place = path_outside(output, [*views.values(), *beside])
+        _save(_draw(kind, views if others else first, given), place, output)
         if given["turns"] is None:  # or else choosing them has said it
             _say_how_turns_were_told(first)
         finish([problem for view in views.values() for problem in view.known_problems()])
+
+
+def _read_for_losses(folder: str) -> "Iterator[View]":
+    """The lost particles are one series, and a monitor beside it gives their charge."""
+    from ..beam.neighbours import those_that_open
+    from ..index.locate import series_in
+
+    return those_that_open(series_in(folder))
 
 
 def _choose_kind(asked: str | None, given: dict[str, Any]) -> str:
@@ -117,12 +130,12 @@ def _say_how_turns_were_told(view: "View") -> None:
         complain(f"Note on {note}")
 
 
-def _save(figure: Any, output: str) -> None:
+def _save(figure: Any, place: str, output: str) -> None:
     suffix = os.path.splitext(output)[1].lstrip(".").lower()
     if suffix not in figure.canvas.get_supported_filetypes():
         raise ArgumentError(f"{output} does not end in a picture's suffix. Use .png, .pdf or .svg.")
     try:
-        figure.savefig(output)
+        figure.savefig(place)
     except RuntimeError as error:  # such as .pgf without TeX
         raise ArgumentError(
             f"{output} cannot be drawn: {error}. Use .png, .pdf or .svg."

@@ -61,9 +61,12 @@ def command(
     write = _writer_for(as_csv, as_json, output)
     analysis = {name: given.pop(name) for name in _ANALYSIS}
     with options.open_runs([path, *others], **given) as views:
+        if output is not None:
+            from ..exporting.destination import path_outside
+
+            output = path_outside(output, views.values())
         tables, units, notes = {}, [], []
         for run, view in views.items():
-            options.refuse_output_in_source(output, view)
             with progress_bar("Reading") as progress:
                 table = summaries(view, progress=progress, **analysis)
             tables[run] = _choose(table, columns, view.path, few=write is _write_table)

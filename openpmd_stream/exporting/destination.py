@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..conversion import durable
@@ -19,12 +19,20 @@ def checked_path(destination: PathLike) -> str:
         raise ArgumentError(f"The destination is a path, such as 'x.parquet', not {destination!r}.")
     path = os.fsdecode(destination)
     if "://" in path:  # it is not repeated, since it may hold a secret
-        raise ArgumentError("The destination is a URL. Export to a local file, and upload that.")
+        raise ArgumentError("The destination is a URL. Write to a local file, and upload that.")
     if "%T" in path or "%0" in os.path.basename(path):
         raise ArgumentError(
-            f"{path} is a pattern, but an export is one file. Give a plain name, or use convert."
+            f"{path} is a pattern, but this writes one file. Give a plain name, or use convert."
         )
     return os.path.abspath(os.path.expanduser(path))
+
+
+def path_outside(destination: PathLike, sources: Iterable[View]) -> str:
+    """The path to write to, as it was checked. Its spelling as given may lead elsewhere."""
+    path = checked_path(destination)
+    for view in sources:
+        refuse_if_source(path, view)
+    return path
 
 
 def refuse_if_source(path: str, view: View) -> None:

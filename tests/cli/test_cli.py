@@ -65,7 +65,7 @@ def test_info_as_json():
         (["verify", RING, "m_%T.h5"], 1, "No file matches"),
         (["stats", RING, "--columns", "sigx"], 1, "sig_x"),
         (["stats", RING, "--monitor", 1], 1, "no monitor 1"),
-        (["stats", RING, "-o", RING / "md.0"], 1, "inside, the source"),
+        (["stats", RING, "-o", RING / "md.0"], 1, "part of the source"),
         (["stats", WARPX["2d"]], 1, "--species"),
         (["plot", THREE_MONITORS, "--kind", "tunes"], 1, "--monitor"),
         (["plot", RING, "--kind", "mesh"], 1, "no mesh"),
