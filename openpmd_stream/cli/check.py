@@ -1,25 +1,14 @@
 import sys
-from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from ..errors import DamagedError, Error
-from ..problems import Problem
+from ..errors import DamagedError
 from ..sizes import format_size
 from . import options
 from .output import FAILED, complain, finish, name_problems, say, say_json
 from .source import series_argument
 
-if TYPE_CHECKING:
-    from ..guarding.inspection import Verdict
-
 _REMEDY = "If its run goes on, check it again later. Otherwise restore it from a backup."
-
-
-class _State(NamedTuple):
-    damage: list[Problem]
-    unfinished: list[Problem]
-    is_readable: bool
 
 
 @click.command("check")
@@ -54,7 +43,7 @@ def command(
         complain(
             f"{verdict.path} is closed already. If an earlier run left it, move it away first."
         )
-    damage, unfinished, is_readable = _state_of(verdict)
+    damage, unfinished, is_readable = verdict.damage, verdict.unfinished, verdict.is_readable
     known = verdict.forecast
     expected = max(known.steps, planned_steps or 0) if known else None
     exceeded = expected is not None and expected > max_steps
@@ -86,39 +75,8 @@ def command(
         say("To keep the next run's metadata small, change a setting.")
         say("\n".join(verdict.settings))
     if exceeded or not is_readable:
-        name_problems(damage + unfinished)
+        name_problems([*damage, *unfinished])
         if not is_readable:
             raise DamagedError(f"No iteration of {verdict.path} can be read. {_REMEDY}")
         sys.exit(FAILED)
-    finish(damage + unfinished)
-
-
-def _state_of(verdict: "Verdict") -> _State:
-    from ..core.summary import sample_iterations
-    from ..core.view import open_view
-    from ..guarding.inspection import find_damage
-
-    damage = list(verdict.damage)
-    if verdict.writer_closed and not damage:
-        return _State([], [], is_readable=True)
-    # The verdict on an open HDF5 file comes from its header alone.
-    is_open_hdf5 = verdict.encoding is None
-    try:
-        with open_view(verdict.path, quiet=True) as view:
-            is_readable = bool(sample_iterations(view))
-            # Only HDF5 files are read while they are unfinished, and those can lie anywhere.
-            problems = view.find_problems() if verdict.format == "hdf5" else view.known_problems()
-            if is_open_hdf5:
-                damage = find_damage(view.catalog)
-    except Error as error:
-        if not is_open_hdf5:
-            raise
-        # A running writer can cause any error, since it changes the file while that is read.
-        return _State([], [Problem("unfinished", str(error))], is_readable=False)
-    unfinished = [problem for problem in problems if problem.kind == "unfinished"]
-    if verdict.encoding == "file":  # what is left out, and is no damage, is still being written
-        damaged = {number for problem in damage for number in problem.iterations}
-        for problem in problems:
-            if problem.kind == "unreadable" and set(problem.iterations) - damaged:
-                unfinished.append(problem._replace(kind="unfinished"))
-    return _State(damage, unfinished, is_readable)
+    finish([*damage, *unfinished])

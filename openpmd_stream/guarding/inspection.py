@@ -1,11 +1,19 @@
 """The guard's verdict on a series that some other program writes."""
 
 import time
+from contextlib import closing
 from typing import NamedTuple
 
 from ..core.summary import sample_iterations
 from ..core.view import View
-from ..errors import DamagedError, NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
+from ..errors import (
+    DamagedError,
+    Error,
+    NotFoundError,
+    ReplacedError,
+    UnfinishedError,
+    UnsupportedError,
+)
 from ..index.catalog import Catalog
 from ..index.locate import PathLike, absolute, open_catalog, resolve
 from ..index.member_files import MemberFiles
@@ -36,6 +44,8 @@ class Verdict(NamedTuple):
     settings: tuple[str, ...] = ()
     writer_closed: bool = False
     damage: tuple[Problem, ...] = ()
+    unfinished: tuple[Problem, ...] = ()
+    is_readable: bool = True
 
 
 def is_quadratic(catalog: Catalog) -> bool:
@@ -60,20 +70,49 @@ def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
 
 def _inspect_now(path: str) -> Verdict:
     if is_open_hdf5(path):
-        return Verdict(path, "hdf5", None)  # maybe unreadable, and not what we look for
+        return _inspect_open_hdf5(path)
     catalog = open_catalog(path)
     closed = catalog.writer_closed and catalog.encoding != "file"
-    damage = tuple(find_damage(catalog))
+    verdict = Verdict(catalog.path, catalog.format, catalog.encoding, writer_closed=closed)
+    damage = find_damage(catalog)
     has_output = any(catalog.fault(number) is None for number in catalog.numbers)
     if not has_output:
         remedy = f"It has damage: {damage[0]}" if damage else "Use --wait to wait for one."
         raise UnfinishedError(f"{path} has no finished iteration yet. {remedy}")
+    if damage or not closed:
+        verdict = _with_state(verdict, catalog, damage)
     if catalog.store is None or not is_quadratic(catalog):
-        return Verdict(catalog.path, catalog.format, catalog.encoding, None, (), closed, damage)
+        return verdict
     software = catalog.root().text("software")
     settings = [_SETTINGS[software]] if software in _SETTINGS else _SETTINGS.values()
-    growth = forecast(catalog.store)
-    return Verdict(catalog.path, "bp5", "group", growth, tuple(settings), closed, damage)
+    return verdict._replace(forecast=forecast(catalog.store), settings=tuple(settings))
+
+
+def _inspect_open_hdf5(path: str) -> Verdict:
+    """Its header tells that it is not what we look for, even if nothing else can be read."""
+    verdict = Verdict(path, "hdf5", None)
+    try:
+        with closing(open_catalog(path)) as catalog:
+            return _with_state(verdict, catalog, find_damage(catalog))
+    except Error as error:
+        # A running writer can cause any error, since it changes the file while that is read.
+        return verdict._replace(unfinished=(Problem("unfinished", str(error)),), is_readable=False)
+
+
+def _with_state(verdict: Verdict, catalog: Catalog, damage: list[Problem]) -> Verdict:
+    view = View(catalog, ProblemLog(catalog.path, quiet=True))
+    is_readable = bool(sample_iterations(view))
+    # Only HDF5 files are read while they are unfinished, and those can lie anywhere.
+    problems = view.find_problems() if catalog.format == "hdf5" else view.known_problems()
+    unfinished = [problem for problem in problems if problem.kind == "unfinished"]
+    if verdict.encoding == "file":  # what is left out, and is no damage, is still being written
+        damaged = {number for problem in damage for number in problem.iterations}
+        for problem in problems:
+            if problem.kind == "unreadable" and set(problem.iterations) - damaged:
+                unfinished.append(problem._replace(kind="unfinished"))
+    return verdict._replace(
+        damage=tuple(damage), unfinished=tuple(unfinished), is_readable=is_readable
+    )
 
 
 def find_damage(catalog: Catalog) -> list[Problem]:

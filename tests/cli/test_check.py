@@ -11,6 +11,7 @@ from support import DATA, layouts, monitor, run
 
 import openpmd_stream as ops
 from openpmd_stream.cli import commands
+from openpmd_stream.guarding.inspection import inspect
 
 NAMES = ["m.bp5", "m.bp4", "m.h5", "m.json", "m.toml", "m_%T.bp5", "m_%T.bp4", "m_%T.h5"]
 
@@ -86,3 +87,13 @@ def test_toml_that_is_cut_after_its_attributes_is_not_an_empty_series(tmp_path):
     path.write_text(attributes)
     with pytest.raises(ops.DamagedError, match="cut short"):
         ops.open(path)
+
+
+def test_the_whole_verdict_on_a_killed_run_comes_from_one_inspection(tmp_path):
+    path = tmp_path / "m.bp5"
+    assert monitor.start(path, steps=3, die=True).wait() != 0
+    verdict = inspect(path, wait=False, timeout=None)
+    assert (verdict.forecast.steps, verdict.damage, verdict.is_readable) == (3, (), True)
+    assert [problem.kind for problem in verdict.unfinished] == ["unfinished"]
+    status, printed = check(path)
+    assert (status, printed["unfinished"][0]["message"]) == (0, verdict.unfinished[0].message)
