@@ -81,3 +81,12 @@ def test_what_would_be_misread_or_ignored_is_wrong_usage(words):
 def test_a_plane_may_hold_an_expression_with_a_comma(tmp_path):
     done = invoke("plot", RING, "--plane", "hypot(x, y),px^2", "-o", tmp_path / "p.png")
     assert done.exit_code == 0 and (tmp_path / "p.png").stat().st_size
+
+
+@pytest.mark.parametrize(
+    "keys", [("timeout", "timeout"), ("headers.A", "headers.A"), ("a.b", "a"), ("a", "a.b")]
+)
+def test_a_storage_option_is_given_once(keys):
+    pairs = [f"--storage-option={key}=SECRET{at}" for at, key in enumerate(keys)]
+    done = invoke("info", RING, *pairs)
+    assert done.exit_code == 2 and " is given " in done.stderr and "SECRET" not in done.output

@@ -245,6 +245,18 @@ def test_no_text_has_the_secrets_of_a_url(tmp_path):
         assert status == 2 and "SECRET" not in err
 
 
+def test_an_unused_redirect_shows_no_secret():
+    urls = [
+        "http://me:SECRET/SECRET@127.0.0.1/a.h5",
+        "http://me:SECRET::SECRET@127.0.0.1/b.h5",
+        "zip://m.h5::http://me:SECRET@127.0.0.1/c.zip?token=SECRET&v=m.h5",
+    ]
+    status, out, err = under_run(*(f"--redirect={url}=m" for url in urls), script("pass"))
+    assert status == 0 and "SECRET" not in out + err
+    for name in "a.h5", "b.h5", "c.zip":
+        assert f"http://127.0.0.1/{name}, so it was not redirected" in err
+
+
 def test_a_redirect_that_was_not_used_is_named_and_never_leads_a_writer(copy_of):
     precious = copy_of(RING)
     before = fingerprint(precious)

@@ -115,6 +115,8 @@ def into_archive(path: str) -> str:
 
 
 def without_secrets(url: str) -> str:
+    # `parse` refuses a password with a "/", but a URL that is never opened may be shown too.
+    url = "::".join(_AT_IN_PATH.sub("://", part) for part in url.split("::"))
     return _USER.sub("", _QUERY.sub("", _USER.sub("", url)))
 
 
