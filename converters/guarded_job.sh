@@ -18,9 +18,12 @@ if [[ -e $series ]]; then
     exit 2
 fi
 
-"$@" &
+set -m  # a process group of its own, so that stopping also reaches what a wrapper has started
+"$@" </dev/null &
 run=$!
-trap 'kill "$run" 2>/dev/null' INT TERM
+set +m
+stop_run() { kill -- "-$run" 2>/dev/null; }
+trap stop_run INT TERM HUP
 check=(openpmd-stream check "$series" --planned-steps "$planned" --max-steps "$limit")
 
 # Only the limit stops the run. The check also fails for damage, and for a series that has only
@@ -40,7 +43,7 @@ while ((!is_checked)) && kill -0 "$run" 2>/dev/null; do
         echo "Warning: $series has had no output in 5 minutes. Check its path." >&2
     fi
 done
-if is_exceeded && kill "$run" 2>/dev/null; then
+if is_exceeded && stop_run; then
     wait "$run"
     "${check[@]}" >&2
     echo "The run was stopped." >&2

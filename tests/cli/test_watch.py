@@ -396,6 +396,17 @@ def test_the_recipe_cancels_a_run_and_what_it_has_started(tmp_path, started):
     assert len((tmp_path / "watch.log").read_text().splitlines()) == 4
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("counts", "status"), [([8, 8], 0), ([8, 1], 4)])
+def test_the_recipe_judges_one_hdf5_file_only_at_the_end(tmp_path, started, counts, status):
+    writer = ring_writer.words("m.h5", counts, encoding="group")
+    late = ["bash", "-c", 'sleep 3; "$@"', "wrapper", *writer]
+    verdict, said = ending(started(job(tmp_path, "m.h5", "count < 2", *late)))
+    assert verdict == 1 and "cannot be read while it is written" in said
+    done = ending(started(job(tmp_path, "m.h5", "count < 2", *late, KEEP_UNWATCHED="1")))
+    assert done[0] == status and len((tmp_path / "watch.log").read_text().splitlines()) == 3
+
+
 @pytest.mark.parametrize("status", [0, 7])
 def test_the_recipe_ends_with_a_run_that_ends_by_itself(tmp_path, started, status):
     writer = ring_writer.words("m_%06T.bp5", [8, 8])

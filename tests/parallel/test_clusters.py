@@ -155,3 +155,22 @@ def test_guarded_job_says_what_it_could_not_check(tmp_path):
     assert done.returncode == 7 and "typo.bp5 never appeared" in done.stderr
     done = recipe("guarded_job.sh", tmp_path / "m.bp5", "1e4", "touch", tmp_path / "started")
     assert done.returncode == 2 and not (tmp_path / "started").exists()
+
+
+@pytest.mark.slow
+def test_guarded_job_stops_a_late_run_behind_a_wrapper(tmp_path):
+    """`recipe` returns only once the writer is gone too, since they share its pipes."""
+    path = tmp_path / "m.bp5"
+    writer = [sys.executable, monitor.__file__, path, '{"steps": 90, "delay": 0.3}']
+    done = recipe("guarded_job.sh", path, 10_000, "bash", "-c", 'sleep 3; "$@"; true', "-", *writer)
+    assert done.returncode == 1 and "The run was stopped" in done.stderr
+    with pytest.warns(ops.ProblemWarning, match="has not closed"):
+        assert len(ops.open(path)) < 90
+
+
+@pytest.mark.slow
+def test_guarded_job_spares_a_run_that_cannot_be_read_until_it_ends(tmp_path):
+    path = tmp_path / "m.h5"
+    writer = [sys.executable, monitor.__file__, path, '{"steps": 8, "delay": 0.3}']
+    done = recipe("guarded_job.sh", path, 10_000, *writer)
+    assert (done.returncode, done.stderr, len(ops.open(path))) == (0, "", 8)
