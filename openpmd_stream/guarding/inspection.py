@@ -58,12 +58,16 @@ def is_quadratic(catalog: Catalog) -> bool:
 def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
     started = time.monotonic()
     while True:
+        is_over = not wait or (timeout is not None and time.monotonic() - started >= timeout)
         try:
-            return _inspect_now(resolve(absolute(path)))
+            verdict = _inspect_now(resolve(absolute(path)))
+            # A healthy HDF5 run shows no output until it closes the file.
+            if is_over or verdict.is_readable or not verdict.unfinished:
+                return verdict
         except (NotFoundError, UnfinishedError, ReplacedError) as error:
             if not wait:
                 raise
-            if timeout is not None and time.monotonic() - started >= timeout:
+            if is_over:
                 raise NotFoundError(f"No output came within {timeout:g} s: {error}") from error
         time.sleep(_POLL_SECONDS)
 

@@ -3,11 +3,12 @@
 import json
 import os
 import shutil
+import threading
 
 import h5py
 import pytest
 from click.testing import CliRunner
-from support import DATA, layouts, monitor, run
+from support import DATA, RING_HDF5, layouts, monitor, run
 
 import openpmd_stream as ops
 from openpmd_stream.cli import commands
@@ -32,7 +33,7 @@ def leave_open(path):
 
 
 def test_a_killed_hdf5_run_is_named_and_fails():
-    done = run("check", DATA / "hdf5_killed" / "monitor.h5", "--wait", "--json")
+    done = run("check", DATA / "hdf5_killed" / "monitor.h5", "--wait", "--timeout=0", "--json")
     verdict = json.loads(done.stdout)
     assert done.returncode == 1 and not verdict["readable"] and not verdict["exceeded"]
     assert "has not closed" in verdict["unfinished"][0]["message"]
@@ -97,3 +98,13 @@ def test_the_whole_verdict_on_a_killed_run_comes_from_one_inspection(tmp_path):
     assert [problem.kind for problem in verdict.unfinished] == ["unfinished"]
     status, printed = check(path)
     assert (status, printed["unfinished"][0]["message"]) == (0, verdict.unfinished[0].message)
+
+
+def test_waiting_lasts_until_an_hdf5_run_can_be_read(tmp_path):
+    path = shutil.copy(DATA / "hdf5_killed" / "monitor.h5", tmp_path)
+    closed = shutil.copy(RING_HDF5, tmp_path / "closed.h5")
+    closing = threading.Timer(0.5, os.replace, (closed, path))
+    closing.start()
+    verdict = inspect(path, wait=True, timeout=60)
+    closing.join()
+    assert verdict.is_readable and verdict.writer_closed
