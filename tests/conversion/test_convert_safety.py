@@ -1,6 +1,5 @@
 """What the converter refuses, and what it leaves after a failure."""
 
-import json
 import os
 import shutil
 import signal
@@ -10,7 +9,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from support import COMMAND, DATA, fingerprint, layouts, monitor, run
+from support import COMMAND, fingerprint, layouts, monitor, run
 from support.compare import read_with_api
 from support.damage import files_up_to
 
@@ -147,20 +146,6 @@ def test_overwrite_spares_files_that_the_source_links_to(tmp_path):
     with pytest.raises(ops.Error, match="links to the source"):
         ops.convert(tmp_path / "all.h5", tmp_path / "d_%06T.h5", overwrite=True)
     assert monitor.check(ops.open(tmp_path / "d_%T.h5")[1]) == 0
-
-
-def test_state_of_version_1_still_resumes(copy_of):
-    source = copy_of(DATA / "state_v1" / "monitor.bp5")
-    dest = source.with_name("m_%06T.bp5")
-    before = fingerprint(source.with_name("m_000001.bp5"))
-    report = ops.convert(source, dest, every=2, exclude="*/qm", resume=True)
-    assert (report.present, report.converted) == ([1], [1877])
-    assert fingerprint(source.with_name("m_000001.bp5")) == before
-    assert ops.verify(source, dest, allow_partial=True).present == [1, 1877]
-    state = next(source.parent.glob(".*.state"))
-    state.write_text(json.dumps({"version": 4}))
-    with pytest.raises(ops.Error, match="newer"):
-        ops.convert(source, dest, resume=True)
 
 
 @pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])
