@@ -110,8 +110,8 @@ class Audit:
             lines.append(f"These fail their checksum: {', '.join(self.changed_files)}.")
         if self.changed or self.missing or self.changed_files:
             lines.append(
-                "Restore only those from a backup. If you still have the source, `convert --resume` "
-                "writes them again."
+                "Restore only those from a backup. If you still have the source, "
+                "`convert --resume` writes them again."
             )
         if self.extra:
             lines.append(

@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..sources.ahead import do_for_each
-from ..sources.paths import files_of
+from ..sources.paths import files_of, names_in
 from ..sources.waiting import Pace
 from ..storage.detect import release
 
 _NOT_OFFERED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
+_ASIDE = ".old"
 
 
 def start_writeback(path: str) -> int:
@@ -85,11 +86,24 @@ def publish(scratch: str, names: Iterable[str], folder: str, pace: Pace | None =
     def move(name: str) -> None:
         old, new = os.path.join(scratch, name), os.path.join(folder, name)
         if os.path.isdir(new):  # a retry, or a stale copy; folders cannot be renamed over
-            rename(new, old + ".old")
+            rename(new, old + _ASIDE)
         rename(old, new)
 
-    do_for_each(move, names, writes=True, pace=pace)
+    try:
+        do_for_each(move, names, writes=True, pace=pace)
+    except BaseException:
+        put_back(scratch, folder)
+        raise
     sync(folder)
+
+
+def put_back(scratch: str, folder: str) -> None:
+    """What `publish` has moved aside, if it was stopped before it had put anything in its place."""
+    for name in names_in(scratch):
+        place = os.path.join(folder, name.removesuffix(_ASIDE))
+        if name.endswith(_ASIDE) and not os.path.lexists(place):
+            rename(os.path.join(scratch, name), place)
+            sync(folder)
 
 
 @contextmanager

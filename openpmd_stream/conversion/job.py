@@ -99,6 +99,8 @@ class Job:
         """Raise unless the job may go ahead. Then clear and mark the destination."""
         settings = self._settings
         with self._writing():
+            if not settings.dry_run:
+                self._sink.recover()
             self._check_destination()
         numbers = self._readable(n for n in self._mine() if n not in self.done)
         if not (numbers or self.done or settings.shard or settings.following):

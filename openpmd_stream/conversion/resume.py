@@ -171,7 +171,12 @@ class EarlierFiles:
         except UNREADABLE:  # so nothing is added
             return True
         dates = {one.date for one in self._origins.values()} or {self._date_in_copy(last_copied)}
-        return bool(date and date in dates) or (first > last_copied and date >= max(dates))
+        if date and date in dates:
+            return True
+        # Files that cannot be compared still show by their time that a new run has written them.
+        shared = sorted(n for n in self._sink.numbers() if n in self._view.catalog)
+        is_rewritten = any(map(self._was_written_to, shared[:1]))
+        return first > last_copied and date >= max(dates) and not is_rewritten
 
     @cached_property
     def _restarted(self) -> set[int]:

@@ -6,6 +6,7 @@ OPENPMD_STREAM_SEEDS=100:200 tries other seeds. A failure prints the history tha
 import itertools
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -30,7 +31,7 @@ pytestmark = [
 SOURCES = ["file_%T.bp5", "file_%T.h5", "variable.bp5", "group.bp4"]
 COPIES = ["m_%T.bp5", "m_%T.h5", "m.bp5", "m.h5"]
 SEEDS = range(*map(int, os.environ.get("OPENPMD_STREAM_SEEDS", "0:4").split(":")))
-CELLS, ROUNDS = 64, 8
+CELLS = 64
 # Longer than a tick of the clock that gives files their times.
 TICK = 0.012
 
@@ -56,8 +57,8 @@ class Source:
         return Path(str(self.path).replace("%T", str(number)))
 
     def write(self, numbers, run=None):
-        # Appending to one folder keeps the date at which that was begun.
-        minute = (self.run if self.is_file_based else self.family) * self.has_dates
+        # A restart sets the date anew, also that of the one folder which it appends to.
+        minute = self.run * self.has_dates
         date, run = f"2026-01-01 00:{minute:02d}:00 +0000", run or self.run
         time.sleep(TICK)
         runs.write(self.path, numbers, run, CELLS, append=self.last >= 0, date=date)
@@ -162,14 +163,16 @@ class History:
         self.events = ["grow", "grow", "restart", *["purge"] * 2 * self.source.is_file_based]
         self.mishaps = [[], ["damage"], ["rerun"], ["damage", "rerun"]][seed % 4]
         # What was verified, and the source's run and family when it was first seen in the copy.
-        self.kept, self.since = {}, {}
+        self.kept, self.since, self.had_name = {}, {}, set()
         # Whether the source has only grown, restarted and been purged since the copy was begun.
         self.is_plain, self.is_overwriting = True, False
 
     def play(self):
-        for _ in range(ROUNDS):
+        # Refusals tend to last, so some histories are short, with much happening between jobs.
+        rounds, most_events = self.rng.choice([(8, 2), (3, 6)])
+        for _ in range(rounds):
             self.job(self.rng.choice(["end", "end", "kill", "kill", "interrupt"]))
-            for _ in range(self.rng.randint(0, 2)):
+            for _ in range(self.rng.randint(0, most_events)):
                 self.happen(self.rng.choice(self.events + self.mishaps))
         self.job("end")
 
@@ -188,7 +191,7 @@ class History:
         if not (self.is_plain and numbers):
             return False
         is_untouched = numbers[0] not in self.source.restarts or self.is_copied(numbers[0])
-        is_untouched |= numbers[0] not in self.kept and not self.is_overwriting
+        is_untouched |= not (self.kept or self.is_overwriting)
         return is_untouched and run_of[numbers[0]] == min(run_of.values())
 
     def job(self, fate):
@@ -200,7 +203,7 @@ class History:
         countdown = 0 if fate == "end" else rng.randint(1, rng.choice([12, 24, 40]))
         print(fate, countdown, options)
         if overwrite:
-            self.kept, self.is_overwriting = {}, True
+            self.kept, self.had_name, self.is_overwriting = {}, set(), True
         must_succeed = self.must_succeed()
         if fate == "kill":
             ending = self.forked(options, countdown)
@@ -215,7 +218,7 @@ class History:
         self.is_overwriting &= ending != "ended"
         found = self.copied()
         print("   ", ending, *(f"{np.frombuffer(one)[0]:g}" for one in found.values()))
-        self.check_nothing_is_lost(found)
+        self.check_nothing_is_lost(found, ending)
         if must_succeed:
             assert ending != "refused"
         if must_succeed and ending == "ended":
@@ -256,25 +259,34 @@ class History:
                 os._exit(2)
         return endings[os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])]
 
-    def copied(self):
-        """What has the copy's name, or else lies where `verify` says."""
-        if any(self.dest.parent.glob(self.dest.name.replace("%T", "*"))):
-            return read(self.dest)
-        if "%T" in self.dest.name:
-            return {}
-        # With a source of its own, since the real one may be gone.
-        other = runs.write(self.dest.parent.with_name("other") / "group.json", [0])
-        with pytest.raises(FileNotFoundError) as caught:
-            ops.verify(other, self.dest)
-        hidden = str(caught.value).partition("What is copied so far is in ")[2]
-        if not hidden:
-            return {}
-        # What follows the last checkpoint is not verified yet.
-        last = Path(hidden).with_name("checkpoints").read_text().splitlines()[-1]
-        return read(hidden, count=int(last.split()[0]))
+    def named(self):
+        exists = any(self.dest.parent.glob(self.dest.name.replace("%T", "*")))
+        return read(self.dest) if exists else {}
 
-    def check_nothing_is_lost(self, found):
+    def hidden(self):
+        """A one-file copy that is being written, up to its last checkpoint."""
+        for checkpoints in self.dest.parent.glob(".*.partial/checkpoints"):
+            lines = checkpoints.read_text().splitlines()[1:]
+            for path in checkpoints.parent.glob("copy.*") if lines else ():
+                return path, read(path, count=int(lines[-1].split()[0]))
+        return None, {}
+
+    def copied(self):
+        named, (path, hidden) = self.named(), self.hidden()
+        if hidden and not named:
+            # With a source of its own, since the real one may be gone.
+            other = runs.write(self.dest.parent.with_name("other") / "group.json", [0])
+            with pytest.raises(FileNotFoundError, match=re.escape(f"so far is in {path}")):
+                ops.verify(other, self.dest)
+        elif not self.is_overwriting:
+            assert named.keys() >= self.had_name - self.source.restarts.keys()
+        self.had_name = set() if self.is_overwriting else set(named)
+        return hidden if hidden.keys() >= named.keys() else named
+
+    def check_nothing_is_lost(self, found, ending):
         source = self.source
+        # Only a kill between two renames may hide the earlier version, until the next job.
+        assert ending != "ended" or found.keys() >= self.kept.keys()
         for number, old in self.kept.items():
             if found.get(number) != old:
                 was_restarted = source.restarts.get(number, 0) > self.since[number][0]
@@ -285,7 +297,7 @@ class History:
                 run = next((r for r in range(source.run) if values(r, number) == new), source.run)
                 self.since[number] = run, source.family
         if not self.is_overwriting:
-            self.kept = found
+            self.kept |= found
         if source.has_dates:
             families = {source.family_of[one] for one in found.values() if one in source.family_of}
             assert len(families) <= 1, "the copy mixes two runs"

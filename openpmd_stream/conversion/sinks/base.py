@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...core.view import View
-from ...errors import DestinationError
+from ...errors import AccessError, DestinationError
 from ...parallel import Workers
 from ...sources.ahead import map_ahead
 from ...sources.overlap import is_remote, is_same, lies_in, may_be_served
@@ -192,11 +192,21 @@ class Sink(ABC):
         if outdated or not os.path.lexists(path):
             durable.write_text(path, self.place.name + "\n", self.scratch_prefix, outdated)
 
+    def _leftovers(self) -> list[str]:
+        """A shard has only its own, since the others may be running."""
+        names = (n for n in names_in(self.place.folder) if n.startswith(self.scratch_prefix))
+        return [os.path.join(self.place.folder, name) for name in names]
+
+    def recover(self) -> None:
+        """A job that was killed while it replaced a BP folder has left that without its name."""
+        for scratch in self._leftovers():
+            with suppress(AccessError):  # another user's, which cannot be removed either
+                durable.put_back(scratch, self.place.folder)
+
     def remove_leftovers(self) -> None:
-        """A shard removes only its own, since the others may be running."""
-        for name in names_in(self.place.folder):
-            if name.startswith(self.scratch_prefix):
-                shutil.rmtree(os.path.join(self.place.folder, name), ignore_errors=True)
+        self.recover()
+        for scratch in self._leftovers():
+            shutil.rmtree(scratch, ignore_errors=True)
 
     def remove_all(self) -> None:
         """Each path is renamed first, so that nothing half-removed ever has a copy's name."""
