@@ -97,7 +97,7 @@ class Following:
         job.copy_pending()
 
     def _keep_up(self, job: Job, arrivals: Arrivals) -> None:
-        """A number that comes again was rewritten after a restart."""
+        """In one folder, a number that comes again was rewritten after a restart."""
         arrivals.skip(job.done)
         earlier, progress = len(job.report.converted), self._settings.progress
         due = time.monotonic()
@@ -111,12 +111,16 @@ class Following:
                 progress(earlier + done, None)
 
         try:
-            job.copy(self._selected(job.view, arrivals), None, Workers(), advance)
+            job.copy(self._selected(job, arrivals), None, Workers(), advance)
         finally:
             job.update_state(is_last=True)
 
-    def _selected(self, view: View, arrivals: Arrivals) -> Iterator[int]:
+    def _selected(self, job: Job, arrivals: Arrivals) -> Iterator[int]:
+        view, members = job.view, job.view.catalog.members
         while (number := arrivals.wait()) is not None:
             arrivals.take()
             if has(view.numbers, number) and view.catalog.fault(number) is None:
+                # A file that had been deleted, so its return went unnoticed. It must be compared.
+                if members is not None and number in job.done:
+                    raise ReplacedError(f"{members.path(number)} was written again.")
                 yield number

@@ -1,4 +1,4 @@
-"""What random histories have found: a stop between two renames, and a rerun that is unreadable."""
+"""Faults that random histories have found, each as a plain example."""
 
 import os
 import shutil
@@ -60,3 +60,20 @@ def test_a_rerun_is_not_added_because_its_first_files_are_unreadable(tmp_path, n
     with pytest.raises(ops.Error, match="another run"):
         ops.convert(source, dest, resume=True)
     assert runs_in(dest) == {0: 1, 1: 1}
+
+
+@pytest.mark.parametrize("name", ["m_%T.h5", "m.bp5"])
+def test_following_keeps_purged_iterations_that_a_rerun_writes_again(tmp_path, name):
+    source, dest = runs.write(tmp_path / "run/file_%T.bp5", range(4)), tmp_path / "copy" / name
+    ops.convert(source, dest)
+    for number in 0, 1:
+        shutil.rmtree(source.with_name(f"file_{number}.bp5"))
+    reruns = [2]
+
+    def rerun(_, total):
+        if total is None and reruns:
+            runs.write(source, range(2), run=reruns.pop())
+
+    with pytest.raises(ops.Error, match=r"Iteration 0 .* differs"):
+        ops.convert(source, dest, resume=True, follow=True, timeout=0.2, progress=rerun)
+    assert runs_in(dest) == dict.fromkeys(range(4), 1)
