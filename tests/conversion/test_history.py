@@ -204,7 +204,7 @@ class History:
         print(fate, countdown, options)
         if overwrite:
             self.kept, self.had_name, self.is_overwriting = {}, set(), True
-        must_succeed = self.must_succeed()
+        must_succeed, self.runs_before = self.must_succeed(), dict(self.source.runs)
         if fate == "kill":
             ending = self.forked(options, countdown)
         else:
@@ -293,8 +293,10 @@ class History:
                 assert was_restarted, f"iteration {number} is lost"
         for number, new in found.items():
             if new != self.kept.get(number):
-                # A restart during the job may have come after the iteration was read.
-                run = next((r for r in range(source.run) if values(r, number) == new), source.run)
+                # A restart during the job may have come after the iteration was read. Any cell
+                # that damage has spared tells which run that was.
+                known = (r for r in range(1, source.run + 1) if values(r, number)[:8] in new)
+                run = next(known, self.runs_before.get(number, source.run))
                 self.since[number] = run, source.family
         if not self.is_overwriting:
             self.kept |= found
