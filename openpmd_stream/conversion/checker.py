@@ -49,11 +49,13 @@ def check_iterations(
     else:
         outcomes = ordered_map(checker, pairs, workers)
     with closing(outcomes):
-        for done, outcome in enumerate(outcomes, 1):
-            view.log.merge(outcome.problems)
+        for done, compared in enumerate(outcomes, 1):
+            outcome = _with_checksums(compared, sink)
+            if not outcome.differences:  # or else they are those of a copy that cannot stay
+                view.log.merge(outcome.problems)
             if progress:
                 progress(done, len(numbers))
-            yield _with_checksums(outcome, sink)
+            yield outcome
 
 
 def _pairs(sink: Sink, view: View, numbers: Iterable[int], workers: Workers) -> Iterator[_Pair]:

@@ -34,6 +34,7 @@ _PATTERN_PREFIX = "checksums-"
 _FIRST_LINE = "# openpmd_stream iterations 1\n"
 _FILE_LINE = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
 _ITERATION_LINE = re.compile(r"# (\d+) (-?\d+) (-?\d+) ?([0-9a-f]*)")
+_OUTSIDE = "# outside "
 _BYTES_AT_ONCE = 1 << 20
 
 # The SHA-256 of each file, by its path from the copy's folder.
@@ -54,15 +55,20 @@ class Origin(NamedTuple):
 class Checksums:
     """`members` has the hashes of each file or BP folder, by its name."""
 
-    def __init__(self, hashes: Hashes | None = None, origins: Mapping[int, Origin] = {}) -> None:
+    def __init__(
+        self, hashes: Hashes | None = None, origins: Mapping[int, Origin] = {}, outside: str = ""
+    ) -> None:
         self.members: dict[str, Hashes] = {}
         self.origins = dict(origins)
+        # In a one-file copy, the `values_digest` of what lies outside the iterations.
+        self.outside = outside
         for path, digest in (hashes or {}).items():
             self.members.setdefault(path.partition("/")[0], {})[path] = digest
 
     def update(self, later: "Checksums") -> None:
         self.members |= later.members
         self.origins |= later.origins
+        self.outside = later.outside or self.outside
 
     def file_lines(self) -> str:
         hashes = (pair for own in self.members.values() for pair in own.items())
@@ -70,7 +76,8 @@ class Checksums:
 
     def iteration_lines(self) -> str:
         lines = (" ".join(map(str, ["#", n, *one])) for n, one in sorted(self.origins.items()))
-        return _FIRST_LINE + "".join(line.rstrip() + "\n" for line in lines)
+        outside = f"{_OUTSIDE}{self.outside}\n" if self.outside else ""
+        return _FIRST_LINE + outside + "".join(line.rstrip() + "\n" for line in lines)
 
     @staticmethod
     def read(path: str, strict: bool = False) -> "Checksums":
@@ -78,20 +85,22 @@ class Checksums:
         file = source_at(path)
         size = file.size()
         text = file.read(0, size).decode("utf-8-sig", "surrogateescape") if size else ""
-        hashes, origins = {}, {}
+        hashes, origins, outside = {}, {}, ""
         for count, line in enumerate(re.split(r"\r?\n", text), 1):
             match = _FILE_LINE.fullmatch(line)
             if match and not {"", ".."} & set(match[3].split("/")):
                 hashes[_unescaped(match[3]) if match[1] else match[3]] = match[2].lower()
             elif match := _ITERATION_LINE.fullmatch(line):
                 origins[int(match[1])] = Origin(int(match[2]), int(match[3]), match[4])
+            elif line.startswith(_OUTSIDE):
+                outside = line.removeprefix(_OUTSIDE)
             elif strict and line and not line.startswith("#"):
                 raise DamagedError(
                     f"Line {count} of {path} is not a checksum of a file in its folder. Restore it "
                     "from a backup. Or move it away: if you still have the source, `convert "
                     "--resume` then compares the copy and makes a new one."
                 )
-        return Checksums(hashes, origins)
+        return Checksums(hashes, origins, outside)
 
 
 def _file_line(path: str, digest: str) -> str:
@@ -120,7 +129,7 @@ def patterns_named_by(folder: str, name: str) -> Iterator[Pattern]:
 def read_checksums(place: Place) -> Checksums:
     """What the checksum file and the iteration list say."""
     found = Checksums.read(join(place.folder, checksum_name(place)), strict=True)
-    found.origins = Checksums.read(hidden_path(place, "iterations")).origins
+    found.update(Checksums.read(hidden_path(place, "iterations")))
     return found
 
 
@@ -268,9 +277,9 @@ def agree(known: Hashes, found: Hashes) -> bool:
     return known.items() <= found.items()
 
 
-def values_digest(tree: Tree, number: int) -> str:
-    """Of one iteration's attributes and arrays. It tells where a one-file copy has changed."""
-    digest, group = hashlib.sha256(), f"/data/{number}"
+def values_digest(tree: Tree, number: int | None = None) -> str:
+    """Of one iteration's attributes and arrays, or all. It tells where one file has changed."""
+    digest, group = hashlib.sha256(), "" if number is None else f"/data/{number}"
     for path in sorted(path for path in tree.attrs if within(path, group)):
         attrs = tree.attrs[path]
         digest.update(

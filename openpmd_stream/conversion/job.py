@@ -123,6 +123,10 @@ class Job:
         # Only then may this job call the source fully copied, and so invite deleting it.
         if self._may_be_complete() and not settings.following:
             self._rewrite_outdated(self.done - self._compared)
+        elif not settings.following:
+            earlier = self._comparable(self.done.intersection(self._mine()) - self._compared)
+            changes = self._sink.changes(earlier, settings.workers)
+            self._rewrite_outdated({number for number, has_changed in changes if has_changed})
 
     def compare_again(self) -> None:
         """At the end of a run that was followed: its writer may have gone back to earlier files."""
@@ -140,7 +144,11 @@ class Job:
     def _mine(self) -> list[int]:
         part, parts = self._settings.shard or (0, 1)
         # Shard 1 starts with the first output.
-        return list(self.view.numbers[(part - 1) % parts :: parts])
+        numbers = self.view.numbers
+        if parts > 1 and self.view.catalog.members is not None:
+            # Files that were copied and deleted keep their places, or the shares would shift.
+            numbers = sorted(self._sink.numbers().union(numbers))
+        return [n for n in numbers[(part - 1) % parts :: parts] if n in self.view.catalog]
 
     def _readable(self, numbers: Iterable[int]) -> list[int]:
         def attempt(number: int) -> int:
@@ -231,7 +239,7 @@ class Job:
             if self._wipe:
                 sink.save(self._state._replace(overwriting=True))
                 sink.remove_all()
-            elif not (sink.paths() or self._settings.shard):
+            elif not (sink.paths() or self._settings.shard or self._has_lost_files()):
                 sink.remove_checksums()
             if self._settings.shard:
                 self._join_other_shards()
@@ -240,6 +248,11 @@ class Job:
             sink.announce_to_paraview(earlier)
             self._has_begun = True
             sink.checksum_files.merge()  # what a killed job has left
+
+    def _has_lost_files(self) -> bool:
+        """Whether the checksums list what neither side has. It may have been moved to a tape."""
+        resumes = self._settings.resume and self.view.catalog.members is not None
+        return resumes and bool(deleted_from(self.view, self._sink.listed_numbers()))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

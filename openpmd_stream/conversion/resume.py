@@ -5,6 +5,7 @@ only if that loses nothing, if the source provably has a later version, or if th
 that it is the copy which has changed.
 """
 
+import itertools
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -193,7 +194,10 @@ class EarlierFiles:
         first = next((number for number in copied if catalog.members.is_there(number)), None)
         if known is not None and first == known.first:
             return known.first_is_untouched(self._view)
-        return first is not None and not self._was_written_to(first)
+        # With that deleted, a new run's files lie between the old ones, and a restart's in a row.
+        written = [self._was_written_to(n) for n in copied if first is not None and n >= first]
+        rows = sum(is_written for is_written, _ in itertools.groupby(written))
+        return bool(written) and not written[0] and rows <= 1
 
     def _was_written_to(self, number: int) -> bool:
         """Whether a file-based source's member has been, since it was copied."""

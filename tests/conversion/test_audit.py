@@ -201,3 +201,38 @@ def test_what_nothing_can_check_is_not_called_verified(tmp_path):
     copy.with_name("m_0.h5").write_text("junk")
     with pytest.raises(ops.VerificationError, match="0 differs: it cannot be read"):
         ops.verify(source, copy, ended=True)
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_rot_outside_the_iterations_is_mended_or_keeps_failing(tmp_path, is_deleted):
+    source = runs.write(tmp_path / "run" / "file_%T.h5", range(3), author="Curie")
+    copy = tmp_path / "copy" / "one.bp5"
+    ops.convert(source, copy)
+    file = copy / "md.0"
+    file.write_bytes(file.read_bytes().replace(b"Curie", b"Curio"))
+    if is_deleted:
+        source.with_name("file_0.h5").unlink()
+    assert run("convert", source, copy, "--resume").returncode == is_deleted
+    assert run("audit", copy).returncode == is_deleted
+    assert is_deleted or ops.open(copy).attrs["author"] == "Curie"
+
+
+@SHAPES
+def test_resume_mends_a_thinned_copy_too(tmp_path, source, name):
+    copy = tmp_path / "copy" / name
+    ops.convert(source, copy, every=2)
+    overwrite_values(copy.parent, runs.value(1, 2), bytes(8))
+    assert ops.convert(source, copy, every=2, resume=True).rewritten == [2]
+    assert ops.audit(copy).intact
+
+
+def test_resume_keeps_the_checksums_of_files_that_were_moved_away(tmp_path):
+    source, copy = runs.write(tmp_path / "file_%T.h5", range(3)), tmp_path / "copy" / "m_%T.h5"
+    ops.convert(source, copy)
+    (tmp_path / "file_0.h5").unlink()
+    for file in copy.parent.glob("m_*"):
+        file.rename(tmp_path / file.name)
+    report = ops.convert(source, copy, resume=True)
+    assert report.missing == audit_error(copy).missing == [0] and not report.complete
+    (tmp_path / "m_0.h5").rename(copy.with_name("m_0.h5"))
+    assert ops.audit(copy).unchanged == [0, 1, 2]

@@ -174,3 +174,21 @@ def test_a_wildcard_is_no_destination(tmp_path, typed, meant):
     with pytest.raises(ValueError, match="only %T") as caught:
         ops.convert(source, tmp_path / "c" / typed)
     assert f"/c/{meant}" in str(caught.value) and not (tmp_path / "c").exists()
+
+
+def test_a_deletion_does_not_shift_the_shards(tmp_path):
+    source, copy = runs.write(tmp_path / "file_%T.h5", range(8)), tmp_path / "c" / "m_%T.h5"
+    ops.convert(source, copy, shard="1/2")
+    delete(source, [0])
+    assert ops.convert(source, copy, shard="2/2").converted == [1, 3, 5, 7]
+
+
+@SHAPES
+def test_a_new_run_between_the_old_files_is_no_restart(tmp_path, name):
+    source, copy = runs.write(tmp_path / "run" / "file_%T.h5", range(5)), tmp_path / "c" / name
+    ops.convert(source, copy)
+    runs.write(source, [0, 2, 4], run=2, date=LATER)
+    delete(source, [0])
+    with pytest.raises(FileExistsError, match="all that is left"):
+        ops.convert(source, copy, resume=True)
+    assert runs_in(ops.open(copy)) == dict.fromkeys(range(5), 1)

@@ -9,6 +9,7 @@ from ...index.store_catalog import StoreCatalog
 from ...storage.base import Tree
 from ...storage.bp5.step import Bp5Step
 from ...storage.detect import open_store
+from ..checksums import values_digest
 from ..held import Held
 from ..options import Target
 from ..stored import StoredIteration, outside_of
@@ -42,6 +43,12 @@ class Contents:
             if self.catalog is not None:
                 return outside_of(self.catalog.root())
         return Tree({}, {})
+
+    @cached_property
+    def outside_digest(self) -> str:
+        with suppress(*UNREADABLE):
+            return values_digest(self.outside)
+        return "unreadable"
 
     def read_back(self, number: int) -> StoredIteration:
         assert self.catalog is not None

@@ -97,7 +97,7 @@ class FileSet(Sink):
         copier = _Copier(
             self.target, self._pattern, self.scratch_prefix, files, work.verify, work.state
         )
-        due = time.monotonic() + _SECONDS_BETWEEN_MERGES
+        due = time.monotonic()
         try:
             with closing(ordered_map(copier, batches, work.workers)) as results:
                 for outcomes in results:

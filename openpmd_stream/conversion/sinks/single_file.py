@@ -107,7 +107,7 @@ class SingleFile(Sink):
 
     def remove_checksums(self) -> None:
         super().remove_checksums()
-        self._named_hashes = None
+        self._named_hashes, self._proven = None, set()
 
     def paths(self) -> list[str]:
         paths = [self.place.path, *([self._hidden.folder] if self._may_be_unfinished else [])]
@@ -168,8 +168,19 @@ class SingleFile(Sink):
     def has_changed(self, number: int, hashes: Hashes, values: str) -> bool | None:
         if self._is_intact():
             return False
+        if self._outside_has_changed():
+            return True
         known = self.checksums().origins.get(number)
         return known.values != values if known and known.values else None
+
+    def _outside_has_changed(self) -> bool:
+        """Every iteration shows the root, and would take it along into a new file."""
+        known = self.checksums().outside
+        return bool(known) and not self._is_hidden() and known != self._look()[0].outside_digest
+
+    def changes(self, numbers: list[int], workers: Workers) -> Iterator[tuple[int, bool | None]]:
+        yield from ((number, False) for number in self._proven.intersection(numbers))
+        yield from super().changes([n for n in numbers if n not in self._proven], workers)
 
     def unproven(self) -> set[int]:
         origins, numbers = self.checksums().origins, self.numbers()
@@ -188,7 +199,7 @@ class SingleFile(Sink):
 
     def _prove(self, numbers: Iterable[int]) -> set[int]:
         """Those of `numbers` that are not known to be as they were written."""
-        for number, has_changed in self.changes(sorted(set(numbers) - self._proven), Workers()):
+        for number, has_changed in list(self.changes(sorted(numbers), Workers())):
             if has_changed is False:
                 self._proven.add(number)
         return set(numbers) - self._proven
@@ -388,7 +399,9 @@ class SingleFile(Sink):
         if self._prove(numbers):
             durable.remove(self.checksum_files.path)
             hashes = {}
-        note = self.checksum_files.write_note(self._hidden.folder, Checksums(hashes, origins))
+        note = self.checksum_files.write_note(
+            self._hidden.folder, Checksums(hashes, origins, self._look()[0].outside_digest)
+        )
         if self._is_bp and os.path.lexists(self.place.path):  # a folder cannot replace one
             replaced = os.path.join(self._hidden.folder, "replaced")
             durable.remove(replaced)
@@ -404,7 +417,8 @@ class SingleFile(Sink):
         new = {n: one for n, one in self._compared.items() if one != origins.get(n)}
         is_due = numbers and self._is_intact() is None and not self._prove(numbers)
         if new or is_due:
-            self.checksum_files.add(Checksums(self._hashes() if is_due else {}, new))
+            proof = (self._hashes(), self._look()[0].outside_digest) if is_due else ({}, "")
+            self.checksum_files.add(Checksums(proof[0], new, proof[1]))
 
     def stop(self, state: State, verify: bool, is_following: bool) -> None:
         """A run that is followed may never end, and an earlier copy may share its data.0."""
