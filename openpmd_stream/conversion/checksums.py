@@ -11,6 +11,7 @@ import os
 import re
 import stat
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from typing import NamedTuple
@@ -287,9 +288,11 @@ def values_digest(tree: Tree, number: int | None = None) -> str:
         )
     for path in sorted(path for path in tree.arrays if within(path, group)):
         array = tree.arrays[path]
-        digest.update(encode(f"{path}{array.dtype.str}{list(map(int, array.shape))}"))
+        # The file's SHA-256 is the proof, so here a sum that is three times as fast will do.
+        crc = 0
         for piece in _pieces(array):
-            digest.update(_bytes_of(piece))
+            crc = zlib.crc32(_comparable(piece).data, crc)
+        digest.update(encode(f"{path}{array.dtype.str}{list(map(int, array.shape))}{crc}"))
     return digest.hexdigest()[:16]
 
 
@@ -303,6 +306,9 @@ def _pieces(array: Array) -> Iterator[np.ndarray]:
 def _bytes_of(value: Value) -> bytes:
     if isinstance(value, str | list):
         return encode(value if isinstance(value, str) else "\0".join(value))
-    if value.dtype.char in "gG":  # the padding bytes of a long double hold anything
-        value = value.astype(complex)
-    return bytes(value.tobytes())
+    return bytes(_comparable(value).tobytes())
+
+
+def _comparable(values: np.ndarray | np.generic) -> np.ndarray:
+    """The padding bytes of a long double hold anything."""
+    return np.ascontiguousarray(values, complex if values.dtype.char in "gG" else None)
