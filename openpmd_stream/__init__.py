@@ -24,8 +24,7 @@ if TYPE_CHECKING:
     from .conversion.report import Report
     from .conversion.verify import verify
     from .core.component import Component
-    from .core.groups import Group, Mesh, Species
-    from .core.iteration import Iteration
+    from .core.groups import Group, Iteration, Mesh, Species
     from .exporting.export import export
     from .guarding.create import create
     from .guarding.proxy import guard
@@ -69,7 +68,7 @@ _HOMES = {
     "Component": "core.component",
     "Follower": "live",
     "Group": "core.groups",
-    "Iteration": "core.iteration",
+    "Iteration": "core.groups",
     "Mesh": "core.groups",
     "Problem": "problems",
     "Report": "conversion.report",

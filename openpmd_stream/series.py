@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from .core import summary
-from .core.iteration import Iteration
-from .core.node import Attrs
+from .core import description
+from .core.component import Attrs
+from .core.groups import Iteration
 from .core.view import Face, open_view
 from .errors import Error
 from .index.locate import PathLike
@@ -106,12 +106,12 @@ class Series(Face):
     @property
     def format(self) -> str:
         """One of "bp5", "bp4", "hdf5", "json" and "toml", as the bytes say."""
-        return self._view.catalog.format
+        return self._view.index.format
 
     @property
     def encoding(self) -> str:
         """How iterations are stored: "file" (one file for each), "group" or "variable"."""
-        return self._view.catalog.encoding
+        return self._view.index.encoding
 
     @property
     def attrs(self) -> Attrs:
@@ -395,10 +395,10 @@ class Series(Face):
 
     def __repr__(self) -> str:
         with suppress(Error):
-            return summary.as_text(self._view)
+            return description.as_text(self._view)
         return f"<Series {one_line(self.path)}: unreadable>"
 
     def _repr_html_(self) -> str | None:
         with suppress(Error):
-            return summary.as_html(self._view)
+            return description.as_html(self._view)
         return None

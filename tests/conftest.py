@@ -9,8 +9,8 @@ pytest.register_assert_rewrite("support")
 
 from support import monitor  # noqa: E402
 
-from openpmd_stream.index import memory  # noqa: E402
-from openpmd_stream.sources import waiting  # noqa: E402
+from openpmd_stream.index import cache as memory  # noqa: E402
+from openpmd_stream.sources import latency  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -40,15 +40,15 @@ def no_borrowed_hdf5_filters(monkeypatch):
 @pytest.fixture
 def slow_disk(monkeypatch):
     """Every request counts as slow, so that all is fetched ahead and `rounds` counts each wait."""
-    monkeypatch.setattr(waiting, "SLOW_SECONDS", -math.inf)
-    monkeypatch.setattr(waiting, "LEAST_SHARE", -math.inf)
-    monkeypatch.setattr(waiting, "VERDICT_SECONDS", math.inf)
+    monkeypatch.setattr(latency, "SLOW_SECONDS", -math.inf)
+    monkeypatch.setattr(latency, "LEAST_SHARE", -math.inf)
+    monkeypatch.setattr(latency, "VERDICT_SECONDS", math.inf)
 
 
 @pytest.fixture
 def fast_disk(monkeypatch):
     """No request counts as slow, however busy the machine is."""
-    monkeypatch.setattr(waiting, "SLOW_SECONDS", math.inf)
+    monkeypatch.setattr(latency, "SLOW_SECONDS", math.inf)
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ below those.
 from .frequency_map import footprint
 from .histograms import histogram
 from .loss import losses
-from .rings import monitors
 from .slicing import slices
+from .source import monitors
 from .statistics import moments
 from .table import dataframe
 from .tracking import tracks

@@ -8,16 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.iteration import Iteration
+from ..core.groups import Iteration
 from ..core.view import View
 from ..errors import ArgumentError, TooLargeError
 from ..parallel import Progress, Workers
-from ..parallel.progress import part_of
+from ..parallel.workers import part_of
 from ..reduce.engine import Reducer, run
 from ..sizes import format_size
-from .filters import Filter, Selected
-from .formulas import Quantity
-from .particles import Bunch
+from .bunch import Bunch
+from .filters import Filter, Quantity, Selected
 from .source import Beam
 
 _LARGEST_RESULT = 2 << 30

@@ -3,13 +3,13 @@
 import itertools
 from contextlib import suppress
 
-from ..core.summary import producer
+from ..core.description import producer
 from ..core.view import View
 from ..errors import DamagedError
-from ..storage.sampling import spread
+from ..storage.memory import spread
+from .accumulators import MomentSums
 from .filters import Selected
 from .source import Beam
-from .tally import Tally
 
 # Over several turns, a ring's kicked beam does not pass for one that travels sideways.
 _OUTPUTS_SAMPLED = 8
@@ -24,12 +24,12 @@ def direction_in(view: View, beam: Beam) -> str:
         with suppress(DamagedError):
             bunch = beam.bunch_in(view[number])
             if bunch is not None and bunch.reader.count:
-                tally = Tally(bunch)
+                moment_sums = MomentSums(bunch)
                 for piece, rows in itertools.islice(Selected(bunch, None), 1):
-                    tally.add(piece, rows)
-                along = tally.divisors()[0]
+                    moment_sums.add(piece, rows)
+                along = moment_sums.divisors()[0]
                 if along is not None:
-                    found.add(("xyz"[along], tally.sums.result()[0][3 + along] > 0))
+                    found.add(("xyz"[along], moment_sums.sums.result()[0][3 + along] > 0))
     return found.pop()[0] if len(found) == 1 else usual_direction(view)
 
 

@@ -1,17 +1,17 @@
-"""Which particles of a bunch count: `where`, as text or as a function."""
+"""Which particles of a bunch count: `where`, and the expressions that it is made of."""
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from ..core.node import label_of
-from ..errors import ArgumentError
+from ..core.component import label_of
+from ..errors import ArgumentError, UnknownKeyError, nearest
+from .accumulators import Accumulator, MomentSums, Rows, split_statistic, units_of
+from .bunch import PIECE, Bunch, Particles
 from .expressions import Expression
-from .formulas import Formula
-from .particles import Bunch, Particles
-from .reader import PIECE
-from .tally import Rows
+
+_STATISTICS = ("mean", "sig", "min", "max")
 
 Function = Callable[[Mapping[str, np.ndarray]], np.ndarray]
 Where = str | Function | None
@@ -20,6 +20,114 @@ Filter = Expression | Function | None
 _SEEN_WHOLE = 1 << 21
 # The particles of one piece that a function is asked about again, and those kept for the end.
 _ASKED_ALONE, _MOST_KEPT = 6, 4096
+
+
+class Formula:
+    """If the expression names moments, making this takes a pass over the bunch."""
+
+    def __init__(self, expression: Expression, bunch: Bunch, axis: str | None = None) -> None:
+        self._expression, self._bunch = expression, bunch
+        of_bunch = [name for name in expression.names if not bunch.has(name)]
+        self._require_defined([name for name in expression.names if name not in of_bunch])
+        self._moments = self._measure(of_bunch, axis) if of_bunch else {}
+
+    def _require_defined(self, quantities: list[str]) -> None:
+        """Any comparison with NaN is false, which would pass for a result."""
+        for name in quantities:
+            reason = self._bunch.why_undefined(name)
+            if reason and self._bunch.reader.count:
+                raise ArgumentError(
+                    f"{name} is undefined in {label_of(self._bunch.reader.species)}: {reason}. "
+                    "Use another quantity."
+                )
+
+    def _measure(self, names: list[str], axis: str | None) -> dict[str, float]:
+        bunch = self._bunch
+        simple = {name: split_statistic(name) or ("", "") for name in names}
+        simple = {name: parts for name, parts in simple.items() if bunch.has(parts[0])}
+        quantities = list(dict.fromkeys(quantity for quantity, _ in simple.values()))
+        self._require_defined(quantities)
+        sums, moment_sums = Accumulator(len(quantities)), MomentSums(bunch, axis)
+        others = [name for name in names if name not in simple]
+        self._require_known(others, self._row(moment_sums))
+        # The extremes of whole numbers, such as ids, which doubles would round.
+        ends: dict[str, list[int]] = {}
+        for piece in bunch.pieces():
+            alive = piece.alive()
+            rows = slice(None) if alive is True else np.flatnonzero(alive)
+            if quantities:
+                columns = [piece[name][rows] for name in quantities]
+                sums.add(columns, piece["w"][rows])
+                for name, column in zip(quantities, columns, strict=True):
+                    if column.dtype.kind in "iu" and len(column):
+                        ends.setdefault(name, []).extend([int(column.min()), int(column.max())])
+            if others:
+                moment_sums.add(piece, rows)
+        mean, covariance, low, high = sums.result()
+        spread = np.sqrt(np.maximum(np.diagonal(covariance), 0))
+        found = dict(zip(_STATISTICS, (mean, spread, low, high), strict=True))
+        values = {name: found[which][quantities.index(q)] for name, (q, which) in simple.items()}
+        for name, (quantity, which) in simple.items():
+            if quantity in ends and which in ("min", "max"):
+                values[name] = (min if which == "min" else max)(ends[quantity])
+            elif sums.count and not np.isfinite(values[name]):
+                raise ArgumentError(
+                    f"{name} is undefined in {label_of(bunch.reader.species)}: a particle's "
+                    f"{quantity} is not finite, or none has weight. Put a number in its place."
+                )
+        row = self._row(moment_sums)
+        values |= {name: row.get(name, np.nan) for name in others}
+        undefined = [name for name in others if np.isnan(values[name])]
+        if undefined and moment_sums.sums.count > 1:
+            reasons = " ".join(moment_sums.moments().notes) or "The bunch has no spread there."
+            raise ArgumentError(
+                f"{undefined[0]} is undefined in {label_of(bunch.reader.species)}. {reasons}"
+            )
+        return values
+
+    def _row(self, moment_sums: MomentSums) -> dict[str, float]:
+        reader = self._bunch.reader
+        stored = [name for name in reader.species.attrs if name.endswith("_ref")]
+        return {name: reader.reference(name) for name in stored} | moment_sums.moments().row
+
+    def _require_known(self, names: list[str], row: dict[str, float]) -> None:
+        for name in names:
+            # Which planes have a dispersion shows only once the beam's direction is known.
+            if name not in row and name not in ("dispersion_z", "dispersion_pz"):
+                choices = nearest(name, [*self._bunch.names(), *row])
+                raise UnknownKeyError(
+                    f"{label_of(self._bunch.reader.species)} has no {name!r}; {choices}."
+                )
+
+    def values(self, piece: Particles) -> np.ndarray:
+        """One for each particle."""
+        result = self._expression.evaluate(
+            lambda name: self._moments[name] if name in self._moments else piece[name]
+        )
+        return np.broadcast_to(result, piece.count)
+
+
+class Quantity:
+    """A name, a component's path, or an expression such as "z - z_mean"."""
+
+    def __init__(self, text: object) -> None:
+        if not isinstance(text, str):
+            raise ArgumentError(f"A quantity is text, such as 'x' or 'z - z_mean', not {text!r}.")
+        self.text = text
+
+    def _expression(self, bunch: Bunch) -> Expression:
+        path = bunch.reader.find(self.text)
+        return Expression.of_name(path) if path else Expression(self.text)
+
+    def on(self, bunch: Bunch, axis: str | None = None) -> Formula:
+        return Formula(self._expression(bunch), bunch, axis)
+
+    def unit(self, bunch: Bunch) -> str:
+        """Empty if it is unknown."""
+        terms = self._expression(bunch).terms
+        units = {bunch.unit(name) for name in terms if bunch.has(name)}
+        units |= set(units_of(bunch, [name for name in terms if not bunch.has(name)]).values())
+        return units.pop() if len(units) == 1 else ""
 
 
 def checked_filter(where: object) -> Filter:
@@ -62,12 +170,12 @@ class Selected:
                     self._whole_mask = _ask_about_whole(where, bunch, piece)
                 yield piece, self._whole_mask[piece.rows]
         else:
-            witness = _Witness(where, bunch)
+            fingerprint = _Fingerprint(where, bunch)
             for piece in bunch.pieces():
                 mask = _as_mask(where(piece), piece.count)
-                witness.see(piece, mask)
+                fingerprint.see(piece, mask)
                 yield piece, mask
-            witness.ask_about_all()
+            fingerprint.ask_about_all()
 
 
 def _ask_about_whole(function: Function, bunch: Bunch, first_piece: Particles) -> np.ndarray:
@@ -106,7 +214,7 @@ def _as_mask(chosen: object, count: int) -> np.ndarray:
     return mask
 
 
-class _Witness:
+class _Fingerprint:
     """A function sees a large bunch in pieces, so it must judge each particle on its own.
 
     Whether it does is found by asking it again about a few of them: alone, and in other company.

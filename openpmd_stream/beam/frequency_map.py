@@ -8,18 +8,17 @@ import pandas
 from ..core.view import View, as_view
 from ..errors import ArgumentError, TooLargeError
 from ..parallel import Progress, Workers
-from ..parallel.progress import part_of
+from ..parallel.workers import part_of
 from ..reduce.engine import run
 from ..ring.finding import find_ring
 from ..ring.turns import note_on_turns
 from ..sizes import format_size, parse_size
-from ..standard.thinned import note_on_vanishing
+from ..standard.bookkeeping import note_on_vanishing
 from . import spectrum
+from .bunch import Convention
 from .direction import axes_across, direction_in
-from .identities import AllIds, require_ids
-from .reader import Convention
 from .source import Source, choose_beam
-from .tracking import Tracks, thinning
+from .tracking import AllIds, Tracks, require_ids, thinning
 from .tune import NO_CLEAR_LINE, require_every_turn
 
 # About what a row of the result takes while it is put together.

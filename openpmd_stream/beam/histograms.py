@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..core.iteration import Iteration
+from ..core.groups import Iteration
 from ..core.view import as_view
 from ..errors import ArgumentError
 from ..parallel import Progress, Workers
@@ -15,10 +15,8 @@ from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring
 from .binning import Axis, checked_bins, find_axes, require_room
-from .filters import Filter, Selected, Where, checked_filter
-from .formulas import Quantity
-from .places import Place, Stack, as_coordinates, place_of
-from .reader import Convention
+from .bunch import Convention, Place, Stack, as_coordinates, place_of
+from .filters import Filter, Quantity, Selected, Where, checked_filter
 from .source import Beam, Source, choose_beam
 
 if TYPE_CHECKING:

@@ -1,34 +1,134 @@
-"""Where the beam was lost, from ImpactX's particles_lost series, or in which turns."""
+"""Where the beam was lost, from ImpactX's particles_lost series, or in which turn, from the ids."""
 
 import itertools
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas
 
-from ..core.groups import Species
-from ..core.iteration import Iteration
-from ..core.node import label_of
-from ..core.summary import sample_species
+from ..core.component import label_of
+from ..core.description import sample_species
+from ..core.groups import Iteration, Species
 from ..core.view import View, as_view, open_view, path_of
 from ..errors import UNREADABLE, ArgumentError, NotFoundError
 from ..index.locate import absolute, is_run_folder, resolve, series_in
 from ..parallel import Progress, Workers
+from ..parallel.workers import part_of
 from ..problems import caller_level
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
+from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..sources.paths import parent
-from .loss_by_turn import losses_by_turn
-from .neighbours import LOST, charge_of_reference, is_named_lost, monitors_in, place_record
-from .particles import Bunch
-from .reader import ELEMENTARY_CHARGE, Reader
-from .source import Source
+from ..standard.bookkeeping import note_on_vanishing
+from .accumulators import units_of
+from .bunch import ELEMENTARY_CHARGE, Bunch, StoredSpecies
+from .source import (
+    LOST,
+    Beam,
+    Source,
+    charge_of_reference,
+    choose_beam,
+    is_named_lost,
+    monitors_in,
+    place_record,
+)
+from .tracking import are_among, ids_of, not_unique, require_ids
+
+# A larger beam is taken in several passes, each with a share of the ids.
+_IDS_IN_A_PASS = 2_000_000
+# Ids are numbered in their high bits. Multiplying by this spreads them over the shares.
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 _DECIMALS = 6  # places less than a micrometre apart are one
+
+
+def losses_by_turn(
+    view: View,
+    circumference: float | None,
+    species: str | None,
+    workers: Workers,
+    progress: Progress | None,
+) -> pandas.DataFrame:
+    beam, sample = choose_beam(view, species, None)
+    ring = find_ring(view, circumference)
+    if ring is None:
+        raise ArgumentError(
+            f"{view.path} does not tell its turns. Give the path of a monitor, and the "
+            "circumference if it is older ImpactX's."
+        )
+    passes = max(1, -(-sample.reader.count // _IDS_IN_A_PASS))
+    parts = [
+        run(view, _Vanished(beam, ring, share, passes), workers, part_of(progress, share, passes))
+        for share in range(passes)
+    ]
+    table = pandas.concat(parts).groupby("turn").sum(min_count=1).astype({"count": np.int64})
+    notes = note_on_turns(ring, False) + note_on_vanishing(sample.reader.species.attrs)
+    if table["charge_C"].isna().any():
+        notes.append("charge_C: the species does not say its charge.")
+    table.attrs.update(
+        units=units_of(sample, table.columns), notes=notes, circumference=ring.circumference
+    )
+    return table
+
+
+class _Present(NamedTuple):
+    """In one output: the ids, ascending, and the charge of each."""
+
+    turn: int | None
+    ids: np.ndarray
+    charges: np.ndarray
+
+
+@dataclass
+class _LossesByTurn:
+    before: _Present | None = None
+    rows: list[tuple[int, int, float]] = field(default_factory=list)
+
+
+@dataclass
+class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
+    beam: Beam
+    ring: Ring
+    share: int
+    shares: int
+
+    def start(self) -> _LossesByTurn:
+        return _LossesByTurn()
+
+    def measure(self, iteration: Iteration) -> _Present:
+        turn = turn_columns(self.ring, passage(iteration)).get("turn")
+        bunch = self.beam.bunch_in(iteration)
+        if bunch is None or not bunch.reader.count:
+            return _Present(turn, np.empty(0, np.uint64), np.empty(0))
+        require_ids(bunch)
+        found = []
+        for piece in bunch.pieces():
+            ids = ids_of(piece, bunch).astype(np.uint64)
+            rows = (ids * _MIXER >> np.uint64(32)) % np.uint64(self.shares) == self.share
+            found.append((ids[rows], (piece["w"] * piece.charge())[rows]))
+        ids, charges = map(np.concatenate, zip(*found, strict=True))
+        order = np.argsort(ids)
+        ids = ids[order]
+        repeats = ids[1:][ids[1:] == ids[:-1]]
+        if len(repeats):
+            raise not_unique(bunch, repeats[0])
+        return _Present(turn, ids, charges[order])
+
+    def merge(self, state: _LossesByTurn, number: int, part: _Present) -> _LossesByTurn:
+        if part.turn is None:
+            return state
+        before = state.before or part
+        is_gone = ~are_among(before.ids, part.ids)
+        state.rows.append((part.turn, int(is_gone.sum()), float(before.charges[is_gone].sum())))
+        state.before = part
+        return state
+
+    def finish(self, state: _LossesByTurn) -> pandas.DataFrame:
+        return pandas.DataFrame(state.rows, columns=["turn", "count", "charge_C"])
 
 
 def losses(
@@ -115,7 +215,7 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
         table = self.start()
         for species in iteration.particles.values():
             charge_of_one = _charge(species, self.charge) if species.count else 0
-            for piece in Bunch(Reader(species, "impactx")).pieces():
+            for piece in Bunch(StoredSpecies(species, "impactx")).pieces():
                 part = pandas.DataFrame({"count": 1, "charge_C": piece["w"] * charge_of_one})
                 places = self._places(piece[place_record(species) or "s_lost"])
                 table = table.add(part.groupby(places, dropna=False).sum(), fill_value=0)

@@ -6,20 +6,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..core.iteration import Iteration
+from ..core.groups import Iteration
 from ..core.view import as_view
 from ..errors import ArgumentError
 from ..parallel import Progress, Workers
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring
+from .accumulators import MomentSums, units_of
 from .binning import Axis, checked_bins, find_axes, require_room
-from .filters import Filter, Selected, Where, checked_filter
-from .formulas import Quantity
-from .places import Place, as_coordinates, place_of, require_any_read
-from .reader import Convention
+from .bunch import Convention, Place, as_coordinates, place_of, require_any_read
+from .filters import Filter, Quantity, Selected, Where, checked_filter
 from .source import Beam, Source, choose_beam
-from .tally import Tally, units_of
 
 if TYPE_CHECKING:
     import xarray
@@ -147,17 +145,17 @@ class _Slices(Reducer[_Sliced, dict[int, _Sliced], dict[int, _Sliced]]):
             return _Sliced(place, {}, 0.0, [])
         direction, count = self.beam.axis, len(self.along.edges) - 1
         formula = self.along.quantity.on(bunch, direction)
-        tallies, outside = [Tally(bunch, direction) for _ in range(count)], 0.0
+        all_sums, outside = [MomentSums(bunch, direction) for _ in range(count)], 0.0
         for piece, chosen in Selected(bunch, self.where, direction):
             rows = np.arange(piece.count)[chosen]
             bins = self.along.bins_of(formula.values(piece)[chosen]).astype(np.int16)
             ends = np.cumsum(np.bincount(bins + 1, minlength=count + 1))
             beyond, *each = np.split(rows[np.argsort(bins, kind="stable")], ends[:-1])
             outside += float(piece["w"][beyond].sum())
-            for tally, its_rows in zip(tallies, each, strict=True):
+            for moment_sums, its_rows in zip(all_sums, each, strict=True):
                 if len(its_rows):
-                    tally.add(piece, its_rows)
-        found = [tally.moments() for tally in tallies]
+                    moment_sums.add(piece, its_rows)
+        found = [moment_sums.moments() for moment_sums in all_sums]
         names = dict.fromkeys(itertools.chain.from_iterable(one.row for one in found))
         columns = {name: np.array([one.row.get(name, np.nan) for one in found]) for name in names}
         notes = list(dict.fromkeys(note for one in found for note in one.notes))

@@ -1,26 +1,62 @@
-"""Which series, species and convention an analysis is about."""
+"""Which series, species and convention an analysis is about, and the series beside it."""
 
+import os
 import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..core.groups import Species
-from ..core.iteration import Iteration
-from ..core.node import loader_of
-from ..core.summary import sample_species
-from ..core.view import View
-from ..errors import ArgumentError, UnknownKeyError, nearest
-from ..index.locate import PathLike
+from ..core.component import loader_of
+from ..core.description import sample_species
+from ..core.groups import Iteration, Species
+from ..core.view import View, as_view, open_view
+from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError, nearest
+from ..index.locate import PathLike, series_in
 from ..problems import caller_level
-from ..ring.turns import has_placeholders
+from ..reduce.engine import Reducer, run
+from ..ring.finding import find_ring
+from ..ring.turns import Ring, has_placeholders, passage, turn_columns
 from ..series import Series
 from ..sources.paths import parent
 from ..standard.names import species_name
 from ..text import one_line
-from .neighbours import charge_of_reference, monitors_in
-from .particles import Bunch
-from .reader import Convention, Reader
+from .bunch import Bunch, Convention, StoredSpecies
+
+LOST = "particles_lost"
 
 Source = Series | View | PathLike
+
+
+def is_named_lost(path: str) -> bool:
+    return os.path.basename(path).startswith(LOST)
+
+
+def place_record(species: Species) -> str | None:
+    """The component that says where each particle was lost, if the species has one."""
+    return next((path for path in ("s/lost", "s_lost") if path in species), None)
+
+
+def lost_beside(view: View) -> View | None:
+    paths = (path for path in series_in(parent(view.path)) if is_named_lost(path))
+    return next(those_that_open(path for path in paths if path != view.path), None)
+
+
+def monitors_in(folder: str) -> Iterator[View]:
+    return those_that_open(path for path in series_in(folder) if not is_named_lost(path))
+
+
+def charge_of_reference(monitor: View) -> float | None:
+    with suppress(*UNREADABLE, UnknownKeyError):
+        charges = (one.attrs.get("charge_ref") for one in sample_species(monitor).values())
+        return next(map(float, filter(None, charges)), None)
+    return None
+
+
+def those_that_open(paths: Iterable[str]) -> Iterator[View]:
+    for path in paths:
+        with suppress(*UNREADABLE, NotFoundError):
+            yield open_view(path, quiet=True)
 
 
 class Beam(NamedTuple):
@@ -38,7 +74,7 @@ class Beam(NamedTuple):
         return self.path.partition("/")[2]
 
     def bunch(self, species: Species) -> Bunch:
-        return Bunch(Reader(species, self.convention, self.charge))
+        return Bunch(StoredSpecies(species, self.convention, self.charge))
 
     def bunch_in(self, iteration: Iteration) -> Bunch | None:
         species = iteration.get(self.path)
@@ -100,3 +136,69 @@ def choose_convention(sample: Species, asked: str | None) -> Convention:
             stacklevel=caller_level(),
         )
     return "standard"
+
+
+def monitors(series: Source, circumference: float | None = None) -> list[Series]:
+    """Split a series into one view for each monitor that writes to it.
+
+    In ImpactX, monitors with the same name share a series. They are told apart by the attributes
+    `period` and `s_ref`. Older ImpactX stores no `period`, so one repeat of the gaps in `s_ref`
+    is taken for one turn.
+
+    Parameters
+    ----------
+    series : Series or path
+        A series, a view of one from `Series.select`, or its path.
+    circumference : float, optional
+        The length of the ring in metres. It counts more than `period`. Give it for a lattice that
+        is written out turn after turn, and for older output if the monitors are evenly spaced or
+        only some turns were written.
+
+    Returns
+    -------
+    list of Series
+        The views, in the order in which the beam meets the monitors. A series that does not tell
+        its turns counts as one monitor.
+
+    Raises
+    ------
+    ValueError
+        If `circumference` is not a positive length.
+
+    Examples
+    --------
+    >>> from openpmd_stream import beam
+    >>> first, second, third = beam.monitors("sample_data/ring_three_monitors/monitor.bp4")
+    >>> second.table("particles/beam")["turn"].tolist()
+    [0, 1, 2, 3, 4, 5]
+    """
+    view = as_view(series)
+    ring = find_ring(view, circumference)
+    if ring is None:
+        return [series if isinstance(series, Series) else Series(view)]
+    view = replace(view, circumference=circumference or view.circumference)
+    if len(ring.monitors) == 1:
+        return [Series(view)]
+    return [Series(view.select(indices=numbers)) for numbers in run(view, _ByMonitor(ring))]
+
+
+@dataclass
+class _ByMonitor(Reducer[int | None, list[list[int]], list[list[int]]]):
+    """The iteration numbers of each monitor that has any."""
+
+    ring: Ring
+
+    def start(self) -> list[list[int]]:
+        return [[] for _ in self.ring.monitors]
+
+    def measure(self, iteration: Iteration) -> int | None:
+        place = turn_columns(self.ring, passage(iteration))
+        return place.get("monitor")
+
+    def merge(self, state: list[list[int]], number: int, part: int | None) -> list[list[int]]:
+        if part is not None:
+            state[part].append(number)
+        return state
+
+    def finish(self, state: list[list[int]]) -> list[list[int]]:
+        return [numbers for numbers in state if numbers]

@@ -1,36 +1,77 @@
 """Moments of the beam in each iteration."""
 
+import math
 import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas
 
-from ..core.groups import Species
-from ..core.iteration import Iteration
-from ..core.node import label_of, loader_of
-from ..core.particle_table import particle_paths
+from ..core.component import label_of, loader_of
+from ..core.groups import Iteration, Species, particle_paths
 from ..core.view import View, as_view
-from ..errors import DamagedError
+from ..errors import ArgumentError, DamagedError
 from ..parallel import Progress, Workers
 from ..reduce.engine import Reducer, run
-from ..reduce.frames import FrameBuilder
-from ..reduce.tables import attribute_table
+from ..reduce.tables import FrameBuilder, attribute_table
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, has_placeholders, note_on_turns
-from ..standard.thinned import THINNED
+from ..standard.bookkeeping import THINNED
+from . import accumulators
+from .accumulators import Moments, MomentSums, energies_from_pt, spellings, units_of
+from .bunch import AXES, Bunch, Convention, place_of, units_of_places
 from .direction import axes_across
 from .filters import Filter, Selected, Where, checked_filter
-from .fractions import checked_fraction, fractional_emittances
-from .particles import Bunch
-from .places import place_of, units_of_places
-from .reader import Convention
 from .source import Beam, Source, choose_beam
 from .survival import add_transmission, first_output, share
-from .tally import Moments, Tally, energies_from_pt, spellings, units_of
+
+# Amplitudes, relative to the rms emittance, are counted in bins that are 0.1% wide.
+_LOWEST, _HIGHEST, _STEP = math.log(1e-9), math.log(1e12), 1e-3
+_BINS = int((_HIGHEST - _LOWEST) / _STEP)
+
+
+def checked_fraction(fraction: object) -> float | None:
+    if fraction is None:
+        return None
+    if not (isinstance(fraction, Real) and 0.01 <= float(fraction) <= 1):
+        raise ArgumentError(f"fraction is from 0.01 to 1, such as 0.99, not {fraction!r}.")
+    return float(fraction)
+
+
+def fractional_emittances(
+    selected: Selected, moment_sums: MomentSums, fraction: float
+) -> dict[str, float]:
+    """For each plane, the smallest ellipse of the rms shape around that share of the weight."""
+    mean, covariance, _, _ = moment_sums.sums.result()
+    _, reference, normalising = moment_sums.divisors()
+    axes = AXES[selected.bunch.reader.convention]
+    areas = [accumulators.area(accumulators.plane_of(covariance, k)) for k in range(3)]
+    counts = {k: np.zeros(_BINS) for k in range(3) if areas[k] > 0}
+    for piece, rows in selected if counts else ():
+        for k, weights in counts.items():
+            (xx, xp), (_, pp) = accumulators.plane_of(covariance, k) / areas[k] ** 2
+            x, p = piece[axes[k]][rows] - mean[k], piece[f"p{axes[k]}"][rows] - mean[k + 3]
+            amplitudes = np.maximum(pp * x * x - 2 * xp * x * p + xx * p * p, math.exp(_LOWEST))
+            bins = np.minimum((np.log(amplitudes) - _LOWEST) / _STEP, _BINS - 1).astype(np.intp)
+            weights += np.bincount(bins, piece["w"][rows], _BINS)
+    row: dict[str, float] = {}
+    percent = f"{100 * fraction:.10g}".replace(".", "p")
+    for k, axis in enumerate(axes):
+        held = areas[k] * (_quantile(counts[k], fraction) if k in counts else 1)
+        row[f"emittance_{axis}_{percent}"] = held / reference
+        row[f"emittance_{axis}n_{percent}"] = held / normalising
+    return row
+
+
+def _quantile(weights: np.ndarray, fraction: float) -> float:
+    within = np.cumsum(weights)
+    # Rounding must not push 99 of 100 equal weights below 0.99.
+    at = int(np.argmax(within >= fraction * within[-1] * (1 - 1e-12)))
+    return math.exp(_LOWEST + (at + 0.5) * _STEP)
 
 
 def moments(
@@ -162,12 +203,15 @@ class _Moments(Reducer[Moments, _Gathered, pandas.DataFrame]):
             return Moments(place | nothing, [], None)
         s = bunch.reader.reference("s_ref")
         place |= {} if np.isnan(s) else {"s_ref": s}
-        selected, tally = Selected(bunch, self.where, self.beam.axis), Tally(bunch, self.beam.axis)
+        selected, moment_sums = (
+            Selected(bunch, self.where, self.beam.axis),
+            MomentSums(bunch, self.beam.axis),
+        )
         for piece, rows in selected:
-            tally.add(piece, rows)
-        found = tally.moments()
+            moment_sums.add(piece, rows)
+        found = moment_sums.moments()
         if self.fraction is not None:
-            found.row.update(fractional_emittances(selected, tally, self.fraction))
+            found.row.update(fractional_emittances(selected, moment_sums, self.fraction))
         return found._replace(row=place | found.row | {"unfiltered": bunch.reader.count})
 
     def merge(self, state: _Gathered, number: int, part: Moments) -> _Gathered:

@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas
 
+from ..core.component import loader_of
 from ..core.groups import Species
-from ..core.node import loader_of
 from ..core.view import View
 from ..errors import DamagedError
-from ..standard.thinned import note_on_vanishing
+from ..standard.bookkeeping import note_on_vanishing
 from ..standard.units import time_of
-from .neighbours import lost_beside, place_record
-from .source import Beam
+from .source import Beam, lost_beside, place_record
 
 _SAME_PLACE = 1e-9
 
@@ -86,7 +85,7 @@ def _injection(view: View, beam: Beam, first: Species) -> Injection:
     if np.isnan(s):
         return Injection(reason=late)
     # It is written when the run ends, so beside an unfinished monitor it is an earlier run's.
-    lost = lost_beside(view) if view.catalog.writer_closed else None
+    lost = lost_beside(view) if view.index.writer_closed else None
     if lost is None:
         return Injection(reason=f"{late}, and no particles_lost of a finished run lies beside it")
     try:

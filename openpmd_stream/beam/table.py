@@ -5,16 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas
 
-from ..core.groups import Species
-from ..core.iteration import Iteration
-from ..core.node import label_of
+from ..core.component import label_of
+from ..core.groups import Iteration, Species
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..standard.names import species_name
 from ..storage import limits
-from .filters import Selected, Where, checked_filter
-from .formulas import Quantity
-from .particles import Bunch
-from .reader import Convention, Reader
+from .bunch import Bunch, Convention, StoredSpecies
+from .filters import Quantity, Selected, Where, checked_filter
 from .source import choose_convention
 
 
@@ -68,7 +65,7 @@ def dataframe(
     (['z', 'uz', 'w'], 'm')
     """
     chosen, group = checked_filter(where), _species_in(iteration, species)
-    bunch = Bunch(Reader(group, choose_convention(group, convention)))
+    bunch = Bunch(StoredSpecies(group, choose_convention(group, convention)))
     if quantities is None:
         quantities = [*bunch.coordinates, "w"]
     wanted = [

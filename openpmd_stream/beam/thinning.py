@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import ArgumentError
-from ..standard.thinned import earlier_filters
+from ..standard.bookkeeping import earlier_filters
+from .bunch import Bunch, Particles
 from .expressions import Expression
 from .filters import Selected
-from .particles import Bunch, Particles
 
 # The constants of SplitMix64. Copies that exist rely on them, since `verify` chooses anew.
 _STEP, _MIXERS = 0x9E3779B97F4A7C15, (0xBF58476D1CE4E5B9, 0x94D049BB133111EB)

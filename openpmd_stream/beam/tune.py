@@ -11,8 +11,8 @@ from ..errors import ArgumentError
 from ..problems import caller_level
 from ..text import one_line
 from . import spectrum
+from .bunch import Convention
 from .direction import axes_across
-from .reader import Convention
 from .source import Source
 from .statistics import column, moments, summaries, transverse_axes
 from .tracking import thinning

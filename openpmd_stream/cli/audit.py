@@ -1,10 +1,9 @@
 import click
 
 from ..errors import VerificationError
-from . import interrupts, options
-from .output import FAILED, say, say_json
-from .progress import progress_bar
-from .source import series_argument
+from . import options, terminal
+from .options import series_argument
+from .output import FAILED, progress_bar, say, say_json
 
 
 @click.command("audit")
@@ -20,7 +19,7 @@ def command(copy: str, workers: int, scheduler: str | None, as_json: bool) -> No
     """
     from ..conversion.audit import Audit, audit
 
-    interrupts.advise(f"{copy} is not audited; run the command again.")
+    terminal.advise(f"{copy} is not audited; run the command again.")
     try:
         with options.dask_client(scheduler) as client, progress_bar("Auditing", "read") as progress:
             report = audit(copy, workers=workers, executor=client, progress=progress)

@@ -5,8 +5,8 @@ import click
 from ..errors import DamagedError
 from ..sizes import format_size
 from . import options
+from .options import series_argument
 from .output import FAILED, complain, finish, name_problems, say, say_json
-from .source import series_argument
 
 _REMEDY = "If its run goes on, check it again later. Otherwise restore it from a backup."
 

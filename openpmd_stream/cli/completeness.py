@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from . import streams
+from . import terminal
 from .options import Command
 from .output import FAILED, PARTLY_UNREADABLE, complain
 
@@ -25,7 +25,7 @@ def option(by_default: bool) -> Callable[[Command], Command]:
 
 def exit_for(report: "Report", require_complete: bool, failed: bool) -> None:
     """Exit with the status that a printed report calls for. `failed`: the copy is faulty."""
-    failure = streams.undelivered()
+    failure = terminal.undelivered()
     if failure is not None:
         complain(f"Warning: the report could not be printed: {failure.strerror}.")
     falls_short = require_complete and not report.complete

@@ -6,10 +6,9 @@ import click
 
 from ..errors import ArgumentError
 from ..storage.formats import is_stream
-from . import completeness, interrupts, options
-from .output import say, say_json
-from .progress import progress_bar
-from .source import series_argument
+from . import completeness, options, terminal
+from .options import series_argument
+from .output import progress_bar, say, say_json
 
 
 def _shard(text: str | None) -> tuple[int, int] | None:
@@ -64,11 +63,9 @@ def command(
     """
     instead = "in place of --overwrite " if settings["overwrite"] else ""
     state = f"The files in {dest} are whole" if "%" in dest else f"{dest} may lack iterations"
-    interrupts.advise(f"{state}; repeat the command with --resume {instead}to continue.")
+    terminal.advise(f"{state}; repeat the command with --resume {instead}to continue.")
     if is_stream(source):
-        interrupts.advise(
-            f"What has arrived is in {dest}; --resume adds to it while the run lasts."
-        )
+        terminal.advise(f"What has arrived is in {dest}; --resume adds to it while the run lasts.")
     from ..conversion.convert import convert
     from ..conversion.options import MissingPatternError, parse_destination
 
@@ -91,10 +88,9 @@ def command(
     view: Any = source
     if (monitor, circumference, turns) != (None, None, None):
         if settings["follow"]:
-            from ..live.arrivals import Arrivals
-            from ..live.waiting import Patience
+            from ..live.arrivals import Arrivals, TimeLimit
 
-            Arrivals(source, Patience(settings["timeout"])).wait_for_series()
+            Arrivals(source, TimeLimit(settings["timeout"])).wait_for_series()
         view = options.open_selection(source, monitor, circumference, turns)
     with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
         report = convert(view, dest, executor=client, progress=progress, **settings)

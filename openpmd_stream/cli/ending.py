@@ -10,7 +10,7 @@ from typing import NamedTuple, NoReturn
 import click
 
 from ..errors import Error
-from . import interrupts, streams
+from . import terminal
 from .output import FAILED, complain
 
 
@@ -20,15 +20,15 @@ class Ending(NamedTuple):
 
 
 def run_and_exit(commands: click.Group, name: str) -> NoReturn:
-    streams.protect()
+    terminal.protect()
     ending = _run_until_interrupted(commands, name)
-    if interrupts.received() is not None:
-        streams.discard_stdout()
+    if terminal.received() is not None:
+        terminal.discard_stdout()
     if ending.last_line is not None:
         gc.collect()  # what the failure left behind may have something to say as it is destroyed
         complain(ending.last_line)
     if ending.status != 0:
-        atexit.register(streams.silence_stderr)  # libraries also talk as they are unloaded
+        atexit.register(terminal.silence_stderr)  # libraries also talk as they are unloaded
     # If shutting down hangs, a signal must still end the process.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -38,20 +38,20 @@ def run_and_exit(commands: click.Group, name: str) -> NoReturn:
 def _run_until_interrupted(commands: click.Group, name: str) -> Ending:
     try:
         try:
-            interrupts.listen()
+            terminal.listen()
             ending = _run(commands, name)
         finally:
-            interrupts.stop_raising()
+            terminal.stop_raising()
     except (KeyboardInterrupt, click.Abort) as error:
-        interrupts.stop_raising()  # the interrupt may have struck in the call above
+        terminal.stop_raising()  # the interrupt may have struck in the call above
         notes = getattr(error.__cause__ or error, "__notes__", ())
-        return Ending(FAILED, " ".join([interrupts.message(), *notes]))
+        return Ending(FAILED, " ".join([terminal.message(), *notes]))
     except Exception:
-        if interrupts.received() is None:
+        if terminal.received() is None:
             raise
     # After a signal, any other result or error may only be its consequence.
-    if interrupts.received() is not None:
-        return Ending(FAILED, interrupts.message())
+    if terminal.received() is not None:
+        return Ending(FAILED, terminal.message())
     return ending
 
 

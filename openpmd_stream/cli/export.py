@@ -3,10 +3,9 @@ from typing import Any
 import click
 
 from ..text import one_line
-from . import interrupts, options
-from .output import complain, finish, say
-from .progress import progress_bar
-from .source import series_argument
+from . import options, terminal
+from .options import series_argument
+from .output import complain, finish, progress_bar, say
 
 
 @click.command("export")
@@ -32,7 +31,7 @@ def command(
     DEST.parquet is a table for pandas, Polars or DuckDB, with a row for each particle and
     iteration. DEST.h5 is one iteration as a BeamPhysics file, for openpmd-beamphysics.
     """
-    interrupts.advise("No half-written file is left; run the command again.")
+    terminal.advise("No half-written file is left; run the command again.")
     from ..exporting.export import export
 
     selection = {name: settings.pop(name) for name in options.SELECTION}

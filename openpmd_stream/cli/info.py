@@ -8,8 +8,8 @@ import click
 from ..sizes import format_size
 from ..text import one_line
 from . import options
+from .options import series_argument
 from .output import PARTLY_UNREADABLE, require_delivery, say, say_json
-from .source import series_argument
 
 if TYPE_CHECKING:
     from ..core.view import View
@@ -38,31 +38,31 @@ def command(path: str, as_json: bool) -> None:
 
 def _facts(view: "View") -> dict[str, Any]:
     from ..conversion.options import suggested_name
-    from ..core import summary
+    from ..core import description
     from ..guarding.forecast import WHY
     from ..guarding.inspection import is_quadratic
     from ..ring.finding import find_ring
 
-    catalog, indices = view.catalog, view.indices
-    data, metadata = catalog.sizes()
+    index, indices = view.index, view.indices
+    data, metadata = index.sizes()
     ring = find_ring(view)
     first, last = (indices[0], indices[-1]) if indices else (None, None)
     facts: dict[str, Any] = {
         "path": view.path,
-        "format": view.catalog.format,
-        "encoding": view.catalog.encoding,
-        "producer": summary.producer(view) or None,
-        "openpmd": catalog.root().text("openPMD"),
+        "format": view.index.format,
+        "encoding": view.index.encoding,
+        "producer": description.producer(view) or None,
+        "openpmd": index.root().text("openPMD"),
         "iterations": {"count": len(indices), "first": first, "last": last},
         "monitors": [monitor.position for monitor in ring.monitors] if ring else [],
-        "records": summary.records(view),
-        "meshes": summary.grids(view),
+        "records": description.records(view),
+        "meshes": description.grids(view),
         "data_bytes": data,
         "metadata_bytes": metadata,
-        "writer_closed": catalog.writer_closed,
+        "writer_closed": index.writer_closed,
         "advice": None,
     }
-    if is_quadratic(catalog):
+    if is_quadratic(index):
         words = [
             "openpmd-stream",
             "convert",

@@ -1,16 +1,21 @@
-"""Options that several commands share."""
+"""The arguments and options that several commands share."""
 
+import functools
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from ..errors import ArgumentError, MissingPackageError, WorkerError
+from ..parallel.workers import listing_progress
 from ..sizes import parse_size
+from .output import OPTION, lacks_credentials, listing_bar
 
 if TYPE_CHECKING:
     from ..core.view import View
@@ -37,6 +42,8 @@ recompute = click.option(
 until_timeout = click.option(
     "--until-timeout", is_flag=True, help="Go on when the writer closes a BP series."
 )
+
+Callback = Callable[..., None]
 
 
 def timeout(description: str) -> Callable[[Command], Command]:
@@ -226,3 +233,74 @@ def dask_client(address: str | None) -> Iterator[Any]:
         ) from error
     with client:
         yield client
+
+
+def _parse_options(_: click.Context, __: Any, pairs: tuple[str, ...]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for pair in pairs:
+        key, has_value, text = pair.partition("=")
+        if not (key and has_value):
+            raise click.BadParameter("write it as KEY=VALUE.")  # without the text: it may be secret
+        if lacks_credentials(pair):
+            raise click.BadParameter(f"{key} ends at a blank. Put all of KEY=VALUE in quotes.")
+        *outer, name = key.split(".")
+        level = options
+        for part in outer:
+            level = level.setdefault(part, {})
+            if not isinstance(level, dict):
+                raise click.BadParameter(f"{part} is given both a value and keys of its own.")
+        if name in level:
+            raise click.BadParameter(f"{name} is given twice.")
+        level[name] = text
+        # A header is text, even if it looks like a number.
+        if "headers" not in outer:
+            with suppress(ValueError):
+                level[name] = json.loads(text)
+    return options
+
+
+_storage_option = click.option(
+    OPTION,
+    "storage_options",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_parse_options,
+    help="For a URL: an option of fsspec's, such as timeout=60.",
+)
+
+
+def series_argument(
+    name: str, shows_listing: bool = True, takes_more: bool = False
+) -> Callable[[Callback], Callback]:
+    """The command gets a URL as a path that holds its options, and shows none of its secrets.
+
+    If it `takes_more`, it gets the further series as `others`.
+    """
+
+    def decorate(command: Callback) -> Callback:
+        def with_source(storage_options: dict[str, Any], **given: Any) -> None:
+            given[name] = _with_options(given[name], storage_options)
+            if takes_more:
+                given["others"] = [_with_options(one, storage_options) for one in given["others"]]
+            if shows_listing:
+                listing_progress.set(listing_bar)
+            command(**given)
+
+        @functools.wraps(command)
+        def in_own_context(**given: Any) -> None:
+            copy_context().run(with_source, **given)
+
+        decorated = _storage_option(in_own_context)
+        if takes_more:
+            decorated = click.argument("others", nargs=-1)(decorated)
+        return click.argument(name)(decorated)
+
+    return decorate
+
+
+def _with_options(path: str, storage_options: dict[str, Any]) -> str:
+    if not (storage_options or ":/" in path):
+        return path
+    from ..index.locate import absolute
+
+    return absolute(path, storage_options)

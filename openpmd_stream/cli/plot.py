@@ -6,8 +6,8 @@ import click
 
 from ..errors import ArgumentError
 from . import options
+from .options import series_argument
 from .output import complain, finish, say
-from .source import series_argument
 
 if TYPE_CHECKING:
     from ..core.view import View
@@ -97,7 +97,7 @@ def command(
 
 def _read_for_losses(folder: str) -> "Iterator[View]":
     """The lost particles are one series, and a monitor beside it gives their charge."""
-    from ..beam.neighbours import those_that_open
+    from ..beam.source import those_that_open
     from ..index.locate import series_in
 
     return those_that_open(series_in(folder))

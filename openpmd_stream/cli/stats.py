@@ -10,10 +10,9 @@ import click
 
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..text import one_line
-from . import interrupts, options, streams
-from .output import cell, complain, finish, plain, require_delivery
-from .progress import progress_bar
-from .source import series_argument
+from . import options, terminal
+from .options import series_argument
+from .output import cell, complain, finish, plain, progress_bar, require_delivery
 
 if TYPE_CHECKING:
     import pandas
@@ -76,7 +75,7 @@ def command(
                 its_notes = [note for note in its_notes if not note.startswith("Note on turn:")]
             notes += [f"{run}: {note}" if run else note for note in its_notes]
         joined = _joined(tables)
-        interrupts.check()
+        terminal.check()
         if write is None:
             _write_parquet(joined, str(output), list(views.values()), units, notes)
         elif output is None:
@@ -85,7 +84,7 @@ def command(
         else:
             with open(output, "w", encoding="utf-8", newline="") as file:
                 write(joined, file)
-        if streams.stdout_failure() is None:  # `| head` stays quiet
+        if terminal.stdout_failure() is None:  # `| head` stays quiet
             for note in notes:
                 complain(one_line(note))
         finish([problem for view in views.values() for problem in view.known_problems()])
@@ -131,7 +130,7 @@ def _notes_on(table: "pandas.DataFrame", shown: "pandas.DataFrame") -> list[str]
 
 def _units_of(table: "pandas.DataFrame", shown: "pandas.DataFrame") -> dict[str, str]:
     """Of the columns that are shown, which may be spelled otherwise. "" is an unknown unit."""
-    from ..beam.tally import spellings
+    from ..beam.accumulators import spellings
 
     known, names = table.attrs["units"], map(str, shown)
     return {name: next((known[s] for s in spellings(name) if s in known), "") for name in names}

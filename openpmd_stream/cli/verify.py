@@ -1,10 +1,9 @@
 import click
 
 from ..errors import VerificationError
-from . import completeness, interrupts, options
-from .output import say, say_json
-from .progress import progress_bar
-from .source import series_argument
+from . import completeness, options, terminal
+from .options import series_argument
+from .output import progress_bar, say, say_json
 
 
 @click.command("verify")
@@ -34,7 +33,7 @@ def command(
     from ..conversion.report import Report
     from ..conversion.verify import verify
 
-    interrupts.advise(f"{dest} is not verified; run the command again.")
+    terminal.advise(f"{dest} is not verified; run the command again.")
     shown: Report | VerificationError
     try:
         with options.dask_client(scheduler) as client, progress_bar("Verifying") as progress:

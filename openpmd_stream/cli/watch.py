@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..text import one_line
-from . import interrupts, options
+from . import options, terminal
+from .options import series_argument
 from .output import (
     ALARM,
     FAILED,
@@ -19,10 +20,9 @@ from .output import (
     say,
     say_json,
 )
-from .source import series_argument
 
 if TYPE_CHECKING:
-    from ..beam.conditions import Condition
+    from ..beam.expressions import Condition
 
 _NARROWEST = 12
 
@@ -34,7 +34,7 @@ def _start(text: str | None) -> int | str | None:
 
 
 def _conditions(texts: tuple[str, ...]) -> "list[Condition]":
-    from ..beam.conditions import Condition
+    from ..beam.expressions import Condition
 
     return [Condition(text) for text in texts]
 
@@ -62,19 +62,19 @@ def command(as_json: bool, **given: Any) -> None:
     --stop-if judges every output from the start on, also those that --every and --monitor hide.
     If it could not, the exit status is 3, or 1 if it has judged none or is interrupted.
     """
-    from .watching.rows import Request, Rows
+    from .watching.rows import Rows, WatchOptions
 
-    request = Request(**given)
+    request = WatchOptions(**given)
     rows = Rows(request)
     if rows.alarm:
-        interrupts.advise("--stop-if has not judged the rest of the run; run the command again.")
+        terminal.advise("--stop-if has not judged the rest of the run; run the command again.")
     with rows.follower as run:
         try:
             _show(request.path, rows, as_json)
-            interrupts.check()
+            terminal.check()
         except KeyboardInterrupt:
             is_judging = rows.alarm and not rows.alarm.reason
-            if is_judging or not interrupts.accept_ctrl_c():
+            if is_judging or not terminal.accept_ctrl_c():
                 raise
         if rows.alarm and rows.alarm.reason:
             # A run that goes on is unfinished, and its newest file may be, which is no news.

@@ -15,7 +15,7 @@ from typing import Any
 from ..real_api import real_openpmd_api
 
 # Imported on first use, since this module is made while the real one is being imported.
-_HOMES = {"Series": "reading.series", "list_series": "reading.listing"}
+_HOMES = {"Series": "reading.series", "list_series": "reading.series"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from ..arguments import checked_limit, checked_timeout
 from ..errors import ArgumentError
 from ..guarding.urls import is_url, shown
-from .notices import say
+from ..text import one_line
 
 # startup/sitecustomize.py reads it.
 _VARIABLE = "OPENPMD_STREAM_RUN"
 _STARTUP_FOLDER = os.path.join(os.path.dirname(__file__), "startup")
 
 
-class Settings(NamedTuple):
+class RunSettings(NamedTuple):
     # From an absolute path to an absolute path or a URL.
     redirect: Mapping[str, str] = {}
     timeout: float | None = None
@@ -27,13 +27,13 @@ class Settings(NamedTuple):
         return f"Settings({paths}, timeout={self.timeout}, max_steps={self.max_steps})"
 
 
-_installed: Settings | None = None
+_installed: RunSettings | None = None
 _used_redirects: set[str] = set()
 
 
-def checked(redirect: Mapping[Any, Any], timeout: Any, max_steps: Any) -> Settings:
+def checked(redirect: Mapping[Any, Any], timeout: Any, max_steps: Any) -> RunSettings:
     paths = checked_redirects(redirect.items())
-    return Settings(paths, checked_timeout(timeout), checked_limit(max_steps))
+    return RunSettings(paths, checked_timeout(timeout), checked_limit(max_steps))
 
 
 def checked_redirects(pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
@@ -55,17 +55,17 @@ def is_installed() -> bool:
     return _installed is not None
 
 
-def current() -> Settings:
-    return _installed or Settings()
+def current() -> RunSettings:
+    return _installed or RunSettings()
 
 
-def adopt(settings: Settings) -> None:
+def adopt(settings: RunSettings) -> None:
     global _installed
     _installed = settings
     os.environ.update(environment_for(settings))
 
 
-def environment_for(settings: Settings) -> dict[str, str]:
+def environment_for(settings: RunSettings) -> dict[str, str]:
     """The variables with which a new Python of this environment begins with `install`."""
     # An empty entry stands for the working folder, unless it is all that there is.
     given = os.environ.get("PYTHONPATH")
@@ -90,3 +90,7 @@ def report_unused_redirects() -> None:
             f"the script's main process did not read {shown(old)}, so it was not redirected "
             "there. --redirect takes the path as the script spells it."
         )
+
+
+def say(message: str) -> None:
+    print(f"openpmd-stream: {one_line(message)}", file=sys.stderr)

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..errors import ArgumentError
 from ..guarding.open_series import files_written, open_writer
-from ..guarding.options import parse_options, planned_engine
 from ..guarding.proxy import with_step_limit
+from ..guarding.target import parse_options, planned_engine
 from ..real_api import real_openpmd_api
 from . import settings
 

@@ -1,14 +1,19 @@
-"""What a report must say of the source: what it lacks, and what the copy leaves of it."""
+"""What a report must say of the source: what it lacks, what is left out, and what has changed."""
 
+import copy
 import os
 from collections.abc import Iterator
 
 from ..core.view import View
+from ..errors import UNREADABLE, AccessError, ReplacedError
+from ..index.base import SeriesIndex
 from ..index.locate import series_in
 from ..index.pattern import Pattern
 from ..parallel import Workers
-from ..problems import Problem
-from ..sources.paths import join, real_path
+from ..problems import Problem, name_iterations
+from ..sources.ahead import map_ahead
+from ..sources.identity import FileStat, stat_of
+from ..sources.paths import files_of, join, real_path
 from ..sources.url import Url
 from ..storage.formats import is_stream
 from .options import ParticleChoice
@@ -17,15 +22,18 @@ from .sinks import Sink
 from .state import describe
 from .writers import library_for
 
+# A bad sector should not keep the rest from being copied, but a dead server ends the job.
+_MOST_FAILURES = 20
+
 
 def deleted_from(view: View, numbers: set[int]) -> set[int]:
     """Those of `numbers` whose files a file-based source no longer has."""
-    members = view.catalog.members
+    members = view.index.members
     if members is None:
         return set()
     # One listing finds nearly all to be there.
     absent = numbers.difference(members.pattern.existing().values())
-    return absent | {n for n in numbers - absent if n not in view.catalog}
+    return absent | {n for n in numbers - absent if n not in view.index}
 
 
 def account_for_deleted(
@@ -51,12 +59,12 @@ def account_for(report: Report, view: View, sink: Sink) -> None:
     report.problems = list(_without(view.known_problems(), set(report.only_in_copy)))
     held = {*sink.numbers(), *report.converted}
     named = (n for p in report.problems if p.kind == "unfinished" for n in p.iterations)
-    report.unfinished = sorted(n for n in held.intersection(named) if not view.catalog.fault(n))
+    report.unfinished = sorted(n for n in held.intersection(named) if not view.index.fault(n))
     if sink.checksums().members:
         report.checksum_file = sink.checksum_files.path
     named = (n for p in report.problems if p.kind == "unreadable" for n in p.iterations)
     report.unreadable = sorted(set(named) - set(report.converted))
-    total = len(view.catalog.numbers)
+    total = len(view.index.numbers)
     skipped = total - len(view.numbers)
     if skipped:
         report.left_out.append(f"{skipped} of {total} iterations ({describe(view.selections)})")
@@ -73,8 +81,8 @@ def account_for(report: Report, view: View, sink: Sink) -> None:
     report.other_series = [
         path for path in beside if _any_padding(path) not in known and not _is_only(view, path)
     ]
-    report.has_end_mark = view.catalog.encoding != "file"
-    members = view.catalog.members
+    report.has_end_mark = view.index.encoding != "file"
+    members = view.index.members
     if members is not None:
         strays = members.unmatched_names()
         report.other_series += [join(members.pattern.folder, name) for name in strays]
@@ -99,3 +107,70 @@ def _is_only(view: View, path: str) -> bool:
 def _any_padding(path: str) -> str:
     pattern = Pattern.parse(path)
     return real_path(pattern._replace(padding=0).path if pattern else path)
+
+
+class SourceCheck:
+    """Taken before the work. Only a `thorough` one, of every file, can prove a copy complete."""
+
+    def __init__(self, index: SeriesIndex, thorough: bool) -> None:
+        self._index = index
+        self._paths = _with_linked_files(index) if thorough else []
+        self._stats = _stats(self._paths)
+
+    def note_changes(self, report: Report) -> None:
+        if is_stream(self._index.path):  # what has passed by cannot change
+            return
+        if self._has_grown() or self._was_written_to():
+            message = "the source has changed meanwhile. `convert --resume` picks up what is new."
+            report.problems.append(Problem("unfinished", message))
+
+    def _has_grown(self) -> bool:
+        """Since it was opened, which may be long before this survey."""
+        now = copy.deepcopy(self._index)  # the caller's series must not change under them
+        try:
+            now.refresh()
+        except (*UNREADABLE, ReplacedError):
+            return True
+        return now.extent() != self._index.extent()
+
+    def _was_written_to(self) -> bool:
+        now = _stats(self._paths)
+        # A member may be deleted. If the copy lacks it, the report says that.
+        if self._index.members is None and now.keys() != self._stats.keys():
+            return True
+        known = self._stats
+        return not all(path in known and known[path].has_same_bytes(now[path]) for path in now)
+
+
+def _with_linked_files(index: SeriesIndex) -> list[str]:
+    linked = () if index.store is None else index.linked_files()
+    return [*index.files(), *linked]
+
+
+def _stats(paths: list[str]) -> dict[str, FileStat]:
+    files = [file for listed in map_ahead(files_of, paths) for file in listed]
+    stats = zip(files, map_ahead(stat_of, files), strict=True)
+    return {file: stat for file, stat in stats if stat is not None}
+
+
+class FailedReads:
+    def __init__(self, destination: str) -> None:
+        self._destination = destination
+        self._errors: dict[int, AccessError] = {}
+
+    def note(self, number: int, error: AccessError) -> None:
+        self._errors[number] = error
+        if len(self._errors) >= _MOST_FAILURES:
+            self.raise_if_any()
+
+    def raise_if_any(self) -> None:
+        if not self._errors:
+            return
+        numbers = sorted(self._errors)
+        first = self._errors[numbers[0]]
+        raise AccessError(
+            f"{first} This kept {name_iterations(numbers)} from being copied to "
+            f"{self._destination}; --resume (resume=True) adds the rest.",
+            first.errno,
+            first.filename,
+        ) from first

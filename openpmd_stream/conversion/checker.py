@@ -9,25 +9,30 @@ from typing import NamedTuple
 from ..core.loader import Loader
 from ..core.view import View
 from ..errors import UNREADABLE, ReplacedError, UnfinishedError
-from ..index.recipe import Recipe
+from ..index.reference import Reference
 from ..parallel import Progress, Workers, ordered_map
 from ..problems import ProblemLog
 from ..sources.ahead import map_ahead
-from ..storage.detect import store_stamp
+from ..storage.detect import store_stat
 from . import writers
-from .allowance import Allowance, most_at_once, room_for
 from .compare import Difference, History, differences
-from .draft import Draft
-from .held import Held
+from .draft import (
+    Draft,
+    MemoryBudget,
+    fetched_in_helper,
+    most_at_once,
+    portable_references,
+    room_for,
+)
 from .options import Target
 from .outcome import Outcome, not_read, origin_of, problems_of
-from .recipes import fetched_in_helper, portable_recipes
+from .shared import Shared
 from .sinks import Sink
 from .stored import Stored, was_unfinished
 
 
 class _Pair(NamedTuple):
-    recipe: Recipe
+    reference: Reference
     stored: Stored
     needs_checksums: bool
     # The source's file, if the iteration has one of its own.
@@ -40,11 +45,11 @@ def check_iterations(
     if not numbers:
         return
     checker = _Checker(
-        sink.target, view.path, view.catalog.members is None, _history_of(view), sink.held()
+        sink.target, view.path, view.index.members is None, _history_of(view), sink.shared()
     )
     pairs = _pairs(sink, view, numbers, workers)
     if workers.checked().inline:
-        check = functools.partial(checker, allowance=Allowance(sink.target.memory))
+        check = functools.partial(checker, budget=MemoryBudget(sink.target.memory))
         outcomes = map_ahead(check, pairs, most_at_once)
     else:
         outcomes = ordered_map(checker, pairs, workers)
@@ -59,11 +64,11 @@ def check_iterations(
 
 
 def _pairs(sink: Sink, view: View, numbers: Iterable[int], workers: Workers) -> Iterator[_Pair]:
-    members = view.catalog.members
-    for recipe in portable_recipes(view, numbers, workers):
-        number, stored = recipe.number, sink.read_back(recipe.number)
+    members = view.index.members
+    for reference in portable_references(view, numbers, workers):
+        number, stored = reference.number, sink.read_back(reference.number)
         yield _Pair(
-            recipe,
+            reference,
             stored if workers.inline else stored.portable(),
             sink.needs_reading_for_checksums(number),
             None if members is None else members.path(number),
@@ -92,10 +97,10 @@ def which_has_changed(outcome: Outcome) -> str:
 
 
 def _history_of(view: View) -> History:
-    catalog = view.catalog
-    if catalog.store is None:
+    index = view.index
+    if index.store is None:
         return History()
-    return History(catalog.root().rewritten, frozenset(catalog.earlier_dates()))
+    return History(index.root().rewritten, frozenset(index.earlier_dates()))
 
 
 @dataclass
@@ -104,27 +109,27 @@ class _Checker:
     source: str
     is_source_one_file: bool
     history: History
-    held: Held | None
+    shared: Shared | None
 
-    def __call__(self, pair: _Pair, allowance: Allowance | None = None) -> Outcome:
-        recipe, stored = pair.recipe, pair.stored
-        loader = Loader(recipe, ProblemLog(self.source, quiet=True))
+    def __call__(self, pair: _Pair, budget: MemoryBudget | None = None) -> Outcome:
+        reference, stored = pair.reference, pair.stored
+        loader = Loader(reference, ProblemLog(self.source, quiet=True))
         try:
             # First, so that what is compared is not older than what is vouched for.
             hashes, values = stored.checksums() if pair.needs_checksums else ({}, "")
-            with fetched_in_helper(recipe):
+            with fetched_in_helper(reference):
                 draft = self._draft(loader, "exact")
-            with room_for(draft, allowance):
+            with room_for(draft, budget):
                 draft, found = self._compare(loader, draft, stored)
             found = _beside_unfinished(found, loader, stored)
         except UNREADABLE as error:
-            return not_read(recipe.number, error)
+            return not_read(reference.number, error)
         except ReplacedError:
-            if pair.member is None or store_stamp(pair.member) is not None:
+            if pair.member is None or store_stat(pair.member) is not None:
                 raise
-            return Outcome(recipe.number, False, [])  # deleted meanwhile, to make room
+            return Outcome(reference.number, False, [])  # deleted meanwhile, to make room
         return Outcome(
-            recipe.number,
+            reference.number,
             True,
             problems_of(draft, loader.log),
             tuple(found),
@@ -134,8 +139,8 @@ class _Checker:
 
     def _draft(self, loader: Loader, writer: str) -> Draft:
         draft = writers.prepare(loader, self.target, writer)
-        if self.held is not None:
-            self.held.fit(draft, self.is_source_one_file)
+        if self.shared is not None:
+            self.shared.coerce(draft, self.is_source_one_file)
         return draft
 
     def _compare(

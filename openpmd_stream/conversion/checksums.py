@@ -21,12 +21,12 @@ import numpy as np
 from ..errors import DamagedError
 from ..index.pattern import Pattern
 from ..index.removal import BP_FILE
-from ..sources.opening import source_at
+from ..sources.folders import source_at
 from ..sources.paths import join, names_in, split, status_of
 from ..storage.base import Array, Tree, Value, encode, within
 from ..storage.boxes import split as split_box
 from ..storage.boxes import whole
-from ..storage.sweep import sweep
+from ..storage.chunk_cache import with_chunk_cache
 from . import durable, lock
 from .options import Place, hidden_path
 
@@ -45,7 +45,7 @@ Hashes = dict[str, str]
 class Origin(NamedTuple):
     """The version of the source that an iteration was copied from."""
 
-    # Its `Recipe.revision`.
+    # Its `Reference.revision`.
     revision: int
     # The source's `date`, in seconds since 1970. It is 0 if there is none.
     date: int
@@ -299,8 +299,8 @@ def values_digest(tree: Tree, number: int | None = None) -> str:
 def _pieces(array: Array) -> Iterator[np.ndarray]:
     """The cells that were written, in an order that the size of a piece has no part in."""
     boxes = sorted(array.blocks()) if array.has_holes() else [whole(array.shape)]
-    cells, swept = _BYTES_AT_ONCE // array.dtype.itemsize, sweep(array)
-    return (swept.read(piece.ranges) for box in boxes for piece in split_box(box, cells))
+    cells, cached = _BYTES_AT_ONCE // array.dtype.itemsize, with_chunk_cache(array)
+    return (cached.read(piece.ranges) for box in boxes for piece in split_box(box, cells))
 
 
 def _bytes_of(value: Value) -> bytes:

@@ -10,11 +10,9 @@ import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
 from ..index.pattern import Pattern
-from ..standard.bookkeeping import SNAPSHOT
-from ..standard.unfinished import UNFINISHED
+from ..standard.bookkeeping import SNAPSHOT, UNFINISHED
 from ..storage.base import Array, Attributes, Tree, Value, within
-from ..storage.boxes import Box, split
-from ..storage.coverage import covered_cells
+from ..storage.boxes import Box, covered_cells, split
 from .draft import Draft, for_one_pass, pieces, with_parents
 from .options import Target
 from .stored import Readable

@@ -7,19 +7,18 @@ from typing import Any
 from ..core.view import View, as_view, given_view, path_of
 from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
+from ..live.arrivals import TimeLimit
 from ..live.stream_arrivals import StreamArrivals
-from ..live.waiting import Patience
 from ..parallel import Progress, Workers
 from ..problems import ProblemLog
 from ..series import Series
 from ..sizes import parse_size
 from ..storage.formats import is_stream
-from .following import Following
+from .following import Following, copy_stream
 from .job import Job
 from .options import OneFile, ParticleChoice, PathFilter, Settings, Target, parse_destination
 from .plan import parse_shard
 from .report import Report, losses
-from .streaming import copy_stream
 
 _LEAST_MEMORY = 1000
 
@@ -173,13 +172,13 @@ def convert(
         return private_view(whole, like=given).select(start=start, stop=stop, every=every)
 
     if follow and is_stream(name):
-        arrivals = StreamArrivals(name, Patience(timeout), start)
+        arrivals = StreamArrivals(name, TimeLimit(timeout), start)
         report = copy_stream(arrivals, select, target, settings, stop)
     elif follow:
         if given is not None:
-            given.catalog.require_current()
+            given.index.require_current()
         report = Following(
-            name, select, target, settings, Patience(timeout), stop, until_timeout
+            name, select, target, settings, TimeLimit(timeout), stop, until_timeout
         ).convert()
     elif given is not None:
         report = _copy(select(given), target, settings)
@@ -206,7 +205,7 @@ def private_view(whole: View, like: View | None) -> View:
     if like is None:
         return whole
     log = ProblemLog(like.path, like.log.strict, quiet=True)
-    return replace(like, catalog=whole.catalog, log=log)
+    return replace(like, index=whole.index, log=log)
 
 
 def warn_of_loss(report: Report, given: View | None) -> None:

@@ -1,17 +1,35 @@
 """What the copy is to hold of one iteration, under the paths that a file of its own would have."""
 
 import math
+import threading
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import NamedTuple
 
+from ..core.loader import Loader
+from ..core.view import View
+from ..errors import UNREADABLE
+from ..index.reference import Reference
+from ..parallel import Workers
+from ..parallel.workers import is_helper
+from ..problems import ProblemLog
+from ..sources.descriptors import our_share
+from ..standard.bookkeeping import UNFINISHED, mark_for
 from ..standard.content import Constant, Content
-from ..standard.unfinished import UNFINISHED, mark_for
 from ..storage.base import Array, Attributes, Value, within
-from ..storage.boxes import Box, split, whole
+from ..storage.boxes import Box, split, whole, without_overlap
 from ..storage.bp.array import as_block_array
-from ..storage.coverage import without_overlap
-from ..storage.sweep import sweep
+from ..storage.chunk_cache import with_chunk_cache
 from .options import PathFilter, Target
+
+# So many files at once keep one core busy when a request takes a few milliseconds.
+_MOST_AT_ONCE = 16
+# Of a BP5 folder that is being written.
+_OPEN_FILES = 4
+# What a writer takes for the smallest file, with room to spare.
+_LEAST_BYTES = 16_000_000
+# See `Target.piece_cells`.
+_COPIES = 8
 
 
 class Draft(NamedTuple):
@@ -144,7 +162,7 @@ def _regions(array: Array, target: Target) -> Iterable[Box]:
 
 def for_one_pass(array: Array, target: Target) -> Array:
     """`array` for reading each cell once, within the memory budget."""
-    return sweep(array, target.piece_cells(1))
+    return with_chunk_cache(array, target.piece_cells(1))
 
 
 def stored_bytes(draft: Draft) -> int:
@@ -155,3 +173,63 @@ def stored_bytes(draft: Draft) -> int:
         for array in draft.arrays.values()
     )
     return data + sum(100 * len(attrs) for attrs in draft.attrs.values())
+
+
+def most_at_once() -> int:
+    return max(1, min(_MOST_AT_ONCE, our_share() // _OPEN_FILES))
+
+
+class MemoryBudget:
+    """Small iterations share it. A large one waits until it has all of it."""
+
+    def __init__(self, memory: int) -> None:
+        self._total = self._free = memory
+        self._changed = threading.Condition()
+
+    @contextmanager
+    def for_file(self, size: int) -> Iterator[None]:
+        needed = min(max(_COPIES * size, _LEAST_BYTES), self._total)
+        with self._changed:
+            self._changed.wait_for(lambda: self._free >= needed)
+            self._free -= needed
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += needed
+                self._changed.notify_all()
+
+
+def room_for(draft: Draft, budget: MemoryBudget | None) -> AbstractContextManager[None]:
+    if budget is None or not is_helper():
+        return nullcontext()
+    return budget.for_file(stored_bytes(draft))
+
+
+def portable_references(
+    view: View, numbers: Iterable[int], workers: Workers
+) -> Iterator[Reference]:
+    for number in numbers:
+        try:
+            reference = view.index.reference(number)
+            yield reference if workers.inline else reference.portable()
+        except UNREADABLE as error:
+            view.log.add("unreadable", str(error), number)
+
+
+def fetched_in_helper(reference: Reference) -> AbstractContextManager[None]:
+    return reference.fetched_ahead() if is_helper() else nullcontext()
+
+
+def can_read(view: View, target: Target, number: int) -> bool:
+    """It reads every value. If one is damaged, that joins the view's problems."""
+    try:
+        loader = Loader(view.index.reference(number), ProblemLog(view.path, quiet=True))
+        for array in make_draft(loader.content(), target).arrays.values():
+            source = for_one_pass(array, target)
+            for box in () if array.fault else pieces(array, target):
+                source.read(box.ranges)
+    except UNREADABLE as error:
+        view.log.add("unreadable", str(error), number)
+        return False
+    return True

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..sources.ahead import do_for_each
+from ..sources.latency import LatencyMonitor
 from ..sources.paths import files_of, names_in
-from ..sources.waiting import Pace
 from ..storage.detect import release
 
 _NOT_OFFERED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
@@ -80,7 +80,9 @@ def rename(old: str, new: str) -> None:
     os.replace(old, new)
 
 
-def publish(scratch: str, names: Iterable[str], folder: str, pace: Pace | None = None) -> None:
+def publish(
+    scratch: str, names: Iterable[str], folder: str, latency_monitor: LatencyMonitor | None = None
+) -> None:
     """Move what has been synced into place."""
 
     def move(name: str) -> None:
@@ -90,7 +92,7 @@ def publish(scratch: str, names: Iterable[str], folder: str, pace: Pace | None =
         rename(old, new)
 
     try:
-        do_for_each(move, names, writes=True, pace=pace)
+        do_for_each(move, names, writes=True, latency_monitor=latency_monitor)
     except BaseException:
         put_back(scratch, folder)
         raise

@@ -24,8 +24,7 @@ from ..sizes import format_size
 from ..sources.ahead import map_ahead
 from ..sources.paths import files_of
 from . import lock, plan
-from .accounting import account_for, account_for_deleted, deleted_from
-from .failed_reads import FailedReads
+from .accounting import FailedReads, SourceCheck, account_for, account_for_deleted, deleted_from
 from .options import Settings, Target
 from .outcome import Outcome, write_error
 from .report import Report
@@ -33,7 +32,6 @@ from .resume import EarlierFiles, require_continuation
 from .sinks import sink_for
 from .sinks.base import Work
 from .state import SourceFiles, State, as_begun
-from .survey import Survey
 
 
 class Job:
@@ -63,13 +61,13 @@ class Job:
                 "--overwrite cannot go with --resume or --shard, since it removes what those rely "
                 "on. Remove the old copy first, or choose another destination."
             )
-        self.view.catalog.look_closer()
+        self.view.index.look_closer()
         self._sink.refuse_if_source(self.view, removing=settings.overwrite)
         plan.require_matching_globs(self.view, self.target)
         plan.require_particles(self.view, self.target.particles)
         if self._may_be_complete() and not settings.following:
-            self.view = replace(self.view, catalog=self.view.catalog.from_source_alone())
-        self._survey = Survey(self.view.catalog, thorough=self._may_be_complete())
+            self.view = replace(self.view, index=self.view.index.from_source_alone())
+        self._source_check = SourceCheck(self.view.index, thorough=self._may_be_complete())
         if not settings.dry_run:
             with self._writing():
                 self._held.enter_context(lock.claim(self.target.place, settings.shard))
@@ -130,7 +128,7 @@ class Job:
 
     def compare_again(self) -> None:
         """At the end of a run that was followed: its writer may have gone back to earlier files."""
-        self._survey = Survey(self.view.catalog, thorough=self._may_be_complete())
+        self._source_check = SourceCheck(self.view.index, thorough=self._may_be_complete())
         self._rewrite_outdated(self.done)
 
     def _may_be_complete(self) -> bool:
@@ -138,27 +136,27 @@ class Job:
         partial = settings.shard or self.view.selections or not self.target.keeps_everything
         if partial or settings.dry_run or not settings.verify:
             return False
-        catalog = self.view.catalog
-        return catalog.encoding == "file" or catalog.writer_closed
+        index = self.view.index
+        return index.encoding == "file" or index.writer_closed
 
     def _mine(self) -> list[int]:
         part, parts = self._settings.shard or (0, 1)
         # Shard 1 starts with the first output.
         numbers = self.view.numbers
-        if parts > 1 and self.view.catalog.members is not None:
+        if parts > 1 and self.view.index.members is not None:
             # Files that were copied and deleted keep their places, or the shares would shift.
             numbers = sorted(self._sink.numbers().union(numbers))
-        return [n for n in numbers[(part - 1) % parts :: parts] if n in self.view.catalog]
+        return [n for n in numbers[(part - 1) % parts :: parts] if n in self.view.index]
 
     def _readable(self, numbers: Iterable[int]) -> list[int]:
         def attempt(number: int) -> int:
-            if self.view.catalog.may_look_ahead(number):
+            if self.view.index.may_look_ahead(number):
                 with suppress(AccessError):  # it is tried again below
-                    self.view.catalog.fault(number)
+                    self.view.index.fault(number)
             return number
 
         readable: list[int] = []
-        with closing(map_ahead(attempt, numbers, self.view.catalog.most_open_at_once)) as looked_at:
+        with closing(map_ahead(attempt, numbers, self.view.index.most_open_at_once)) as looked_at:
             for number in looked_at:
                 try:
                     readable += self.view.readable([number])
@@ -251,7 +249,7 @@ class Job:
 
     def _has_lost_files(self) -> bool:
         """Whether the checksums list what neither side has. It may have been moved to a tape."""
-        resumes = self._settings.resume and self.view.catalog.members is not None
+        resumes = self._settings.resume and self.view.index.members is not None
         return resumes and bool(deleted_from(self.view, self._sink.listed_numbers()))
 
     @contextmanager
@@ -344,6 +342,6 @@ class Job:
             report.missing = sorted({*readable, *report.missing} - set(report.unreadable))
             checked = self._compared.union(report.only_in_copy if self._may_be_complete() else ())
             report.verified = settings.verify and there <= checked
-            self._survey.note_changes(report)
+            self._source_check.note_changes(report)
         report.seconds = time.monotonic() - self._started
         return report

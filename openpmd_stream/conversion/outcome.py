@@ -39,7 +39,7 @@ def date_seconds(root: Root) -> int:
 
 
 def origin_of(loader: Loader) -> Origin:
-    return Origin(loader.recipe.revision, date_seconds(loader.content().root))
+    return Origin(loader.reference.revision, date_seconds(loader.content().root))
 
 
 def checksums_of(outcomes: Iterable[Outcome]) -> Checksums:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..core.component import loader_of
+from ..core.description import sample_species
 from ..core.loader import Loader
-from ..core.node import loader_of
-from ..core.summary import sample_species
 from ..core.view import View
 from ..errors import UNREADABLE, AccessError, ArgumentError, nearest
 from ..problems import ProblemLog
-from ..storage.sampling import spread
+from ..storage.memory import spread
 from . import writers
 from .draft import stored_bytes
 from .options import OneFile, ParticleChoice, Target, matches
@@ -70,7 +70,7 @@ def estimate(view: View, numbers: Sequence[int], target: Target) -> Estimate:
     sizes = []
     for number in spread(numbers, _SAMPLES):
         with suppress(*UNREADABLE, AccessError):
-            loader = Loader(view.catalog.recipe(number), ProblemLog(view.path, quiet=True))
+            loader = Loader(view.index.reference(number), ProblemLog(view.path, quiet=True))
             sizes.append(stored_bytes(writers.prepare(loader, target, "exact")))
     if not sizes:
         return Estimate(0, 0)

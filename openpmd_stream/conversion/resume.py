@@ -32,8 +32,8 @@ def require_continuation(view: View, sink: Sink, stored: State, wanted: State) -
     if conflict := stored.conflict(wanted):
         raise sink.refusal(f"{conflict}. Repeat that command to continue it.")
     strays = (sink.numbers() - set(view.numbers)) | sink.misnamed().keys()
-    if view.catalog.members is not None:  # its files may be deleted once they are copied
-        strays = {n for n in strays if n in view.catalog or n in sink.misnamed()}
+    if view.index.members is not None:  # its files may be deleted once they are copied
+        strays = {n for n in strays if n in view.index or n in sink.misnamed()}
     if strays:
         raise DestinationError(
             f"{sink.place.path} holds {name_iterations(sorted(strays))}, which this conversion "
@@ -61,8 +61,8 @@ class EarlierFiles:
         # The first alone is not enough: runs with other optics start from the same beam.
         samples = self._compare({*settled[:1], *settled[-1:]} or readable[:1], Workers())
         outdated = self._replaceable(samples, same_run=bool(self._equal))
-        if self._view.catalog.members is not None:
-            self._refuse_other_run(self._view.catalog.members, readable)
+        if self._view.index.members is not None:
+            self._refuse_other_run(self._view.index.members, readable)
         has_late_attributes = any(d.kind == "late" for one in samples for d in one.differences)
         suspects = set(readable) if has_late_attributes else restarted | self._sink.unproven()
         suspects |= {number for number in readable if self._was_written_to(number)}
@@ -74,7 +74,7 @@ class EarlierFiles:
         outdated = self._replaceable(self._compare(numbers, self._settings.workers), same_run=True)
         if not self._settings.dry_run:
             # A new run may begin as the old one did, and must not become what the copy goes by.
-            is_same = self._view.catalog.members is None or self._first_is_untouched
+            is_same = self._view.index.members is None or self._first_is_untouched
             self._sink.vouch_for(
                 one if is_same else one._replace(origin=self._with_known_version(one))
                 for one in self._equal.values()
@@ -123,7 +123,7 @@ class EarlierFiles:
         # Where nothing else tells a writer's work from damage, the values must.
         is_new = "erased" not in kinds and any(one.is_throughout for one in outcome.differences)
         is_filled_in = self._settings.following and kinds == {"filled"}
-        if self._view.catalog.members is not None:
+        if self._view.index.members is not None:
             if not self._was_written_to(number):
                 return False
             is_later = 0 < (known.date if known else self._date_in_copy(number)) < now.date
@@ -142,7 +142,7 @@ class EarlierFiles:
         kinds = {one.kind for one in outcome.differences}
         if not outcome.copy_has_changed or "erased" in kinds:
             return False
-        if self._view.catalog.members is None:
+        if self._view.index.members is None:
             return same_run
         return not self._was_written_to(outcome.number)
 
@@ -155,7 +155,7 @@ class EarlierFiles:
         if readable:
             known, now = self._origins.get(first), self._equal.get(first)
             has_other_date = known and now and now.origin and known.date != now.origin.date
-            is_shorter = any(n > first and n not in self._view.catalog for n in there)
+            is_shorter = any(n > first and n not in self._view.index for n in there)
             is_other = has_other_date or (is_shorter and self._was_written_to(first))
         else:
             is_other = not self._may_follow(first, max(there))
@@ -168,30 +168,30 @@ class EarlierFiles:
     def _may_follow(self, first: int, last_copied: int) -> bool:
         """Whether a source that begins at `first` may be the rest of the run that was copied."""
         try:
-            date = date_seconds(self._view.catalog.root())
+            date = date_seconds(self._view.index.root())
         except UNREADABLE:  # so nothing is added
             return True
         dates = {one.date for one in self._origins.values()} or {self._date_in_copy(last_copied)}
         if date and date in dates:
             return True
         # Files that cannot be compared still show by their time that a new run has written them.
-        shared = sorted(n for n in self._sink.numbers() if n in self._view.catalog)
+        shared = sorted(n for n in self._sink.numbers() if n in self._view.index)
         is_rewritten = any(map(self._was_written_to, shared[:1]))
         return first > last_copied and date >= max(dates) and not is_rewritten
 
     @cached_property
     def _restarted(self) -> set[int]:
         """The iterations that a BP series holds more than once."""
-        problems = self._view.catalog.problems()
+        problems = self._view.index.problems()
         return {n for problem in problems if problem.kind == "replaced" for n in problem.iterations}
 
     @cached_property
     def _first_is_untouched(self) -> bool:
         """A new run writes a file-based source's first file again, and a restart does not."""
-        catalog, known = self._view.catalog, self._state.source_files
-        assert catalog.members is not None
-        copied = sorted(number for number in self._sink.numbers() if number in catalog)
-        first = next((number for number in copied if catalog.members.is_there(number)), None)
+        index, known = self._view.index, self._state.source_files
+        assert index.members is not None
+        copied = sorted(number for number in self._sink.numbers() if number in index)
+        first = next((number for number in copied if index.members.is_there(number)), None)
         if known is not None and first == known.first:
             return known.first_is_untouched(self._view)
         # With that deleted, a new run's files lie between the old ones, and a restart's in a row.
@@ -201,13 +201,13 @@ class EarlierFiles:
 
     def _was_written_to(self, number: int) -> bool:
         """Whether a file-based source's member has been, since it was copied."""
-        members, began = self._view.catalog.members, self._state.source_files
-        stamp = None if members is None else members.stamp(number)
-        if stamp is None:
+        members, began = self._view.index.members, self._state.source_files
+        stat = None if members is None else members.stat(number)
+        if stat is None:
             return False
         if number in self._origins:
-            return stamp.modified != self._origins[number].revision
-        return began is None or stamp.changed > began.newest
+            return stat.modified != self._origins[number].revision
+        return began is None or stat.changed > began.newest
 
     def _date_in_copy(self, number: int) -> int:
         stored = self._sink.read_back(number)

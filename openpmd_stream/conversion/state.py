@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..core.selection import Selection
 from ..core.view import View
 from ..errors import DestinationError
-from ..index.state_file import read_fields
+from ..index.pattern import read_fields
 from ..ring.finding import find_ring
 from ..sources.paths import exists, join, parent, real_path
 from ..storage.formats import is_stream
@@ -32,19 +32,19 @@ class SourceFiles(NamedTuple):
     @staticmethod
     def of(view: View, numbers: Iterable[int]) -> "SourceFiles | None":
         """`numbers` are those that go into the copy."""
-        catalog = view.catalog
-        members = catalog.members
+        index = view.index
+        members = index.members
         if members is None:
             return None
         first = min((n for n in numbers if not members.is_unsettled(n)), default=None)
-        stamp = None if first is None else members.stamp(first)
-        if first is None or stamp is None:
+        stat = None if first is None else members.stat(first)
+        if first is None or stat is None:
             return None
-        newest = max(one.changed for one in map(members.stamp, catalog.numbers) if one)
-        return SourceFiles(first, [stamp.size, stamp.modified, stamp.changed], newest)
+        newest = max(one.changed for one in map(members.stat, index.numbers) if one)
+        return SourceFiles(first, [stat.size, stat.modified, stat.changed], newest)
 
     def first_is_untouched(self, view: View) -> bool:
-        now = SourceFiles.of(view, [self.first] if self.first in view.catalog else [])
+        now = SourceFiles.of(view, [self.first] if self.first in view.index else [])
         return now is not None and now.stamp == self.stamp
 
 
@@ -103,15 +103,15 @@ class State(NamedTuple):
 
     def applied_to(self, view: View, copied: Iterable[int]) -> View:
         """`view` as it was when files that have been deleted from the source were still there."""
-        if view.catalog.members is None or not view.selections:
+        if view.index.members is None or not view.selections:
             return view
         deleted = frozenset(
-            n for n in itertools.chain(copied, *self.outputs) if n not in view.catalog
+            n for n in itertools.chain(copied, *self.outputs) if n not in view.index
         )
         selections = list(view.selections)
         for at, (old, new) in enumerate(zip(self.selections, selections, strict=False)):
             if old.indices and new.indices:
-                listed = {*new.indices, *(n for n in old.indices if n not in view.catalog)}
+                listed = {*new.indices, *(n for n in old.indices if n not in view.index)}
                 selections[at] = new._replace(indices=tuple(sorted(listed)))
                 deleted |= listed.difference(new.indices)
         return replace(view, deleted=deleted, selections=tuple(selections))
@@ -210,12 +210,10 @@ def _from_fields(fields: dict[str, Any]) -> State:
 
 def _outputs_of(view: View) -> tuple[range, ...]:
     counts = any(selection.every > 1 for selection in view.selections)
-    if view.catalog.members is None or not counts:
+    if view.index.members is None or not counts:
         return ()
     found: list[range] = []
-    for number in sorted(
-        view.deleted.union(view.catalog.numbers).difference(view.catalog.leftovers())
-    ):
+    for number in sorted(view.deleted.union(view.index.numbers).difference(view.index.leftovers())):
         if found and (len(found[-1]) == 1 or number - found[-1][-1] == found[-1].step):
             found[-1] = range(found[-1].start, number + 1, number - found[-1][-1])
         else:
@@ -226,7 +224,7 @@ def _outputs_of(view: View) -> tuple[range, ...]:
 def _canonical(view: View) -> str:
     """The same text for each way of spelling a series' path."""
     folder = parent(view.path)
-    members = view.catalog.members
+    members = view.index.members
     if members is not None:
         return join(real_path(folder), members.pattern._replace(padding=0).name)
     return real_path(view.path)

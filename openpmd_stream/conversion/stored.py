@@ -6,16 +6,15 @@ from contextlib import suppress
 from typing import NamedTuple, Protocol
 
 from ..errors import UNREADABLE, DamagedError
-from ..index.recipe import StepRecipe
+from ..index.reference import StepReference
 from ..parallel import Workers, ordered_map
 from ..sources.ahead import map_ahead
-from ..standard.bookkeeping import BOOLEANS, INTERNAL, is_bookkeeping, with_booleans
+from ..standard.bookkeeping import BOOLEANS, INTERNAL, is_bookkeeping, is_marked, with_booleans
 from ..standard.root import Root
-from ..standard.unfinished import is_marked
 from ..storage.base import Attributes, Tree, within
 from ..storage.detect import open_store, release, require_finished
-from .allowance import most_at_once
 from .checksums import Hashes, hashes_of, values_digest
+from .draft import most_at_once
 
 
 class Readable(Protocol):
@@ -74,25 +73,27 @@ class StoredFile(NamedTuple):
 
 
 class StoredIteration(NamedTuple):
-    """In a file that holds them all. `recipe` is text if that says why there is none."""
+    """In a file that holds them all. `reference` is text if that says why there is none."""
 
-    recipe: StepRecipe | str
+    reference: StepReference | str
     outside: Tree
 
     def tree(self) -> Tree:
-        recipe = self.recipe
-        if isinstance(recipe, str):
-            raise DamagedError(recipe)
-        inside, own, _ = recipe.stored()
-        group = f"/data/{recipe.number}"
+        reference = self.reference
+        if isinstance(reference, str):
+            raise DamagedError(reference)
+        inside, own, _ = reference.stored()
+        group = f"/data/{reference.number}"
         attrs = self.outside.attrs | {
             f"{group}/{node}".rstrip("/"): dict(stored.items())
             for node, stored in inside.attrs.items()
         }
         arrays = self.outside.arrays | {f"{group}/{n}": one for n, one in inside.arrays.items()}
-        if recipe.root.variable_based:  # each step has its own arrays outside the iteration
-            listed = recipe.steps[0].read([""]).arrays
-            arrays |= {path: one for path, one in listed.items() if not within(path, recipe.group)}
+        if reference.root.variable_based:  # each step has its own arrays outside the iteration
+            listed = reference.steps[0].read([""]).arrays
+            arrays |= {
+                path: one for path, one in listed.items() if not within(path, reference.group)
+            }
         remarks = [*self.outside.remarks, *(remark for tree in own for remark in tree.remarks)]
         return Tree(attrs, arrays, remarks)
 
@@ -104,17 +105,17 @@ class StoredIteration(NamedTuple):
 
     def checksums(self) -> tuple[Hashes, str]:
         with suppress(*UNREADABLE):
-            if not isinstance(self.recipe, str):
-                return {}, values_digest(self.tree(), self.recipe.number)
+            if not isinstance(self.reference, str):
+                return {}, values_digest(self.tree(), self.reference.number)
         return {}, ""
 
     def portable(self) -> "StoredIteration":
-        if isinstance(self.recipe, str):
+        if isinstance(self.reference, str):
             return self
         try:
-            return self._replace(recipe=self.recipe.portable())
+            return self._replace(reference=self.reference.portable())
         except UNREADABLE as error:
-            return self._replace(recipe=str(error))
+            return self._replace(reference=str(error))
 
 
 class ReadOnce:

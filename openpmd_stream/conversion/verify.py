@@ -1,28 +1,104 @@
 """Compare an existing copy with its source."""
 
+import itertools
 import time
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from ..core.selection import has
 from ..core.view import View, as_view, given_view
-from ..errors import UNREADABLE, NotFoundError, VerificationError, add_to_message
+from ..errors import UNREADABLE, NotFoundError, UnfinishedError, VerificationError, add_to_message
+from ..index.base import SeriesIndex
 from ..index.locate import PathLike, resolve
 from ..index.pattern import Pattern
 from ..parallel import Progress, Workers
 from ..problems import Problem
 from ..series import Series
 from ..sizes import parse_size
-from .abandoned import abandoned, note_if_more_may_come
-from .accounting import account_for, account_for_deleted
+from ..sources.paths import is_regular
+from ..storage.detect import is_open_hdf5, require_finished, store_stat
+from .accounting import SourceCheck, account_for, account_for_deleted
 from .checker import check_iterations, which_has_changed
+from .checksums import Checksums
 from .convert import private_view, warn_of_loss
+from .draft import can_read
+from .losses import SUPERSEDED
 from .options import Target, local_path, parse_destination
-from .recipes import can_read
 from .report import GAPS, Report
 from .sinks import Sink, sink_for
 from .state import State
-from .survey import Survey
+
+# A run counts as ended once it has been silent for this many of its longest recent pauses.
+_PAUSES, _RECENT_FILES = 4, 32
+_LEAST_SILENCE_SECONDS = 2.5
+# One file shows no pace.
+_SILENCE_AFTER_ONE_FILE_SECONDS = 24 * 3600
+# A writer that was killed at once leaves no more than this.
+_LARGEST_EMPTY_FILE = 4096
+
+
+def note_if_more_may_come(report: Report, view: View, known: Checksums) -> None:
+    """A file-based series has no end mark, so its silence has to stand in for one."""
+    members = view.index.members
+    if members is None:
+        return
+    # The copy remembers when the files were written that have been deleted since.
+    times = {number: origin.revision for number, origin in known.origins.items() if origin.revision}
+    stats = {number: members.stat(number) for number in view.index.numbers}
+    times |= {number: stat.modified for number, stat in stats.items() if stat}
+    recent = [nanoseconds / 1e9 for nanoseconds in sorted(times.values())[-_RECENT_FILES:]]
+    pause = max((later - one for one, later in itertools.pairwise(recent)), default=None)
+    needed = _SILENCE_AFTER_ONE_FILE_SECONDS if pause is None else _PAUSES * pause
+    if not any(recent):
+        cause = "the source does not say when its files were written"
+    elif (age := time.time() - recent[-1]) < max(needed, _LEAST_SILENCE_SECONDS):
+        pace = "" if pause is None else f", and the run has paused for up to {_span(pause)}"
+        cause = f"the source's newest file is only {_span(max(age, 0))} old{pace}"
+    else:
+        return
+    report.problems.append(Problem("unfinished", f"{cause}, so more may come."))
+
+
+def _span(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+def abandoned(problems: list[Problem], index: SeriesIndex) -> list[Problem]:
+    """Those of the problems that a kill or a restart has caused, and that are no damage."""
+    unreadable = index.unfinished_output()
+    if index.members is not None and index.numbers:
+        last = index.numbers[-1]
+        if _was_left_unfinished(index.members.path(last)):
+            unreadable = [problem for problem in problems if problem.iterations == (last,)]
+    last_outputs = {*index.numbers[-1:], *index.written[-1:]}
+
+    def is_abandoned(problem: Problem) -> bool:
+        if problem.kind == "unfinished":
+            listed = {number for number in problem.iterations if has(index.numbers, number)}
+            return listed <= last_outputs
+        if problem.kind == "dropped":
+            return problem.message.endswith(SUPERSEDED)
+        return problem.kind == "replaced" or (
+            problem.kind == "unreadable" and problem in unreadable
+        )
+
+    return list(filter(is_abandoned, problems))
+
+
+def _was_left_unfinished(path: str) -> bool:
+    try:
+        require_finished(path)
+    except UnfinishedError:
+        stat = store_stat(path)
+        # A large file that begins with zeros is damaged.
+        is_empty = not is_regular(path) or (stat is not None and stat.size <= _LARGEST_EMPTY_FILE)
+        return is_empty or is_open_hdf5(path)
+    except UNREADABLE:
+        return is_open_hdf5(path)
+    return False
 
 
 def verify(
@@ -95,7 +171,7 @@ def verify(
     view = private_view(_source_view(source), like=given)
     try:
         report = _compare(view, destination, memory, Workers(workers, executor), progress, ended)
-        excusable = [] if ended else abandoned(report.problems, view.catalog)
+        excusable = [] if ended else abandoned(report.problems, view.index)
     finally:
         if given is None:
             view.close()
@@ -171,8 +247,8 @@ def _compare_with(
     report = Report(view.path, sink.place.path, verified=True)
     may_be_complete = not view.selections and sink.target.keeps_everything
     if may_be_complete:
-        view = replace(view, catalog=view.catalog.from_source_alone())
-    survey = Survey(view.catalog, thorough=may_be_complete)
+        view = replace(view, index=view.index.from_source_alone())
+    source_check = SourceCheck(view.index, thorough=may_be_complete)
 
     _compare_iterations(report, view, sink, workers, progress)
     _excuse_unreadable(view, sink.target, report)
@@ -187,13 +263,13 @@ def _compare_with(
     if report.checksum_file is None:
         report.notes.append("The copy has no checksum file yet. `convert --resume` adds one.")
     if ended:
-        report.given_up = abandoned(report.problems, view.catalog)
+        report.given_up = abandoned(report.problems, view.index)
         report.problems = [one for one in report.problems if one not in report.given_up]
         lost = {n for one in report.problems if one.kind == "unreadable" for n in one.iterations}
         report.unreadable = sorted(lost)
     else:
         note_if_more_may_come(report, view, sink.checksums())
-    survey.note_changes(report)
+    source_check.note_changes(report)
     return report
 
 
@@ -204,7 +280,7 @@ def _compare_iterations(
     for number in sorted(sink.numbers()):
         if number in misnamed:
             report.different[number] = [f"{misnamed[number]} is no name of this copy"]
-        elif number not in view.catalog and view.catalog.members is None:
+        elif number not in view.index and view.index.members is None:
             cause = "only the copy has it, so the source is damaged or is another run"
             report.different[number] = [cause]
     there, readable = sink.numbers() - misnamed.keys(), view.indices

@@ -1,23 +1,127 @@
-"""One array of an iteration."""
+"""The nodes of an iteration: a path and attributes, and the `Component` that is an array."""
 
 import math
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..errors import ArgumentError
+from ..errors import ArgumentError, MissingPackageError, UnknownKeyError, nearest
 from ..sizes import parse_size
 from ..standard.content import Constant
 from ..storage.base import Array, Value, fill_value
 from ..storage.boxes import Box, split, whole
-from ..storage.sweep import sweep
-from ..text import one_line
-from .dask_array import as_dask_array
+from ..storage.chunk_cache import with_chunk_cache
+from ..text import one_line, printable
 from .indexing import read_index
 from .loader import Loader
-from .node import Node
+
+
+class Attrs(Mapping[str, Value]):
+    """Read-only attributes: `str`, lists of `str`, and NumPy scalars and arrays as stored."""
+
+    def __init__(self, values: Mapping[str, Value], label: str) -> None:
+        self._values, self._label = values, label
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self._values:
+            raise UnknownKeyError(
+                f"{self._label} has no attribute {name!r}; {nearest(str(name), self._values)}."
+            )
+        value = self._values[name]
+        return list(value) if isinstance(value, list) else value
+
+    def get(self, name: str, default: Any = None) -> Value:
+        return self[name] if name in self._values else default
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return printable(repr(dict(self._values)))
+
+
+class Node:
+    """A place in an iteration. It pickles as that iteration's reference and a path.
+
+    Attributes
+    ----------
+    path : str
+        Where it lies in its iteration, such as "particles/beam/position". An iteration's is "".
+    """
+
+    def __init__(self, loader: Loader, path: str = "") -> None:
+        self._loader = loader
+        self.path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._loader, self.path)
+
+    @property
+    def _label(self) -> str:
+        return self._loader.label(self.path)
+
+    @property
+    def attrs(self) -> Attrs:
+        """The attributes, as a read-only mapping.
+
+        Values are `str`, lists of `str`, or NumPy scalars and arrays of the stored type.
+        """
+        return Attrs(self._loader.attrs(self.path), self._label)
+
+
+def loader_of(node: Node) -> Loader:
+    """For the layers above, which need more of an iteration than users are promised."""
+    return node._loader  # noqa: SLF001 - the one way behind a node
+
+
+def label_of(node: Node) -> str:
+    """How an error message names it."""
+    return loader_of(node).label(node.path)
+
+
+class _Source:
+    """What Dask needs of a component. It would take the method `chunks` for a chunk shape."""
+
+    def __init__(self, component: Any) -> None:
+        self._component = component
+        self.shape, self.dtype, self.ndim = component.shape, component.dtype, component.ndim
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._component[key]
+
+
+def as_dask_array(component: Any, array: Array, chunks: Any, label: str) -> Any:
+    """`array` is what stands behind `component`."""
+    try:
+        import dask.array
+        from dask.array.core import normalize_chunks
+    except ImportError as error:
+        raise MissingPackageError(
+            f"{label}: to_dask needs Dask. Install it with `pip install 'openpmd-stream[dask]'`."
+        ) from error
+    shape, dtype = array.shape, array.dtype
+    if isinstance(chunks, str) and (dtype.hasobject or not all(shape)):
+        chunks = -1  # Dask cannot work out a size for these
+    # A compressed block is unpacked whole, so chunks should not cut through it.
+    first = next(array.parts(whole(shape).ranges), None) if array.compressed else None
+    packed = None if first is None else first.box.extent
+    return dask.array.from_array(
+        _Source(component),
+        normalize_chunks(chunks, shape, dtype=dtype, previous_chunks=packed),
+        # The same path may hold another run next time, and Dask computes one name only once.
+        name=f"openpmd-{uuid.uuid4().hex}",
+        fancy=False,
+        meta=np.empty((0,) * len(shape), dtype),
+    )
 
 
 class Component(Node):
@@ -125,7 +229,7 @@ class Component(Node):
         # Every read visits all the compressed parts in its rows, so there fewer reads are better.
         size = 16 << 20 if self._array.compressed else 1 << 20
         rows = max(1, size * len(self) // max(self.nbytes, 1))
-        source = Component(self._loader, self.path, sweep(self._array, in_order=True))
+        source = Component(self._loader, self.path, with_chunk_cache(self._array, in_order=True))
         for first in range(0, len(self), rows):
             yield from source[first : first + rows]
 
@@ -208,7 +312,7 @@ class Component(Node):
         """
         cells = parse_size(size) // self.dtype.itemsize
         boxes = split(whole(self.shape), cells)
-        source = Component(self._loader, self.path, sweep(self._array, in_order=True))
+        source = Component(self._loader, self.path, with_chunk_cache(self._array, in_order=True))
         return (source.read((*box.slices, ...), si=si) for box in boxes)
 
     def to_dask(self, chunks: Any = "auto", *, si: bool = False) -> Any:

@@ -6,8 +6,7 @@ import numpy as np
 
 from ..standard.names import record_of
 from ..standard.units import PLASMA_LENGTH, axis_unit, is_normalised
-from .component import Component
-from .node import Node
+from .component import Component, Node
 
 
 class OnGrid(Node):

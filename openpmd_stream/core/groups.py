@@ -1,19 +1,66 @@
-"""The parts of an iteration that hold other parts."""
+"""The parts of an iteration that hold other parts, and the iteration itself."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..errors import UnknownKeyError, nearest
-from ..standard.names import normalise
+from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..standard.names import flat_name, flat_names, normalise
+from ..standard.repairs import PATCHES
+from ..storage import limits
 from ..text import one_line
-from .component import Component
+from .component import Component, Node, label_of
 from .grid import MeshComponent, OnGrid
 from .loader import Found
-from .node import Node
-from .particle_table import particle_frame
 
 if TYPE_CHECKING:
     import pandas
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def particle_paths(paths: Iterable[str], columns: Sequence[str] | None, label: str) -> list[str]:
+    """Those of a species' components that `columns` name, by path, flat name or record."""
+    paths = [path for path in paths if not path.startswith(PATCHES)]
+    if columns is None:
+        return paths
+    by_name: dict[str, list[str]] = {}
+    by_flat_name: dict[str, list[str]] = {}
+    for path in paths:
+        for name in {path, path.partition("/")[0]}:
+            by_name.setdefault(name, []).append(path)
+        by_flat_name.setdefault(flat_name(path), []).append(path)
+    chosen: list[str] = []
+    for name in [columns] if isinstance(columns, str) else columns:
+        found = by_name.get(name) or by_flat_name.get(name)
+        if not found:
+            choices = nearest(name, map(flat_name, paths))
+            raise UnknownKeyError(f"{label} has no column {name!r}; {choices}.")
+        chosen += found
+    return list(dict.fromkeys(chosen))
+
+
+def particle_frame(
+    components: Mapping[str, Component],
+    count: int,
+    label: str,
+    columns: Sequence[str] | None,
+    si: bool,
+) -> "pandas.DataFrame":
+    import pandas
+
+    names = flat_names(particle_paths(components, columns, label), label)
+    chosen = {name: components[path] for name, path in names.items()}
+    for component in chosen.values():
+        if component.shape != (count,):
+            raise ArgumentError(
+                f"{label_of(component)} has the shape {component.shape}, not one value for each of "
+                f"{count} particles. Leave it out with columns=."
+            )
+    size = sum(component.nbytes for component in chosen.values())
+    limits.require_memory(size, label, "Choose fewer columns=, or read in chunks.")
+    data = {name: component.read(si=si) for name, component in chosen.items()}
+    return pandas.DataFrame(data, copy=False)
 
 
 class Group(Node, Mapping[str, Any]):
@@ -190,3 +237,50 @@ class Species(Group):
     def __repr__(self) -> str:
         records = ", ".join(self) or "no records"
         return one_line(f"<Species {self.path}: {self.count} particles; {records}>")
+
+
+class Iteration(Group):
+    """One output of a simulation: a `Group` of its meshes and particles.
+
+    Paths in it start with "meshes/" or "particles/", whatever the file calls these. Other groups
+    keep their own names. Its metadata is read on first use, and its arrays when they are indexed.
+
+    Examples
+    --------
+    >>> import openpmd_stream as ops
+    >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
+    >>> iteration = series[52]
+    >>> iteration.index, float(iteration.attrs["time"])
+    (52, 0.0)
+    >>> list(iteration.particles), len(iteration.meshes)
+    (['beam'], 0)
+    >>> iteration["particles/beam/position/x"].shape
+    (198,)
+    """
+
+    @property
+    def index(self) -> int:
+        """The iteration number."""
+        return self._loader.number
+
+    @property
+    def meshes(self) -> Group:
+        """The meshes by name, if any: each a `Mesh`, or a `Component` if it is a scalar."""
+        return Group(self._loader, "meshes")
+
+    @property
+    def particles(self) -> Group:
+        """Each `Species` by name. The group is empty if the iteration has none."""
+        return Group(self._loader, "particles")
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        parts = [f"time {self.attrs['time']:g}"]
+        if self.meshes:
+            parts.append("meshes " + ", ".join(self.meshes))
+        if self.particles:
+            counts = (f"{name} ({getattr(it, 'count', 0)})" for name, it in self.particles.items())
+            parts.append("particles " + ", ".join(counts))
+        return one_line(f"<Iteration {self.index}: {'; '.join(parts)}>")

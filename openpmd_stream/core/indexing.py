@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import PositionError
 from ..storage import limits
 from ..storage.base import Array, fill_value
-from ..storage.sweep import sweep
+from ..storage.chunk_cache import with_chunk_cache
 
 # Listed cells this close to each other on disk are read in one request, of at most so many cells.
 _NEAR = 4096
@@ -63,7 +63,7 @@ def read_index(array: Array, key: Any, label: str) -> Any:
             for at in listed.values():
                 afterwards[at] = 0
             afterwards[min(listed.values())] = inverse.reshape(lists[0].shape)
-            source = sweep(array, in_order=0 in listed)
+            source = with_chunk_cache(array, in_order=0 in listed)
             values = _read_points(source, picks, dict(zip(listed, points, strict=True)), label)
         else:
             values = read_outer(array, picks, label)

@@ -7,14 +7,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..errors import DamagedError
-from ..index.recipe import Recipe
+from ..index.reference import Reference
 from ..problems import ProblemLog
 from ..standard.content import Constant, Content
 from ..standard.names import normalise
 from ..storage.base import Array, Value
 from ..text import one_line
-from .fetched import Fetched, WatchedArray
-from .wants import Wants
+from .prefetch import AccessPattern, PrefetchBuffer, WatchedArray
 
 Result = TypeVar("Result")
 
@@ -29,23 +28,23 @@ class Found(Enum):
 class Loader:
     """Reads one iteration as far as it is asked to. All nodes of that iteration share it."""
 
-    def __init__(self, recipe: Recipe, log: ProblemLog) -> None:
-        self.number, self.log = recipe.number, log
-        self.recipe = recipe
+    def __init__(self, reference: Reference, log: ProblemLog) -> None:
+        self.number, self.log = reference.number, log
+        self.reference = reference
         self._content: Content | None = None
-        self.wants = Wants()
+        self.accesses = AccessPattern()
         # What a helper thread has found and read before the loop came here.
         self._found: dict[str, Array | Found] = {}
-        self._fetched: Fetched | None = None
+        self._fetched: PrefetchBuffer | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         log = ProblemLog(self.log.path, self.log.strict, quiet=True)
-        return Loader, (self.recipe.portable(), log)
+        return Loader, (self.reference.portable(), log)
 
     def find(self, path: str) -> Array | Found:
         """The array at `path`, stored or constant, or else whether there is a group."""
         path = normalise(path)
-        self.wants.found[path] = None
+        self.accesses.found[path] = None
         if path in self._found:
             return self._found[path]
         peeked = self._peek(path)
@@ -70,17 +69,17 @@ class Loader:
         # HDF5 would give these a meaning that they do not have in the loaded content.
         if "/./" in f"/{path}/" or "\0" in path:
             return False
-        return self.watched(self.recipe.peek, path)
+        return self.watched(self.reference.peek, path)
 
     def content(self) -> Content:
         """All nodes of the iteration. The first call reads its metadata."""
-        self.wants.content = True
+        self.accesses.content = True
         if self._content is None:
-            self._content = self.watched(self.recipe.load, self.log)
+            self._content = self.watched(self.reference.load, self.log)
         return self._content
 
     def attrs(self, path: str) -> dict[str, Value]:
-        self.wants.attrs[path] = None
+        self.accesses.attrs[path] = None
         return self.watched(self.content().attrs, path)
 
     def read_all(self, path: str, array: Array) -> np.ndarray:
@@ -90,29 +89,29 @@ class Loader:
         values = None if fetched is None else fetched.whole.pop(path, None)
         if values is None:
             values = self.watched(array.read_all)
-        self.wants.whole[path] = values.nbytes
+        self.accesses.whole[path] = values.nbytes
         return values
 
     def for_parts(self, path: str, array: Array) -> Array:
         """The array to read parts from, in place of what `find` gave for `path`."""
-        return WatchedArray(array, path, self.wants, self._fetched)
+        return WatchedArray(array, path, self.accesses, self._fetched)
 
-    def fetch(self, wants: Wants, allowance: int) -> None:
-        """Do now what was done with another iteration, with at most `allowance` bytes of values."""
-        with self.recipe.fetched_ahead():
-            if wants.content:
+    def fetch(self, accesses: AccessPattern, budget: int) -> None:
+        """Do now what was done with another iteration, with at most `budget` bytes of values."""
+        with self.reference.fetched_ahead():
+            if accesses.content:
                 content = self.content()
-                for path in filter(content.children.__contains__, wants.attrs):
+                for path in filter(content.children.__contains__, accesses.attrs):
                     self.attrs(path)
-            self._found = {path: self.find(path) for path in wants.found}
+            self._found = {path: self.find(path) for path in accesses.found}
         stored = {
             path: found
             for path, found in self._found.items()
             if isinstance(found, Array) and not isinstance(found, Constant)
         }
-        self._fetched = Fetched()
-        self._fetched.fetch(stored, wants, allowance)
-        self.wants = Wants()
+        self._fetched = PrefetchBuffer()
+        self._fetched.fetch(stored, accesses, budget)
+        self.accesses = AccessPattern()
 
     def report_to(self, log: ProblemLog) -> None:
         """From now on use `log`. What met a problem is done again, to be told at its own line."""
@@ -128,7 +127,7 @@ class Loader:
 
     def count_nodes(self) -> int:
         """Of those that have been decoded."""
-        return len(self.wants.found if self._content is None else self._content.children)
+        return len(self.accesses.found if self._content is None else self._content.children)
 
     def children(self, path: str) -> list[str]:
         return self.content().children.get(path, [])

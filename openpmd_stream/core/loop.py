@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-from ..index.catalog import Catalog
-from ..index.recipe import Recipe
-from ..parallel.request_cap import most_requests
+from ..index.base import SeriesIndex
+from ..index.reference import Reference
+from ..parallel.workers import most_requests
 from ..problems import ProblemLog
 from ..sources.ahead import run_ahead
-from ..sources.waiting import Pace
+from ..sources.latency import LatencyMonitor
 from .loader import Loader
-from .wants import Wants
+from .prefetch import AccessPattern
 
 # For the values of all iterations that wait for their turn.
 AHEAD_BYTES = 24 << 20
@@ -29,63 +29,63 @@ class _Turn(NamedTuple):
 
     log: ProblemLog
     # For a helper. None if it should leave this iteration alone.
-    recipe: Callable[[], Recipe | None]
+    reference: Callable[[], Reference | None]
     # At its turn, given what a helper has loaded, if anything. None if it is to be skipped.
     loader: Callable[[Loader | None], Loader | None]
 
 
-def loaders(catalog: Catalog, log: ProblemLog, numbers: Iterable[int]) -> Iterator[Loader]:
+def loaders(index: SeriesIndex, log: ProblemLog, numbers: Iterable[int]) -> Iterator[Loader]:
     """Of those that a cheap look finds whole. The others are announced."""
 
     def turn(number: int) -> _Turn:
-        extent = catalog.extent()
+        extent = index.extent()
 
-        def recipe() -> Recipe | None:
-            return catalog.recipe(number) if catalog.may_look_ahead(number) else None
+        def reference() -> Reference | None:
+            return index.reference(number) if index.may_look_ahead(number) else None
 
         def loader(loaded: Loader | None) -> Loader | None:
-            fault = catalog.fault(number)
+            fault = index.fault(number)
             if fault is not None:
                 log.skip(number, fault)
                 return None
-            if loaded is None or extent != catalog.extent():  # a refresh may have replaced it
-                return Loader(catalog.recipe(number), log)
+            if loaded is None or extent != index.extent():  # a refresh may have replaced it
+                return Loader(index.reference(number), log)
             return loaded
 
-        return _Turn(log, recipe, loader)
+        return _Turn(log, reference, loader)
 
-    return _loop(map(turn, numbers), catalog.most_open_at_once)
+    return _loop(map(turn, numbers), index.most_open_at_once)
 
 
 def in_turn(batch: Iterable[Loader]) -> Iterator[Loader]:
     """The same loop over a worker's batch. It may give other loaders of the same iterations."""
 
     def turn(given: Loader) -> _Turn:
-        return _Turn(given.log, lambda: given.recipe, lambda loaded: loaded or given)
+        return _Turn(given.log, lambda: given.reference, lambda loaded: loaded or given)
 
     return _loop(map(turn, batch), most_requests)
 
 
 def _loop(turns: Iterator[_Turn], most_at_once: Callable[[], int]) -> Iterator[Loader]:
-    pace, habit = Pace(), _Habit()
+    latency_monitor, recent = LatencyMonitor(), _RecentAccesses()
     for turn in turns:
         loader = turn.loader(None)
         if loader is not None:
             yield loader
-            habit.learn(loader)
-        if pace.is_slow() and most_requests() > 1:
-            yield from _loop_ahead(turns, habit, most_at_once)
+            recent.learn(loader)
+        if latency_monitor.is_slow() and most_requests() > 1:
+            yield from _loop_ahead(turns, recent, most_at_once)
             return
 
 
 def _loop_ahead(
-    turns: Iterator[_Turn], habit: "_Habit", most_at_once: Callable[[], int]
+    turns: Iterator[_Turn], recent: "_RecentAccesses", most_at_once: Callable[[], int]
 ) -> Iterator[Loader]:
     def longest_lead() -> int:
-        return min(habit.longest_lead(), most_at_once(), most_requests())
+        return min(recent.longest_lead(), most_at_once(), most_requests())
 
     calls = (
-        functools.partial(_load_ahead, turn, habit.wants(), AHEAD_BYTES // longest_lead())
+        functools.partial(_load_ahead, turn, recent.accesses(), AHEAD_BYTES // longest_lead())
         for turn in turns
     )
     with closing(run_ahead(calls, longest_lead)) as results:
@@ -97,41 +97,41 @@ def _loop_ahead(
                 yield loader
             finally:
                 loader.drop_fetched()
-            habit.learn(loader)
+            recent.learn(loader)
 
 
-def _load_ahead(turn: _Turn, wants: Wants, allowance: int) -> tuple[_Turn, Loader | None]:
+def _load_ahead(turn: _Turn, accesses: AccessPattern, budget: int) -> tuple[_Turn, Loader | None]:
     private = ProblemLog(turn.log.path, turn.log.strict, quiet=True)
     try:
-        recipe = turn.recipe()
-        if recipe is None:
+        reference = turn.reference()
+        if reference is None:
             return turn, None
-        loader = Loader(recipe, private)
-        loader.fetch(wants, allowance)
+        loader = Loader(reference, private)
+        loader.fetch(accesses, budget)
     except Exception:
         return turn, None
     loader.report_to(turn.log)
     return turn, loader
 
 
-class _Habit:
+class _RecentAccesses:
     """What the body has done with the last two iterations."""
 
     def __init__(self) -> None:
-        self._last: Wants | None = None
-        self._before: Wants | None = None
+        self._last: AccessPattern | None = None
+        self._before: AccessPattern | None = None
         self._nodes = 0
 
     def learn(self, loader: Loader) -> None:
-        self._before, self._last = self._last, loader.wants
+        self._before, self._last = self._last, loader.accesses
         self._nodes = loader.count_nodes()
 
-    def wants(self) -> Wants:
+    def accesses(self) -> AccessPattern:
         if self._last is None:
-            return Wants()
+            return AccessPattern()
         return self._last.shared_with(self._before or self._last)
 
     def longest_lead(self) -> int:
-        size = self.wants().bytes(largest=AHEAD_BYTES) + _NODE_BYTES * self._nodes
+        size = self.accesses().bytes(largest=AHEAD_BYTES) + _NODE_BYTES * self._nodes
         # With room to spare, since the next iterations may be larger.
         return max(1, AHEAD_BYTES // max(size + size // 4, 1))

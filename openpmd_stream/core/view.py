@@ -1,4 +1,4 @@
-"""Some iterations of a catalog: what every layer above this one works on.
+"""Some iterations of an index: what every layer above this one works on.
 
 `Series` is the face that users get, and a `View` is what stands behind it. A function that takes
 a series or a path from a user begins with `view = as_view(source)`.
@@ -12,14 +12,14 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ..errors import UNREADABLE, ArgumentError, PositionError
-from ..index.catalog import Catalog
-from ..index.locate import PathLike, absolute, open_catalog
-from ..parallel.progress import listing_progress
+from ..index.base import SeriesIndex
+from ..index.locate import PathLike, absolute, open_index
+from ..parallel.workers import listing_progress
 from ..problems import Problem, ProblemLog
-from .iteration import Iteration
+from .component import Attrs
+from .groups import Iteration
 from .loader import Loader
 from .loop import loaders
-from .node import Attrs
 from .selection import Selection, has, unknown_iteration
 
 
@@ -27,7 +27,7 @@ from .selection import Selection, has, unknown_iteration
 class View:
     """Iterating yields the selected iterations that can be read, in ascending order."""
 
-    catalog: Catalog
+    index: SeriesIndex
     log: ProblemLog
     selections: tuple[Selection, ...] = ()
     # Given by the user, where the series does not tell turns by itself.
@@ -41,7 +41,7 @@ class View:
 
     @property
     def path(self) -> str:
-        return self.catalog.path
+        return self.index.path
 
     @property
     def label(self) -> str:
@@ -50,30 +50,30 @@ class View:
 
     @property
     def attrs(self) -> Attrs:
-        return Attrs(dict(self.catalog.root().stored.items()), self.path)
+        return Attrs(dict(self.index.root().stored.items()), self.path)
 
     @property
     def numbers(self) -> Sequence[int]:
         """The selected outputs, readable or not, so that a broken one does not shift `every`."""
         counts_outputs = any(selection.every > 1 for selection in self.selections)
-        leftovers = self.catalog.leftovers() if counts_outputs else ()
-        known = len(self.catalog.numbers), len(leftovers)
+        leftovers = self.index.leftovers() if counts_outputs else ()
+        known = len(self.index.numbers), len(leftovers)
         numbers = self._selected.get(known)
         if numbers is None:
-            numbers = self.catalog.numbers[:]
+            numbers = self.index.numbers[:]
             if self.deleted:
                 numbers = sorted(self.deleted.union(numbers))
             for selection in self.selections:
                 numbers = selection.apply(numbers, uncounted=leftovers)
             if self.deleted:
-                numbers = [number for number in numbers if number in self.catalog]
+                numbers = [number for number in numbers if number in self.index]
             self._selected.clear()
             self._selected[known] = numbers
         return numbers
 
     def readable(self, numbers: Iterable[int]) -> Iterator[int]:
         """Those that a cheap look finds whole. The others are announced."""
-        with closing(self.catalog.faults(numbers)) as faults:
+        with closing(self.index.faults(numbers)) as faults:
             for number, fault in faults:
                 if fault is None:
                     yield number
@@ -81,12 +81,12 @@ class View:
                     self.log.skip(number, fault)
 
     def readable_numbers(self) -> Sequence[int]:
-        self.catalog.look_closer()
-        numbers, faulty = self.numbers, self.catalog.faulty()
+        self.index.look_closer()
+        numbers, faulty = self.numbers, self.index.faulty()
         if faulty is not None:
             lost = sorted(number for number in faulty if has(numbers, number))
             for number in lost:
-                self.log.skip(number, self.catalog.fault(number))
+                self.log.skip(number, self.index.fault(number))
             return [number for number in numbers if number not in faulty] if lost else numbers
         found = []
         with listing_progress.get()("files") as progress:
@@ -104,16 +104,16 @@ class View:
         return len(self.readable_numbers())
 
     def __iter__(self) -> Iterator[Iteration]:
-        return map(Iteration, loaders(self.catalog, self.log, self.numbers))
+        return map(Iteration, loaders(self.index, self.log, self.numbers))
 
     def __reversed__(self) -> Iterator[Iteration]:
-        return map(Iteration, loaders(self.catalog, self.log, reversed(self.numbers)))
+        return map(Iteration, loaders(self.index, self.log, reversed(self.numbers)))
 
     def __contains__(self, number: object) -> bool:
         number = _whole(number)
         if not (isinstance(number, int) and has(self.numbers, number)):
             return False
-        return self.catalog.fault(number) is None
+        return self.index.fault(number) is None
 
     def __getitem__(self, number: int) -> Iteration:
         """It is loaded at once: damage should show here, and not at some later line."""
@@ -125,11 +125,11 @@ class View:
         return Iteration(loader)
 
     def _knows(self, number: int) -> bool:
-        """The catalog also knows an iteration that the writer has only begun."""
-        return has(self.numbers, number) if self.selections else number in self.catalog
+        """The index also knows an iteration that the writer has only begun."""
+        return has(self.numbers, number) if self.selections else number in self.index
 
     def loader(self, number: int) -> Loader:
-        return Loader(self.catalog.recipe(number), self.log)
+        return Loader(self.index.reference(number), self.log)
 
     def at(self, position: int) -> Iteration:
         position = _whole(position)
@@ -165,15 +165,15 @@ class View:
     def require_iterations(self) -> None:
         if next(iter(self), None) is not None:
             return
-        known = self.catalog.numbers
+        known = self.index.numbers
         span = f"The series runs from {known[0]} to {known[-1]}." if known else ""
         cause = next(map(str, self.known_problems()), span)
         raise ArgumentError(f"{self.label} holds no readable iteration. {cause}")
 
     def known_problems(self) -> list[Problem]:
         """What has turned up so far, as far as it concerns the selected iterations."""
-        found, listed = [], self.catalog.problems()
-        # Reading an unfinished file logs what the catalog says of it too.
+        found, listed = [], self.index.problems()
+        # Reading an unfinished file logs what the index says of it too.
         said = {problem.message for problem in listed if problem.kind == "unfinished"}
         logged = [problem for problem in self.log.problems() if problem.message not in said]
         for problem in listed + logged:
@@ -196,12 +196,12 @@ class View:
 
     def refresh(self) -> list[int]:
         before = set(self.indices)
-        self.catalog.refresh()
-        self.log.announce(self.catalog.problems())
+        self.index.refresh()
+        self.log.announce(self.index.problems())
         return [number for number in self.indices if number not in before]
 
     def close(self) -> None:
-        self.catalog.close()
+        self.index.close()
 
     def __enter__(self) -> Self:
         return self
@@ -227,9 +227,9 @@ def open_view(
     index_cache: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> View:
-    catalog = open_catalog(absolute(path, storage_options), index_cache=index_cache)
-    view = View(catalog, ProblemLog(catalog.path, strict, quiet))
-    view.log.announce(view.find_problems() if strict else catalog.problems())
+    index = open_index(absolute(path, storage_options), index_cache=index_cache)
+    view = View(index, ProblemLog(index.path, strict, quiet))
+    view.log.announce(view.find_problems() if strict else index.problems())
     return view
 
 

@@ -6,15 +6,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..beam.particles import Bunch
+from ..beam.bunch import Bunch
 from ..beam.thinning import Thinning
 from ..conversion.writers.hdf5 import Output
 from ..core.view import View
-from ..standard.thinned import THINNED
+from ..standard.bookkeeping import THINNED
 from ..version import __version__
 from .beamphysics_records import EV_PER_C, Records
-from .kept import kept_pieces
-from .result import RECORD_NAME, Exported, record_of
+from .result import RECORD_NAME, Exported, kept_pieces, record_of
 
 # The symbol, the factor to SI, and the powers of metre, kilogram, second and ampere.
 _METRES, _SECONDS = ("m", 1.0, (1, 0, 0, 0)), ("s", 1.0, (0, 0, 1, 0))

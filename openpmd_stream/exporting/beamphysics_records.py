@@ -7,12 +7,10 @@ particle, so a positive t is a later time. Other codes record all particles at o
 
 import numpy as np
 
-from ..beam.particles import SPINS, Bunch, Particles
-from ..beam.reader import ELEMENTARY_CHARGE, SPECIES_TYPES, SPEED_OF_LIGHT
-from ..core.node import label_of
+from ..beam.bunch import ELEMENTARY_CHARGE, SPECIES_TYPES, SPEED_OF_LIGHT, SPINS, Bunch, Particles
+from ..core.component import label_of
 from ..errors import ArgumentError
 from ..standard.units import time_of
-from .species_types import species_type
 
 # In kg m/s. Momenta are stored in this unit, as the codes that read them expect.
 EV_PER_C = ELEMENTARY_CHARGE / SPEED_OF_LIGHT
@@ -23,6 +21,9 @@ _IMPLIED = (
     *("position", "positionOffset", "momentum", "momentumOffset"),
     *("weighting", "mass", "charge", "qm", "ionizationLevel"),
 )
+
+# Input decks round, as in 0.511 MeV. The nearest other particle, the deuteron, is 8e-4 from H2+.
+_TOLERANCE = 1e-4
 
 
 class Records:
@@ -150,3 +151,12 @@ class Records:
                 f"mass: readers take that of {name}, from which the run's differs by a share of "
                 f"{difference:.0e}."
             )
+
+
+def species_type(mass: np.ndarray | float, charge: np.ndarray | float) -> str | None:
+    """The one kind that all of these particles are, by their mass in kg and charge in C."""
+    for name, (its_mass, its_charge) in SPECIES_TYPES.items():
+        has_mass = np.allclose(mass, its_mass, _TOLERANCE, atol=0)
+        if has_mass and np.allclose(charge, its_charge * ELEMENTARY_CHARGE, _TOLERANCE, atol=0):
+            return name
+    return None

@@ -4,15 +4,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..beam.formulas import Formula, Quantity
-from ..beam.particles import Bunch
-from ..beam.reader import path_of_coordinate
+from ..beam.bunch import Bunch, path_of_coordinate
+from ..beam.filters import Formula, Quantity
 from ..beam.thinning import Thinning
-from ..core.node import label_of
+from ..core.component import label_of
 from ..errors import ArgumentError
 from ..ring.turns import PLACES
 from ..standard.names import flat_name
-from .kept import kept_pieces
+from .result import kept_pieces
 
 # Some rows of the table, by column.
 Batch = dict[str, np.ndarray]

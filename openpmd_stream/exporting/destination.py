@@ -37,13 +37,13 @@ def path_outside(destination: PathLike, sources: Iterable[View]) -> str:
 
 def refuse_if_source(path: str, view: View) -> None:
     """Whatever the options, nothing may be written into the source or over it."""
-    catalog = view.catalog
+    index = view.index
     folder, name = os.path.split(path)
-    sources = set(catalog.files())
+    sources = set(index.files())
     if os.path.lexists(path):
-        sources |= catalog.linked_files()
+        sources |= index.linked_files()
     overlaps = lies_in([path], sources) or may_be_served([path], sources)
-    pattern = None if catalog.members is None else catalog.members.pattern
+    pattern = None if index.members is None else index.members.pattern
     if pattern is not None and is_same(pattern.folder, folder):
         overlaps = overlaps or pattern.number_in(name) is not None  # it would join the series
     if overlaps:

@@ -4,8 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from ..beam.particles import Bunch
-from ..beam.reader import Convention
+from ..beam.bunch import Bunch, Convention
 from ..beam.source import Beam, Source, choose_beam
 from ..beam.thinning import Thinning
 from ..core.view import View, as_view

@@ -11,12 +11,12 @@ from ..errors import UNREADABLE, AccessError, EncodingGuardError, ReplacedError
 from ..real_api import real_openpmd_api
 from ..sizes import format_size
 from ..sources.files import File
-from ..sources.identity import stamp_of
+from ..sources.identity import stat_of
 from ..storage.base import Store
-from ..storage.bp.header import read_header
+from ..storage.bp.folder import read_header
 from ..storage.detect import open_store
 from .forecast import WHY, forecast
-from .options import Options, flushes_into_new_step, parse_options, planned_engine
+from .target import Options, flushes_into_new_step, parse_options, planned_engine
 
 openpmd_api = real_openpmd_api()
 
@@ -95,16 +95,16 @@ class StepCounter:
             if self._steps > 1:
                 return False  # no step has ended, so it writes none: 0.15's default for .bp
             # Only BP5 has this file, and one that an earlier run left would not be empty.
-            formats = stamp_of(os.path.join(path, "mmd.0"))
+            formats = stat_of(os.path.join(path, "mmd.0"))
             return formats is not None and formats.size == 0
         return planned_engine(path, self._options | {"backend": "adios2"}) == "bp5"
 
     def _index_identity(self) -> tuple[int, int] | None:
         # A failed look must not stop the writer: the guard then goes by the planned engine.
         with suppress(AccessError):
-            stamp = stamp_of(os.path.join(self._path, "md.idx"))
-            if stamp is not None:
-                return stamp.size, stamp.modified
+            stat = stat_of(os.path.join(self._path, "md.idx"))
+            if stat is not None:
+                return stat.size, stat.modified
         return None
 
     def _files_are_ours(self) -> bool:

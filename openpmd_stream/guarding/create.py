@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from ..arguments import checked_limit
 from ..errors import ArgumentError, DestinationError, WriteError
-from ..index.catalog import Catalog
+from ..index.base import SeriesIndex
 from ..index.locate import PathLike
 from ..index.pattern import Pattern
 from ..index.removal import removable_members
@@ -15,22 +15,32 @@ from ..real_api import real_openpmd_api
 from ..sources.paths import is_folder, is_link, names_in
 from ..sources.url import Url
 from ..storage.detect import is_bp_folder, release
-from .appending import AppendWatch
-from .continuation import keep_layout, read_continued, require_steps_kept, with_stored_engine
+from .appending import (
+    AppendWatch,
+    ExistingFiles,
+    ExistingGroups,
+    hold,
+    keep_layout,
+    read_continued,
+    require_steps_kept,
+    with_stored_engine,
+)
 from .counter import API_VERSION, StepCounter, refusal
-from .earlier import EarlierFiles, EarlierGroups
 from .open_series import files_of, open_writer
-from .options import Options, parse_options, planned_engine, setting, with_setting
 from .proxy import GuardedSeries
 from .target import (
-    Target,
+    Options,
+    WriterTarget,
     api_pattern,
     cannot_write,
     find_target,
+    parse_options,
     path_for_api,
+    planned_engine,
+    setting,
+    with_setting,
     with_suffix_on_disk,
 )
-from .unopened import hold
 
 openpmd_api = real_openpmd_api()
 
@@ -140,11 +150,11 @@ def create(
     watch = AppendWatch(series, append)
     with watch.noting_refusals():
         if append and target.pattern is not None:
-            watch.protect(EarlierFiles(target.pattern))
+            watch.protect(ExistingFiles(target.pattern))
         if continued is not None:
             keep_layout(series, continued)
             if target.backend != "adios2":
-                watch.protect(EarlierGroups(continued))
+                watch.protect(ExistingGroups(continued))
         counter = StepCounter(series, limit, settings, append, target.path, is_our_own=True)
     return GuardedSeries(series, counter, watch)
 
@@ -156,7 +166,7 @@ def _open(path: str, access: Any, settings: dict[str, Any]) -> Any:
         raise cannot_write(path, error) from error
 
 
-def _existing(target: Target, append: bool) -> list[str]:
+def _existing(target: WriterTarget, append: bool) -> list[str]:
     """Raises for what overwrite=True would refuse, so that we never advise it in vain."""
     if target.pattern is not None and not append:
         return removable_members(target.pattern)
@@ -187,7 +197,7 @@ def _choose_encoding(
     asked: str | None,
     settings: dict[str, Any],
     engine: str | None,
-    continued: Catalog | None,
+    continued: SeriesIndex | None,
 ) -> str:
     spelled_out = setting(settings, "iteration_encoding") or ""
     in_options = spelled_out.removesuffix("_based") or None

@@ -4,7 +4,7 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
-from ..core.summary import sample_iterations
+from ..core.description import sample_iterations
 from ..core.view import View
 from ..errors import (
     DamagedError,
@@ -14,8 +14,8 @@ from ..errors import (
     UnfinishedError,
     UnsupportedError,
 )
-from ..index.catalog import Catalog
-from ..index.locate import PathLike, absolute, open_catalog, resolve
+from ..index.base import SeriesIndex
+from ..index.locate import PathLike, absolute, open_index, resolve
 from ..index.member_files import MemberFiles
 from ..problems import Problem, ProblemLog
 from ..storage.detect import is_open_hdf5, require_finished
@@ -48,11 +48,11 @@ class Verdict(NamedTuple):
     is_readable: bool = True
 
 
-def is_quadratic(catalog: Catalog) -> bool:
+def is_quadratic(index: SeriesIndex) -> bool:
     """A series whose iterations all share one step does not grow that way."""
-    if catalog.store is None or (catalog.format, catalog.encoding) != ("bp5", "group"):
+    if index.store is None or (index.format, index.encoding) != ("bp5", "group"):
         return False
-    return len(catalog.store) > 1 or len(catalog.numbers) <= 1
+    return len(index.store) > 1 or len(index.numbers) <= 1
 
 
 def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
@@ -75,39 +75,39 @@ def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
 def _inspect_now(path: str) -> Verdict:
     if is_open_hdf5(path):
         return _inspect_open_hdf5(path)
-    catalog = open_catalog(path)
-    closed = catalog.writer_closed and catalog.encoding != "file"
-    verdict = Verdict(catalog.path, catalog.format, catalog.encoding, writer_closed=closed)
-    damage = find_damage(catalog)
-    has_output = any(catalog.fault(number) is None for number in catalog.numbers)
+    index = open_index(path)
+    closed = index.writer_closed and index.encoding != "file"
+    verdict = Verdict(index.path, index.format, index.encoding, writer_closed=closed)
+    damage = find_damage(index)
+    has_output = any(index.fault(number) is None for number in index.numbers)
     if not has_output:
         remedy = f"It has damage: {damage[0]}" if damage else "Use --wait to wait for one."
         raise UnfinishedError(f"{path} has no finished iteration yet. {remedy}")
     if damage or not closed:
-        verdict = _with_state(verdict, catalog, damage)
-    if catalog.store is None or not is_quadratic(catalog):
+        verdict = _with_state(verdict, index, damage)
+    if index.store is None or not is_quadratic(index):
         return verdict
-    software = catalog.root().text("software")
+    software = index.root().text("software")
     settings = [_SETTINGS[software]] if software in _SETTINGS else _SETTINGS.values()
-    return verdict._replace(forecast=forecast(catalog.store), settings=tuple(settings))
+    return verdict._replace(forecast=forecast(index.store), settings=tuple(settings))
 
 
 def _inspect_open_hdf5(path: str) -> Verdict:
     """Its header tells that it is not what we look for, even if nothing else can be read."""
     verdict = Verdict(path, "hdf5", None)
     try:
-        with closing(open_catalog(path)) as catalog:
-            return _with_state(verdict, catalog, find_damage(catalog))
+        with closing(open_index(path)) as index:
+            return _with_state(verdict, index, find_damage(index))
     except Error as error:
         # A running writer can cause any error, since it changes the file while that is read.
         return verdict._replace(unfinished=(Problem("unfinished", str(error)),), is_readable=False)
 
 
-def _with_state(verdict: Verdict, catalog: Catalog, damage: list[Problem]) -> Verdict:
-    view = View(catalog, ProblemLog(catalog.path, quiet=True))
+def _with_state(verdict: Verdict, index: SeriesIndex, damage: list[Problem]) -> Verdict:
+    view = View(index, ProblemLog(index.path, quiet=True))
     is_readable = bool(sample_iterations(view))
     # Only HDF5 files are read while they are unfinished, and those can lie anywhere.
-    problems = view.find_problems() if catalog.format == "hdf5" else view.known_problems()
+    problems = view.find_problems() if index.format == "hdf5" else view.known_problems()
     unfinished = [problem for problem in problems if problem.kind == "unfinished"]
     if verdict.encoding == "file":  # what is left out, and is no damage, is still being written
         damaged = {number for problem in damage for number in problem.iterations}
@@ -119,28 +119,28 @@ def _with_state(verdict: Verdict, catalog: Catalog, damage: list[Problem]) -> Ve
     )
 
 
-def find_damage(catalog: Catalog) -> list[Problem]:
+def find_damage(index: SeriesIndex) -> list[Problem]:
     """What is unreadable, as far as the metadata tells, and is not the work of a running writer."""
-    first_look = _unreadable(catalog)
-    may_be_running = catalog.members is not None or not catalog.writer_closed
+    first_look = _unreadable(index)
+    may_be_running = index.members is not None or not index.writer_closed
     if not first_look or not may_be_running:
         return first_look
     # A writer's index can be ahead of its data for a moment. Damage stays.
     time.sleep(_SETTLING_SECONDS)
     earlier_numbers = {number for problem in first_look for number in problem.iterations}
     lasting = []
-    for problem in _unreadable(open_catalog(catalog.path)):
+    for problem in _unreadable(open_index(index.path)):
         numbers = tuple(number for number in problem.iterations if number in earlier_numbers)
         if numbers or problem in first_look:
             lasting.append(problem._replace(iterations=numbers))
     return lasting
 
 
-def _unreadable(catalog: Catalog) -> list[Problem]:
-    view = View(catalog, ProblemLog(catalog.path, quiet=True))
+def _unreadable(index: SeriesIndex) -> list[Problem]:
+    view = View(index, ProblemLog(index.path, quiet=True))
     sample_iterations(view)  # as `info` does: loading them may show more
     problems = [problem for problem in view.find_problems() if problem.kind == "unreadable"]
-    in_progress = set() if catalog.members is None else _files_in_progress(catalog.members)
+    in_progress = set() if index.members is None else _files_in_progress(index.members)
     return [
         problem
         for problem in problems

@@ -12,13 +12,19 @@ from typing import Any, Protocol
 from ..errors import Error
 from ..index.locate import absolute, resolve
 from ..index.pattern import Pattern
+from ..sources.descriptors import folded
 from ..sources.overlap import is_same, lies_in
 from ..sources.paths import real_path, status_of
-from ..sources.spelling import folded
 from ..sources.url import Url
 from ..storage.formats import BINARY_SUFFIXES, TEXT_SUFFIXES
-from .options import setting
-from .target import Target, api_pattern, find_target, path_for_api, with_suffix_on_disk
+from .target import (
+    WriterTarget,
+    api_pattern,
+    find_target,
+    path_for_api,
+    setting,
+    with_suffix_on_disk,
+)
 
 FileId = tuple[int, int] | str
 
@@ -88,7 +94,7 @@ def files_written(path: Any, options: dict[str, Any], creating: bool) -> Files |
     return None
 
 
-def files_of(target: Target) -> Files | None:
+def files_of(target: WriterTarget) -> Files | None:
     path = target.path if target.pattern is None else target.pattern.path
     return None if path is None else Files(path)
 

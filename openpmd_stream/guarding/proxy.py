@@ -8,9 +8,8 @@ import wrapt
 from ..arguments import checked_limit
 from ..errors import ArgumentError
 from ..real_api import real_openpmd_api
-from .appending import AppendWatch
+from .appending import AppendWatch, earlier_output_of
 from .counter import StepCounter, is_appending
-from .earlier import earlier_output_of
 
 openpmd_api = real_openpmd_api()
 

@@ -1,4 +1,4 @@
-"""Find the file that openpmd-api will really write for a name, its options and the environment.
+"""The file and the encoding that openpmd-api will really use for a name and its options.
 
 That is often not the name. With the backend "hdf5", "m.bp" becomes "m.h5"; with "json" it stays.
 The rules depend on the backend, the engine and the version, and `Series.my_path()` does not
@@ -9,6 +9,8 @@ import json
 import os
 import re
 import tempfile
+import tomllib
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..errors import ArgumentError, WriteError
@@ -16,7 +18,11 @@ from ..index.locate import PathLike, absolute
 from ..index.pattern import Pattern
 from ..real_api import real_openpmd_api
 from ..sources.paths import names_in
-from .options import planned_engine, setting, with_setting
+from ..text import decode_text
+
+Options = dict[str, Any] | str | os.PathLike[str] | None
+_ENGINES = {"bp5": "bp5", "file": "bp5", "bp4": "bp4", "filestream": "bp4"}
+_ADIOS_SUFFIXES = ("bp", "bp4", "bp5", "sst", "ssc")
 
 openpmd_api = real_openpmd_api()
 
@@ -32,7 +38,69 @@ _SETTINGS_THAT_NAME = (
 )
 
 
-class Target(NamedTuple):
+def parse_options(options: Options) -> dict[str, Any]:
+    """From a dict, JSON or TOML text, or a file of either: a Path, or "@" and its name."""
+    if isinstance(options, dict) or options is None:
+        return dict(options or {})
+    name, text = "The options", options
+    try:
+        if not isinstance(text, str) or text.lstrip().startswith("@"):
+            name = os.fspath(text).strip().removeprefix("@").strip()
+            text = decode_text(Path(name).read_bytes())
+        is_json = text.lstrip().startswith("{")
+        return dict(json.loads(text) if is_json else tomllib.loads(text))
+    except (OSError, ValueError, TypeError) as error:
+        raise ArgumentError(
+            f"{name} cannot be read as JSON or TOML: {error}. Correct that, or pass a dict."
+        ) from error
+
+
+def raw_setting(options: Any, *keys: str) -> Any:
+    """A nested value of any type, or None. openpmd-api ignores the case of keys."""
+    for key in keys:
+        if not isinstance(options, dict):
+            return None
+        matches = (value for name, value in options.items() if name.lower() == key)
+        options = next(matches, None)
+    return options
+
+
+def setting(options: Any, *keys: str) -> str | None:
+    """A nested text, in lower case. openpmd-api ignores the case of these values too."""
+    value = raw_setting(options, *keys)
+    return value.lower() if isinstance(value, str) else None
+
+
+def with_setting(options: dict[str, Any], keys: tuple[str, ...], value: Any) -> dict[str, Any]:
+    """A copy with one nested value set. openpmd-api refuses keys that differ only in case."""
+    key = keys[0]
+    if len(keys) > 1:
+        inner = raw_setting(options, key)
+        value = with_setting(inner if isinstance(inner, dict) else {}, keys[1:], value)
+    others = {name: kept for name, kept in options.items() if name.lower() != key}
+    return others | {key: value}
+
+
+def flushes_into_new_step(options: Any) -> bool | None:
+    target = setting(options, "adios2", "engine", "preferred_flush_target")
+    return None if target is None else target.startswith("new_step")
+
+
+def planned_engine(path: str, options: dict[str, Any]) -> str | None:
+    """The ADIOS2 engine that will write `path`; None for another backend."""
+    suffix = path.rpartition(".")[2]
+    backend = setting(options, "backend")
+    uses_adios = backend == "adios2" if backend else suffix in _ADIOS_SUFFIXES
+    if not uses_adios:
+        return None
+    in_options = setting(options, "adios2", "engine", "type")
+    in_environment = os.environ.get("OPENPMD_ADIOS2_ENGINE")
+    by_suffix = suffix if suffix in ("bp4", "sst", "ssc") else "bp5"
+    engine = (in_options or in_environment or by_suffix).lower()
+    return _ENGINES.get(engine, engine)
+
+
+class WriterTarget(NamedTuple):
     """Where a writer's output goes: one `path`, the members of a `pattern`, or nowhere."""
 
     path: str | None = None
@@ -90,15 +158,15 @@ def with_suffix_on_disk(path: str) -> str:
     return f"{stem}.{suffixes.pop()}" if suffixes else path
 
 
-def find_target(path: str, settings: dict[str, Any]) -> Target:
+def find_target(path: str, settings: dict[str, Any]) -> WriterTarget:
     """Touches nothing at `path`. Raises ArgumentError if openpmd-api cannot write there."""
     engine = planned_engine(path, settings)
     # A trial of a streaming engine would wait for a reader.
     if engine in _ENGINES_WITHOUT_FILES:
-        return Target(backend="adios2")
+        return WriterTarget(backend="adios2")
     if engine == "sst":
         contact_file = path.removesuffix(_ANY_SUFFIX).removesuffix(".sst") + ".sst"
-        return Target(contact_file, backend="adios2")
+        return WriterTarget(contact_file, backend="adios2")
     if engine not in (None, *_FILE_ENGINES):
         raise ArgumentError(f"{path}: ADIOS2 has no engine {engine!r}. Use 'bp5' or 'bp4'.")
 
@@ -108,11 +176,11 @@ def find_target(path: str, settings: dict[str, Any]) -> Target:
     backend = "adios2" if engine else other_backend
     pattern = api_pattern(path)
     if pattern is None:
-        return Target(os.path.join(os.path.dirname(path), written), backend=backend)
+        return WriterTarget(os.path.join(os.path.dirname(path), written), backend=backend)
     up_to_suffix = pattern.member_name(0).removesuffix(pattern.suffix)
     suffix = written.removeprefix(up_to_suffix)
     real_pattern = Pattern(pattern.folder, pattern.prefix, pattern.padding, suffix)
-    return Target(pattern=real_pattern, backend=backend)
+    return WriterTarget(pattern=real_pattern, backend=backend)
 
 
 def cannot_write(path: str, error: Exception) -> ArgumentError:

@@ -1,5 +1,5 @@
 """Which iterations a series has, and where each lies.
 
-It goes from what a user typed to a catalog, and from a catalog to the recipe for one iteration. It
+It goes from what a user typed to an index, and from an index to the reference for one iteration. It
 may import standard and the packages below that.
 """

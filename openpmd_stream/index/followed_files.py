@@ -7,16 +7,16 @@ from contextlib import suppress
 from datetime import datetime
 
 from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
-from ..sources.identity import Stamp, replaced
+from ..sources.identity import FileStat, replaced
 from ..standard.root import Root
 from ..storage.base import Tree
-from ..storage.detect import is_being_written, store_stamp
+from ..storage.detect import is_being_written, store_stat
 from ..storage.formats import TEXT_FORMATS
-from .file_catalog import FileCatalog
+from .file_index import FileIndex
 from .member import Inspected, open_member
 from .pattern import Pattern
 from .run_dates import LeftoverError, date_of, is_before
-from .store_catalog import StoreCatalog
+from .store_index import StoreIndex
 
 # These close each file once. Others may not: FBPIC creates a file full of zeros, and then
 # reopens it for each diagnostic.
@@ -26,7 +26,7 @@ _FEW_LEFTOVERS = 64
 _SHARE_FOR_LEFTOVERS = 0.1
 
 
-class FollowedFiles(FileCatalog):
+class FollowedFiles(FileIndex):
     _is_thorough = True
 
     def __init__(self, pattern: Pattern) -> None:
@@ -41,11 +41,11 @@ class FollowedFiles(FileCatalog):
 
     def _list(self) -> None:
         new = self.members.list_new()
-        first = self.members.stamp(self.numbers[0]) if new else None
+        first = self.members.stat(self.numbers[0]) if new else None
         for number in new:
             # A file older than the first may be an earlier run's, which this one writes again.
-            stamp = self.members.stamp(number)
-            is_older = first and stamp and stamp.modified < first.modified
+            stat = self.members.stat(number)
+            is_older = first and stat and stat.modified < first.modified
             if is_older or not self._has_later_file(number):
                 self.members.expect_changes(number)
 
@@ -67,7 +67,7 @@ class FollowedFiles(FileCatalog):
         following = self._following(number)
         if following is None:
             return False
-        this, later = self.members.stamp(number), self.members.stamp(following)
+        this, later = self.members.stat(number), self.members.stat(following)
         return this is None or later is None or later.modified >= this.modified
 
     def _following(self, number: int) -> int | None:
@@ -78,18 +78,18 @@ class FollowedFiles(FileCatalog):
     def _needs_date(self, number: int) -> bool:
         return True
 
-    def _inspect(self, number: int, stamp: Stamp | None) -> Inspected:
+    def _inspect(self, number: int, stat: FileStat | None) -> Inspected:
         path = self.members.path(number)
         try:
-            found = super()._inspect(number, stamp)
+            found = super()._inspect(number, stat)
         except LeftoverError:
             self._refuse_earlier_successor(number)
             raise
         member = found.member
         assert member is not None
         date = None if self._leftovers.is_copy() else date_of(member.root())
-        self._refuse_later_run(number, stamp, date)
-        if self.holds_back and self._may_be_written_again(number, stamp, date):
+        self._refuse_later_run(number, stat, date)
+        if self.holds_back and self._may_be_written_again(number, stat, date):
             raise UnfinishedError(
                 f"{path} is older than a file before it, so the run may write it again. Wait."
             )
@@ -97,7 +97,7 @@ class FollowedFiles(FileCatalog):
             self._latest_run = number, date
         if self._remembered is None:
             self._remembered = Root(dict(member.root().stored.items()), Tree({}, {})), member.format
-        if self.holds_back and _may_reopen(member) and not self._has_moved_on(number, stamp, date):
+        if self.holds_back and _may_reopen(member) and not self._has_moved_on(number, stat, date):
             raise UnfinishedError(f"{path} {_MAY_BE_REOPENED}")
         return found
 
@@ -116,14 +116,14 @@ class FollowedFiles(FileCatalog):
     def is_held_back(self, number: int) -> bool:
         return (self.fault(number) or "").endswith(_MAY_BE_REOPENED)
 
-    def _has_moved_on(self, number: int, stamp: Stamp | None, date: datetime | None) -> bool:
+    def _has_moved_on(self, number: int, stat: FileStat | None, date: datetime | None) -> bool:
         """Whether the run has begun a later file. One that an earlier run left does not count."""
         following = self._following(number)
         if following is None:
             return False
         path = self.members.path(following)
-        later = store_stamp(path)
-        if stamp is None or later is None or later.modified >= stamp.modified:
+        later = store_stat(path)
+        if stat is None or later is None or later.modified >= stat.modified:
             return True
         # Copying a series shuffles the times of its files, so the dates within them decide.
         with suppress(*UNREADABLE, ReplacedError):
@@ -137,34 +137,34 @@ class FollowedFiles(FileCatalog):
             self._is_replaced = True
             raise replaced(self.path)
 
-    def _refuse_later_run(self, number: int, stamp: Stamp | None, date: datetime | None) -> None:
+    def _refuse_later_run(self, number: int, stat: FileStat | None, date: datetime | None) -> None:
         """Raise if a later run has gone back behind the files that were read."""
         if self._latest_run is None:
             return
         highest, run = self._latest_run
-        listed = self.members.stamp(number) if number in self._listed_at_start else None
-        is_fresh = listed is None or not listed.has_same_bytes(stamp)
+        listed = self.members.stat(number) if number in self._listed_at_start else None
+        is_fresh = listed is None or not listed.has_same_bytes(stat)
         if is_fresh and number < highest and is_before(run, date):
             self._is_replaced = True
             raise replaced(self.path)
 
     def _may_be_written_again(
-        self, number: int, stamp: Stamp | None, date: datetime | None
+        self, number: int, stat: FileStat | None, date: datetime | None
     ) -> bool:
         """By a restart that has not caught up, or by a rerun that is still at its first file."""
         if self._latest_run is not None:
             highest, run = self._latest_run
             return number > highest and is_before(date, run)
         first = self.members.path(self.numbers[0])
-        begun = None if number == self.numbers[0] else store_stamp(first)
-        if begun is None or stamp is None or stamp.modified >= begun.modified:
+        begun = None if number == self.numbers[0] else store_stat(first)
+        if begun is None or stat is None or stat.modified >= begun.modified:
             return False
         with suppress(*UNREADABLE):
             return is_being_written(first)
         return False
 
 
-def _may_reopen(member: StoreCatalog) -> bool:
+def _may_reopen(member: StoreIndex) -> bool:
     software = (member.root().text("software") or "").lower()
     # openpmd-api writes a text format whole, and closes it, at each flush.
     return member.format in TEXT_FORMATS or not software.startswith(_CLOSE_ONCE)

@@ -11,9 +11,7 @@ from ..sources.cache import Cache
 from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT
 from ..standard.root import Root
 from ..storage.base import Census, Step, Store, Tree, decode, encode, is_number, within
-from .journal import Run
-from .rewrites import Written, arrays_in
-from .scan import RUN_START, Scan
+from .scan import RUN_START, Run, Scan, Written, arrays_in
 
 _HALF_WRITTEN = "the run stopped while it was writing this iteration."
 _REMEDY = (
@@ -25,7 +23,7 @@ _FEW_ITERATIONS = 16
 _BATCH_STEPS = 32
 
 
-class Verdict(Enum):
+class Role(Enum):
     """What the part of a step that bears an iteration's name is to that iteration."""
 
     ADDS = auto()
@@ -143,14 +141,14 @@ class GroupScan(Scan):
         self._has_table |= GROUP_TABLE in outside.attrs
         if outside.arrays and not names:
             self._lose_step(f"{self._store.path} has arrays outside any iteration. {_REMEDY}")
-        if Verdict.STRAY in verdicts.values():
+        if Role.STRAY in verdicts.values():
             self._lose_step(
                 f"{self._store.path} has arrays under the name of an iteration to which their "
                 f"step does not belong, so they are not read. {_REMEDY}"
             )
         for name, verdict in verdicts.items():
             self._note_rewrite(int(name), verdict)
-        kept = [name for name in names if verdicts[name] is not Verdict.STRAY]
+        kept = [name for name in names if verdicts[name] is not Role.STRAY]
         self._touch(position, kept, snapshot is not None or self._reopens(position, kept))
 
     def _reopens(self, position: int, names: Sequence[str]) -> bool:
@@ -168,18 +166,18 @@ class GroupScan(Scan):
         names: Sequence[str],
         named: Sequence[object],
         run_start: int,
-    ) -> Verdict:
+    ) -> Role:
         """`names` are all iterations in the step, and `named` those that its snapshot lists."""
         number, group = int(name), self._group(name)
         if not self._numbered and named not in ([], [0]):
-            return Verdict.STRAY  # a variable-based series whose encoding is damaged
+            return Role.STRAY  # a variable-based series whose encoding is damaged
         earlier = self.steps.get(number, ())
         if earlier and earlier[-1] < run_start:
             earlier = ()
         has_company = 1 < len(names) <= _FEW_ITERATIONS and number not in named
         is_settled = bool(earlier) and number not in self._open and number not in self.lost
         if not (has_company or is_settled):
-            return Verdict.ADDS
+            return Role.ADDS
 
         arrays = arrays_in(step, group)
         readable = () if number in self.lost else earlier
@@ -187,17 +185,17 @@ class GroupScan(Scan):
         if has_company:
             new_arrays = [path for path in arrays if path not in written]
             if self._is_misnamed(step, name, names, new_arrays):
-                return Verdict.STRAY
+                return Role.STRAY
         if not (is_settled and written.is_rewritten_by(arrays)):
-            return Verdict.ADDS
-        second_version = Verdict.OVERWRITES if written.can_hold(arrays) else Verdict.REPLACES
+            return Role.ADDS
+        second_version = Role.OVERWRITES if written.can_hold(arrays) else Role.REPLACES
         follows_directly = earlier[-1] == position - 1 and len(names) == 1
         if number not in named and not follows_directly:
-            return Verdict.STRAY
+            return Role.STRAY
         # Where no snapshot has closed the iteration, this may be a further flush of it.
         is_flush = follows_directly and earlier[-1] > self._last_snapshot
         if is_flush and (self._is_member or number in named) and written.can_hold(arrays):
-            return Verdict.ADDS
+            return Role.ADDS
         return second_version
 
     def _written_in(self, positions: tuple[int, ...], group: str) -> Written:
@@ -226,10 +224,10 @@ class GroupScan(Scan):
         declared = (twin for twin in twins if twin in tree.attrs and twin not in tree.arrays)
         return any("value" not in tree.attrs[twin] for twin in declared)
 
-    def _note_rewrite(self, number: int, verdict: Verdict) -> None:
-        if verdict is Verdict.OVERWRITES:
+    def _note_rewrite(self, number: int, verdict: Role) -> None:
+        if verdict is Role.OVERWRITES:
             self.replaced.setdefault(number, ())
-        elif verdict is Verdict.REPLACES:
+        elif verdict is Role.REPLACES:
             # Within a run, attributes that keep their values are not written again.
             self._history[number] = self._history.get(number, ()) + self.steps[number]
             self._replace(number)

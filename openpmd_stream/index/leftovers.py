@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from ..errors import UNREADABLE, AccessError, ReplacedError
 from ..sources.ahead import map_ahead
-from ..sources.identity import Stamp
+from ..sources.identity import FileStat
 from ..sources.paths import split
 from ..standard.root import Root
-from ..storage.detect import open_store, store_stamp
+from ..storage.detect import open_store, store_stat
 from .member import open_member
 from .member_files import MemberFiles
 from .run_dates import FirstFile, LeftoverError, date_of, is_before, parse_date
@@ -25,14 +25,14 @@ _MOST_SPACINGS = 8
 
 class _Dated(NamedTuple):
     date: datetime | None
-    stamp: Stamp | None
+    stat: FileStat | None
 
 
 class Leftovers:
     def __init__(self, members: MemberFiles) -> None:
         self._members = members
         # Those that were looked at, as they were then.
-        self.found: dict[int, Stamp | None] = {}
+        self.found: dict[int, FileStat | None] = {}
         self._first: FirstFile | None = None
         self._sample_has_one: bool | None = None
 
@@ -52,10 +52,10 @@ class Leftovers:
         for number in members.numbers:
             opened = self._open(number)
             if opened is not None:
-                date, stamp = opened
-                times = (damaged.modified, stamp.modified) if damaged and stamp else None
+                date, stat = opened
+                times = (damaged.modified, stat.modified) if damaged and stat else None
                 return FirstFile(number, members.names[number], date, times)
-            damaged = damaged or members.stamp(number)
+            damaged = damaged or members.stat(number)
         return None
 
     def _open(self, number: int) -> _Dated | None:
@@ -64,14 +64,14 @@ class Leftovers:
         try:
             with suppress(*UNREADABLE, ReplacedError):
                 path = members.path(number)
-                stamp = store_stamp(path) if members.is_unsettled(number) else members.stamp(number)
-                return _Dated(_date_in(path, stamp), stamp)
+                stat = store_stat(path) if members.is_unsettled(number) else members.stat(number)
+                return _Dated(_date_in(path, stat), stat)
         except AccessError as error:
             if error.errno not in (errno.EACCES, errno.EPERM):
                 raise
         return None
 
-    def refuse(self, number: int, root: Root, stamp: Stamp | None) -> None:
+    def refuse(self, number: int, root: Root, stat: FileStat | None) -> None:
         """Raise LeftoverError if the file with this root is one."""
         members = self._members
         if self._first is None and number == members.numbers[0] and not self.is_copy():
@@ -79,9 +79,9 @@ class Leftovers:
         first = self.first_file()
         try:
             if first is not None:
-                first.refuse_leftover(root, stamp)
+                first.refuse_leftover(root, stat)
         except LeftoverError:
-            self.found[number] = stamp
+            self.found[number] = stat
             raise
 
     def are_likely(self) -> bool:
@@ -107,7 +107,7 @@ class Leftovers:
         # A shorter rerun leaves the last file.
         yield numbers[:0:-1][:_TRIES]
         # Where the files still have their times, a leftover is the oldest.
-        times = {n: stamp.modified for n in numbers if (stamp := members.stamp(n)) is not None}
+        times = {n: stat.modified for n in numbers if (stat := members.stat(n)) is not None}
         older = (number for number in times if times[number] < times.get(first, 0))
         yield heapq.nsmallest(_TRIES, older, key=times.__getitem__)
         # With another output period, leftovers lie between the new files and upset their spacing.
@@ -120,8 +120,8 @@ class Leftovers:
     def forget_rewritten(self) -> None:
         """The new run may have come as far as some of them. Moving one away loses nothing."""
         numbers = list(self.found)
-        stamps = list(map_ahead(store_stamp, map(self._members.path, numbers)))
-        for number, now in zip(numbers, stamps, strict=True):
+        stats = list(map_ahead(store_stat, map(self._members.path, numbers)))
+        for number, now in zip(numbers, stats, strict=True):
             known = self.found[number]
             if now is not None and not (known and known.has_same_bytes(now)):
                 del self.found[number]
@@ -141,9 +141,9 @@ class Leftovers:
         return is_before(old.date, new.date)
 
 
-def _date_in(path: str, stamp: Stamp | None) -> datetime | None:
+def _date_in(path: str, stat: FileStat | None) -> datetime | None:
     """Mostly it takes one attribute, and no list of the file's iterations."""
-    store = open_store(path, stamp)
+    store = open_store(path, stat)
     text = store.step(0).attribute("", "date") if len(store) == 1 else None
     date = parse_date(text) if isinstance(text, str) else None
-    return date or date_of(open_member(path, stamp).root())
+    return date or date_of(open_member(path, stat).root())

@@ -16,7 +16,7 @@ from ..errors import (
     UnsupportedError,
     nearest,
 )
-from ..sources.opening import source_at
+from ..sources.folders import source_at
 from ..sources.paths import (
     exists,
     is_folder,
@@ -33,10 +33,10 @@ from ..sources.url import Url
 from ..storage.detect import BP_HINTS, is_bp_folder, open_store
 from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES, is_stream
 from ..text import decode_text
-from .catalog import Catalog
-from .file_catalog import FileCatalog
+from .base import SeriesIndex
+from .file_index import FileIndex
 from .pattern import Pattern
-from .store_catalog import StoreCatalog
+from .store_index import StoreIndex
 
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.ASCII)
 _MOST_FOLDERS_SEARCHED = 200
@@ -69,12 +69,12 @@ def absolute(path: PathLike, storage_options: Mapping[str, Any] | None = None) -
     return addresses.into_archive(full)
 
 
-def open_catalog(
+def open_index(
     given: PathLike,
-    for_files: type[FileCatalog] = FileCatalog,
+    for_files: type[FileIndex] = FileIndex,
     index_cache: bool = True,
     thorough: bool = False,
-) -> Catalog:
+) -> SeriesIndex:
     """`thorough` looks at all data files at once, since a running writer's may lag behind."""
     path = resolve(absolute(given))
     if is_stream(path):
@@ -92,12 +92,12 @@ def open_catalog(
         return files
     if not exists(path):
         raise NotFoundError(f"{path} does not exist. {_suggestions(path)}")
-    catalog = StoreCatalog(open_store(path), index_cache=index_cache, thorough=thorough)
-    if not any(catalog.fault(number) is None for number in catalog.numbers):
-        for problem in catalog.problems():
+    index = StoreIndex(open_store(path), index_cache=index_cache, thorough=thorough)
+    if not any(index.fault(number) is None for number in index.numbers):
+        for problem in index.problems():
             if problem.kind == "unreadable":
                 raise DamagedError(f"No iteration of {path} can be read: {problem.message}")
-    return catalog
+    return index
 
 
 def resolve(path: str) -> str:

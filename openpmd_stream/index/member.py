@@ -6,32 +6,32 @@ from typing import NamedTuple
 
 from ..errors import DamagedError, ReplacedError, UnfinishedError
 from ..problems import Problem, ProblemLog
-from ..sources.identity import Stamp, replaced, stamp_of
+from ..sources.identity import FileStat, replaced, stat_of
 from ..standard.content import Content
 from ..storage.base import Array, Store
-from ..storage.detect import open_store, require_finished, stamp_as_read
-from .recipe import StepRecipe
+from ..storage.detect import open_store, require_finished, stat_as_read
+from .reference import StepReference
 from .run_dates import FirstFile
-from .store_catalog import StoreCatalog
+from .store_index import StoreIndex
 
 
-def open_member(path: str, stamp: Stamp | None) -> StoreCatalog:
+def open_member(path: str, stat: FileStat | None) -> StoreIndex:
     """A member is finished, so any change to it counts as a replacement."""
-    return _catalog_of(open_store(path, stamp), stamp)
+    return _index_of(open_store(path, stat), stat)
 
 
-def _catalog_of(store: Store, stamp: Stamp | None) -> StoreCatalog:
-    member = StoreCatalog(store, may_grow=False, thorough=False)
-    if stamp is not None and not stamp.has_same_bytes(stamp_as_read(store.identity)):
+def _index_of(store: Store, stat: FileStat | None) -> StoreIndex:
+    member = StoreIndex(store, may_grow=False, thorough=False)
+    if stat is not None and not stat.has_same_bytes(stat_as_read(store.identity)):
         raise replaced(store.path)
     return member
 
 
 class _LeftOpen(NamedTuple):
-    """The witness of a file that was not closed, where a change is no sign of a rerun."""
+    """The fingerprint of a file that was not closed, where a change is no sign of a rerun."""
 
     path: str
-    stamp: Stamp
+    stat: FileStat
 
     def may_have_been_appended_to(self) -> bool:
         raise self.error_for_change()
@@ -40,8 +40,8 @@ class _LeftOpen(NamedTuple):
         return True  # it is asked only if the size and the time of modification are the same
 
     def error_for_change(self) -> ReplacedError | UnfinishedError:
-        now = stamp_of(self.path)
-        if now is None or self.stamp.is_other_file(now):
+        now = stat_of(self.path)
+        if now is None or self.stat.is_other_file(now):
             return replaced(self.path)
         return UnfinishedError(
             f"{self.path} was unfinished, and has been written to since. Wait for the run, then "
@@ -49,53 +49,53 @@ class _LeftOpen(NamedTuple):
         )
 
 
-def open_member_left_open(path: str, number: int, stamp: Stamp) -> StoreCatalog:
-    """An HDF5 file that its writer has not closed, for as long as it stays as it was at `stamp`."""
-    witness = _LeftOpen(path, stamp)
+def open_member_left_open(path: str, number: int, stat: FileStat) -> StoreIndex:
+    """An HDF5 file that its writer has not closed, for as long as it stays as it was at `stat`."""
+    fingerprint = _LeftOpen(path, stat)
     try:
-        member = open_member(path, stamp)
+        member = open_member(path, stat)
     except ReplacedError:
-        raise witness.error_for_change() from None
-    member.store.identity.witness = witness
+        raise fingerprint.error_for_change() from None
+    member.store.identity.fingerprint = fingerprint
     _inner_number(member, number)
     return member
 
 
-class MemberRecipe:
+class MemberReference:
     def __init__(
         self,
         path: str,
-        stamp: Stamp | None,
+        stat: FileStat | None,
         number: int,
-        opened: StoreCatalog | None = None,
+        opened: StoreIndex | None = None,
         is_left_open: bool = False,
         first: FirstFile | None = None,
     ) -> None:
         """`first` is given if the file has yet to show that it is no leftover."""
-        self._path, self._stamp, self.number, self._opened = path, stamp, number, opened
+        self._path, self._stat, self.number, self._opened = path, stat, number, opened
         self._is_left_open, self._first = is_left_open, first
-        self._inner: StepRecipe | None = None
+        self._inner: StepReference | None = None
         self._is_usual: bool | None = None
 
     @property
     def revision(self) -> int:
-        return self._stamp.modified if self._stamp else 0
+        return self._stat.modified if self._stat else 0
 
-    def portable(self) -> "MemberRecipe":
-        return MemberRecipe(
-            self._path, self._stamp, self.number, None, self._is_left_open, self._first
+    def portable(self) -> "MemberReference":
+        return MemberReference(
+            self._path, self._stat, self.number, None, self._is_left_open, self._first
         )
 
-    def _open(self) -> tuple[StoreCatalog, StepRecipe]:
+    def _open(self) -> tuple[StoreIndex, StepReference]:
         if self._opened is None and self._is_left_open:
-            assert self._stamp is not None
-            self._opened = open_member_left_open(self._path, self.number, self._stamp)
+            assert self._stat is not None
+            self._opened = open_member_left_open(self._path, self.number, self._stat)
         if self._opened is None:
-            self._opened = open_member(self._path, self._stamp)
+            self._opened = open_member(self._path, self._stat)
         if self._inner is None:
             if self._first is not None:
-                self._first.refuse_leftover(self._opened.root(), self._stamp)
-            self._inner = self._opened.recipe(_inner_number(self._opened, self.number))
+                self._first.refuse_leftover(self._opened.root(), self._stat)
+            self._inner = self._opened.reference(_inner_number(self._opened, self.number))
         return self._opened, self._inner
 
     def peek(self, path: str) -> Array | bool:
@@ -108,9 +108,9 @@ class MemberRecipe:
     def fetched_ahead(self) -> Iterator[None]:
         if self._is_left_open:
             self._open()
-        store = self._opened.store if self._opened else open_store(self._path, self._stamp)
+        store = self._opened.store if self._opened else open_store(self._path, self._stat)
         with store.step(0).fetched_ahead("") if len(store) else nullcontext():
-            self._opened = self._opened or _catalog_of(store, self._stamp)
+            self._opened = self._opened or _index_of(store, self._stat)
             yield
 
     def load(self, log: ProblemLog) -> Content:
@@ -128,25 +128,25 @@ class MemberRecipe:
 
 
 class Inspected(NamedTuple):
-    # Its catalog, if the look took opening it.
-    member: StoreCatalog | None
+    # Its index, if the look took opening it.
+    member: StoreIndex | None
     # Of the bytes that were looked at.
-    stamp: Stamp | None
+    stat: FileStat | None
 
 
 def require_whole_member(
-    path: str, number: int, stamp: Stamp | None = None, thorough: bool = True
+    path: str, number: int, stat: FileStat | None = None, thorough: bool = True
 ) -> Inspected:
     """Raise unless a cheap look finds it whole."""
-    identity, store = require_finished(path, stamp)
+    identity, store = require_finished(path, stat)
     member = None
     if store is not None:
-        member = StoreCatalog(store, may_grow=False, thorough=thorough)
+        member = StoreIndex(store, may_grow=False, thorough=thorough)
         _inner_number(member, number)
-    return Inspected(member, stamp_as_read(identity))
+    return Inspected(member, stat_as_read(identity))
 
 
-def _inner_number(member: StoreCatalog, number: int) -> int:
+def _inner_number(member: StoreIndex, number: int) -> int:
     """Which of the member's iterations is meant. Raises unless all of the member is there."""
     lost = [problem for problem in member.problems() if problem.kind == "unreadable"]
     if lost:

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 
 from ..errors import UNREADABLE, AccessError
 from ..sources.ahead import map_ahead
-from ..sources.identity import Stamp, replaced, stamp_of
+from ..sources.identity import FileStat, replaced, stat_of
 from ..sources.paths import exists, is_regular, join, names_in
-from ..storage.detect import is_being_written, store_stamp
+from ..storage.detect import is_being_written, store_stat
 from .pattern import Pattern
 
 # A folder's time stamp can be this coarse, so a younger one does not prove that nothing came.
-_STAMP_SECONDS = 2.5
+_STAT_SECONDS = 2.5
 
 
 class MemberFiles:
@@ -29,42 +29,42 @@ class MemberFiles:
         # Further names for a number that has one already.
         self.twins: dict[str, int] = {}
         self.hidden_names: set[str] = set()
-        self._stamps: dict[int, Stamp | None] = {}
+        self._stats: dict[int, FileStat | None] = {}
         # Files that this run is still expected to write to.
         self._unsettled: set[int] = set()
         # Files that were found missing. They are looked at again when their names come back.
         self._removed: set[int] = set()
-        self._folder: Stamp | None = None
+        self._folder: FileStat | None = None
         self._listed_at: int | None = None
 
     def path(self, number: int) -> str:
         return join(self.pattern.folder, self.names[number])
 
-    def stamp(self, number: int) -> Stamp | None:
-        return self._stamps[number]
+    def stat(self, number: int) -> FileStat | None:
+        return self._stats[number]
 
     def list_new(self) -> list[int]:
         """Add the files that have appeared, and return their numbers."""
-        folder = stamp_of(self.pattern.folder)
+        folder = stat_of(self.pattern.folder)
         if folder is None or folder.changed == self._listed_at:
             return []
         listed = set(names_in(self.pattern.folder))
         self._note_removals(listed)
         self.hidden_names = {name for name in listed if name.startswith(".")}
         names, twins = self._new_names(listed)
-        stamps, unsettled = self._first_look(names)
+        stats, unsettled = self._first_look(names)
         # With none of its files left, only the numbers can show that the run goes on.
         is_emptied = bool(names) and not self._has_survivor()
         if is_emptied and min(names) < self._settled(reversed(self.numbers), 1)[0]:
             raise replaced(self.pattern.path)
         self.names |= names
         self.twins |= twins
-        self._stamps |= stamps
+        self._stats |= stats
         self._unsettled |= unsettled
         self.written += sorted(names)
         for number in sorted(names):
             bisect.insort(self.numbers, number)
-        is_old = time.time() - folder.changed / 1e9 > _STAMP_SECONDS
+        is_old = time.time() - folder.changed / 1e9 > _STAT_SECONDS
         self._folder, self._listed_at = folder, folder.changed if is_old else None
         return sorted(names)
 
@@ -72,7 +72,7 @@ class MemberFiles:
         """Raises if a removed file has come back with other bytes."""
         gone = {number for number, name in self.names.items() if name not in listed}
         for number in self._removed - gone - self._unsettled:
-            self._stamp_if_unchanged(number)
+            self._stat_if_unchanged(number)
         self._removed |= gone - self._unsettled
 
     def _new_names(self, listed: set[str]) -> tuple[dict[int, str], dict[str, int]]:
@@ -88,18 +88,18 @@ class MemberFiles:
                 names[number] = name
         return names, twins
 
-    def _first_look(self, names: dict[int, str]) -> tuple[dict[int, Stamp | None], set[int]]:
-        """The stamp of each file, and which of them a writer still has open."""
+    def _first_look(self, names: dict[int, str]) -> tuple[dict[int, FileStat | None], set[int]]:
+        """The stat of each file, and which of them a writer still has open."""
         paths = {number: join(self.pattern.folder, name) for number, name in names.items()}
-        stamps = dict(zip(paths, map_ahead(_stamp_if_accessible, paths.values()), strict=True))
-        stamped = {number: stamp for number, stamp in stamps.items() if stamp and stamp.size}
-        unsettled = stamps.keys() - stamped.keys()
+        stats = dict(zip(paths, map_ahead(_stat_if_accessible, paths.values()), strict=True))
+        known = {number: stat for number, stat in stats.items() if stat and stat.size}
+        unsettled = stats.keys() - known.keys()
         # Open files are the ones written last, so the search ends at the first that is closed.
-        for number in sorted(stamped, key=lambda n: (stamped[n].modified, n), reverse=True):
-            if _is_settled(paths[number], stamped[number]):
+        for number in sorted(known, key=lambda n: (known[n].modified, n), reverse=True):
+            if _is_settled(paths[number], known[number]):
                 break
             unsettled.add(number)
-        return stamps, unsettled
+        return stats, unsettled
 
     def unmatched_names(self) -> list[str]:
         """Files that only their padding keeps out of the series."""
@@ -112,31 +112,31 @@ class MemberFiles:
     def is_unsettled(self, number: int) -> bool:
         return number in self._unsettled
 
-    def settle(self, number: int, stamp: Stamp | None) -> None:
-        """The file was found whole under this stamp, and must not change from now on."""
+    def settle(self, number: int, stat: FileStat | None) -> None:
+        """The file was found whole under this stat, and must not change from now on."""
         self.require_same_run()
-        self._stamps[number] = stamp
+        self._stats[number] = stat
         self._unsettled.discard(number)
         self._removed.discard(number)
 
     def confirm(self, number: int) -> bool:
         """Raise if the file was written again. False if it was only tidied away."""
-        now = self._stamp_if_unchanged(number)
+        now = self._stat_if_unchanged(number)
         if now is None:
             self.require_same_run()
         else:
-            self._stamps[number] = now  # new permissions excuse one change of its time, not all
+            self._stats[number] = now  # new permissions excuse one change of its time, not all
         return now is not None
 
     def is_removed(self, number: int) -> bool:
         """Whether a file that was listed is no longer there, or is being deleted right now."""
-        path, known = self.path(number), self._stamps[number]
+        path, known = self.path(number), self._stats[number]
         if not exists(path):
             return True
         if known is None or number in self._unsettled:
             return False
         # A BP folder goes one file at a time, and what is left of it is not written to.
-        now = store_stamp(path)
+        now = store_stat(path)
         if now is None:
             return True
         is_part = now.size < known.size and now.modified <= known.modified
@@ -148,9 +148,9 @@ class MemberFiles:
             self._removed.add(number)
         return number not in self._removed
 
-    def _stamp_if_unchanged(self, number: int) -> Stamp | None:
+    def _stat_if_unchanged(self, number: int) -> FileStat | None:
         """None if the file was removed. Raises if it was written again."""
-        known, now = self._stamps[number], store_stamp(self.path(number))
+        known, now = self._stats[number], store_stat(self.path(number))
         if known is not None and known.has_same_bytes(now):
             self._removed.discard(number)
             return now
@@ -168,7 +168,7 @@ class MemberFiles:
 
         A rerun begins by writing the first file again, and a restart ends with the last.
         """
-        is_there = functools.cache(lambda number: self._stamp_if_unchanged(number) is not None)
+        is_there = functools.cache(lambda number: self._stat_if_unchanged(number) is not None)
         ends = [*self._settled(self.numbers, 1), *self._settled(reversed(self.numbers), 2)]
         if sum(map(is_there, ends)) == len(ends):
             return True
@@ -177,7 +177,7 @@ class MemberFiles:
             kept = (n for n in numbers if n not in self._removed and n not in self._unsettled)
             survivors += itertools.islice(filter(is_there, kept), count)
         if not survivors:
-            now = stamp_of(self.pattern.folder)
+            now = stat_of(self.pattern.folder)
             if now is None or (self._folder is not None and self._folder.is_other_file(now)):
                 raise replaced(self.pattern.path)
         return bool(survivors)
@@ -187,16 +187,16 @@ class MemberFiles:
         return list(itertools.islice(settled, count))
 
 
-def _stamp_if_accessible(path: str) -> Stamp | None:
+def _stat_if_accessible(path: str) -> FileStat | None:
     try:
-        return store_stamp(path)
+        return store_stat(path)
     except AccessError:  # it is raised again when this file is needed
         return None
 
 
-def _is_settled(path: str, stamp: Stamp) -> bool:
+def _is_settled(path: str, stat: FileStat) -> bool:
     try:
-        return not is_being_written(path) and stamp.has_same_bytes(store_stamp(path))
+        return not is_being_written(path) and stat.has_same_bytes(store_stat(path))
     except AccessError:
         return False
     except UNREADABLE:

@@ -1,11 +1,16 @@
-"""File name patterns such as "monitor_%06T.bp5"."""
+"""File name patterns such as "monitor_%06T.bp5", and the state file that a copy has beside it."""
 
+import json
+import math
 import os
 import re
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+from ..errors import DamagedError
+from ..sources.descriptors import folded
+from ..sources.folders import source_at
 from ..sources.paths import exists, join, names_in, split
-from ..sources.spelling import folded
 
 _PLACEHOLDER = re.compile(r"%(\d*)T")
 
@@ -81,3 +86,20 @@ def state_path_of(folder: str, name: str) -> str:
     # Not the name itself: other readers take any name with a pattern's suffix for a member.
     digest = hashlib.sha256(os.fsencode(name)).hexdigest()
     return join(folder, f".openpmd-stream-{digest[:8]}.state")
+
+
+def read_fields(path: str) -> Any:
+    """Raises ValueError unless the file is there and holds JSON."""
+    file = source_at(path)
+    try:
+        return json.loads(file.read(0, file.size()))
+    except DamagedError as error:
+        raise ValueError(str(error)) from error
+
+
+def recorded_circumference(state_path: str) -> float | None:
+    """A copy of every 50th turn looks like a ring 50 times as long, so `convert` notes it."""
+    with suppress(ValueError, LookupError, TypeError):
+        length = float(read_fields(state_path)["circumference"])
+        return length if 0 < length < math.inf else None
+    return None

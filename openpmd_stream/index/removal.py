@@ -14,7 +14,7 @@ from ..storage.base import Store
 from ..storage.detect import open_store, release
 from ..storage.formats import TEXT_SUFFIXES
 from .pattern import Pattern
-from .store_catalog import StoreCatalog
+from .store_index import StoreIndex
 
 _OTHER_ENCODINGS = {"groupBased": "group-based", "variableBased": "variable-based"}
 BP_FILE = re.compile(r"md\.idx|(md|mmd|data)\.\d+|profiling\.json|\.bpversion")
@@ -55,7 +55,7 @@ def require_series(path: str) -> None:
     try:
         if is_folder(path):
             _files_with_names(path)
-        StoreCatalog(open_store(path), may_grow=False)
+        StoreIndex(open_store(path), may_grow=False)
     except (_NoMember, UnsupportedError):
         raise DestinationError(
             f"{path} is in the way, and is no openPMD series, so nothing is removed or written. "
@@ -95,13 +95,13 @@ def _is_whole_member(path: str, number: int) -> bool:
     if not file_based and len(store) > 1:
         raise _NoMember(f"it has {len(store)} steps, and no sign of being file-based")
     try:
-        catalog = StoreCatalog(store, may_grow=False)
+        index = StoreIndex(store, may_grow=False)
     except UNREADABLE:
         return False
 
-    problems = catalog.problems()
+    problems = index.problems()
     # An iteration that the writer never finished is listed only among the problems.
-    held = set(catalog.numbers).union(*(problem.iterations for problem in problems))
+    held = set(index.numbers).union(*(problem.iterations for problem in problems))
     others = held - {number}
     if others:
         raise _NoMember(f"it holds iteration {min(others)}, and its name says {number}")

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from ..errors import DamagedError
-from ..sources.identity import Stamp
+from ..sources.identity import FileStat
 from ..standard.root import Root
 
 # Without a zone, a date goes back by this much when summer time ends.
@@ -49,15 +49,15 @@ class FirstFile(NamedTuple):
     # If a damaged file comes before it: when that one was written, and when this one was.
     times: tuple[int, int] | None = None
 
-    def shows_leftover(self, date: datetime | None, stamp: Stamp | None) -> bool:
-        """Whether a file with this date and stamp is one."""
+    def shows_leftover(self, date: datetime | None, stat: FileStat | None) -> bool:
+        """Whether a file with this date and stat is one."""
         if not is_before(date, self.date):
             return False
         # A restart may have begun at this file, and left the damaged one alone.
-        return not (self.times and stamp and self.times[0] < stamp.modified < self.times[1])
+        return not (self.times and stat and self.times[0] < stat.modified < self.times[1])
 
-    def refuse_leftover(self, root: Root, stamp: Stamp | None) -> None:
-        if self.date is not None and self.shows_leftover(date_of(root), stamp):
+    def refuse_leftover(self, root: Root, stat: FileStat | None) -> None:
+        if self.date is not None and self.shows_leftover(date_of(root), stat):
             raise LeftoverError(self.cause)
 
     @property

@@ -8,15 +8,169 @@ docs/bp-layout.md has the evidence for each rule in the two kinds of scan.
 import re
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
 
 from ..errors import UNREADABLE
 from ..standard.root import Root
-from ..storage.base import Step, Store, Tree
+from ..storage.base import Array, Step, Store, Tree, within
+from ..storage.boxes import Box, BoxIndex, overlap
+from ..storage.bp.array import as_block_array
 from ..storage.bp.step import BpStep
-from .journal import Journal, Run
+
+_UNUSUAL = 0
+_LONGEST_RUN = 1 << 16
+
+_FEW_BOXES = 16
 
 RUN_START = "openPMD"  # a run writes this root attribute in its first step only
+
+
+class Run(NamedTuple):
+    """Neighbouring steps of which each is one iteration's, and which differ only in its number."""
+
+    # Group-based: 1 if they have a snapshot. Variable-based: a bit for each attribute that they
+    # write, in the order of the scan's `names`.
+    kind: int
+    numbers: Sequence[int]
+
+
+class Journal:
+    def __init__(self) -> None:
+        # By the step's position: the number, and a code that stands for the kind.
+        self.numbers, self.codes = array("Q"), array("I")
+        self.kinds: list[int] = []
+        self._code_of: dict[int, int] = {}
+
+    @staticmethod
+    def of(numbers: np.ndarray, codes: np.ndarray, kinds: list[int]) -> "Journal":
+        """Raises ValueError unless the three fit together."""
+        if numbers.shape != codes.shape or codes.max(initial=0) > len(kinds):
+            raise ValueError("its parts do not fit together")
+        journal = Journal()
+        journal.numbers.frombytes(np.ascontiguousarray(numbers, np.uint64).data.cast("B"))
+        journal.codes.frombytes(np.ascontiguousarray(codes, np.uint32).data.cast("B"))
+        journal.kinds = kinds
+        journal._code_of = {kind: code for code, kind in enumerate(kinds, 1)}
+        return journal
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def add_step(self, position: int, kind: int, number: int) -> None:
+        """A step that it has already stays as it is."""
+        if position < len(self.codes):
+            return
+        while len(self.codes) < position:
+            self.numbers.append(0)
+            self.codes.append(_UNUSUAL)
+        if kind not in self._code_of:
+            self.kinds.append(kind)
+            self._code_of[kind] = len(self.kinds)
+        self.numbers.append(number)
+        self.codes.append(self._code_of[kind])
+
+    def add_run(self, position: int, run: Run) -> None:
+        self.add_step(position, run.kind, run.numbers[0])
+        rest = run.numbers[len(self) - position :]
+        if rest:
+            self.numbers.extend(rest)
+            self.codes.extend(array("I", [self._code_of[run.kind]]) * len(rest))
+
+    def run_at(self, position: int, stop: int) -> Run | None:
+        """None if the step at `position` has to be read."""
+        stop = min(stop, len(self), position + _LONGEST_RUN)
+        if position >= stop or self.codes[position] == _UNUSUAL:
+            return None
+        code, end = self.codes[position], position + 1
+        # Doubling, so that a short run does not pay for a look at many steps.
+        while end < stop:
+            more = self.codes[end : min(stop, 2 * end - position)]
+            if more.count(code) < len(more):
+                end += next(at for at, other in enumerate(more) if other != code)
+                break
+            end += len(more)
+        return Run(self.kinds[code - 1], self.numbers[position:end])
+
+
+def arrays_in(step: Step, group: str) -> dict[str, Array]:
+    arrays = step.read([group]).arrays
+    return {path: array for path, array in arrays.items() if within(path, group)}
+
+
+class _Filled:
+    """Boxes that are added and searched in turn, without indexing them all again each time."""
+
+    def __init__(self) -> None:
+        self._recent: list[Box] = []
+        # Each is more than twice as long as the next, so they are few.
+        self._indexed: list[tuple[list[Box], BoxIndex]] = []
+
+    def add(self, boxes: list[Box]) -> None:
+        self._recent += boxes
+
+    def touches(self, boxes: list[Box]) -> bool:
+        if len(self._recent) > _FEW_BOXES:
+            merged, self._recent = self._recent, []
+            while self._indexed and len(self._indexed[-1][0]) <= 2 * len(merged):
+                merged += self._indexed.pop()[0]
+            self._indexed.append((merged, BoxIndex(merged)))
+        return any(self._touches(box.ranges) for box in boxes)
+
+    def _touches(self, cells: list[range]) -> bool:
+        if any(overlap(cells, box) for box in self._recent):
+            return True
+        return any(index.near(cells) for _, index in self._indexed)
+
+
+class Written:
+    """The cells that some steps have filled."""
+
+    def __init__(self, steps: Iterable[Mapping[str, Array]] = ()) -> None:
+        self._latest: dict[str, Array] = {}
+        self._boxes: dict[str, _Filled] = {}
+        for arrays in steps:
+            self.add(arrays)
+
+    def __contains__(self, path: str) -> bool:
+        return path in self._latest
+
+    def add(self, arrays: Mapping[str, Array]) -> None:
+        for path, one in arrays.items():
+            if path not in self or not self._is_extended_by(path, one):
+                self._boxes[path] = _Filled()
+            self._latest[path] = one
+            self._boxes[path].add(_placed_boxes(one))
+
+    def can_hold(self, arrays: Mapping[str, Array]) -> bool:
+        """Whether each array that comes again has its old type, and has not shrunk."""
+        return all(self._is_extended_by(path, arrays[path]) for path in arrays if path in self)
+
+    def is_rewritten_by(self, arrays: Mapping[str, Array]) -> bool:
+        if not self.can_hold(arrays):
+            return True
+        again = (path for path in arrays if path in self)
+        return any(self._boxes[path].touches(_placed_boxes(arrays[path])) for path in again)
+
+    def _is_extended_by(self, path: str, array: Array) -> bool:
+        old = self._latest[path]
+        if old.dtype != array.dtype or len(old.shape) != len(array.shape):
+            return False
+        if _is_joined(array):
+            return True
+        return all(before <= now for before, now in zip(old.shape, array.shape, strict=True))
+
+
+def _is_joined(array: Array) -> bool:
+    blocked = as_block_array(array)
+    return blocked is not None and blocked.is_joined
+
+
+def _placed_boxes(array: Array) -> list[Box]:
+    """The blocks of a joined array are stacked, so they never fill a cell twice."""
+    return [] if _is_joined(array) else array.blocks()
 
 
 def end_fault(store: Store, position: int) -> str | None:

@@ -1,7 +1,12 @@
-"""The scan for series whose iterations all share their names."""
+"""The scan for series whose iterations all share their names.
+
+It is often the very last value in md.0. Zeros take a number's high bytes first, so they turn it
+into a smaller one, and the step's values would be given to another iteration.
+"""
 
 from array import array
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +17,10 @@ from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT, is_bookkeeping
 from ..standard.root import Root
 from ..storage.base import Step, Store, Tree, Value, decode, encode
 from ..storage.bp5.records import leading
-from .journal import Run
-from .rewrites import Written, arrays_in
-from .scan import RUN_START, Scan
-from .snapshots import Snapshots
+from .scan import RUN_START, Run, Scan, Written, arrays_in
 from .step_table import StepTable
+
+_RECENT = 16
 
 _OVERWRITTEN = (
     "the writer gave several variable-based iterations one step, so only the last is left."
@@ -33,7 +37,45 @@ _ZEROED = (
 _FEWEST_REPEATS, _LONGEST_PAUSE = 4, 1024
 
 
-class Part(NamedTuple):
+class SnapshotOrder:
+    """How the iteration numbers have advanced so far."""
+
+    def __init__(self) -> None:
+        self._last_in_run: int | None = None
+        # A restart mostly keeps its output interval, so these outlast a run.
+        self._gaps: deque[int] = deque(maxlen=_RECENT)
+
+    def start_run(self) -> None:
+        self._last_in_run = None
+
+    def add(self, number: int) -> None:
+        if self._last_in_run is not None and number > self._last_in_run:
+            self._gaps.append(number - self._last_in_run)
+        self._last_in_run = number
+
+    def extend(self, numbers: Sequence[int]) -> None:
+        for number in numbers[-_RECENT - 1 :]:  # the gaps before these would be forgotten
+            self.add(number)
+
+    def falls(self, number: int) -> bool:
+        return self._last_in_run is not None and number <= self._last_in_run
+
+    def may_be_zeroed(self, number: int, known: Container[int], ends_step: bool) -> bool:
+        """For a number that falls. Writing out of order is allowed, so that alone is no evidence.
+
+        `ends_step` says that no other value follows it, by which zeros would show.
+        """
+        last = self._last_in_run or 0
+        if number == 0 or number in known:
+            return True
+        if not ends_step:
+            return False
+        # It may be the low bytes of a number that would have continued the run.
+        modulus = 256 ** ((number.bit_length() + 7) // 8)
+        return any((last + gap) % modulus == number for gap in self._gaps)
+
+
+class OpenStep(NamedTuple):
     """A step that no snapshot has yet given to an iteration."""
 
     position: int
@@ -71,11 +113,11 @@ class VariableScan(Scan):
         # A writer with a group table enters the base path once, in each iteration's first step.
         self._beginning_bit = self._mask([encode(GROUP_TABLE + self._base)])
         self._latest: list[tuple[int, int]] = []
-        self._open: list[Part] = []
+        self._open: list[OpenStep] = []
         self._stale: str | None = None
-        self._snapshots = Snapshots()
+        self._snapshots = SnapshotOrder()
         # A number that counts only if its run goes on, and the steps that it would get.
-        self._doubtful: tuple[int, list[Part]] | None = None
+        self._doubtful: tuple[int, list[OpenStep]] | None = None
 
     def _mask(self, names: Sequence[bytes]) -> int:
         key = tuple(names)
@@ -195,7 +237,7 @@ class VariableScan(Scan):
             self._complete(*self._doubtful)
             self._doubtful = None
         self._alike, history = 0, self._note_latest(position, mask)
-        self._open.append(Part(position, history, mask, has_arrays, fault))
+        self._open.append(OpenStep(position, history, mask, has_arrays, fault))
         if numbers:
             self._lose(self._open[:unrelated])
             parts, self._open = self._open[unrelated:], []
@@ -225,13 +267,13 @@ class VariableScan(Scan):
         is_lost_anyway = fault or any(part.fault for part in parts)
         return first if is_lost_anyway or self._look_like_one(parts, step) else len(self._open)
 
-    def _only_prepare_the_run(self, parts: Sequence[Part]) -> bool:
+    def _only_prepare_the_run(self, parts: Sequence[OpenStep]) -> bool:
         """If a run's first step has no array yet, its iteration enters the base path twice."""
         if not (parts and parts[0].mask & self._run_start_bit):
             return False
         return not any(part.has_arrays or part.mask & self._ending_bits for part in parts)
 
-    def _look_like_one(self, parts: Sequence[Part], last: Step) -> bool:
+    def _look_like_one(self, parts: Sequence[OpenStep], last: Step) -> bool:
         """Without a group table, only the arrays tell whether steps belong together."""
         written = Written()
         for part in parts:
@@ -246,7 +288,7 @@ class VariableScan(Scan):
         is_continued = not arrays or any(path in written for path in arrays)
         return is_continued or self._store.format != "bp4"
 
-    def _give_numbers(self, numbers: Sequence[int], parts: list[Part], ends_step: bool) -> None:
+    def _give_numbers(self, numbers: Sequence[int], parts: list[OpenStep], ends_step: bool) -> None:
         *overwritten, number = numbers
         for other in overwritten:
             if other not in self.steps:
@@ -258,7 +300,7 @@ class VariableScan(Scan):
         else:
             self._complete(number, parts)
 
-    def _complete(self, number: int, parts: Sequence[Part]) -> None:
+    def _complete(self, number: int, parts: Sequence[OpenStep]) -> None:
         if number in self.steps:
             self._replace(number)
         self.steps[number] = tuple([part.position for part in parts])
@@ -269,10 +311,10 @@ class VariableScan(Scan):
         if cause:
             self.lost[number] = cause
 
-    def _has_content(self, part: Part) -> bool:
+    def _has_content(self, part: OpenStep) -> bool:
         return part.has_arrays or bool(part.mask & self._inside_bits)
 
-    def _lose(self, parts: Sequence[Part]) -> None:
+    def _lose(self, parts: Sequence[OpenStep]) -> None:
         for part in parts:
             if self._has_content(part):
                 self._lose_step(part.fault or _UNNUMBERED.format(path=self._store.path))
@@ -326,7 +368,7 @@ def _count_rising(numbers: Sequence[int], above: int) -> int:
     return 1 + leading(values[1:] > values[:-1])
 
 
-def _first_fault(parts: Sequence[Part]) -> str | None:
+def _first_fault(parts: Sequence[OpenStep]) -> str | None:
     for part in parts:
         if part.fault:
             return part.fault

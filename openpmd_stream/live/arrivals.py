@@ -3,21 +3,55 @@
 import itertools
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Literal
 
+from ..arguments import checked_timeout
 from ..core.view import View
 from ..errors import NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
-from ..index.catalog import Catalog
+from ..index.base import SeriesIndex
 from ..index.followed_files import FollowedFiles
-from ..index.locate import PathLike, absolute, open_catalog, resolve
+from ..index.locate import PathLike, absolute, open_index, resolve
 from ..index.pattern import Pattern
 from ..problems import ProblemLog
-from ..sources.identity import Stamp
-from ..sources.opening import source_at
+from ..sources.folders import source_at
+from ..sources.identity import FileStat
 from ..sources.paths import is_folder, is_regular
-from ..storage.detect import is_being_written, store_stamp
+from ..storage.detect import is_being_written, store_stat
 from ..storage.formats import FILE_SUFFIXES
-from .waiting import QUICKEST_POLL, Ending, Patience
+
+Ending = Literal["closed", "timeout", "disconnected"]
+
+# File-change events do not cross cluster file systems, so we poll: quickly at first, and more
+# gently the longer nothing has come.
+QUICKEST_POLL, _SLOWEST_POLL = 0.02, 1.0
+_POLL_SHARE_OF_SILENCE = 0.01
+
+
+class TimeLimit:
+    """`gives_up` is asked at each poll, and ends the wait as the timeout does."""
+
+    def __init__(self, timeout: float | None, gives_up: Callable[[], bool] = lambda: False) -> None:
+        self.timeout, self._gives_up = checked_timeout(timeout), gives_up
+        self.renew()
+
+    def renew(self) -> None:
+        """There is news, so the silence starts again."""
+        self._last_news = time.monotonic()
+
+    def next_pause(self) -> float | None:
+        """The seconds until the next poll. None if the time is up."""
+        silence = time.monotonic() - self._last_news
+        if self._gives_up() or (self.timeout is not None and silence >= self.timeout):
+            return None
+        pause = min(max(QUICKEST_POLL, silence * _POLL_SHARE_OF_SILENCE), _SLOWEST_POLL)
+        return pause if self.timeout is None else min(pause, self.timeout - silence)
+
+    def pause(self) -> bool:
+        """Sleep until the next poll. False if the time is up."""
+        seconds = self.next_pause()
+        time.sleep(seconds or 0)
+        return seconds is not None
 
 
 class Arrivals:
@@ -26,7 +60,7 @@ class Arrivals:
     def __init__(
         self,
         path: PathLike,
-        patience: Patience,
+        time_limit: TimeLimit,
         from_newest: bool = False,
         quiet: bool = True,
         stop: int | None = None,
@@ -36,69 +70,70 @@ class Arrivals:
         """There is no more waiting once the run has come to the iteration `stop`."""
         self._stop, self._index_cache, self._until_timeout = stop, index_cache, until_timeout
         self._path, self._from_newest, self._quiet = absolute(path), from_newest, quiet
-        self._patience = patience
+        self._time_limit = time_limit
         self.view: View | None = None
         self.ended: Ending | None = None
-        # How many of the catalog's `written` have been looked at.
+        # How many of the index's `written` have been looked at.
         self._position = 0
         self._ready: deque[int] = deque()
         # Unfinished files that later ones have overtaken, and files that an earlier run has left.
         self._stuck: list[int] = []
         # The files that are waited for as they were at the last look, and how many there were.
-        self._awaited: dict[int, Stamp | None] = {}
+        self._awaited: dict[int, FileStat | None] = {}
         self._listed = 0
         self._last_look = time.monotonic()
 
     def wait_for_series(self) -> View:
         if self.view is not None:
             return self.view
-        self._patience.renew()
+        self._time_limit.renew()
         while True:
             try:
                 _refuse_single_file(resolve(self._path))
-                catalog = open_catalog(self._path, FollowedFiles, self._index_cache, thorough=True)
+                index = open_index(self._path, FollowedFiles, self._index_cache, thorough=True)
                 break
             except (NotFoundError, UnfinishedError, ReplacedError) as error:
                 self._from_newest = False  # all that comes is new
-                if not self._patience.pause():
+                if not self._time_limit.pause():
                     raise NotFoundError(
-                        f"No series appeared at {self._path} within {self._patience.timeout:g} s: "
+                        f"No series appeared at {self._path} "
+                        f"within {self._time_limit.timeout:g} s: "
                         f"{error}"
                     ) from error
-        if catalog.written:
-            catalog.fault(catalog.written[0])  # later files are compared with the first one's run
-        self._position = _newest_position(catalog) if self._from_newest else 0
-        self._listed = len(catalog.written)
-        self.view = View(catalog, ProblemLog(catalog.path, quiet=self._quiet))
+        if index.written:
+            index.fault(index.written[0])  # later files are compared with the first one's run
+        self._position = _newest_position(index) if self._from_newest else 0
+        self._listed = len(index.written)
+        self.view = View(index, ProblemLog(index.path, quiet=self._quiet))
         return self.view
 
     def wait(self) -> int | None:
         """The next number, which stays the next until it is taken. None at the end."""
         view = self.wait_for_series()
-        catalog = view.catalog
-        has_timed_out = catalog.members is not None and not catalog.holds_back
+        index = view.index
+        has_timed_out = index.members is not None and not index.holds_back
         if not has_timed_out:
-            self._patience.renew()  # the time that the caller took is no silence
+            self._time_limit.renew()  # the time that the caller took is no silence
         # Also while there is a backlog: the caller may have taken long over an iteration.
         if self.ended is None and time.monotonic() - self._last_look > QUICKEST_POLL:
-            self._look(catalog)
+            self._look(index)
         while not self._ready and self.ended is None:
-            self._collect(catalog)
-            if self._has_come_to_stop(catalog):
+            self._collect(index)
+            if self._has_come_to_stop(index):
                 return None
             if not self._ready:
                 self._wait_for_news(view)
-        is_over = not self._ready or self._has_come_to_stop(catalog)
+        is_over = not self._ready or self._has_come_to_stop(index)
         return None if is_over else self._ready[0]
 
-    def _has_come_to_stop(self, catalog: Catalog) -> bool:
+    def _has_come_to_stop(self, index: SeriesIndex) -> bool:
         if self._stop is None:
             return False
         if self._ready:
             return self._ready[0] >= self._stop
         # A file need not be finished to show how far the run is.
-        awaited = [*self._stuck, *catalog.written[self._position : self._position + 1]]
-        awaited = list(itertools.filterfalse(catalog.is_leftover, awaited))
+        awaited = [*self._stuck, *index.written[self._position : self._position + 1]]
+        awaited = list(itertools.filterfalse(index.is_leftover, awaited))
         return bool(awaited) and min(awaited) >= self._stop
 
     def take(self) -> None:
@@ -106,91 +141,91 @@ class Arrivals:
 
     def skip(self, done: set[int]) -> None:
         """Leave out these numbers as far as they are written by now."""
-        written = self.wait_for_series().catalog.written
+        written = self.wait_for_series().index.written
         waiting = dict.fromkeys([*self._ready, *self._stuck, *written[self._position :]])
         self._stuck = [number for number in waiting if number not in done]
         self._position = len(written)
         self._ready.clear()
 
-    def _collect(self, catalog: Catalog) -> None:
-        healed = [number for number in self._stuck if _is_final(catalog, number)]
+    def _collect(self, index: SeriesIndex) -> None:
+        healed = [number for number in self._stuck if _is_final(index, number)]
         # A rerun with another output period writes new names and old ones in turn.
-        for number in catalog.written[self._position : self._position + 1]:
-            if healed and _is_final(catalog, number):
+        for number in index.written[self._position : self._position + 1]:
+            if healed and _is_final(index, number):
                 healed = [one for one in healed if one < number]
         self._stuck = list(itertools.filterfalse(set(healed).__contains__, self._stuck))
         self._ready += healed
-        while self._position < len(catalog.written):
-            number = catalog.written[self._position]
-            if _is_final(catalog, number):
+        while self._position < len(index.written):
+            number = index.written[self._position]
+            if _is_final(index, number):
                 self._ready.append(number)
                 self._position += 1
                 return
-            if not catalog.is_leftover(number):
-                if not self._is_overtaken(catalog):
+            if not index.is_leftover(number):
+                if not self._is_overtaken(index):
                     return
-                self._look(catalog)  # it may have been finished just before the later one
-            if not _is_final(catalog, number):
+                self._look(index)  # it may have been finished just before the later one
+            if not _is_final(index, number):
                 self._stuck.append(number)
                 self._position += 1
 
-    def _is_overtaken(self, catalog: Catalog) -> bool:
-        later = itertools.islice(_of_this_run(catalog, self._position + 1), 8)
-        return any(_is_usable(catalog, number) for number in later)
+    def _is_overtaken(self, index: SeriesIndex) -> bool:
+        later = itertools.islice(_of_this_run(index, self._position + 1), 8)
+        return any(_is_usable(index, number) for number in later)
 
     def _wait_for_news(self, view: View) -> None:
-        catalog = view.catalog
-        has_closed = catalog.writer_closed and catalog.members is None
-        if has_closed and not (self._until_timeout and catalog.format.startswith("bp")):
+        index = view.index
+        has_closed = index.writer_closed and index.members is None
+        if has_closed and not (self._until_timeout and index.format.startswith("bp")):
             self._end(view, "closed")
-        elif self._patience.pause():
-            self._look(catalog)
-        elif catalog.holds_back:
-            catalog.holds_back = False  # no later file has come, so the newest is taken as it is
-            self._look(catalog)
+        elif self._time_limit.pause():
+            self._look(index)
+        elif index.holds_back:
+            index.holds_back = False  # no later file has come, so the newest is taken as it is
+            self._look(index)
         else:
             self._end(view, "timeout")
 
     def _end(self, view: View, reason: Ending) -> None:
         self.ended = reason
-        problems = [p for p in view.catalog.problems() if p.kind != "unfinished"]
+        problems = [p for p in view.index.problems() if p.kind != "unfinished"]
         view.log.announce(problems, "its problems")
 
-    def _look(self, catalog: Catalog) -> None:
-        catalog.refresh()
+    def _look(self, index: SeriesIndex) -> None:
+        index.refresh()
         self._last_look = time.monotonic()
-        if catalog.members is not None:
+        if index.members is not None:
             # A file that is held back is no arrival, but shows that the run goes on.
-            members, position = catalog.members, self._position
-            stuck = itertools.filterfalse(catalog.is_leftover, reversed(self._stuck))
-            numbers = [*itertools.islice(stuck, 1), *catalog.written[position : position + 1]]
-            now = {number: store_stamp(members.path(number)) for number in numbers}
-            is_written_to = any(now[n] != self._awaited.get(n, members.stamp(n)) for n in now)
-            if is_written_to or len(catalog.written) > self._listed:
-                self._patience.renew()
-                catalog.holds_back = True
-            self._awaited, self._listed = now, len(catalog.written)
+            members, position = index.members, self._position
+            stuck = itertools.filterfalse(index.is_leftover, reversed(self._stuck))
+            numbers = [*itertools.islice(stuck, 1), *index.written[position : position + 1]]
+            now = {number: store_stat(members.path(number)) for number in numbers}
+            is_written_to = any(now[n] != self._awaited.get(n, members.stat(n)) for n in now)
+            if is_written_to or len(index.written) > self._listed:
+                self._time_limit.renew()
+                index.holds_back = True
+            self._awaited, self._listed = now, len(index.written)
 
 
-def _of_this_run(catalog: Catalog, position: int) -> Iterator[int]:
-    numbers = map(catalog.written.__getitem__, range(position, len(catalog.written)))
-    return itertools.filterfalse(catalog.is_leftover, numbers)
+def _of_this_run(index: SeriesIndex, position: int) -> Iterator[int]:
+    numbers = map(index.written.__getitem__, range(position, len(index.written)))
+    return itertools.filterfalse(index.is_leftover, numbers)
 
 
-def _is_final(catalog: Catalog, number: int) -> bool:
-    return catalog.fault(number) is None or not catalog.may_heal(number)
+def _is_final(index: SeriesIndex, number: int) -> bool:
+    return index.fault(number) is None or not index.may_heal(number)
 
 
-def _is_usable(catalog: Catalog, number: int) -> bool:
+def _is_usable(index: SeriesIndex, number: int) -> bool:
     """Whether it is whole, or would be if its writer were known not to reopen it."""
-    if catalog.is_held_back(number):
+    if index.is_held_back(number):
         return True
-    return catalog.fault(number) is None
+    return index.fault(number) is None
 
 
-def _newest_position(catalog: Catalog) -> int:
-    positions = reversed(range(len(catalog.written)))
-    return next((at for at in positions if _is_usable(catalog, catalog.written[at])), 0)
+def _newest_position(index: SeriesIndex) -> int:
+    positions = reversed(range(len(index.written)))
+    return next((at for at in positions if _is_usable(index, index.written[at])), 0)
 
 
 def _refuse_single_file(path: str) -> None:

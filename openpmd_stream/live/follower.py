@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import Literal, Self
 
-from ..core.iteration import Iteration
+from ..core.groups import Iteration
 from ..core.selection import Selection
 from ..errors import ArgumentError, DamagedError, ReplacedError
 from ..index.locate import PathLike, absolute
 from ..problems import Problem
 from ..storage.formats import is_stream
-from .arrivals import Arrivals
+from .arrivals import Arrivals, Ending, TimeLimit
 from .stream_arrivals import StreamArrivals
-from .waiting import Ending, Patience
 
 
 def follow(
@@ -108,13 +107,13 @@ class Follower:
             raise ArgumentError(f"start is an iteration number or 'newest', not {start!r}.")
         from_newest = isinstance(start, str)
         self._selection = Selection.checked(None if from_newest else start, None, every, None)
-        patience, path = Patience(timeout, gives_up), absolute(path)
+        time_limit, path = TimeLimit(timeout, gives_up), absolute(path)
         self._arrivals: Arrivals | StreamArrivals
         if is_stream(path):
-            self._arrivals = StreamArrivals(path, patience, start, quiet)
+            self._arrivals = StreamArrivals(path, time_limit, start, quiet)
         else:
             self._arrivals = Arrivals(
-                path, patience, from_newest, quiet, until_timeout=until_timeout
+                path, time_limit, from_newest, quiet, until_timeout=until_timeout
             )
         self._seen: set[int] = set()
         self._is_closed = False
@@ -160,13 +159,13 @@ class Follower:
         try:
             return view[number]
         except DamagedError as error:
-            view.catalog.require_current()  # if a new run is the cause, this says so
+            view.index.require_current()  # if a new run is the cause, this says so
             view.log.skip(number, error)
         except ReplacedError:
-            members = view.catalog.members
+            members = view.index.members
             if members is None or not members.is_removed(number):
                 raise
-            view.catalog.require_current()
+            view.index.require_current()
             cause = f"{members.path(number)} was removed before it was read. Restore it."
             view.log.add("unreadable", cause, number)
             view.log.skip(number, cause)

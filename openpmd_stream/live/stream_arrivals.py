@@ -6,13 +6,13 @@ from typing import Any
 from ..core.view import View
 from ..errors import ArgumentError, NotFoundError, UnsupportedError
 from ..index.pattern import Pattern
-from ..index.stream_catalog import StreamCatalog
+from ..index.stream_index import StreamIndex
 from ..problems import ProblemLog
-from ..sources.identity import stamp_of
+from ..sources.identity import stat_of
 from ..sources.url import Url
 from ..storage.sst.connection import Connection
 from ..storage.sst.step import StreamStep
-from .waiting import Ending, Patience
+from .arrivals import Ending, TimeLimit
 
 
 class StreamArrivals:
@@ -22,14 +22,14 @@ class StreamArrivals:
     """
 
     def __init__(
-        self, path: str, patience: Patience, start: int | str | None = None, quiet: bool = True
+        self, path: str, time_limit: TimeLimit, start: int | str | None = None, quiet: bool = True
     ) -> None:
         if isinstance(path, Url) or Pattern.parse(path):
             raise ArgumentError(
                 f"{path} cannot be followed. Give the path of one contact file, without %T, and "
                 "have the run use variable-based encoding."
             )
-        self._path, self._patience, self._start, self._quiet = path, patience, start, quiet
+        self._path, self._time_limit, self._start, self._quiet = path, time_limit, start, quiet
         self.view: View | None = None
         self.ended: Ending | None = None
         self._ready: deque[int] = deque()
@@ -38,32 +38,32 @@ class StreamArrivals:
         if self.view is not None:
             return self.view
         self._connection, reply = self._connect()
-        self._catalog = StreamCatalog(self._connection)
+        self._index = StreamIndex(self._connection)
         self._take_step(reply)
         start = self._start
         if isinstance(start, str) or (start and self._ready and self._ready[0] <= start):
-            self._catalog.gaps.clear()
-        self.view = View(self._catalog, ProblemLog(self._path, quiet=self._quiet))
+            self._index.gaps.clear()
+        self.view = View(self._index, ProblemLog(self._path, quiet=self._quiet))
         self._announce()
         return self.view
 
     def _take_step(self, reply: Any) -> None:
         try:
-            self._ready += self._catalog.take(StreamStep.of(self._connection, reply))
+            self._ready += self._index.take(StreamStep.of(self._connection, reply))
         except BaseException:
             self._connection.close()  # or else the writer would wait for us
             raise
 
     def _connect(self) -> tuple[Connection, Any]:
         """With the first step."""
-        self._patience.renew()
+        self._time_limit.renew()
         while True:
-            contact = stamp_of(self._path)
+            contact = stat_of(self._path)
             if contact is None or not contact.size:
-                if not self._patience.pause():
+                if not self._time_limit.pause():
                     raise self._nothing_came("there is no such contact file")
                 continue
-            connection, reply = Connection(self._path, self._patience.timeout), None
+            connection, reply = Connection(self._path, self._time_limit.timeout), None
             try:
                 reply = self._reply(connection)
             finally:
@@ -74,12 +74,12 @@ class StreamArrivals:
             if reply is None:
                 raise self._nothing_came("its writer has sent no step")
             # Otherwise a new run has just put its own file there.
-            if _is_close(reply) or contact.has_same_bytes(stamp_of(self._path)):
+            if _is_close(reply) or contact.has_same_bytes(stat_of(self._path)):
                 raise self._refusal(reply)
 
     def _nothing_came(self, cause: str) -> NotFoundError:
         return NotFoundError(
-            f"No series appeared at {self._path} within {self._patience.timeout:g} s: {cause}. "
+            f"No series appeared at {self._path} within {self._time_limit.timeout:g} s: {cause}. "
             "Check the path, or wait for longer."
         )
 
@@ -102,7 +102,7 @@ class StreamArrivals:
     def _reply(self, connection: Connection) -> Any:
         """None if the time is up."""
         reply = connection.next_step(0)
-        while reply is None and (seconds := self._patience.next_pause()) is not None:
+        while reply is None and (seconds := self._time_limit.next_pause()) is not None:
             reply = connection.next_step(seconds)
         return reply
 
@@ -110,12 +110,12 @@ class StreamArrivals:
         """The next number, which stays the next until it is taken. None at the end."""
         self.wait_for_series()
         while not self._ready and self.ended is None:
-            self._patience.renew()
+            self._time_limit.renew()
             reply = self._reply(self._connection)
             if isinstance(reply, tuple):
-                had_gaps = bool(self._catalog.gaps)
+                had_gaps = bool(self._index.gaps)
                 self._take_step(reply)
-                if self._catalog.gaps and not had_gaps:
+                if self._index.gaps and not had_gaps:
                     self._announce()
                 continue
             self._connection.close()
@@ -124,7 +124,7 @@ class StreamArrivals:
                 raise self._undecodable(reply)
             if _is_close(reply):
                 self.ended = "closed"
-                self._catalog.note_close(reply if isinstance(reply, int) else None)
+                self._index.note_close(reply if isinstance(reply, int) else None)
             self._announce()
         return self._ready[0] if self._ready else None
 
@@ -133,7 +133,7 @@ class StreamArrivals:
 
     def _announce(self) -> None:
         assert self.view is not None
-        problems, has_died = self._catalog.problems(), self.ended == "disconnected"
+        problems, has_died = self._index.problems(), self.ended == "disconnected"
         news = [problem for problem in problems if problem.kind != "unfinished" or has_died]
         self.view.log.announce(news, "its problems")
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..core.iteration import Iteration
-from ..core.node import loader_of
+from ..core.component import loader_of
+from ..core.groups import Iteration
 from ..errors import UNREADABLE
-from ..index.recipe import StepRecipe
+from ..index.reference import StepReference
 from ..sources.source import Source
 from ..standard.bookkeeping import SNAPSHOT
 from ..standard.root import Root
@@ -33,15 +33,15 @@ class Unindexed:
 
     def look_behind(self, iteration: Iteration) -> None:
         """It does nothing for other formats."""
-        recipe, self._latest = loader_of(iteration).recipe, iteration.index
-        if not (isinstance(recipe, StepRecipe) and isinstance(recipe.steps[-1], Bp4Step)):
+        reference, self._latest = loader_of(iteration).reference, iteration.index
+        if not (isinstance(reference, StepReference) and isinstance(reference.steps[-1], Bp4Step)):
             return
-        arrays = [one for one in recipe.stored_arrays().values() if isinstance(one, BlockArray)]
+        arrays = [one for one in reference.stored_arrays().values() if isinstance(one, BlockArray)]
         blocks = (block for array in arrays for block in array.stored_ranges())
         last = max(blocks, key=lambda block: (block[0].path, block[1]), default=None)
         if last is not None:
             self._data, start, size = last
-            self._root, self._at, self._size_seen = recipe.root, start + size, 0
+            self._root, self._at, self._size_seen = reference.root, start + size, 0
 
     def news(self) -> Iterator[tuple[int, dict[str, Any]]]:
         """The number and the attributes of each such output that has come since."""

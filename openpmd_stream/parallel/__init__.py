@@ -4,7 +4,6 @@ It knows nothing of series. It may import errors, sizes and text.
 """
 
 from .ordered import ordered_map
-from .progress import Progress
-from .workers import Workers
+from .workers import Progress, Workers
 
 __all__ = ["Progress", "Workers", "ordered_map"]

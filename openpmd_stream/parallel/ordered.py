@@ -7,8 +7,7 @@ from collections.abc import Callable, Generator, Iterable
 from typing import Any, Generic, TypeVar
 
 from ..errors import ArgumentError
-from .request_cap import capped_at, share_of
-from .workers import Workers
+from .workers import Workers, capped_at, share_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,7 +21,7 @@ _LARGEST_BATCH = 64
 Feed = Callable[[list[Any]], Iterable[Any]]
 
 
-class _Batch(Generic[Item, Result]):
+class _Task(Generic[Item, Result]):
     def __init__(self, function: Callable[[Item], Result], feed: Feed, most_requests: int) -> None:
         self._function, self._feed, self._most_requests = function, feed, most_requests
 
@@ -49,10 +48,10 @@ class _Batch(Generic[Item, Result]):
         return _unpack_batch, (function, self._feed, self._most_requests)
 
 
-def _unpack_batch(function: bytes, feed: Feed, most_requests: int) -> _Batch[Any, Any]:
+def _unpack_batch(function: bytes, feed: Feed, most_requests: int) -> _Task[Any, Any]:
     import pickle
 
-    return _Batch(pickle.loads(function), feed, most_requests)
+    return _Task(pickle.loads(function), feed, most_requests)
 
 
 def _next_batch_size(size: int, items_done: int, seconds: float) -> int:
@@ -81,7 +80,7 @@ def ordered_map(
                     if not group:
                         break
                     share = share_of(pool.width + 1)  # this process makes requests too
-                    batch = _Batch(function, feed, share)
+                    batch = _Task(function, feed, share)
                     running.append(pool.submit(batch, group))
                 if not running:
                     return

@@ -12,19 +12,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
 from contextlib import contextmanager, suppress
 
-from .request_cap import (
-    HELPER_NAME,
-    is_helper,
-    mark_as_helper,
-    most_requests,
-    standing_in_for_helper,
-)
+from .workers import HELPER_NAME, is_helper, mark_as_helper, most_requests, standing_in_for_helper
 
 # A loop may be dropped by the garbage collector, while its thread holds a lock that a helper needs.
 _PATIENCE_SECONDS = 2
 
 
-class _Crew:
+class _ThreadPool:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._pool: futures.ThreadPoolExecutor | None = None
@@ -71,7 +65,7 @@ class _Crew:
         self._lock, self._forks = threading.RLock(), 0
 
 
-_crew = _Crew()
+_thread_pool = _ThreadPool()
 
 
 class Task:
@@ -81,7 +75,7 @@ class Task:
         self._call = call
         self.future: futures.Future[object] = futures.Future()
         _end_helpers_before_forks("h5py" in sys.modules)
-        _crew.submit(self._run)
+        _thread_pool.submit(self._run)
 
     def _run(self) -> None:
         if not self.future.set_running_or_notify_cancel():
@@ -105,7 +99,7 @@ def helpers(unfinished: Iterable[Task] = (), must_end: bool = False) -> Iterator
 
     With `must_end`, it waits however long they take, as for tasks that write.
     """
-    _crew.join()
+    _thread_pool.join()
     have_ended = False
     try:
         yield
@@ -116,7 +110,7 @@ def helpers(unfinished: Iterable[Task] = (), must_end: bool = False) -> Iterator
                 late = futures.wait(running, None if must_end else _PATIENCE_SECONDS).not_done
                 have_ended = not late
         finally:
-            _crew.leave(wait=have_ended)
+            _thread_pool.leave(wait=have_ended)
 
 
 @functools.cache
@@ -128,7 +122,7 @@ def _end_helpers_before_forks(has_h5py: bool) -> None:
     """
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
-            before=_crew.before_fork,
-            after_in_parent=_crew.after_fork_in_parent,
-            after_in_child=_crew.after_fork_in_child,
+            before=_thread_pool.before_fork,
+            after_in_parent=_thread_pool.after_fork_in_parent,
+            after_in_child=_thread_pool.after_fork_in_child,
         )

@@ -4,13 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from ..beam.bunch import Bunch, Convention
 from ..beam.filters import Where
-from ..beam.particles import Bunch
-from ..beam.reader import Convention
 from ..beam.source import choose_beam
-from ..core.node import loader_of
+from ..core.component import loader_of
 from ..core.view import View
-from .titles import describe_filter, describe_output, figure_title
+from .style import describe_filter, describe_output, figure_title
 
 FEWEST_PARTICLES = 10
 

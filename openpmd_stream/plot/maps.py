@@ -15,8 +15,7 @@ from ..beam import footprint
 from ..beam.source import Source
 from ..core.view import as_view
 from ..errors import ArgumentError
-from .style import label, one_panel, scaled, write_across
-from .titles import figure_title
+from .style import figure_title, label, one_panel, scaled, write_across
 
 _HIGHEST_ORDER = 12
 _MOST_LABELS = 12

@@ -13,29 +13,26 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..beam import losses
+from ..beam.bunch import SPEED_OF_LIGHT, Bunch, Convention
 from ..beam.direction import usual_direction
 from ..beam.filters import Where, checked_filter
-from ..beam.particles import Bunch
-from ..beam.reader import SPEED_OF_LIGHT, Convention
 from ..beam.source import Source
 from ..beam.statistics import summaries
 from ..beam.tune import planes_from
+from ..core.component import loader_of
+from ..core.description import sample_species
 from ..core.grid import MeshComponent
-from ..core.iteration import Iteration
-from ..core.node import loader_of
-from ..core.summary import sample_species
+from ..core.groups import Iteration
 from ..core.view import View, as_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError
 from ..standard.units import time_of, time_unit
-from ..storage.sampling import spread
+from ..storage.memory import spread
 from .bunches import choose_bunch
-from .curves import course_of, draw_columns
-from .cuts import Cut, can_be_drawn, cut_along, draw_cut
-from .densities import Density, Plane, default_planes, densities, draw_density
+from .meshes import Cut, can_be_drawn, cut_along, draw_cut
+from .phase_spaces import Density, Plane, default_planes, densities, draw_density
 from .rings import draw_losses, draw_spectrum
-from .style import literal, new_figure
-from .titles import describe_filter, describe_output, figure_title
-from .trends import panels_of
+from .style import describe_filter, describe_output, figure_title, literal, new_figure
+from .trends import course_of, draw_columns, panels_of
 
 Panel = Callable[[Axes], None]
 

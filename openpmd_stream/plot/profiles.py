@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .. import beam
+from ..beam.bunch import Convention
 from ..beam.direction import direction_in
 from ..beam.filters import Where
-from ..beam.reader import Convention
 from ..beam.source import Source, choose_beam
 from ..core.view import as_view
 from ..errors import ArgumentError
@@ -21,10 +21,9 @@ from .bunches import (
     only_its_iteration,
     place_in_bunch,
 )
-from .curves import course_of
-from .densities import axis_label
-from .style import COLOURS, label, one_panel, write_across
-from .titles import describe_filter, figure_title
+from .phase_spaces import axis_label
+from .style import COLOURS, describe_filter, figure_title, label, one_panel, write_across
+from .trends import course_of
 
 
 def spectrum(

@@ -7,12 +7,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..beam import losses, spectrum
-from ..beam.reader import Convention
+from ..beam.bunch import Convention
 from ..beam.source import Source
 from ..beam.tune import centroid_planes
 from ..core.view import as_view
-from .style import COLOURS, label, one_panel, scaled, write_across
-from .titles import figure_title
+from .style import COLOURS, figure_title, label, one_panel, scaled, write_across
 
 _MOST_BARS = 120
 

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .. import beam
+from ..beam.bunch import Convention
 from ..beam.direction import axes_across, direction_in
 from ..beam.filters import Where
-from ..beam.reader import Convention
 from ..beam.source import Source, choose_beam
 from ..core.view import as_view
 from ..errors import ArgumentError, UnknownKeyError, nearest
@@ -22,7 +22,7 @@ from .bunches import (
     only_its_iteration,
     place_in_bunch,
 )
-from .densities import axis_label
+from .phase_spaces import axis_label
 from .style import colour_of, label, literal, one_panel, scaled, write_across
 
 

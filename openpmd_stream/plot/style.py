@@ -1,15 +1,23 @@
-"""Figures, labels and units that all plots share."""
+"""Figures, titles, labels and units that all plots share."""
 
 import io
 import math
+import os
 import re
+import textwrap
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..core.component import Node, loader_of
+from ..core.description import producer
+from ..core.groups import Iteration
+from ..core.view import View
 from ..errors import ArgumentError
+from ..ring.finding import find_ring
+from ..ring.turns import passage, turn_columns
 from ..text import one_line
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
@@ -80,3 +88,24 @@ def scaled(values: Any, unit: str, label_so_far: str = "") -> tuple[float, str]:
 def label(name: str, unit: str) -> str:
     unit = re.sub(r"\^(-?\d+)(?![.\d])", lambda power: power[1].translate(_RAISED), unit)
     return literal(f"{name} [{unit}]" if unit and unit != "1" else name)
+
+
+def describe_output(view: View, node: Node) -> str:
+    iteration, ring = Iteration(loader_of(node)), find_ring(view)
+    one = passage(iteration)
+    if ring is not None and ring.circumference is not None:
+        parts = [f"{name} {number}" for name, number in turn_columns(ring, one).items()]
+    else:
+        parts = [] if one is None else [f"s = {one.s:.6g} m"]
+    return ", ".join([*parts, f"iteration {iteration.index}"])
+
+
+def describe_filter(where: object) -> str:
+    if isinstance(where, str):
+        return textwrap.shorten(f"where {where}", 50)
+    return "" if where is None else "filtered"
+
+
+def figure_title(view: View, *parts: str) -> str:
+    code = producer(view).removesuffix(" Unknown")  # the version of conda-forge's WarpX
+    return " · ".join(filter(None, (os.path.basename(view.path), code, *parts)))

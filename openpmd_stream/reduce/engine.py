@@ -6,9 +6,9 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from ..core.iteration import Iteration
+from ..core.component import loader_of
+from ..core.groups import Iteration
 from ..core.loop import in_turn
-from ..core.node import loader_of
 from ..core.view import View
 from ..errors import DamagedError, Error
 from ..parallel import Progress, Workers, ordered_map
@@ -93,7 +93,7 @@ def _sendable(view: View) -> Iterator[Iteration]:
 
     def look(iteration: Iteration) -> Iteration:
         with suppress(Error):  # pickling will meet it again
-            loader_of(iteration).recipe.portable()
+            loader_of(iteration).reference.portable()
         return iteration
 
     return map_ahead(look, view)

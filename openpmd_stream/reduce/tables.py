@@ -1,5 +1,6 @@
 """The scalar attributes of one node, as a table by iteration number."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -8,21 +9,61 @@ from typing import Any
 import numpy as np
 import pandas
 
-from ..core.iteration import Iteration
-from ..core.node import loader_of
+from ..core.component import loader_of
+from ..core.groups import Iteration
 from ..core.view import View
 from ..errors import DamagedError, UnknownKeyError, nearest
 from ..parallel import Progress
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, note_on_turns, passage, turn_columns
+from ..standard.bookkeeping import FULL_BEAM_NOTE, THINNED
 from ..standard.names import normalise
-from ..standard.thinned import FULL_BEAM_NOTE, THINNED
 from ..standard.units import summary_unit, time_of, time_unit
 from .engine import Reducer, run
-from .frames import FrameBuilder
+
+_ROWS_AT_ONCE = 512
 
 _SEQUENCES = {np.ndarray, list}
 Row = dict[str, Any]
+
+
+class FrameBuilder:
+    """Packs rows into columns as they come, since a dict of scalars is ten times larger."""
+
+    def __init__(self) -> None:
+        self._parts: list[pandas.DataFrame] = []
+        self._batch: dict[int, dict[str, Any]] = {}
+
+    def add(self, number: int, row: dict[str, Any]) -> None:
+        self._batch[number] = row
+        if len(self._batch) == _ROWS_AT_ONCE:
+            self._pack()
+
+    def _pack(self) -> None:
+        rows = self._batch.values()
+        names = dict.fromkeys(itertools.chain.from_iterable(rows))
+        cells = zip(*(map(row.get, names) for row in rows), strict=True)
+        data = dict(zip(names, map(_column, cells), strict=True))
+        self._parts.append(pandas.DataFrame(data, index=_index(list(self._batch))))
+        self._batch = {}
+
+    def frame(self) -> pandas.DataFrame:
+        if self._batch or not self._parts:
+            self._pack()
+        return pandas.concat(self._parts) if len(self._parts) > 1 else self._parts[0]
+
+
+def _index(numbers: list[int]) -> pandas.Index:
+    dtype = np.uint64 if numbers and max(numbers) >= 2**63 else np.int64
+    return pandas.Index(np.array(numbers, dtype), name="iteration")
+
+
+def _column(values: Sequence[Any]) -> Any:
+    kinds = set(map(type, values))
+    kind = kinds.pop() if len(kinds) == 1 else object
+    if issubclass(kind, np.number | np.bool_):
+        return np.array(values, np.float64 if kind is np.longdouble else kind)
+    return [np.nan if value is None else value for value in values]
 
 
 def attribute_table(

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from numbers import Real
 
-from ..core.iteration import Iteration
+from ..core.groups import Iteration
 from ..core.view import View
 from ..errors import UNREADABLE, ArgumentError
 from ..problems import ProblemLog
@@ -29,7 +29,7 @@ def find_ring(view: View, circumference: float | None = None) -> Ring | None:
         raise ArgumentError(f"circumference is a length in metres, not {circumference!r}.")
     seen, cycle = _first_outputs(view)
     last = itertools.islice(_passages(view, reversed), 1)
-    return ring_of(view.path, seen, cycle, last, given, view.catalog.recorded_circumference)
+    return ring_of(view.path, seen, cycle, last, given, view.index.recorded_circumference)
 
 
 def ring_of(

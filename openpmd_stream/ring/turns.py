@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..core.iteration import Iteration
-from ..core.node import loader_of
+from ..core.component import loader_of
+from ..core.groups import Iteration
 
 SAME_PLACE = 1e-5
 # The columns of a table that say where in the run a row belongs.

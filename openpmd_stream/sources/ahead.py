@@ -7,9 +7,8 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Any, TypeVar
 
-from ..parallel.request_cap import most_requests
-from .counters import totals
-from .waiting import Pace
+from ..parallel.workers import most_requests
+from .latency import LatencyMonitor, totals
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,16 +22,16 @@ def map_ahead(
     items: Iterable[Item],
     longest_lead: Callable[[], int] = most_requests,
     writes: bool = False,
-    pace: Pace | None = None,
+    latency_monitor: LatencyMonitor | None = None,
 ) -> Generator[Result, None, None]:
     """Like `map`, and an error is raised at its item's turn. Close it to stop early.
 
     If `function` `writes`, closing waits for the calls that have begun, however long they take.
-    Give a `pace` if earlier work may have shown the file system to be slow.
+    Give a `latency_monitor` if earlier work may have shown the file system to be slow.
     """
-    remaining, pace = iter(items), pace or Pace()
+    remaining, latency_monitor = iter(items), latency_monitor or LatencyMonitor()
     for item in remaining:
-        if pace.is_slow() and most_requests() > 1:
+        if latency_monitor.is_slow() and most_requests() > 1:
             rest = itertools.chain([item], remaining)
             calls = (functools.partial(function, one) for one in rest)
             yield from run_ahead(calls, longest_lead, writes)
@@ -44,10 +43,12 @@ def do_for_each(
     function: Callable[[Item], object],
     items: Iterable[Item],
     writes: bool = False,
-    pace: Pace | None = None,
+    latency_monitor: LatencyMonitor | None = None,
 ) -> None:
     """`map_ahead`, for the effects alone."""
-    with closing(map_ahead(function, items, writes=writes, pace=pace)) as results:
+    with closing(
+        map_ahead(function, items, writes=writes, latency_monitor=latency_monitor)
+    ) as results:
         for _ in results:
             pass
 

@@ -4,14 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
 from ..errors import DamagedError
-from ..parallel.request_cap import is_helper
-from . import limits
+from ..parallel.workers import is_helper
+from . import source
 from .ahead import map_together
-from .counters import totals
-from .held import Held, Span, merged
-from .identity import RESTORE, Identity, Stamp, cut_short, stamp_of
-from .source import Request
-from .waiting import Pace
+from .identity import RESTORE, FileStat, Identity, cut_short, stat_of
+from .latency import LatencyMonitor, totals
+from .source import HeldRanges, Request, Span, merged
 
 # A batch is read in parts of so many requests, until it shows whether the file system is slow.
 _PART = 8
@@ -23,7 +21,7 @@ class BaseSource(ABC):
     def __init__(self, path: str, identity: Identity | None = None) -> None:
         self.path, self.identity = path, identity
         self._known_size = 0
-        self._held: Held | None = None
+        self._held: HeldRanges | None = None
         self._is_slow = False
 
     @abstractmethod
@@ -38,18 +36,18 @@ class BaseSource(ABC):
     def _fill(self, requests: Sequence[Request]) -> None:
         """One after the other, in full. The identity is checked after the last."""
 
-    def _look(self) -> Stamp | None:
-        return stamp_of(self.path)
+    def _look(self) -> FileStat | None:
+        return stat_of(self.path)
 
-    def stamp(self) -> Stamp | None:
-        stamp = self._look()
+    def stat(self) -> FileStat | None:
+        stat = self._look()
         if self.identity is not None:
-            self.identity.check(self.path, stamp)
-        self._known_size = 0 if stamp is None else stamp.size
-        return stamp
+            self.identity.check(self.path, stat)
+        self._known_size = 0 if stat is None else stat.size
+        return stat
 
     def size(self) -> int:
-        self.stamp()
+        self.stat()
         return self._known_size
 
     def require(self, offset: int, count: int) -> None:
@@ -62,8 +60,8 @@ class BaseSource(ABC):
     def read(self, offset: int, count: int) -> bytes:
         if not 0 <= offset <= offset + count <= self._known_size:
             self.require(offset, count)
-        if count > limits.METADATA_READ_BYTES:
-            limits.check(self.path, "bytes in one record", count, limits.METADATA_READ_BYTES)
+        if count > source.METADATA_READ_BYTES:
+            source.check(self.path, "bytes in one record", count, source.METADATA_READ_BYTES)
         held = self._held
         found = None if held is None else held.find(offset, count)
         if found is not None:
@@ -91,11 +89,11 @@ class BaseSource(ABC):
                 self.require(offset, len(target))
         totals.batches += 1
         wanted = [request for request in requests if len(request[1])]
-        pace, done = Pace(), 0
+        latency_monitor, done = LatencyMonitor(), 0
         while done < len(wanted) and not (self._is_slow or is_helper()):
             self._fill(wanted[done : done + _PART])
             done += _PART
-            self._is_slow = pace.is_slow()
+            self._is_slow = latency_monitor.is_slow()
         if done < len(wanted):
             map_together(self._fill_neighbours, _neighbours(wanted[done:]))
 
@@ -114,7 +112,7 @@ class BaseSource(ABC):
         spans = list(spans)
         is_known = all(end <= self._known_size for _, end in spans)
         size = self._known_size if is_known else self.size()
-        held = self._held or Held()
+        held = self._held or HeldRanges()
         inside = [(max(start, 0), min(end, size)) for start, end in spans if start < size]
         missing = merged(
             (start, end) for start, end in inside if start < end and not held.has(start, end)
@@ -132,7 +130,7 @@ class BaseSource(ABC):
     def _too_short(self) -> DamagedError:
         if self.identity is not None:
             self.identity.require_current()  # a rerun begins by emptying its files
-        return cut_short(self.path, stamp_of(self.path))
+        return cut_short(self.path, stat_of(self.path))
 
 
 def _neighbours(requests: Sequence[Request]) -> list[list[Request]]:

@@ -1,8 +1,12 @@
-"""The few files that are open at one time, and what to do when the system has no more to give."""
+"""The few files that are open at one time, and what to do when the system has no more to give.
+
+To know whether they are the same, use `overlap`.
+"""
 
 import errno
 import os
 import sys
+import unicodedata
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -11,9 +15,7 @@ from time import perf_counter
 from typing import TypeVar
 
 from ..errors import AccessError
-from .counters import totals
-from .spelling import may_start_with
-from .waiting import note_request
+from .latency import note_request, totals
 
 Result = TypeVar("Result")
 
@@ -110,3 +112,12 @@ def close_files(prefix: str) -> None:
         slot = reference()
         if slot is not None and may_start_with(slot.path, prefix):
             slot.descriptor = None
+
+
+def folded(path: str) -> str:
+    """Without what some system ignores: case, the kind of slash, and how accents are encoded."""
+    return unicodedata.normalize("NFD", path).casefold().replace("\\", "/")
+
+
+def may_start_with(path: str, prefix: str) -> bool:
+    return folded(path).startswith(folded(prefix))

@@ -13,11 +13,11 @@ from time import perf_counter
 from typing import Any, TypeVar
 
 from ..errors import DamagedError, Error
-from . import waiting
+from . import latency
 from .base import BaseSource
-from .counters import totals
 from .descriptors import Descriptor, Slot, access_error
-from .identity import RESTORE, Identity, Stamp
+from .identity import RESTORE, FileStat, Identity
+from .latency import totals
 from .paths import ABSENT
 from .source import Request
 
@@ -39,13 +39,13 @@ class File(BaseSource):
     def __reduce__(self) -> tuple[Any, ...]:
         return File, (self.path, self.identity)
 
-    def _look(self) -> Stamp | None:
+    def _look(self) -> FileStat | None:
         """While a series is opened, the file is about to be read. Asking it saves a lookup."""
         if self.identity is not None and not self.identity.sealed:
             with suppress(OSError):  # asking for its path tells why
                 descriptor = self._slot.descriptor or self._slot.open()
                 totals.checks += 1
-                return Stamp.of(os.fstat(descriptor.number))
+                return FileStat.of(os.fstat(descriptor.number))
         return super()._look()
 
     def _fetch(self, offset: int, count: int) -> bytes:
@@ -99,8 +99,8 @@ class File(BaseSource):
             descriptor = self._slot.descriptor or self._slot.open()
             started = perf_counter()
             result = call(descriptor.number, what, offset)
-            if perf_counter() - started > waiting.SLOW_SECONDS:
-                waiting.note_request(started, size)
+            if perf_counter() - started > latency.SLOW_SECONDS:
+                latency.note_request(started, size)
             if self.identity is not None and self.identity.sealed:
                 self._check_identity(self.identity, descriptor)
             return result
@@ -124,7 +124,7 @@ class File(BaseSource):
         status = os.fstat(descriptor.number)
         seen = status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
         if seen != self._checked:
-            identity.check(self.path, Stamp.of(status))
+            identity.check(self.path, FileStat.of(status))
             self._checked = seen
 
 

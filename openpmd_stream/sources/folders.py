@@ -1,13 +1,23 @@
-"""A folder of files that belong together, as those of a BP series do."""
+"""The source for a path, wherever that lies, and a folder of files that belong together."""
 
 import os
 
 from .ahead import map_ahead
 from .descriptors import close_files
-from .identity import Identity, Stamp, stamp_of
-from .opening import source_at
+from .files import File
+from .identity import FileStat, Identity, stat_of
 from .paths import join, names_in
 from .source import Source
+from .url import Url
+
+
+def source_at(path: str, identity: Identity | None = None) -> Source:
+    """It makes no request, so the file need not exist yet."""
+    if not isinstance(path, Url):
+        return File(path, identity)
+    from .url_file import UrlFile
+
+    return UrlFile(path, identity)
 
 
 class Folder:
@@ -16,16 +26,16 @@ class Folder:
     def __init__(self, path: str, identity: Identity | None = None) -> None:
         self.path, self.identity = path, identity
 
-    def list(self) -> dict[str, Stamp]:
+    def list(self) -> dict[str, FileStat]:
         """What is there now, by name and in no order. A missing folder has nothing."""
         names = names_in(self.path)
-        stamps = dict(zip(names, map_ahead(self.stamp, names), strict=True))
+        stats = dict(zip(names, map_ahead(self.stat, names), strict=True))
         # A link may lead nowhere, and a file may have gone since the names were read.
-        return {name: stamp for name, stamp in stamps.items() if stamp is not None}
+        return {name: stat for name, stat in stats.items() if stat is not None}
 
-    def stamp(self, name: str) -> Stamp | None:
+    def stat(self, name: str) -> FileStat | None:
         """Of one file; None if it is not there."""
-        return stamp_of(join(self.path, name))
+        return stat_of(join(self.path, name))
 
     def source(self, name: str) -> Source:
         """It makes no request, so the file need not exist yet."""

@@ -1,8 +1,8 @@
 """Which run the bytes at a path belong to.
 
 A rerun may move the old files aside, or empty them and write into the very files that we hold
-open. So each read is followed by a look at the file's stamp. While that is unchanged, so are the
-bytes. Once it has changed, a witness must show that the run has only added to its output.
+open. So each read is followed by a look at the file's stat. While that is unchanged, so are the
+bytes. Once it has changed, a fingerprint must show that the run has only added to its output.
 """
 
 import errno
@@ -19,7 +19,7 @@ from .url import Status
 RESTORE = "Restore a backup, or copy the series again, into another folder."
 
 
-class Stamp(NamedTuple):
+class FileStat(NamedTuple):
     """What the file system says of a file. Any write changes it."""
 
     size: int
@@ -33,10 +33,10 @@ class Stamp(NamedTuple):
     ownership: tuple[int, int, int, int]
 
     @staticmethod
-    def of(status: os.stat_result | Status) -> "Stamp":
+    def of(status: os.stat_result | Status) -> "FileStat":
         ownership = status.st_mode, status.st_uid, status.st_gid, status.st_nlink
         times = status.st_mtime_ns, status.st_ctime_ns
-        return Stamp(status.st_size, *times, status.st_dev, status.st_ino, ownership)
+        return FileStat(status.st_size, *times, status.st_dev, status.st_ino, ownership)
 
     @property
     def is_folder(self) -> bool:
@@ -46,10 +46,10 @@ class Stamp(NamedTuple):
     def is_regular(self) -> bool:
         return stat.S_ISREG(self.ownership[0])
 
-    def is_other_file(self, later: "Stamp") -> bool:
+    def is_other_file(self, later: "FileStat") -> bool:
         return self.device == later.device and self.inode != later.inode
 
-    def has_same_bytes(self, later: "Stamp | None") -> bool:
+    def has_same_bytes(self, later: "FileStat | None") -> bool:
         if later is None or self.is_other_file(later):
             return False
         if (self.size, self.modified) != (later.size, later.modified):
@@ -57,10 +57,10 @@ class Stamp(NamedTuple):
         return self.changed == later.changed or self.ownership != later.ownership
 
 
-def stamp_of(path: str) -> Stamp | None:
+def stat_of(path: str) -> FileStat | None:
     """None if nothing is there."""
     status = status_of(path)
-    return None if status is None else Stamp.of(status)
+    return None if status is None else FileStat.of(status)
 
 
 def replaced(path: str) -> ReplacedError:
@@ -75,12 +75,12 @@ def busy(path: str) -> AccessError:
     return AccessError(message, errno.EAGAIN, path)
 
 
-def cut_short(path: str, stamp: Stamp | None) -> DamagedError:
-    state = "is missing" if stamp is None else f"is cut short at {stamp.size} bytes"
+def cut_short(path: str, stat: FileStat | None) -> DamagedError:
+    state = "is missing" if stat is None else f"is cut short at {stat.size} bytes"
     return DamagedError(f"{path} {state}. {RESTORE}")
 
 
-class Witness(Protocol):
+class Fingerprint(Protocol):
     """Samples of what a run had written, which appending leaves alone."""
 
     def samples_stand(self) -> bool: ...
@@ -101,46 +101,46 @@ class Identity:
         self.token = os.urandom(8)
         # Counts the appends that were noticed, after which what is cached may be out of date.
         self.appends = 0
-        self.witness: Witness | None = None
+        self.fingerprint: Fingerprint | None = None
         # Opening makes many small reads, so it is checked once, by `seal`.
         self.sealed = False
         self._opened_at = time.time_ns()
-        self._linked: dict[str, Stamp] = {}
-        self._stamps: dict[str, Stamp] = {}
+        self._linked: dict[str, FileStat] = {}
+        self._stats: dict[str, FileStat] = {}
         # Of the anchor, from before anything was read.
-        self.first_stamp: Stamp | None = None
+        self.first_stat: FileStat | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         # Copies, since other threads may add to them meanwhile.
-        return self.__dict__ | {"_stamps": dict(self._stamps), "_linked": dict(self._linked)}
+        return self.__dict__ | {"_stamps": dict(self._stats), "_linked": dict(self._linked)}
 
-    def seal(self, stamps: Mapping[str, Stamp | None] | None = None) -> None:
+    def seal(self, stats: Mapping[str, FileStat | None] | None = None) -> None:
         """Check all that has been read so far, and from now on each read.
 
-        `stamps` are fresh ones, for the paths that need not be looked up again.
+        `stats` are fresh ones, for the paths that need not be looked up again.
         """
-        self.sealed, stamps = True, stamps or {}
-        for path in list(self._stamps):
-            self.check(path, stamps[path] if path in stamps else stamp_of(path))
+        self.sealed, stats = True, stats or {}
+        for path in list(self._stats):
+            self.check(path, stats[path] if path in stats else stat_of(path))
 
-    def known_stamp(self, path: str) -> Stamp | None:
+    def known_stat(self, path: str) -> FileStat | None:
         """None if nothing has been read from `path`."""
-        return self._stamps.get(path)
+        return self._stats.get(path)
 
     def require_current(self) -> None:
         """Raise unless the path still leads to this run."""
-        self.check(self.anchor, stamp_of(self.anchor))
+        self.check(self.anchor, stat_of(self.anchor))
 
-    def check(self, path: str, now: Stamp | None) -> None:
+    def check(self, path: str, now: FileStat | None) -> None:
         """Raise unless what was read from `path`, before `now` was taken, is this run's."""
-        known = self._stamps.get(path)
+        known = self._stats.get(path)
         if known is None:
             if self.sealed and path != self.anchor:
                 self.require_current()
             if now is not None:
-                self._stamps[path] = now
+                self._stats[path] = now
                 if path == self.anchor:
-                    self.first_stamp = now
+                    self.first_stat = now
         elif self.sealed and not known.has_same_bytes(now):
             has_lost_bytes = now is None or now.size < known.size
             if has_lost_bytes and self._only_lost_bytes(path):
@@ -148,30 +148,30 @@ class Identity:
             self.require_appended()
         elif self.sealed and now is not None and now.changed != known.changed:
             # New permissions or links explain that, but could also hide a rewrite.
-            if self.witness is not None and not self.witness.samples_stand():
+            if self.fingerprint is not None and not self.fingerprint.samples_stand():
                 raise replaced(self.path)
-            self._stamps[path] = now
+            self._stats[path] = now
 
     def _only_lost_bytes(self, path: str) -> bool:
         """A data file that shrinks while the rest stays as it was is damaged, not replaced."""
-        anchor = self._stamps.get(self.anchor)
+        anchor = self._stats.get(self.anchor)
         if anchor is None or path == self.anchor:
             return False
-        return anchor.has_same_bytes(stamp_of(self.anchor))
+        return anchor.has_same_bytes(stat_of(self.anchor))
 
     def require_appended(self) -> None:
         """The files have changed. Raise unless this run has added to them."""
-        anchor, witness = stamp_of(self.anchor), self.witness
-        if anchor is None or witness is None:
+        anchor, fingerprint = stat_of(self.anchor), self.fingerprint
+        if anchor is None or fingerprint is None:
             raise replaced(self.path)
-        if not (witness.may_have_been_appended_to() and witness.samples_stand()):
+        if not (fingerprint.may_have_been_appended_to() and fingerprint.samples_stand()):
             raise replaced(self.path)
-        self._stamps = {self.anchor: anchor}
+        self._stats = {self.anchor: anchor}
         self.appends += 1
 
     def check_linked(self, path: str) -> None:
         """Raise if a file that the series links to was written after the series was opened."""
-        now = stamp_of(path)
+        now = stat_of(path)
         if now is None:
             raise replaced(path)
         # Only reading shows a link, so a file seen for the first time is judged by its age.

@@ -12,9 +12,9 @@ from pathlib import PurePath
 
 from ..errors import AccessError
 from .ahead import map_ahead
-from .opening import source_at
+from .descriptors import folded
+from .folders import source_at
 from .paths import is_folder, join, real_path, status_of
-from .spelling import folded
 from .url import Url
 
 _HOST = re.compile(r".*://[^/]*")

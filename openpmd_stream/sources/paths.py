@@ -6,10 +6,9 @@ import stat
 from time import perf_counter
 
 from ..errors import Error
-from .counters import totals
 from .descriptors import access_error, with_room
+from .latency import note_request, totals
 from .url import Status, Url
-from .waiting import note_request
 
 # The errors which say that nothing is there.
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)

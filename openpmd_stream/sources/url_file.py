@@ -7,11 +7,10 @@ from typing import Any
 from ..errors import DamagedError
 from .base import BaseSource
 from .cache import Cache
-from .counters import totals
-from .identity import RESTORE, Identity, Stamp, stamp_of
+from .identity import RESTORE, FileStat, Identity, stat_of
+from .latency import note_request, totals
 from .source import Request
 from .url import Url
-from .waiting import note_request
 
 # No system cache stands between us and a server, so small reads share blocks of this size.
 _BLOCK_BYTES = 64 << 10
@@ -37,11 +36,11 @@ class UrlFile(BaseSource):
         note_request(started, count)
         totals.reads += 1
         totals.bytes += len(data)
-        stamp = None if status is None else Stamp.of(status)
-        if stamp is not None and stamp.is_folder:
+        stat = None if status is None else FileStat.of(status)
+        if stat is not None and stat.is_folder:
             raise DamagedError(f"{self.path} is not a regular file. {RESTORE}")
         if self.identity is not None and self.identity.sealed:
-            self.identity.check(self.path, stamp)
+            self.identity.check(self.path, stat)
         return data
 
     def _fetch(self, offset: int, count: int) -> bytes:
@@ -73,7 +72,7 @@ class UrlFile(BaseSource):
 
     def require_same_run(self) -> None:
         if self.identity is not None and self.identity.sealed:
-            self.identity.check(self.path, stamp_of(self.path))
+            self.identity.check(self.path, stat_of(self.path))
 
     def expect_scattered_reads(self) -> None:
         """Nothing reads ahead here but for one block."""

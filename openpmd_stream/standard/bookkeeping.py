@@ -1,4 +1,9 @@
-"""The attributes that openpmd-api adds to BP files for its own use (ADIOS2Auxiliary.hpp)."""
+"""The attributes that openpmd-api and we add to a file for our own use."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +17,13 @@ INTERNAL = "__openPMD_internal"
 # On the base path: the iterations that a step completes.
 SNAPSHOT = "snapshot"
 
+THINNED = "openpmdStreamFilters"
+FULL_BEAM_NOTE = (
+    "stored summaries: they describe the full beam, of which this copy holds only some particles."
+)
+
+UNFINISHED = "openpmdStreamUnfinished"
+
 
 def is_bookkeeping(node: str) -> bool:
     return node.startswith((BOOLEANS, GROUP_TABLE, INTERNAL))
@@ -24,3 +36,29 @@ def with_booleans(attrs: Attributes, marks: Attributes | None) -> Attributes:
         name: np.bool_(value) if name in marks and isinstance(value, np.uint8) else value
         for name, value in attrs.items()
     }
+
+
+def earlier_filters(attrs: Mapping[str, Any]) -> list[Any]:
+    """Those that a species with these attributes has been through, first to last."""
+    if THINNED not in attrs:
+        return []
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return list(json.loads(attrs[THINNED])["filters"])
+    return [{}]  # it was thinned, though it does not say how
+
+
+def note_on_vanishing(attrs: Mapping[str, Any]) -> list[str]:
+    """For results that take a particle which is gone from an output for a lost one."""
+    if all(isinstance(one, dict) and not one.get("where", True) for one in earlier_filters(attrs)):
+        return []
+    return ["losses: this copy was filtered, so a particle may be filtered out, and not lost."]
+
+
+def mark_for(number: int) -> str:
+    return json.dumps({"version": 1, "iteration": number})
+
+
+def is_marked(attrs: Attributes, number: int) -> bool:
+    """In a variable-based series, later iterations show the attribute too."""
+    mark = attrs.get(UNFINISHED)
+    return isinstance(mark, str) and mark == mark_for(number)

@@ -11,10 +11,10 @@ from ..problems import ProblemLog
 from ..storage import limits
 from ..storage.base import Array, Attributes, Tree, Value
 from . import repairs
-from .layout import standard_paths
+from .bookkeeping import is_marked
+from .paths import standard_paths
 from .repairs import PATCHES
 from .root import Root
-from .unfinished import is_marked
 
 _COPIED_UNFINISHED = "it was copied from a file that was not closed, and may be incomplete."
 _NO_VALUES = "was declared, but no values were written for it"

@@ -6,7 +6,7 @@ paths such as "/data/1/meshes". The root node is "". Any node may have attribute
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -14,14 +14,41 @@ import numpy as np
 
 from ..sources.identity import Identity
 from ..sources.source import Source
-from .bookmark import Bookmark
-from .boxes import Box, whole
-from .coverage import covered_cells
-from .parts import Part
+from .boxes import Box, covered_cells, whole
 
 # A NumPy scalar or array, a str, or a list of str.
 Value = Any
 Attributes = Mapping[str, Value]
+
+
+class Bookmark(NamedTuple):
+    steps: int
+    # Only what JSON can hold, and no path.
+    facts: dict[str, Any]
+    arrays: dict[str, np.ndarray]
+
+
+class Stream(NamedTuple):
+    """The bytes of a C-ordered array of `extent`, unpacked a few at a time."""
+
+    pieces: Iterator[bytes]
+    extent: tuple[int, ...]
+    # If so, the first bytes of all values come first, then all second bytes, and so on.
+    is_shuffled: bool
+
+
+class Chunk(NamedTuple):
+    """A block, a chunk, or some small chunks that are best unpacked together."""
+
+    # It differs from that of the array's other parts.
+    key: Hashable
+    box: Box
+    # Takes picks that count from the corner of `box`. The result may be read-only.
+    read: Callable[[Sequence[range]], np.ndarray]
+    # If so, reading a little of it costs as much as reading it all.
+    is_packed: bool = True
+    # Gives None if the codec only works on the whole part.
+    stream: Callable[[], Stream | None] = lambda: None
 
 
 class Array(ABC):
@@ -53,9 +80,9 @@ class Array(ABC):
     def has_holes(self) -> bool:
         return self.written_cells() != math.prod(self.shape)
 
-    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+    def parts(self, picks: Sequence[range]) -> Iterator[Chunk]:
         """What is unpacked to read `picks`, or a little more. Where two overlap, the later wins."""
-        yield Part((), whole(self.shape), self.read, self.compressed)
+        yield Chunk((), whole(self.shape), self.read, self.compressed)
 
     def require_bytes(self) -> None:  # noqa: B027 - most formats check this when they open
         """Raise if the files are too short to hold the array, without reading it."""

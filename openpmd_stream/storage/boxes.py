@@ -1,10 +1,19 @@
-"""Geometry of rectangular parts of an array."""
+"""Rectangular parts of an array: their geometry, which touch a region, and what they cover."""
 
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+_SMALLEST_GROUP = 256
+
+
+# The boxes' edges form a grid. Where that is much finer than the boxes, they are halved first.
+_SMALL_GRID_CELLS = 1 << 18
+_GRID_CELLS_PER_BOX = 64
+# Halving cuts some boxes in two. Boxes that all cross each other would never get fewer.
+_MOST_HALVINGS_PER_BOX = 2
 
 
 class Box(NamedTuple):
@@ -84,3 +93,116 @@ def _product(ranges: Sequence[range]) -> Iterator[tuple[int, ...]]:
     for first in ranges[0]:
         for rest in _product(ranges[1:]):
             yield first, *rest
+
+
+class BoxIndex:
+    """Neighbours form groups, and a search looks only into the groups whose bounds it touches."""
+
+    def __init__(self, boxes: Sequence[Box]) -> None:
+        starts, ends = corners(boxes)
+        size = max(_SMALLEST_GROUP, math.isqrt(len(boxes)))
+        # The arrays have one row for each axis, since NumPy is slow along short rows.
+        self._groups = [
+            (members, starts[members].T.copy(), ends[members].T.copy())
+            for members in _neighbours(np.arange(len(boxes)), starts, ends, size)
+        ]
+        self._starts = np.array([low.min(axis=1) for _, low, _ in self._groups]).T.copy()
+        self._ends = np.array([high.max(axis=1) for _, _, high in self._groups]).T.copy()
+
+    def near(self, picks: Sequence[range]) -> list[int]:
+        """The positions, ascending, of the boxes that reach into the bounds of `picks`."""
+        first = np.array([pick[0] for pick in picks], np.int64)[:, None]
+        last = np.array([pick[-1] for pick in picks], np.int64)[:, None]
+        found: list[int] = []
+        for group in _touching(self._starts, self._ends, first, last).tolist():
+            members, starts, ends = self._groups[group]
+            found += members[_touching(starts, ends, first, last)].tolist()
+        return sorted(found)
+
+
+def _touching(
+    starts: np.ndarray, ends: np.ndarray, first: np.ndarray, last: np.ndarray
+) -> np.ndarray:
+    return np.flatnonzero(((starts <= last) & (ends > first)).all(axis=0))
+
+
+def _neighbours(
+    members: np.ndarray, starts: np.ndarray, ends: np.ndarray, size: int
+) -> Iterator[np.ndarray]:
+    """Halve `members` until they are few, along the axis on which most lie side by side."""
+    if len(members) <= size or not starts.shape[1]:
+        yield members
+        return
+    low, high = starts[members], ends[members]
+    side_by_side = np.ptp(low, axis=0) / np.maximum((high - low).mean(axis=0), 1)
+    order = np.argsort(low[:, side_by_side.argmax()], kind="stable")
+    for half in np.array_split(members[order], 2):
+        yield from _neighbours(half, starts, ends, size)
+
+
+def covered_cells(boxes: Sequence[Box]) -> int | None:
+    """The size of the union of `boxes`, or None if they are too irregular to tell cheaply."""
+    if len(boxes) <= 1:
+        return sum(math.prod(box.extent) for box in boxes)
+    return _count(*corners(boxes)) if boxes[0].extent else 1
+
+
+def without_overlap(boxes: Sequence[Box]) -> Iterator[Box]:
+    """Boxes that cover the same cells, each of them once."""
+    waiting = [corners(boxes)]
+    while waiting:
+        starts, ends = waiting.pop()
+        low, high = starts.min(axis=0), ends.max(axis=0)
+        bounds = Box(tuple(low.tolist()), tuple((high - low).tolist()))
+        if len(starts) == 1 or _count(starts, ends) == math.prod(bounds.extent):
+            yield bounds
+        else:
+            waiting += reversed(_halves(starts, ends, _edges(starts, ends)))
+
+
+def _count(starts: np.ndarray, ends: np.ndarray) -> int | None:
+    cells, halvings_left = 0, _MOST_HALVINGS_PER_BOX * len(starts)
+    waiting = [(starts, ends)]
+    while waiting:
+        starts, ends = waiting.pop()
+        edges = _edges(starts, ends)
+        grid_cells = math.prod(len(axis) - 1 for axis in edges)
+        if grid_cells <= max(_SMALL_GRID_CELLS, _GRID_CELLS_PER_BOX * len(starts)):
+            cells += _count_on_grid(starts, ends, edges)
+        elif halvings_left:
+            halvings_left -= 1
+            waiting += _halves(starts, ends, edges)
+        else:
+            return None
+    return cells
+
+
+def _edges(starts: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
+    return [np.union1d(low, high) for low, high in zip(starts.T, ends.T, strict=True)]
+
+
+def _count_on_grid(starts: np.ndarray, ends: np.ndarray, edges: list[np.ndarray]) -> int:
+    grid = np.zeros([len(axis) - 1 for axis in edges], bool)
+    lows = np.array([axis.searchsorted(starts[:, k]) for k, axis in enumerate(edges)]).T
+    highs = np.array([axis.searchsorted(ends[:, k]) for k, axis in enumerate(edges)]).T
+    for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
+        grid[tuple(map(slice, low, high))] = True
+    cells = grid
+    for axis in reversed(edges):
+        cells = np.einsum("...i,i->...", cells, np.diff(axis))
+    return int(cells)
+
+
+def _halves(
+    starts: np.ndarray, ends: np.ndarray, edges: list[np.ndarray]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """What lies before and after the middle edge, on the axis where that cuts the fewest boxes."""
+    middles = {k: axis[len(axis) // 2] for k, axis in enumerate(edges) if len(axis) > 2}
+    cut = {k: np.sum((starts[:, k] < at) & (ends[:, k] > at)) for k, at in middles.items()}
+    axis = min(cut, key=cut.__getitem__)
+    middle = middles[axis]
+    before, after = starts[:, axis] < middle, ends[:, axis] > middle
+    early_ends, late_starts = ends[before], starts[after]
+    early_ends[:, axis] = np.minimum(early_ends[:, axis], middle)
+    late_starts[:, axis] = np.maximum(late_starts[:, axis], middle)
+    return [(starts[before], early_ends), (late_starts, ends[after])]

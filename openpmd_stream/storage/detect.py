@@ -4,14 +4,13 @@ import os
 
 from ..errors import DamagedError, UnfinishedError, UnsupportedError
 from ..sources.descriptors import close_files
-from ..sources.identity import Identity, Stamp, replaced, stamp_of
-from ..sources.opening import source_at
+from ..sources.folders import source_at
+from ..sources.identity import FileStat, Identity, replaced, stat_of
 from ..sources.paths import exists, is_folder, is_regular, join
-from ..sources.remote.hints import FolderHints
+from ..sources.remote.status import FolderHints
 from ..sources.source import Source
 from .base import Store
-from .bp.folder import BpFolder
-from .bp.header import read_header
+from .bp.folder import BpFolder, read_header
 from .formats import FILE_SUFFIXES, FOLDER_SUFFIXES
 from .hdf5 import superblock
 from .hdf5.handles import close_hdf5
@@ -24,19 +23,19 @@ def is_bp_folder(path: str) -> bool:
     return any(is_regular(join(path, name)) for name in _BP_FILES)
 
 
-def store_stamp(path: str) -> Stamp | None:
-    """One stamp for a file or a BP folder. A writer begins with md.0, and a copy with data.0."""
+def store_stat(path: str) -> FileStat | None:
+    """One stat for a file or a BP folder. A writer begins with md.0, and a copy with data.0."""
     if not path.endswith(FOLDER_SUFFIXES):  # a guess that only saves a request
-        stamp = stamp_of(path)
-        if stamp is None or not stamp.is_folder:
-            return stamp
-    metadata = stamp_of(join(path, "md.0"))
+        stat = stat_of(path)
+        if stat is None or not stat.is_folder:
+            return stat
+    metadata = stat_of(join(path, "md.0"))
     if metadata is None:
-        return None if is_folder(path) else stamp_of(path)
-    return _folder_stamp(metadata, stamp_of(join(path, "data.0")))
+        return None if is_folder(path) else stat_of(path)
+    return _folder_stat(metadata, stat_of(join(path, "data.0")))
 
 
-def _folder_stamp(metadata: Stamp, data: Stamp | None) -> Stamp:
+def _folder_stat(metadata: FileStat, data: FileStat | None) -> FileStat:
     if data is None:
         return metadata
     return metadata._replace(
@@ -46,45 +45,45 @@ def _folder_stamp(metadata: Stamp, data: Stamp | None) -> Stamp:
     )
 
 
-def stamp_as_read(identity: Identity) -> Stamp | None:
-    """The `store_stamp` of what has been opened, with as few further requests as can be."""
-    anchor = identity.known_stamp(identity.anchor)
+def stat_as_read(identity: Identity) -> FileStat | None:
+    """The `store_stat` of what has been opened, with as few further requests as can be."""
+    anchor = identity.known_stat(identity.anchor)
     if anchor is None or identity.anchor == identity.path:
         return anchor
     data = join(identity.path, "data.0")
-    return _folder_stamp(anchor, identity.known_stamp(data) or stamp_of(data))
+    return _folder_stat(anchor, identity.known_stat(data) or stat_of(data))
 
 
 def _first_look(path: str) -> BpFolder | Source:
-    """What lies at `path`, with an identity that has the stamp of its anchor."""
+    """What lies at `path`, with an identity that has the stat of its anchor."""
     folder = BpFolder(Identity(path, join(path, "md.0")))
     # A guess that only saves a request.
-    if path.endswith(FOLDER_SUFFIXES) and folder.metadata.stamp() is not None:
+    if path.endswith(FOLDER_SUFFIXES) and folder.metadata.stat() is not None:
         return folder
     file = source_at(path, Identity(path, path))
-    stamp = file.stamp()
-    if stamp is None or not stamp.is_folder:
+    stat = file.stat()
+    if stat is None or not stat.is_folder:
         return file
-    folder.metadata.stamp()
+    folder.metadata.stat()
     return folder
 
 
-def open_store(path: str, expected: Stamp | None = None) -> Store:
+def open_store(path: str, expected: FileStat | None = None) -> Store:
     """Reads are checked against the run once `store.identity` is sealed.
 
-    `expected` is the `store_stamp` from when the series was opened.
+    `expected` is the `store_stat` from when the series was opened.
     """
     return _open_store(_first_look(path), expected)
 
 
-def _open_store(file: BpFolder | Source, expected: Stamp | None) -> Store:
+def _open_store(file: BpFolder | Source, expected: FileStat | None) -> Store:
     path, identity = file.path, file.identity
     assert identity is not None
-    if expected is not None and not expected.has_same_bytes(stamp_as_read(identity)):
+    if expected is not None and not expected.has_same_bytes(stat_as_read(identity)):
         raise replaced(path)
     if isinstance(file, BpFolder):
         return _open_bp(file)
-    if identity.first_stamp is None or not identity.first_stamp.is_regular:
+    if identity.first_stat is None or not identity.first_stat.is_regular:
         raise UnsupportedError(f"{path} is not a regular file. Give the path of a series.")
     if superblock.find(file) is not None:
         from .hdf5.store import Hdf5Store
@@ -158,12 +157,12 @@ def is_open_hdf5(path: str) -> bool:
     return is_regular(path) and superblock.is_open_for_writing(path)
 
 
-def require_finished(path: str, expected: Stamp | None = None) -> tuple[Identity, Store | None]:
+def require_finished(path: str, expected: FileStat | None = None) -> tuple[Identity, Store | None]:
     """Raise unless a writer has completed `path`. It gives the store if that took opening it."""
     found = _first_look(path)
     assert found.identity is not None
-    stamp = found.identity.first_stamp
-    if not isinstance(found, BpFolder) and stamp is not None and stamp.is_regular:
+    stat = found.identity.first_stat
+    if not isinstance(found, BpFolder) and stat is not None and stat.is_regular:
         block = superblock.find(found)
         if block is not None:
             block.require_whole(found)

@@ -9,9 +9,9 @@ from ..errors import TooLargeError
 from ..sizes import format_size, machine_memory
 
 # Passed on, so that a decoder finds all limits in one place.
-from ..sources.limits import METADATA_READ_BYTES as METADATA_READ_BYTES
-from ..sources.limits import NAME_BYTES as NAME_BYTES
-from ..sources.limits import check as check
+from ..sources.source import METADATA_READ_BYTES as METADATA_READ_BYTES
+from ..sources.source import NAME_BYTES as NAME_BYTES
+from ..sources.source import check as check
 
 RANK = 32
 NESTING = 64

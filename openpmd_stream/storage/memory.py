@@ -1,13 +1,18 @@
 """Arrays and steps that are already in memory."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from ..errors import Error
 from .base import Array, Attributes, Step, Tree
 from .boxes import Box, as_slices
-from .sampling import middle
+
+Item = TypeVar("Item")
+
+# So many bytes of an array are remembered.
+SAMPLE_BYTES = 1024
 
 
 class MemoryArray(Array):
@@ -59,3 +64,17 @@ def children_of(parent: str, paths: Sequence[str]) -> list[str]:
     prefix = parent + "/"
     below = (path[len(prefix) :] for path in paths if path.startswith(prefix))
     return list(dict.fromkeys(path.partition("/")[0] for path in below))
+
+
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """At most `most` items at even distances, with the first and the last among them."""
+    if len(items) <= most:
+        return list(items)
+    last = len(items) - 1
+    return [items[k * last // (most - 1)] for k in range(most)]
+
+
+def middle(start: int, size: int) -> tuple[int, int]:
+    """The start and size of a sample. A field's edges are zero in most runs, so it avoids them."""
+    count = min(size, SAMPLE_BYTES)
+    return start + (size - count) // 2, count

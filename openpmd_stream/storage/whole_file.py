@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import UNREADABLE, ReplacedError
-from ..sources.identity import Identity, Stamp, busy, stamp_of
-from ..sources.opening import source_at
+from ..sources.folders import source_at
+from ..sources.identity import FileStat, Identity, busy, stat_of
 from ..sources.source import Source
 from .base import Step, Store, Value
-from .sampling import spread
+from .memory import spread
 
 _MOST_GROUPS = 32
 # Each costs HDF5 about 30 µs whenever a series is opened.
@@ -28,7 +28,7 @@ class WholeFileStore(Store):
         assert file.identity is not None
         self.path, self.identity, self._file = file.path, file.identity, file
         # Later ones may be from the middle of an append, whose end need not add a byte.
-        self._first_stamp = self.identity.first_stamp or file.stamp()
+        self._first_stat = self.identity.first_stat or file.stat()
 
     def open_files(self) -> Sequence[Source]:
         return [self._file]
@@ -43,7 +43,7 @@ class WholeFileStore(Store):
         self.identity.require_current()
 
     def remember(self, groups: Sequence[str]) -> None:
-        stamp = self._first_stamp
+        stat = self._first_stat
         checksums: dict[str, int] = {}
         looked_at = 0
         chosen = spread(groups, _MOST_GROUPS)
@@ -56,33 +56,33 @@ class WholeFileStore(Store):
             looked_at += count
             if looked_at >= _ENOUGH_ATTRIBUTES_AND_ARRAYS:
                 break
-        if stamp is not None and checksums:
-            self.identity.witness = _Witness(type(self), self.path, stamp, checksums)
+        if stat is not None and checksums:
+            self.identity.fingerprint = _Fingerprint(type(self), self.path, stat, checksums)
 
 
-class _Witness(NamedTuple):
+class _Fingerprint(NamedTuple):
     """Appending rewrites a file's own tables, so groups are compared, and not bytes."""
 
     kind: type[WholeFileStore]
     path: str
-    stamp: Stamp
+    stat: FileStat
     checksums: dict[str, int]
 
     def may_have_been_appended_to(self) -> bool:
-        now = stamp_of(self.path)
-        if now is None or self.stamp.is_other_file(now):
+        now = stat_of(self.path)
+        if now is None or self.stat.is_other_file(now):
             return False
-        if now.size == self.stamp.size:
+        if now.size == self.stat.size:
             return self.kind.is_open_for_writing(self.path)
-        return now.size > self.stamp.size
+        return now.size > self.stat.size
 
     def samples_stand(self) -> bool:
-        before = stamp_of(self.path)
+        before = stat_of(self.path)
         try:
             step = self.kind(source_at(self.path, Identity(self.path, self.path))).step(0)
             return all(_checksum(step, group)[0] == old for group, old in self.checksums.items())
         except (*UNREADABLE, ReplacedError) as error:
-            if self.kind.is_open_for_writing(self.path) or stamp_of(self.path) != before:
+            if self.kind.is_open_for_writing(self.path) or stat_of(self.path) != before:
                 raise busy(self.path) from error
             return False
 

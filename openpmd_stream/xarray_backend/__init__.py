@@ -56,9 +56,9 @@ class OpenPMDBackend(BackendEntrypoint):
         concat_characters: Any = None,
         use_cftime: Any = None,
     ) -> xarray.Dataset:
-        from .tree import Request, open_leaf
+        from .tree import OpenOptions, open_leaf
 
-        request = Request.of(
+        request = OpenOptions.of(
             drop_variables, iteration, iterations, mask_and_scale, max_memory, coordinates
         )
         return open_leaf(_view(filename_or_obj, storage_options, index_cache), group, request)
@@ -78,9 +78,9 @@ class OpenPMDBackend(BackendEntrypoint):
         index_cache: bool = True,
         **decoders: Any,
     ) -> dict[str, xarray.Dataset]:
-        from .tree import Request, open_groups
+        from .tree import OpenOptions, open_groups
 
-        request = Request.of(
+        request = OpenOptions.of(
             drop_variables, iteration, iterations, mask_and_scale, max_memory, coordinates
         )
         return open_groups(_view(filename_or_obj, storage_options, index_cache), group, request)

@@ -1,23 +1,76 @@
-"""Lazy arrays with a leading iteration axis. They hold a series' index, and no handle."""
+"""Lazy arrays with a leading iteration axis. They hold a series' index, and no open file."""
 
 import math
+import uuid
 from abc import abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing  # the place that xarray's guide for backends names
 
+from ..core.component import loader_of
+from ..core.groups import Iteration
 from ..core.indexing import Pick, read_outer
-from ..core.node import loader_of
+from ..core.view import View
 from ..errors import TooLargeError
 from ..sizes import format_size
 from ..sources.ahead import do_for_each
+from ..sources.cache import Cache
 from ..storage.base import Array, fill_value
-from .recent import RecentIterations
+
+_FIRST_ITERATIONS, _LATEST_ITERATIONS = 256, 8
+# An iteration's metadata grows with its blocks, of which a large plasma run has thousands.
+_MOST_BLOCKS = 100_000
+
+_NAMED_BY_ARGUMENTS = "open_dataset-"
 
 
-class Reading(NamedTuple):
+class RecentIterations:
+    """xarray loads one variable after the other, and each would decode every iteration again.
+
+    The first iterations that were read stay. If they gave way to later ones, each would be gone
+    just before the next variable of a long series came to it.
+    """
+
+    def __init__(self, view: View, keeps_any: bool) -> None:
+        self.view, self._keeps_any = view, keeps_any
+        self._first: dict[int, Iteration] = {}
+        self._latest: Cache[int, Iteration] = Cache(_LATEST_ITERATIONS)
+        self._blocks = 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecentIterations, (self.view, self._keeps_any)
+
+    def get(self, number: int) -> Iteration:
+        iteration = self._first.get(number) or self._latest.get(number)
+        if iteration is not None:
+            return iteration
+        iteration = self.view[number]
+        if self._keeps_any and len(self._first) < _FIRST_ITERATIONS:
+            self._first[number] = iteration
+        elif self._keeps_any:
+            self._latest.put(number, iteration)
+        return iteration
+
+    def count_blocks(self, count: int) -> None:
+        """Note how many further blocks a read has decoded. Once they are too many, start afresh."""
+        self._blocks += count
+        if self._blocks > _MOST_BLOCKS:
+            self._forget()
+
+    def close(self) -> None:
+        self._forget()
+        self.view.close()
+
+    def _forget(self) -> None:
+        self._blocks = 0
+        self._first.clear()
+        self._latest.clear()
+
+
+class ReadOptions(NamedTuple):
     iterations: RecentIterations
     numbers: np.ndarray
     scale: bool
@@ -77,7 +130,7 @@ class ComponentArray(ByIteration):
     """A component in each iteration, padded along its first axis where it is shorter or absent."""
 
     def __init__(
-        self, reading: Reading, path: str, shape: tuple[int, ...], dtype: np.dtype
+        self, reading: ReadOptions, path: str, shape: tuple[int, ...], dtype: np.dtype
     ) -> None:
         label = f"{path} of {reading.iterations.view.path}"
         super().__init__(label, (len(reading.numbers), *shape), dtype, reading.most_bytes)
@@ -130,3 +183,21 @@ class AxisArray(ByIteration):
     def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
         offset, shift, spacing = self._grids[position]
         out[...] = offset + (_as_numbers(picks[0]) + shift) * spacing
+
+
+class LazyVariable(xarray.Variable):
+    """xarray names tasks after the arguments of `open_dataset`, and a backend has no say in that.
+
+    The same arguments can mean another run, another working folder or, in `open_groups`, another
+    species. Dask would then compute one of the two, and give its values for both.
+    """
+
+    __slots__ = ()
+
+    def chunk(self, *arguments: Any, **named: Any) -> Any:
+        options = dict(named.get("from_array_kwargs") or {})
+        if str(options.get("name")).startswith(_NAMED_BY_ARGUMENTS):
+            options["name"] += uuid.uuid4().hex
+        named["from_array_kwargs"] = options
+        chunked = super().chunk(*arguments, **named)
+        return xarray.Variable(chunked.dims, chunked.data, chunked.attrs, chunked.encoding)

@@ -1,25 +1,22 @@
 """A species, a mesh or the iterations as a Dataset. A leaf sees each iteration once."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray
 
-from ..core.component import Component
+from ..core.component import Component, label_of, loader_of
 from ..core.grid import MeshComponent
-from ..core.iteration import Iteration
-from ..core.node import label_of, loader_of
+from ..core.groups import Iteration
 from ..errors import ArgumentError
-from ..reduce.frames import FrameBuilder
-from ..reduce.tables import attribute_row
+from ..reduce.tables import FrameBuilder, attribute_row
 from ..standard.names import flat_name, flat_names, record_of
 from ..standard.repairs import PATCHES
 from ..standard.units import record_unit, time_of, time_unit
 from ..storage.boxes import split, whole
 from ..text import printable
-from .arrays import AxisArray, ComponentArray, Reading, ValidArray
-from .attributes import storable, unchanged
-from .variable import LazyVariable
+from .arrays import AxisArray, ComponentArray, LazyVariable, ReadOptions, ValidArray
 
 _CHUNK_BYTES = 64 << 20
 _DESCRIBED_ELSEWHERE = ("value", "shape", "unitSI")
@@ -45,11 +42,13 @@ class Leaf:
     def _row(self, iteration: Iteration) -> dict[str, Any]:
         return attribute_row(iteration, self.path)
 
-    def _variables(self, reading: Reading, counts: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _variables(
+        self, reading: ReadOptions, counts: Any
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The lazy variables, and their coordinates."""
         return {}, {}
 
-    def dataset(self, reading: Reading) -> xarray.Dataset:
+    def dataset(self, reading: ReadOptions) -> xarray.Dataset:
         table = self._rows.frame()
         variables, coords = self._variables(reading, table.get("count"))
         attrs = unchanged(self._ends[0][self.path].attrs, self._ends[-1][self.path].attrs)
@@ -103,12 +102,12 @@ class _ArrayLeaf(Leaf):
                 self._dtypes[path] = np.result_type(known_dtype, dtype)
         return found
 
-    def _names(self, reading: Reading) -> dict[str, str]:
+    def _names(self, reading: ReadOptions) -> dict[str, str]:
         flat_names(self._samples, reading.iterations.view.path)  # raises if two would share a name
         return {self._flat_name(path): path for path in self._samples}
 
     def _variable(
-        self, reading: Reading, path: str, dims: list[str], shape: tuple[int, ...]
+        self, reading: ReadOptions, path: str, dims: list[str], shape: tuple[int, ...]
     ) -> xarray.Variable:
         record = record_of(path)
         ends = [{**it[record].attrs, **it[path].attrs} for it in self._samples[path]]
@@ -155,7 +154,9 @@ class SpeciesLeaf(_ArrayLeaf):
             self._longest = max(self._longest, array.shape[0])
         super().see(iteration, turn)
 
-    def _variables(self, reading: Reading, counts: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _variables(
+        self, reading: ReadOptions, counts: Any
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         variables = {
             name: self._variable(reading, path, ["particle"], (self._longest,))
             for name, path in self._names(reading).items()
@@ -197,7 +198,9 @@ class MeshLeaf(_ArrayLeaf):
             self._grids.setdefault(path, {})[iteration.index] = grid
         super().see(iteration, turn)
 
-    def _variables(self, reading: Reading, counts: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _variables(
+        self, reading: ReadOptions, counts: Any
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         variables: dict[str, Any] = {}
         coords: dict[str, Any] = {}
         lengths: dict[str, int] = {}
@@ -234,7 +237,7 @@ class MeshLeaf(_ArrayLeaf):
 
 
 def _axis(
-    reading: Reading, dim: str, grids: np.ndarray, cells: int, unit: str, at_values: bool
+    reading: ReadOptions, dim: str, grids: np.ndarray, cells: int, unit: str, at_values: bool
 ) -> xarray.Variable:
     attrs = {"long_name": f"{dim} of the values" if at_values else f"{dim} of the cell's origin"}
     if unit:
@@ -245,3 +248,25 @@ def _axis(
         return xarray.Variable(dim, offset + (np.arange(cells) + shift) * spacing, attrs)
     moving = AxisArray(dim, grids, cells, reading.most_bytes)
     return LazyVariable(["iteration", dim], moving.lazy(), attrs)
+
+
+def storable(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    return {flat_name(printable(name)): _storable(value) for name, value in attrs.items()}
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, list):
+        return [printable(text) for text in value] or ""
+    values = np.asarray(value)
+    if values.dtype.kind not in "biuf" or not values.size:
+        return printable(value)
+    if values.dtype.kind == "b" or values.dtype.char in "eg":
+        values = values.astype(np.int8 if values.dtype.kind == "b" else np.float64)
+    return values.ravel() if values.ndim else values[()]
+
+
+def unchanged(first: Mapping[str, Any], last: Mapping[str, Any]) -> dict[str, Any]:
+    """One iteration's value must not pass for that of the whole series."""
+    return {k: v for k, v in first.items() if k in last and np.array_equal(v, last[k])}

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray
 
-from ..core.iteration import Iteration
-from ..core.node import loader_of
-from ..core.summary import sample_iterations
+from ..core.component import loader_of
+from ..core.description import sample_iterations
+from ..core.groups import Iteration
 from ..core.view import View, as_view
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..reduce.engine import Reducer, run
@@ -19,15 +19,13 @@ from ..sizes import parse_size
 from ..sources.url import Url
 from ..storage.base import within
 from ..storage.formats import TEXT_FORMATS
-from .arrays import Reading
-from .attributes import storable
-from .leaves import Leaf, MeshLeaf, SpeciesLeaf
-from .recent import RecentIterations
+from .arrays import ReadOptions, RecentIterations
+from .leaves import Leaf, MeshLeaf, SpeciesLeaf, storable
 
 _ITERATIONS = "iterations"
 
 
-class Request(NamedTuple):
+class OpenOptions(NamedTuple):
     dropped: frozenset[str]
     iteration: int | None
     iterations: Iterable[int] | slice | None
@@ -38,14 +36,16 @@ class Request(NamedTuple):
     @staticmethod
     def of(
         drop: Any, iteration: Any, iterations: Any, scale: Any, max_memory: Any, coordinates: Any
-    ) -> "Request":
+    ) -> "OpenOptions":
         if iteration is not None and iterations is not None:
             raise ArgumentError("Give iteration= or iterations=, not both.")
         if coordinates not in ("cells", "values"):
             raise ArgumentError(f"coordinates is 'cells' or 'values', not {coordinates!r}.")
         dropped = frozenset([drop] if isinstance(drop, str) else () if drop is None else drop)
         most_bytes, at_values = parse_size(max_memory), coordinates == "values"
-        return Request(dropped, iteration, iterations, scale is not False, most_bytes, at_values)
+        return OpenOptions(
+            dropped, iteration, iterations, scale is not False, most_bytes, at_values
+        )
 
     def select(self, source: Any) -> View:
         whole, part = as_view(source), self.iterations
@@ -57,7 +57,7 @@ class Request(NamedTuple):
         return view
 
 
-def open_leaf(source: Any, group: str | None, request: Request) -> xarray.Dataset:
+def open_leaf(source: Any, group: str | None, request: OpenOptions) -> xarray.Dataset:
     view = request.select(source)
     name = (group or "").strip("/")
     if not name:
@@ -76,7 +76,7 @@ def open_leaf(source: Any, group: str | None, request: Request) -> xarray.Datase
     return found[name]
 
 
-def open_groups(source: Any, group: str | None, request: Request) -> dict[str, xarray.Dataset]:
+def open_groups(source: Any, group: str | None, request: OpenOptions) -> dict[str, xarray.Dataset]:
     view = request.select(source)
     top = (group or "").strip("/")
     found = _build(view, lambda path: not top or within(path, top), request)
@@ -129,7 +129,7 @@ class _Leaves(Reducer[_Seen, dict[str, Leaf], dict[str, Leaf]]):
     """Shows each iteration to the leaves of the groups that it has."""
 
     wanted: Callable[[str], bool]
-    request: Request
+    request: OpenOptions
     ring: Ring | None
 
     def start(self) -> dict[str, Leaf]:
@@ -150,7 +150,7 @@ class _Leaves(Reducer[_Seen, dict[str, Leaf], dict[str, Leaf]]):
         return state
 
 
-def _new_leaf(name: str, request: Request) -> Leaf:
+def _new_leaf(name: str, request: OpenOptions) -> Leaf:
     if name.startswith("meshes/"):
         return MeshLeaf(name, request.dropped, request.scale, request.at_values)
     if name.startswith("particles/"):
@@ -159,14 +159,14 @@ def _new_leaf(name: str, request: Request) -> Leaf:
 
 
 def _build(
-    view: View, wanted: Callable[[str], bool], request: Request
+    view: View, wanted: Callable[[str], bool], request: OpenOptions
 ) -> dict[str, xarray.Dataset]:
     leaves = run(view, _Leaves(wanted, request, find_ring(view)))
     # The content of a text format includes its values, which would pile up.
-    iterations = RecentIterations(view, keeps_any=view.catalog.format not in TEXT_FORMATS)
+    iterations = RecentIterations(view, keeps_any=view.index.format not in TEXT_FORMATS)
     datasets = {}
     for name, leaf in leaves.items():
-        reading = Reading(iterations, np.array(leaf.numbers), request.scale, request.most_bytes)
+        reading = ReadOptions(iterations, np.array(leaf.numbers), request.scale, request.most_bytes)
         dataset = leaf.dataset(reading)
         datasets[name] = dataset if request.iteration is None else _single(dataset)
         datasets[name].set_close(iterations.close)

@@ -7,7 +7,8 @@ from support.beams import write_beams
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.beam import filters, reader
+from openpmd_stream.beam import bunch as reader
+from openpmd_stream.beam import filters
 
 COUNT, FIRST_ID = 5000, 2**63 + 2**40
 

@@ -8,8 +8,8 @@ from support import DATA, RING, THREE_MONITORS, beams, run
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.beam import loss_by_turn, spectrum
-from openpmd_stream.sources.counters import totals
+from openpmd_stream.beam import loss, spectrum
+from openpmd_stream.sources.latency import totals
 
 
 def outputs_at(path, places, **more):
@@ -208,7 +208,7 @@ def test_batches_and_workers_do_not_change_a_footprint(henon, footprint):
 @pytest.mark.slow
 @pytest.mark.parametrize("ids_in_a_pass", [60, 1000])
 def test_losses_by_turn_need_only_the_monitor(henon, footprint, monkeypatch, ids_in_a_pass):
-    monkeypatch.setattr(loss_by_turn, "_IDS_IN_A_PASS", ids_in_a_pass)
+    monkeypatch.setattr(loss, "_IDS_IN_A_PASS", ids_in_a_pass)
     lost = beam.losses(henon, by="turn")
     right = np.bincount(footprint["lost_turn"].dropna().astype(int), minlength=TURNS)
     assert lost.index.tolist() == list(range(TURNS)) and np.array_equal(lost["count"], right)

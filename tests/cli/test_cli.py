@@ -164,8 +164,8 @@ def test_convert_one_monitor(dest):
 def test_a_long_listing_shows_progress(tmp_path, name, unit):
     code = """
 import sys
-from openpmd_stream.cli import main, progress
-progress.SECONDS_BEFORE_LISTING_SHOWS = float(sys.argv.pop())
+from openpmd_stream.cli import main, output
+output.SECONDS_BEFORE_LISTING_SHOWS = float(sys.argv.pop())
 main()
 """
     words = [sys.executable, "-c", code, "info", monitor.write(tmp_path / name), "--json"]

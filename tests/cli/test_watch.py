@@ -26,7 +26,7 @@ from support import (
 )
 
 from openpmd_stream import beam
-from openpmd_stream.beam.conditions import Condition
+from openpmd_stream.beam.expressions import Condition
 
 PATIENCE = 100
 # With these a finished series is taken for one that may go on.

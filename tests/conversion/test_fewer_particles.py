@@ -13,7 +13,7 @@ from support.compare import assert_matches_api
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.beam import reader
+from openpmd_stream.beam import bunch as reader
 
 SHAPES = pytest.mark.parametrize("name", ["c_%T.bp5", "c_%T.bp4", "c_%T.h5", "one.bp5", "one.h5"])
 COUNT = 3000

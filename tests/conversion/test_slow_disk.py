@@ -9,7 +9,7 @@ from support.runs import runs_in
 
 import openpmd_stream as ops
 from openpmd_stream.conversion import writers
-from openpmd_stream.sources.counters import counting
+from openpmd_stream.sources.latency import counting
 
 pytestmark = pytest.mark.usefixtures("slow_disk")
 
@@ -94,8 +94,8 @@ def test_a_failure_in_one_file_leaves_only_whole_files(tmp_path, dest):
 def test_a_low_limit_on_open_files_means_fewer_at_once(tmp_path, dest):
     code = """
 import math, resource, sys, openpmd_stream as ops
-from openpmd_stream.sources import waiting
-waiting.SLOW_SECONDS = waiting.LEAST_SHARE = -math.inf
+from openpmd_stream.sources import latency
+latency.SLOW_SECONDS = latency.LEAST_SHARE = -math.inf
 resource.setrlimit(resource.RLIMIT_NOFILE, (24, 24))
 print(ops.convert(*sys.argv[1:]).complete)
 """

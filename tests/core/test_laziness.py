@@ -8,7 +8,7 @@ import pytest
 from support import bytes_read, layouts, monitor, run_python
 
 import openpmd_stream as ops
-from openpmd_stream.sources.counters import counting
+from openpmd_stream.sources.latency import counting
 
 pytestmark = pytest.mark.usefixtures("fast_disk")
 

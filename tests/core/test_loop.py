@@ -16,8 +16,8 @@ from support.runs import run_of
 import openpmd_stream as ops
 from openpmd_stream import beam
 from openpmd_stream.core import loop
-from openpmd_stream.sources import waiting
-from openpmd_stream.sources.counters import counting
+from openpmd_stream.sources import latency
+from openpmd_stream.sources.latency import counting
 
 TURNS, PARTICLES = 40, 600
 KINDS = {
@@ -26,8 +26,8 @@ KINDS = {
 }  # fmt: skip
 ALL_SLOW = """
 import math, os, sys, openpmd_stream as ops
-from openpmd_stream.sources import waiting
-waiting.SLOW_SECONDS = waiting.LEAST_SHARE = -math.inf
+from openpmd_stream.sources import latency
+latency.SLOW_SECONDS = latency.LEAST_SHARE = -math.inf
 """
 
 
@@ -114,7 +114,7 @@ def test_real_output_reads_the_same(real, monkeypatch, request):
 
     expected = everything()
     request.getfixturevalue("slow_disk")
-    monkeypatch.setattr(waiting, "FEWEST_WAITS", 0)
+    monkeypatch.setattr(latency, "FEWEST_WAITS", 0)
     assert everything() == expected
 
 

@@ -12,7 +12,7 @@ from support.beams import write_beams
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.beam.reader import PIECE
+from openpmd_stream.beam.bunch import PIECE
 
 # The extension departs from openPMD 1.1, which our reader notes as repairs.
 reads_it_back = pytest.mark.filterwarnings("ignore:.*repaired:openpmd_stream.ProblemWarning")

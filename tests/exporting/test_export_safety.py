@@ -13,7 +13,7 @@ from support.beams import write_beams
 from support.damage import files_up_to, spoil_last_chunk
 
 import openpmd_stream as ops
-from openpmd_stream.beam.reader import PIECE
+from openpmd_stream.beam.bunch import PIECE
 
 FORMATS = pytest.mark.parametrize("name", ["p.parquet", "p.h5"])
 

@@ -15,7 +15,7 @@ from support.beams import write_beams
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.beam.reader import PIECE
+from openpmd_stream.beam.bunch import PIECE
 
 
 @pytest.fixture

@@ -85,7 +85,7 @@ def test_nothing_else_is_refused(tmp_path, name, encoding):
 @pytest.mark.skipif(API_VERSION >= (0, 16), reason="later versions always write steps")
 def test_a_writer_that_makes_no_steps_is_not_refused(tmp_path):
     assert write(ops.create(tmp_path / "m.bp", "group", max_steps=5), range(8)) is None
-    assert len(ops.open(tmp_path / "m.bp")._view.catalog.store) == 1
+    assert len(ops.open(tmp_path / "m.bp")._view.index.store) == 1
 
 
 def test_zero_refuses_at_once(tmp_path):
@@ -181,7 +181,7 @@ def test_flushes_that_start_steps(tmp_path, how):
     }[how]
     assert write(series, range(20), lambda s: s.iterations, flush)
     # With that default, openpmd-api's own closing ends two more steps, which have no new names.
-    assert len(ops.open(tmp_path / "m.bp5")._view.catalog.store) <= 4 + 2 * (how == "default")
+    assert len(ops.open(tmp_path / "m.bp5")._view.index.store) <= 4 + 2 * (how == "default")
 
 
 @pytest.mark.parametrize("name", ["m.bp5", "m.h5", "m_%T.bp4"])

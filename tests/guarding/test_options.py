@@ -4,7 +4,7 @@ import pytest
 from support import monitor
 
 import openpmd_stream as ops
-from openpmd_stream.guarding.options import parse_options
+from openpmd_stream.guarding.target import parse_options
 
 
 @pytest.mark.parametrize("text", ['{"backend": "hdf5"}', '# für HDF5\nbackend = "hdf5"\n'])

@@ -12,9 +12,9 @@ from support import fingerprint, run_python, runs
 from support.runs import runs_in
 
 import openpmd_stream as ops
-from openpmd_stream.index import cache_folder as entries
-from openpmd_stream.index import memory
-from openpmd_stream.sources.counters import counting
+from openpmd_stream.index import cache as entries
+from openpmd_stream.index import cache as memory
+from openpmd_stream.sources.latency import counting
 
 STEPS = 80
 pytestmark = pytest.mark.usefixtures("fast_disk", "eager_cache")
@@ -24,7 +24,7 @@ each_kind = pytest.mark.parametrize(
 
 
 def recalled(series):
-    return series._view.catalog._steps_from_cache
+    return series._view.index._steps_from_cache
 
 
 def cached(tmp_path, name="variable.bp5", steps=STEPS):
@@ -206,8 +206,8 @@ def test_by_default_it_lies_in_the_users_cache_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home"))
     code = """
 import sys, openpmd_stream as ops
-from openpmd_stream.index import memory
-memory.SAVE_AFTER_SECONDS = 0
+from openpmd_stream.index import cache
+cache.SAVE_AFTER_SECONDS = 0
 ops.open(sys.argv[1])
 """
     run_python(code, runs.write(tmp_path / "variable.bp5", range(STEPS)))

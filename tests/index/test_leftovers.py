@@ -15,8 +15,8 @@ from support.runs import run_of, runs_in
 from support.server import serving
 
 import openpmd_stream as ops
-from openpmd_stream.index.locate import open_catalog
-from openpmd_stream.sources.counters import counting
+from openpmd_stream.index.locate import open_index
+from openpmd_stream.sources.latency import counting
 
 pytestmark = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 
@@ -74,7 +74,7 @@ def test_every_way_of_reading_leaves_them_out(path, kind, is_copied):
     assert ops.open(path).indices == new and len(ops.open(path)) == len(new)
     assert ops.open(path).at(-1).index == new[-1] and left[0] not in ops.open(path)
     assert runs_in(ops.open(path)) == dict.fromkeys(new, 2)
-    assert named(ops.open(path).problems) == sorted(open_catalog(path).leftovers()) == left
+    assert named(ops.open(path).problems) == sorted(open_index(path).leftovers()) == left
     thinned = ops.open(path).select(every=2)
     assert thinned.indices == new[::2] and named(thinned.problems) == left
     with pytest.raises(ops.DamagedError, match="only data"):
@@ -167,7 +167,7 @@ def test_a_damaged_first_or_last_file_hides_none(path):
     damage(path, 0)
     damage(path, 50)
     set_times(path, range(0, 60, 10))
-    assert ops.open(path).indices == [10, 20] and open_catalog(path).leftovers() == {30, 40}
+    assert ops.open(path).indices == [10, 20] and open_index(path).leftovers() == {30, 40}
 
 
 def test_a_restart_from_a_damaged_first_file_makes_none(path):

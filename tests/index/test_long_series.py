@@ -12,8 +12,8 @@ from support import FOUR_RANKS, fuzz, monitor, runs
 from support.runs import run_of
 
 import openpmd_stream as ops
-from openpmd_stream.index import walk
-from openpmd_stream.sources.counters import counting
+from openpmd_stream.index import store_index
+from openpmd_stream.sources.latency import counting
 from openpmd_stream.storage.bp5 import store as bp5_store
 from openpmd_stream.storage.detect import open_store
 
@@ -36,22 +36,22 @@ def listing(path):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ops.ProblemWarning)
         try:
-            catalog = ops.open(path)._view.catalog
+            index = ops.open(path)._view.index
         except ops.Error as error:
             return str(error)
-    scan = catalog._scan
-    places = [(number, scan.steps[number], scan.place(number)) for number in catalog.numbers]
+    scan = index._scan
+    places = [(number, scan.steps[number], scan.place(number)) for number in index.numbers]
     return (
         places,
-        list(catalog.written),
-        catalog.problems(),
-        sorted(catalog.store._doubtful if catalog.format == "bp5" else ()),
+        list(index.written),
+        index.problems(),
+        sorted(index.store._doubtful if index.format == "bp5" else ()),
     )
 
 
 def step_by_step(path):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(walk, "FEW_STEPS", sys.maxsize)
+        patch.setattr(store_index, "FEW_STEPS", sys.maxsize)
         patch.setattr(bp5_store, "_REGULAR_RECORDS", sys.maxsize)
         patch.setenv("OPENPMD_STREAM_CACHE", "off")
         return listing(path)

@@ -301,4 +301,4 @@ def test_appends_without_iterations_are_no_loss_and_their_dates_are_kept(
     series = ops.open(path, strict=True)
     assert_reads(series, written, written)
     assert series.attrs["date"] == dates[-1]
-    assert series._view.catalog.earlier_dates() == set(dates)
+    assert series._view.index.earlier_dates() == set(dates)

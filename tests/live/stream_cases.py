@@ -22,7 +22,7 @@ from support import COMMAND, ROOT, monitor, ring_writer, run
 from support.compare import assert_same_series, everything
 
 import openpmd_stream as ops
-from openpmd_stream.index import stream_catalog
+from openpmd_stream.index import stream_index
 from openpmd_stream.storage.sst import step
 
 SET_INTERFACE_FLAGS, UP = 0x8914, 1
@@ -193,7 +193,7 @@ class TestFollowing:
     def test_a_group_based_stream_is_left_before_it_fills_the_memory(
         self, stream, start, monkeypatch
     ):
-        monkeypatch.setattr(stream_catalog, "_MOST_DESCRIBED_ARRAYS", 9 * (1 + 2 + 3))
+        monkeypatch.setattr(stream_index, "_MOST_DESCRIBED_ARRAYS", 9 * (1 + 2 + 3))
         writer, dest = start(encoding="group", steps=9), stream.parent / "out" / "c.bp5"
         with pytest.raises(ValueError, match=r"stops at step 4.*variable-based"):
             ops.convert(stream, dest, follow=True)
@@ -239,7 +239,7 @@ class TestEndings:
         first = next(following)
         writer.send_signal(signal.SIGSTOP)
         wait_until(lambda: psutil.Process(writer.pid).status() == psutil.STATUS_STOPPED)
-        following._arrivals._connection._patience = 0.2
+        following._arrivals._connection._time_limit = 0.2
         with pytest.raises(ops.DamagedError, match="no answer came"):
             monitor.check(first)
         assert list(following) == [] and following.ended == "timeout"
@@ -248,7 +248,7 @@ class TestEndings:
         writer = start(steps=2, delay=600)
         following = ops.follow(stream, timeout=60)
         next(following)
-        following._arrivals._patience.timeout = 0.2
+        following._arrivals._time_limit.timeout = 0.2
         assert list(following) == [] and following.ended == "timeout"
         assert writer.poll() is None and not relays()
 

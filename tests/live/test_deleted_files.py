@@ -9,7 +9,7 @@ from support import runs
 from support.runs import run_of, runs_in
 
 import openpmd_stream as ops
-from openpmd_stream.index.locate import open_catalog
+from openpmd_stream.index.locate import open_index
 
 BRIEF = 0.1
 
@@ -54,8 +54,8 @@ def test_an_emptied_folder_is_waited_in(path):
     run = followed(path, range(2))
     delete(path, range(2))
     assert list(run) == [] and run.ended == "timeout" and run.problems == []
-    catalog = run._arrivals.view.catalog
-    assert catalog.root().text("software") == "WarpX" and catalog.format in ("hdf5", "bp5")
+    index = run._arrivals.view.index
+    assert index.root().text("software") == "WarpX" and index.format in ("hdf5", "bp5")
 
 
 @pytest.mark.parametrize("gone", ["data.0", "md.0", "md.idx"])
@@ -112,13 +112,13 @@ def test_files_that_are_deleted_before_their_turn_are_named(path):
 
 
 def test_the_catalog_tells_which_files_are_removed(path):
-    catalog = open_catalog(write(path, range(3)))
-    assert catalog.root().text("software") == "WarpX"
+    index = open_index(write(path, range(3)))
+    assert index.root().text("software") == "WarpX"
     delete(path, [0, 2])
-    assert [catalog.members.is_removed(number) for number in range(3)] == [True, False, True]
-    catalog.close()
-    assert catalog.root().stored["softwareVersion"] == "made up"
+    assert [index.members.is_removed(number) for number in range(3)] == [True, False, True]
+    index.close()
+    assert index.root().stored["softwareVersion"] == "made up"
     delete(path, [1])
     write(path, [3])
-    catalog.refresh()
-    assert catalog.fault(3) is None and catalog.root().text("software") == "WarpX"
+    index.refresh()
+    assert index.fault(3) is None and index.root().text("software") == "WarpX"

@@ -22,7 +22,7 @@ PATIENCE = 60
 def then_impatient(run, count):
     """Slow machines get time for the writer, without the test then waiting that long at the end."""
     steps = [monitor.check(iteration) for iteration in itertools.islice(run, count)]
-    run._arrivals._patience.timeout = 1
+    run._arrivals._time_limit.timeout = 1
     return steps + [monitor.check(iteration) for iteration in run]
 
 

@@ -47,7 +47,7 @@ def test_a_file_arrives_when_a_later_one_appears_or_at_the_timeout(path):
         begin(path, 1)
         assert first.result(timeout=PATIENCE) == 1
     fill(path, 1)
-    run._arrivals._patience.timeout = BRIEF
+    run._arrivals._time_limit.timeout = BRIEF
     assert runs_in(run) == {1: 1} and run.ended == "timeout" and run.problems == []
 
 

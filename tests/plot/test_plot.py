@@ -13,7 +13,7 @@ from support.beams import write_beams
 
 import openpmd_stream as ops
 from openpmd_stream import plot
-from openpmd_stream.core.node import loader_of
+from openpmd_stream.core.component import loader_of
 
 REFERENCE = {"beta_gamma_ref": 100, "mass_ref": 1e-30, "charge_ref": 1e-19}
 

@@ -8,11 +8,11 @@ import time
 import pytest
 from support import helper_threads, run_python
 
-from openpmd_stream.parallel.request_cap import is_helper
-from openpmd_stream.sources import waiting
+from openpmd_stream.parallel.workers import is_helper
+from openpmd_stream.sources import latency
 from openpmd_stream.sources.ahead import map_ahead, map_together
-from openpmd_stream.sources.held import merged
 from openpmd_stream.sources.paths import exists
+from openpmd_stream.sources.source import merged
 
 
 def ask(item):
@@ -28,25 +28,25 @@ def test_real_waits_are_noticed():
     def wait(item):
         started = time.perf_counter()
         time.sleep(0.005)
-        waiting.note_request(started)
+        latency.note_request(started)
         return is_helper()
 
     assert list(map_ahead(wait, range(40)))[-1]
 
 
 def test_the_time_for_many_bytes_is_no_wait():
-    pace = waiting.Pace()
+    latency_monitor = latency.LatencyMonitor()
     for _ in range(10):
-        waiting.note_request(time.perf_counter() - 0.01, size=10**10)
-    assert not pace.has_waited()
+        latency.note_request(time.perf_counter() - 0.01, size=10**10)
+    assert not latency_monitor.has_waited()
 
 
 def test_a_passing_stall_is_forgotten(slow_disk, monkeypatch):
-    pace = waiting.Pace()
-    list(map(ask, range(waiting.FEWEST_WAITS)))
-    assert pace.is_slow()
-    monkeypatch.setattr(waiting, "VERDICT_SECONDS", 0)
-    assert not pace.is_slow()
+    latency_monitor = latency.LatencyMonitor()
+    list(map(ask, range(latency.FEWEST_WAITS)))
+    assert latency_monitor.is_slow()
+    monkeypatch.setattr(latency, "VERDICT_SECONDS", 0)
+    assert not latency_monitor.is_slow()
 
 
 def test_results_and_errors_come_in_order(slow_disk):

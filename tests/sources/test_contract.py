@@ -12,13 +12,13 @@ from support.server import serving
 
 import openpmd_stream as ops
 from openpmd_stream.index.locate import absolute
-from openpmd_stream.sources import files, limits
-from openpmd_stream.sources.counters import Counts, counting
+from openpmd_stream.sources import files
+from openpmd_stream.sources import source as limits
 from openpmd_stream.sources.files import File
-from openpmd_stream.sources.folders import Folder
+from openpmd_stream.sources.folders import Folder, source_at
 from openpmd_stream.sources.identity import Identity
-from openpmd_stream.sources.opening import source_at
-from openpmd_stream.sources.ranges import Window
+from openpmd_stream.sources.latency import Counts, counting
+from openpmd_stream.sources.source import Window
 
 SIZE = 100_000
 CONTENT = random.Random(0).randbytes(SIZE)
@@ -291,7 +291,7 @@ def test_a_folder_lists_what_is_there(path):
     (path.parent / "dangling").symlink_to("nowhere")
     with counting() as counts:
         listing = Folder(str(path.parent)).list()
-    assert {name: stamp.size for name, stamp in listing.items()} == {"data": SIZE, "empty": 0}
+    assert {name: stat.size for name, stat in listing.items()} == {"data": SIZE, "empty": 0}
     assert (counts.listings, counts.opens) == (1, 0)
     assert Folder(str(path.parent / "missing")).list() == {}
 

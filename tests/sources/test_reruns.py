@@ -18,8 +18,8 @@ from support import runs
 from support.runs import KINDS, run_of, runs_in
 
 import openpmd_stream as ops
-from openpmd_stream.index import walk
-from openpmd_stream.sources import waiting
+from openpmd_stream.index import store_index
+from openpmd_stream.sources import latency
 
 
 def rerun(path, how, numbers=range(4), run=2, cells=8):
@@ -130,8 +130,8 @@ def pace(request, monkeypatch):
         request.getfixturevalue("slow_disk")
         request.getfixturevalue("eager_cache")
         # The series are too short to show their pace.
-        monkeypatch.setattr(waiting, "FEWEST_WAITS", 0)
-        monkeypatch.setattr(walk, "FEW_STEPS", 0)
+        monkeypatch.setattr(latency, "FEWEST_WAITS", 0)
+        monkeypatch.setattr(store_index, "FEW_STEPS", 0)
 
 
 @pytest.mark.slow

@@ -37,11 +37,11 @@ def cuts(file):
 def needed_bytes(path, file):
     """For each iteration, how much of `file` it needs, going by the whole series' index."""
     series, needs = ops.open(path), {}
-    store = series._view.catalog.store
+    store = series._view.index.store
     for index in series.indices:
-        last = series._view.catalog._scan.steps[index][-1]
+        last = series._view.index._scan.steps[index][-1]
         if file.startswith("data"):
-            stored = series._view.catalog.recipe(index).stored_arrays().values()
+            stored = series._view.index.reference(index).stored_arrays().values()
             arrays = [getattr(array, "decoded", array) for array in stored]
             ends = [
                 block.position + np.prod(block.box.extent) * array.dtype.itemsize
@@ -51,7 +51,7 @@ def needed_bytes(path, file):
             ends = [store._row(last).end if file == "md.0" else 0]
         elif file == "mmd.0":
             steps = [
-                store.step(at).portable([]) for at in {0, *series._view.catalog._scan.steps[index]}
+                store.step(at).portable([]) for at in {0, *series._view.index._scan.steps[index]}
             ]
             ends = [sum(place) for step in steps for place in step._formats._places.values()]
         else:
@@ -149,7 +149,7 @@ def test_damage_found_on_reading_joins_the_problems(source):
 
 @pytest.mark.parametrize("step", [0, 2])
 def test_one_corrupt_step_does_not_take_the_others(source, step):
-    start = ops.open(source)._view.catalog.store._record(step).start
+    start = ops.open(source)._view.index.store._record(step).start
     with open(source / "md.0", "r+b") as file:
         file.seek(start)
         file.write(b"\xff" * 24)

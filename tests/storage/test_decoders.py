@@ -68,7 +68,7 @@ def test_many_iterations_in_one_step(tmp_path, suffix):
         out.iterations[monitor.index_of(step)].set_attribute("odd", bool(step % 2))
     out.close()
     series = ops.open(path, strict=True)
-    assert len(series._view.catalog.store.step(0).attribute_names()) > bp_step.CROWDED
+    assert len(series._view.index.store.step(0).attribute_names()) > bp_step.CROWDED
     assert [monitor.check(iteration) for iteration in series] == list(range(60))
     assert series.at(1).attrs["odd"] is np.True_
     assert series.select(every=20).map(monitor.check, workers=2) == [0, 20, 40]

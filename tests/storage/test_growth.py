@@ -12,11 +12,10 @@ from support import layouts
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.index.rewrites import Written
-from openpmd_stream.sources.counters import counting
-from openpmd_stream.storage import box_index
-from openpmd_stream.storage.boxes import Box
-from openpmd_stream.storage.coverage import covered_cells, without_overlap
+from openpmd_stream.index.scan import Written
+from openpmd_stream.sources.latency import counting
+from openpmd_stream.storage import boxes as box_index
+from openpmd_stream.storage.boxes import Box, covered_cells, without_overlap
 from openpmd_stream.storage.memory import MemoryArray
 
 pytestmark = [

@@ -37,7 +37,7 @@ def test_reads_what_was_written_in_any_order(path):
 
 
 def test_store_interface(path):
-    store = open_store(ops.open(path)._view.catalog.files()[0])
+    store = open_store(ops.open(path)._view.index.files()[0])
     step = pickle.loads(pickle.dumps(store.step(0).portable(["/data"])))
     group = "/data" if "variable" in path.name else "/data/1"
     store.refresh()

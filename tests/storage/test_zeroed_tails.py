@@ -86,21 +86,21 @@ def offsets(content, seed):
 
 def needed_bytes(store_path, file):
     """For each iteration, how much of `file` it needs."""
-    catalog = ops.open(store_path)._view.catalog
-    store, needs = catalog.store, {}
-    firsts = [steps[0] for steps in catalog._scan.steps.values()]
-    for index, steps in catalog._scan.steps.items():
+    index = ops.open(store_path)._view.index
+    store, needs = index.store, {}
+    firsts = [steps[0] for steps in index._scan.steps.values()]
+    for number, steps in index._scan.steps.items():
         # The snapshot that ends an iteration may have a step of its own.
         last = min((first for first in firsts if first > steps[0]), default=len(store)) - 1
         if store.format == "bp4":
-            needs[index] = store._row(last).end if file == "md.0" else 0
+            needs[number] = store._row(last).end if file == "md.0" else 0
         elif file == "mmd.0":
             formats = [store.step(at).portable([])._formats for at in {0, *steps}]
-            needs[index] = max(sum(place) for one in formats for place in one._places.values())
+            needs[number] = max(sum(place) for one in formats for place in one._places.values())
         else:
             start, size, writers, flushes, positions_at, _ = store._record(last)
             index_end = positions_at + 8 * writers * (2 * flushes + 1)
-            needs[index] = start + size if file == "md.0" else index_end
+            needs[number] = start + size if file == "md.0" else index_end
     return needs
 
 

@@ -8,7 +8,7 @@ import xarray
 from support import BEAM_LOST, DATA, RING, RING_HDF5, WARPX, bytes_read, layouts, monitor
 
 import openpmd_stream as ops
-from openpmd_stream.index.recipe import StepRecipe
+from openpmd_stream.index.reference import StepReference
 
 
 def test_particles_are_padded_to_the_largest_count():
@@ -158,13 +158,13 @@ def test_a_record_does_not_clash_with_a_coordinate(tmp_path):
 @pytest.fixture
 def loads(monkeypatch):
     """The number of each iteration whose content is built."""
-    numbers, load = [], StepRecipe.load
+    numbers, load = [], StepReference.load
 
-    def counting(recipe, log):
-        numbers.append(recipe.number)
-        return load(recipe, log)
+    def counting(reference, log):
+        numbers.append(reference.number)
+        return load(reference, log)
 
-    monkeypatch.setattr(StepRecipe, "load", counting)
+    monkeypatch.setattr(StepReference, "load", counting)
     return numbers
 
 

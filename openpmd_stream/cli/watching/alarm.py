@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...beam.conditions import Condition
+from ...beam.expressions import Condition
 from ...errors import ArgumentError
 from ...problems import Problem, name_iterations
 from ..output import complain

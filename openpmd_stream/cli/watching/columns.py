@@ -2,22 +2,22 @@
 
 from collections.abc import Sequence
 
-from ...beam.gauge import Gauge, Reading
-from ...core.iteration import Iteration
-from ...core.node import label_of
+from ...beam.summary import Reading, Summary
+from ...core.component import label_of
+from ...core.groups import Iteration
 from ...errors import ArgumentError, UnknownKeyError, nearest
 from ...ring.turns import PLACES, Passage
 
 
 def check_names(
-    gauge: Gauge, iteration: Iteration, one: Passage | None, shown: list[str], judged: list[str]
+    summary: Summary, iteration: Iteration, one: Passage | None, shown: list[str], judged: list[str]
 ) -> None:
     """`shown` are those of --columns, and `judged` those of --stop-if."""
-    groups = gauge.species_in(iteration)
-    if gauge.species and not groups:
-        iteration.particles[gauge.species]  # raises, with the choices
+    groups = summary.species_in(iteration)
+    if summary.species and not groups:
+        iteration.particles[summary.species]  # raises, with the choices
     of_a_species = [n for n in judged if n not in (*PLACES, "count", *iteration.attrs)]
-    if len(groups) > 1 and (gauge.recompute or of_a_species):
+    if len(groups) > 1 and (summary.recompute or of_a_species):
         wanted = repr(of_a_species[0]) if of_a_species else "moments"
         raise ArgumentError(
             f"{label_of(iteration)} has several species, and no {wanted} for all of them. Name "
@@ -25,7 +25,7 @@ def check_names(
         )
     for name in (*shown, *judged):
         if name not in PLACES:
-            gauge.require(name, iteration)
+            summary.require(name, iteration)
         elif one is None and (name == "monitor" or (name == "turn" and name in judged)):
             raise UnknownKeyError(
                 f"{label_of(iteration)} has no {name!r}: it stores no path length (s_ref), as "

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from ...core.iteration import Iteration
+from ...core.groups import Iteration
 from ...errors import NotFoundError
 from ...guarding.inspection import find_damage
-from ...index.locate import open_catalog
+from ...index.locate import open_index
 from ...live import Follower
 from ...problems import Problem
 from ...storage.formats import is_stream
-from .. import streams
+from .. import terminal
 
 
 class PipedFollower(Follower):
@@ -42,7 +42,7 @@ class PipedFollower(Follower):
         self.has_ended_with_writer = False
 
     def __next__(self) -> Iteration:
-        if self._needs_reader and streams.stdout_failure() is not None:
+        if self._needs_reader and terminal.stdout_failure() is not None:
             self.abandoned = True
             raise StopIteration
         iteration = super().__next__()
@@ -51,7 +51,7 @@ class PipedFollower(Follower):
 
     def _has_no_reader(self) -> bool:
         # A silent run causes no write that could fail, so look at the pipe itself.
-        self.abandoned = self._latest is not None and streams.reader_has_left()
+        self.abandoned = self._latest is not None and terminal.reader_has_left()
         return self.abandoned
 
     def _has_outlived_writer(self) -> bool:
@@ -83,13 +83,13 @@ class PipedFollower(Follower):
         """Once abandoned: what is unreadable, also in the part that was not reached."""
         if is_stream(self._path):
             return self.skipped()
-        catalog = open_catalog(self._path)
-        found = find_damage(catalog) or self.skipped()
-        newest_file_is_open = catalog.encoding == "file" and not catalog.writer_closed
+        index = open_index(self._path)
+        found = find_damage(index) or self.skipped()
+        newest_file_is_open = index.encoding == "file" and not index.writer_closed
         if found or not newest_file_is_open or self._timeout is None:
             return found
         # Only the timeout tells a killed writer from a running one.
-        with Follower(self._path, self._timeout, catalog.numbers[-1], quiet=True) as rest:
+        with Follower(self._path, self._timeout, index.numbers[-1], quiet=True) as rest:
             was_finished = next(rest, None) is not None
             return [] if was_finished else rest.problems
 

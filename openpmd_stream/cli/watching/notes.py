@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from ...beam.gauge import Gauge, Reading
-from ...beam.tally import NAME_AN_AXIS, spellings
+from ...beam.accumulators import NAME_AN_AXIS, spellings
+from ...beam.summary import Reading, Summary
 from ...ring.turns import Ring, note_on_inferred_turns
-from ...standard.thinned import FULL_BEAM_NOTE, THINNED
+from ...standard.bookkeeping import FULL_BEAM_NOTE, THINNED
 from ...text import one_line
-from .. import streams
+from .. import terminal
 from ..output import complain
 
 _MOST_NOTES = 50
@@ -27,11 +27,11 @@ class Notes:
     def say(self) -> None:
         unsaid, self._unsaid = self._unsaid, []
         for text in unsaid:
-            if streams.stdout_failure() is None:  # `| head` stays quiet
+            if terminal.stdout_failure() is None:  # `| head` stays quiet
                 complain(one_line(text))
 
-    def on_values(self, gauge: Gauge, reading: Reading, names: Sequence[str]) -> None:
-        beam, computed = gauge.beam, [name for name in names if reading.needs_particles(name)]
+    def on_values(self, summary: Summary, reading: Reading, names: Sequence[str]) -> None:
+        beam, computed = summary.beam, [name for name in names if reading.needs_particles(name)]
         if beam is None or not computed:
             if THINNED in reading.attrs:
                 self.add(f"Note on {FULL_BEAM_NOTE}")
@@ -41,7 +41,9 @@ class Notes:
         )
         by_unit: dict[str, list[str]] = {}
         for name in computed:
-            unit = next((gauge.computed[s] for s in spellings(name) if s in gauge.computed), "1")
+            unit = next(
+                (summary.computed[s] for s in spellings(name) if s in summary.computed), "1"
+            )
             by_unit.setdefault(unit, []).append(name)
         for unit, found in by_unit.items():
             if unit not in ("1", "m", "m rad", "C"):

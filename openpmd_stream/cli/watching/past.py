@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 
-from ...core.iteration import Iteration
+from ...core.groups import Iteration
 from ...core.view import View, open_view
 from ...errors import UNREADABLE
 
@@ -22,15 +22,15 @@ class Past:
     @property
     def is_finished(self) -> bool:
         """A file-based series has no end mark."""
-        catalog = self.view.catalog
-        return catalog.members is None and catalog.writer_closed
+        index = self.view.index
+        return index.members is None and index.writer_closed
 
     def between(self, low: int, high: int) -> Iterator[Iteration]:
         """The readable outputs above `low` and below `high`."""
-        catalog = self.view.catalog
-        if high not in catalog:
-            catalog.refresh()
-        numbers = catalog.numbers
+        index = self.view.index
+        if high not in index:
+            index.refresh()
+        numbers = index.numbers
         for at in range(bisect.bisect_right(numbers, low), bisect.bisect_left(numbers, high)):
             with suppress(*UNREADABLE):
                 yield self.view[numbers[at]]

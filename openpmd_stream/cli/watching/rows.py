@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...beam.conditions import Condition
-from ...beam.gauge import Gauge, Reading
-from ...core.iteration import Iteration
-from ...core.node import label_of, loader_of
+from ...beam.expressions import Condition
+from ...beam.summary import Reading, Summary
+from ...core.component import label_of, loader_of
+from ...core.groups import Iteration
 from ...errors import UNREADABLE
 from ...live.unindexed import Unindexed
 from ...problems import Problem
@@ -25,7 +25,7 @@ from .notes import Notes
 from .past import Past
 
 
-class Request(NamedTuple):
+class WatchOptions(NamedTuple):
     """What the user has asked for."""
 
     path: str
@@ -51,11 +51,13 @@ class _Postponed(NamedTuple):
 
 
 class Rows:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: WatchOptions) -> None:
         self._request = request
         self.alarm = Alarm(request.conditions) if request.conditions else None
         self._judged = self.alarm.names if self.alarm else []
-        self._gauge = Gauge(request.species, request.recompute, [*request.columns, *self._judged])
+        self._summary = Summary(
+            request.species, request.recompute, [*request.columns, *self._judged]
+        )
         self._past = None if is_stream(request.path) else Past(request.path)
         self._ring = GrowingRing(request.path, may_join_late=self._past is None)
         self._unindexed = Unindexed(request.species)
@@ -109,7 +111,7 @@ class Rows:
             self._unindexed.look_behind(iteration)
         if iteration.index < self._start:
             return
-        reading = Reading(self._gauge, iteration)
+        reading = Reading(self._summary, iteration)
         if not self._has_checked_names:
             self._check_names(iteration, reading, one)
         if not self._columns:
@@ -148,16 +150,16 @@ class Rows:
         elif self._past and self._past.is_finished and not self._request.until_timeout:
             self._ring.settle(find_ring(self._past.view))
         elif self._past:
-            self._ring.recorded_circumference = self._past.view.catalog.recorded_circumference()
+            self._ring.recorded_circumference = self._past.view.index.recorded_circumference()
 
     def _is_learning(self) -> bool:
-        return not self._ring.is_settled or self._gauge.lacks_start
+        return not self._ring.is_settled or self._summary.lacks_start
 
     def _learn_from(self, iteration: Iteration) -> None:
         self._ring.see(passage(iteration))
-        self._gauge.choose_beam(iteration)
+        self._summary.choose_beam(iteration)
         with suppress(*UNREADABLE):  # survival is then NaN
-            self._gauge.note_start(iteration)
+            self._summary.note_start(iteration)
 
     # The columns
 
@@ -167,7 +169,7 @@ class Rows:
             if request.columns or self._judged:
                 self._notes.add("There are no particles yet. The names are checked when some come.")
             return
-        check_names(self._gauge, iteration, one, request.columns, self._judged)
+        check_names(self._summary, iteration, one, request.columns, self._judged)
         if self.alarm:
             stored = [n for n in self._judged if n not in PLACES and not reading.needs_particles(n)]
             self.alarm.require_numbers({n: reading.value(n) for n in stored}, label_of(iteration))
@@ -179,7 +181,7 @@ class Rows:
         ring = self._ring
         has_turn = one is not None and (ring.ring is not None or not ring.is_settled)
         has_monitor = has_turn and (ring.monitor_count() != 1 or "monitor" in named)
-        values = values or self._gauge.usual_columns(reading)
+        values = values or self._summary.usual_columns(reading)
         self._columns = layout(values, reading, has_turn, has_monitor)
 
     def _values(self, names: list[str], number: int, reading: Reading, one: Passage | None) -> Row:
@@ -257,7 +259,7 @@ class Rows:
                     self._ring.see(one)
                 self._judge_postponed()
                 if number >= self._start and not self.alarm.reason:
-                    self._judge(number, Reading(self._gauge, None, attrs), one)
+                    self._judge(number, Reading(self._summary, None, attrs), one)
                 if self.alarm.reason:
                     return True
             self.alarm.warn_of_damage(self._unjudged, is_waiting)
@@ -272,7 +274,7 @@ class Rows:
 
     def _note_on(self, iteration: Iteration, reading: Reading) -> None:
         request, names = self._request, list(dict.fromkeys([*self._columns, *self._judged]))
-        self._notes.on_values(self._gauge, reading, names)
+        self._notes.on_values(self._summary, reading, names)
         if self._has_path_length and self._ring.is_settled and "turn" in names:
             self._notes.on_turns(self._ring.ring)
         if self._choice.waiting:

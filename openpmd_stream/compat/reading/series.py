@@ -7,17 +7,22 @@ from typing import Any
 import openpmd_stream as ops
 
 from ...errors import ArgumentError
-from ...guarding.options import parse_options, planned_engine, setting
-from ...guarding.target import with_suffix_on_disk
+from ...guarding.target import parse_options, planned_engine, setting, with_suffix_on_disk
 from ...guarding.urls import is_url, shown
+from ...text import printable
 from .. import settings
-from ..notices import say
+from ..settings import say
 from ..writing import open_for_writing
-from .attributable import Attributable, AttributablePath, Origin, api, attribute, path_within
-from .containers import Iteration_Container, Snapshots
-from .handover import Handover
-from .linear import ReadIterations
-from .source import Source
+from .attributable import (
+    Attributable,
+    AttributablePath,
+    Handover,
+    Owner,
+    api,
+    attribute,
+    path_within,
+)
+from .iterations import Iteration_Container, OpenSeries, ReadIterations, Snapshots
 
 _BACKENDS = {"bp5": "ADIOS2", "bp4": "ADIOS2", "hdf5": "HDF5", "json": "JSON", "toml": "JSON"}
 _FILE_ENGINES = (None, "bp5", "bp4")
@@ -84,7 +89,7 @@ class Series(Attributable, metaclass=_SeriesType):
                 f"{shown(os.fspath(filepath))} with {access}. Use Series itself."
             )
         given = os.fspath(filepath)
-        self._source = Source(given, _path_to_read(given, options), access, options)
+        self._source = OpenSeries(given, _path_to_read(given, options), access, options)
         self._linear, self._is_open = ReadIterations(self._source), True
         self._handover.join_open_writers()
         if self._handover.series is not None:
@@ -100,7 +105,7 @@ class Series(Attributable, metaclass=_SeriesType):
         return object.__new__, (type(self),), self.__dict__
 
     @property
-    def _origin(self) -> Origin:  # type: ignore[override]
+    def _origin(self) -> Owner:  # type: ignore[override]
         return self._source.origin
 
     @property
@@ -229,3 +234,63 @@ def _is_for_us(filepath: Any, access: Any, more: tuple[Any, ...], named: dict[st
     except ops.Error:
         return False
     return planned_engine(_redirected(filepath), options) in _FILE_ENGINES
+
+
+def list_series(series: Any, longer: bool = False) -> None:
+    """Print what a series holds, as openpmd-api's function of this name does.
+
+    Parameters
+    ----------
+    series : Series
+        An open series.
+    longer : bool, default False
+        Also say where it comes from, and name its iterations, meshes and species.
+
+    Examples
+    --------
+    >>> from openpmd_stream.compat import openpmd_api as io
+    >>> io.list_series(io.Series("sample_data/ring_hdf5/monitor.h5", io.Access.read_only))
+    openPMD series: monitor
+    ...
+    number of particle species: 1
+    """
+    if not issubclass(type(series), Series):
+        api.list_series(getattr(series, "__wrapped__", series), longer)
+        return
+    numbers, meshes, species = [], set(), set()
+    for iteration in series.read_iterations():
+        numbers.append(iteration.iteration_index)
+        meshes.update(iteration.meshes)
+        species.update(iteration.particles)
+    lines = [
+        f"openPMD series: {series.name}",
+        f"openPMD standard: {series.openPMD}",
+        f"openPMD extensions: {series.openPMD_extension}",
+        "",
+    ]
+    if longer:
+        lines += _provenance(series)
+    encoding = series.iteration_encoding.name.replace("_based", "Based")
+    lines.append(f"number of iterations: {len(numbers)}" + (f" ({encoding})" if longer else ""))
+    if longer and numbers:
+        lines.append("  all iterations: " + "".join(f"{number} " for number in numbers))
+    for kind, names in ("meshes", meshes), ("particle species", species):
+        lines += ["", f"number of {kind}: {len(names)}"]
+        if longer and names:
+            lines += [f"  all {kind}:", *(f"    {name}" for name in sorted(names))]
+    print(*map(printable, lines), "", sep="\n")
+
+
+def _provenance(series: Series) -> list[str]:
+    def stated(name: str) -> Any:
+        return series.get_attribute(name) if series.contains_attribute(name) else "unknown"
+
+    return [
+        f"data author: {stated('author')}",
+        f"data created: {stated('date')}",
+        f"data backend: {series.backend}",
+        f"generating machine: {stated('machine')}",
+        f"generating software: {stated('software')} (version: {stated('softwareVersion')})",
+        f"generating software dependencies: {stated('softwareDependencies')}",
+        "",
+    ]

@@ -1,27 +1,33 @@
-"""Add iterations to an unfinished one-file copy: write some, read them back, note the place."""
+"""Add iterations to an unfinished one-file copy: read some, write them, read them back."""
 
 import os
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from ...core.loader import Loader
 from ...errors import UNREADABLE, AccessError
-from ...index.recipe import StepRecipe
-from ...index.store_catalog import StoreCatalog
+from ...index.reference import Reference, StepReference
+from ...index.store_index import StoreIndex
+from ...parallel import ordered_map
+from ...problems import ProblemLog
+from ...sources.ahead import map_ahead
 from ...standard.root import Root
 from ...storage.base import Tree
 from ...storage.detect import open_store, release
+from ...storage.memory import MemoryArray
 from .. import writers
 from ..checksums import FileHash, Origin, values_digest
 from ..compare import Difference, History, differences
-from ..draft import Draft, stored_bytes
-from ..held import Held
-from ..options import Target
-from ..outcome import Outcome, not_arrived, not_read, problems_of
+from ..draft import Draft, fetched_in_helper, most_at_once, portable_references, stored_bytes
+from ..options import ParticleChoice, PathFilter, Target
+from ..outcome import Outcome, not_arrived, not_read, origin_of, problems_of
+from ..shared import Shared
 from ..stored import ReadOnce, StoredIteration
 from .base import Work
-from .checkpoints import Checkpoint, Unfinished
-from .preparing import Prepared
+from .contents import Checkpoint, Contents, Unfinished
 
 _LARGEST_BATCH = 128
 # A checkpoint takes several syncs. A kill loses about this much work.
@@ -29,12 +35,75 @@ _SECONDS_BETWEEN_CHECKPOINTS = 0.5
 _NOTHING = Tree({}, {})
 
 
+class Prepared(NamedTuple):
+    # With the problems that reading it has shown.
+    outcome: Outcome
+    # None if it is unreadable.
+    draft: Draft | None = None
+    # If not, the source is read while the draft is written, and may yet turn out damaged.
+    is_in_memory: bool = False
+
+
+def prepared_drafts(work: Work, target: Target) -> Generator[Prepared, None, None]:
+    view, workers = work.view, work.workers
+    references = portable_references(view, work.numbers, workers)
+    here = _Preparer(target, view.path, target.piece_cells(1) // 8, is_sent=False)
+    if work.total is None:  # looking ahead would wait for the simulation
+        yield from map(here, references)
+    elif workers.inline:
+        yield from map_ahead(here, references, most_at_once)
+    else:
+        there = _Preparer(target, view.path, target.piece_cells(1) // 2, is_sent=True)
+        with closing(ordered_map(there, references, workers)) as results:
+            for one in results:
+                was_too_large = one.outcome.read and one.draft is None
+                yield here(view.index.reference(one.outcome.number)) if was_too_large else one
+
+
+def redrafted(earlier: Contents, number: int, target: Target, origin: Origin | None) -> Prepared:
+    """An iteration of an earlier copy, as it is. Without an `origin`, nothing vouches for it."""
+    assert earlier.index is not None
+    whole = target._replace(paths=PathFilter(), particles=ParticleChoice())
+    prepare = _Preparer(whole, earlier.path, target.piece_cells(1) // 8, is_sent=False)
+    try:
+        prepared = prepare(earlier.index.reference(number)._replace(is_left_open=False))
+    except UNREADABLE as error:
+        return Prepared(not_read(number, error))
+    return prepared._replace(outcome=prepared.outcome._replace(origin=origin))
+
+
+@dataclass
+class _Preparer:
+    target: Target
+    source: str
+    # The largest draft that is read into memory.
+    most_bytes: int
+    is_sent: bool
+
+    def __call__(self, reference: Reference) -> Prepared:
+        loader = Loader(reference, ProblemLog(self.source, quiet=True))
+        try:
+            with fetched_in_helper(reference):
+                draft = writers.prepare(loader, self.target, writers.choose_writer(self.target))
+            arrays = draft.arrays
+            for array in arrays.values():
+                array.require_bytes()
+            is_small = stored_bytes(draft) <= self.most_bytes
+            is_in_memory = is_small and not any(array.has_holes() for array in arrays.values())
+            if is_in_memory:
+                arrays.update({path: MemoryArray(one.read_all()) for path, one in arrays.items()})
+        except (*UNREADABLE, AccessError) as error:
+            return Prepared(not_read(reference.number, error))
+        outcome = Outcome(reference.number, True, loader.log.problems(), origin=origin_of(loader))
+        return Prepared(outcome, draft if is_in_memory or not self.is_sent else None, is_in_memory)
+
+
 class Appending:
     """`numbers` and `held` are of what precedes `start`."""
 
     def __init__(
-        self, series: Unfinished, target: Target, start: Checkpoint, numbers: list[int], held: Held,
-        work: Work,
+        self, series: Unfinished, target: Target, start: Checkpoint, numbers: list[int],
+        shared: Shared, work: Work,
     ) -> None:  # fmt: skip
         self._series, self._path, self._target, self._work = series, series.path, target, work
         self._numbers = list(numbers)
@@ -42,12 +111,12 @@ class Appending:
         self._origins: dict[int, Origin] = {}
         # Nearly all of a BP5 copy is hashed as it grows, while the system still has it in memory.
         self.data_hashes = [FileHash(os.path.join(self._path, "data.0"))] if series.is_bp else []
-        self.held = held
+        self.shared = shared
         # Up to where all is compared, and up to where the journal says so.
         self.latest = self._recorded = start
         self._recorded_at = time.monotonic()
         self._writer: writers.Appender | None = None
-        self._catalog: StoreCatalog | None = None
+        self._index: StoreIndex | None = None
         # Written, and not yet compared.
         self._batch: list[tuple[Draft, Outcome]] = []
         self._batch_bytes = 0
@@ -57,7 +126,7 @@ class Appending:
         for outcome, draft, is_in_memory in drafts:
             if draft is not None and is_in_memory:
                 self._append(draft, outcome)
-                self.held.add_draft(draft)
+                self.shared.add_draft(draft)
                 is_full = self._batch_bytes >= self._target.piece_cells(1) // 2
                 if one_by_one or is_full or len(self._batch) >= _LARGEST_BATCH:
                     yield self._settle(is_urgent=one_by_one)
@@ -73,7 +142,7 @@ class Appending:
     def _append(self, draft: Draft, outcome: Outcome) -> None:
         if self._writer is None:
             self._writer = writers.appender(self._path, self._target, self.latest.iterations)
-        self.held.fit(draft)
+        self.shared.coerce(draft)
         self._writer.append(draft)
         self._batch.append((draft, outcome))
         self._batch_bytes += stored_bytes(draft)
@@ -86,12 +155,12 @@ class Appending:
         except (*UNREADABLE, AccessError) as error:
             self._take_back()
             return not_read(draft.number, error)
-        self.held.add_draft(draft)
+        self.shared.add_draft(draft)
         return outcome
 
     def _take_back(self) -> None:
         self._close_writer()
-        self._batch, self._batch_bytes, self._catalog = [], 0, None
+        self._batch, self._batch_bytes, self._index = [], 0, None
         self._series.cut(self.latest, self._numbers)
 
     def _settle(self, is_urgent: bool = False) -> list[Outcome]:
@@ -122,13 +191,13 @@ class Appending:
         """Gives the `values_digest` of each."""
         destination, digests = self._target.place.path, {}
         try:
-            recipes = self._recipes([draft.number for draft in drafts])
+            references = self._references([draft.number for draft in drafts])
         except (*UNREADABLE, LookupError) as error:
             found = [Difference("broken", f"the copy is unreadable: {error}")]
             raise not_arrived(f"Iteration {drafts[0].number}", destination, found) from error
-        for draft, recipe in zip(drafts, recipes, strict=True):
+        for draft, reference in zip(drafts, references, strict=True):
             own = draft.without_shared_part(self._target)
-            stored = ReadOnce(StoredIteration(recipe, _NOTHING))
+            stored = ReadOnce(StoredIteration(reference, _NOTHING))
             found = differences(own, stored, self._target, History())
             if found:
                 raise not_arrived(f"Iteration {draft.number}", destination, found)
@@ -137,15 +206,15 @@ class Appending:
             release(self._path)
         return digests
 
-    def _recipes(self, numbers: list[int]) -> Iterable[StepRecipe]:
+    def _references(self, numbers: list[int]) -> Iterable[StepReference]:
         if not self._series.is_bp:  # listing all of an HDF5 file would take ever longer
             steps, root = (open_store(self._path).step(0),), Root({}, _NOTHING)
-            return [StepRecipe(self._path, n, root, f"/data/{n}", steps) for n in numbers]
-        if self._catalog is None:
-            self._catalog = StoreCatalog(open_store(self._path))
+            return [StepReference(self._path, n, root, f"/data/{n}", steps) for n in numbers]
+        if self._index is None:
+            self._index = StoreIndex(open_store(self._path))
         else:
-            self._catalog.refresh()
-        return list(map(self._catalog.recipe, numbers))
+            self._index.refresh()
+        return list(map(self._index.reference, numbers))
 
     def _record(self) -> None:
         if self.latest != self._recorded:

@@ -17,9 +17,9 @@ from ...sources.overlap import is_remote, is_same, lies_in, may_be_served
 from ...sources.paths import exists, files_of, is_regular, names_in
 from .. import durable
 from ..checksums import ChecksumFiles, Checksums, Hashes
-from ..held import Held
 from ..options import Target, hidden_path
 from ..outcome import Outcome
+from ..shared import Shared
 from ..state import State
 from ..stored import Stored, checksums_of_each
 
@@ -102,7 +102,7 @@ class Sink(ABC):
     @abstractmethod
     def _paths_to_write(self, view: View) -> Iterable[str]: ...
 
-    def held(self) -> Held | None:
+    def shared(self) -> Shared | None:
         """What the iterations share, if they lie in one file."""
         return None
 
@@ -230,15 +230,15 @@ class Sink(ABC):
 
     def refuse_if_source(self, view: View, removing: bool = False) -> None:
         """Whatever the options, nothing may be written into the source or over it."""
-        catalog, folder = view.catalog, self.place.folder
-        sources, there = set(catalog.files()), self.paths()
+        index, folder = view.index, self.place.folder
+        sources, there = set(index.files()), self.paths()
         if there and removing:
-            sources |= catalog.linked_files()
+            sources |= index.linked_files()
         overlaps = lies_in([folder, *there], sources)
         if there and not overlaps:
             # File by file too, since two BP folders may share theirs through links.
             overlaps = lies_in(_with_their_files(sources), _with_their_files(there))
-        own = None if catalog.members is None else catalog.members.pattern
+        own = None if index.members is None else index.members.pattern
         if own is not None and is_same(own.folder, folder):
             names = map(os.path.basename, self._paths_to_write(view))
             overlaps = overlaps or any(own.number_in(name) is not None for name in names)
@@ -250,7 +250,7 @@ class Sink(ABC):
         if there and is_remote(view.path):
             is_ours = self.state_if_readable() is not None
             if (removing and not is_ours) or (
-                (removing or not is_ours) and may_be_served(there, catalog.files())
+                (removing or not is_ours) and may_be_served(there, index.files())
             ):
                 raise DestinationError(
                     f"{self.place.path} may be the very series that {view.path} leads to, and a "

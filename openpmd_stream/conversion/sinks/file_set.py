@@ -13,18 +13,18 @@ from ...core.view import View
 from ...errors import UNREADABLE, AccessError, Error
 from ...index.member import require_whole_member
 from ...index.pattern import Pattern
-from ...index.recipe import Recipe
+from ...index.reference import Reference
 from ...index.removal import removable_members, require_member
 from ...parallel import ordered_map
-from ...parallel.request_cap import is_helper
+from ...parallel.workers import is_helper
 from ...problems import ProblemLog, name_iterations
 from ...sources.ahead import map_ahead
-from ...sources.waiting import Pace
+from ...sources.latency import LatencyMonitor
 from ...storage.detect import release
 from .. import durable, writers
-from ..allowance import Allowance, most_at_once, room_for
 from ..checksums import ChecksumFiles, Hashes, agree, hashes_of
 from ..compare import History, differences
+from ..draft import MemoryBudget, fetched_in_helper, most_at_once, portable_references, room_for
 from ..options import Target
 from ..outcome import (
     Outcome,
@@ -35,7 +35,6 @@ from ..outcome import (
     problems_of,
     write_error,
 )
-from ..recipes import fetched_in_helper, portable_recipes
 from ..state import State
 from ..stored import StoredFile
 from .base import Sink, Work
@@ -91,8 +90,8 @@ class FileSet(Sink):
         # Enough batches for every worker, and for the progress to move.
         fitting = min(_BATCH_BYTES // max(work.typical_bytes, 1), _LARGEST_BATCH)
         size = max(1, min(fitting, (work.total or 0) // (8 * work.workers.number)))
-        recipes = portable_recipes(work.view, work.numbers, work.workers)
-        batches = iter(lambda: list(itertools.islice(recipes, size)), [])
+        references = portable_references(work.view, work.numbers, work.workers)
+        batches = iter(lambda: list(itertools.islice(references, size)), [])
         files = self.checksum_files
         copier = _Copier(
             self.target, self._pattern, self.scratch_prefix, files, work.verify, work.state
@@ -137,7 +136,7 @@ class FileSet(Sink):
         return f" Or move {name} to a safe place, and resume to copy what the source has now."
 
     def _paths_to_write(self, view: View) -> Iterable[str]:
-        return map(self._pattern.member_path, view.catalog.numbers)
+        return map(self._pattern.member_path, view.index.numbers)
 
 
 @dataclass
@@ -150,22 +149,24 @@ class _Copier:
     checksum_files: ChecksumFiles
     verify: bool
     state: State
-    pace: Pace = field(default_factory=Pace)
+    latency_monitor: LatencyMonitor = field(default_factory=LatencyMonitor)
 
-    def __call__(self, recipes: list[Recipe]) -> list[Outcome]:
+    def __call__(self, references: list[Reference]) -> list[Outcome]:
         try:
             with durable.scratch_folder(self.pattern.folder, self.scratch_prefix) as scratch:
-                return self._copy(recipes, scratch)
+                return self._copy(references, scratch)
         except Error:
             raise
         except Exception as error:  # each library has its own kinds
             self.state.require_owner(self.pattern)  # another job would have removed our files
             raise write_error(self.pattern.path, error) from error
 
-    def _copy(self, recipes: list[Recipe], scratch: str) -> list[Outcome]:
+    def _copy(self, references: list[Reference], scratch: str) -> list[Outcome]:
         pattern = self.pattern
-        write = functools.partial(self._write, scratch, Allowance(self.target.memory))
-        with closing(map_ahead(write, recipes, most_at_once, True, self.pace)) as results:
+        write = functools.partial(self._write, scratch, MemoryBudget(self.target.memory))
+        with closing(
+            map_ahead(write, references, most_at_once, True, self.latency_monitor)
+        ) as results:
             outcomes = list(results)
         written = {pattern.member_name(one.number): one for one in outcomes if one.read}
         # Syncing a batch takes one commit of the file system's journal, not one for each file.
@@ -175,33 +176,33 @@ class _Copier:
         self.state.require_owner(pattern)
         if written:
             note = self.checksum_files.write_note(scratch, checksums_of(written.values()))
-            durable.publish(scratch, written, pattern.folder, self.pace)
+            durable.publish(scratch, written, pattern.folder, self.latency_monitor)
             self.checksum_files.confirm(note)
         return outcomes
 
-    def _write(self, scratch: str, allowance: Allowance, recipe: Recipe) -> Outcome:
-        path = os.path.join(scratch, self.pattern.member_name(recipe.number))
+    def _write(self, scratch: str, budget: MemoryBudget, reference: Reference) -> Outcome:
+        path = os.path.join(scratch, self.pattern.member_name(reference.number))
         log, writer = ProblemLog(self.state.source, quiet=True), writers.choose_writer(self.target)
-        loader = Loader(recipe, log)
+        loader = Loader(reference, log)
         try:
-            with fetched_in_helper(recipe):
+            with fetched_in_helper(reference):
                 draft = writers.prepare(loader, self.target, writer)
             for array in draft.arrays.values():
                 array.require_bytes()
-            with room_for(draft, allowance):
+            with room_for(draft, budget):
                 writers.write(draft, path, self.target, writer)
                 stored = StoredFile(path)
                 found = differences(draft, stored, self.target, History()) if self.verify else []
         except (*UNREADABLE, AccessError) as error:
             durable.remove(path)
-            return not_read(recipe.number, error)
+            return not_read(reference.number, error)
         if found:
-            raise not_arrived(f"Iteration {recipe.number}", self.pattern.path, found)
+            raise not_arrived(f"Iteration {reference.number}", self.pattern.path, found)
         hashes = hashes_of(path)
         syncs_now = is_helper()  # the other helpers go on meanwhile
         size = durable.sync_all(path) if syncs_now else durable.start_writeback(path)
         return Outcome(
-            recipe.number,
+            reference.number,
             True,
             problems_of(draft, log),
             bytes_written=size,

@@ -19,18 +19,15 @@ from ...storage.detect import release
 from .. import durable
 from ..checksums import Checksums, Hashes, Origin, agree, hashes_of
 from ..compare import Difference, History, differences
-from ..draft import Draft
-from ..held import Held
+from ..draft import Draft, can_read
 from ..options import Target
 from ..outcome import Outcome, checksums_of, not_arrived, write_error
-from ..recipes import can_read
+from ..shared import Shared
 from ..state import State
 from ..stored import StoredIteration, StoredOutside, was_unfinished
-from .appending import Appending
+from .appending import Appending, Prepared, prepared_drafts, redrafted
 from .base import Sink, Work
-from .checkpoints import Checkpoint, Unfinished
-from .contents import Contents
-from .preparing import Prepared, prepared_drafts, redrafted
+from .contents import Checkpoint, Contents, Unfinished
 
 
 class SingleFile(Sink):
@@ -153,8 +150,8 @@ class SingleFile(Sink):
         is_hidden = self._is_hidden() or not os.path.lexists(self.place.path)
         return self._hidden.path if is_hidden and self._hidden.checkpoints() else None
 
-    def held(self) -> Held:
-        return self._look()[0].held()
+    def shared(self) -> Shared:
+        return self._look()[0].shared()
 
     def read_back(self, number: int) -> StoredIteration:
         return self._look()[0].read_back(number)
@@ -245,7 +242,7 @@ class SingleFile(Sink):
         """What cannot be continued is written over, unless it may hold what nothing else does."""
         begun = self._hidden.origins().keys()
         for path, listed in (self._hidden.path, begun), (self.place.path, self.checksums().origins):
-            lost = sorted(n for n in listed if n not in kept and n not in view.catalog)
+            lost = sorted(n for n in listed if n not in kept and n not in view.index)
             if lost and os.path.lexists(path):
                 raise DestinationError(
                     f"{path} cannot be continued, and is all that is left of "
@@ -333,7 +330,7 @@ class SingleFile(Sink):
     def _begin(self, work: Work) -> Appending:
         start, (contents, points) = self._start, self._look()
         work.state.require_owner(self.place)
-        held = contents.held() if start.iterations else Held(self.target)
+        shared = contents.shared() if start.iterations else Shared(self.target)
         if not start.iterations:
             self._hidden.begin()
         elif contents.path == self._hidden.path:
@@ -341,7 +338,7 @@ class SingleFile(Sink):
         else:
             self._hidden.begin_with(self.place.path, start)
         numbers = contents.numbers[: start.iterations]
-        return Appending(self._hidden, self.target, start, numbers, held, work)
+        return Appending(self._hidden, self.target, start, numbers, shared, work)
 
     def commit(self, state: State, verify: bool) -> None:
         if not self.paths():
@@ -364,28 +361,28 @@ class SingleFile(Sink):
         self.checksum_files.merge()
 
     def _complete(self, numbers: list[int], points: list[Checkpoint], verify: bool) -> None:
-        held = self._written.held if self._written else self.held()
+        shared = self._written.shared if self._written else self.shared()
         self._hidden.go_back(points, numbers)
         if not self._is_bp:
             from ..writers.hdf5_groups import complete_folders
 
-            complete_folders(self._hidden.path, held.folders())
-        self._require_whole(numbers, held if verify and self._written else None)
+            complete_folders(self._hidden.path, shared.folders())
+        self._require_whole(numbers, shared if verify and self._written else None)
         durable.sync_all(self._hidden.path)
         self._forget()
 
-    def _require_whole(self, numbers: list[int], held: Held | None) -> None:
+    def _require_whole(self, numbers: list[int], shared: Shared | None) -> None:
         """Each iteration was compared when it was written. This is about all that they share."""
         final = Contents(self._hidden.path, self.target)
         found = [Difference("broken", fault) for fault in final.faults]
         expected = self._written.latest.iterations if self._written else len(numbers)
         if final.numbers != numbers or len(numbers) != expected:
             found.append(Difference("other", "it lists other iterations than were written"))
-        if held is not None and not found:
-            attrs, arrays, _ = held.outside
+        if shared is not None and not found:
+            attrs, arrays, _ = shared.outside
             plain = {path: dict(stored) for path, stored in {"/data": {}, **attrs}.items()}
-            shared = Draft(numbers[0], plain, arrays, [], [], held.added_outside)
-            found = differences(shared, StoredOutside(final.outside), self.target, History())
+            draft = Draft(numbers[0], plain, arrays, [], [], shared.added_outside)
+            found = differences(draft, StoredOutside(final.outside), self.target, History())
         if found:
             raise not_arrived("The series", self.place.path, found)
 

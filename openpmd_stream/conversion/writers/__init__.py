@@ -11,9 +11,9 @@ from typing import Protocol
 
 from ...core.loader import Loader
 from ...real_api import real_openpmd_api
+from ..coerce import coerce, coerce_to_variable_based
 from ..draft import Draft, make_draft
-from ..fit import fit, fit_to_variable_based
-from ..ledger import name_what_is_missing
+from ..losses import name_what_is_missing
 from ..options import ParticleChoice, Target
 from .codecs import codec_for
 
@@ -63,16 +63,16 @@ def prepare(loader: Loader, target: Target, writer: str) -> Draft:
     draft = make_draft(content, target)
     name_what_is_missing(content, draft, target.paths)
     if target.particles != ParticleChoice():
-        from ..sieve import thin  # here, since it brings pandas
+        from ..thinning import thin  # here, since it brings pandas
 
         thin(draft, loader, target)
     if target.is_variable_based:
-        fit_to_variable_based(draft)
-    fit(draft, target.format)
+        coerce_to_variable_based(draft)
+    coerce(draft, target.format)
     if writer == "api":
-        from .api_limits import fit_to_api
+        from .api_limits import coerce_to_api
 
-        fit_to_api(draft)
+        coerce_to_api(draft)
     return draft
 
 

@@ -12,7 +12,7 @@ from ...storage.base import Array, Value
 from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
 from .failure import abandon
-from .stand_ins import StandIns
+from .placeholders import Placeholders
 
 _COMMON = {"Profile": "off", "StatsLevel": "0", "AsyncOpen": "off"}
 PARAMETERS = {
@@ -27,15 +27,15 @@ def write(draft: Draft, path: str, target: Target) -> None:
     io = adios.DeclareIO("copy")
     io.SetEngine(target.format.upper())
     io.SetParameters(PARAMETERS[target.format] | target.bp4_buffer())
-    stand_ins = StandIns()
+    placeholders = Placeholders()
     for node, attrs in draft.attrs.items():
         for name, value in attrs.items():
-            define(io, f"{node}/{name}", value, stand_ins)
+            define(io, f"{node}/{name}", value, placeholders)
     held: list[np.ndarray] = []  # adios2 reads a deferred array only when it flushes
     try:
         engine = io.Open(path, bindings.Mode.Write)
         engine.BeginStep()
-        put_arrays(io, engine, draft.arrays, target, stand_ins, held, {})
+        put_arrays(io, engine, draft.arrays, target, placeholders, held, {})
         engine.EndStep()
         engine.Close()
     except BaseException:
@@ -43,19 +43,19 @@ def write(draft: Draft, path: str, target: Target) -> None:
         raise
     with suppress(FileNotFoundError):
         os.remove(os.path.join(path, "profiling.json"))
-    stand_ins.restore(path, target.format)
+    placeholders.restore(path, target.format)
 
 
-def define(io: Any, name: str, value: Value, stand_ins: StandIns) -> None:
+def define(io: Any, name: str, value: Value, placeholders: Placeholders) -> None:
     if type(value) is np.float64:
         io.DefineAttribute(name, np.array(value))
     elif isinstance(value, str | list):
-        io.DefineAttribute(name, stand_ins.for_text(name, value))
+        io.DefineAttribute(name, placeholders.for_text(name, value))
     elif value.dtype.kind == "b":
         io.DefineAttribute(name, np.array(value, np.uint8))
         io.DefineAttribute(BOOLEANS + name, np.array(1, np.uint8))
     else:
-        io.DefineAttribute(name, stand_ins.for_numbers(name, np.array(value), is_variable=False))
+        io.DefineAttribute(name, placeholders.for_numbers(name, np.array(value), is_variable=False))
 
 
 def put_arrays(
@@ -63,7 +63,7 @@ def put_arrays(
     engine: Any,
     arrays: dict[str, Array],
     target: Target,
-    stand_ins: StandIns,
+    placeholders: Placeholders,
     held: list[np.ndarray],
     variables: dict[str, Any],
 ) -> None:
@@ -80,7 +80,7 @@ def put_arrays(
                 held.clear()
                 waiting = 0
             values = source.read_all() if box.extent == shape else source.read(box.ranges)
-            values = stand_ins.for_numbers(name, values, is_variable=True)
+            values = placeholders.for_numbers(name, values, is_variable=True)
             if variable is None:
                 is_fixed = len(boxes) == 1 and not target.is_variable_based
                 variable = variables[name] = io.DefineVariable(name, values, shape, *box, is_fixed)

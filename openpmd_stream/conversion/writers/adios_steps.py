@@ -14,7 +14,7 @@ from ..draft import Draft, without_number
 from ..options import Target
 from .adios import PARAMETERS, define, put_arrays
 from .failure import leak
-from .stand_ins import StandIns
+from .placeholders import Placeholders
 
 # Without these, openpmd-api's linear reader stops after the first step.
 _FLAGS = ("useSteps", "useModifiableAttributes")
@@ -33,7 +33,7 @@ class Appender:
         self._variables: dict[str, Any] = {}
         # The latest value of each attribute, since only changes are stored.
         self._attributes: dict[str, Value] = {}
-        self._stand_ins = StandIns()
+        self._placeholders = Placeholders()
 
     def append(self, draft: Draft) -> None:
         held: list[np.ndarray] = []
@@ -49,14 +49,14 @@ class Appender:
                     self._engine,
                     arrays,
                     self._target,
-                    self._stand_ins,
+                    self._placeholders,
                     held,
                     self._variables,
                 )
             except (*UNREADABLE, AccessError):
                 self._engine.EndStep()  # a step cannot be called off; the caller cuts it away
                 raise
-            with self._stand_ins.restored_in_step(self._path):
+            with self._placeholders.restored_in_step(self._path):
                 self._engine.EndStep()
         except (*UNREADABLE, AccessError):
             raise
@@ -77,7 +77,7 @@ class Appender:
                 name = f"{node}/{key}"
                 if name not in latest or not same_value(latest[name], value):
                     latest[name] = value
-                    define(io, name, value, self._stand_ins)
+                    define(io, name, value, self._placeholders)
         # A group exists in the steps that name it here.
         step = np.array(self._step, np.uint64)
         for path in ["", *(node for node in draft.nodes() if node not in draft.arrays)]:

@@ -45,7 +45,7 @@ def _note_defaults(draft: Draft) -> None:
             draft.changed.append(f"openpmd-api adds its default {', '.join(missing)} to {where}.")
 
 
-def fit_to_api(draft: Draft) -> None:
+def coerce_to_api(draft: Draft) -> None:
     components = {path for path in {*draft.attrs, *draft.arrays} if is_component(draft, path)}
     above_components = with_parents(path for path in components if place_in_api(draft, path))
     for path in sorted({*draft.attrs, *draft.arrays} - {"", "/data", draft.group}):

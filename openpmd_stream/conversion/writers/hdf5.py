@@ -1,6 +1,7 @@
 """HDF5 through h5py's low-level API, with the types that openpmd-api and the validator expect."""
 
 import io
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -11,10 +12,15 @@ import numpy as np
 from h5py import h5a, h5g, h5o, h5s, h5t
 
 from ...storage.base import Array, Attributes, Value, encode, fill_value
-from ...storage.boxes import split
+from ...storage.boxes import Box, corners, split, tiles, whole
 from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
-from .hdf5_chunks import chunk_shape, filled_chunks
+
+_CHUNK_BYTES = 1 << 20
+# Writing and finding one more chunk costs about as much as this many bytes.
+_OVERHEAD_BYTES = 4 << 10
+# Whole rows suit most readers, so another shape has to be this many times cheaper.
+_CLEAR_GAIN = 4
 
 # Larger attributes need the dense storage of HDF5 1.8.
 _LARGEST_COMPACT_ATTRIBUTE = 60_000
@@ -22,6 +28,33 @@ _LARGEST_COMPACT_ATTRIBUTE = 60_000
 _MOST_COMPACT_ATTRIBUTES = 1000
 WITH_DENSE_STORAGE, _OLDEST = ("v108", "v110"), ("earliest", "v110")
 _Stored = dict[str, dict[str, np.ndarray]]
+
+
+def chunk_shape(array: Array) -> tuple[int, ...]:
+    """Whole rows, unless the array is so sparse that those would be mostly filling."""
+    most_cells = _CHUNK_BYTES // array.dtype.itemsize
+    rows = next(split(whole(array.shape), most_cells)).extent
+    blocks = array.blocks() if array.has_holes() else []
+    if not blocks:
+        return rows
+    starts, ends = corners(blocks)
+
+    def cost(chunk: tuple[int, ...]) -> float:
+        touched = ((ends - 1) // chunk - starts // chunk + 1).prod(axis=1, dtype=np.float64).sum()
+        existing = math.prod(-(-n // size) for n, size in zip(array.shape, chunk, strict=True))
+        chunk_bytes = math.prod(chunk) * array.dtype.itemsize
+        return min(float(touched), existing) * (chunk_bytes + _OVERHEAD_BYTES)
+
+    by_size = sorted(blocks, key=lambda box: math.prod(box.extent))
+    models = by_size[len(by_size) // 2], by_size[-1]
+    like_a_block = min((next(split(box, most_cells)).extent for box in models), key=cost)
+    return like_a_block if _CLEAR_GAIN * cost(like_a_block) < cost(rows) else rows
+
+
+def filled_chunks(array: Array, chunk: tuple[int, ...]) -> Iterator[Box]:
+    """Each chunk that holds a written cell, once, in C order."""
+    touched = {tile for box in array.blocks() for tile in tiles(box.ranges, chunk, array.shape)}
+    return iter(sorted(touched))
 
 
 class Output(io.FileIO):

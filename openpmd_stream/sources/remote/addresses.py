@@ -9,7 +9,7 @@ from typing import Any
 from ...errors import ArgumentError
 from ..paths import exists, is_regular
 from ..url import Url
-from .hints import FolderHints
+from .status import FolderHints
 
 # In a chain, fsspec's caches need no "://".
 _PROTOCOL = re.compile(r"([a-z]\w+::)*[a-z][\w+.-]+://", re.IGNORECASE)

@@ -13,9 +13,8 @@ from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from ...errors import AccessError, ArgumentError, MissingPackageError
 from ..url import Status, Url
-from .hints import FolderHints
 from .http_replies import NoBody, Reply, cut_short, explain, require_page
-from .status import folder_status
+from .status import FolderHints, folder_status
 
 Result = TypeVar("Result")
 

@@ -1,7 +1,8 @@
-"""A server's facts about a file, in the form of a file system's."""
+"""A server's facts about a file or a folder, in the form of a file system's."""
 
 import time
 import zlib
+from typing import NamedTuple
 
 from ..url import FILE_MODE, FOLDER_MODE, Status
 
@@ -20,3 +21,13 @@ def folder_status() -> Status:
     """Servers do not say when a folder has changed, so it always may have."""
     now = time.time_ns()
     return Status(FOLDER_MODE, 0, now, now)
+
+
+class FolderHints(NamedTuple):
+    # Such a folder's name mostly ends in one of these.
+    suffixes: tuple[str, ...]
+    # It has at least one of these files, and may have others that are numbered from 0 on.
+    names: tuple[str, ...]
+    numbered: str
+    # Names with these suffixes are those of files.
+    files: tuple[str, ...]

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 from ...errors import DamagedError, UnsupportedError
 from ..cache import Cache
-from ..identity import Identity, Stamp, replaced, stamp_of
-from ..opening import source_at
-from ..source import Source
-from ..stream import SourceStream
+from ..folders import source_at
+from ..identity import FileStat, Identity, replaced, stat_of
+from ..source import Source, SourceStream
 from ..url import FILE_MODE, FOLDER_MODE, Status, Url
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
@@ -26,7 +25,7 @@ class _Member(NamedTuple):
 
 
 class _Contents(NamedTuple):
-    stamp: Stamp
+    stat: FileStat
     source: Source
     # Both by a path that starts with a slash. The root is "".
     files: dict[str, _Member]
@@ -40,27 +39,27 @@ _listed: Cache[str, _Contents] = Cache(4)
 class Tar:
     """A `Place`. It keeps to the archive that it first saw."""
 
-    def __init__(self, archive: str, stamp: Stamp | None = None) -> None:
-        self.archive, self._stamp = archive, stamp
+    def __init__(self, archive: str, stat: FileStat | None = None) -> None:
+        self.archive, self._stat = archive, stat
         self._kept: _Contents | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Tar, (self.archive, self._stamp)
+        return Tar, (self.archive, self._stat)
 
     def _contents(self) -> _Contents | None:
         """None if there is no archive."""
         if self._kept is not None:
             return self._kept
-        stamp = stamp_of(self.archive)
-        if self._stamp is not None and not self._stamp.has_same_bytes(stamp):
+        stat = stat_of(self.archive)
+        if self._stat is not None and not self._stat.has_same_bytes(stat):
             raise replaced(self.archive)
-        if stamp is None:
+        if stat is None:
             return None
         contents = _listed.get(self.archive)
         # A new opening lists it anew, since it may come with other credentials.
-        if contents is None or contents.stamp != stamp or self._stamp is None:
-            contents = _listed.put(self.archive, _list(self.archive, stamp))
-        self._stamp, self._kept = stamp, contents
+        if contents is None or contents.stat != stat or self._stat is None:
+            contents = _listed.put(self.archive, _list(self.archive, stat))
+        self._stat, self._kept = stat, contents
         return contents
 
     def status(self, url: Url) -> Status | None:
@@ -68,12 +67,12 @@ class Tar:
         if contents is None:
             return None
         if url.inner in contents.folders:
-            return Status(FOLDER_MODE, 0, contents.stamp.modified, contents.stamp.changed)
+            return Status(FOLDER_MODE, 0, contents.stat.modified, contents.stat.changed)
         member = contents.files.get(url.inner)
         if member is None:
             return None
         # With the archive's own time, so that the index cache tells one archive from another.
-        return Status(FILE_MODE, member.size, member.modified, contents.stamp.changed)
+        return Status(FILE_MODE, member.size, member.modified, contents.stat.changed)
 
     def names(self, url: Url) -> list[str]:
         contents = self._contents()
@@ -94,11 +93,11 @@ class Tar:
         return data, self.status(url)
 
 
-def _list(archive: str, stamp: Stamp) -> _Contents:
+def _list(archive: str, stat: FileStat) -> _Contents:
     identity = Identity(archive, archive)
-    identity.check(archive, stamp)
+    identity.check(archive, stat)
     identity.seal()
-    contents = _Contents(stamp, source_at(archive, identity), {}, {"": set()})
+    contents = _Contents(stat, source_at(archive, identity), {}, {"": set()})
     try:
         with tarfile.open(fileobj=SourceStream(contents.source), mode="r:") as members:
             for member in members:

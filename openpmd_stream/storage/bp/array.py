@@ -12,14 +12,10 @@ import numpy as np
 from ...errors import DamagedError, Error, UnsupportedError
 from ...sources.source import Source
 from .. import limits
-from ..base import Array, fill_value
-from ..box_index import BoxIndex
-from ..boxes import Box, as_slices, overlap, whole
-from ..coverage import covered_cells
+from ..base import Array, Chunk, fill_value
+from ..boxes import Box, BoxIndex, as_slices, covered_cells, overlap, whole
 from ..memory import UnreadableArray
-from ..parts import Part
-from .block import Block
-from .strided import Batch
+from .blocks import Block, StridedReads
 
 JOINED = 2**64 - 2
 # What Python raises when it is asked to decode impossible bytes.
@@ -146,7 +142,7 @@ class BlockArray(Array):
         if self.has_holes():
             out[...] = fill_value(self.dtype)
         hits = [(block, hit) for block in self._near(picks) if (hit := overlap(picks, block.box))]
-        batch = Batch(len(hits))
+        batch = StridedReads(len(hits))
         for block, (in_block, in_result) in hits:
             target = out[in_result] if shape else out
             if block.stored_bytes is None:
@@ -162,13 +158,13 @@ class BlockArray(Array):
         batch.fetch()
         return out
 
-    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+    def parts(self, picks: Sequence[range]) -> Iterator[Chunk]:
         blocks = self._near(picks)
         if not self._may_overlap:  # in this order, a pass ends one block before it begins the next
             blocks = sorted(blocks, key=lambda block: block.box.offset)
         for block in blocks:
             is_packed = block.stored_bytes is not None
-            yield Part(id(block), block.box, partial(self._read_block, block), is_packed)
+            yield Chunk(id(block), block.box, partial(self._read_block, block), is_packed)
 
     def _read_block(self, block: Block, picks: Sequence[range]) -> np.ndarray:
         if block.stored_bytes is not None:
@@ -176,7 +172,7 @@ class BlockArray(Array):
 
             return decompress(self.label, block, self.dtype)[as_slices(picks)]
         out = limits.allocate([len(pick) for pick in picks], self.dtype, self.label)
-        batch = Batch()
+        batch = StridedReads()
         batch.add(block.file, block.position, block.box.extent, picks, out)
         batch.fetch()
         return out
@@ -264,7 +260,7 @@ class DeferredArray(Array):
     def written_cells(self) -> int | None:
         return self.decoded.written_cells()
 
-    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+    def parts(self, picks: Sequence[range]) -> Iterator[Chunk]:
         return self.decoded.parts(picks)
 
     def require_bytes(self) -> None:

@@ -1,10 +1,60 @@
-"""The files of a BP folder, by what they hold."""
+"""The files of a BP folder, the header of its index, and how its run is recognised."""
 
+import struct
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ...errors import UNREADABLE, UnsupportedError
 from ...sources.cache import Cache
 from ...sources.descriptors import MOST_OPEN
-from ...sources.folders import Folder
-from ...sources.identity import Identity
+from ...sources.folders import Folder, source_at
+from ...sources.identity import FileStat, Identity
 from ...sources.source import Source
+
+SIZE = 64
+BP5_WRITER_ACTIVE_AT = 39
+
+_FIELDS = struct.Struct("<QII")
+
+
+class Header(NamedTuple):
+    version: int
+    writer_active: bool
+    column_major: bool
+
+
+def read_header(file: Source) -> Header | None:
+    """None if the file has no whole header. Raises for layouts that we would misread."""
+    head = file.read_start(SIZE)
+    if len(head) < SIZE or not head.startswith(b"ADIOS-BP"):
+        return None
+    library = head[32] - ord("0"), head[33] - ord("0")
+    is_big_endian, version = head[36], head[37]
+    bp5_minor_version = head[38]  # BP4 keeps its flag for an active writer here
+    if version == 0 or (version == 5 and bp5_minor_version == 0):
+        return None  # no writer stores these, so zeros have overwritten the header's end
+    if is_big_endian:
+        raise _refuse(file, "was written on a big-endian machine")
+    if version == 4:
+        return Header(4, writer_active=bool(head[38]), column_major=False)
+    if version != 5:
+        raise _refuse(file, f"is in format BP{version}, and only BP4 and BP5 are known")
+    if bp5_minor_version != 2:
+        raise _refuse(
+            file, f"is in format version BP5.{bp5_minor_version}, and only BP5.2 is known"
+        )
+    if library < (2, 9):
+        raise _refuse(file, "was written by ADIOS2 2.8, whose BP5 layout differs from later ones")
+    is_active = bool(head[BP5_WRITER_ACTIVE_AT])
+    return Header(5, writer_active=is_active, column_major=head[40] == ord("y"))
+
+
+def _refuse(file: Source, cause: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{file.path} {cause}. Rewrite it as BP4 with adios2_reorganize from the ADIOS2 that wrote "
+        "it, or try a newer openpmd_stream."
+    )
 
 
 class BpFolder(Folder):
@@ -32,3 +82,59 @@ class BpFolder(Folder):
     def data(self, number: int) -> Source:
         """The data file with this number. Blocks share it, and so its descriptor."""
         return self._data.get(number) or self._data.put(number, self.source(f"data.{number}"))
+
+
+class SampledRange(NamedTuple):
+    """A range of bytes that appending leaves alone, and that another run would fill otherwise."""
+
+    path: str
+    # Its start, size and checksum. Packed, since every task that goes to a worker carries them.
+    packed: bytes
+
+    @staticmethod
+    def of(file: Source, start: int, size: int) -> "SampledRange":
+        checksum = zlib.crc32(file.read(start, size))
+        return SampledRange(file.path, _FIELDS.pack(start, size, checksum))
+
+
+def _all_stand(samples: Sequence[SampledRange], file: Source) -> bool:
+    """Whether the file still holds what it held at each of these samples."""
+    requests, remembered = [], []
+    for sample in samples:
+        start, size, checksum = _FIELDS.unpack(sample.packed)
+        requests.append((start, memoryview(bytearray(size))))
+        remembered.append(checksum)
+    file.read_many(requests)
+    return [zlib.crc32(data) for _, data in requests] == remembered
+
+
+class BpFingerprint(NamedTuple):
+    folder: str
+    # The stat of md.0 if the writer had closed the series, else None.
+    closed_at: FileStat | None
+    # By the position of the step that they lie in.
+    samples: Mapping[int, Sequence[SampledRange]]
+
+    def may_have_been_appended_to(self) -> bool:
+        """A closed series changes only if a writer has it open again, or has added steps."""
+        if self.closed_at is None:
+            return True
+        folder = Folder(self.folder)
+        try:
+            header = read_header(folder.source("md.idx"))
+        except UNREADABLE:
+            return False
+        now = folder.stat("md.0")
+        if header is None or now is None or self.closed_at.is_other_file(now):
+            return False
+        return header.writer_active or now.size > self.closed_at.size
+
+    def samples_stand(self) -> bool:
+        by_path: dict[str, list[SampledRange]] = {}
+        for of_step in self.samples.values():
+            for sample in of_step:
+                by_path.setdefault(sample.path, []).append(sample)
+        try:
+            return all(_all_stand(marks, source_at(path)) for path, marks in by_path.items())
+        except UNREADABLE:
+            return False

@@ -8,7 +8,7 @@ import numpy as np
 from ...errors import DamagedError, MissingPackageError, UnsupportedError
 from ...sources.cache import Cache
 from .. import limits
-from .block import Block
+from .blocks import Block
 
 _OPERATORS = {
     0: "blosc", 1: "bzip2", 2: "libpressio", 3: "mgard", 4: "png", 5: "sirius", 6: "sz", 7: "zfp",

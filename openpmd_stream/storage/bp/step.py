@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 Owner = TypeVar("Owner", bound="BpStep")
 
 
-class Found:
+class Decoded:
     """What has been decoded so far."""
 
     def __init__(self) -> None:
@@ -47,7 +47,7 @@ class Table(ABC):
         """The names and their tokens, a bounded number at a time."""
 
     @abstractmethod
-    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+    def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         """Decode the entries with these ascending tokens, or all."""
 
 
@@ -114,7 +114,7 @@ class BpStep(Step):
         return directory[arrays, position]
 
     def _read_keys(self, choose: Callable[[dict[str, Any]], Iterable[str]], arrays: bool) -> Tree:
-        found = Found()
+        found = Decoded()
         for kind in (False, True) if arrays else (False,):
             for position, table in enumerate(self.tables(kind)):
                 tokens = self._tokens(kind, position)
@@ -126,7 +126,7 @@ class BpStep(Step):
     def _decoded(self, kind: str) -> dict[str, Any]:
         """All "attrs" or all "arrays"."""
         if kind not in self._memo:
-            found = Found()
+            found = Decoded()
             for table in self.tables(kind == "arrays"):
                 table.decode(None, found)
             self._memo[kind] = getattr(found.tree(), kind)
@@ -164,7 +164,7 @@ class BpStep(Step):
     def attribute(self, path: str, name: str) -> Value:
         if "attrs" in self._memo or self._crowded():
             return self.attributes(path).get(name)
-        wanted, found = encode(f"{path}/{name}"), Found()
+        wanted, found = encode(f"{path}/{name}"), Decoded()
         for table, names, tokens in reversed(self._attribute_listing()):
             if wanted in names:
                 last = len(names) - 1 - names[::-1].index(wanted)  # later entries win

@@ -9,17 +9,14 @@ from ...errors import UNREADABLE
 from ...sources.ahead import map_ahead
 from ...sources.cache import Cache
 from ...sources.folders import Folder
-from ...sources.identity import Stamp
+from ...sources.identity import FileStat
 from ...sources.source import Source
-from ..base import Census, Step, Store
-from ..bookmark import Bookmark
-from ..sampling import middle, spread
+from ..base import Bookmark, Census, Step, Store
+from ..memory import middle, spread
 from .array import first_block
-from .folder import BpFolder
-from .header import Header, read_header
+from .folder import BpFingerprint, BpFolder, Header, SampledRange, read_header
 from .step import BpStep
 from .withdrawn import WithdrawnStep, has_withdrawn_arrays, is_withdrawn
-from .witness import BpWitness, Landmark
 
 STEPS_AHEAD, BYTES_AHEAD = 256, 8 << 20
 _STEPS_REMEMBERED = 8
@@ -35,7 +32,7 @@ class BpStore(Store):
         self._steps: Cache[int, Step] = Cache(8)
         self._translated: Cache[int, Step] = Cache(8)
         self._is_withdrawn: bool | None = None
-        self._landmarks: dict[int, list[Landmark]] = {}
+        self._samples: dict[int, list[SampledRange]] = {}
         self._remembered_steps = 0
         self._take_index(header)
 
@@ -120,7 +117,7 @@ class BpStore(Store):
 
     def _take_index(self, header: Header | None) -> None:
         if header is None:  # a writer leaves the index empty until its first step has ended
-            index = self.folder.stamp("md.idx")
+            index = self.folder.stat("md.idx")
             self.writer_closed = index is None or index.size > 0
             header = self._current_header()  # the writer may have filled it meanwhile
         if header is not None:
@@ -140,79 +137,77 @@ class BpStore(Store):
         self._take_index(header)
 
     def remember_ends(self) -> None:
-        if len(self) <= STEPS_AHEAD or self._landmarks:
+        if len(self) <= STEPS_AHEAD or self._samples:
             self.remember([])
         else:
-            self._add_landmarks([0, len(self) - 1])
+            self._add_samples([0, len(self) - 1])
             self._remembered_steps = 0
 
     def remember(self, groups: Sequence[str]) -> None:
-        self._add_landmarks(spread(range(self._remembered_steps, len(self)), _STEPS_REMEMBERED))
+        self._add_samples(spread(range(self._remembered_steps, len(self)), _STEPS_REMEMBERED))
 
-    def _add_landmarks(self, positions: Sequence[int]) -> None:
-        new = [position for position in positions if position not in self._landmarks]
-        found = list(map_ahead(self._landmarks_in, new))
-        self._keep_landmarks(
-            dict(sorted([*self._landmarks.items(), *zip(new, found, strict=True)]))
-        )
+    def _add_samples(self, positions: Sequence[int]) -> None:
+        new = [position for position in positions if position not in self._samples]
+        found = list(map_ahead(self._samples_in, new))
+        self._keep_samples(dict(sorted([*self._samples.items(), *zip(new, found, strict=True)])))
 
-    def _keep_landmarks(self, landmarks: dict[int, list[Landmark]]) -> None:
+    def _keep_samples(self, samples: dict[int, list[SampledRange]]) -> None:
         # A step that is damaged, or not yet visible on a network file system, gives none.
-        usable = [position for position, marks in landmarks.items() if marks]
-        self._landmarks = {at: landmarks[at] for at in spread(usable, _STEPS_REMEMBERED)}
-        if self._landmarks:
-            self._remembered_steps = max(self._landmarks) + 1
-            closed_at = self.folder.stamp("md.0") if self.writer_closed else None
+        usable = [position for position, marks in samples.items() if marks]
+        self._samples = {at: samples[at] for at in spread(usable, _STEPS_REMEMBERED)}
+        if self._samples:
+            self._remembered_steps = max(self._samples) + 1
+            closed_at = self.folder.stat("md.0") if self.writer_closed else None
             if closed_at is not None:  # a writer may have begun to append since the index was read
                 closed_at = closed_at._replace(size=self._metadata_size)
-            self.identity.witness = BpWitness(self.path, closed_at, self._landmarks)
+            self.identity.fingerprint = BpFingerprint(self.path, closed_at, self._samples)
 
-    def _landmarks_in(self, position: int) -> list[Landmark]:
+    def _samples_in(self, position: int) -> list[SampledRange]:
         """Two runs can have the same metadata to the byte, so values are sampled too."""
-        landmarks = []
+        samples = []
         with suppress(*UNREADABLE):
             start, size = self._metadata_range(position)
             count = min(size, _METADATA_REMEMBERED_BYTES)
             if count:
-                landmarks.append(Landmark.of(self.folder.metadata, start + size - count, count))
+                samples.append(SampledRange.of(self.folder.metadata, start + size - count, count))
             step = self.step(position)
             arrays = list(step.uncrowded_arrays().values()) if isinstance(step, BpStep) else []
             for block in filter(None, map(first_block, spread(arrays, _ARRAYS_REMEMBERED))):
                 file, start, size = block
-                landmarks.append(Landmark.of(file, *middle(start, size)))
-        return landmarks
+                samples.append(SampledRange.of(file, *middle(start, size)))
+        return samples
 
     def bookmark(self, steps: int) -> Bookmark | None:
-        stamp = self.identity.first_stamp
-        if stamp is None or not self._landmarks or steps != len(self):
+        stat = self.identity.first_stat
+        if stat is None or not self._samples or steps != len(self):
             return None
-        landmarks = [
+        samples = [
             [position, os.path.basename(mark.path), mark.packed.hex()]
-            for position, marks in self._landmarks.items()
+            for position, marks in self._samples.items()
             for mark in marks
         ]
         index = [self.format, self._index_checksum(steps)]
-        return Bookmark(steps, {"stamp": stamp, "index": index, "landmarks": landmarks}, {})
+        return Bookmark(steps, {"stamp": stat, "index": index, "landmarks": samples}, {})
 
     def accept(self, bookmark: Bookmark) -> bool:
         steps, facts, _ = bookmark
         if steps > len(self) or facts["index"] != [self.format, self._index_checksum(steps)]:
             return False
         *fields, ownership = facts["stamp"]
-        then, now = Stamp._make([*fields, tuple(ownership)]), self.identity.first_stamp
+        then, now = FileStat._make([*fields, tuple(ownership)]), self.identity.first_stat
         if now is None or then.is_other_file(now):
             return False
         # Permissions could hide a rewrite, so unlike elsewhere they excuse no change.
         is_untouched = then.has_same_bytes(now) and then.changed == now.changed
         if not (is_untouched or now.size > then.size):
             return False
-        landmarks: dict[int, list[Landmark]] = {}
+        samples: dict[int, list[SampledRange]] = {}
         for position, name, packed in facts["landmarks"]:
             path = self.folder.source(os.path.basename(name)).path
-            landmarks.setdefault(int(position), []).append(Landmark(path, bytes.fromhex(packed)))
-        if not (landmarks and BpWitness(self.path, None, landmarks).samples_stand()):
+            samples.setdefault(int(position), []).append(SampledRange(path, bytes.fromhex(packed)))
+        if not (samples and BpFingerprint(self.path, None, samples).samples_stand()):
             return False
-        self._keep_landmarks(dict(sorted((landmarks | self._landmarks).items())))
+        self._keep_samples(dict(sorted((samples | self._samples).items())))
         self._remembered_steps = steps
         return True
 
@@ -227,9 +222,9 @@ class BpStore(Store):
 def folder_sizes(path: str) -> tuple[int, int]:
     """Bytes of data and of metadata."""
     data = metadata = 0
-    for name, stamp in Folder(path).list().items():
+    for name, stat in Folder(path).list().items():
         if name.startswith("data."):
-            data += stamp.size
+            data += stat.size
         elif name.startswith(("md.", "mmd.")):
-            metadata += stamp.size
+            metadata += stat.size
     return data, metadata

@@ -14,7 +14,7 @@ from .. import limits
 from ..base import Array, Step, Tree, Value, decode, encode
 from ..memory import MemoryStep
 from .array import SingleText
-from .step import BpStep, Found, Table
+from .step import BpStep, Decoded, Table
 
 _SCHEMA = 20210209
 _ARRAY = "/__data__"
@@ -70,8 +70,8 @@ class _Marks(Table):
         for names, tokens in self._stored.batches():
             yield [encode(_usual_mark(decode(name))) for name in names], tokens
 
-    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
-        stored = Found()
+    def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
+        stored = Decoded()
         self._stored.decode(tokens, stored)
         for path, attrs in stored.attrs.items():
             found.attrs.setdefault(_usual_mark(path), {}).update(attrs)
@@ -102,7 +102,7 @@ class _Variables(Table):
     def _variables(self, tokens: Sequence[int] | None) -> Iterable[tuple[str, list[Array]]]:
         if tokens is None:
             tokens = [token for _, batch in self.batches() for token in batch]
-        stored = Found()
+        stored = Decoded()
         if tokens:
             self._stored.decode(tokens, stored)
         return stored.arrays.items()
@@ -111,7 +111,7 @@ class _Variables(Table):
 class _Arrays(_Variables):
     are_arrays = True
 
-    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+    def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         for name, parts in self._variables(tokens):
             found.arrays.setdefault(name.removesuffix(_ARRAY), []).extend(parts)
 
@@ -119,7 +119,7 @@ class _Arrays(_Variables):
 class _Attributes(_Variables):
     are_arrays = False
 
-    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+    def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         for name, parts in self._variables(tokens):
             node, _, key = name.rpartition("/")
             found.attrs.setdefault(node, {})[key] = _value(name, parts[-1])

@@ -4,11 +4,11 @@ import struct
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ...sources.ranges import Window
+from ...sources.source import Window
 from .. import limits
 from ..base import Census, decode
 from ..bp.folder import BpFolder
-from ..bp.step import CROWDED, BpStep, Found, Table, decoding, runs
+from ..bp.step import CROWDED, BpStep, Decoded, Table, decoding, runs
 from .entries import read_attribute, read_variable
 
 INDEX_HEAD = struct.Struct("<IQ")
@@ -161,7 +161,7 @@ class IndexTable(Table):
                 data = self._slab(run[0], entries[-1][2])
             yield data, entries
 
-    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+    def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         slabs = (slab[1:] for slab in self._walk()) if tokens is None else self._fetch(tokens)
         group = first_group(self._window) if self._arrays else None
         order = -1 if group and group.column_major else 1

@@ -7,17 +7,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ...errors import UNREADABLE, DamagedError
-from ...sources.ranges import Window
+from ...sources.source import Window
 from ..base import Step, Tree, encode
-from ..bp import header as index_header
+from ..bp import folder as index_header
 from ..bp.array import BAD_BYTES, BlockArray, SingleText
-from ..bp.folder import BpFolder
-from ..bp.header import Header
+from ..bp.folder import BpFolder, Header
 from ..bp.store import BpStore
 from ..memory import MemoryStep
 from . import unindexed
+from .entries import LONGEST_TEXT
 from .step import GROUPS_HEAD, INDEX_HEAD, Bp4Step, Row, first_group
-from .texts import LONGEST_TEXT
 
 _ROW = struct.Struct("<Q8x4Q16x")
 # After its offsets a row has the time of writing, unless zeros have overwritten that.

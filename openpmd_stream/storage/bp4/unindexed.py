@@ -9,8 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...sources.ranges import Window
-from ...sources.source import Source
+from ...sources.source import Source, Window
 from ..base import Attributes, Tree, Value, decode
 from ..bp.long_double import read_long_doubles
 from .entries import DTYPES, LONG_DOUBLE, STRING, STRINGS

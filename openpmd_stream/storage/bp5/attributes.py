@@ -9,13 +9,12 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...sources.cache import Cache
-from ...sources.ranges import Window
+from ...sources.source import Window
 from .. import limits
 from ..base import Value, decode
 from ..bp.long_double import read_long_doubles
-from ..bp.step import Found, Table, runs
-from .formats import Format
-from .types import DTYPES, LONG_DOUBLE, STRING, field_dtype, is_long_double
+from ..bp.step import Decoded, Table, runs
+from .formats import DTYPES, LONG_DOUBLE, STRING, FfsFormat, field_dtype, is_long_double
 
 _HEAD = struct.Struct("<4Q")
 _ROW = struct.Struct("<3Q")
@@ -135,7 +134,7 @@ class AttributeTable(Table):
         kept = np.frombuffer(mask, np.uint8)
         return _Template(kept, (np.frombuffer(data, np.uint8) & kept).tobytes(), tuple(names))
 
-    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+    def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         nodes, path = found.attrs, self._window.file.path
         for _, rows, data, low in self._slabs(range(self.count) if tokens is None else tokens):
             doubles = np.ndarray(max(len(data) - 7, 0), "<f8", data, strides=(1,))
@@ -218,7 +217,7 @@ def _text(data: bytes, at: int) -> str:
     return decode(data[at : data.index(0, at)])
 
 
-def read_old_attributes(path: str, data: bytes, layout: Format) -> dict[bytes, Value]:
+def read_old_attributes(path: str, data: bytes, layout: FfsFormat) -> dict[bytes, Value]:
     """All attributes so far, as written with `UseOneTimeAttributes=off`: one field each."""
     values: dict[bytes, Value] = {}
     fields = iter(layout.fields(range(layout.field_count)))
@@ -258,7 +257,7 @@ class DecodedTable(Table):
     def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
         yield self._names, range(self.count)
 
-    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+    def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         for token in range(self.count) if tokens is None else tokens:
             node, _, key = decode(self._names[token]).rpartition("/")
             found.attrs.setdefault(node, {})[key] = self._values[self._names[token]]

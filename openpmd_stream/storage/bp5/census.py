@@ -9,16 +9,14 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 from ...errors import UNREADABLE
-from ...sources.held import Span
-from ...sources.source import Source
+from ...sources.source import Source, Span
 from ..base import Census
 from ..bp.array import BAD_BYTES
 from ..bp.step import CROWDED
 from .attributes import attribute_count
-from .formats import ID_BYTES, Formats, Rows
-from .records import Record
+from .formats import ID_BYTES, VARIABLES_HEAD, FfsFormats, FieldRows
+from .records import StepRecord
 from .step import BLOCK_HEADER, MOSTLY_SKIPPED_BYTES, SMALL_BYTES, block_sizes
-from .types import VARIABLES_HEAD
 from .variables import live_fields
 
 Item = TypeVar("Item")
@@ -39,12 +37,12 @@ class _Live(NamedTuple):
 
 
 class Censuses:
-    def __init__(self, metadata: Source, formats: Formats) -> None:
+    def __init__(self, metadata: Source, formats: FfsFormats) -> None:
         self._metadata, self._formats = metadata, formats
         # Attributes end a step, and take about as much room in the next steps as in the latest.
         self._attribute_bytes = 16 << 10
 
-    def take(self, records: Sequence[Record], is_slow: bool) -> list[Census | None]:
+    def take(self, records: Sequence[StepRecord], is_slow: bool) -> list[Census | None]:
         if is_slow:
             self._metadata.fetch_ahead(span for one in records for span in self._likely_spans(one))
             crowds = [record for record in records if record.writers > 1]
@@ -61,7 +59,7 @@ class Censuses:
         found = [None if live is None or some is None else (live, some) for live, some in pairs]
         return _each(self._census, found)
 
-    def _likely_spans(self, record: Record) -> list[Span]:
+    def _likely_spans(self, record: StepRecord) -> list[Span]:
         start, size, writers = record[:3]
         head_bytes = 8 + 16 * writers + _BLOCK_START
         tail_bytes = _live_tail_bytes(size // writers) + self._attribute_bytes * 9 // 8
@@ -69,7 +67,7 @@ class Censuses:
             return [(start, start + size)]
         return [(start, start + head_bytes), (start + size - tail_bytes, start + size)]
 
-    def _block_ends(self, record: Record) -> list[Span]:
+    def _block_ends(self, record: StepRecord) -> list[Span]:
         """All of a step but its dead slots."""
         head = self._metadata.read(record.start, 8 + 16 * record.writers)
         sizes, at = block_sizes(record, head), record.start + len(head)
@@ -80,7 +78,7 @@ class Censuses:
             at += size
         return [*spans, (at, min(record.start + record.size, at + _LARGEST_ATTRIBUTE_BLOCK))]
 
-    def _live(self, record: Record) -> _Live:
+    def _live(self, record: StepRecord) -> _Live:
         start, size, writers = record[:3]
         read, at = self._metadata.read, 8 + 16 * writers
         if size > MOSTLY_SKIPPED_BYTES * writers:
@@ -112,10 +110,10 @@ class Censuses:
             at += block_size
         return live
 
-    def _rows(self, live: _Live) -> list[Rows]:
+    def _rows(self, live: _Live) -> list[FieldRows]:
         return [self._formats.rows(key, fields) for key, fields in live.variables]
 
-    def _census(self, found: tuple[_Live, list[Rows]]) -> Census:
+    def _census(self, found: tuple[_Live, list[FieldRows]]) -> Census:
         live, rows = found
         texts = [self._formats.name_text(one) for one in rows]
         names = sum([len(fields) for _, fields in live.variables])

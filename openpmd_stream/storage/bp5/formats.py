@@ -1,4 +1,4 @@
-"""mmd.0: the description of each metadata struct (thirdparty/ffs/ffs/fm/fm_internal.h).
+"""mmd.0: the description of each metadata struct, and BP5's types.
 
 A description lists every variable written so far, so only the rows that are asked for are read.
 """
@@ -12,11 +12,27 @@ import numpy as np
 
 from ...errors import DamagedError
 from ...sources.cache import Cache
-from ...sources.held import Span
-from ...sources.ranges import Window
-from ...sources.source import Source
+from ...sources.source import Source, Span, Window
 from .. import limits
 from ..bp.step import runs
+
+# A block's format id, and its length without this header and without padding.
+BLOCK_HEAD = struct.Struct("<12sQ4x")
+# The words in the bit field, a pointer to it, and the size of the writer's data in this step.
+VARIABLES_HEAD = struct.Struct("<3Q")
+
+LONG_DOUBLE, STRING = 11, 14
+DTYPES: dict[int, np.dtype] = {
+    code: np.dtype(name)
+    for code, name in {
+        1: "i1", 2: "i2", 3: "i4", 4: "i8", 5: "u1", 6: "u2", 7: "u4", 8: "u8", 9: "f4", 10: "f8",
+        11: "g", 12: "c8", 13: "c16", 15: "i1",
+    }.items()
+}  # fmt: skip
+_KINDS = {
+    "integer": "i", "unsigned integer": "u", "float": "f", "complex4": "c", "complex8": "c",
+    "char": "i",
+}  # fmt: skip
 
 ID_BYTES = 12
 _RECORD = struct.Struct(f"<QQ{ID_BYTES}s")
@@ -35,14 +51,27 @@ _NEXT_HEAD_BYTES = 256
 _PLACE = np.dtype([("key", f"V{ID_BYTES}"), ("start", "<u8"), ("size", "<u8")])
 
 
-class Field(NamedTuple):
+def is_long_double(type_name: str, size: int) -> bool:
+    """Of a struct field. Ask this first, since `field_dtype` would give this machine's."""
+    return type_name == "float" and size == 16
+
+
+def field_dtype(type_name: str, size: int) -> np.dtype | None:
+    """The dtype of a struct field, or None if it is not a number."""
+    try:
+        return np.dtype(f"{_KINDS[type_name]}{size}")
+    except (KeyError, TypeError):
+        return None
+
+
+class FfsField(NamedTuple):
     name: bytes
     type: str
     size: int
     offset: int
 
 
-class Rows(NamedTuple):
+class FieldRows(NamedTuple):
     """Where some neighbouring fields of a description are listed."""
 
     span: Span
@@ -50,14 +79,14 @@ class Rows(NamedTuple):
     description_size: int
 
 
-class Format:
+class FfsFormat:
     def __init__(self, file: Source, start: int, size: int) -> None:
         self.size, self._window = size, Window(file, start, size, ahead=1)
         head = self._window.read(0, _STRUCT.size, ahead=size if size <= _SMALL_BYTES else 1)
         self._name_at, self.field_count, self.struct_bytes, self._rows_at = _STRUCT.unpack(head)
         if self._rows_at + _ROW.size * self.field_count > size:
             raise ValueError(f"{self.field_count} fields in a format of {size} bytes")
-        self._fields: Cache[range, list[Field]] = Cache(2)
+        self._fields: Cache[range, list[FfsField]] = Cache(2)
         self._name: bytes | None = None
         # For the variable tables that use it, to keep what they have made of its fields.
         self.latest_use: Any = None
@@ -78,12 +107,12 @@ class Format:
         start, end = _name_span(self._rows(numbers[0], numbers[-1]))
         return self._window.read(start, end - start)
 
-    def fields(self, numbers: Sequence[int]) -> list[Field]:
+    def fields(self, numbers: Sequence[int]) -> list[FfsField]:
         if not isinstance(numbers, range):
             return [field for run in runs(numbers, 8, 2048) for field in self._read_fields(run)]
         return self._fields.get(numbers) or self._fields.put(numbers, self.fields(list(numbers)))
 
-    def _read_fields(self, numbers: Sequence[int]) -> list[Field]:
+    def _read_fields(self, numbers: Sequence[int]) -> list[FfsField]:
         table = list(_ROW.iter_unpack(self._rows(numbers[0], numbers[-1])))
         rows = table if len(table) == len(numbers) else [table[n - numbers[0]] for n in numbers]
         offsets = [at for row in rows for at in row[:2]]
@@ -95,7 +124,7 @@ class Format:
         def word(at: int) -> bytes:
             return text[at - start : text.index(0, at - start, at - start + limits.NAME_BYTES)]
 
-        fields = [Field(word(name), word(kind).decode(), *place) for name, kind, *place in rows]
+        fields = [FfsField(word(name), word(kind).decode(), *place) for name, kind, *place in rows]
         # A type follows its name, so it also shows zeros that have only shortened that.
         if not (start and all(field.name and field.type and field.size for field in fields)):
             raise DamagedError(
@@ -105,7 +134,7 @@ class Format:
         return fields
 
 
-class Formats:
+class FfsFormats:
     """Finds descriptions by id, hopping through the file no further than needed."""
 
     def __init__(self, file: Source) -> None:
@@ -116,21 +145,23 @@ class Formats:
         self._size = 0
         # Descriptions that were found from the end of the file.
         self._last_places: dict[bytes, tuple[int, int]] = {}
-        self._recent: Cache[bytes, Format] = Cache(8)
+        self._recent: Cache[bytes, FfsFormat] = Cache(8)
 
-    def __getitem__(self, key: bytes) -> Format:
-        return self._recent.get(key) or self._recent.put(key, Format(self.file, *self._place(key)))
+    def __getitem__(self, key: bytes) -> FfsFormat:
+        return self._recent.get(key) or self._recent.put(
+            key, FfsFormat(self.file, *self._place(key))
+        )
 
-    def rows(self, key: bytes, fields: range) -> Rows:
-        """With `name_text`, it does what `Format.name_text` does, in steps that can be batched."""
+    def rows(self, key: bytes, fields: range) -> FieldRows:
+        """With `name_text`, it does what `FfsFormat.name_text` does, in batchable steps."""
         start, size = self._place(key)
         _, field_count, _, rows_at = _STRUCT.unpack(self.file.read(start, _STRUCT.size))
         if rows_at + _ROW.size * field_count > size or fields.stop > field_count:
             raise ValueError(f"field {fields[-1]} of {field_count} in a format of {size} bytes")
         first = start + rows_at + _ROW.size * fields.start
-        return Rows((first, first + _ROW.size * len(fields)), start, size)
+        return FieldRows((first, first + _ROW.size * len(fields)), start, size)
 
-    def name_text(self, rows: Rows) -> bytes:
+    def name_text(self, rows: FieldRows) -> bytes:
         first, end = rows.span
         low, high = _name_span(self.file.read(first, end - first))
         if not low <= high <= rows.description_size:
@@ -220,7 +251,7 @@ class Formats:
             f"{self.file.path} is damaged at byte {at}. Restore a backup into another folder."
         )
 
-    def only(self, keys: Sequence[bytes]) -> "Formats":
+    def only(self, keys: Sequence[bytes]) -> "FfsFormats":
         part = copy.copy(self)
         part.forget_all_but(keys)
         return part

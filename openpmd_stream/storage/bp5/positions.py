@@ -15,7 +15,7 @@ from ...sources.source import Source
 from ..bp.array import as_block_array
 from ..bp.folder import BpFolder
 from ..bp.step import ZEROED_SECTOR
-from .records import Record
+from .records import StepRecord
 from .step import Bp5Step
 
 # Writers start each flush at a multiple of this, and with DirectIO they pad the file to one.
@@ -37,7 +37,7 @@ class Positions:
     def __init__(
         self,
         folder: BpFolder,
-        record_at: Callable[[int], Record],
+        record_at: Callable[[int], StepRecord],
         step_at: Callable[[int], Bp5Step],
     ) -> None:
         self._folder, self._record_at, self._step_at = folder, record_at, step_at
@@ -62,7 +62,7 @@ class Positions:
         alone_at_zero = [s for s in stretches if s.start == 0 and counts[s.subfile] == 1]
         return not any(self._hides_a_flush(stretch, step) for stretch in alone_at_zero)
 
-    def _has_lost_flushes(self, record: Record) -> bool:
+    def _has_lost_flushes(self, record: StepRecord) -> bool:
         """Zeros look like empty flushes, but a writer never goes back to its file's start."""
         size = 8 * (2 * record.flushes + 1)
         if size <= len(ZEROED_SECTOR):
@@ -71,7 +71,7 @@ class Positions:
         of_writers = (stored[at : at + size] for at in range(0, len(stored), size))
         return any(ZEROED_SECTOR in own.lstrip(b"\0") for own in of_writers)
 
-    def _stretches(self, record: Record, step: Bp5Step) -> list[Stretch]:
+    def _stretches(self, record: StepRecord, step: Bp5Step) -> list[Stretch]:
         index, count = self._folder.index, 2 * record.flushes + 1
         stored_subfiles = index.read(record.subfiles_at, 8 * record.writers)
         stored_positions = index.read(record.positions_at, 8 * count * record.writers)

@@ -10,7 +10,7 @@ import numpy as np
 HEAD_BYTES = 9 + 24
 
 
-class Record(NamedTuple):
+class StepRecord(NamedTuple):
     """Where a step lies in md.0, and where md.idx says more about it."""
 
     start: int
@@ -22,26 +22,26 @@ class Record(NamedTuple):
     subfiles_at: int
 
 
-class Records:
+class StepRecords:
     """Neighbours mostly differ only in `start` and `size`, so the rest is kept by runs."""
 
     def __init__(self) -> None:
         self.starts, self.sizes = array("Q"), array("Q")
         self._run_positions: list[int] = []
         # Each run's first record, and the distance between its records in md.idx.
-        self._runs: list[tuple[Record, int]] = []
+        self._runs: list[tuple[StepRecord, int]] = []
 
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, position: int) -> Record:
+    def __getitem__(self, position: int) -> StepRecord:
         run = bisect.bisect_right(self._run_positions, position) - 1
         (_, _, writers, flushes, positions_at, subfiles_at), stride = self._runs[run]
         positions_at += stride * (position - self._run_positions[run])
         start, size = self.starts[position], self.sizes[position]
-        return Record(start, size, writers, flushes, positions_at, subfiles_at)
+        return StepRecord(start, size, writers, flushes, positions_at, subfiles_at)
 
-    def append(self, record: Record) -> None:
+    def append(self, record: StepRecord) -> None:
         if not self._continues_run(record):
             stride = HEAD_BYTES + 8 * record.writers * (2 * record.flushes + 1)
             self._run_positions.append(len(self))
@@ -49,7 +49,7 @@ class Records:
         self.starts.append(record.start)
         self.sizes.append(record.size)
 
-    def _continues_run(self, record: Record) -> bool:
+    def _continues_run(self, record: StepRecord) -> bool:
         if not self._runs:
             return False
         first, stride = self._runs[-1]
@@ -62,7 +62,7 @@ class Records:
         self.sizes.frombytes(sizes.astype(np.uint64).tobytes())
 
 
-def rows_like(last: Record, data: bytes) -> np.ndarray:
+def rows_like(last: StepRecord, data: bytes) -> np.ndarray:
     """The records at the start of `data` that are laid out as `last` is.
 
     The fields are "start", "size" and "data_position", which is the last word of a record.

@@ -8,17 +8,15 @@ from typing import Any, Self
 import numpy as np
 
 from ...errors import UNREADABLE, DamagedError, UnsupportedError
-from ...sources.ranges import Window
-from ...sources.source import Source
+from ...sources.source import Source, Window
 from ..base import Census, Value, encode
 from ..bp.folder import BpFolder
 from ..bp.step import CROWDED, BpStep, Table, decoding
 from . import zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
-from .formats import ID_BYTES, Formats
-from .records import Record
+from .formats import BLOCK_HEAD, ID_BYTES, VARIABLES_HEAD, FfsFormats
+from .records import StepRecord
 from .stencil import Stencil
-from .types import BLOCK_HEAD, VARIABLES_HEAD
 from .variables import VariableTable
 
 BLOCK_HEADER = BLOCK_HEAD.size
@@ -35,9 +33,9 @@ class Bp5Step(BpStep):
     def __init__(
         self,
         folder: BpFolder,
-        formats: Formats,
+        formats: FfsFormats,
         position: int,
-        record: Record,
+        record: StepRecord,
         column_major: bool,
         earlier: Callable[[int], Any],
     ) -> None:
@@ -106,7 +104,7 @@ class Bp5Step(BpStep):
                 length = BLOCK_HEAD.unpack(window.read(at, BLOCK_HEADER))[1]
                 body = window.read(at + BLOCK_HEADER, size - BLOCK_HEADER)
                 # Zeros would pass for changed values, and so for the start of a new run.
-                block = zeros.Block(window, at + BLOCK_HEADER, length)
+                block = zeros.MetadataBlock(window, at + BLOCK_HEADER, length)
                 zeros.require_whole_old_attributes(block, layout)
                 values |= read_old_attributes(window.file.path, body, layout)
         return values
@@ -136,7 +134,7 @@ class Bp5Step(BpStep):
         padding = size - BLOCK_HEADER - length
         if not length or not 0 <= padding < _MOST_PADDING:
             raise ValueError("its last block is zeros")
-        block = zeros.Block(window, at + BLOCK_HEADER, length)
+        block = zeros.MetadataBlock(window, at + BLOCK_HEADER, length)
         layout = self._formats[key]
         if (at, size) in blocks[: self._record.writers]:
             zeros.require_whole_variables(block, self._decoded("arrays").values())
@@ -234,7 +232,7 @@ class Bp5Step(BpStep):
 class _Locator:
     """Finds one writer's blocks. A location counts through its flushes as if they had no gaps."""
 
-    def __init__(self, folder: BpFolder, record: Record, writer: int) -> None:
+    def __init__(self, folder: BpFolder, record: StepRecord, writer: int) -> None:
         self._folder, self._record, self._writer = folder, record, writer
         self._place: tuple[Source, tuple[int, ...]] | None = None
 
@@ -261,7 +259,7 @@ class _Locator:
         return file, struct.unpack(f"<{words}Q", positions)
 
 
-def block_sizes(record: Record, head: bytes) -> Sequence[int]:
+def block_sizes(record: StepRecord, head: bytes) -> Sequence[int]:
     """Of each writer's variable block, then of each attribute block. `head` starts the step."""
     stated_size, *sizes = struct.unpack_from(f"<{1 + 2 * record.writers}Q", head)
     used = sum(sizes)

@@ -8,21 +8,19 @@ from contextlib import suppress
 import numpy as np
 
 from ...errors import UNREADABLE, DamagedError
-from ...sources.ranges import Window
-from ...sources.waiting import Pace
+from ...sources.latency import LatencyMonitor
+from ...sources.source import Window
 from .. import limits
-from ..base import Census
-from ..bookmark import Bookmark
-from ..bp import header as index_header
+from ..base import Bookmark, Census
+from ..bp import folder as index_header
 from ..bp.array import BAD_BYTES
-from ..bp.folder import BpFolder
-from ..bp.header import Header
+from ..bp.folder import BpFolder, Header
 from ..bp.step import ZEROED_SECTOR
 from ..bp.store import BYTES_AHEAD, STEPS_AHEAD, BpStore
 from .census import Censuses
-from .formats import Formats
+from .formats import FfsFormats
 from .positions import Positions
-from .records import Record, Records, leading, rows_like
+from .records import StepRecord, StepRecords, leading, rows_like
 from .step import Bp5Step
 
 _KIND_AND_SIZE = struct.Struct("<cQ")
@@ -39,7 +37,7 @@ class Bp5Store(BpStore):
     format = "bp5"
 
     def __init__(self, folder: BpFolder, header: Header | None) -> None:
-        self._records = Records()
+        self._records = StepRecords()
         self._indexed = 0
         self._next_record = index_header.SIZE
         self._writers = self._subfiles_at = 0
@@ -50,13 +48,13 @@ class Bp5Store(BpStore):
         self._last_data_position, self._was_rising = 0, False
         self._has_bad_record = self._has_unindexed_steps = self._had_zeros = False
         super().__init__(folder, header)
-        self._formats = Formats(self.folder.formats)
+        self._formats = FfsFormats(self.folder.formats)
         self._censuses = Censuses(self.folder.metadata, self._formats)
 
     def __len__(self) -> int:
         return len(self._records)
 
-    def _record(self, position: int) -> Record:
+    def _record(self, position: int) -> StepRecord:
         return self._records[position]
 
     def _unchecked_step(self, position: int) -> Bp5Step:
@@ -147,7 +145,7 @@ class Bp5Store(BpStore):
             self._doubtful.add(len(self))
         self._had_zeros = has_zeros and len(self) > 0
         self._last_data_position, self._was_rising = data_position, rises or len(self) == 0
-        record = Record(start, step_size, self._writers, flushes, at + 24, self._subfiles_at)
+        record = StepRecord(start, step_size, self._writers, flushes, at + 24, self._subfiles_at)
         self._records.append(record)
         return True
 
@@ -188,7 +186,7 @@ class Bp5Store(BpStore):
                 size = 8 + struct.unpack("<Q", metadata.read(at, 8))[0]
                 if not 8 + 16 * self._writers <= size <= end - at:
                     return
-                self._records.append(Record(at, size, self._writers, 0, 0, 0))
+                self._records.append(StepRecord(at, size, self._writers, 0, 0, 0))
                 self._has_unindexed_steps = True
                 at += size
         except DamagedError:
@@ -212,7 +210,7 @@ class Bp5Store(BpStore):
 
     def _take_censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
         self.drop_fetched()
-        records: list[Record] = []
+        records: list[StepRecord] = []
         total = 0
         for record in map(self._record, positions[:STEPS_AHEAD]):
             total += min(record.size, _LIVE_BYTES * record.writers)
@@ -241,18 +239,18 @@ class Bp5Store(BpStore):
         return super().repeats(position, most, path)
 
     def remember_ends(self) -> None:
-        if len(self) > STEPS_AHEAD and not self._landmarks:
+        if len(self) > STEPS_AHEAD and not self._samples:
             with suppress(*UNREADABLE, *BAD_BYTES):
                 self._find_last_formats()
         super().remember_ends()
 
     def _find_last_formats(self) -> None:
         """The look at a series' end comes first, and a hop to each format would be a request."""
-        pace, last = Pace(), self._unchecked_step(len(self) - 1)
+        latency_monitor, last = LatencyMonitor(), self._unchecked_step(len(self) - 1)
         keys = last.format_ids()
         if keys[:1] == self._unchecked_step(len(self) - 2).format_ids()[:1]:
             return  # the steps share their formats
-        if self._formats.find_at_end(keys) or not pace.has_waited():
+        if self._formats.find_at_end(keys) or not latency_monitor.has_waited():
             return
         position = 0
         while position < len(self):
@@ -261,15 +259,15 @@ class Bp5Store(BpStore):
 
     def bookmark(self, steps: int) -> Bookmark | None:
         bookmark = super().bookmark(steps)
-        stamp = self.folder.stamp("mmd.0")
-        if bookmark is None or stamp is None:
+        stat = self.folder.stat("mmd.0")
+        if bookmark is None or stat is None:
             return None
-        bookmark.facts["formats"] = stamp.size, stamp.changed
+        bookmark.facts["formats"] = stat.size, stat.changed
         bookmark.arrays["formats"] = self._formats.places()
         return bookmark
 
     def accept(self, bookmark: Bookmark) -> bool:
-        (size, changed), now = bookmark.facts["formats"], self.folder.stamp("mmd.0")
+        (size, changed), now = bookmark.facts["formats"], self.folder.stat("mmd.0")
         if now is None or not (now.size > size or (now.size, now.changed) == (size, changed)):
             return False
         if not super().accept(bookmark):

@@ -8,19 +8,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...sources.ranges import Window
-from ...sources.source import Source
+from ...sources.source import Source, Window
 from .. import limits
 from ..base import Array, decode, encode
 from ..boxes import Box
 from ..bp import long_double
-from ..bp.array import JOINED, BlockArray, DeferredArray, OneBlock, SingleText, unsupported_array
-from ..bp.block import Block
-from ..bp.step import ZEROED_SECTOR, Found, Table, runs
+from ..bp.array import (
+    JOINED,
+    BlockArray,
+    DeferredArray,
+    OneBlock,
+    SingleText,
+    unsupported_array,
+)
+from ..bp.blocks import Block
+from ..bp.step import ZEROED_SECTOR, Decoded, Table, runs
 from ..memory import MemoryArray
 from . import zeros
-from .formats import Field, Format
-from .types import BLOCK_HEAD, DTYPES, LONG_DOUBLE, VARIABLES_HEAD, field_dtype, is_long_double
+from .formats import (
+    BLOCK_HEAD,
+    DTYPES,
+    LONG_DOUBLE,
+    VARIABLES_HEAD,
+    FfsField,
+    FfsFormat,
+    field_dtype,
+    is_long_double,
+)
 
 _SLOT = struct.Struct("<7Q")
 _FIELDS_BEFORE_VARIABLES = 3
@@ -35,7 +49,7 @@ _FOREIGN_LONG_DOUBLES = "long doubles"
 # From a block's location in its writer's output to the file and the position in it.
 Locate = Callable[[int], tuple[Source, int]]
 # With its name and its label for messages; then as `_describe` says.
-_Variable = tuple[Field, str, str, str, np.dtype | str]
+_Variable = tuple[FfsField, str, str, str, np.dtype | str]
 
 
 class _Slots(NamedTuple):
@@ -52,7 +66,7 @@ class VariableTable(Table):
         window: Window,
         start: int,
         size: int,
-        layout: Callable[[], Format],
+        layout: Callable[[], FfsFormat],
         locate: Locate,
         column_major: bool,
     ) -> None:
@@ -175,7 +189,7 @@ class VariableTable(Table):
         described = sum(16 + len(field.name) + len(field.type) + 2 for field in fields)
         return sum(field.size for field in fields), described
 
-    def decode(self, tokens: Sequence[int] | None, found: Found) -> None:
+    def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         if tokens is None:  # or else they come from `batches`, which has looked
             self._require_whole()
         for variable, slot in self._slots(self._live if tokens is None else tokens):
@@ -247,7 +261,7 @@ class VariableTable(Table):
             size *= 8
         return decode(text.partition(b"\0")[0])
 
-    def _array(self, label: str, field: Field, slot: bytes, dtype: np.dtype) -> BlockArray:
+    def _array(self, label: str, field: FfsField, slot: bytes, dtype: np.dtype) -> BlockArray:
         rank, count, _, shape_at, extents_at, offsets_at, locations_at = _SLOT.unpack_from(slot)
         if not (rank and count):
             raise ValueError("its description is zeros")
@@ -328,7 +342,7 @@ def _describe(field_name: bytes) -> tuple[str, str, np.dtype | str]:
     return name, text[2], dtype
 
 
-def _single_value(label: str, field: Field, slot: bytes) -> Array:
+def _single_value(label: str, field: FfsField, slot: bytes) -> Array:
     if is_long_double(field.type, field.size) and not long_double.OURS_IS_X87:
         return long_double.unreadable_long_doubles(label)
     dtype = field_dtype(field.type, field.size)

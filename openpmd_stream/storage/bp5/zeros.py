@@ -10,13 +10,12 @@ import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ...sources.ranges import Window
+from ...sources.source import Window
 from .. import limits
 from ..base import Array
 from ..bp.array import BlockArray, as_block_array
 from ..bp.step import ZEROED_SECTOR
-from .formats import Format
-from .types import VARIABLES_HEAD
+from .formats import VARIABLES_HEAD, FfsFormat
 
 _WORD = 8
 _MOST_ALIGNMENT = 15
@@ -25,7 +24,7 @@ _ONE_DOUBLE = b":"
 _DIGITS = re.compile(rb"\d+")
 
 
-class Block(NamedTuple):
+class MetadataBlock(NamedTuple):
     """A block without its header and padding. Its pointers count from `start`."""
 
     window: Window
@@ -41,7 +40,9 @@ class Block(NamedTuple):
         return struct.unpack(f"<{count}Q", self.read(offset, _WORD * count))
 
 
-def require_whole_attributes(block: Block, names_going_back: Iterator[Sequence[bytes]]) -> None:
+def require_whole_attributes(
+    block: MetadataBlock, names_going_back: Iterator[Sequence[bytes]]
+) -> None:
     """The block ends with its last row's name and value. Strings come after numbers."""
     numbers, numbers_at, strings, strings_at = block.words(0, 4)
     rows, rows_at = (strings, strings_at) if strings else (numbers, numbers_at)
@@ -77,7 +78,7 @@ def _require_whole_double(name: bytes, value: bytes) -> None:
         raise ValueError("its last attribute's value ends in zeros")
 
 
-def _require_whole_text(block: Block, text_at: int, may_be_padded: bool) -> None:
+def _require_whole_text(block: MetadataBlock, text_at: int, may_be_padded: bool) -> None:
     """The block's length counts its last text exactly, unless the writer pads every text."""
     text = block.read(text_at, block.length - text_at).partition(b"\0")[0]
     spare = block.length - (text_at + len(text) + 1)
@@ -106,7 +107,7 @@ def _any_number(name: bytes) -> bytes:
     return _DIGITS.sub(b"0", name)
 
 
-def require_whole_old_attributes(block: Block, layout: Format) -> None:
+def require_whole_old_attributes(block: MetadataBlock, layout: FfsFormat) -> None:
     """Single numbers lie in the struct. Texts and lists follow it, in the order of the fields."""
     fields = layout.fields(range(layout.field_count))
     pointers = [field for field in fields if field.type == "string" or "[" in field.type]
@@ -124,7 +125,7 @@ def require_whole_old_attributes(block: Block, layout: Format) -> None:
         _require_whole_text(block, starts[-1], may_be_padded=False)
 
 
-def require_whole_variables(block: Block, arrays: Iterable[Array]) -> None:
+def require_whole_variables(block: MetadataBlock, arrays: Iterable[Array]) -> None:
     """A step without attributes ends with the shape, boxes and locations of its last array."""
     _, _, data_bytes = VARIABLES_HEAD.unpack(block.read(0, VARIABLES_HEAD.size))
     ends_in_zeros = not any(block.words(block.length - 2 * _WORD, 2))

@@ -11,10 +11,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ...sources.cache import Cache
-from ...sources.held import Held, merged
-from ...sources.source import Source
+from ...sources.source import HeldRanges, Source, merged
 from ..base import encode
-from .handles import Prepared, source_of, this_thread
+from .handles import Prefetched, source_of, this_thread
 from .location import Location
 
 _AROUND_BYTES = 12 << 10
@@ -40,7 +39,7 @@ def fetched_ahead(root: Location, group: str) -> Iterator[None]:
     held = _read_around(source, [anchor + offset for offset in _trails.get(key) or [0]])
     trail: list[int] = []
     with turn:
-        this_thread.prepared = Prepared(root.identity, appends, held, trail)
+        this_thread.prepared = Prefetched(root.identity, appends, held, trail)
         try:
             yield
         finally:
@@ -49,8 +48,8 @@ def fetched_ahead(root: Location, group: str) -> Iterator[None]:
     _trails.put(key, sorted({0, *offsets})[:_MOST_PLACES])
 
 
-def _read_around(source: Source, places: list[int]) -> Held:
+def _read_around(source: Source, places: list[int]) -> HeldRanges:
     size = source.size()
     spans = [(max(at - _AROUND_BYTES, 0), min(at + 2 * _AROUND_BYTES, size)) for at in places]
     inside = merged((start, end) for start, end in spans if start < end)
-    return Held([(start, source.read(start, end - start)) for start, end in inside])
+    return HeldRanges([(start, source.read(start, end - start)) for start, end in inside])

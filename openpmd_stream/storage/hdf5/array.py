@@ -1,6 +1,10 @@
-"""Datasets."""
+"""Datasets: where their chunks lie, and how they are read.
+
+HDF5 serves one thread at a time, and takes longer over a small dataset than the read does.
+"""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
@@ -8,25 +12,179 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5s, h5z
+from h5py import h5d, h5s, h5t, h5z
 
 from ...errors import DamagedError, MissingPackageError, UnsupportedError
+from ...sources.cache import Cache
+from ...sources.folders import source_at
 from ...sources.identity import replaced
-from ...sources.opening import source_at
+from ...sources.source import Source
 from .. import limits
-from ..base import Array, decode, fill_value
+from ..base import Array, Chunk, Stream, decode, fill_value
 from ..boxes import Box, split, tiles, whole
-from ..parts import Part, Stream
-from ..sampling import middle
-from .chunks import chunk_at, count_chunks, stored_chunks
-from .gzip_stream import stream_chunk
+from ..bp.array import BlockArray
+from ..bp.blocks import Block
+from ..memory import middle
 from .links import missing_values, value_files
 from .location import Location
+
+_PIECE_BYTES = 1 << 20
+
+_PLAIN = [np.dtype(code) for code in ("f8", "f4", "u8", "i8", "u4", "i4", "u2", "i2", "u1", "i1")]
+# Listing more would slow down a look at the metadata alone.
+_MOST_CHUNKS = 16
+# By HDF5's own encoding of a type: the dtype with the same bytes, if there is one.
+_dtypes: Cache[bytes, list[np.dtype]] = Cache(32)
 
 # Small chunks are unpacked together, up to this size.
 _PART_BYTES = 1 << 20
 # HDF5 takes some kB of memory for each chunk that one read touches.
 _MOST_CHUNKS_AT_ONCE = 1024
+
+
+def stored_chunks(dataset: Any) -> list[Any] | None:
+    """h5py's `StoreInfo` for each chunk that was written. None before HDF5 1.10.5."""
+    chunks: list[Any] = []
+    if hasattr(dataset, "chunk_iter"):  # from 1.10.10 and 1.12.3 on
+        dataset.chunk_iter(chunks.append)
+        return chunks
+    count = count_chunks(dataset)
+    # Each of these calls goes through the chunks before it.
+    return None if count is None else [dataset.get_chunk_info(k) for k in range(count)]
+
+
+def count_chunks(dataset: Any) -> int | None:
+    """How many were written. None before HDF5 1.10.5."""
+    return int(dataset.get_num_chunks()) if hasattr(dataset, "get_num_chunks") else None
+
+
+def chunk_at(dataset: Any, corner: tuple[int, ...]) -> Any:
+    """Its `StoreInfo`. None if it was not written, and before HDF5 1.10.5."""
+    if not hasattr(dataset, "get_chunk_info_by_coord"):
+        return None
+    chunk = dataset.get_chunk_info_by_coord(corner)
+    return None if chunk.byte_offset is None else chunk
+
+
+def stream_chunk(place: Location, corner: tuple[int, ...], dtype: np.dtype) -> Stream | None:
+    """None unless the chunk is plain gzip, shuffled or not, of values that need no conversion."""
+    if place.by_name or dtype.kind not in "iufc":
+        return None
+    with place.opened() as dataset:
+        properties = dataset.get_create_plist()
+        filters = [properties.get_filter(k) for k in range(properties.get_nfilters())]
+        codes = [code for code, _, _, _ in filters]
+        is_shuffled = codes == [h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE]
+        if is_shuffled and filters[0][2] != (dtype.itemsize,):
+            return None
+        if not (is_shuffled or codes == [h5z.FILTER_DEFLATE]):
+            return None
+        if dataset.get_type() != h5t.py_create(dtype):
+            return None
+        stored = chunk_at(dataset, corner)
+        if stored is None or stored.filter_mask:
+            return None
+        extent = properties.get_chunk()
+    file = source_at(place.path, place.identity)
+    size = math.prod(extent) * dtype.itemsize
+    if stored.size == size:  # HDF5 can be told to store the chunks at the edges unfiltered
+        return None
+    if file.read_start(4) != b"\x89HDF":  # some versions leave a user block out of the offset
+        return None
+    return Stream(_inflate(place, file, stored, size), extent, is_shuffled)
+
+
+def _inflate(place: Location, file: Source, stored: Any, size: int) -> Iterator[bytes]:
+    inflater, done = zlib.decompressobj(), 0
+    position, end = stored.byte_offset, stored.byte_offset + stored.size
+    while not inflater.eof:
+        packed = inflater.unconsumed_tail
+        if not packed:
+            packed = file.read(position, min(_PIECE_BYTES, end - position))
+            position += len(packed)
+        try:
+            piece = inflater.decompress(packed, _PIECE_BYTES)
+        except zlib.error as error:
+            raise _damaged(place, str(error)) from error
+        done += len(piece)
+        if done > size or not (packed or piece):
+            break
+        yield piece
+    if done != size or not inflater.eof:
+        raise _damaged(place, "its size differs from the metadata's")
+
+
+def _damaged(place: Location, cause: str) -> DamagedError:
+    return DamagedError(
+        f"{place.path}: {place.node} has a compressed chunk that cannot be unpacked: {cause}. "
+        "Restore a backup into another folder."
+    )
+
+
+class PlainArray(BlockArray):
+    """All of it is written. How HDF5 has cut it up does not show."""
+
+    def blocks(self) -> list[Box]:
+        return [whole(self.shape)]
+
+    def written_cells(self) -> int:
+        return math.prod(self.shape)
+
+    def sample(self) -> bytes:
+        ranges = list(self.stored_ranges())
+        file, start, size = ranges[len(ranges) // 2]
+        return file.read(*middle(start, size))
+
+
+def plain_array(file: Source, node: str, dataset: Any) -> PlainArray | None:
+    """None unless the dataset is such. `file` has no user block, by which offsets would shift."""
+    dtypes, shape = _plain_dtypes(dataset.get_type()), dataset.shape
+    if not (dtypes and shape and all(shape)):
+        return None
+    start = dataset.get_offset()
+    if start is None:
+        runs = _runs_of_chunks(dataset, shape, dtypes[0].itemsize)
+    else:
+        runs = [(0, shape[0], start)]
+    if not runs:
+        return None
+    corner, row = (0,) * (len(shape) - 1), shape[1:]
+    blocks = [Block(Box((first, *corner), (rows, *row)), file, at) for first, rows, at in runs]
+    return PlainArray(f"{file.path}: {node}", dtypes[0], shape, blocks)
+
+
+def _plain_dtypes(stored: Any) -> list[np.dtype]:
+    key = stored.encode()
+    found = _dtypes.get(key)
+    if found is None:
+        found = _dtypes.put(key, [one for one in _PLAIN if stored.equal(h5t.py_create(one))])
+    return found
+
+
+def _runs_of_chunks(
+    dataset: Any, shape: tuple[int, ...], item_bytes: int
+) -> list[tuple[int, int, int]]:
+    """The first row, the number of rows and the offset of each. Empty unless they hold it all."""
+    properties = dataset.get_create_plist()
+    if properties.get_layout() != h5d.CHUNKED or properties.get_nfilters():
+        return []
+    rows, *row = properties.get_chunk()
+    firsts = range(0, shape[0], rows)
+    if tuple(row) != shape[1:] or len(firsts) > _MOST_CHUNKS:
+        return []
+    chunks = stored_chunks(dataset) or []
+    row_bytes = math.prod(row) * item_bytes
+    listed = [(chunk.chunk_offset[0], chunk.size) for chunk in chunks]
+    if listed != [(first, rows * row_bytes) for first in firsts]:
+        return []
+    runs: list[tuple[int, int, int]] = []
+    for first, chunk in zip(firsts, chunks, strict=True):
+        count, at = min(rows, shape[0] - first), chunk.byte_offset
+        if runs and runs[-1][2] + runs[-1][1] * row_bytes == at:
+            first, before, at = runs.pop()
+            count += before
+        runs.append((first, count, at))
+    return runs
 
 
 def native(dtype: np.dtype) -> np.dtype:
@@ -109,7 +267,7 @@ class Hdf5Array(Array):
         counts = next(split(whole(grid), count)).extent
         return tuple(n * size for n, size in zip(counts, self._chunk, strict=True))
 
-    def parts(self, picks: Sequence[range]) -> Iterator[Part]:
+    def parts(self, picks: Sequence[range]) -> Iterator[Chunk]:
         if self._chunk is None:
             yield from super().parts(picks)
             return
@@ -118,7 +276,7 @@ class Hdf5Array(Array):
         extent = self._chunks_together(1 if self.has_holes() else min(count, _MOST_CHUNKS_AT_ONCE))
         for box in tiles(picks, extent, self.shape):
             read = partial(self._read_from, box.offset)
-            part = Part(box.offset, box, read, self.compressed)
+            part = Chunk(box.offset, box, read, self.compressed)
             if extent == self._chunk:
                 part = part._replace(stream=partial(self._stream, box.offset))
             yield part

@@ -11,16 +11,12 @@ import weakref
 from typing import Any, NamedTuple
 
 from ...errors import DamagedError, MissingPackageError
-from ...parallel.request_cap import HELPER_NAME
+from ...parallel.workers import HELPER_NAME
 from ...sources.cache import Cache
-from ...sources.descriptors import with_room
-from ...sources.held import Held
+from ...sources.descriptors import may_start_with, with_room
+from ...sources.folders import source_at
 from ...sources.identity import Identity
-from ...sources.opening import source_at
-from ...sources.ranges import Window
-from ...sources.source import Source
-from ...sources.spelling import may_start_with
-from ...sources.stream import SourceStream
+from ...sources.source import HeldRanges, Source, SourceStream, Window
 from ...sources.url import Url
 from ..base import encode
 
@@ -28,18 +24,18 @@ _METADATA_CACHE_BYTES = 256 << 10
 _AHEAD_BYTES = 8 << 10
 
 
-class Prepared(NamedTuple):
+class Prefetched(NamedTuple):
     """Bytes of a file that a helper has read before HDF5 asks for them. See ahead.py."""
 
     identity: Identity
     appends: int
-    held: Held
+    held: HeldRanges
     # It gets the offsets from which HDF5 reads metadata.
     trail: list[int]
 
 
 class _ThisThread(threading.local):
-    prepared: Prepared | None = None
+    prepared: Prefetched | None = None
     # A helper's latest file. There are more helpers than the cache below has places.
     latest: "tuple[_Key, Handle] | None" = None
 

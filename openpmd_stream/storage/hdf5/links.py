@@ -9,7 +9,7 @@ from typing import Any
 from h5py import h5d, h5l, h5o
 
 from ...errors import DamagedError
-from ...sources.identity import Identity, stamp_of
+from ...sources.identity import Identity, stat_of
 from ...sources.paths import is_regular, real_path
 from ..base import decode
 from .location import Location
@@ -54,10 +54,10 @@ def missing_values(owner: str, dataset: Any) -> str | None:
     needed = math.prod(dataset.shape) * dataset.dtype.itemsize
     for name, start, size in _raw_parts(properties):
         here = min(size, needed)
-        stamp = stamp_of(name)
-        if here and stamp is None:
+        stat = stat_of(name)
+        if here and stat is None:
             return f"{name}, which is missing"
-        if here and stamp is not None and stamp.size < start + here:
+        if here and stat is not None and stat.size < start + here:
             return f"{name}, which is cut short"
         needed -= here
     return None

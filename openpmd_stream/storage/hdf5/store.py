@@ -16,11 +16,10 @@ from ..memory import UnreadableArray
 from ..whole_file import WholeFileStore
 from . import superblock
 from .ahead import fetched_ahead
-from .array import Hdf5Array
+from .array import Hdf5Array, plain_array
 from .attributes import LazyAttributes
 from .handles import share_source
 from .location import Location
-from .plain import plain_array
 
 
 class Hdf5Store(WholeFileStore):

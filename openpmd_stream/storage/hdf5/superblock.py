@@ -6,7 +6,7 @@ See "Format Signature and Superblock" in the HDF5 file format specification.
 from typing import NamedTuple
 
 from ...errors import DamagedError
-from ...sources.opening import source_at
+from ...sources.folders import source_at
 from ...sources.source import Source
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"

@@ -45,7 +45,7 @@ class Log:
             self.last_position = int(found[1]) if found else self.last_position
 
 
-class Reader:
+class StreamEngine:
     def __init__(self, contact_file: str) -> None:
         self._log = Log()
         self._name, self._adios = contact_file.removesuffix(".sst"), bindings.ADIOS()
@@ -124,7 +124,10 @@ def _numbers(text: str) -> tuple[int, ...]:
 
 
 def main(contact_file: str, descriptor: str) -> None:
-    messages, reader = socket.socket(fileno=int(descriptor)).makefile("rwb"), Reader(contact_file)
+    messages, reader = (
+        socket.socket(fileno=int(descriptor)).makefile("rwb"),
+        StreamEngine(contact_file),
+    )
     try:
         while True:
             request = pickle.load(messages)

@@ -1,0 +1,426 @@
+"""One iteration's particles: what is stored of a species, and its quantities by name, in pieces."""
+
+from collections.abc import Callable, Container, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from ..core.component import Component, label_of, loader_of
+from ..core.groups import Iteration, Species
+from ..core.view import View
+from ..errors import ArgumentError, DamagedError, UnknownKeyError, nearest
+from ..ring.turns import Ring, has_placeholders, passage, turn_columns
+from ..standard.names import flat_name
+from ..standard.repairs import PATCHES
+from ..standard.units import (
+    PLASMA_LENGTH,
+    PLASMA_MOMENTUM,
+    is_normalised,
+    record_unit,
+    time_of,
+    time_unit,
+)
+from ..storage.chunk_cache import with_chunk_cache
+
+Convention = Literal["impactx", "standard"]
+
+SPEED_OF_LIGHT = 299_792_458.0
+ELEMENTARY_CHARGE = 1.602_176_634e-19
+ELECTRON_MASS = 9.109_383_7139e-31
+AXES: dict[str, str] = {"impactx": "xyt", "standard": "xyz"}
+# CODATA 2022, in kg.
+_PROTON_MASS, _MUON_MASS = 1.672_621_925_95e-27, 1.883_531_627e-28
+# The mass, and the charge in elementary charges. BeamPhysics files name one, and store neither.
+SPECIES_TYPES = {
+    "electron": (ELECTRON_MASS, -1),
+    "positron": (ELECTRON_MASS, 1),
+    "proton": (_PROTON_MASS, 1),
+    "H-": (_PROTON_MASS + 2 * ELECTRON_MASS, -1),
+    "H2+": (2 * _PROTON_MASS + ELECTRON_MASS, 1),
+    "muon": (_MUON_MASS, -1),
+    "antimuon": (_MUON_MASS, 1),
+}
+# The particles that are read at once.
+PIECE = 1 << 17
+# What each compressed component may keep in memory between two pieces.
+_KEPT_BYTES = 16 << 20
+
+SPINS = {"sx": "spin/x", "sy": "spin/y", "sz": "spin/z"}
+DERIVED = ("ux", "uy", "uz", "gamma", "kinetic_energy", "delta")
+
+Place = dict[str, Any]
+
+
+def coordinates(convention: Convention) -> list[str]:
+    return [*AXES[convention], *(f"p{axis}" for axis in AXES[convention])]
+
+
+def path_of_coordinate(name: str) -> str:
+    return f"position/{name}" if len(name) == 1 else f"momentum/{name[1]}"
+
+
+class StoredSpecies:
+    """`charge` is that of one particle, for a species whose own attributes lack it."""
+
+    def __init__(
+        self, species: Species, convention: Convention, charge: float | None = None
+    ) -> None:
+        self.species, self.convention, self._given_charge = species, convention, charge
+        self.content = loader_of(species).content()
+        self.count = species.count
+        self.components = {
+            path: one for path, one in species.components().items() if not path.startswith(PATCHES)
+        }
+        # The second is what BeamPhysics files have: the macroparticle's charge.
+        self.weight_path = next((p for p in ("weighting", "weight") if p in self.components), None)
+        self._powers: dict[str, float] = {}
+
+    def record_attrs(self, path: str) -> dict[str, Any]:
+        return self.content.attrs(f"{self.species.path}/{path.partition('/')[0]}")
+
+    def find(self, name: str) -> str | None:
+        """The path of the component with this path or flat name."""
+        if name in self.components:
+            return name
+        return next((path for path in self.components if flat_name(path) == name), None)
+
+    def component(self, path: str) -> Component:
+        found = self.components[path]
+        if found.shape != (self.count,):
+            raise ArgumentError(
+                f"{label_of(found)} has the shape {found.shape}, not one value for each of "
+                f"{self.count} particles, so it cannot be analysed with them. Read it on its own."
+            )
+        return found
+
+    def constant(self, record: str) -> float | None:
+        """For one real particle, if the record has one value for all."""
+        component = self.components.get(record)
+        if component is None or not component.constant or self.weighting_power(record):
+            return None
+        return float(component.attrs["value"]) * float(component.attrs["unitSI"])
+
+    def weighting_power(self, path: str) -> float:
+        if path not in self._powers:
+            attrs = self.record_attrs(path)
+            applies = self.convention == "standard" and np.any(attrs.get("macroWeighted", 0))
+            self._powers[path] = (
+                float(np.ravel(attrs.get("weightingPower", 0))[0]) if applies else 0
+            )
+        return self._powers[path]
+
+    def ranges(self) -> Iterator[slice]:
+        """Of the pieces of one pass."""
+        if self.count > PIECE:
+            loader = loader_of(self.species)
+            for path, one in self.components.items():
+                array = with_chunk_cache(loader.array(one.path), _KEPT_BYTES, in_order=True)
+                self.components[path] = Component(loader, one.path, array)
+        for first in range(0, self.count, PIECE):
+            yield slice(first, min(first + PIECE, self.count))
+
+    @cached_property
+    def is_normalised(self) -> bool:
+        return is_normalised(self.content)
+
+    def reference(self, name: str) -> float:
+        """One of ImpactX's attributes of the reference particle, or NaN."""
+        attrs = self.content.attrs(self.species.path)
+        value = attrs.get(name)
+        is_number = isinstance(value, np.floating | np.integer) and not has_placeholders(attrs)
+        return float(value) if is_number and value is not None else np.nan
+
+    @cached_property
+    def common_charge(self) -> float:
+        """For a species without the record: what a weight of 1 carries, or NaN."""
+        if self.convention == "standard":
+            return 1.0 if self.weight_path == "weight" else np.nan  # that one is a charge already
+        stored = self.reference("charge_ref")
+        return stored if stored and not np.isnan(stored) else self._given_charge or np.nan
+
+    @cached_property
+    def common_mass(self) -> float:
+        """For a species without the record, or NaN."""
+        if self.convention == "impactx":
+            return self.reference("mass_ref") or np.nan
+        mass, _ = SPECIES_TYPES.get(str(self.species.attrs.get("speciesType")), (np.nan, 0))
+        return mass
+
+    @property
+    def rest_energy(self) -> float:
+        """In eV, going by `common_mass`."""
+        return self.common_mass * SPEED_OF_LIGHT**2 / ELEMENTARY_CHARGE
+
+    def why_not_stored(self, coordinate: str) -> str | None:
+        path = path_of_coordinate(coordinate)
+        component = self.components.get(path)
+        if component is None:
+            return f"the species has no {path}"
+        if not (component.constant and self.count and component.attrs["value"] == 0):
+            return None
+        if not np.all(component.attrs.get("shape_original", 1)):
+            return f"{path} was saved empty"
+        # A code with fewer dimensions has a weight per metre, and stores 0 for the other axes.
+        is_reduced = (
+            self.weight_path and self.record_attrs(self.weight_path)["unitDimension"][0] < 0
+        )
+        if is_reduced and path.startswith("position"):
+            return f"the simulation has no {coordinate} axis, and stores 0 in {path}"
+        return None
+
+
+class Bunch:
+    """A species in one iteration. It is a series of `Particles`, and knows their quantities."""
+
+    def __init__(self, reader: StoredSpecies) -> None:
+        self.reader = reader
+        self.coordinates = coordinates(reader.convention)
+        self._reasons = {name: reader.why_not_stored(name) for name in self.coordinates}
+        self._mean_momentum: float | None = None
+
+    def pieces(self) -> Iterator["Particles"]:
+        return (Particles(self, rows) for rows in self.reader.ranges())
+
+    def names(self) -> list[str]:
+        components = self.reader.components
+        spins = [name for name, path in SPINS.items() if path in components]
+        flat = map(flat_name, components)
+        return list(dict.fromkeys([*self.coordinates, "w", *DERIVED, *spins, *flat]))
+
+    def has(self, name: str) -> bool:
+        return name in (*self.coordinates, "w", *DERIVED) or self.stored_path(name) is not None
+
+    def stored_path(self, name: str) -> str | None:
+        return self.reader.find(name) or self.reader.find(SPINS.get(name, ""))
+
+    def require(self, name: str) -> None:
+        if not self.has(name):
+            raise UnknownKeyError(
+                f"{label_of(self.reader.species)} has no {name!r}; {nearest(name, self.names())}."
+            )
+
+    def why_undefined(self, name: str) -> str | None:
+        """The reason why a quantity is NaN for every particle."""
+        if name in self._reasons:
+            return self._reasons[name]
+        if name not in DERIVED or self.reader.find(name):
+            return None
+        if self.reader.convention == "impactx":
+            return self._why_no_reference(name) or self._lacks_momentum(name)
+        return self._lacks_momentum(name) or (None if name == "delta" else self._why_no_mass(name))
+
+    def _lacks_momentum(self, name: str) -> str | None:
+        if name in ("ux", "uy") or (name == "uz" and self.reader.convention == "standard"):
+            needed = [f"p{name[1]}"]
+        elif name != "uz" and self.reader.convention == "impactx":
+            needed = ["pt"]
+        else:
+            needed = self.coordinates[3:]
+        return next(filter(None, map(self._reasons.get, needed)), None)
+
+    def _why_no_reference(self, name: str) -> str | None:
+        for needed in "beta_gamma_ref", *(["mass_ref"] if name == "kinetic_energy" else []):
+            if not self.reader.reference(needed) > 0:
+                return f"the species stores no reference particle ({needed})"
+        return None
+
+    def _why_no_mass(self, name: str) -> str | None:
+        if "mass" not in self.reader.components:
+            return "the species has no mass record" if np.isnan(self.reader.common_mass) else None
+        is_massless = self.reader.constant("mass") == 0
+        return "the particles are massless" if is_massless and name != "kinetic_energy" else None
+
+    def unit(self, name: str) -> str:
+        """That of a plain number is "1"."""
+        reader = self.reader
+        if name in self.coordinates[:3]:
+            return PLASMA_LENGTH if reader.is_normalised else "m"
+        if name in self.coordinates:
+            in_si = PLASMA_MOMENTUM if reader.is_normalised else "kg m/s"
+            return "1" if reader.convention == "impactx" else in_si
+        path = reader.weight_path if name == "w" else self.stored_path(name)
+        if path == "weight":  # Bmad states no dimension for it
+            return "C"
+        if path is None:
+            return "eV" if name == "kinetic_energy" else "1"
+        return record_unit(reader.content, f"{reader.species.path}/{path.partition('/')[0]}")
+
+    def mean_momentum(self) -> float:
+        """Of the whole bunch, which takes a pass of its own."""
+        if self._mean_momentum is None:
+            total = weight = 0.0
+            # With a reader of its own, since this is called in the middle of another pass.
+            for piece in Bunch(StoredSpecies(self.reader.species, self.reader.convention)).pieces():
+                weights = piece["w"] * piece.alive()
+                total += float(np.einsum("i,i", np.sqrt(piece.momentum_squared()), weights))
+                weight += float(weights.sum())
+            self._mean_momentum = total / weight if weight and total else np.nan
+        return self._mean_momentum
+
+
+class Particles(Mapping[str, np.ndarray]):
+    """Some particles, read on demand.
+
+    The keys are the coordinates (x, px, ...), the weight "w", the quantities in `DERIVED`, and any
+    component by its path ("position/x") or flat name ("position_x", "id").
+    """
+
+    def __init__(self, bunch: Bunch, rows: slice) -> None:
+        self._bunch, self._reader, self.rows = bunch, bunch.reader, rows
+        self.count = rows.stop - rows.start
+        # The quantities that have been asked for.
+        self.known: dict[str, np.ndarray] = {}
+        self._stored: dict[str, np.ndarray] = {}
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.known:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                self.known[name] = self._compute(name)
+        return self.known[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._bunch.names())
+
+    def __len__(self) -> int:
+        return len(self._bunch.names())
+
+    def _compute(self, name: str) -> np.ndarray:
+        bunch, reader = self._bunch, self._reader
+        if name == "w":
+            return self._real(reader.weight_path) if reader.weight_path else np.ones(self.count)
+        if bunch.why_undefined(name):
+            return np.full(self.count, np.nan)
+        if name in bunch.coordinates:
+            return self._coordinate(path_of_coordinate(name))
+        bunch.require(name)
+        path = bunch.stored_path(name)
+        if path is not None:
+            return self._in_si(path)
+        derive: Callable[[str], np.ndarray]
+        derive = self._from_reference if reader.convention == "impactx" else self._from_mass
+        return derive(name)
+
+    def _coordinate(self, path: str) -> np.ndarray:
+        values, offset = self._per_particle(path), path.replace("/", "Offset/")
+        # ImpactX stores the reference particle's place in the lab there, which is not an offset.
+        if self._reader.convention == "standard" and offset in self._reader.components:
+            values = values + self._per_particle(offset)
+        return values
+
+    def _from_reference(self, name: str) -> np.ndarray:
+        reference = self._reader.reference("beta_gamma_ref")
+        if name in ("ux", "uy"):
+            return np.asarray(reference * self[f"p{name[1]}"])
+        gamma, change = np.hypot(1, reference), -reference * self["pt"]
+        if name == "gamma":
+            return np.asarray(gamma + change)
+        if name == "kinetic_energy":
+            return np.asarray((reference**2 / (gamma + 1) + change) * self._reader.rest_energy)
+        growth = change * (2 * gamma + change) / reference**2  # of the momentum's square
+        if name == "delta":
+            return np.asarray(growth / (np.sqrt(1 + growth) + 1))
+        return np.asarray(reference * np.sqrt(1 + growth - self["px"] ** 2 - self["py"] ** 2))
+
+    def _from_mass(self, name: str) -> np.ndarray:
+        if name == "delta":
+            return np.asarray(np.sqrt(self.momentum_squared()) / self._bunch.mean_momentum() - 1)
+        rest = self.mass() * SPEED_OF_LIGHT
+        if name == "kinetic_energy":
+            square = self.momentum_squared()
+            # In this form a slow particle loses no digits, and a photon is right too.
+            kinetic = np.where(square == 0, 0, square / (np.sqrt(square + rest**2) + rest))
+            kilograms = ELECTRON_MASS if self._reader.is_normalised else 1
+            return np.asarray(kinetic * (kilograms * SPEED_OF_LIGHT / ELEMENTARY_CHARGE))
+        rest = np.where(rest == 0, np.nan, rest)
+        if name == "gamma":
+            return np.asarray(np.sqrt(1 + self.momentum_squared() / rest**2))
+        return np.asarray(self[f"p{name[1]}"] / rest)
+
+    def momentum_squared(self) -> np.ndarray:
+        return np.asarray(self["px"] ** 2 + self["py"] ** 2 + self["pz"] ** 2)
+
+    def mass(self) -> np.ndarray | float:
+        """Of one real particle."""
+        return self._record_or("mass", self._reader.common_mass)
+
+    def charge(self) -> np.ndarray | float:
+        """Of one real particle. For an ion, WarpX stores that of one level."""
+        charge = self._record_or("charge", self._reader.common_charge)
+        if "ionizationLevel" in self._reader.components:
+            return np.asarray(charge * self._real("ionizationLevel"))
+        return charge
+
+    def alive(self) -> np.ndarray | bool:
+        """BeamPhysics files keep lost particles, with a status other than 1."""
+        if "particleStatus" in self._reader.components:
+            return np.asarray(self["particleStatus"] == 1)
+        return True
+
+    def _record_or(self, record: str, otherwise: float) -> np.ndarray | float:
+        if record not in self._reader.components:
+            return otherwise
+        constant = self._reader.constant(record)
+        return self._per_particle(record) if constant is None else constant
+
+    def _in_si(self, path: str) -> np.ndarray:
+        """A component has several names, and is read once for all of them."""
+        if path not in self._stored:
+            rows = ... if self.count == self._reader.count else self.rows  # which is quicker
+            self._stored[path] = np.asarray(self._reader.component(path).read(rows, si=True))
+        return self._stored[path]
+
+    def _real(self, path: str) -> np.ndarray:
+        return np.asarray(self._in_si(path), np.float64)
+
+    def _per_particle(self, path: str) -> np.ndarray:
+        """In SI units, and for one real particle even if the file has it for the macroparticle."""
+        power = self._reader.weighting_power(path)
+        if not power:
+            return self._real(path)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(self._real(path) / self["w"] ** power)
+
+
+def place_of(iteration: Iteration, ring: Ring | None) -> Place:
+    loader = loader_of(iteration)
+    time = np.float64(loader.watched(time_of, loader.content()))
+    return turn_columns(ring, passage(iteration)) | {"time": time}
+
+
+def units_of_places(sample: Bunch) -> dict[str, str]:
+    return {"turn": "1", "monitor": "1", "time": time_unit(sample.reader.content)}
+
+
+def require_any_read(view: View, by_iteration: Mapping[int, object]) -> None:
+    if not by_iteration:
+        raise DamagedError(f"No iteration of {view.label} can be read: {view.known_problems()[-1]}")
+
+
+class Stack:
+    """An array of one shape for each iteration, with the iteration's place."""
+
+    def __init__(self, iterations: int, shape: tuple[int, ...]) -> None:
+        self._values = np.empty((iterations, *shape))
+        self._places: dict[int, Place] = {}
+
+    def add(self, number: int, values: np.ndarray, place: Place) -> Self:
+        self._values[len(self._places)] = values
+        self._places[number] = place
+        return self
+
+    def finished(self, view: View) -> tuple[np.ndarray, dict[int, Place]]:
+        require_any_read(view, self._places)
+        return self._values[: len(self._places)], self._places
+
+
+def as_coordinates(
+    places: Mapping[int, Place], sample: Bunch, taken: Container[str] = ()
+) -> dict[str, Any]:
+    """For xarray, from each iteration's place. An output without a turn has -1."""
+    coords: dict[str, Any] = {"iteration": list(places)}
+    for name, unit in units_of_places(sample).items():
+        if name not in taken and any(name in place for place in places.values()):
+            values = [place.get(name, -1) for place in places.values()]
+            coords[name] = "iteration", values, {"units": unit} if name == "time" else {}
+    return coords

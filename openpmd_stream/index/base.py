@@ -1,0 +1,141 @@
+"""Which iterations a series has. One kind of index reads a store, the other a set of files."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Generator, Iterable, Sequence
+
+from ..problems import Problem
+from ..sources.paths import is_link, real_path
+from ..standard.root import Root
+from ..storage.base import Store
+from .member_files import MemberFiles
+from .reference import Reference
+
+
+class SeriesIndex(ABC):
+    path: str
+    # Every iteration that is known, readable or not: ascending, and in the order written.
+    numbers: Sequence[int]
+    written: Sequence[int]
+    # A series has one or the other: the files of a file-based one, or the store that holds it all.
+    members: MemberFiles | None = None
+    store: Store | None = None
+    # While a file-based run is followed: whether its newest file waits for a later one.
+    holds_back = False
+
+    @abstractmethod
+    def __contains__(self, number: int) -> bool: ...
+
+    @abstractmethod
+    def fault(self, number: int) -> str | None:
+        """Why a known iteration cannot be read, as far as a cheap look tells."""
+
+    @abstractmethod
+    def may_heal(self, number: int) -> bool:
+        """Whether the fault is one that a running writer would also cause."""
+
+    @abstractmethod
+    def reference(self, number: int) -> Reference: ...
+
+    @abstractmethod
+    def problems(self) -> list[Problem]:
+        """What is known so far. For files, that depends on which `fault` has looked at."""
+
+    @abstractmethod
+    def require_current(self) -> None:
+        """Raise ReplacedError if another run has taken this one's place."""
+
+    @abstractmethod
+    def refresh(self) -> None:
+        """Pick up what has been written since. Raises ReplacedError if this is another run."""
+
+    @abstractmethod
+    def root(self) -> Root: ...
+
+    @abstractmethod
+    def files(self) -> list[str]:
+        """The files or BP folders that make up the series."""
+
+    @abstractmethod
+    def sizes(self) -> tuple[int, int | None]:
+        """Bytes of data, and of metadata where the format keeps it apart."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @property
+    @abstractmethod
+    def format(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def encoding(self) -> str:
+        """One of "file", "group" and "variable"."""
+
+    @property
+    @abstractmethod
+    def writer_closed(self) -> bool: ...
+
+    def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
+        """Each number with its `fault`."""
+        return ((number, self.fault(number)) for number in numbers)
+
+    def may_look_ahead(self, number: int) -> bool:
+        """Whether any thread may ask for this iteration's fault and reference before its turn."""
+        return True
+
+    def most_open_at_once(self) -> int:
+        """How many iterations can be in use together without taking each other's open files."""
+        return sys.maxsize
+
+    def faulty(self) -> Collection[int] | None:
+        """The iterations that have a `fault`. None if telling takes a look at each."""
+        return None
+
+    def leftovers(self) -> Collection[int]:
+        """The iterations whose files an earlier run has left. Each of them has a `fault`.
+
+        If a few samples show none, these are only those that `fault` has come across.
+        """
+        return ()
+
+    def is_leftover(self, number: int) -> bool:
+        return False
+
+    def linked_files(self) -> set[str]:
+        """The other files in which HDF5 keeps a part of the series. This opens each of its own."""
+        if self.format != "hdf5":
+            return set()
+        from ..storage.hdf5.links import linked_files  # here, since it brings h5py
+
+        files = self.files()
+        # HDF5 looks beside a symbolic link, and beside its target.
+        owners = {*map(real_path, files), *filter(is_link, files)}
+        return {linked for owner in owners for linked in linked_files(owner)}
+
+    def look_closer(self) -> None:  # noqa: B027
+        """From now on, `fault` and `problems` go by all data files, and not by a few of many."""
+
+    def from_source_alone(self) -> "SeriesIndex":
+        """Itself, or if the index cache has had a part in it, the same steps scanned anew."""
+        return self
+
+    def extent(self) -> tuple[int, ...]:
+        """Numbers that grow when `refresh` finds anything new."""
+        return (len(self.written),)
+
+    def earlier_dates(self) -> set[str]:
+        """Every text that the root attribute `date` has had while one store grew."""
+        return set()
+
+    def recorded_circumference(self) -> float | None:
+        """The ring's length in metres, if this is a copy whose maker has noted it."""
+        return None
+
+    def unfinished_output(self) -> list[Problem]:
+        """The problem with a store's last output, if its writer may have been killed in it."""
+        return []
+
+    def is_held_back(self, number: int) -> bool:
+        """Whether the file's only fault is that its writer may open it again."""
+        return False

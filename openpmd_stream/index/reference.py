@@ -1,0 +1,177 @@
+"""How to load one iteration, in this process or another, without scanning its series."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, suppress
+from typing import NamedTuple, Protocol
+
+from ..errors import UNREADABLE, DamagedError
+from ..problems import ProblemLog
+from ..standard.bookkeeping import BOOLEANS, GROUP_TABLE, SNAPSHOT, with_booleans
+from ..standard.content import Content
+from ..standard.root import Root
+from ..storage.base import Array, Attributes, Step, Tree
+from ..storage.bp.array import join_arrays
+
+
+class Reference(Protocol):
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def revision(self) -> int:
+        """It changes when the iteration is written to: its steps so far, or its file's time."""
+
+    def load(self, log: ProblemLog) -> Content: ...
+
+    def peek(self, path: str) -> Array | bool:
+        """The stored array at `path`, or True for a group. False if telling takes `load`."""
+
+    def fetched_ahead(self) -> AbstractContextManager[None]:
+        """A helper thread reads the iteration within this."""
+
+    def portable(self) -> "Reference":
+        """The same, with no more of the index than it needs."""
+
+
+class StepReference(NamedTuple):
+    """The iteration is what `steps` wrote below `group`, over the attributes of `history`."""
+
+    path: str
+    number: int
+    root: Root
+    group: str
+    steps: tuple[Step, ...]
+    history: tuple[Step, ...] = ()
+    # What a restart has replaced.
+    superseded: tuple[Step, ...] = ()
+    # Whether the index cache may have said which steps these are.
+    is_recalled: bool = False
+    # Whether the writer may have been in the middle of it.
+    is_left_open: bool = False
+
+    @property
+    def revision(self) -> int:
+        return len(self.steps) + len(self.superseded)
+
+    def _paths(self) -> list[str]:
+        paths = [self.group, BOOLEANS + self.group]
+        return [*paths, GROUP_TABLE if self.root.variable_based else GROUP_TABLE + self.group]
+
+    def portable(self) -> "StepReference":
+        paths = self._paths()
+        return self._replace(
+            steps=tuple(step.portable(paths) for step in self.steps),
+            superseded=tuple(step.portable(paths) for step in self.superseded),
+            history=tuple(step.portable(paths) for step in self.history),
+        )
+
+    def peek(self, path: str) -> Array | bool:
+        stored_path = self.root.stored_path(path)
+        if stored_path is None or len(self.steps) > 1:
+            return False
+        found = self.steps[0].peek(self.group + stored_path)
+        return False if getattr(found, "fault", None) else found
+
+    def fetched_ahead(self) -> AbstractContextManager[None]:
+        return self.steps[0].fetched_ahead(self.group)
+
+    def stored_arrays(self) -> dict[str, Array]:
+        return _arrays_below(self.group, [step.read(self._paths()) for step in self.steps])
+
+    def stored(self) -> tuple[Tree, list[Tree], list[str]]:
+        """The iteration before any repair, all that its own steps hold, and the nodes that went."""
+        paths = self._paths()
+        trees = [step.read(paths, arrays=False) for step in self.history]
+        own = [step.read(paths) for step in self.steps]
+        attrs = _below(self.group, trees + own)
+        if self.steps[0].is_whole_file and not attrs:
+            raise DamagedError(f"{self.path} no longer holds {self.group}. Open it again.")
+        if self.steps[0].is_whole_file and self.group in own[0].arrays:
+            cause = own[0].arrays[self.group].fault or (
+                f"{self.path}: {self.group} is an array, where an iteration should be a group. "
+                "Read it with the library that wrote it."
+            )
+            raise DamagedError(cause)
+        if self.is_recalled and not (attrs or _arrays_below(self.group, own)):
+            raise DamagedError(
+                f"{self.path} does not hold {self.group} where it was listed. Open it again with "
+                "index_cache=False, or with OPENPMD_STREAM_CACHE=off."
+            )
+        for node, marks in _below(BOOLEANS + self.group, trees + own).items():
+            attrs[node] = with_booleans(attrs.get(node, {}), marks)
+        tree = Tree(attrs, _arrays_below(self.group, own))
+        described = tree.attrs.keys()
+        if self.root.variable_based:
+            table = _below(GROUP_TABLE + self.group, own)
+            tree = _without_stale(tree, table, _has_table(own), _below(self.group, own))
+        return tree, own, list(described - tree.attrs.keys())
+
+    def load(self, log: ProblemLog) -> Content:
+        tree, own, vanished = self.stored()
+        content = Content(self.path, self.number, self.root, tree, log)
+        content.group, content.steps, content.vanished = self.group, own, vanished
+        content.is_left_open = self.is_left_open
+        if self.superseded:
+            with suppress(*UNREADABLE):
+                earlier = self._superseded_records()
+                content.superseded = sorted(earlier - tree.arrays.keys() - tree.attrs.keys())
+        return content
+
+    def _superseded_records(self) -> set[str]:
+        trees = [step.read(self._paths()) for step in self.superseded]
+        constants = {path for path, attrs in _below(self.group, trees).items() if "value" in attrs}
+        prefix = self.group + "/"
+        arrays = (path for tree in trees for path in tree.arrays if path.startswith(prefix))
+        return (constants - {""}) | {path.removeprefix(prefix) for path in arrays}
+
+
+def _below(group: str, trees: list[Tree]) -> dict[str, Attributes]:
+    """The attributes at and below `group`, by relative path. Later trees win."""
+    nodes: dict[str, Attributes] = {}
+    prefix = group + "/"
+    for tree in trees:
+        for path, attrs in tree.attrs.items():
+            if path.startswith(prefix) or path == group:
+                node = path[len(prefix) :]
+                nodes[node] = {**nodes[node], **attrs} if node in nodes else attrs
+    return nodes
+
+
+def _arrays_below(group: str, trees: list[Tree]) -> dict[str, Array]:
+    parts: dict[str, list[Array]] = {}
+    prefix = group + "/"
+    for tree in trees:
+        for path, array in tree.arrays.items():
+            if path.startswith(prefix):
+                parts.setdefault(path[len(prefix) :], []).append(array)
+    return {path: join_arrays(found) for path, found in parts.items()}
+
+
+def _has_table(trees: list[Tree]) -> bool:
+    return any(GROUP_TABLE in tree.attrs for tree in trees)
+
+
+def _without_stale(
+    tree: Tree, table: dict[str, Attributes], has_table: bool, fresh: Iterable[str]
+) -> Tree:
+    """Variable-based attributes never disappear, so keep only those of nodes that exist now.
+
+    `fresh` are the nodes whose attributes the iteration's own steps have set.
+    """
+    current = {f"{parent}/{name}".lstrip("/") for parent in table for name in table[parent]}
+    if not has_table:  # a record with neither array nor value is gone; the rest cannot be told
+        current = {
+            path
+            for path, attrs in tree.attrs.items()
+            if "value" in attrs or not ("unitSI" in attrs or "unitDimension" in attrs)
+        }
+    for path in [*current, *fresh, *tree.arrays]:
+        while path and (path not in current or path.rpartition("/")[0] not in current):
+            current.add(path)
+            path = path.rpartition("/")[0]
+    attrs = {path: tree.attrs.get(path, {}) for path in current | {""}}
+    attrs[""] = {name: value for name, value in attrs[""].items() if name != SNAPSHOT}
+    for path in tree.arrays:
+        if "value" in attrs[path]:  # it was a constant, or empty, in an earlier step
+            attrs[path] = {k: v for k, v in attrs[path].items() if k not in ("value", "shape")}
+    return Tree(attrs, tree.arrays)

@@ -1,0 +1,460 @@
+"""The iterations in one file or BP folder."""
+
+import bisect
+from array import array
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, nullcontext
+
+import numpy as np
+
+from ..errors import UNREADABLE, DamagedError, UnfinishedError, UnsupportedError
+from ..parallel import Progress
+from ..parallel.workers import listing_progress
+from ..problems import Problem, grouped
+from ..sources.ahead import do_for_each, kept_helpers
+from ..sources.latency import LatencyMonitor
+from ..sources.paths import split
+from ..sources.source import Source
+from ..sources.url import Url
+from ..standard.bookkeeping import BOOLEANS, with_booleans
+from ..standard.root import Root, outside_iterations
+from ..storage.base import Array, Attributes, Step, Store, Tree, within
+from ..storage.bp.array import as_block_array
+from ..storage.bp.step import BpStep
+from ..storage.detect import release
+from ..storage.memory import MemoryStep, spread
+from .base import SeriesIndex
+from .cache import ScanMemory, is_of_use
+from .group_scan import GroupScan
+from .pattern import recorded_circumference, state_path_of
+from .reference import StepReference
+from .scan import Scan, end_fault, faults_at_end
+from .variable_scan import VariableScan
+
+# Fewer steps are read one by one.
+FEW_STEPS = 8
+
+_FEW_FILES = 8
+
+# Files are cut from their end, so the search for missing data goes backwards, and stops after
+# this many whole iterations. What it misses raises when it is read.
+_WHOLE_IN_A_ROW = 3
+_STILL_OPEN = "the writer has begun this iteration and not finished it."
+_CUT_TOML = (
+    "it has no table {base}, so it is cut short. Its writer may not have finished; otherwise "
+    "restore it from a backup."
+)
+_NOT_CLOSED = (
+    "the writer has not closed the series: it is still running, or was killed. "
+    "The finished iterations can be read."
+)
+LEFT_OPEN = (
+    "the writer has not closed the file: it is still running, was killed, or ended without "
+    "closing. What the file holds is read, and may be incomplete."
+)
+
+
+def walk(
+    store: Store,
+    scan: Scan,
+    positions: range,
+    faults: Mapping[int, str],
+    take: Callable[[int, str | None], None],
+    latency_monitor: LatencyMonitor,
+    memory: ScanMemory | None = None,
+) -> Iterator[int]:
+    """Yields how far it has come. `take` reads one step, and is given its fault if one is known."""
+    # These are read on their own, whatever else is known of them.
+    barriers = sorted({*faults, *store.doubtful_steps(positions), positions.stop})
+    position, is_slow = positions.start, False
+    with ExitStack() as fetching:
+        while position < positions.stop:
+            stretch = range(position, barriers[bisect.bisect_left(barriers, position)])
+            taken = 0 if memory is None else memory.replay(stretch)
+            is_recalled = memory is not None and position < memory.recalled
+            if not is_recalled and len(stretch) > FEW_STEPS:
+                if not is_slow and latency_monitor.is_slow():
+                    is_slow = True
+                    fetching.enter_context(kept_helpers())
+                    fetching.callback(store.drop_fetched)
+                taken = scan.take_usual(stretch, is_slow)
+            if not taken:
+                take(position, faults.get(position))
+            position += taken or 1
+            yield position
+
+
+def require_data(arrays: Iterable[Array], thorough: bool) -> bool:
+    """Raise if a file is too short. False if only some files were looked at, as `thorough` allows.
+
+    A large run has a thousand of them, and reading one value should not cost a request for each.
+    """
+    ends: dict[str, tuple[Source, int]] = {}
+    for stored in arrays:
+        blocked = as_block_array(stored)
+        if blocked is None:
+            stored.require_bytes()
+            continue
+        for file, start, size in blocked.stored_ranges():
+            if file.path not in ends or start + size > ends[file.path][1]:
+                ends[file.path] = file, start + size
+    chosen = list(ends.values()) if thorough else spread(list(ends.values()), _FEW_FILES)
+    do_for_each(lambda one: one[0].require(0, one[1]), chosen)
+    return len(chosen) == len(ends)
+
+
+class StoreIndex(SeriesIndex):
+    """Unless it `may_grow`, any change to the store counts as a replacement.
+
+    Unless it is `thorough`, it looks at only a few of many data files until `look_closer`.
+    """
+
+    store: Store
+    numbers: "array[int]"
+    written: "array[int]"
+
+    def __init__(
+        self,
+        store: Store,
+        may_grow: bool = True,
+        index_cache: bool = False,
+        thorough: bool = True,
+    ) -> None:
+        self.path, self.store, self._may_grow = store.path, store, may_grow
+        self.numbers = array("Q")
+        self._steps_from_cache = 0
+        self._is_thorough, self.has_skipped_files = thorough, False
+        self._dates: set[str] = set()
+        self._without_data: dict[int, str] = {}
+        self._scanned = self._listed = self._data_checked = 0
+        self._held_back: str | None = None
+        self._harmless_zeros: str | None = None
+        self._appends_scanned = 0
+        # In a file without steps, the iteration that its writer may have been in the middle of.
+        self._left_open: int | None = None
+        try:
+            memory = self._scan_first_steps(index_cache)
+        except UNREADABLE:
+            if store.writer_closed:
+                store.identity.seal()  # a rerun that has just begun looks like damage
+            raise
+        self._seal()
+        if memory is not None:
+            self._steps_from_cache = memory.recalled
+            memory.finish(self._scanned)
+
+    def _seal(self) -> None:
+        """A member's caller compares it with the listing, which shows if it was moved aside."""
+        identity = self.store.identity
+        files = [] if self._may_grow else self.store.open_files()
+        identity.seal({one.path: one.stat() for one in files if identity.known_stat(one.path)})
+
+    def _scan_first_steps(self, index_cache: bool) -> ScanMemory | None:
+        store, latency_monitor = self.store, LatencyMonitor()
+        if not len(store):
+            fault = next(store.faults(), None)
+            if fault:
+                raise DamagedError(fault)
+            kind_of_error = DamagedError if store.writer_closed else UnfinishedError
+            raise kind_of_error(
+                f"{self.path} holds no finished step: its writer is just starting, or wrote "
+                "nothing. Wait for the run, or repeat it in another folder."
+            )
+        self._root = self._first_root()
+        kind_of_scan = VariableScan if self._root.variable_based else GroupScan
+        self._scan: Scan = kind_of_scan(self._root, store)
+        self.written = self._scan.written
+        memory = (
+            ScanMemory(store, self._scan, latency_monitor)
+            if index_cache and is_of_use(store)
+            else None
+        )
+        with listing_progress.get()("steps") if len(store) > 1 else nullcontext() as progress:
+            self._scan_new_steps(latency_monitor, memory, progress)
+        return memory
+
+    def from_source_alone(self) -> SeriesIndex:
+        return StoreIndex(self.store, self._may_grow) if self._steps_from_cache else self
+
+    def _remember(self) -> None:
+        if not self._may_grow:
+            return
+        numbers = self.numbers if self.store.step(0).is_whole_file else []
+        self.store.remember([self._scan.place(number)[0] for number in numbers])
+
+    def _first_root(self) -> Root:
+        try:
+            step = self.store.step(0)
+            if isinstance(step, BpStep):
+                step.require_whole_end()  # or else zeros may pass for missing attributes
+            stored = step.attributes("")
+        except DamagedError:
+            # Later iterations can still be read if the layout is the standard one.
+            if len(self.store) == 1 or end_fault(self.store, len(self.store) - 1):
+                raise
+            return Root({}, Tree({}, {}))
+        if "openPMD" in stored:
+            marks = None if step.is_whole_file else step.attributes(BOOLEANS)
+            return Root(with_booleans(stored, marks), step if step.is_whole_file else Tree({}, {}))
+        raise UnsupportedError(
+            f"{self.path} is a {self.store.format.upper()} file, but not an openPMD series: it has "
+            "no root attribute 'openPMD'. Give the path of a series."
+        )
+
+    def _absorb(self, tree: Tree) -> None:
+        """Later steps may add to the root and to other nodes outside the iterations."""
+        new = outside_iterations(tree, self._root)
+        stored, extras = self._root.stored, self._root.extras
+        known = {"": stored, **extras.attrs}
+        for path, attrs in new.attrs.items():  # a bool is marked only when it is first written
+            bools = {n: v for n, v in known.get(path, {}).items() if isinstance(v, np.bool_)}
+            new.attrs[path] = with_booleans(attrs, bools)
+        rewritten = {
+            f"{path}/{name}"
+            for path, attrs in new.attrs.items()
+            for name in attrs.keys() & known.get(path, {}).keys()
+            if repr(attrs[name]) != repr(known[path][name])
+        }
+        changes = new.attrs.pop("", {})
+        self._dates |= _date_in(stored) | _date_in(changes)
+        attrs = {path: {**extras.attrs.get(path, {}), **new.attrs[path]} for path in new.attrs}
+        outside = Tree(extras.attrs | attrs, new.arrays | extras.arrays)
+        self._root = Root({**stored, **changes}, outside, self._root.rewritten | rewritten)
+
+    def _scan_new_steps(
+        self,
+        latency_monitor: LatencyMonitor,
+        memory: ScanMemory | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        has_steps = not self.store.step(0).is_whole_file
+        if has_steps and self._may_grow:
+            self.store.remember_ends()  # first, so that a rerun during a long scan is noticed
+        end, self._held_back = len(self.store), None
+        faults = faults_at_end(self.store, range(self._scanned, end)) if has_steps else {}
+        # A network file system may show a running writer's index before its metadata.
+        while not self.writer_closed and end - 1 in faults:
+            end, self._held_back = end - 1, faults[end - 1]
+        positions = range(self._scanned, end)
+        for scanned in walk(
+            self.store, self._scan, positions, faults, self._take, latency_monitor, memory
+        ):
+            self._scanned = scanned
+            if progress:
+                progress(scanned, end)
+        if self.writer_closed:
+            self._left_open = None
+            fault = next(self.store.faults(), None)
+            if fault:
+                for number in self._scan.open_iterations():
+                    self._scan.lost[number] = fault
+            self._scan.finish()
+        elif not has_steps and self.written:
+            self._left_open = self.written[-1]
+        self._list_new_iterations()
+        if has_steps:
+            self._harmless_zeros = self._scan.harmless_zeros(self._scanned - 1)
+            self._find_missing_data(self._data_checked)
+        self._remember()
+
+    def _take(self, position: int, known_fault: str | None) -> None:
+        step: Step | None = None
+        try:
+            step = self.store.step(position)
+            cause = known_fault or step.fault
+            if cause is None or self._only_adds_to_root(step):
+                self._scan.take(position, step, self._absorb)
+                return
+        except UNREADABLE as error:
+            if len(self.store) == 1:
+                raise
+            cause = str(error)
+            self._scan.distrust_steps_before(position)
+        self._scan.take_damaged(position, step, cause)
+
+    def _only_adds_to_root(self, step: Step) -> bool:
+        """BP4 does not index a step without arrays. That loses nothing if it has no iteration."""
+        if not isinstance(step, MemoryStep):
+            return False
+        return not any(within(node, self._root.base) for node in step.read([""]).attrs)
+
+    def _list_new_iterations(self) -> None:
+        new, self._listed = self.written[self._listed :], len(self.written)
+        if len(new) > 64:
+            self.numbers = _ascending(self.numbers + new)
+            return
+        for number in new:
+            at = bisect.bisect_left(self.numbers, number)
+            if number not in self.numbers[at : at + 1]:
+                self.numbers.insert(at, number)
+
+    def _find_missing_data(self, first: int) -> None:
+        without_data, whole = {}, 0
+        first_unchecked = len(self.written)
+        for at in reversed(range(first, len(self.written))):
+            number = self.written[at]
+            if number in self._scan.lost:
+                continue
+            try:
+                arrays = self._reference(number).stored_arrays().values()
+                if not require_data(arrays, self._is_thorough):
+                    self.has_skipped_files = True
+                whole += bool(arrays)
+            except UNREADABLE as error:
+                without_data[number], whole, first_unchecked = str(error), 0, at
+            if whole >= _WHOLE_IN_A_ROW:
+                break
+        self._without_data, self._data_checked = without_data, first_unchecked
+
+    def look_closer(self) -> None:
+        self._is_thorough = True
+        if self.has_skipped_files:
+            self._find_missing_data(0)
+            self.has_skipped_files = False
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._scan.steps
+
+    def fault(self, number: int) -> str | None:
+        if number in self._scan.open_iterations():
+            return _STILL_OPEN
+        return self._scan.lost.get(number) or self._without_data.get(number)
+
+    def faulty(self) -> Collection[int]:
+        return {*self._scan.open_iterations(), *self._scan.lost, *self._without_data}
+
+    def may_heal(self, number: int) -> bool:
+        return not self.writer_closed and number not in self._scan.lost
+
+    def _reference(self, number: int) -> StepReference:
+        group, history = self._scan.place(number)
+        steps = tuple(map(self.store.step, self._scan.steps[number]))
+        earlier = tuple(self.store.step(position).inherited() for position in history)
+        superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
+        facts = self._steps_from_cache > 0, number == self._left_open
+        return StepReference(
+            self.path, number, self._root, group, steps, earlier, superseded, *facts
+        )
+
+    def reference(self, number: int) -> StepReference:
+        fault = self.fault(number)
+        if fault:
+            raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
+        return self._reference(number)
+
+    def problems(self) -> list[Problem]:
+        scan = self._scan
+        found = grouped("unreadable", [*scan.lost.items(), *self._without_data.items()])
+        found += [Problem("unreadable", fault) for fault in self.store.faults()]
+        for cause, count in scan.lost_steps.items():
+            steps = "1 step is" if count == 1 else f"{count} steps are"
+            found.append(Problem("unreadable", f"{steps} lost, of unknown iterations: {cause}"))
+        doubt = scan.doubt()
+        if doubt:
+            found.append(Problem("unreadable", f"the last iteration is left out: {doubt}"))
+        if not self.written and self._lacks_base_table():
+            found.append(Problem("unreadable", _CUT_TOML.format(base=self._root.base)))
+        if self._held_back:
+            count = len(self.store) - self._scanned
+            found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
+        if self._left_open is not None:
+            found.append(Problem("unfinished", LEFT_OPEN, (self._left_open,)))
+        elif not self.writer_closed:
+            found.append(Problem("unfinished", _NOT_CLOSED))
+        found += grouped("unfinished", [(number, _STILL_OPEN) for number in scan.open_iterations()])
+        again = "written again after a restart; the later one is read."
+        found += grouped("replaced", [(number, again) for number in scan.replaced])
+        repairs = filter(None, [self.store.repair, self._harmless_zeros])
+        found += [Problem("repaired", repair) for repair in repairs]
+        return found
+
+    def unfinished_output(self) -> list[Problem]:
+        if self.writer_closed:
+            return []
+        last = (*self.written[-1:],)
+        cut_off = [
+            self._scan.doubt(),
+            self._held_back if len(self.store) == self._scanned + 1 else None,
+        ]
+        found = [
+            problem
+            for problem in self.problems()
+            if problem.kind == "unreadable"
+            and (
+                (last and problem.iterations == last)
+                or any(cause and problem.message.endswith(cause) for cause in cut_off)
+            )
+        ]
+        return found if len(found) == 1 else []
+
+    def _lacks_base_table(self) -> bool:
+        """TOML that is cut between two lines is valid. Even an empty series has this table."""
+        parent, _, name = self._root.base.rpartition("/")
+        return self.format == "toml" and name not in ("", *self.store.step(0).children(parent))
+
+    def require_current(self) -> None:
+        self.store.identity.require_current()
+
+    def refresh(self) -> None:
+        self.store.refresh()
+        if not self.store.step(0).is_whole_file:
+            self._scan_new_steps(LatencyMonitor())
+            return
+        appends = self.store.identity.appends
+        # Its one step has grown. What an append adds is whole only once the writer has closed.
+        if appends != self._appends_scanned and self.writer_closed:
+            self._root, self._scanned = self._first_root(), 0
+            self._scan_new_steps(LatencyMonitor())
+            self._appends_scanned = appends
+
+    def root(self) -> Root:
+        return self._root
+
+    def extent(self) -> tuple[int, ...]:
+        return len(self.written), len(self.store), self._appends_scanned
+
+    def earlier_dates(self) -> set[str]:
+        """Every text that the root attribute `date` has had, the present one included."""
+        return self._dates | _date_in(self._root.stored)
+
+    def recorded_circumference(self) -> float | None:
+        may_be_a_copy = (self.format, self.encoding) in (("bp5", "variable"), ("hdf5", "group"))
+        if not may_be_a_copy or isinstance(self.path, Url):  # a server is asked for nothing else
+            return None
+        return recorded_circumference(state_path_of(*split(self.path)))
+
+    def files(self) -> list[str]:
+        return [self.path]
+
+    def sizes(self) -> tuple[int, int | None]:
+        return self.store.sizes()
+
+    def close(self) -> None:
+        release(self.path)
+
+    @property
+    def format(self) -> str:
+        return self.store.format
+
+    @property
+    def encoding(self) -> str:
+        if self._root.variable_based:
+            return "variable"
+        return "file" if self._root.text("iterationEncoding") == "fileBased" else "group"
+
+    @property
+    def writer_closed(self) -> bool:
+        return self.store.writer_closed
+
+
+def _ascending(numbers: "array[int]") -> "array[int]":
+    """Each number once."""
+    values = np.frombuffer(numbers, np.uint64)
+    is_so_already = (values[1:] > values[:-1]).all()
+    return numbers if is_so_already else array("Q", np.unique(values).tobytes())
+
+
+def _date_in(attributes: Attributes) -> set[str]:
+    date = attributes.get("date")
+    texts = date if isinstance(date, list) else [date]
+    return {text for text in texts if isinstance(text, str)}
