@@ -5,12 +5,11 @@ loop's own thread meets that trouble at the line that it belongs to.
 """
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple
 
-from ..index.base import SeriesIndex
-from ..index.reference import Reference
+from ..index.base import SeriesIndex, in_batches
+from ..index.reference import Reference, StepReference
 from ..parallel.workers import most_requests
 from ..problems import ProblemLog
 from ..sources.ahead import run_ahead
@@ -24,50 +23,75 @@ AHEAD_BYTES = 24 << 20
 _NODE_BYTES = 4 << 10
 
 
-class _Turn(NamedTuple):
-    """One iteration that the loop will come to."""
+class _Turn:
+    """One iteration that the loop will come to. `extent` is the index's when it was matched."""
 
-    log: ProblemLog
-    # For a helper. None if it should leave this iteration alone.
-    reference: Callable[[], Reference | None]
-    # At its turn, given what a helper has loaded, if anything. None if it is to be skipped.
-    loader: Callable[[Loader | None], Loader | None]
+    def __init__(
+        self, index: SeriesIndex, log: ProblemLog, number: int, matched: StepReference | None,
+        extent: tuple[int, ...],
+    ) -> None:  # fmt: skip
+        self._index, self.log, self._number = index, log, number
+        self._matched, self._extent = matched, extent
+
+    def reference(self) -> Reference | None:
+        """For a helper. None if it should leave this iteration alone."""
+        index = self._index
+        if self._matched is not None and index.confirm(self._matched):
+            return self._matched
+        return index.reference(self._number) if index.may_look_ahead(self._number) else None
+
+    def loader(self, loaded: Loader | None) -> Loader | None:
+        """At its turn, given what a helper has loaded, if anything. None if it is to be skipped."""
+        index, matched = self._index, self._matched
+        if self._extent != index.extent():  # a refresh may have replaced it
+            loaded = matched = None
+        if loaded is None and matched is not None and index.confirm(matched):
+            return Loader(matched, self.log)
+        fault = index.fault(self._number)
+        if fault is not None:
+            self.log.skip(self._number, fault)
+            return None
+        return loaded or Loader(index.reference(self._number), self.log)
 
 
-def loaders(index: SeriesIndex, log: ProblemLog, numbers: Iterable[int]) -> Iterator[Loader]:
-    """Of those that a cheap look finds whole. The others are announced."""
+class _GivenTurn(_Turn):
+    def __init__(self, given: Loader) -> None:
+        self._given, self.log = given, given.log
 
-    def turn(number: int) -> _Turn:
+    def reference(self) -> Reference:
+        return self._given.reference
+
+    def loader(self, loaded: Loader | None) -> Loader:
+        return loaded or self._given
+
+
+def loaders(
+    index: SeriesIndex, log: ProblemLog, numbers: Iterable[int], attributes: bool = False
+) -> Iterator[Loader]:
+    """Of those that a cheap look finds whole. The others are announced.
+
+    Give `attributes` if they will be needed. Otherwise the last iterations show whether they are.
+    """
+    recent, extent = _RecentAccesses(), index.extent()
+
+    def match(batch: Sequence[int]) -> list[StepReference | None]:
+        nonlocal extent
         extent = index.extent()
+        return index.match(batch, attributes or log.strict or recent.accesses().content)
 
-        def reference() -> Reference | None:
-            return index.reference(number) if index.may_look_ahead(number) else None
-
-        def loader(loaded: Loader | None) -> Loader | None:
-            fault = index.fault(number)
-            if fault is not None:
-                log.skip(number, fault)
-                return None
-            if loaded is None or extent != index.extent():  # a refresh may have replaced it
-                return Loader(index.reference(number), log)
-            return loaded
-
-        return _Turn(log, reference, loader)
-
-    return _loop(map(turn, numbers), index.most_open_at_once)
+    turns = (_Turn(index, log, *row, extent) for row in in_batches(match, numbers))
+    return _loop(turns, recent, index.most_open_at_once)
 
 
 def in_turn(batch: Iterable[Loader]) -> Iterator[Loader]:
     """The same loop over a worker's batch. It may give other loaders of the same iterations."""
-
-    def turn(given: Loader) -> _Turn:
-        return _Turn(given.log, lambda: given.reference, lambda loaded: loaded or given)
-
-    return _loop(map(turn, batch), most_requests)
+    return _loop(map(_GivenTurn, batch), _RecentAccesses(), most_requests)
 
 
-def _loop(turns: Iterator[_Turn], most_at_once: Callable[[], int]) -> Iterator[Loader]:
-    latency_monitor, recent = LatencyMonitor(), _RecentAccesses()
+def _loop(
+    turns: Iterator[_Turn], recent: "_RecentAccesses", most_at_once: Callable[[], int]
+) -> Iterator[Loader]:
+    latency_monitor = LatencyMonitor()
     for turn in turns:
         loader = turn.loader(None)
         if loader is not None:

@@ -100,27 +100,17 @@ def _read_together(arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
     values: dict[str, np.ndarray] = {}
     requests: dict[Source, list[Request]] = {}
     for path, array in arrays.items():
-        place = _plain_place(array)
-        if place is None:
+        blocked = as_block_array(array)
+        stacked = blocked and blocked.stacked()
+        if stacked is None:
             values[path] = array.read_all()
             continue
-        file, start = place
-        file.require(start, bytes_of(array))
+        stacked.require_bytes()
         values[path] = np.empty(array.shape, array.dtype)
-        target = values[path].reshape(-1).view(np.uint8).data
-        requests.setdefault(file, []).append((start, target))
+        requests.setdefault(stacked.file, []).extend(stacked.requests_for(values[path]))
     for file, batch in requests.items():
         file.read_many(batch)
     return values
-
-
-def _plain_place(array: Array) -> tuple[Source, int] | None:
-    """The file and the start of an array that lies there as it does in memory."""
-    blocked = as_block_array(array)
-    if blocked is None or blocked.compressed or len(blocked.stored_blocks) != 1:
-        return None
-    block = blocked.stored_blocks[0]
-    return (block.file, block.position) if block.box.extent == array.shape else None
 
 
 class WatchedArray(Array):

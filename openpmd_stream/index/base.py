@@ -1,15 +1,18 @@
 """Which iterations a series has. One kind of index reads a store, the other a set of files."""
 
+import itertools
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Generator, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 
 from ..problems import Problem
 from ..sources.paths import is_link, real_path
 from ..standard.root import Root
 from ..storage.base import Store
 from .member_files import MemberFiles
-from .reference import Reference
+from .reference import Reference, StepReference
+
+LARGEST_BATCH, _GROWTH = 512, 8
 
 
 class SeriesIndex(ABC):
@@ -76,6 +79,17 @@ class SeriesIndex(ABC):
     @abstractmethod
     def writer_closed(self) -> bool: ...
 
+    def match(self, numbers: Sequence[int], attributes: bool) -> list[StepReference | None]:
+        """For the first few of these iterations: a reference through layouts, where there is one.
+
+        `confirm` each at its turn. Without `attributes`, only arrays are sure to be quick.
+        """
+        return [None] * len(numbers)
+
+    def confirm(self, reference: StepReference) -> bool:
+        """Whether what `match` gave can be used. If not, ask `fault` and `reference`."""
+        return self.fault(reference.number) is None
+
     def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
         """Each number with its `fault`."""
         return ((number, self.fault(number)) for number in numbers)
@@ -139,3 +153,17 @@ class SeriesIndex(ABC):
     def is_held_back(self, number: int) -> bool:
         """Whether the file's only fault is that its writer may open it again."""
         return False
+
+
+def in_batches(
+    match: Callable[[Sequence[int]], list[StepReference | None]],
+    numbers: Iterable[int],
+    first: int = 1,
+) -> Iterator[tuple[int, StepReference | None]]:
+    """Each number with what `match` gives for it. Batches start small, as a loop may end early."""
+    remaining, size = iter(numbers), first
+    waiting: list[int] = []
+    while waiting := waiting + list(itertools.islice(remaining, max(0, size - len(waiting)))):
+        found = match(waiting)
+        yield from zip(waiting, found, strict=False)
+        waiting, size = waiting[len(found) :], min(_GROWTH * len(found), LARGEST_BATCH)

@@ -1,8 +1,10 @@
 """The members of a file-based series. Each is looked at only when it is needed."""
 
+import itertools
 import os
-from collections.abc import Collection, Generator, Iterable
+from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import closing, suppress
+from typing import Any, cast
 
 from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
 from ..problems import Problem, grouped
@@ -12,9 +14,12 @@ from ..sources.descriptors import our_share
 from ..sources.identity import FileStat, replaced, stat_of
 from ..sources.paths import exists
 from ..standard.root import Root
+from ..storage.base import Store
+from ..storage.bp.layout import Layout
 from ..storage.bp.store import folder_sizes
 from ..storage.detect import is_open_hdf5, release, store_stat
-from .base import SeriesIndex
+from ..storage.formats import FILE_SUFFIXES
+from .base import SeriesIndex, in_batches
 from .leftovers import Leftovers
 from .member import (
     Inspected,
@@ -25,11 +30,12 @@ from .member import (
 )
 from .member_files import MemberFiles
 from .pattern import Pattern, recorded_circumference
-from .reference import Reference
+from .reference import Reference, StepReference
 from .store_index import LEFT_OPEN, StoreIndex
 
 # That are open while it is read, if it is a BP5 folder.
 _FILES_IN_A_MEMBER = 4
+_MOST_MISSES = 64
 
 
 class FileIndex(SeriesIndex):
@@ -52,6 +58,8 @@ class FileIndex(SeriesIndex):
         # HDF5 files that are read although their writer has not closed them, as they were then.
         self._left_open: dict[int, FileStat] = {}
         self._opened: Cache[int, StoreIndex] = Cache(4)
+        self._matcher: Any = None
+        self._misses = 0
         self._list()
 
     def _list(self) -> None:
@@ -114,15 +122,81 @@ class FileIndex(SeriesIndex):
                 return self._opened.put(number, member)
         return None
 
+    def match(self, numbers: Sequence[int], attributes: bool) -> list[StepReference | None]:
+        members = self.members
+        if self.path.endswith(FILE_SUFFIXES) or self._misses > _MOST_MISSES:
+            return [None] * len(numbers)
+        from ..storage.members import MemberMatcher  # here, since HDF5 files never need it
+
+        def open_whole(k: int) -> tuple[Store, Root]:
+            number = numbers[k]
+            member = self._look_at(number) or self._opened.get(number)
+            if number not in self._whole:
+                raise DamagedError("only a whole member gives a layout")
+            member = member or self._reopen(number)
+            root = member.root()
+            if list(member.numbers) != [number] or member.problems() or root.variable_based:
+                raise ValueError("its iteration is not the one that its name says")
+            return member.store, root
+
+        self._matcher = self._matcher or MemberMatcher()
+        paths = [members.path(n) if self._may_match(n) else None for n in numbers]
+        steps = self._matcher.match(paths, open_whole)
+        found: list[StepReference | None] = []
+        is_ours: dict[Layout, bool] = {}
+        for number, path, step in zip(numbers, paths, steps, strict=False):
+            if step is not None and step.layout not in is_ours:
+                is_ours[step.layout] = self._leftovers.is_of_this_run(step.layout.root)
+            stat = members.stat(number)
+            if not (
+                step and path and stat and is_ours[step.layout] and int(step.number or -1) == number
+            ):
+                found.append(None)
+                continue
+            root = step.layout.root
+            found.append(
+                StepReference(path, number, root, step.group, (step,), modified=stat.modified)
+            )
+        # Where layouts do not repeat, they would only double the requests.
+        self._misses = 0 if any(found) else self._misses + sum(map(bool, paths[: len(steps)]))
+        return found
+
+    def _may_match(self, number: int) -> bool:
+        is_known = (
+            number in self._faults or number in self._left_open or number in self._leftovers.found
+        )
+        return not is_known and self.may_look_ahead(number)
+
+    def confirm(self, reference: StepReference) -> bool:
+        number, step = reference.number, cast(Any, reference.steps[0])
+        if not step.owner.is_whole(step.layout, self.members.stat(number), self._is_thorough):
+            return False
+        if step.owner.has_skipped_files:
+            self._glanced_at.add(number)
+        self._whole.add(number)
+        return number not in self._faults
+
     def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
-        def look_ahead(number: int) -> int:
-            if self.may_look_ahead(number):
+        def look_ahead(row: tuple[int, StepReference | None]) -> int:
+            number, matched = row
+            if not (matched and self.confirm(matched)) and self.may_look_ahead(number):
                 self._look_at(number)
             return number
 
-        with closing(map_ahead(look_ahead, numbers, longest_lead=self.most_open_at_once)) as seen:
+        def match_new(batch: Sequence[int]) -> list[StepReference | None]:
+            new = [number for number in batch if number not in self._whole]
+            found = dict(zip(new, self.match(new, attributes=False) if new else (), strict=False))
+            looked_at = itertools.takewhile(lambda n: n in found or n in self._whole, batch)
+            return list(map(found.get, looked_at))
+
+        rows = in_batches(match_new, numbers)
+        with closing(map_ahead(look_ahead, rows, longest_lead=self.most_open_at_once)) as seen:
             for number in seen:
                 yield number, self.fault(number)
+
+    def faulty(self) -> Collection[int] | None:
+        looked_at = len(self._whole) + len(self._faults) + len(self._left_open)
+        return self._faults if looked_at == len(self.numbers) else None
 
     def may_look_ahead(self, number: int) -> bool:
         """A file that is being written may well be finished when its turn comes."""

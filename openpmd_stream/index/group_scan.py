@@ -20,7 +20,6 @@ _REMEDY = (
 )
 # A step with more new iterations comes from `iterations[]`, and is too large to search for strays.
 _FEW_ITERATIONS = 16
-_BATCH_STEPS = 32
 
 
 class Role(Enum):
@@ -72,12 +71,11 @@ class GroupScan(Scan):
         if self.journal is not None and name == str(int(name)):
             self.journal.add_step(position, has_snapshot, int(name))
 
-    def take_usual(self, positions: range, is_slow: bool) -> int:
+    def take_usual(self, positions: range) -> int:
         if not positions.start:
             return 0  # the first step has the root's attributes
         if positions.start not in self._counted:
-            batch = positions if is_slow else positions[:_BATCH_STEPS]
-            self._counted = dict(enumerate(self._store.censuses(batch, is_slow), batch.start))
+            self._counted = dict(enumerate(self._store.censuses(positions), positions.start))
         for taken, position in enumerate(positions):
             usual = self._usual_step(self._counted.get(position))
             if usual is None:

@@ -84,6 +84,11 @@ class Leftovers:
             self.found[number] = stat
             raise
 
+    def is_of_this_run(self, root: Root) -> bool:
+        """Whether no file with this root can be one."""
+        first = self.first_file()
+        return first is None or not is_before(date_of(root), first.date)
+
     def are_likely(self) -> bool:
         """Whether there is one among the files that were looked at, or among a few samples."""
         if self.found:

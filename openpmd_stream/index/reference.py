@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..errors import UNREADABLE, DamagedError
 from ..problems import ProblemLog
 from ..standard.bookkeeping import BOOLEANS, GROUP_TABLE, SNAPSHOT, with_booleans
-from ..standard.content import Content
+from ..standard.content import Content, Outline
 from ..standard.root import Root
 from ..storage.base import Array, Attributes, Step, Tree
 from ..storage.bp.array import join_arrays
+from ..storage.bp.layout import MatchedStep
+from ..storage.memory import MemoryStep
 
 
 class Reference(Protocol):
@@ -48,9 +50,13 @@ class StepReference(NamedTuple):
     is_recalled: bool = False
     # Whether the writer may have been in the middle of it.
     is_left_open: bool = False
+    # Of a member of a file-based series: when its file was written.
+    modified: int | None = None
 
     @property
     def revision(self) -> int:
+        if self.modified is not None:
+            return self.modified
         return len(self.steps) + len(self.superseded)
 
     def _paths(self) -> list[str]:
@@ -106,15 +112,49 @@ class StepReference(NamedTuple):
             tree = _without_stale(tree, table, _has_table(own), _below(self.group, own))
         return tree, own, list(described - tree.attrs.keys())
 
-    def load(self, log: ProblemLog) -> Content:
+    def _own_steps(self) -> list[Tree]:
+        return [step.read(self._paths()) for step in self.steps]
+
+    def shared_outline(self) -> tuple[Outline, tuple[MatchedStep, ...]] | None:
+        """The outline of all iterations with these layouts, and the steps that it refers to."""
+        steps: tuple[Any, ...] = self.history + self.steps
+        key: list[object] = [self.root.structure]
+        for step in steps:
+            if type(step) is not MatchedStep or not step.layout.has_attributes:
+                return None
+            key.append(step.layout.serial)
+        if len(self.steps) > 1 or self.superseded or self.root.field_path is not None:
+            return None
+        layout = steps[-1].layout
+        outline = layout.conclusions.get(tuple(key))
+        if outline is None:
+            fields = [MemoryStep(step.layout.tree(k)) for k, step in enumerate(steps)]
+            group = layout.group or self.group
+            of_fields = self._replace(group=group, steps=(fields[-1],), history=tuple(fields[:-1]))
+            outline = layout.conclusions.put(tuple(key), of_fields.outline()[0])
+        return outline, steps
+
+    def outline(self) -> tuple[Outline, list[Tree]]:
         tree, own, vanished = self.stored()
-        content = Content(self.path, self.number, self.root, tree, log)
-        content.group, content.steps, content.vanished = self.group, own, vanished
-        content.is_left_open = self.is_left_open
+        outline = Outline(self.path, self.number, self.root, tree)
+        outline.vanished = vanished
+        return outline, own
+
+    def load(self, log: ProblemLog) -> Content:
+        shared = self.shared_outline()
+        if shared is None:
+            outline, own = self.outline()
+            content = Content(self.path, self.number, self.root, outline, log, lambda: own)
+        else:
+            outline, steps = shared
+            content = Content(
+                self.path, self.number, self.root, outline, log, self._own_steps, steps
+            )
+        content.group, content.is_left_open = self.group, self.is_left_open
         if self.superseded:
             with suppress(*UNREADABLE):
-                earlier = self._superseded_records()
-                content.superseded = sorted(earlier - tree.arrays.keys() - tree.attrs.keys())
+                earlier, kept = self._superseded_records(), self.stored()[0]
+                content.superseded = sorted(earlier - kept.arrays.keys() - kept.attrs.keys())
         return content
 
     def _superseded_records(self) -> set[str]:

@@ -5,6 +5,7 @@ a file whose `date` is before the first file's. The times of the files cannot de
 copying shuffles them.
 """
 
+import functools
 from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -25,6 +26,7 @@ def date_of(root: Root) -> datetime | None:
     return parse_date(root.text("date") or "")
 
 
+@functools.lru_cache(16)  # the files of a run share theirs
 def parse_date(text: str) -> datetime | None:
     with suppress(ValueError):
         return datetime.strptime(text, "%Y-%m-%d %H:%M:%S %z")

@@ -252,7 +252,7 @@ class Scan(ABC):
         """Account for usual steps without reading them. Returns how many of them it could take."""
 
     @abstractmethod
-    def take_usual(self, positions: range, is_slow: bool) -> int:
+    def take_usual(self, positions: range) -> int:
         """Account for the first of these steps in bulk, if they are usual. Returns how many."""
 
     def describe(self) -> list[object]:
@@ -278,6 +278,15 @@ class Scan(ABC):
     @abstractmethod
     def place(self, number: int) -> tuple[str, tuple[int, ...]]:
         """The iteration's group, and the earlier steps whose attributes it inherits."""
+
+    def rows(self, numbers: Sequence[int]) -> list[tuple[int, str, tuple[int, ...]] | None]:
+        """The step and the `place` of each. None unless it is one whole step, written once."""
+        found: list[tuple[int, str, tuple[int, ...]] | None] = []
+        for number in numbers:
+            steps = self.steps.get(number, ())
+            is_usual = len(steps) == 1 and number not in self.lost and number not in self.replaced
+            found.append((steps[0], *self.place(number)) if is_usual else None)
+        return found
 
     def doubt(self) -> str | None:
         """Why the last step is left out, unless its writer goes on."""

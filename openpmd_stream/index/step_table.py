@@ -39,6 +39,13 @@ class StepTable(MutableMapping[int, Positions]):
         first, history = self._runs[run]
         return first + at - self._run_starts[run], history
 
+    def single_step(self, number: int) -> tuple[int, Positions] | None:
+        """The position and the history of an iteration that is one step."""
+        steps = self._steps.get(number)
+        if steps is None:
+            return self._in_runs(number)
+        return (steps[0], self._histories[number]) if len(steps) == 1 else None
+
     def __getitem__(self, number: int) -> Positions:
         if number in self._steps:
             return self._steps[number]

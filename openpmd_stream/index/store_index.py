@@ -2,7 +2,7 @@
 
 import bisect
 from array import array
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 
 import numpy as np
@@ -20,7 +20,10 @@ from ..standard.bookkeeping import BOOLEANS, with_booleans
 from ..standard.root import Root, outside_iterations
 from ..storage.base import Array, Attributes, Step, Store, Tree, within
 from ..storage.bp.array import as_block_array
+from ..storage.bp.folder import FEW_DATA_FILES
+from ..storage.bp.layout import MatchedStep
 from ..storage.bp.step import BpStep
+from ..storage.bp.store import BpStore
 from ..storage.detect import release
 from ..storage.memory import MemoryStep, spread
 from .base import SeriesIndex
@@ -34,11 +37,11 @@ from .variable_scan import VariableScan
 # Fewer steps are read one by one.
 FEW_STEPS = 8
 
-_FEW_FILES = 8
 
 # Files are cut from their end, so the search for missing data goes backwards, and stops after
 # this many whole iterations. What it misses raises when it is read.
 _WHOLE_IN_A_ROW = 3
+_KEPT_STEPS = 4
 _STILL_OPEN = "the writer has begun this iteration and not finished it."
 _CUT_TOML = (
     "it has no table {base}, so it is cut short. Its writer may not have finished; otherwise "
@@ -66,18 +69,17 @@ def walk(
     """Yields how far it has come. `take` reads one step, and is given its fault if one is known."""
     # These are read on their own, whatever else is known of them.
     barriers = sorted({*faults, *store.doubtful_steps(positions), positions.stop})
-    position, is_slow = positions.start, False
-    with ExitStack() as fetching:
+    position, has_helpers = positions.start, False
+    with ExitStack() as stack:
         while position < positions.stop:
             stretch = range(position, barriers[bisect.bisect_left(barriers, position)])
             taken = 0 if memory is None else memory.replay(stretch)
             is_recalled = memory is not None and position < memory.recalled
             if not is_recalled and len(stretch) > FEW_STEPS:
-                if not is_slow and latency_monitor.is_slow():
-                    is_slow = True
-                    fetching.enter_context(kept_helpers())
-                    fetching.callback(store.drop_fetched)
-                taken = scan.take_usual(stretch, is_slow)
+                if not has_helpers and latency_monitor.is_slow():
+                    has_helpers = True
+                    stack.enter_context(kept_helpers())
+                taken = scan.take_usual(stretch)
             if not taken:
                 take(position, faults.get(position))
             position += taken or 1
@@ -98,7 +100,7 @@ def require_data(arrays: Iterable[Array], thorough: bool) -> bool:
         for file, start, size in blocked.stored_ranges():
             if file.path not in ends or start + size > ends[file.path][1]:
                 ends[file.path] = file, start + size
-    chosen = list(ends.values()) if thorough else spread(list(ends.values()), _FEW_FILES)
+    chosen = list(ends.values()) if thorough else spread(list(ends.values()), FEW_DATA_FILES)
     do_for_each(lambda one: one[0].require(0, one[1]), chosen)
     return len(chosen) == len(ends)
 
@@ -132,6 +134,7 @@ class StoreIndex(SeriesIndex):
         self._appends_scanned = 0
         # In a file without steps, the iteration that its writer may have been in the middle of.
         self._left_open: int | None = None
+        self._inherited: dict[int, MatchedStep | None] = {}
         try:
             memory = self._scan_first_steps(index_cache)
         except UNREADABLE:
@@ -142,6 +145,9 @@ class StoreIndex(SeriesIndex):
         if memory is not None:
             self._steps_from_cache = memory.recalled
             memory.finish(self._scanned)
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_inherited": {}}
 
     def _seal(self) -> None:
         """A member's caller compares it with the listing, which shows if it was moved aside."""
@@ -341,6 +347,49 @@ class StoreIndex(SeriesIndex):
         if fault:
             raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
         return self._reference(number)
+
+    def match(self, numbers: Sequence[int], attributes: bool) -> list[StepReference | None]:
+        store, scan = self.store, self._scan
+        if not isinstance(store, BpStore):
+            return [None] * len(numbers)
+        rows = scan.rows(numbers)
+        root, is_numbered = self._root, not self._root.variable_based
+        # A step's attributes are of no use without those that it inherits.
+        attributes = attributes or store.format == "bp5"
+        positions = [row[0] for row in rows if row]
+        if not positions:
+            return [None] * len(numbers)
+        if positions[0] > positions[-1]:  # as in a loop backwards: the first few are the highest
+            positions = positions[: store.batch_steps(positions[0])]
+        wanted = sorted(set(positions))
+        steps = store.match(wanted, is_numbered, attributes).steps(store, wanted)
+        count = next((k for k, row in enumerate(rows) if row and row[0] not in steps), len(rows))
+        rows = rows[: max(count, 1)]
+        inherited = {at for row in rows if row and steps.get(row[0]) for at in row[2]}
+        earlier = self._inherited_steps(store, inherited, steps if attributes else None)
+        found: list[StepReference | None] = []
+        for number, row in zip(numbers, rows, strict=False):
+            step = steps.get(row[0]) if row else None
+            if row is None or step is None or (is_numbered and step.group != row[1]):
+                found.append(None)
+                continue
+            history = tuple([earlier[at] for at in row[2]]) if row[2] else ()
+            found.append(StepReference(self.path, number, root, row[1], (step,), history))
+        return found
+
+    def _inherited_steps(
+        self, store: BpStore, positions: set[int], known: Mapping[int, MatchedStep | None] | None
+    ) -> dict[int, Step]:
+        """Through layouts where they have one, unless `known` is None."""
+        matched: dict[int, MatchedStep | None] = {}
+        if known is not None and self._root.variable_based:
+            matched = {at: known.get(at) or self._inherited.get(at) for at in positions}
+            missing = sorted(at for at in positions if matched[at] is None and at not in known)
+            if missing:
+                matched |= store.match(missing, False, True).steps(store, missing)
+            # A run's first step is inherited by all that follow, so the next batch needs it too.
+            self._inherited = {at: matched[at] for at in sorted(positions)[:_KEPT_STEPS]}
+        return {at: matched.get(at) or store.step(at).inherited() for at in positions}
 
     def problems(self) -> list[Problem]:
         scan = self._scan

@@ -4,6 +4,7 @@ It is often the very last value in md.0. Zeros take a number's high bytes first,
 into a smaller one, and the step's values would be given to another iteration.
 """
 
+import itertools
 from array import array
 from collections import deque
 from collections.abc import Callable, Container, Sequence
@@ -16,6 +17,8 @@ from ..sources.cache import Cache
 from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT, is_bookkeeping
 from ..standard.root import Root
 from ..storage.base import Step, Store, Tree, Value, decode, encode
+from ..storage.bp.layout import WORD, AttributeField, at_every_byte
+from ..storage.bp.store import BpStore
 from ..storage.bp5.records import leading
 from .scan import RUN_START, Run, Scan, Written, arrays_in
 from .step_table import StepTable
@@ -34,7 +37,7 @@ _ZEROED = (
     "ends in zeros after a power cut. Restore a backup into another folder, or read the step with "
     "adios2."
 )
-_FEWEST_REPEATS, _LONGEST_PAUSE = 4, 1024
+_LONGEST_BATCH = 4096
 
 
 class SnapshotOrder:
@@ -99,9 +102,9 @@ class VariableScan(Scan):
     def __init__(self, root: Root, store: Store) -> None:
         super().__init__(root, store)
         self.steps = StepTable()
-        # How many usual steps of one mask came in a row, and how many it takes to look for more.
-        self._alike, self._alike_needed = 0, _FEWEST_REPEATS
-        self._fetched_to = 0
+        # The usual steps of the latest batch: where each run of one layout ends, its mask, and the
+        # iteration numbers of the batch.
+        self._batch, self._runs, self._numbers = range(0), dict[int, tuple[int, int]](), array("Q")
         self._bits: dict[bytes, int] = {}
         self._masks: Cache[tuple[bytes, ...], int] = Cache(32)
         self._snapshot_name = encode(f"{self._base}/{SNAPSHOT}")
@@ -161,8 +164,6 @@ class VariableScan(Scan):
         numbers = numbers[: _count_rising(numbers, self.steps.highest)]
         if not (numbers and self._may_be_usual(mask)):
             return 0
-        is_alike = self._latest[-1:] == [(position - 1, mask)]
-        self._alike = (self._alike if is_alike else 0) + len(numbers)
         # Each step overwrites all that the one before it wrote, so they have the same history.
         self.steps.add_run(position, numbers, self._note_latest(position + len(numbers) - 1, mask))
         self.written.extend(numbers)
@@ -171,22 +172,43 @@ class VariableScan(Scan):
             self.journal.add_run(position, Run(mask, numbers))
         return len(numbers)
 
-    def take_usual(self, positions: range, is_slow: bool) -> int:
-        """Those that are laid out like the one before."""
+    def take_usual(self, positions: range) -> int:
+        """Those that match a layout with a snapshot."""
         position = positions.start
-        if self._alike < self._alike_needed:
-            if is_slow and position >= self._fetched_to:
-                self._fetched_to = self._store.fetch_ahead(positions)
-            return 0
-        most = min(len(positions), 8 * self._alike)
-        found = self._store.repeats(position - 1, most, decode(self._snapshot_name))
-        numbers = array("Q", found.astype(np.uint64).tobytes())
-        taken = self.take_run(position, Run(self._latest[-1][1], numbers))
-        if taken < _FEWEST_REPEATS:  # looking costs more than reading one step, so pause
-            self._alike, self._alike_needed = 0, min(2 * self._alike_needed, _LONGEST_PAUSE)
-        else:
-            self._alike_needed = _FEWEST_REPEATS
-        return taken
+        if position not in self._batch and position and isinstance(self._store, BpStore):
+            self._match(self._store, positions[:_LONGEST_BATCH])
+        while position in self._runs:
+            end, mask = self._runs.pop(position)
+            first = position - self._batch.start
+            position += self.take_run(
+                position, Run(mask, self._numbers[first : first + end - position])
+            )
+            if position < end:  # that one is taken on its own
+                self._runs[position + 1] = end, mask
+                break
+        return position - positions.start
+
+    def _match(self, store: BpStore, positions: range) -> None:
+        data, starts, layouts, kinds = store.match(positions, numbered=False, attributes=True)
+        self._batch, self._runs = positions[: len(kinds)], {}
+        numbers, masks = np.zeros(len(kinds), np.uint64), {}
+        for kind, layout in enumerate(layouts):
+            field = layout.attrs.get(self._base, {}).get(SNAPSHOT)
+            if (
+                isinstance(field, AttributeField)
+                and field.dtype == WORD
+                and field.items in (None, 1)
+            ):
+                rows = kinds == kind
+                numbers[rows] = at_every_byte(data, WORD)[starts[rows] + field.offset]
+                masks[kind] = self._mask(layout.names)
+        self._numbers = array("Q", numbers.tobytes())
+        edges = [0, *(np.flatnonzero(np.diff(kinds)) + 1).tolist(), len(kinds)]
+        for (first, end), kind in zip(
+            itertools.pairwise(edges), kinds[edges[:-1]].tolist(), strict=True
+        ):
+            if kind in masks:
+                self._runs[positions.start + first] = positions.start + end, masks[kind]
 
     def names(self) -> list[bytes]:
         return list(self._bits)
@@ -207,7 +229,6 @@ class VariableScan(Scan):
         return history
 
     def take_damaged(self, position: int, step: Step | None, cause: str) -> None:
-        self._alike = 0
         try:
             if step is not None:
                 self._advance(position, step, self._mask(step.attribute_names()), True, cause)
@@ -236,7 +257,7 @@ class VariableScan(Scan):
         elif self._doubtful is not None:
             self._complete(*self._doubtful)
             self._doubtful = None
-        self._alike, history = 0, self._note_latest(position, mask)
+        history = self._note_latest(position, mask)
         self._open.append(OpenStep(position, history, mask, has_arrays, fault))
         if numbers:
             self._lose(self._open[:unrelated])
@@ -344,6 +365,15 @@ class VariableScan(Scan):
 
     def open_iterations(self) -> list[int]:
         return []  # their numbers come last
+
+    def rows(self, numbers: Sequence[int]) -> list[tuple[int, str, tuple[int, ...]] | None]:
+        base, lost, replaced = self._base, self.lost, self.replaced
+        return [
+            (row[0], base, row[1])
+            if row and number not in lost and number not in replaced
+            else None
+            for number, row in zip(numbers, map(self.steps.single_step, numbers), strict=True)
+        ]
 
     def place(self, number: int) -> tuple[str, tuple[int, ...]]:
         return self._base, self.steps.history(number)

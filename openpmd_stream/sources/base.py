@@ -1,7 +1,7 @@
 """What every source does alike: check ranges, and fetch many at once where requests are slow."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from ..errors import DamagedError
 from ..parallel.workers import is_helper
@@ -9,7 +9,7 @@ from . import source
 from .ahead import map_together
 from .identity import RESTORE, FileStat, Identity, cut_short, stat_of
 from .latency import LatencyMonitor, totals
-from .source import HeldRanges, Request, Span, merged
+from .source import Request, merged
 
 # A batch is read in parts of so many requests, until it shows whether the file system is slow.
 _PART = 8
@@ -21,16 +21,11 @@ class BaseSource(ABC):
     def __init__(self, path: str, identity: Identity | None = None) -> None:
         self.path, self.identity = path, identity
         self._known_size = 0
-        self._held: HeldRanges | None = None
-        self._is_slow = False
-
-    @abstractmethod
-    def _fetch(self, offset: int, count: int) -> bytes:
-        """One request, which may give fewer bytes. The identity is checked after it."""
+        self._latency = LatencyMonitor()
 
     @abstractmethod
     def _fetch_record(self, offset: int, count: int) -> bytes:
-        """The same, for bytes whose neighbours are likely to be read next."""
+        """One request, for bytes whose neighbours are likely to be read next. It may give fewer."""
 
     @abstractmethod
     def _fill(self, requests: Sequence[Request]) -> None:
@@ -62,10 +57,6 @@ class BaseSource(ABC):
             self.require(offset, count)
         if count > source.METADATA_READ_BYTES:
             source.check(self.path, "bytes in one record", count, source.METADATA_READ_BYTES)
-        held = self._held
-        found = None if held is None else held.find(offset, count)
-        if found is not None:
-            return found
         data = self._fetch_record(offset, count)
         if len(data) < count:
             rest = bytearray(count - len(data))
@@ -76,26 +67,26 @@ class BaseSource(ABC):
     def read_into(self, offset: int, target: memoryview) -> None:
         if not 0 <= offset <= self._known_size - len(target):
             self.require(offset, len(target))
-        held = self._held
-        found = None if held is None else held.find(offset, len(target))
-        if found is not None:
-            target[:] = found
-        elif len(target):
+        if len(target):
             self._fill([(offset, target)])
 
-    def read_many(self, requests: Sequence[Request]) -> None:
-        for offset, target in requests:
-            if not 0 <= offset <= self._known_size - len(target):
-                self.require(offset, len(target))
+    def is_slow(self) -> bool:
+        return self._latency.is_slow()
+
+    def read_many(self, requests: Sequence[Request], is_slow: bool = False) -> None:
+        wanted = []
+        for request in requests:
+            offset, size = request[0], len(request[1])
+            if not 0 <= offset <= self._known_size - size:
+                self.require(offset, size)
+            if size:
+                wanted.append(request)
         totals.batches += 1
-        wanted = [request for request in requests if len(request[1])]
-        latency_monitor, done = LatencyMonitor(), 0
-        while done < len(wanted) and not (self._is_slow or is_helper()):
+        for done in range(0, len(wanted), _PART):
+            if is_slow or is_helper() or self._latency.is_slow():
+                map_together(self._fill_neighbours, _neighbours(wanted[done:]))
+                return
             self._fill(wanted[done : done + _PART])
-            done += _PART
-            self._is_slow = latency_monitor.is_slow()
-        if done < len(wanted):
-            map_together(self._fill_neighbours, _neighbours(wanted[done:]))
 
     def _fill_neighbours(self, requests: Sequence[Request]) -> None:
         """With one request, which also takes the gaps between them."""
@@ -107,25 +98,6 @@ class BaseSource(ABC):
         self._fill([(start, whole)])
         for at, target in requests:
             target[:] = whole[at - start : at - start + len(target)]
-
-    def fetch_ahead(self, spans: Iterable[Span]) -> None:
-        spans = list(spans)
-        is_known = all(end <= self._known_size for _, end in spans)
-        size = self._known_size if is_known else self.size()
-        held = self._held or HeldRanges()
-        inside = [(max(start, 0), min(end, size)) for start, end in spans if start < size]
-        missing = merged(
-            (start, end) for start, end in inside if start < end and not held.has(start, end)
-        )
-        if missing:
-            self._held = held.with_more(map_together(self._fetch_piece, missing))
-
-    def _fetch_piece(self, span: Span) -> tuple[int, bytes]:
-        start, end = span
-        return start, self._fetch(start, end - start)
-
-    def drop_fetched(self) -> None:
-        self._held = None
 
     def _too_short(self) -> DamagedError:
         if self.identity is not None:

@@ -20,6 +20,8 @@ from .latency import note_request, totals
 Result = TypeVar("Result")
 
 MOST_OPEN = 128
+# Without O_NONBLOCK, a named pipe in the file's place would hang.
+READ_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 OUT_OF_HANDLES = (errno.EMFILE, errno.ENFILE)
 _REMEDIES = {
     errno.EMFILE: "Close other files, or raise the limit with `ulimit -n`, and try again.",
@@ -56,11 +58,9 @@ class Slot:
 
     def open(self) -> Descriptor:
         """Raises OSError as the system does."""
-        # Without O_NONBLOCK, a named pipe in the file's place would hang.
-        flags = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
         totals.opens += 1
         started = perf_counter()
-        descriptor = Descriptor(with_room(lambda: os.open(self.path, flags)))
+        descriptor = Descriptor(with_room(lambda: os.open(self.path, READ_FLAGS)))
         note_request(started)
         self.descriptor = descriptor
         _filled.append(weakref.ref(self))

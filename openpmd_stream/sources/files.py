@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from ..errors import DamagedError, Error
 from . import latency
 from .base import BaseSource
-from .descriptors import Descriptor, Slot, access_error
+from .descriptors import READ_FLAGS, Descriptor, Slot, access_error
 from .identity import RESTORE, FileStat, Identity
 from .latency import totals
 from .paths import ABSENT
@@ -48,13 +48,11 @@ class File(BaseSource):
                 return FileStat.of(os.fstat(descriptor.number))
         return super()._look()
 
-    def _fetch(self, offset: int, count: int) -> bytes:
+    def _fetch_record(self, offset: int, count: int) -> bytes:
         data = self._request(_pread, count, offset, count)
         totals.reads += 1
         totals.bytes += len(data)
         return data
-
-    _fetch_record = _fetch  # the system's cache has the neighbours
 
     def _fill(self, requests: Sequence[Request]) -> None:
         size = sum([len(target) for _, target in requests])
@@ -126,6 +124,24 @@ class File(BaseSource):
         if seen != self._checked:
             identity.check(self.path, FileStat.of(status))
             self._checked = seen
+
+
+def read_small_file(path: str, most: int, with_stat: bool) -> tuple[bytes, FileStat | None]:
+    """Up to `most` bytes in as few calls as can be, and the stat after them. Raises OSError."""
+    started = perf_counter()
+    descriptor = os.open(path, READ_FLAGS)
+    try:
+        data = _pread(descriptor, most, 0)
+        stat = FileStat.of(os.fstat(descriptor)) if with_stat else None
+    finally:
+        os.close(descriptor)
+    totals.opens += 1
+    totals.reads += 1
+    totals.bytes += len(data)
+    totals.checks += with_stat
+    if perf_counter() - started > latency.SLOW_SECONDS:
+        latency.note_request(started, len(data))
+    return data, stat
 
 
 def _read_up_to(descriptor: int, most: int, offset: int) -> bytes:

@@ -2,7 +2,7 @@
 
 import bisect
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
 from ..errors import DamagedError
@@ -115,17 +115,14 @@ class Source(Protocol):
     def read_into(self, offset: int, target: memoryview) -> None:
         """Fill `target`, a flat view of bytes, from `offset` on."""
 
-    def read_many(self, requests: Sequence[Request]) -> None:
-        """Fill each request's target, many at once if that helps. An error spoils them all."""
+    def read_many(self, requests: Sequence[Request], is_slow: bool = False) -> None:
+        """Fill each request's target, many at once if that helps. An error spoils them all.
 
-    def fetch_ahead(self, spans: Iterable[Span]) -> None:
-        """Fetch these at once, and answer reads within them from memory until `drop_fetched`.
-
-        They may be guesses, and may reach beyond the file.
+        `is_slow` says that a neighbouring file has been found to be so.
         """
 
-    def drop_fetched(self) -> None:
-        """Let go of what `fetch_ahead` has fetched."""
+    def is_slow(self) -> bool:
+        """Whether requests have lately taken so long that making many at once helps."""
 
     def require_same_run(self) -> None:
         """The check that follows each read, on its own."""
@@ -134,16 +131,41 @@ class Source(Protocol):
         """A hint that most bytes will be skipped, so that reading ahead is wasted."""
 
 
+class Prefetched:
+    """For a decoder that can guess what it will read. A read that was not guessed is a request."""
+
+    def __init__(self, source: Source) -> None:
+        self._source, self._held = source, HeldRanges()
+        self.read: Callable[[int, int], bytes] = source.read
+
+    def fetch(self, spans: Iterable[Span]) -> None:
+        """In one round of requests. They may reach beyond the file."""
+        size = self._source.size()
+        inside = [(max(start, 0), min(end, size)) for start, end in spans]
+        missing = merged(span for span in inside if span[0] < span[1] and not self._held.has(*span))
+        requests = [(start, memoryview(bytearray(end - start))) for start, end in missing]
+        self._source.read_many(requests, is_slow=True)
+        self._held = self._held.with_more([(at, target.tobytes()) for at, target in requests])
+        self.read = self._read
+
+    def _read(self, offset: int, count: int) -> bytes:
+        found = self._held.find(offset, count)
+        return self._source.read(offset, count) if found is None else found
+
+
 class Window:
     """A range of a file with one buffer, so that neighbouring small reads become one request.
 
     Offsets count from `start`. A read that misses the buffer fetches at least `ahead` bytes.
     """
 
-    def __init__(self, file: Source, start: int, size: int, ahead: int = 1024) -> None:
+    def __init__(
+        self, file: Source, start: int, size: int, ahead: int = 1024, data: bytes = b""
+    ) -> None:
+        """`data` are its first bytes, if they have been read already."""
         self.file, self.start, self.size, self._ahead = file, start, size, ahead
         # Its offset and its bytes, in one tuple so that threads never see half of a change.
-        self._buffer: tuple[int, bytes] = (0, b"")
+        self._buffer: tuple[int, bytes] = (0, data)
 
     def read(self, offset: int, count: int, ahead: int = 0) -> bytes:
         at, data = self._buffer

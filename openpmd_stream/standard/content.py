@@ -1,8 +1,10 @@
 """One iteration's nodes under their standard paths, each repaired when it is first looked at."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from ..errors import DamagedError, UnsupportedError
 from ..problems import ProblemLog
 from ..storage import limits
 from ..storage.base import Array, Attributes, Tree, Value
+from ..storage.bp.layout import ArrayField, MatchedStep, NodeFields
 from . import repairs
 from .bookkeeping import is_marked
 from .paths import standard_paths
@@ -33,51 +36,121 @@ class Constant(Array):
         return out
 
 
-class Content:
-    def __init__(self, path: str, number: int, root: Root, tree: Tree, log: ProblemLog) -> None:
-        self.path, self.number, self.root, self.log = path, number, root, log
+class Outline:
+    """An iteration's nodes under their standard paths, and all that follows from their names.
+
+    Iterations that have the same layouts share one. Its attributes and arrays are then fields,
+    which tell where each iteration's own values lie.
+    """
+
+    def __init__(self, path: str, number: int, root: Root, tree: Tree) -> None:
+        self._path = path
+        self.notes: list[str] = []
         try:
-            stored, self.stored_arrays, _ = standard_paths(tree, root, self._noter(""))
+            stored, self.arrays, _ = standard_paths(tree, root, self.notes.append)
         except UnsupportedError as error:
             raise DamagedError(
                 f"Iteration {number} of {path} is unreadable: {error}. In a copy of the series, "
                 "rename one of them."
             ) from error
-        self._stored: dict[str, Attributes] = {"": {}} | stored
+        self.attrs: dict[str, Attributes] = {"": {}} | stored
         self.children: dict[str, list[str]] = {"": []}
-        for node in sorted({*self._stored, *self.stored_arrays})[1:]:
+        for node in sorted({*self.attrs, *self.arrays})[1:]:
             parent, _, name = node.rpartition("/")
             if parent not in self.children:
                 self._link(parent)
             if node not in self.children:
                 self.children[parent].append(name)
                 self.children[node] = []
-        self._attrs: dict[str, dict[str, Value]] = {}
-        self._arrays: dict[str, Array | None] = dict(self.stored_arrays)
-        self._particle_counts: dict[str, int | None] = {}
-        # Those with arrays, and those with attributes.
-        self._nodes_by_species: tuple[dict[str, list[str]], dict[str, list[str]]] | None = None
-        # The iteration's path in the file, and all that its own steps hold.
-        self.group = ""
-        self.steps: list[Tree] = []
-        # The records that only a replaced version had, and those that were declared only.
-        self.superseded: list[str] = []
-        self.without_values: list[str] = []
         # Variable-based only: the nodes that earlier steps had, and this one has not.
         self.vanished: list[str] = []
-        # Whether its writer may have been in the middle of it.
-        self.is_left_open = False
-        if log.strict:
-            self.inspect()
+        self._fields: dict[str, NodeFields] = {}
+        self._counted: dict[str, str | None] = {}
 
     def _link(self, node: str) -> None:
         if node not in self.children:
             parent, _, name = node.rpartition("/")
             if node.count("/") > limits.NESTING:
-                limits.check(self.path, "nested groups", node.count("/"), limits.NESTING)
+                limits.check(self._path, "nested groups", node.count("/"), limits.NESTING)
             self._link(parent)
             self.children[parent].append(name)
             self.children[node] = []
+
+    def fields(self, node: str) -> NodeFields:
+        if node not in self._fields:
+            self._fields[node] = NodeFields(self.attrs.get(node, {}))
+        return self._fields[node]
+
+    @functools.cached_property
+    def _arrays_by_species(self) -> dict[str, list[str]]:
+        return _by_species(self.arrays)
+
+    @functools.cached_property
+    def described_by_species(self) -> dict[str, list[str]]:
+        return _by_species(self.attrs)
+
+    def counted_array(self, species: str) -> str | None:
+        """The stored array whose length is the number of particles. Positions come first."""
+        if species not in self._counted:
+            nodes = _positions_first(species, self._arrays_by_species.get(species, []))
+            self._counted[species] = next((one for one in nodes if self.arrays[one].shape), None)
+        return self._counted[species]
+
+
+class Content:
+    """`matched` are the steps whose bytes the fields of a shared outline refer to."""
+
+    # The iteration's path in the file.
+    group = ""
+    # The records that only a replaced version had.
+    superseded: Sequence[str] = ()
+    # Whether its writer may have been in the middle of it.
+    is_left_open = False
+
+    def __init__(
+        self,
+        path: str,
+        number: int,
+        root: Root,
+        outline: Outline,
+        log: ProblemLog,
+        own_steps: Callable[[], list[Tree]],
+        matched: Sequence[MatchedStep] = (),
+    ) -> None:
+        self.path, self.number, self.root, self.log = path, number, root, log
+        self.outline, self._own_steps, self._matched = outline, own_steps, matched
+        self.children, self.vanished = outline.children, outline.vanished
+        self._attrs: dict[str, dict[str, Value]] = {}
+        self._arrays: dict[str, Array | None] = {}
+        self._particle_counts: dict[str, int | None] = {}
+        # The records that were declared only.
+        self.without_values: list[str] = []
+        for note in outline.notes:
+            self._noter("")(note)
+        if log.strict:
+            self.inspect()
+
+    @functools.cached_property
+    def steps(self) -> list[Tree]:
+        """All that the iteration's own steps hold."""
+        return self._own_steps()
+
+    @property
+    def stored_arrays(self) -> dict[str, Array]:
+        return {node: array for node in self.outline.arrays if (array := self._stored_array(node))}
+
+    def _stored_array(self, node: str) -> Array | None:
+        found = self.outline.arrays.get(node)
+        if not isinstance(found, ArrayField):
+            return found
+        if node not in self._arrays:
+            self._arrays[node] = self._matched[-1].array(found)
+        return self._arrays[node]
+
+    def _stored(self, node: str) -> Attributes:
+        if not self._matched:
+            return self.outline.attrs.get(node, {})
+        return self.outline.fields(node).values(self._matched)
 
     def _noter(self, node: str) -> repairs.Note:
         def note(message: str) -> None:
@@ -121,7 +194,7 @@ class Content:
         return [node, *(path for child in below for path in self.nodes_within(child))]
 
     def arrays_without_attributes(self) -> list[str]:
-        return [node for node in self.stored_arrays if not self._stored.get(node)]
+        return [node for node in self.outline.arrays if not self.outline.attrs.get(node)]
 
     def unannounced_folders(self) -> list[str]:
         root = self.root
@@ -129,6 +202,8 @@ class Content:
 
     def array(self, node: str) -> Array | None:
         """The node's values, stored or constant; None for a group."""
+        if node in self.outline.arrays:
+            return self._stored_array(node)
         if node not in self._arrays:
             if self._may_be_constant(node):
                 self.attrs(node)
@@ -137,17 +212,17 @@ class Content:
 
     def _may_be_constant(self, node: str) -> bool:
         deep_enough = node.count("/") >= (2 if node.startswith("particles/") else 1)
-        return deep_enough and not self.children[node] and node not in self.stored_arrays
+        return deep_enough and not self.children[node]
 
     def attrs(self, node: str) -> dict[str, Value]:
         if node not in self._attrs:
-            attrs = dict(self._stored.get(node, {}).items())
+            attrs = dict(self._stored(node).items())
             self._repair(node, attrs, self._noter(node))
             self._attrs[node] = attrs
         return self._attrs[node]
 
     def _repair(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> None:
-        stored = self.stored_arrays.get(node)
+        stored = self._stored_array(node)
         if stored is not None and stored.fault:
             self.log.add("unreadable", stored.fault, self.number)
             self.log.skip(self.number, stored.fault)
@@ -157,11 +232,10 @@ class Content:
             repairs.iteration(attrs, note)
             if is_marked(attrs, self.number):
                 self.log.add("unfinished", _COPIED_UNFINISHED, self.number)
-        kind, *names = node.split("/")
-        record_depth = 1 if kind == "meshes" else 2  # a particle record lies below its species
-        if kind not in ("meshes", "particles") or len(names) < record_depth:
+        if not is_in_record(node):
             return
-        array = self.stored_arrays.get(node) or self._constant(node, attrs, note)
+        kind, *names = node.split("/")
+        array = stored or self._constant(node, attrs, note)
         if array is None and not self.children[node]:
             if attrs and names[-1] != PATCHES:
                 self.without_values.append(node)
@@ -195,7 +269,7 @@ class Content:
             repairs.record(attrs, note)
 
     def _stored_below(self, node: str) -> Iterator[Attributes]:
-        return (self._stored.get(f"{node}/{name}", {}) for name in self.children[node])
+        return (self._stored(f"{node}/{name}") for name in self.children[node])
 
     def _constant(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> Array | None:
         if "value" not in attrs or self.children[node]:
@@ -217,8 +291,8 @@ class Content:
         nodes = self.nodes_within("/".join(names[: 3 if is_patch else 2]))
         if names[0] == "particles" and not is_patch:
             return None
-        arrays = (self.stored_arrays[node].shape for node in nodes if node in self.stored_arrays)
-        described = (self._stored.get(node, {}) for node in nodes)
+        arrays = (array.shape for array in filter(None, map(self._stored_array, nodes)))
+        described = map(self._stored, nodes)
         constants = (repairs.stated_shape(attrs) for attrs in described if "value" in attrs)
         return next(filter(None, itertools.chain(arrays, constants)), None)
 
@@ -229,21 +303,28 @@ class Content:
         return self._particle_counts[species]
 
     def _count_particles(self, species: str) -> int | None:
-        if self._nodes_by_species is None:
-            self._nodes_by_species = _by_species(self.stored_arrays), _by_species(self._stored)
-        arrays, described = (nodes.get(species, []) for nodes in self._nodes_by_species)
-        prefix, position = f"{species}/", f"{species}/position/"
-        for start in position, prefix:
-            for node in arrays:
-                if node.startswith(start) and self.stored_arrays[node].shape:
-                    return self.stored_arrays[node].shape[0]
-        for start in position, prefix:
-            for node in described:
-                if node.startswith(start) and "value" in self._stored[node]:
-                    shape = repairs.stated_shape(self._stored[node])
-                    if shape:
-                        return shape[0]
+        outline = self.outline
+        counted = outline.counted_array(species)
+        if counted is not None:
+            array: Any = outline.arrays[counted]
+            return int(array.length(self._matched[-1].data) if self._matched else array.shape[0])
+        for node in _positions_first(species, outline.described_by_species.get(species, [])):
+            if "value" in outline.attrs[node] and (
+                shape := repairs.stated_shape(self._stored(node))
+            ):
+                return shape[0]
         return None
+
+
+def is_in_record(node: str) -> bool:
+    """Whether it is a record or lies below one. A particle record lies below its species."""
+    kind, depth = node.partition("/")[0], node.count("/")
+    return (kind == "meshes" and depth >= 1) or (kind == "particles" and depth >= 2)
+
+
+def _positions_first(species: str, nodes: Sequence[str]) -> Iterator[str]:
+    for start in f"{species}/position/", f"{species}/":
+        yield from (node for node in nodes if node.startswith(start))
 
 
 def _by_species(nodes: Iterable[str]) -> dict[str, list[str]]:

@@ -74,17 +74,22 @@ class Root:
         return folders
 
     @cached_property
-    def usual_layout(self) -> bool:
+    def has_usual_paths(self) -> bool:
         """Whether a path in the file follows from the standard one by its first name alone."""
         meshes, particles = self.folders.values()
         apart = not (within(meshes, particles) or within(particles, meshes))
         is_plain = self.text("openPMD") == "1.1.0" and self.field_path is None
         return bool(meshes and particles and apart and is_plain)
 
+    @cached_property
+    def structure(self) -> tuple[object, ...]:
+        """All that an iteration's outline takes from the root, if it has no field maps."""
+        return self.base, self.variable_based, self.text("openPMD"), *self.folders.values()
+
     def stored_path(self, path: str) -> str | None:
         """From an iteration's group to a standard path. None if that is not plain to see."""
         kind, slash, rest = path.partition("/")
-        folder = self.folders.get(kind) if slash and self.usual_layout else None
+        folder = self.folders.get(kind) if slash and self.has_usual_paths else None
         return None if folder is None else f"/{folder}/{rest}"
 
     @cached_property

@@ -222,23 +222,9 @@ class Store(ABC):
         """Those that the index alone may give a fault."""
         return ()
 
-    def censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
+    def censuses(self, positions: range) -> list[Census | None]:
         """Of the first few of these steps, none of which is doubtful. None says nothing of one."""
         return [None] * len(positions)
-
-    def fetch_ahead(self, positions: range) -> int:
-        """Fetch the metadata of the first few of these steps. Returns where they end."""
-        return positions.stop
-
-    def drop_fetched(self) -> None:  # noqa: B027
-        """Let go of what `censuses` and `fetch_ahead` have fetched."""
-
-    def repeats(self, position: int, most: int, path: str) -> np.ndarray:
-        """One whole-number attribute in some of the steps that follow the one at `position`.
-
-        It ends at the first step that may hold other names than that one, or earlier.
-        """
-        return np.empty(0, np.uint64)
 
     def remember_ends(self) -> None:
         """As `remember`, but with only such samples as are quick to find before a scan."""

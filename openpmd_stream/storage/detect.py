@@ -32,17 +32,15 @@ def store_stat(path: str) -> FileStat | None:
     metadata = stat_of(join(path, "md.0"))
     if metadata is None:
         return None if is_folder(path) else stat_of(path)
-    return _folder_stat(metadata, stat_of(join(path, "data.0")))
+    return folder_stat(metadata, stat_of(join(path, "data.0")))
 
 
-def _folder_stat(metadata: FileStat, data: FileStat | None) -> FileStat:
+def folder_stat(metadata: FileStat, data: FileStat | None) -> FileStat:
     if data is None:
         return metadata
-    return metadata._replace(
-        size=metadata.size + data.size,
-        modified=max(metadata.modified, data.modified),
-        changed=max(metadata.changed, data.changed),
-    )
+    size, modified, changed, device, inode, ownership = metadata
+    times = max(modified, data.modified), max(changed, data.changed)
+    return FileStat(size + data.size, *times, device, inode, ownership)
 
 
 def stat_as_read(identity: Identity) -> FileStat | None:
@@ -51,7 +49,7 @@ def stat_as_read(identity: Identity) -> FileStat | None:
     if anchor is None or identity.anchor == identity.path:
         return anchor
     data = join(identity.path, "data.0")
-    return _folder_stat(anchor, identity.known_stat(data) or stat_of(data))
+    return folder_stat(anchor, identity.known_stat(data) or stat_of(data))
 
 
 def _first_look(path: str) -> BpFolder | Source:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import DamagedError, Error, UnsupportedError
-from ...sources.source import Source
+from ...sources.source import Request, Source
 from .. import limits
 from ..base import Array, Chunk, fill_value
-from ..boxes import Box, BoxIndex, as_slices, covered_cells, overlap, whole
+from ..boxes import Box, BoxIndex, as_slices, covered_cells, overlap
 from ..memory import UnreadableArray
 from .blocks import Block, StridedReads
 
@@ -34,12 +34,12 @@ class BlockArray(Array):
         self.label, self.dtype = label, dtype
         self._blocks = [block for block in blocks if 0 not in block.box.extent]
         self.declared_shape = shape
-        self._is_one_block = False
+        self._is_filled = False
         if len(self._blocks) == 1:  # the usual case, which leaves nothing to check
             (offset, extent), _, _, stored_bytes, _ = self._blocks[0]
             if extent == shape and stored_bytes is None and not any(offset):
-                self.shape, self._is_one_block = shape, math.prod(shape) <= limits.CELLS
-                if self._is_one_block:
+                self.shape, self._is_filled = shape, math.prod(shape) <= limits.CELLS
+                if self._is_filled:
                     return
         if JOINED in shape:
             shape = self._stack(shape.index(JOINED))
@@ -109,7 +109,7 @@ class BlockArray(Array):
             file.require(start, size)
 
     def written_cells(self) -> int | None:
-        return math.prod(self.shape) if self._is_one_block else self._covered_cells
+        return math.prod(self.shape) if self._is_filled else self._covered_cells
 
     @cached_property
     def _covered_cells(self) -> int | None:
@@ -128,16 +128,17 @@ class BlockArray(Array):
             return self._blocks
         return [self._blocks[position] for position in self._index.near(picks)]
 
-    def read_all(self) -> np.ndarray:
-        if not self._is_one_block:
-            return super().read_all()
+    def stacked(self) -> "Stacked | None":
+        """The same array, if it is one plain block."""
+        if not (self._is_filled and self.shape):
+            return None
         _, file, position, _, _ = self._blocks[0]
-        return _read_whole(self, file, position)
+        return Stacked(self.label, self.dtype, self.shape, file, [(position, self.shape[0])])
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
         shape = tuple(map(len, picks))
-        if shape == self.shape and self._is_one_block:
-            return self.read_all()
+        if shape == self.shape and (stacked := self.stacked()):
+            return stacked.read_all()
         out = limits.allocate(shape, self.dtype, self.label)
         if self.has_holes():
             out[...] = fill_value(self.dtype)
@@ -178,38 +179,60 @@ class BlockArray(Array):
         return out
 
 
-class OneBlock(BlockArray):
-    """The usual array, which is mostly just read whole. So its list of blocks is made on demand."""
+class Stacked(BlockArray):
+    """The usual array: its blocks fill it in order along the first axis, and lie in one file.
 
-    _is_one_block = True
+    It is mostly just read whole, so its list of blocks is made on demand. `pieces` has the position
+    and the number of rows of each.
+    """
+
+    _is_filled = True
 
     def __init__(
-        self, label: str, dtype: np.dtype, shape: tuple[int, ...], file: Source, position: int
-    ) -> None:
-        self.label, self.dtype, self._file, self._position = label, dtype, file, position
+        self, label: str, dtype: np.dtype, shape: tuple[int, ...], file: Source,
+        pieces: Sequence[tuple[int, int]],
+    ) -> None:  # fmt: skip
+        self.label, self.dtype, self.file, self._pieces = label, dtype, file, pieces
         self.shape = self.declared_shape = shape
         if math.prod(shape) > limits.CELLS:
             limits.check(label, "cells", math.prod(shape), limits.CELLS)
 
     @cached_property
     def _blocks(self) -> list[Block]:  # type: ignore[override]
-        return [Block(whole(self.shape), self._file, self._position)]
+        blocks, first, rest = [], 0, self.shape[1:]
+        for position, rows in self._pieces:
+            box = Box((first, *(0 for _ in rest)), (rows, *rest))
+            blocks.append(Block(box, self.file, position))
+            first += rows
+        return blocks
+
+    def stacked(self) -> "Stacked":
+        return self
 
     def read_all(self) -> np.ndarray:
-        return _read_whole(self, self._file, self._position)
+        shape, dtype = self.shape, self.dtype
+        size = math.prod(shape) * dtype.itemsize
+        if size >= _SMALL_BYTES:
+            self.require_bytes()
+            out = limits.allocate(shape, dtype, self.label)
+        elif len(self._pieces) == 1:
+            return np.ndarray(shape, dtype, self.file.read(self._pieces[0][0], size)).copy()
+        else:
+            out = np.empty(shape, dtype)
+        self.file.read_many(self.requests_for(out))
+        return out
+
+    def requests_for(self, out: np.ndarray) -> list[Request]:
+        """Those that fill `out` with the whole array."""
+        target, row_bytes = out.reshape(-1).view(np.uint8).data, out.nbytes // len(out)
+        requests, at = [], 0
+        for position, rows in self._pieces:
+            requests.append((position, target[at : (at := at + rows * row_bytes)]))
+        return requests
 
     def stored_ranges(self) -> Iterator[tuple[Source, int, int]]:
-        yield self._file, self._position, math.prod(self.shape) * self.dtype.itemsize
-
-
-def _read_whole(array: BlockArray, file: Source, position: int) -> np.ndarray:
-    size = math.prod(array.shape) * array.dtype.itemsize
-    if size < _SMALL_BYTES:
-        return np.ndarray(array.shape, array.dtype, file.read(position, size)).copy()
-    file.require(position, size)
-    out = limits.allocate(array.shape, array.dtype, array.label)
-    file.read_into(position, out.reshape(-1).view(np.uint8).data)
-    return out
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        return ((self.file, position, rows * row_bytes) for position, rows in self._pieces)
 
 
 def _fits(box: Box, shape: tuple[int, ...]) -> bool:

@@ -12,8 +12,10 @@ from ...sources.folders import Folder, source_at
 from ...sources.identity import FileStat, Identity
 from ...sources.source import Source
 
-SIZE = 64
-BP5_WRITER_ACTIVE_AT = 39
+HEADER_BYTES = 64
+# Of more data files than this, a look that is not thorough takes only so many.
+FEW_DATA_FILES = 8
+VERSION_AT, BP5_WRITER_ACTIVE_AT = 37, 39
 
 _FIELDS = struct.Struct("<QII")
 
@@ -26,11 +28,11 @@ class Header(NamedTuple):
 
 def read_header(file: Source) -> Header | None:
     """None if the file has no whole header. Raises for layouts that we would misread."""
-    head = file.read_start(SIZE)
-    if len(head) < SIZE or not head.startswith(b"ADIOS-BP"):
+    head = file.read_start(HEADER_BYTES)
+    if len(head) < HEADER_BYTES or not head.startswith(b"ADIOS-BP"):
         return None
     library = head[32] - ord("0"), head[33] - ord("0")
-    is_big_endian, version = head[36], head[37]
+    is_big_endian, version = head[36], head[VERSION_AT]
     bp5_minor_version = head[38]  # BP4 keeps its flag for an active writer here
     if version == 0 or (version == 5 and bp5_minor_version == 0):
         return None  # no writer stores these, so zeros have overwritten the header's end
@@ -78,6 +80,9 @@ class BpFolder(Folder):
         if number is None:
             number = self._numbers.put(offset, int.from_bytes(self.index.read(offset, 8), "little"))
         return self.data(number)
+
+    def in_data_file(self, number: int, position: int) -> tuple[Source, int]:
+        return self.data(number), position
 
     def data(self, number: int) -> Source:
         """The data file with this number. Blocks share it, and so its descriptor."""

@@ -10,7 +10,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from ...errors import Error
 from ..base import Array, Attributes, Step, Tree, Value, decode, encode, is_number, within
 from ..memory import children_of
-from .array import BAD_BYTES, damaged_metadata, join_arrays
+from .array import BAD_BYTES, as_block_array, damaged_metadata, join_arrays
 
 # With more entries in a table, a step is taken to hold many iterations.
 CROWDED = 4000
@@ -141,6 +141,14 @@ class BpStep(Step):
         if not self._crowded():
             return self._read_all(arrays)
         return self._read_keys(lambda keys: _keys_for(paths, keys), arrays)
+
+    @decoding
+    def read_whole(self) -> Tree:
+        """With every array decoded, so that all damage shows. A crowded step is refused."""
+        if self._crowded() or any(table.count > CROWDED for table in self.tables(True)):
+            raise ValueError("it is crowded")
+        attrs, arrays, _ = self._read_all(True)
+        return Tree(attrs, {name: as_block_array(one) or one for name, one in arrays.items()})
 
     @decoding
     def read_except(self, parent: str) -> Tree:

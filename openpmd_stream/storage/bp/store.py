@@ -5,7 +5,9 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 
-from ...errors import UNREADABLE
+import numpy as np
+
+from ...errors import UNREADABLE, AccessError
 from ...sources.ahead import map_ahead
 from ...sources.cache import Cache
 from ...sources.folders import Folder
@@ -15,6 +17,14 @@ from ..base import Bookmark, Census, Step, Store
 from ..memory import middle, spread
 from .array import first_block
 from .folder import BpFingerprint, BpFolder, Header, SampledRange, read_header
+from .layout import (
+    BATCH_BYTES,
+    LARGEST_STEP_BYTES,
+    Locate,
+    Matcher,
+    Matches,
+    no_matches,
+)
 from .step import BpStep
 from .withdrawn import WithdrawnStep, has_withdrawn_arrays, is_withdrawn
 
@@ -34,7 +44,13 @@ class BpStore(Store):
         self._is_withdrawn: bool | None = None
         self._samples: dict[int, list[SampledRange]] = {}
         self._remembered_steps = 0
+        self._matcher = Matcher()
+        # The bytes of those steps of the latest batch that had no layout.
+        self._missed: dict[int, bytes] = {}
         self._take_index(header)
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_missed": {}}
 
     @abstractmethod
     def _read_index(self, header: Header | None) -> None:
@@ -42,6 +58,15 @@ class BpStore(Store):
 
     @abstractmethod
     def _make_step(self, position: int) -> Step: ...
+
+    @abstractmethod
+    def _take_censuses(self, positions: range) -> list[Census | None]: ...
+
+    @abstractmethod
+    def _match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches: ...
+
+    @abstractmethod
+    def locator(self, position: int) -> Locate: ...
 
     @abstractmethod
     def _metadata_range(self, position: int) -> tuple[int, int]:
@@ -52,7 +77,7 @@ class BpStore(Store):
         """Of where the index says that the first so many steps lie."""
 
     def step(self, position: int) -> Step:
-        stored = self._stored_step(position)
+        stored = self.stored_step(position)
         if not (self._has_withdrawn_schema() and isinstance(stored, BpStep)):
             return stored
         self._require_right_places(position)
@@ -66,49 +91,75 @@ class BpStore(Store):
     def _has_withdrawn_schema(self) -> bool:
         if self._is_withdrawn is None:
             try:
-                self._is_withdrawn = is_withdrawn(self._stored_step(0))
+                self._is_withdrawn = is_withdrawn(self.stored_step(0))
             except UNREADABLE:  # that step will say so when it is read
                 self._is_withdrawn = self._ends_in_withdrawn_schema()
         return self._is_withdrawn
 
     def _ends_in_withdrawn_schema(self) -> bool:
         with suppress(*UNREADABLE):
-            return has_withdrawn_arrays(self._stored_step(len(self) - 1))
+            return has_withdrawn_arrays(self.stored_step(len(self) - 1))
         return False
 
-    def _stored_step(self, position: int) -> Step:
+    def stored_step(self, position: int) -> Step:
         return self._steps.get(position) or self._steps.put(position, self._make_step(position))
 
-    def censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
+    def censuses(self, positions: range) -> list[Census | None]:
         if self._has_withdrawn_schema():  # its names are not those that a census would count
-            return super().censuses(positions, is_slow)
-        return self._take_censuses(positions, is_slow)
+            return super().censuses(positions)
+        return self._take_censuses(positions[:STEPS_AHEAD])
 
-    def _take_censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
-        end = self.fetch_ahead(positions) if is_slow else positions.stop
-        found: list[Census | None] = []
-        for position in range(positions.start, end):
-            try:
-                step = self._make_step(position)
-                found.append(None if step.fault else step.census())
-            except UNREADABLE:
-                found.append(None)
-        return found
+    def match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches:
+        """The layouts of the first few of these steps, which ascend.
 
-    def fetch_ahead(self, positions: range) -> int:
-        self.drop_fetched()
-        spans, total = [], 0
-        for position in positions[:STEPS_AHEAD]:
-            start, size = self._metadata_range(position)
-            total += size
-            if total > BYTES_AHEAD:
-                break
-            spans.append((start, start + size))
-        self.folder.metadata.fetch_ahead(spans)
-        return positions.start + max(len(spans), 1)
+        `numbered` says that names hold the iteration's number. Without `attributes`, a layout may
+        cover the arrays alone.
+        """
+        if self._has_withdrawn_schema():
+            return no_matches(len(positions))
+        try:
+            return self._match(positions, numbered, attributes)
+        except (*UNREADABLE, AccessError):  # the step concerned will say so at its turn
+            return no_matches(min(len(positions), STEPS_AHEAD))
 
-    def drop_fetched(self) -> None:
-        self.folder.metadata.drop_fetched()
+    def batch_steps(self, position: int) -> int:
+        """How many steps like this one `match` is likely to take at once."""
+        size = min(self._metadata_range(position)[1], LARGEST_STEP_BYTES)
+        return max(1, BATCH_BYTES // 2 // max(size, 1))
+
+    def _read_steps(self, starts: np.ndarray, sizes: np.ndarray) -> tuple[bytearray, np.ndarray]:
+        """The first few of these ranges of md.0, joined, and their sizes. 0 for one left out."""
+        metadata = self.folder.metadata
+        is_inside = (sizes <= LARGEST_STEP_BYTES) & (
+            starts <= self._metadata_size - np.minimum(sizes, self._metadata_size)
+        )
+        sizes = (sizes * is_inside).astype(np.intp)
+        most = BYTES_AHEAD if metadata.is_slow() else BATCH_BYTES
+        ends = np.cumsum(sizes)
+        count = max(1, int(ends.searchsorted(most, "right")))
+        starts, sizes = (starts[:count] * is_inside[:count]).astype(np.intp), sizes[:count]
+        # Neighbours take one request, unless several threads are to share the work.
+        is_last = np.ones(count, bool)
+        is_last[:-1] = (starts[1:] != starts[:-1] + sizes[:-1]) | (
+            np.diff(ends[:count] // BATCH_BYTES) > 0
+        )
+        data, at, requests = bytearray(int(ends[count - 1])), 0, []
+        view = memoryview(data)
+        for file_end, end in zip(
+            (starts + sizes)[is_last].tolist(), ends[:count][is_last].tolist(), strict=True
+        ):
+            requests.append((file_end - (end - at), view[at:end]))
+            at = end
+        metadata.read_many(requests)
+        return data, sizes
+
+    def _keep_misses(
+        self, positions: Sequence[int], data: bytearray, sizes: np.ndarray, kinds: np.ndarray
+    ) -> None:
+        """So that the full decoder need not ask for their bytes again."""
+        ends, view = np.cumsum(sizes), memoryview(data)
+        missed = np.flatnonzero((kinds < 0) & (sizes > 0)).tolist()
+        self._missed = {positions[k]: view[ends[k] - sizes[k] : ends[k]].tobytes() for k in missed}
 
     def _current_header(self) -> Header | None:
         """It is read before all else: if it says closed, what is seen afterwards is final."""
@@ -128,6 +179,7 @@ class BpStore(Store):
     def refresh(self) -> None:
         # Reopening sees a replaced file, and makes NFS drop what it has cached.
         self.folder.close()
+        self._missed = {}
         self.identity.require_current()
         header = self._current_header()
         has_closed = header is not None and not header.writer_active and not self.writer_closed

@@ -7,13 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ...errors import UnsupportedError
+from ...sources.source import Span
 from .. import limits
 from ..base import Array, Value, decode
 from ..boxes import Box
 from ..bp import long_double
-from ..bp.array import JOINED, BlockArray, OneBlock, SingleText, unsupported_array
+from ..bp.array import JOINED, BlockArray, SingleText, Stacked, unsupported_array
 from ..bp.blocks import Block
 from ..bp.folder import BpFolder
+from ..bp.layout import BlockField, Fields
 from ..bp.step import ZEROED_SECTOR
 from ..memory import MemoryArray
 
@@ -197,18 +199,76 @@ def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) 
     if not (is_usual and position and 0 < length <= limits.CELLS):
         return None
     if (offset, extent) == (0, length):
-        return OneBlock(label, DTYPES[code], (length,), folder.data(subfile), position)
+        return Stacked(label, DTYPES[code], (length,), folder.data(subfile), [(position, length)])
     block = Block(Box((offset,), (extent,)), folder.data(subfile), position)
     return BlockArray(label, DTYPES[code], (length,), [block])
 
 
-def _characteristics(path: str, data: bytes, at: int, end: int, code: int) -> Characteristics:
+def add_fields(fields: Fields, data: bytes, start: int, end: int, is_array: bool) -> None:
+    """For a layout, once the entry has been decoded. `data` has it without length and id."""
+    name_end = start + 4 + _U16(data, start + 2)[0]
+    name, code, at = decode(data[start + 4 : name_end]), data[name_end + 2], name_end + 11
+    if name in (fields.blocks if is_array else fields.attributes):
+        raise ValueError("the order of two entries of one name matters")
+    fields.names.append((start + 4, name_end))
+    fields.least_location = 1
+    blocks = fields.blocks.setdefault(name, []) if is_array else []
+    while at < end:
+        following, places = at + 5 + _U32(data, at + 1)[0], dict[int, Span]()
+        found, at = _characteristics(name, data, at, following, code, places), following
+        fields.free += [
+            places[tag] for tag in (_STEP, _MIN, _MAX, _OFFSET, _PAYLOAD) if tag in places
+        ]
+        if is_array:
+            blocks.append(_block_field(fields, data, found, places))
+            continue
+        if places[_PAYLOAD][1] != following or places[_OFFSET][1] + 9 != following:
+            raise ValueError("whether its end is whole depends on a value")
+        fields.free += [places[_SUBFILE]]
+        if code in DTYPES:
+            first, last = places[_VALUE]
+            many = last - first != DTYPES[code].itemsize
+            fields.add_attribute(name, first, last - first, DTYPES[code], many)
+            if following < end:  # only the last rank's value is read
+                fields.free.append((first, last))
+        else:
+            fields.attributes[name] = None
+
+
+def _block_field(
+    fields: Fields, data: bytes, found: Characteristics, places: dict[int, Span]
+) -> BlockField:
+    if not found.dimensions or _VALUE in places:
+        raise ValueError("it has a variable of an unusual kind")
+    words = range(places[_DIMENSIONS][0] + 3, places[_DIMENSIONS][1], 8)
+    if _MIN_MAX in places:
+        fields.free.append((places[_MIN_MAX][0] + 2, places[_MIN_MAX][1]))
+    size_at = None
+    if _OPERATOR in places:
+        at, end = places[_OPERATOR]
+        at += 2 + data[at]
+        length_at = at + 3 + 24 * data[at]
+        fields.free += [(at + 3, length_at), (length_at + 2, end)]
+        size_at = length_at + 10
+        if size_at + 8 > end:
+            raise ValueError("its operator is described in an unusual way")
+    location_at = places[_PAYLOAD][0]
+    return BlockField(
+        words[1::3], words[::3], words[2::3], location_at, found.subfile, size_at, found.operator
+    )
+
+
+def _characteristics(
+    path: str, data: bytes, at: int, end: int, code: int, places: dict[int, Span] | None = None
+) -> Characteristics:
+    """`places` is told where the bytes lie that follow each tag."""
     dimensions: tuple[int, ...] = ()
     value = position = operator = stored_bytes = None
     subfile, item_bytes = 0, DTYPES[code].itemsize if code in DTYPES else 0
     at += 5
     while at < end:
-        tag, at = data[at], at + 1
+        tag, start = data[at], at + 1
+        at = start
         if tag == _STEP:
             at += 4
         elif tag == _SUBFILE:
@@ -238,6 +298,8 @@ def _characteristics(path: str, data: bytes, at: int, end: int, code: int) -> Ch
             stored_bytes, at = _U64(data, at + 10)[0], at + 2 + _U16(data, at)[0]
         else:
             raise _unknown(path, f"a block characteristic {tag}")
+        if places is not None:
+            places[tag] = start, at
     if at != end:
         raise ValueError("a characteristic runs past its block")
     return Characteristics(dimensions, value, subfile, position, operator, stored_bytes)

@@ -8,13 +8,15 @@ from ...sources.source import Window
 from .. import limits
 from ..base import Census, decode
 from ..bp.folder import BpFolder
+from ..bp.layout import Fields
 from ..bp.step import CROWDED, BpStep, Decoded, Table, decoding, runs
-from .entries import read_attribute, read_variable
+from .entries import add_fields, read_attribute, read_variable
 
 INDEX_HEAD = struct.Struct("<IQ")
 GROUPS_HEAD = struct.Struct("<QQ")
 # An entry's length, and those of its group name (always empty) and its name.
 _ENTRY = struct.Struct("<I4xHH")
+_U16, _U32 = struct.Struct("<H").unpack_from, struct.Struct("<I").unpack_from
 _SLAB_BYTES = 256 << 10
 # Most entries end with two tagged offsets into the data: of their header, and of their values.
 _ENTRY_END = struct.Struct("<BQBQ")
@@ -50,15 +52,19 @@ def first_group(window: Window) -> ProcessGroup | None:
 
 
 class Bp4Step(BpStep):
-    def __init__(self, folder: BpFolder, row: Row) -> None:
+    def __init__(self, folder: BpFolder, row: Row, data: bytes = b"") -> None:
+        """`data` are its bytes, if they have been read already."""
         super().__init__(f"{folder.metadata.path}, step {row.number - 1},")
         self._folder, self._row = folder, row
+        self._memo["data"] = data
 
     def _window(self) -> Window:
         if "window" not in self._memo:
             start, size = self._row.groups_at, self._row.end - self._row.groups_at
             self._folder.metadata.require(start, size)
-            window = self._memo["window"] = Window(self._folder.metadata, start, size)
+            window = self._memo["window"] = Window(
+                self._folder.metadata, start, size, data=self._memo.get("data", b"")
+            )
             if size <= _SLAB_BYTES:
                 window.read(0, size)
         known: Window = self._memo["window"]
@@ -92,13 +98,72 @@ class Bp4Step(BpStep):
 
     @decoding
     def census(self) -> Census | None:
-        window, at = self._window(), self._row.variables_at - self._row.groups_at
-        if window.size > 64 * _SLAB_BYTES:
-            return None
-        text = window.read(at, window.size - at)
-        names = INDEX_HEAD.unpack_from(text)[0]
-        names += INDEX_HEAD.unpack_from(text, self._row.attributes_at - self._row.variables_at)[0]
-        return Census(text, names) if names <= CROWDED else None
+        window = self._window()
+        return (
+            census_of(self._row, window.read(0, window.size))
+            if window.size <= 64 * _SLAB_BYTES
+            else None
+        )
+
+
+def census_of(row: Row, data: bytes) -> Census | None:
+    """`data` is the whole step."""
+    text = data[row.variables_at - row.groups_at :]
+    names = INDEX_HEAD.unpack_from(text)[0]
+    names += INDEX_HEAD.unpack_from(text, row.attributes_at - row.variables_at)[0]
+    return Census(text, names) if names <= CROWDED else None
+
+
+class SortedStep(NamedTuple):
+    """A step in a form that a layout can match, since BP4 shuffles the entries of each."""
+
+    # What the decoder reads of the process groups, and the heads of the indexes.
+    head: bytes
+    # Each without its length and its id.
+    variables: list[bytes]
+    attributes: list[bytes]
+
+    @staticmethod
+    def of(row: Row, data: bytes, with_attributes: bool) -> "SortedStep":
+        """`data` begins with the step. Raises as BAD_BYTES."""
+        variables_at, attributes_at = (
+            row.variables_at - row.groups_at,
+            row.attributes_at - row.groups_at,
+        )
+        order_at = GROUPS_HEAD.size + 4 + _U16(data, GROUPS_HEAD.size + 2)[0]
+        if data[order_at] != ord("n"):
+            raise ValueError("its arrays are column-major")
+        head = data[: order_at + 5] + data[variables_at : variables_at + INDEX_HEAD.size]
+        variables = _sorted_entries(data, variables_at, attributes_at)
+        if not with_attributes:
+            return SortedStep(head, variables, [])
+        head += data[attributes_at : attributes_at + INDEX_HEAD.size]
+        return SortedStep(
+            head, variables, _sorted_entries(data, attributes_at, row.end - row.groups_at)
+        )
+
+    def joined(self) -> bytes:
+        return b"".join([self.head, *self.variables, *self.attributes])
+
+    def add_fields(self, fields: Fields, data: bytes, at: int) -> None:
+        """`data` has the `joined` bytes at `at`."""
+        at += len(self.head)
+        for k, entry in enumerate(self.variables + self.attributes):
+            add_fields(fields, data, at, at + len(entry), is_array=k < len(self.variables))
+            at += len(entry)
+
+
+def _sorted_entries(data: bytes, at: int, end: int) -> list[bytes]:
+    count, entries, length_at = _U32(data, at)[0], [], _U32
+    if count > CROWDED:
+        raise ValueError("it is crowded")
+    at += INDEX_HEAD.size
+    for _ in range(count):
+        entries.append(data[at + 8 : (at := at + 4 + length_at(data, at)[0])])
+    if at != end:
+        raise ValueError("an index does not end with its last entry")
+    entries.sort()
+    return entries
 
 
 class IndexTable(Table):
@@ -167,8 +232,10 @@ class IndexTable(Table):
         order = -1 if group and group.column_major else 1
         path = self._window.file.path
         for data, entries in slabs:
-            for at, name_end, end in entries:
-                name = decode(data[at + _ENTRY.size : name_end])
+            # By name, since their order in the file changes from step to step.
+            named = [(data[at + _ENTRY.size : stop], at, stop, end) for at, stop, end in entries]
+            for stored_name, at, name_end, end in sorted(named):
+                name = decode(stored_name)
                 if self._arrays:
                     array = read_variable(self._folder, name, data, name_end, end, order)
                     found.arrays.setdefault(name, []).append(array)

@@ -1,24 +1,30 @@
 """md.idx: which steps exist, and where each lies."""
 
+import functools
 import struct
 import zlib
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from typing import TypeVar
+
+import numpy as np
 
 from ...errors import UNREADABLE, DamagedError
 from ...sources.source import Window
-from ..base import Step, Tree, encode
-from ..bp import folder as index_header
+from ..base import Census, Step, Tree, encode
 from ..bp.array import BAD_BYTES, BlockArray, SingleText
-from ..bp.folder import BpFolder, Header
-from ..bp.store import BpStore
+from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
+from ..bp.layout import Fields, Layout, Locate, Matches
+from ..bp.store import STEPS_AHEAD, BpStore
 from ..memory import MemoryStep
 from . import unindexed
 from .entries import LONGEST_TEXT
-from .step import GROUPS_HEAD, INDEX_HEAD, Bp4Step, Row, first_group
+from .step import GROUPS_HEAD, INDEX_HEAD, Bp4Step, Row, SortedStep, census_of, first_group
 
-_ROW = struct.Struct("<Q8x4Q16x")
+Result = TypeVar("Result")
+
+ROW = struct.Struct("<Q8x4Q16x")
 # After its offsets a row has the time of writing, unless zeros have overwritten that.
 _NO_TIME = bytes(16)
 _FIELDS = len(Row._fields)
@@ -33,7 +39,7 @@ class Bp4Store(BpStore):
     def __init__(self, folder: BpFolder, header: Header | None) -> None:
         self._rows = array("Q")
         self._last: Row | None = None
-        self._next_row = index_header.SIZE
+        self._next_row = HEADER_BYTES
         self._unindexed_since_last = 0
         self._index_fault: str | None = None
         # How many steps are known to have no string variable that is too long.
@@ -49,7 +55,7 @@ class Bp4Store(BpStore):
     def _make_step(self, position: int) -> Step:
         row = self._row(position)
         if row.end != _UNINDEXED:
-            return Bp4Step(self.folder, row)
+            return Bp4Step(self.folder, row, self._missed.get(position, b""))
         fault = (
             f"{self.path}: BP4 does not index outputs without arrays, such as those after the "
             "whole beam is lost. Write BP5 or HDF5 to keep them."
@@ -66,7 +72,7 @@ class Bp4Store(BpStore):
         for at in range(self._steps_with_short_texts, position + 1):
             row = self._row(at)
             if row.end != _UNINDEXED and row.attributes_at - row.variables_at > LONGEST_TEXT:
-                arrays = self._stored_step(at).read([""]).arrays.values()
+                arrays = self.stored_step(at).read([""]).arrays.values()
                 texts = (array.text for array in arrays if isinstance(array, SingleText))
                 if any(len(encode(text)) > LONGEST_TEXT for text in texts):
                     raise DamagedError(
@@ -78,17 +84,17 @@ class Bp4Store(BpStore):
 
     def _read_index(self, header: Header | None) -> None:
         window = Window(self.folder.index, 0, self.folder.index.size(), ahead=256 << 10)
-        while header and self._next_row + _ROW.size <= window.size:
-            stored = window.read(self._next_row, _ROW.size)
-            row = Row._make(_ROW.unpack(stored))
+        while header and self._next_row + ROW.size <= window.size:
+            stored = window.read(self._next_row, ROW.size)
+            row = Row._make(ROW.unpack(stored))
             if not 0 < row.groups_at < row.variables_at < row.attributes_at < row.end:
                 break
             if stored.endswith(_NO_TIME) and self._has_lost_high_bytes(row):
                 break
             self._add(row)
-            self._next_row += _ROW.size
+            self._next_row += ROW.size
         self._index_fault = None
-        if self.writer_closed or header is None or self._next_row + _ROW.size <= window.size:
+        if self.writer_closed or header is None or self._next_row + ROW.size <= window.size:
             self._add_rows_from_metadata(index_has_rest=self._next_row < window.size)
         if self.writer_closed and not self._index_fault:
             self._add_unindexed(None)
@@ -111,10 +117,10 @@ class Bp4Store(BpStore):
     def _add_rows_from_metadata(self, index_has_rest: bool) -> None:
         """md.0 describes itself, so it can stand in for an index that was cut short."""
         metadata = self.folder.metadata
-        at, end = self._last.end if self._last else index_header.SIZE, metadata.size()
+        at, end = self._last.end if self._last else HEADER_BYTES, metadata.size()
         if at >= end and not index_has_rest:
             return
-        now = index_header.read_header(self.folder.index)
+        now = read_header(self.folder.index)
         if self.writer_closed and now is not None and now.writer_active:
             self.writer_closed = False  # a writer has just begun to append
             return
@@ -127,7 +133,7 @@ class Bp4Store(BpStore):
         if not (self.writer_closed or index_has_rest):
             return  # the writer is between its first step and its first row
         has_helped = len(self) > known or self.repair is not None
-        rows_in_index = (self.folder.index.size() - index_header.SIZE) // _ROW.size
+        rows_in_index = (self.folder.index.size() - HEADER_BYTES) // ROW.size
         if at == end and has_helped and len(self) >= rows_in_index:
             self.repair = (
                 f"{self.folder.index.path} is cut short, damaged or missing; its steps were found "
@@ -172,7 +178,7 @@ class Bp4Store(BpStore):
 
     def _unindexed_places(self, row: Row) -> list[tuple[int, int]]:
         group = first_group(Window(self.folder.metadata, row.groups_at, row.end - row.groups_at))
-        start, subfile = group.position if group else index_header.SIZE, 0
+        start, subfile = group.position if group else HEADER_BYTES, 0
         if group is not None and group.rank:  # then the index has a wrong position for it
             arrays = Bp4Step(self.folder, row).read([""]).arrays.values()
             file, start = max(end for a in arrays if isinstance(a, BlockArray) for end in a.ends())
@@ -187,6 +193,50 @@ class Bp4Store(BpStore):
                 before = tree
         return places
 
+    def _read_rows(self, positions: Sequence[int]) -> tuple[list[Row], bytearray, np.ndarray]:
+        """The first few of these steps: their rows, their bytes joined, and the size of each."""
+        rows = list(map(self._row, positions[:STEPS_AHEAD]))
+        places = [(row.groups_at, row.end and row.end - row.groups_at) for row in rows]
+        data, sizes = self._read_steps(*np.array(places, np.uint64).T)
+        return rows[: len(sizes)], data, sizes
+
+    def _take_censuses(self, positions: range) -> list[Census | None]:
+        try:
+            rows, data, sizes = self._read_rows(positions)
+        except UNREADABLE:  # the step concerned will say so
+            return [None] * len(positions)
+        return _of_each(census_of, rows, data, sizes)
+
+    def locator(self, position: int) -> Locate:
+        return self.folder.in_data_file
+
+    def _match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches:
+        rows, data, sizes = self._read_rows(positions)
+        found = _of_each(
+            functools.partial(SortedStep.of, with_attributes=attributes), rows, data, sizes
+        )
+        joined = [one.joined() if one else b"" for one in found]
+        context = self.format, numbered, attributes
+
+        def learn(k: int) -> Layout:
+            end, entries, fields = int(sizes[: k + 1].sum()), found[k], Fields()
+            step = Bp4Step(self.folder, rows[k], bytes(data[end - sizes[k] : end]))
+            tree = step.read_whole()
+            assert entries is not None
+            entries.add_fields(fields, joined[k], 0)
+            fields.names = fields.names if numbered else []
+            return Layout(
+                context,
+                joined[k],
+                fields,
+                tree if attributes else Tree({}, tree.arrays),
+                attributes,
+            )
+
+        matches = self._matcher.match(context, b"".join(joined), list(map(len, joined)), learn)
+        self._keep_misses(positions, data, sizes, matches.kinds)
+        return matches
+
     def faults(self) -> Iterator[str]:
         if self._index_fault:
             yield self._index_fault
@@ -197,6 +247,24 @@ class Bp4Store(BpStore):
     def _metadata_range(self, position: int) -> tuple[int, int]:
         row = self._row(position)
         return row.groups_at, 0 if row.end == _UNINDEXED else row.end - row.groups_at
+
+
+def _of_each(
+    function: Callable[[Row, bytes], Result],
+    rows: Sequence[Row],
+    data: bytearray,
+    sizes: np.ndarray,
+) -> list[Result | None]:
+    """None for a step that was not read, or whose bytes are impossible."""
+    results: list[Result | None] = []
+    at, view = 0, memoryview(data)
+    for row, size in zip(rows, sizes.tolist(), strict=True):
+        try:
+            results.append(function(row, view[at : at + size].tobytes()) if size else None)
+        except BAD_BYTES:
+            results.append(None)
+        at += size
+    return results
 
 
 def _repeats(tree: Tree, before: Tree) -> bool:

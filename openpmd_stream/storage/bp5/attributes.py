@@ -3,15 +3,14 @@
 import functools
 import struct
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import UnsupportedError
-from ...sources.cache import Cache
 from ...sources.source import Window
 from .. import limits
 from ..base import Value, decode
+from ..bp.layout import Fields, Place
 from ..bp.long_double import read_long_doubles
 from ..bp.step import Decoded, Table, runs
 from .formats import DTYPES, LONG_DOUBLE, STRING, FfsFormat, field_dtype, is_long_double
@@ -19,29 +18,12 @@ from .formats import DTYPES, LONG_DOUBLE, STRING, FfsFormat, field_dtype, is_lon
 _HEAD = struct.Struct("<4Q")
 _ROW = struct.Struct("<3Q")
 _BATCH = 2048
-_LARGEST_TEMPLATE = 64 << 10
 _SMALL_BYTES = 64
 _ARRAY_FLAG = 18
 _NO_TYPE = -ord("0")
 # More than pads a text and then its block.
 _MOST_PADDING = 80
 _DOUBLE_TAG = ord("0") + 10
-# Alone, or in a list.
-_UINT64_TAGS = (ord("0") + 8, ord("0") + 8 + _ARRAY_FLAG)
-
-
-class _Template(NamedTuple):
-    """An attribute block without its values. Variable-based steps mostly repeat a few of them."""
-
-    mask: np.ndarray
-    masked: bytes
-    names: tuple[bytes, ...]
-
-    def fits(self, data: bytes) -> bool:
-        return bool((np.frombuffer(data, np.uint8) & self.mask).tobytes() == self.masked)
-
-
-_templates: Cache[tuple[int, int], _Template] = Cache(16)
 
 
 class AttributeTable(Table):
@@ -93,46 +75,29 @@ class AttributeTable(Table):
                 yield group, rows[: words - has_next_row], self._read(low, high - low), low
 
     def batches(self) -> Iterator[tuple[Sequence[bytes], Sequence[int]]]:
-        if self.count > _BATCH or self._size > _LARGEST_TEMPLATE:
-            for tokens, rows, data, low in self._slabs(range(self.count)):
-                yield [_name(data, at - low) for at in rows[::3]], tokens
-            return
-        yield self._template().names, range(self.count)
+        for tokens, rows, data, low in self._slabs(range(self.count)):
+            yield [_name(data, at - low) for at in rows[::3]], tokens
 
-    def name_mask(self) -> tuple[int, bytes]:
-        """Where the table starts in its step, and a mask of all its bytes but the values."""
-        return self._start, self._template().mask.tobytes()
+    def add_fields(self, fields: Fields, place: Place) -> None:
+        """For a layout, once `decode` has accepted the table."""
+        for _, rows, data, low in self._slabs(range(self.count)):
+            ends = (*rows[3::3], low + len(data))
+            for at, size, value_at, end in zip(
+                rows[::3], rows[1::3], rows[2::3], ends, strict=True
+            ):
+                name, code = _name(data, at - low), data[at - low] - ord("0")
+                name_at = place(self._start + at + 1, len(name))
+                fields.names.append((name_at, name_at + len(name)))
+                dtype = DTYPES.get(code % _ARRAY_FLAG)
+                if dtype is None or not at + len(name) + 1 < value_at <= end - size:
+                    fields.attributes[decode(name)] = None
+                else:
+                    offset = place(self._start + value_at, size)
+                    fields.add_attribute(decode(name), offset, size, dtype, code >= _ARRAY_FLAG)
 
-    def has(self, name: bytes) -> bool:
-        return name in self._template().names
-
-    def place_of_number(self, name: bytes) -> int | None:
-        """Where the value lies in the step, if it is one unsigned 64-bit number."""
-        names = self._template().names
-        token = len(names) - 1 - names[::-1].index(name)  # later entries win
-        ((_, (name_at, size, value_at), data, low),) = self._slabs([token])
-        is_inside = 0 <= value_at - low <= len(data) - 8
-        is_number = size == 8 and data[name_at - low] in _UINT64_TAGS
-        return self._start + value_at if is_inside and is_number else None
-
-    def _template(self) -> _Template:
-        data = self.text()
-        template = _templates.get((self._size, self.count))
-        if template is None or not template.fits(data):
-            template = _templates.put((self._size, self.count), self._make_template(data))
-        return template
-
-    def _make_template(self, data: bytes) -> "_Template":
-        mask, names = bytearray(len(data)), []
-        spans = [(0, _HEAD.size), *((at, at + _ROW.size * rows) for _, rows, at, _ in self._parts)]
-        for _, rows, _, _ in self._slabs(range(self.count)):
-            for at in rows[::3]:
-                names.append(_name(data, at))
-                spans.append((at, at + len(names[-1]) + 2))
-        for start, end in spans:
-            mask[start:end] = b"\xff" * (end - start)
-        kept = np.frombuffer(mask, np.uint8)
-        return _Template(kept, (np.frombuffer(data, np.uint8) & kept).tobytes(), tuple(names))
+    @property
+    def ends_in_text(self) -> bool:
+        return bool(self._parts[1][1])
 
     def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         nodes, path = found.attrs, self._window.file.path

@@ -12,7 +12,7 @@ import numpy as np
 
 from ...errors import DamagedError
 from ...sources.cache import Cache
-from ...sources.source import Source, Span, Window
+from ...sources.source import Prefetched, Source, Span, Window
 from .. import limits
 from ..bp.step import runs
 
@@ -37,7 +37,7 @@ _KINDS = {
 ID_BYTES = 12
 _RECORD = struct.Struct(f"<QQ{ID_BYTES}s")
 _STRUCT = struct.Struct("<4xIIIxB")
-_ROW = struct.Struct("<4I")
+ROW = struct.Struct("<4I")
 _DESCRIPTION_HEADER = 8
 _SMALL_BYTES = 4096
 # A description ends with text and at most 20 zeros. More than that have overwritten the text.
@@ -48,6 +48,8 @@ _MOSTLY_SKIPPED_BYTES = 256 << 10
 _LAST_STRUCT_BYTES, _MOST_NAME_BYTES = 1024, 32 << 10
 # It holds a record's header, and that of its first struct.
 _NEXT_HEAD_BYTES = 256
+_TYPE_BYTES = 64
+_KNOWN_NAME_BYTES = 4 << 10
 _PLACE = np.dtype([("key", f"V{ID_BYTES}"), ("start", "<u8"), ("size", "<u8")])
 
 
@@ -78,13 +80,25 @@ class FieldRows(NamedTuple):
     description_start: int
     description_size: int
 
+    def read(self, file: Prefetched, with_last_type: bool = False) -> tuple[bytes, bytes]:
+        """The rows, and the stretch of text that holds their names."""
+        (first, end), start, size = self
+        rows = file.read(first, end - first)
+        low, high = _name_span(rows)
+        if not low <= high <= size:
+            raise ValueError("a name lies outside its format")
+        if not with_last_type:
+            return rows, file.read(start + low, high - low)
+        text = file.read(start + low, min(high + _TYPE_BYTES, size) - low)
+        return rows, text[: text.index(0, high - low) + 1]
+
 
 class FfsFormat:
     def __init__(self, file: Source, start: int, size: int) -> None:
         self.size, self._window = size, Window(file, start, size, ahead=1)
         head = self._window.read(0, _STRUCT.size, ahead=size if size <= _SMALL_BYTES else 1)
         self._name_at, self.field_count, self.struct_bytes, self._rows_at = _STRUCT.unpack(head)
-        if self._rows_at + _ROW.size * self.field_count > size:
+        if self._rows_at + ROW.size * self.field_count > size:
             raise ValueError(f"{self.field_count} fields in a format of {size} bytes")
         self._fields: Cache[range, list[FfsField]] = Cache(2)
         self._name: bytes | None = None
@@ -100,12 +114,16 @@ class FfsFormat:
     def _rows(self, first: int, last: int) -> bytes:
         if last >= self.field_count:
             raise IndexError(f"field {last} of {self.field_count}")
-        return self._window.read(self._rows_at + _ROW.size * first, _ROW.size * (last + 1 - first))
+        return self._window.read(self._rows_at + ROW.size * first, ROW.size * (last + 1 - first))
 
     def name_text(self, numbers: range) -> bytes:
         """The stretch of text that holds these fields' names."""
         start, end = _name_span(self._rows(numbers[0], numbers[-1]))
         return self._window.read(start, end - start)
+
+    def name_places(self, numbers: Sequence[int]) -> list[int]:
+        """Where these fields' names lie in mmd.0."""
+        return [self._window.start + ROW.unpack(self._rows(k, k))[0] for k in numbers]
 
     def fields(self, numbers: Sequence[int]) -> list[FfsField]:
         if not isinstance(numbers, range):
@@ -113,11 +131,11 @@ class FfsFormat:
         return self._fields.get(numbers) or self._fields.put(numbers, self.fields(list(numbers)))
 
     def _read_fields(self, numbers: Sequence[int]) -> list[FfsField]:
-        table = list(_ROW.iter_unpack(self._rows(numbers[0], numbers[-1])))
+        table = list(ROW.iter_unpack(self._rows(numbers[0], numbers[-1])))
         rows = table if len(table) == len(numbers) else [table[n - numbers[0]] for n in numbers]
         offsets = [at for row in rows for at in row[:2]]
         start, last = min(offsets), max(offsets)
-        text = self._window.read(start, min(last + 64, self._window.size) - start)
+        text = self._window.read(start, min(last + _TYPE_BYTES, self._window.size) - start)
         if text.find(0, last - start) < 0:
             text = text[: last - start] + self._window.text(last) + b"\0"
 
@@ -148,38 +166,44 @@ class FfsFormats:
         self._recent: Cache[bytes, FfsFormat] = Cache(8)
 
     def __getitem__(self, key: bytes) -> FfsFormat:
-        return self._recent.get(key) or self._recent.put(
-            key, FfsFormat(self.file, *self._place(key))
-        )
+        return self.get(key, self.file)
 
-    def rows(self, key: bytes, fields: range) -> FieldRows:
-        """With `name_text`, it does what `FfsFormat.name_text` does, in batchable steps."""
-        start, size = self._place(key)
-        _, field_count, _, rows_at = _STRUCT.unpack(self.file.read(start, _STRUCT.size))
-        if rows_at + _ROW.size * field_count > size or fields.stop > field_count:
+    def get(self, key: bytes, file: Source | Prefetched) -> FfsFormat:
+        """It is looked for through `file`."""
+        found = self._recent.get(key)
+        return found or self._recent.put(key, FfsFormat(self.file, *self._place(key, file)))
+
+    def rows(self, key: bytes, fields: range, file: Prefetched) -> FieldRows:
+        """The first half of what `FfsFormat.name_text` does, so that each can be batched."""
+        start, size = self._place(key, file)
+        _, field_count, _, rows_at = _STRUCT.unpack(file.read(start, _STRUCT.size))
+        if rows_at + ROW.size * field_count > size or fields.stop > field_count:
             raise ValueError(f"field {fields[-1]} of {field_count} in a format of {size} bytes")
-        first = start + rows_at + _ROW.size * fields.start
-        return FieldRows((first, first + _ROW.size * len(fields)), start, size)
+        first = start + rows_at + ROW.size * fields.start
+        return FieldRows((first, first + ROW.size * len(fields)), start, size)
 
-    def name_text(self, rows: FieldRows) -> bytes:
-        first, end = rows.span
-        low, high = _name_span(self.file.read(first, end - first))
-        if not low <= high <= rows.description_size:
-            raise ValueError("a name lies outside its format")
-        return self.file.read(rows.description_start + low, high - low)
+    def id_place(self, key: bytes) -> int:
+        """Where mmd.0 has this id."""
+        return self._place(key, self.file)[0] - _DESCRIPTION_HEADER - ID_BYTES
 
-    def _place(self, key: bytes) -> tuple[int, int]:
+    def require_only_dead_slots(self, head: bytes) -> None:
+        """Of a variable block with this header, whose bits mark no variable as written."""
+        key, length = BLOCK_HEAD.unpack(head)
+        if not 0 < length <= self[key].struct_bytes + 8:
+            raise ValueError("its variables are zeros")
+
+    def _place(self, key: bytes, file: Source | Prefetched) -> tuple[int, int]:
         if key in self._last_places:
             return self._last_places[key]
         at, head = self._next_record
         while key not in self._places:
-            id_bytes, size, found = _RECORD.unpack(head or self.file.read(at, _RECORD.size))
+            id_bytes, size, found = _RECORD.unpack(head or file.read(at, _RECORD.size))
             if id_bytes != ID_BYTES or size < _END_BYTES:
                 raise self._damaged(at)
             at += _RECORD.size
             if size > _MOSTLY_SKIPPED_BYTES:
                 self.file.expect_scattered_reads()
-            ending, head = self._bytes_around(at + size)
+            ending, head = self._bytes_around(at + size, file)
             if ending != _ZEROED_END:
                 place = at + _DESCRIPTION_HEADER, size - _DESCRIPTION_HEADER
                 self._places.setdefault(found, place)
@@ -189,17 +213,17 @@ class FfsFormats:
             self._next_record = at, head
         return self._places[key]
 
-    def _bytes_around(self, end: int) -> tuple[bytes, bytes]:
+    def _bytes_around(self, end: int, file: Source | Prefetched) -> tuple[bytes, bytes]:
         """In one request: a record's last bytes, and the next one's first if it is there."""
         if end + _RECORD.size > self._size:
             self._size = self.file.size()
             if end + _RECORD.size > self._size:
-                return self.file.read(end - _END_BYTES, _END_BYTES), b""
-        data = self.file.read(end - _END_BYTES, _END_BYTES + _RECORD.size)
+                return file.read(end - _END_BYTES, _END_BYTES), b""
+        data = file.read(end - _END_BYTES, _END_BYTES + _RECORD.size)
         is_record = data[_END_BYTES] == ID_BYTES
         return data[:_END_BYTES], data[_END_BYTES:] if is_record else b""
 
-    def fetch_ahead(self, keys: Sequence[bytes]) -> None:
+    def likely_spans(self, keys: Sequence[bytes]) -> list[Span]:
         """`keys` are in the order of their first use, which is that of their records.
 
         An id states its description's size, so the hops through the file can be foreseen.
@@ -207,7 +231,12 @@ class FfsFormats:
         at, head = self._next_record
         spans = [] if head else [(at, at + _NEXT_HEAD_BYTES)]
         padding = last_size = 0
-        for key in dict.fromkeys(key for key in keys if key not in self._places):
+        for key in dict.fromkeys(keys):
+            if key in self._places:
+                start, size = self._places[key]
+                tail = min(size, _KNOWN_NAME_BYTES)
+                spans += [(start, start + _STRUCT.size), (start + size - tail, start + size)]
+                continue
             size = _stated_size(key)
             at += _RECORD.size + size
             padding += -size % 8  # some writers add it
@@ -216,7 +245,7 @@ class FfsFormats:
             tail = size if size <= _SMALL_BYTES else name_bytes + _LAST_STRUCT_BYTES
             spans.append((at - tail, at + padding + _NEXT_HEAD_BYTES))
             last_size = size
-        self.file.fetch_ahead(spans)
+        return spans
 
     def find_at_end(self, keys: Sequence[bytes]) -> bool:
         """Look for the last step's descriptions at the file's end. False if none is there."""
@@ -265,7 +294,7 @@ class FfsFormats:
 
 def _name_span(rows: bytes) -> Span:
     """From the first row's name to the last one's type, which follows its name."""
-    return _ROW.unpack_from(rows)[0], _ROW.unpack_from(rows, len(rows) - _ROW.size)[1]
+    return ROW.unpack_from(rows)[0], ROW.unpack_from(rows, len(rows) - ROW.size)[1]
 
 
 def _stated_size(key: bytes) -> int:

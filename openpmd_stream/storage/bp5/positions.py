@@ -8,7 +8,7 @@ such a position overlaps data that was written before.
 import itertools
 import struct
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ...sources.source import Source
@@ -33,6 +33,27 @@ class Stretch(NamedTuple):
     end: int
 
 
+def stretches_of(subfile: int, flushes: Sequence[int], data_bytes: int) -> list[Stretch]:
+    """From one writer's positions in md.idx, and how much it has written in that step."""
+    found = []
+    for k in range(0, len(flushes), 2):
+        size = flushes[k + 1] if k + 1 < len(flushes) else data_bytes  # after the last flush
+        data_bytes -= size
+        if size > 0:
+            found.append(Stretch(subfile, flushes[k], flushes[k] + size))
+    return found
+
+
+def overlap(ordered: Sequence[Stretch]) -> bool:
+    pairs = itertools.pairwise(ordered)
+    return any(one.subfile == later.subfile and later.start < one.end for one, later in pairs)
+
+
+def alone_at_zero(stretches: Sequence[Stretch]) -> list[Stretch]:
+    counts = Counter(stretch.subfile for stretch in stretches)
+    return [one for one in stretches if one.start == 0 and counts[one.subfile] == 1]
+
+
 class Positions:
     def __init__(
         self,
@@ -50,17 +71,14 @@ class Positions:
         if self._has_lost_flushes(record):
             return False
         stretches = sorted(self._stretches(record, step))
-        for one, following in itertools.pairwise(stretches):
-            if one.subfile == following.subfile and following.start < one.end:
-                return False
+        if overlap(stretches):
+            return False
         first_starts = {stretch.subfile: stretch.start for stretch in reversed(stretches)}
         if self._overlap_earlier_steps(position, first_starts):
             return False
         if not (look_at_data and record.flushes):
             return True
-        counts = Counter(stretch.subfile for stretch in stretches)
-        alone_at_zero = [s for s in stretches if s.start == 0 and counts[s.subfile] == 1]
-        return not any(self._hides_a_flush(stretch, step) for stretch in alone_at_zero)
+        return not any(self._hides_a_flush(one, step) for one in alone_at_zero(stretches))
 
     def _has_lost_flushes(self, record: StepRecord) -> bool:
         """Zeros look like empty flushes, but a writer never goes back to its file's start."""
@@ -78,11 +96,7 @@ class Positions:
         subfiles = struct.unpack(f"<{record.writers}Q", stored_subfiles)
         stretches = []
         for writer, words in enumerate(struct.iter_unpack(f"<{count}Q", stored_positions)):
-            starts, sizes = words[::2], list(words[1::2])
-            sizes.append(step.data_bytes(writer) - sum(sizes))  # what came after the last flush
-            for start, size in zip(starts, sizes, strict=True):
-                if size > 0:
-                    stretches.append(Stretch(subfiles[writer], start, start + size))
+            stretches += stretches_of(subfiles[writer], words, step.data_bytes(writer))
         return stretches
 
     def _overlap_earlier_steps(self, position: int, first_starts: dict[int, int]) -> bool:
@@ -105,7 +119,7 @@ class Positions:
         and a block seems to start in the padding that follows the flush.
         """
         file = self._folder.data(stretch.subfile)
-        if not _holds_more(file, stretch.end):
+        if not holds_more(file, stretch.end):
             return False
         for array in filter(None, map(as_block_array, step.read([""]).arrays.values())):
             for block_file, start, _ in array.stored_ranges():
@@ -114,7 +128,7 @@ class Positions:
         return False
 
 
-def _holds_more(file: Source, end: int) -> bool:
+def holds_more(file: Source, end: int) -> bool:
     """Whether more than padding follows `end`."""
     size = file.size()
     if size <= end:

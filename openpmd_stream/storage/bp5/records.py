@@ -41,6 +41,22 @@ class StepRecords:
         start, size = self.starts[position], self.sizes[position]
         return StepRecord(start, size, writers, flushes, positions_at, subfiles_at)
 
+    def ranges(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The starts and the sizes in md.0 of these steps, which ascend."""
+        # Of copies, since a view would keep another thread from appending.
+        span = slice(positions[0], positions[-1] + 1)
+        starts, sizes = (np.frombuffer(one[span], np.uint64) for one in (self.starts, self.sizes))
+        return starts[positions - positions[0]], sizes[positions - positions[0]]
+
+    def writers(self, positions: np.ndarray) -> np.ndarray:
+        first, last = (
+            bisect.bisect_right(self._run_positions, at) - 1 for at in positions[[0, -1]].tolist()
+        )
+        counts = np.array([record.writers for record, _ in self._runs[first : last + 1]])
+        return counts[
+            np.searchsorted(self._run_positions[first : last + 1], positions, "right") - 1
+        ]
+
     def append(self, record: StepRecord) -> None:
         if not self._continues_run(record):
             stride = HEAD_BYTES + 8 * record.writers * (2 * record.flushes + 1)

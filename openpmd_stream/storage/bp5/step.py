@@ -2,21 +2,21 @@
 
 import functools
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from ...errors import UNREADABLE, DamagedError, UnsupportedError
-from ...sources.source import Source, Window
-from ..base import Census, Value, encode
+from ...sources.source import Source, Span, Window
+from ..base import Census, Value
 from ..bp.folder import BpFolder
+from ..bp.layout import Fields, Place
 from ..bp.step import CROWDED, BpStep, Table, decoding
 from . import zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
 from .formats import BLOCK_HEAD, ID_BYTES, VARIABLES_HEAD, FfsFormats
 from .records import StepRecord
-from .stencil import Stencil
 from .variables import VariableTable
 
 BLOCK_HEADER = BLOCK_HEAD.size
@@ -26,7 +26,6 @@ MOSTLY_SKIPPED_BYTES = 256 << 10
 _ATTRIBUTES_AHEAD = 64 << 10
 _NEIGHBOURS = 32
 _MOST_PADDING = 64
-_LARGEST_STENCIL_BYTES = 64 << 10
 
 
 class Bp5Step(BpStep):
@@ -38,12 +37,15 @@ class Bp5Step(BpStep):
         record: StepRecord,
         column_major: bool,
         earlier: Callable[[int], Any],
+        data: bytes = b"",
     ) -> None:
+        """`data` are its bytes, if they have been read already."""
         super().__init__(f"{folder.metadata.path}, step {position},")
         self._folder, self._formats, self._record = folder, formats, record
         self._position, self._column_major = position, column_major
         self._earlier: Callable[[int], Bp5Step] | None = earlier
         self._changed: dict[bytes, Value] | None = None
+        self._memo["data"] = data
 
     def _blocks(self) -> tuple[Window, list[tuple[int, int]]]:
         """The start and size of each writer's variable block, then of each attribute block."""
@@ -52,7 +54,7 @@ class Bp5Step(BpStep):
             self._folder.metadata.require(start, size)
             if size > MOSTLY_SKIPPED_BYTES * writers:
                 self._folder.metadata.expect_scattered_reads()
-            window = Window(self._folder.metadata, start, size, ahead=256)
+            window = Window(self._folder.metadata, start, size, 256, self._memo.get("data", b""))
             at = 8 + 16 * writers
             head = window.read(0, at, ahead=size if size <= SMALL_BYTES else at + 64)
             blocks = []
@@ -67,12 +69,16 @@ class Bp5Step(BpStep):
         window, blocks = self._blocks()
         tables: list[Table] = []
         if arrays:
+            locator = Locator(self._folder, self._record)
             for writer, (at, size) in enumerate(blocks[: self._record.writers]):
                 if size:
-                    layout = functools.partial(self._formats.__getitem__, window.read(at, ID_BYTES))
-                    locate = _Locator(self._folder, self._record, writer)
-                    body = at + BLOCK_HEADER, size - BLOCK_HEADER
-                    tables.append(VariableTable(window, *body, layout, locate, self._column_major))
+                    body, locate = (
+                        (at + BLOCK_HEADER, size - BLOCK_HEADER),
+                        functools.partial(locator, writer),
+                    )
+                    tables.append(
+                        VariableTable(window, *body, self._formats, locate, self._column_major)
+                    )
             return tables
         has_old_layout = False
         for at, size in blocks[self._record.writers :]:
@@ -179,25 +185,44 @@ class Bp5Step(BpStep):
         window, blocks = self._blocks()
         return [window.read(at, ID_BYTES) for at, size in blocks if size]
 
-    @decoding
-    def stencil(self, path: str) -> Stencil | None:
-        """None unless the step is small, and has one unsigned 64-bit number at `path`."""
-        window, _ = self._blocks()
-        if window.size > _LARGEST_STENCIL_BYTES:
-            return None
-        mask, value_at = bytearray(window.size), None
-        head_bytes = 8 + 16 * self._record.writers
-        mask[:head_bytes] = b"\xff" * head_bytes
-        for table in self.tables(True) + self.tables(False):
-            if not isinstance(table, AttributeTable | VariableTable):
-                return None
-            start, own = table.name_mask()
-            mask[start - BLOCK_HEADER : start + len(own)] = b"\xff" * BLOCK_HEADER + own
-            if isinstance(table, AttributeTable) and table.has(encode(path)):
-                value_at = table.place_of_number(encode(path))
-        if value_at is None:
-            return None
-        return Stencil(window.read(0, window.size), bytes(mask), value_at)
+    def _variable_tables(self) -> Iterator[tuple[int, int, VariableTable]]:
+        """Each with its writer, and the offset of its block."""
+        blocks = self._blocks()[1][: self._record.writers]
+        places = [(writer, at) for writer, (at, size) in enumerate(blocks) if size]
+        for (writer, at), table in zip(places, self.tables(True), strict=True):
+            assert isinstance(table, VariableTable)
+            yield writer, at, table
+
+    def add_fields(
+        self, fields: Fields, place: Place, pointer_bases: Mapping[int, int] = {}
+    ) -> None:
+        """For a layout, once the whole step has been decoded."""
+        for writer, _, variables in self._variable_tables():
+            variables.add_fields(fields, place, writer, pointer_bases.get(writer))
+        for table in self.tables(False):
+            if not isinstance(table, AttributeTable):
+                raise ValueError("its attributes are in the older layout")
+            table.add_fields(fields, place)
+
+    def add_member_fields(self, fields: Fields, formats_at: int, step_at: int) -> dict[int, int]:
+        """For bytes that hold all of mmd.0 too. Gives the place of each writer's `data_bytes`."""
+        self.add_fields(fields, lambda offset, _: step_at + offset)
+        last = self.tables(False)[-1]
+        if not (isinstance(last, AttributeTable) and last.ends_in_text):
+            raise ValueError("whether its end is whole depends on a value")
+        # The last eight bytes of an id are a hash of the names. The first four tell ids apart.
+        keys = self.format_ids()
+        if len({key[:4] for key in keys}) < len(set(keys)):
+            raise ValueError("two of its formats have the same size")
+        starts = [at for at, size in self._blocks()[1] if size]
+        for at, key in zip(starts, keys, strict=True):
+            fields.links.append((step_at + at + 4, formats_at + self._formats.id_place(key) + 4))
+        places = {}
+        for writer, at, table in self._variable_tables():
+            names: list[Span] = table.name_places()
+            fields.names += [(formats_at + start, formats_at + end) for start, end in names]
+            places[writer] = step_at + at + BLOCK_HEADER + VARIABLES_HEAD.size - 8
+        return places
 
     @decoding
     def metadata_cost(self) -> tuple[int, int]:
@@ -207,10 +232,10 @@ class Bp5Step(BpStep):
             if isinstance(table, VariableTable) and table.count:
                 slots, described = table.growth()
                 growth += slots
-                key = table.layout.size, described
+                key = table.format.size, described
                 if key not in layouts:  # ranks share formats
                     layouts.add(key)
-                    size += table.layout.size
+                    size += table.format.size
                     growth += described
         return size, growth
 
@@ -229,34 +254,44 @@ class Bp5Step(BpStep):
         self._earlier = None
 
 
-class _Locator:
-    """Finds one writer's blocks. A location counts through its flushes as if they had no gaps."""
+class Locator:
+    """Finds the blocks of one step in the data files."""
 
-    def __init__(self, folder: BpFolder, record: StepRecord, writer: int) -> None:
-        self._folder, self._record, self._writer = folder, record, writer
-        self._place: tuple[Source, tuple[int, ...]] | None = None
+    def __init__(self, folder: BpFolder, record: StepRecord) -> None:
+        self._folder, self._record = folder, record
+        self._words: tuple[int, ...] = ()
+        self._places: dict[int, tuple[Source, tuple[int, ...]]] = {}
 
-    def __call__(self, location: int) -> tuple[Source, int]:
-        self._place = self._place or self._read_place()
-        file, flushes = self._place
-        for k in range(0, len(flushes) - 1, 2):
-            if location < flushes[k + 1]:
-                return file, flushes[k] + location
-            location -= flushes[k + 1]
-        return file, flushes[-1] + location
+    def __call__(self, writer: int, location: int) -> tuple[Source, int]:
+        file, flushes = self._places.get(writer) or self._read_place(writer)
+        return file, flushes[0] + location if len(flushes) == 1 else position_in(flushes, location)
 
-    def _read_place(self) -> tuple[Source, tuple[int, ...]]:
-        """The data file, with the start and size of each flush there. The last has no size."""
-        folder, record, writer = self._folder, self._record, self._writer
+    def _read_place(self, writer: int) -> tuple[Source, tuple[int, ...]]:
+        folder, record = self._folder, self._record
         if not record.positions_at:
             raise DamagedError(
                 f"{folder.index.path} is cut short, and no longer says where this step's data "
                 "lies. Restore a backup into another folder."
             )
-        words = 2 * record.flushes + 1
-        positions = folder.index.read(record.positions_at + 8 * words * writer, 8 * words)
+        count = 2 * record.flushes + 1
+        if not self._words:
+            stored = folder.index.read(record.positions_at, 8 * count * record.writers)
+            self._words = struct.unpack(f"<{count * record.writers}Q", stored)
         file = folder.data_named_at(record.subfiles_at + 8 * writer)
-        return file, struct.unpack(f"<{words}Q", positions)
+        place = self._places[writer] = file, self._words[count * writer : count * (writer + 1)]
+        return place
+
+
+def position_in(flushes: Sequence[int], location: int) -> int:
+    """A location counts through a writer's flushes as if they had no gaps.
+
+    `flushes` has the start and the size of each, but no size for the last.
+    """
+    for k in range(0, len(flushes) - 1, 2):
+        if location < flushes[k + 1]:
+            return flushes[k] + location
+        location -= flushes[k + 1]
+    return flushes[-1] + location
 
 
 def block_sizes(record: StepRecord, head: bytes) -> Sequence[int]:

@@ -2,7 +2,7 @@
 
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -12,16 +12,16 @@ from ...sources.latency import LatencyMonitor
 from ...sources.source import Window
 from .. import limits
 from ..base import Bookmark, Census
-from ..bp import folder as index_header
 from ..bp.array import BAD_BYTES
-from ..bp.folder import BpFolder, Header
+from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
+from ..bp.layout import BATCH_BYTES, Fields, Layout, Locate, Matches, no_matches
 from ..bp.step import ZEROED_SECTOR
 from ..bp.store import BYTES_AHEAD, STEPS_AHEAD, BpStore
-from .census import Censuses
 from .formats import FfsFormats
+from .live import LiveParts
 from .positions import Positions
-from .records import StepRecord, StepRecords, leading, rows_like
-from .step import Bp5Step
+from .records import StepRecord, StepRecords, rows_like
+from .step import Bp5Step, Locator
 
 _KIND_AND_SIZE = struct.Struct("<cQ")
 _WORD = struct.Struct("<Q")
@@ -31,6 +31,8 @@ _REGULAR_RECORDS = 16
 _BULK_BYTES = 4 << 20
 # What listing a step takes from md.0 and mmd.0 for each writer, if the step is larger than this.
 _LIVE_BYTES = 24 << 10
+_FEW_FORMATS_BYTES = 256 << 10
+_LIVE_PARTS = "live parts of BP5"
 
 
 class Bp5Store(BpStore):
@@ -39,7 +41,7 @@ class Bp5Store(BpStore):
     def __init__(self, folder: BpFolder, header: Header | None) -> None:
         self._records = StepRecords()
         self._indexed = 0
-        self._next_record = index_header.SIZE
+        self._next_record = HEADER_BYTES
         self._writers = self._subfiles_at = 0
         self._column_major = False
         self._index_fault: str | None = None
@@ -49,7 +51,9 @@ class Bp5Store(BpStore):
         self._has_bad_record = self._has_unindexed_steps = self._had_zeros = False
         super().__init__(folder, header)
         self._formats = FfsFormats(self.folder.formats)
-        self._censuses = Censuses(self.folder.metadata, self._formats)
+        self._live = LiveParts(self.folder.metadata, self._formats)
+        # What the layout of a variable-based step depends on, and the number of steps at that time.
+        self._context: tuple[int, Hashable] = -1, None
 
     def __len__(self) -> int:
         return len(self._records)
@@ -58,10 +62,11 @@ class Bp5Store(BpStore):
         return self._records[position]
 
     def _unchecked_step(self, position: int) -> Bp5Step:
-        record = self._record(position)
-        return Bp5Step(
-            self.folder, self._formats, position, record, self._column_major, self._stored_step
-        )
+        return self._step_from(position, self._missed.get(position, b""))
+
+    def _step_from(self, position: int, data: bytes) -> Bp5Step:
+        record, order = self._record(position), self._column_major
+        return Bp5Step(self.folder, self._formats, position, record, order, self.stored_step, data)
 
     def _make_step(self, position: int) -> Bp5Step:
         step = self._unchecked_step(position)
@@ -176,7 +181,7 @@ class Bp5Store(BpStore):
         at, end = sum(self._record(len(self) - 1)[:2]) if len(self) else 0, metadata.size()
         if index_has_rest or at < end:
             # A writer that has just begun to append also leaves md.0 longer.
-            now = index_header.read_header(self.folder.index)
+            now = read_header(self.folder.index)
             if self.writer_closed and now is not None and now.writer_active:
                 self.writer_closed = False
                 return
@@ -208,35 +213,101 @@ class Bp5Store(BpStore):
         unindexed = range(max(self._indexed, positions.start), positions.stop)
         return [*(at for at in list(self._doubtful) if at in positions), *unindexed]
 
-    def _take_censuses(self, positions: range, is_slow: bool) -> list[Census | None]:
-        self.drop_fetched()
+    def _take_censuses(self, positions: range) -> list[Census | None]:
+        return self._live.censuses(self._first_records(positions))
+
+    def _first_records(self, positions: Sequence[int]) -> list[StepRecord]:
+        """As many as one batch of group-based steps may have."""
         records: list[StepRecord] = []
-        total = 0
-        for record in map(self._record, positions[:STEPS_AHEAD]):
+        total, most = 0, BYTES_AHEAD if self.folder.metadata.is_slow() else BATCH_BYTES
+        for record in map(self._records.__getitem__, positions[:STEPS_AHEAD]):
             total += min(record.size, _LIVE_BYTES * record.writers)
-            if records and total > BYTES_AHEAD:
+            if records and total > most:
                 break
             records.append(record)
-        return self._censuses.take(records, is_slow)
+        return records
 
-    def drop_fetched(self) -> None:
-        super().drop_fetched()
-        self._formats.file.drop_fetched()
+    def locator(self, position: int) -> Locate:
+        return Locator(self.folder, self._records[position])
 
-    def repeats(self, position: int, most: int, path: str) -> np.ndarray:
-        first, records = self._record(position), self._records
-        following = slice(position + 1, position + 1 + min(most, _BULK_BYTES // first.size))
-        starts, sizes = np.array(records.starts[following]), np.array(records.sizes[following])
-        places = first.start + first.size * np.arange(1, len(starts) + 1, dtype=np.uint64)
-        count = leading((starts == places) & (sizes == first.size))
-        with suppress(*UNREADABLE):  # the steps are then read one by one, and say so themselves
-            step = self.step(position)
-            stencil = step.stencil(path) if count and isinstance(step, Bp5Step) else None
-            if stencil is not None and self._record(position + count).writers == first.writers:
-                steps = np.empty(count * first.size, np.uint8)
-                self.folder.metadata.read_into(first.start + first.size, steps.data)
-                return stencil.values_in(steps)
-        return super().repeats(position, most, path)
+    def _match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches:
+        if self._column_major:
+            return no_matches(len(positions))
+        return self._match_live_parts(positions) if numbered else self._match_whole(positions)
+
+    def _is_certain(self, position: int) -> bool:
+        return position < self._indexed and position not in self._doubtful
+
+    def _match_whole(self, positions: Sequence[int]) -> Matches:
+        """Variable-based steps share their formats, so their bytes are compared as they are."""
+        writers = self._records[positions[0]].writers
+        chosen = (
+            np.asarray(positions)
+            if not isinstance(positions, range)
+            else np.arange(positions.start, positions.stop)
+        )
+        starts, sizes = self._records.ranges(chosen)
+        is_usable = (chosen < self._indexed) & (self._records.writers(chosen) == writers)
+        for position in list(self._doubtful):
+            is_usable &= chosen != position
+        data, sizes = self._read_steps(starts, sizes * is_usable)
+        context = self._formats_context(), writers
+
+        def learn(k: int) -> Layout:
+            end = int(sizes[: k + 1].sum())
+            own, fields = bytes(data[end - sizes[k] : end]), Fields()
+            step = self._step_from(positions[k], own)
+            tree = step.read_whole()
+            step.add_fields(fields, lambda offset, _: offset)
+            fields.names = []  # they hold no number
+            return Layout(context, own, fields, tree, has_attributes=True)
+
+        matches = self._matcher.match(context, data, sizes, learn)
+        self._keep_misses(positions, data, sizes, matches.kinds)
+        return matches
+
+    def _formats_context(self) -> Hashable:
+        if self._context[0] != len(self):
+            file = self._formats.file
+            size = file.size()
+            self._context = (
+                len(self),
+                file.read(0, size) if size <= _FEW_FORMATS_BYTES else self.identity.token,
+            )
+        return self._context[1]
+
+    def _match_live_parts(self, positions: Sequence[int]) -> Matches:
+        records = self._first_records(positions)
+        found = self._live.gathered(
+            [
+                one if self._is_certain(at) else None
+                for one, at in zip(records, positions, strict=False)
+            ]
+        )
+        joined = [b"".join(one.pieces) if one else b"" for one in found]
+
+        def learn(k: int) -> Layout:
+            step, gathered = self._unchecked_step(positions[k]), found[k]
+            assert gathered is not None
+            tree = step.read_whole()
+            return Layout(_LIVE_PARTS, joined[k], gathered.fields(step), tree, has_attributes=True)
+
+        return self._matcher.match(_LIVE_PARTS, b"".join(joined), list(map(len, joined)), learn)
+
+    def member_fields(
+        self, index_at: int, formats_at: int, step_at: int
+    ) -> tuple[Fields, StepRecord, dict[int, int]]:
+        """For a layout of md.idx, mmd.0 and md.0, joined. See `Bp5Step.add_member_fields`."""
+        fields, record = Fields(), self._records[0]
+        places = self._unchecked_step(0).add_member_fields(
+            fields, formats_at, step_at + record.start
+        )
+        size = 8 * (2 * record.flushes + 1)
+        if size > len(ZEROED_SECTOR):
+            raise ValueError("zeros would pass for some of its many flushes")
+        positions_at = index_at + record.positions_at
+        fields.free.append((positions_at, positions_at + size * record.writers))
+        return fields, record, places
 
     def remember_ends(self) -> None:
         if len(self) > STEPS_AHEAD and not self._samples:
@@ -254,8 +325,7 @@ class Bp5Store(BpStore):
             return
         position = 0
         while position < len(self):
-            position += len(self._take_censuses(range(position, len(self)), is_slow=True))
-        self.drop_fetched()
+            position += len(self._take_censuses(range(position, len(self))))
 
     def bookmark(self, steps: int) -> Bookmark | None:
         bookmark = super().bookmark(steps)

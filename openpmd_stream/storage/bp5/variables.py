@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...sources.source import Source, Window
+from ...sources.source import Source, Span, Window
 from .. import limits
 from ..base import Array, decode, encode
 from ..boxes import Box
@@ -17,37 +17,40 @@ from ..bp.array import (
     JOINED,
     BlockArray,
     DeferredArray,
-    OneBlock,
     SingleText,
+    Stacked,
     unsupported_array,
 )
 from ..bp.blocks import Block
+from ..bp.layout import BlockField, Fields, Place
 from ..bp.step import ZEROED_SECTOR, Decoded, Table, runs
 from ..memory import MemoryArray
 from . import zeros
 from .formats import (
     BLOCK_HEAD,
     DTYPES,
+    ID_BYTES,
     LONG_DOUBLE,
     VARIABLES_HEAD,
     FfsField,
-    FfsFormat,
+    FfsFormats,
     field_dtype,
     is_long_double,
 )
 
 _SLOT = struct.Struct("<7Q")
-_FIELDS_BEFORE_VARIABLES = 3
+FIELDS_BEFORE_VARIABLES = 3
 _ZERO_WORD = bytes(8)
 _BATCH = 2048
 _SHORT_TEXT_BYTES = 256
 _TAIL_BYTES = 64 << 10
 _SEARCHED_BYTES = 1 << 20
+_COMPRESSED = "MetaArrayOp"
 _UNITS = ("/unitSI", "UnitSI")
 _FOREIGN_LONG_DOUBLES = "long doubles"
 
 # From a block's location in its writer's output to the file and the position in it.
-Locate = Callable[[int], tuple[Source, int]]
+_Locate = Callable[[int], tuple[Source, int]]
 # With its name and its label for messages; then as `_describe` says.
 _Variable = tuple[FfsField, str, str, str, np.dtype | str]
 
@@ -66,21 +69,22 @@ class VariableTable(Table):
         window: Window,
         start: int,
         size: int,
-        layout: Callable[[], FfsFormat],
-        locate: Locate,
+        formats: FfsFormats,
+        locate: _Locate,
         column_major: bool,
     ) -> None:
         self._window, self._start, self._size = window, start, size
         self._locate, self._column_major = locate, column_major
+        self._head = window.read(start - BLOCK_HEAD.size, BLOCK_HEAD.size)
         self._words_of_bits, self._bits_at, self._data_bytes = VARIABLES_HEAD.unpack(
             self._read(0, VARIABLES_HEAD.size)
         )
         self._live = self._live_fields()
         self.count = len(self._live)
-        self._find_layout = layout
+        self._formats = formats
         self._is_whole = self._has_whole_slots = False
         if self.count:
-            self.layout = layout()
+            self.format = formats[self._head[:ID_BYTES]]
 
     def _read(self, offset: int, count: int, ahead: int = 0) -> bytes:
         if offset + count > self._size:
@@ -101,7 +105,7 @@ class VariableTable(Table):
         if self._is_whole:
             return
         if not self.count:
-            self._require_only_dead_slots()
+            self._formats.require_only_dead_slots(self._head)
         if self._words_of_bits > 1:
             self._require_all_bits()
         tail_at = self._bits_at + 8 * self._words_of_bits
@@ -110,19 +114,13 @@ class VariableTable(Table):
             self._require_whole_blocks()
         self._is_whole = True
 
-    def _require_only_dead_slots(self) -> None:
-        head = self._window.read(self._start - BLOCK_HEAD.size, BLOCK_HEAD.size)
-        _, length = BLOCK_HEAD.unpack(head)
-        if not 0 < length <= self._find_layout().struct_bytes + 8:
-            raise ValueError("its variables are zeros")
-
     def _require_all_bits(self) -> None:
         """Zeros in the bit field end with a word. The slot before tells if they hide a variable."""
-        live, first = self._live, _FIELDS_BEFORE_VARIABLES
+        live, first = self._live, FIELDS_BEFORE_VARIABLES
         for at in range(1 if isinstance(live, range) else self.count):
             before = live[at - 1] if at else first - 1
             if (live[at] - first) % 64 == 0 and live[at] - before > 64:
-                (field,) = self.layout.fields([live[at] - 1])
+                (field,) = self.format.fields([live[at] - 1])
                 if any(self._slot_bytes(field.offset, field.size)):
                     raise ValueError("its list of variables has zeros")
 
@@ -166,26 +164,65 @@ class VariableTable(Table):
 
     def text(self) -> bytes:
         if isinstance(self._live, range):
-            return self.layout.name_text(self._live)
+            return self.format.name_text(self._live)
         return b"\0".join(name for names, _ in self.batches() for name in names)
 
-    def name_mask(self) -> tuple[int, bytes]:
-        """Where the table starts in its step, and a mask of the bytes that say what is live."""
-        words, bits_at = self._words_of_bits, self._bits_at
-        mask = bytearray(self._size)
-        mask[:16] = b"\xff" * 16
-        mask[bits_at : bits_at + 8 * words] = b"\xff" * (8 * words)
-        return self._start, bytes(mask)
+    def name_places(self) -> list[Span]:
+        """Where the live variables' names lie in mmd.0."""
+        if not self.count:
+            return []
+        places = zip(
+            self.format.name_places(self._live), self.format.fields(self._live), strict=True
+        )
+        return [(at, at + len(field.name)) for at, field in places]
+
+    def add_fields(self, fields: Fields, place: Place, writer: int, base_at: int | None) -> None:
+        """For a layout, once all arrays have been decoded.
+
+        If only the live parts are gathered, pointers count from the word at `base_at`.
+        """
+        if not self.count:
+            return
+        tail_at = self._bits_at + 8 * self._words_of_bits
+        tail = place(self._start + tail_at, self._size - tail_at)
+        fields.free.append((tail, tail + self._size - tail_at))
+        fields.never_zeroed.append(fields.free[-1])
+        if base_at is None:
+            data_bytes_at = place(self._start + VARIABLES_HEAD.size - 8, 8)
+            fields.free.append((data_bytes_at, data_bytes_at + 8))
+
+        def words(pointer: int, count: int) -> range:
+            if not tail_at <= pointer <= self._size - 8 * count:
+                raise ValueError("a pointer leads out of the block's tail")
+            return range(tail + pointer - tail_at, tail + pointer - tail_at + 8 * count, 8)
+
+        for (field, name, _, kind, dtype), slot in self._slots(self._live):
+            if kind != "G" or isinstance(dtype, str) or self._column_major:
+                raise ValueError("it has a variable of an unusual kind")
+            rank, count, _, *pointers = struct.unpack_from(f"<{len(slot) // 8}Q", slot)
+            slot_at = place(self._start + field.offset, len(slot))
+            if base_at is not None:
+                used = (k for k, pointer in enumerate(pointers, 3) if pointer)
+                fields.links += [(slot_at + 8 * k, base_at) for k in used]
+            shape, locations = words(pointers[0], rank), words(pointers[3], count)
+            extents, offsets = words(pointers[1], rank * count), words(pointers[2], rank * count)
+            sizes = words(pointers[4], count) if field.type.startswith(_COMPRESSED) else None
+            blocks = fields.blocks.setdefault(name, [])
+            for k in range(count):
+                axes, size = slice(k * rank, (k + 1) * rank), sizes[k] if sizes else None
+                blocks.append(
+                    BlockField(shape, extents[axes], offsets[axes], locations[k], writer, size)
+                )
 
     def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
         self._require_whole()
         for first in range(0, self.count, _BATCH):
             tokens = self._live[first : first + _BATCH]
-            yield [encode(_describe(field.name)[0]) for field in self.layout.fields(tokens)], tokens
+            yield [encode(_describe(field.name)[0]) for field in self.format.fields(tokens)], tokens
 
     def growth(self) -> tuple[int, int]:
         """Bytes that the live variables add to each later variable block, and to each format."""
-        fields = self.layout.fields(self._live)
+        fields = self.format.fields(self._live)
         described = sum(16 + len(field.name) + len(field.type) + 2 for field in fields)
         return sum(field.size for field in fields), described
 
@@ -228,10 +265,10 @@ class VariableTable(Table):
 
     def _describe_all(self, tokens: Sequence[int]) -> "_Slots":
         """Variable-based steps all share one format, which keeps the latest result."""
-        latest: tuple[Sequence[int], _Slots] | None = self.layout.latest_use
+        latest: tuple[Sequence[int], _Slots] | None = self.format.latest_use
         if latest is not None and latest[0] == tokens:
             return latest[1]
-        fields, folder = self.layout.fields(tokens), os.path.dirname(self._window.file.path)
+        fields, folder = self.format.fields(tokens), os.path.dirname(self._window.file.path)
         low = min(field.offset for field in fields)
         size = max(field.offset + field.size for field in fields) - low
         variables = []
@@ -239,7 +276,7 @@ class VariableTable(Table):
             name, kind, dtype = _describe(field.name)
             variables.append((field, name, f"{folder}: {name}", kind, dtype))
         slots = _Slots(low, size, variables)
-        self.layout.latest_use = tokens, slots
+        self.format.latest_use = tokens, slots
         return slots
 
     def _words(self, at: int, count: int) -> tuple[int, ...]:
@@ -268,7 +305,7 @@ class VariableTable(Table):
         if rank > limits.RANK or count > limits.BLOCKS:
             limits.check(label, "dimensions", rank, limits.RANK)
             limits.check(label, "blocks", count, limits.BLOCKS)
-        is_compressed = field.type.startswith("MetaArrayOp")
+        is_compressed = field.type.startswith(_COMPRESSED)
         # The shape, the extent, the offset and the location follow each other without a gap.
         is_packed = (
             extents_at - shape_at
@@ -282,7 +319,7 @@ class VariableTable(Table):
             shape, extent, offset = words[:rank], words[rank : 2 * rank], words[2 * rank : -1]
             file, position = self._locate(words[-1])
             if extent == shape and all(shape) and not any(offset):
-                return OneBlock(label, dtype, shape, file, position)
+                return Stacked(label, dtype, shape, file, [(position, shape[0])])
             return BlockArray(label, dtype, shape, [Block(Box(offset, extent), file, position)])
         shape = self._words(shape_at, rank)
         extents = self._words(extents_at, rank * count)
@@ -307,7 +344,7 @@ def live_fields(bits: bytes) -> Sequence[int]:
         return ()
     if bits.endswith(_ZERO_WORD):  # a writer adds a word only to set a bit in it
         raise ValueError("its list of variables has zeros")
-    first = _FIELDS_BEFORE_VARIABLES
+    first = FIELDS_BEFORE_VARIABLES
     if len(bits) > 64:  # mostly zeros, which NumPy skips more quickly
         skipped = int(np.frombuffer(bits, np.bool_).nonzero()[0][0])
         bits, first = bits[skipped:], first + 8 * skipped

@@ -1,0 +1,537 @@
+"""Layouts: what the steps of a run share, so that the full decoder sees only one of each kind.
+
+A layout is made from one step that the full decoder has read. Every byte of that step is fixed,
+unless the decoder declares it free. Another step matches if it has the same fixed bytes, and if its
+free ones pass the checks that the decoder would make. A step that does not match loses nothing but
+time, since the full decoder then reads it.
+"""
+
+import functools
+import operator
+import os
+import re
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, Protocol, cast
+
+import numpy as np
+
+from ...errors import UNREADABLE
+from ...sources.cache import Cache
+from ...sources.source import Source, Span
+from ..base import Array, Attributes, Step, Tree, Value, encode
+from ..boxes import Box
+from ..memory import children_of
+from .array import BAD_BYTES, BlockArray, Stacked
+from .blocks import Block
+from .step import ZEROED_SECTOR
+
+# A step with more metadata than this is left to the full decoder, which reads it in pieces.
+LARGEST_STEP_BYTES = 4 << 20
+# For the metadata of one batch, unless a single step has more.
+BATCH_BYTES = 1 << 20
+WORD = np.dtype("<u8")
+_BYTES_COMPARED_AT_ONCE = 96 << 10
+_MOST_LAYOUTS, _MOST_LAYOUT_BYTES = 64, 4 << 20
+# Learning costs about three full decodings. It is paid for with credit, which matches earn.
+_FIRST_CREDIT, _MOST_CREDIT, _CREDIT_FOR_A_MATCH, _CREDIT_FOR_A_MISS = 8, 16, 1 / 4, 1 / 32
+# Lengths are limited so that no sum or product of them overflows.
+_CELL_BITS, _MOST_BYTES = 56, 1 << 61
+_NUMBERED = r"([^/]*/data/)(\d{1,19})(?=/|$)"
+_NUMBERED_TEXT, _NUMBERED_BYTES = re.compile(_NUMBERED, re.ASCII), re.compile(encode(_NUMBERED))
+
+# From a writer or data file, and a location there, to the file and the position in it.
+Locate = Callable[[int, int], tuple[Source, int]]
+# From the offset and size of a field in its step to its offset in the bytes of a layout.
+Place = Callable[[int, int], int]
+
+
+def at_every_byte(data: Any, dtype: np.dtype) -> np.ndarray:
+    """A view whose item `k` is the number that starts at byte `k`, aligned or not."""
+    return np.ndarray(len(data) + 1 - dtype.itemsize, dtype, data, strides=(1,))
+
+
+class AttributeField(NamedTuple):
+    """Where a number lies, or a list of so many."""
+
+    offset: int
+    dtype: np.dtype
+    items: int | None
+    # Which of an iteration's steps has it.
+    step: int = 0
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.dtype.itemsize * (self.items or 1)
+
+    def value(self, data: bytes) -> Value:
+        values = np.frombuffer(data[self.offset : self.end], self.dtype)
+        return values[0] if self.items is None else values
+
+
+class BlockField(NamedTuple):
+    """Where the 64-bit words lie that describe one block. The first three have one for an axis."""
+
+    shape: Sequence[int]
+    extent: Sequence[int]
+    offset: Sequence[int]
+    location: int
+    # The writer in BP5, and the data file in BP4.
+    stream: int
+    # Of a compressed block only.
+    size: int | None = None
+    operator: str | None = None
+
+
+class Fields:
+    """What a decoder says of one step's bytes. It raises ValueError if they cannot be a layout."""
+
+    def __init__(self) -> None:
+        # By full name. Those that are left out, or None, have fixed values.
+        self.attributes: dict[str, AttributeField | None] = {}
+        self.blocks: dict[str, list[BlockField]] = {}
+        # Where names lie, since they may hold the iteration's number.
+        self.names: list[Span] = []
+        # Further bytes that may be anything.
+        self.free: list[Span] = []
+        # Pairs of words that may change, but only by the same amount.
+        self.links: list[tuple[int, int]] = []
+        # Where a sector of zeros takes a closer look.
+        self.never_zeroed: list[Span] = []
+        self.least_location = 0
+
+    def add_attribute(self, name: str, offset: int, size: int, dtype: np.dtype, many: bool) -> None:
+        """Booleans and long doubles stay fixed, since their meaning is not in their bytes alone."""
+        is_free = dtype.char not in "Bg" and size >= dtype.itemsize
+        items = size // dtype.itemsize if many else None
+        self.attributes[name] = AttributeField(offset, dtype, items) if is_free else None
+
+
+class ArrayField:
+    """Makes one array from any step of a layout."""
+
+    def __init__(self, name: str, sample: Array, blocks: Sequence[BlockField]) -> None:
+        self.name, self.dtype, self.shape = name, sample.dtype, sample.shape
+        self.length_at = blocks[0].shape[0]
+        self._streams = [block.stream for block in blocks]
+        self._operators = [block.operator for block in blocks]
+        self._is_compressed = blocks[0].size is not None
+        places = list(blocks[0].shape)
+        for block in blocks:
+            if (block.size is not None) != self._is_compressed:
+                raise ValueError("only some of its blocks are compressed")
+            places += [*block.extent, *block.offset, block.location]
+            places += [] if block.size is None else [block.size]
+        ascending = sorted(places)
+        gaps = map(operator.sub, ascending, [0, *(at + 8 for at in ascending)])
+        self._format = "<" + "".join(f"{gap}xQ" for gap in gaps)
+        ranks = {at: rank for rank, at in enumerate(ascending)}
+        self._in_order = operator.itemgetter(*map(ranks.__getitem__, places))
+
+    def length(self, data: bytes) -> int:
+        return int.from_bytes(data[self.length_at : self.length_at + 8], "little")
+
+    def array(self, label: str, data: bytes, locate: Locate) -> Array:
+        words, rank = self._in_order(struct.unpack_from(self._format, data)), len(self.shape)
+        if rank == 1 and not self._is_compressed:  # particles, whose blocks follow each other
+            pieces, first, filled, at = [], None, 0, 1
+            for stream in self._streams:
+                extent, offset, location = words[at : at + 3]
+                at += 3
+                if extent:
+                    file, position = locate(stream, location)
+                    if offset != filled or file is not (first := first or file):
+                        break
+                    pieces.append((position, extent))
+                    filled += extent
+            else:
+                if first is not None and filled == words[0]:
+                    return Stacked(label, self.dtype, (filled,), first, pieces)
+        blocks, width = [], 2 * rank + 1 + self._is_compressed
+        for k, stream in enumerate(self._streams):
+            own = words[rank + k * width : rank + (k + 1) * width]
+            if all(own[:rank]):
+                box = Box(own[rank : 2 * rank], own[:rank])
+                size = own[-1] if self._is_compressed else None
+                blocks.append(Block(box, *locate(stream, own[2 * rank]), size, self._operators[k]))
+        return BlockArray(label, self.dtype, words[:rank], blocks)
+
+
+class Layout:
+    """`tree` is what the full decoder has made of `data`. Its attributes may be left out.
+
+    `context` is all else that the meaning of the bytes depends on.
+    """
+
+    # For a member of a file-based series: what the layer above has made of all but its iteration.
+    root: Any = None
+
+    def __init__(
+        self, context: Hashable, data: bytes, fields: Fields, tree: Tree, has_attributes: bool
+    ) -> None:
+        self.context, self.size, self.has_attributes = context, len(data), has_attributes
+        if tree.arrays.keys() != fields.blocks.keys():
+            raise ValueError("it has variables that are no arrays")
+        self.arrays = {
+            name: ArrayField(name, array, fields.blocks[name])
+            for name, array in tree.arrays.items()
+        }
+        # Values that are fixed, and an `AttributeField` for each of the others.
+        self.attrs: dict[str, Attributes] = {
+            node: {key: fields.attributes.get(f"{node}/{key}") or attrs[key] for key in attrs}
+            for node, attrs in tree.attrs.items()
+        }
+        self.names = [encode(f"{node}/{key}") for node in tree.attrs for key in tree.attrs[node]]
+        self._digits, self.number = _find_number(data, fields.names)
+        self.group = "" if self.number is None else f"/data/{self.number}"
+        # The arrays, and True for the groups above them, by what follows `group` in their paths.
+        self.nodes: dict[str, ArrayField | bool] = {}
+        for name, array in self.arrays.items():
+            if name.startswith(self.group + "/"):
+                path = name[len(self.group) :]
+                self.nodes[path] = array
+                while path := path.rpartition("/")[0]:
+                    self.nodes.setdefault(path, True)
+        self._plan_checks(data, fields)
+        # For the layers above, to keep what follows from the structure alone.
+        self.conclusions: Cache[Hashable, Any] = Cache(16)
+        # It stands for the layout in the keys of `conclusions`, without keeping it alive.
+        self.serial = os.urandom(8)
+
+    def tree(self, step: int) -> Tree:
+        """With fields in place of values. `step` is which of an iteration's steps this is."""
+        attrs: dict[str, Attributes] = {
+            node: {
+                key: value._replace(step=step) if isinstance(value, AttributeField) else value
+                for key, value in stored.items()
+            }
+            for node, stored in self.attrs.items()
+        }
+        return Tree(attrs, cast(dict[str, Array], self.arrays))
+
+    def _plan_checks(self, data: bytes, fields: Fields) -> None:
+        blocks = [block for own in fields.blocks.values() for block in own]
+        same_shapes = [
+            pair
+            for first, *others in fields.blocks.values()
+            for other in others
+            for pair in zip(first.shape, other.shape, strict=True)
+            if pair[0] != pair[1]
+        ]
+        axes = [axis for block in blocks for axis in zip(*block[:3], strict=True)]
+        # The shape, the extent and the offset along each axis of each block.
+        self._axes = np.array(axes, np.intp).reshape(-1, 3).T.copy()
+        ranks = np.array([len(block.shape) for block in blocks], np.intp)
+        self._first_axes = np.cumsum(ranks) - ranks
+        self._longest = np.repeat(1 << _CELL_BITS // ranks, ranks).astype(np.uint64)
+        sizes = [block.location if block.size is None else block.size for block in blocks]
+        self._places = np.array([[block.location for block in blocks], sizes], np.intp)
+        self._least_location = fields.least_location
+        self._streams = np.array([block.stream for block in blocks], np.intp)
+        item_bytes = [
+            self.arrays[n].dtype.itemsize for n, own in fields.blocks.items() for _ in own
+        ]
+        self._item_bytes = np.array(item_bytes, np.uint64)
+        self._links = np.array(fields.links + same_shapes, np.intp).reshape(-1, 2).T.copy()
+        self._distances = np.subtract(*at_every_byte(data, WORD)[self._links])
+        self._distances[len(fields.links) :] = 0
+        self._never_zeroed = [s for s in fields.never_zeroed if s[1] - s[0] >= len(ZEROED_SECTOR)]
+
+        self._fixed, self._mask = np.frombuffer(data, np.uint8), np.full(len(data), 255, np.uint8)
+        values = [(field.offset, field.end) for field in fields.attributes.values() if field]
+        for start, end in fields.free + values:
+            self._mask[start:end] = 0
+        for words in self._axes, self._places, self._links:
+            self._mask[words.reshape(-1, 1) + np.arange(8)] = 0
+        self._mask[self._digits] = 0
+
+    def matching(self, data: Any, starts: np.ndarray) -> np.ndarray:
+        """Which of the steps of this size that begin at `starts` in `data` have this layout."""
+        steps = np.ndarray((len(data) + 1 - self.size, self.size), np.uint8, data, strides=(1, 1))
+        is_match = np.empty(len(starts), bool)
+        count = max(1, _BYTES_COMPARED_AT_ONCE // self.size)  # so that they stay in the CPU's cache
+        for first in range(0, len(starts), count):
+            changes = steps[starts[first : first + count]]
+            changes ^= self._fixed
+            changes &= self._mask
+            is_match[first : first + count] = changes.max(axis=1) == 0
+        if is_match.any():
+            is_match[is_match] = self._are_possible(data, starts[is_match])
+        return is_match
+
+    def _are_possible(self, data: Any, starts: np.ndarray) -> np.ndarray:
+        """The checks of the free bytes."""
+        words, column = at_every_byte(data, WORD), starts[:, None]
+        shapes, extents, offsets = words[self._axes[:, None] + column]
+        fits = (shapes <= self._longest) & (extents <= shapes) & (offsets <= shapes - extents)
+        places = words[self._places[:, None] + column]
+        is_placed = (places[0] >= self._least_location) & (places[0] | places[1] < _MOST_BYTES)
+        checks = [fits, is_placed]
+        if self._links.size:
+            checks.append(np.subtract(*words[self._links[:, None] + column]) == self._distances)
+        if self.number is not None:
+            digits = np.frombuffer(data, np.uint8)[self._digits.reshape(-1) + column]
+            first = digits[:, : len(self.number)]
+            checks += [
+                first - ord("0") < 10,
+                digits[:, first.shape[1] :] == digits[:, : -first.shape[1]],
+            ]
+        are_possible = np.asarray(np.concatenate(checks, axis=1).all(axis=1))
+        for low, high in self._never_zeroed:
+            are_possible &= [
+                data.find(ZEROED_SECTOR, at + low, at + high) < 0 for at in starts.tolist()
+            ]
+        return are_possible
+
+    def number_in(self, data: bytes) -> str | None:
+        """The iteration's number as the names in a matching step spell it."""
+        if self.number is None:
+            return None
+        return data[self._number_at : self._number_at + len(self.number)].decode()
+
+    @functools.cached_property
+    def _number_at(self) -> int:
+        return int(self._digits[0, 0])
+
+    def data_ends(self, data: Any, starts: np.ndarray) -> list[dict[int, int]]:
+        """For each of these matching steps: how far its blocks reach in each stream."""
+        if not len(self._streams):
+            return [{} for _ in starts]
+        words, column = at_every_byte(data, WORD), starts[:, None]
+        cells = np.multiply.reduceat(words[self._axes[1] + column], self._first_axes, axis=1)
+        locations, sizes = words[self._places[:, None] + column]
+        has_size = (self._places[0] != self._places[1]) & (sizes > 0)
+        ends = (locations + np.where(has_size, sizes, cells * self._item_bytes)) * (cells > 0)
+        streams = list(dict.fromkeys(self._streams.tolist()))
+        reach = [ends[:, self._streams == stream].max(axis=1).tolist() for stream in streams]
+        return [dict(zip(streams, own, strict=True)) for own in zip(*reach, strict=True)]
+
+
+def _find_number(data: bytes, names: Sequence[Span]) -> tuple[np.ndarray, str | None]:
+    """The places of its digits, in a row for each name that has it, and the number itself."""
+    found = list(filter(None, (_NUMBERED_BYTES.match(data, *name) for name in names)))
+    if not found:
+        return np.empty((0, 0), np.intp), None
+    if len({match[2] for match in found}) > 1:
+        raise ValueError("it holds several iterations")
+    return np.array([range(*match.span(2)) for match in found], np.intp), found[0][2].decode()
+
+
+class Owner(Protocol):
+    """The store, or the member of a file-based series, that a matched step is from."""
+
+    path: str
+
+    def locator(self, position: int) -> Locate: ...
+
+    def step(self, position: int) -> Step:
+        """By the full decoder."""
+
+
+class MatchedStep(Step):
+    """A step's bytes, and the layout that tells what they mean."""
+
+    _locate: Locate | None = None
+
+    def __init__(self, layout: Layout, data: bytes, owner: Owner, position: int) -> None:
+        self.layout, self.data, self._position = layout, data, position
+        self.owner: Owner | None = owner
+        self._path, self.number = owner.path, layout.number_in(data)
+        self.group = "" if self.number is None else f"/data/{self.number}"
+
+    def array(self, field: ArrayField) -> Array:
+        name = self.group + field.name.removeprefix(self.layout.group)
+        return field.array(f"{self._path}: {name}", self.data, self._locate or self._locator())
+
+    def _locator(self) -> Locate:
+        if self._locate is None:
+            assert self.owner is not None
+            self._locate = self.owner.locator(self._position)
+        return self._locate
+
+    def peek(self, path: str) -> Array | bool:
+        found = path.startswith(self.group) and self.layout.nodes.get(
+            path[len(self.group) :], False
+        )
+        if isinstance(found, bool):
+            return found
+        return found.array(f"{self._path}: {path}", self.data, self._locate or self._locator())
+
+    def _decoded(self) -> Step:
+        assert self.owner is not None
+        return self.owner.step(self._position)
+
+    def _renumbered(self, name: str) -> str:
+        match = _NUMBERED_TEXT.match(name) if self.number is not None else None
+        return name if match is None else f"{match[1]}{self.number}{name[match.end() :]}"
+
+    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
+        if not self.layout.has_attributes:
+            return self._decoded().read(paths, arrays)
+        attrs: dict[str, Any] = {}
+        for node, stored in self.layout.attrs.items():
+            for key, value in stored.items():
+                own_node, _, own_key = self._renumbered(f"{node}/{key}").rpartition("/")
+                is_free = isinstance(value, AttributeField)
+                attrs.setdefault(own_node, {})[own_key] = (
+                    value.value(self.data) if is_free else value
+                )
+        found = {}
+        for name, field in self.layout.arrays.items() if arrays else ():
+            name = self._renumbered(name)
+            found[name] = field.array(f"{self._path}: {name}", self.data, self._locator())
+        return Tree(attrs, found)
+
+    def read_except(self, parent: str) -> Tree:
+        return self.read([""])
+
+    def attributes(self, path: str) -> Attributes:
+        return self.read([path], arrays=False).attrs.get(path, {})
+
+    def children(self, parent: str) -> list[str]:
+        tree = self.read([parent])
+        return children_of(parent, [*tree.attrs, *tree.arrays])
+
+    def portable(self, paths: Sequence[str]) -> Step:
+        if not self.layout.has_attributes:
+            return self._decoded().portable(paths)
+        self._locator()
+        light = object.__new__(MatchedStep)
+        vars(light).update(vars(self), owner=None)
+        return light
+
+
+class NodeFields:
+    """The attributes of one node, some of which are fields in one of an iteration's steps."""
+
+    def __init__(self, attrs: Attributes) -> None:
+        self.attrs = dict(attrs)
+        self.free = {n: field for n, field in attrs.items() if isinstance(field, AttributeField)}
+        self._lists = {n: field for n, field in self.free.items() if field.items is not None}
+        alike: dict[tuple[int, np.dtype], dict[str, int]] = {}
+        for name, field in self.free.items():
+            if field.items is None:
+                alike.setdefault((field.step, field.dtype), {})[name] = field.offset
+        # Single numbers of one type in one step are read together.
+        self._numbers = [(*key, list(own), np.array([*own.values()])) for key, own in alike.items()]
+
+    def values(self, steps: Sequence[MatchedStep]) -> dict[str, Value]:
+        attrs = self.attrs.copy()
+        for step, dtype, names, offsets in self._numbers:
+            attrs.update(zip(names, at_every_byte(steps[step].data, dtype)[offsets], strict=True))
+        for name, field in self._lists.items():
+            attrs[name] = field.value(steps[field.step].data)
+        return attrs
+
+    def columns(self, steps: Callable[[int], np.ndarray]) -> dict[str, np.ndarray]:
+        """The `free` ones of many iterations. `steps` gives a row of bytes for each iteration."""
+        found: dict[str, np.ndarray] = {}
+        for step, dtype, names, offsets in self._numbers:
+            found.update(zip(names, column_view(steps(step), dtype).T[offsets], strict=True))
+        for name, field in self._lists.items():
+            offsets = np.arange(field.offset, field.end, field.dtype.itemsize)
+            found[name] = column_view(steps(field.step), field.dtype)[:, offsets]
+        return found
+
+
+def column_view(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """`at_every_byte`, for each row of bytes. The rows may all be one in memory."""
+    shape = len(rows), rows.shape[1] + 1 - dtype.itemsize
+    return np.ndarray(shape, dtype, rows.base, strides=(rows.strides[0], 1))
+
+
+class Matches(NamedTuple):
+    """The metadata of some steps, and which layout each has."""
+
+    data: Any
+    starts: np.ndarray
+    layouts: list[Layout]
+    # For each step, its layout's place in `layouts`, or -1.
+    kinds: np.ndarray
+
+    def steps(self, owner: Owner, positions: Sequence[int]) -> dict[int, MatchedStep | None]:
+        """By position, for as many of them as were looked at."""
+        found: dict[int, MatchedStep | None] = {}
+        data = memoryview(self.data)
+        for start, kind, at in zip(
+            self.starts.tolist(), self.kinds.tolist(), positions, strict=False
+        ):
+            if kind < 0:
+                found[at] = None
+            else:
+                layout = self.layouts[kind]
+                # With bytes of its own, a step that is kept does not keep the whole batch.
+                own = data[start : start + layout.size].tobytes()
+                found[at] = MatchedStep(layout, own, owner, at)
+        return found
+
+
+def no_matches(count: int) -> Matches:
+    return Matches(b"", np.zeros(count, np.intp), [], np.full(count, -1))
+
+
+# The latest first. All series of a process share them, as the runs of a scan have the same ones.
+_known: list[Layout] = []
+
+
+def _remember(layout: Layout) -> None:
+    global _known
+    kept, size = [layout], layout.size
+    for other in _known[: _MOST_LAYOUTS - 1]:
+        size += other.size
+        if size > _MOST_LAYOUT_BYTES:
+            break
+        kept.append(other)
+    _known = kept
+
+
+class Matcher:
+    """Finds the layouts of one series' steps, and learns new ones for as long as that pays."""
+
+    def __init__(self) -> None:
+        self._credit: float = _FIRST_CREDIT
+
+    def match(
+        self,
+        context: Hashable,
+        data: Any,
+        sizes: Sequence[int] | np.ndarray,
+        learn: Callable[[int], Layout],
+    ) -> Matches:
+        """The steps follow each other in `data`. One of size 0 is a miss.
+
+        `learn` makes the layout of the step at that place in `sizes`, or raises.
+        """
+        lengths = np.asarray(sizes, np.intp)
+        found = Matches(data, np.cumsum(lengths) - lengths, [], np.full(len(lengths), -1))
+        for size in sorted(set(lengths.tolist()) - {0}):
+            left = np.flatnonzero(lengths == size)
+            for layout in _known:
+                if layout.size == size and len(left) and layout.context == context:
+                    left = self._take(layout, found, left)
+            while len(left) and self._credit >= 1:
+                self._credit -= 1
+                tried = left[0]
+                try:
+                    layout = learn(int(tried))
+                except (*UNREADABLE, *BAD_BYTES):  # the full decoder will say why, if it is damage
+                    left = left[1:]
+                    continue
+                rest = self._take(layout, found, left)
+                if len(rest) < len(left):
+                    _remember(layout)
+                left = rest[rest != tried]
+        hits = int(np.count_nonzero(found.kinds >= 0))
+        earned = max(hits - len(found.layouts), 0) * _CREDIT_FOR_A_MATCH
+        self._credit += earned + (len(lengths) - hits) * _CREDIT_FOR_A_MISS
+        self._credit = min(self._credit, _MOST_CREDIT)
+        return found
+
+    @staticmethod
+    def _take(layout: Layout, found: Matches, left: np.ndarray) -> np.ndarray:
+        """Returns the steps that do not match."""
+        is_match = layout.matching(found.data, found.starts[left])
+        if is_match.any():
+            found.kinds[left[is_match]] = len(found.layouts)
+            found.layouts.append(layout)
+        return np.compress(~is_match, left)
