@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..standard.units import NORMALISED
-from .bunch import AXES, SPEED_OF_LIGHT, SPINS, Bunch, Particles
+from ..codes.base import AXES
+from ..codes.hipace import NORMALISED
+from .bunch import SPEED_OF_LIGHT, SPINS, Bunch, Particles
 
 # A product of this width stays in the processor's cache, and BLAS starts no threads for it that
 # would compete with the other workers.
@@ -115,7 +116,7 @@ def twiss(
     along: int,
     reference: float,
     normalising: float,
-    is_impactx: bool,
+    is_relative: bool,
 ) -> dict[str, float]:
     """Momenta are divided by `reference` for angles, and by `normalising` for invariants."""
     row: dict[str, float] = {}
@@ -126,11 +127,11 @@ def twiss(
         if k != along:
             coupling, spread = covariance[[k, k + 3], along + 3], covariance[along + 3, along + 3]
             # Without a spread there is no dispersion to see. ImpactX then stores 0.
-            slope = 0 * coupling if is_impactx and not spread else coupling / (spread or np.nan)
-            sign = -1 if is_impactx else 1  # pt falls as the energy rises
+            slope = 0 * coupling if is_relative and not spread else coupling / (spread or np.nan)
+            sign = -1 if is_relative else 1  # pt falls as the energy rises
             row[f"dispersion_{axis}"] = sign * slope[0] * reference
             row[f"dispersion_p{axis}"] = np.nan if np.isnan(reference) else sign * slope[1]
-            if is_impactx:
+            if is_relative:
                 plane = plane - np.outer(slope, coupling)
         size = area(plane) or np.float64(np.nan)
         row[f"beta_{axis}"] = plane[0, 0] * reference / size
@@ -167,10 +168,10 @@ class MomentSums:
 
     def __init__(self, bunch: Bunch, axis: str | None = None) -> None:
         self._bunch, self._reader, self._axis = bunch, bunch.reader, axis
-        self._is_impactx = self._reader.convention == "impactx"
+        self._is_relative = self._reader.is_relative
         self._spins = [name for name, path in SPINS.items() if path in self._reader.components]
         # In ImpactX's convention the energy is linear in pt, and so needs no sums of its own.
-        energies = [] if self._is_impactx else ["gamma", "kinetic_energy"]
+        energies = [] if self._is_relative else ["gamma", "kinetic_energy"]
         self._names = [*bunch.coordinates, *self._spins, *energies]
         self.sums = Accumulator(len(self._names))
         self._charge = self._mass = 0.0
@@ -183,7 +184,7 @@ class MomentSums:
 
     def divisors(self) -> tuple[int | None, float, float]:
         """The beam's direction, and the momenta that give geometric and normalised emittances."""
-        if self._is_impactx:
+        if self._is_relative:
             return 2, 1.0, 1 / (self._reader.reference("beta_gamma_ref") or np.nan)
         mean, covariance, _, _ = self.sums.result()
         along = "xyz".index(self._axis) if self._axis else direction(mean, covariance)
@@ -202,10 +203,10 @@ class MomentSums:
                 row |= {f"{name}_mean": mean[k], f"sig_{name}": spreads[k]}
                 row |= {f"{name}_min": low[k], f"{name}_max": high[k]}
             planes = 2 if along is None else along
-            row |= twiss(covariance, axes, planes, reference, normalising, self._is_impactx)
+            row |= twiss(covariance, axes, planes, reference, normalising, self._is_relative)
             row |= eigen_emittances(covariance, normalising)
         stats = {name: (mean[k], spreads[k]) for k, name in enumerate(self._names)}
-        if self._is_impactx:
+        if self._is_relative:
             beta_gamma = self._reader.reference("beta_gamma_ref")
             stats |= energies_from_pt(beta_gamma, self._reader.rest_energy, *stats["pt"])
         for name in "gamma", "kinetic_energy":
@@ -231,7 +232,7 @@ class MomentSums:
         return Moments(row, notes, axis)
 
     def _is_at_fixed_place(self, along: int | None, low: np.ndarray, high: np.ndarray) -> bool:
-        has_times = not self._is_impactx and "time" in self._reader.components
+        has_times = not self._is_relative and "time" in self._reader.components
         return bool(has_times and along is not None and low[along] == high[along])
 
     def _notes(self, along: int | None) -> list[str]:

@@ -2,45 +2,27 @@
 
 from collections.abc import Callable, Container, Iterator, Mapping
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
+from ..codes.base import AXES, RELATIVE, Convention
+from ..codes.beamphysics import ALIVE, ELECTRON_MASS, SPECIES_TYPES, STATUS, WEIGHT
+from ..codes.hipace import PLASMA_LENGTH, PLASMA_MOMENTUM
+from ..codes.impactx import has_placeholders
+from ..codes.warpx import IONIZATION_LEVEL
 from ..core.component import Component, label_of, loader_of
 from ..core.groups import Iteration, Species
 from ..core.view import View
 from ..errors import ArgumentError, DamagedError, UnknownKeyError, nearest
-from ..ring.turns import Ring, has_placeholders, passage, turn_columns
+from ..ring.turns import Ring, passage, turn_columns
 from ..standard.names import flat_name
 from ..standard.repairs import PATCHES
-from ..standard.units import (
-    PLASMA_LENGTH,
-    PLASMA_MOMENTUM,
-    is_normalised,
-    record_unit,
-    time_of,
-    time_unit,
-)
+from ..standard.units import is_normalised, record_unit, time_of, time_unit
 from ..storage.chunk_cache import with_chunk_cache
-
-Convention = Literal["impactx", "standard"]
 
 SPEED_OF_LIGHT = 299_792_458.0
 ELEMENTARY_CHARGE = 1.602_176_634e-19
-ELECTRON_MASS = 9.109_383_7139e-31
-AXES: dict[str, str] = {"impactx": "xyt", "standard": "xyz"}
-# CODATA 2022, in kg.
-_PROTON_MASS, _MUON_MASS = 1.672_621_925_95e-27, 1.883_531_627e-28
-# The mass, and the charge in elementary charges. BeamPhysics files name one, and store neither.
-SPECIES_TYPES = {
-    "electron": (ELECTRON_MASS, -1),
-    "positron": (ELECTRON_MASS, 1),
-    "proton": (_PROTON_MASS, 1),
-    "H-": (_PROTON_MASS + 2 * ELECTRON_MASS, -1),
-    "H2+": (2 * _PROTON_MASS + ELECTRON_MASS, 1),
-    "muon": (_MUON_MASS, -1),
-    "antimuon": (_MUON_MASS, 1),
-}
 # The particles that are read at once.
 PIECE = 1 << 17
 # What each compressed component may keep in memory between two pieces.
@@ -67,13 +49,14 @@ class StoredSpecies:
         self, species: Species, convention: Convention, charge: float | None = None
     ) -> None:
         self.species, self.convention, self._given_charge = species, convention, charge
+        # Whether its coordinates are relative to a reference particle.
+        self.is_relative = convention == RELATIVE
         self.content = loader_of(species).content()
         self.count = species.count
         self.components = {
             path: one for path, one in species.components().items() if not path.startswith(PATCHES)
         }
-        # The second is what BeamPhysics files have: the macroparticle's charge.
-        self.weight_path = next((p for p in ("weighting", "weight") if p in self.components), None)
+        self.weight_path = next((p for p in ("weighting", WEIGHT) if p in self.components), None)
         self._powers: dict[str, float] = {}
 
     def record_attrs(self, path: str) -> dict[str, Any]:
@@ -104,7 +87,7 @@ class StoredSpecies:
     def weighting_power(self, path: str) -> float:
         if path not in self._powers:
             attrs = self.record_attrs(path)
-            applies = self.convention == "standard" and np.any(attrs.get("macroWeighted", 0))
+            applies = not self.is_relative and np.any(attrs.get("macroWeighted", 0))
             self._powers[path] = (
                 float(np.ravel(attrs.get("weightingPower", 0))[0]) if applies else 0
             )
@@ -134,15 +117,15 @@ class StoredSpecies:
     @cached_property
     def common_charge(self) -> float:
         """For a species without the record: what a weight of 1 carries, or NaN."""
-        if self.convention == "standard":
-            return 1.0 if self.weight_path == "weight" else np.nan  # that one is a charge already
+        if not self.is_relative:
+            return 1.0 if self.weight_path == WEIGHT else np.nan  # that one is a charge already
         stored = self.reference("charge_ref")
         return stored if stored and not np.isnan(stored) else self._given_charge or np.nan
 
     @cached_property
     def common_mass(self) -> float:
         """For a species without the record, or NaN."""
-        if self.convention == "impactx":
+        if self.is_relative:
             return self.reference("mass_ref") or np.nan
         mass, _ = SPECIES_TYPES.get(str(self.species.attrs.get("speciesType")), (np.nan, 0))
         return mass
@@ -206,14 +189,14 @@ class Bunch:
             return self._reasons[name]
         if name not in DERIVED or self.reader.find(name):
             return None
-        if self.reader.convention == "impactx":
+        if self.reader.is_relative:
             return self._why_no_reference(name) or self._lacks_momentum(name)
         return self._lacks_momentum(name) or (None if name == "delta" else self._why_no_mass(name))
 
     def _lacks_momentum(self, name: str) -> str | None:
-        if name in ("ux", "uy") or (name == "uz" and self.reader.convention == "standard"):
+        if name in ("ux", "uy") or (name == "uz" and not self.reader.is_relative):
             needed = [f"p{name[1]}"]
-        elif name != "uz" and self.reader.convention == "impactx":
+        elif name != "uz" and self.reader.is_relative:
             needed = ["pt"]
         else:
             needed = self.coordinates[3:]
@@ -238,9 +221,9 @@ class Bunch:
             return PLASMA_LENGTH if reader.is_normalised else "m"
         if name in self.coordinates:
             in_si = PLASMA_MOMENTUM if reader.is_normalised else "kg m/s"
-            return "1" if reader.convention == "impactx" else in_si
+            return "1" if reader.is_relative else in_si
         path = reader.weight_path if name == "w" else self.stored_path(name)
-        if path == "weight":  # Bmad states no dimension for it
+        if path == WEIGHT:  # Bmad states no dimension for it
             return "C"
         if path is None:
             return "eV" if name == "kinetic_energy" else "1"
@@ -298,13 +281,13 @@ class Particles(Mapping[str, np.ndarray]):
         if path is not None:
             return self._in_si(path)
         derive: Callable[[str], np.ndarray]
-        derive = self._from_reference if reader.convention == "impactx" else self._from_mass
+        derive = self._from_reference if reader.is_relative else self._from_mass
         return derive(name)
 
     def _coordinate(self, path: str) -> np.ndarray:
         values, offset = self._per_particle(path), path.replace("/", "Offset/")
         # ImpactX stores the reference particle's place in the lab there, which is not an offset.
-        if self._reader.convention == "standard" and offset in self._reader.components:
+        if not self._reader.is_relative and offset in self._reader.components:
             values = values + self._per_particle(offset)
         return values
 
@@ -347,14 +330,14 @@ class Particles(Mapping[str, np.ndarray]):
     def charge(self) -> np.ndarray | float:
         """Of one real particle. For an ion, WarpX stores that of one level."""
         charge = self._record_or("charge", self._reader.common_charge)
-        if "ionizationLevel" in self._reader.components:
-            return np.asarray(charge * self._real("ionizationLevel"))
+        if IONIZATION_LEVEL in self._reader.components:
+            return np.asarray(charge * self._real(IONIZATION_LEVEL))
         return charge
 
     def alive(self) -> np.ndarray | bool:
         """BeamPhysics files keep lost particles, with a status other than 1."""
-        if "particleStatus" in self._reader.components:
-            return np.asarray(self["particleStatus"] == 1)
+        if STATUS in self._reader.components:
+            return np.asarray(self[STATUS] == ALIVE)
         return True
 
     def _record_or(self, record: str, otherwise: float) -> np.ndarray | float:

@@ -3,7 +3,6 @@
 import itertools
 from contextlib import suppress
 
-from ..core.description import producer
 from ..core.view import View
 from ..errors import DamagedError
 from ..storage.memory import spread
@@ -17,7 +16,7 @@ _OUTPUTS_SAMPLED = 8
 
 def direction_in(view: View, beam: Beam) -> str:
     """The one that the user has named, or that a sample shows, or else the code's usual."""
-    if beam.convention == "impactx" or beam.axis:
+    if beam.is_relative or beam.axis:
         return beam.axis or "t"
     found = set()
     for number in spread(view.readable_numbers(), _OUTPUTS_SAMPLED):
@@ -34,7 +33,7 @@ def direction_in(view: View, beam: Beam) -> str:
 
 
 def usual_direction(view: View) -> str:
-    return "y" if producer(view).startswith("PIConGPU") else "z"
+    return view.index.root().code.direction
 
 
 def axes_across(along: str) -> str:

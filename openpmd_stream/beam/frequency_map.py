@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas
 
+from ..codes.base import Convention
 from ..core.view import View, as_view
 from ..errors import ArgumentError, TooLargeError
 from ..parallel import Progress, Workers
@@ -15,7 +16,6 @@ from ..ring.turns import note_on_turns
 from ..sizes import format_size, parse_size
 from ..standard.bookkeeping import note_on_vanishing
 from . import spectrum
-from .bunch import Convention
 from .direction import axes_across, direction_in
 from .source import Source, choose_beam
 from .tracking import AllIds, Tracks, require_ids, thinning

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from ..codes.base import Convention
 from ..core.groups import Iteration
 from ..core.view import as_view
 from ..errors import ArgumentError
@@ -15,7 +16,7 @@ from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring
 from .binning import Axis, checked_bins, find_axes, require_room
-from .bunch import Convention, Place, Stack, as_coordinates, place_of
+from .bunch import Place, Stack, as_coordinates, place_of
 from .filters import Filter, Quantity, Selected, Where, checked_filter
 from .source import Beam, Source, choose_beam
 

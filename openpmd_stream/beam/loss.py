@@ -10,6 +10,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import pandas
 
+from ..codes.base import RELATIVE
+from ..codes.impactx import LOST, is_named_lost, place_record
 from ..core.component import label_of
 from ..core.description import sample_species
 from ..core.groups import Iteration, Species
@@ -27,14 +29,11 @@ from ..standard.bookkeeping import note_on_vanishing
 from .accumulators import units_of
 from .bunch import ELEMENTARY_CHARGE, Bunch, StoredSpecies
 from .source import (
-    LOST,
     Beam,
     Source,
     charge_of_reference,
     choose_beam,
-    is_named_lost,
     monitors_in,
-    place_record,
 )
 from .tracking import are_among, ids_of, not_unique, require_ids
 
@@ -215,7 +214,7 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
         table = self.start()
         for species in iteration.particles.values():
             charge_of_one = _charge(species, self.charge) if species.count else 0
-            for piece in Bunch(StoredSpecies(species, "impactx")).pieces():
+            for piece in Bunch(StoredSpecies(species, RELATIVE)).pieces():
                 part = pandas.DataFrame({"count": 1, "charge_C": piece["w"] * charge_of_one})
                 places = self._places(piece[place_record(species) or "s_lost"])
                 table = table.add(part.groupby(places, dropna=False).sum(), fill_value=0)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..codes.base import Convention
 from ..core.groups import Iteration
 from ..core.view import as_view
 from ..errors import ArgumentError
@@ -15,7 +16,7 @@ from ..ring.finding import find_ring
 from ..ring.turns import Ring
 from .accumulators import MomentSums, units_of
 from .binning import Axis, checked_bins, find_axes, require_room
-from .bunch import Convention, Place, as_coordinates, place_of, require_any_read
+from .bunch import Place, as_coordinates, place_of, require_any_read
 from .filters import Filter, Quantity, Selected, Where, checked_filter
 from .source import Beam, Source, choose_beam
 

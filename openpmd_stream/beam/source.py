@@ -1,12 +1,13 @@
 """Which series, species and convention an analysis is about, and the series beside it."""
 
-import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ..codes.base import AXES, RELATIVE, Convention
+from ..codes.impactx import has_its_coordinates, has_placeholders, is_named_lost
 from ..core.component import loader_of
 from ..core.description import sample_species
 from ..core.groups import Iteration, Species
@@ -16,25 +17,14 @@ from ..index.locate import PathLike, series_in
 from ..problems import caller_level
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
-from ..ring.turns import Ring, has_placeholders, passage, turn_columns
+from ..ring.turns import Ring, passage, turn_columns
 from ..series import Series
 from ..sources.paths import parent
 from ..standard.names import species_name
 from ..text import one_line
-from .bunch import Bunch, Convention, StoredSpecies
-
-LOST = "particles_lost"
+from .bunch import Bunch, StoredSpecies
 
 Source = Series | View | PathLike
-
-
-def is_named_lost(path: str) -> bool:
-    return os.path.basename(path).startswith(LOST)
-
-
-def place_record(species: Species) -> str | None:
-    """The component that says where each particle was lost, if the species has one."""
-    return next((path for path in ("s/lost", "s_lost") if path in species), None)
 
 
 def lost_beside(view: View) -> View | None:
@@ -73,6 +63,11 @@ class Beam(NamedTuple):
     def name(self) -> str:
         return self.path.partition("/")[2]
 
+    @property
+    def is_relative(self) -> bool:
+        """Whether its coordinates are relative to a reference particle."""
+        return self.convention == RELATIVE
+
     def bunch(self, species: Species) -> Bunch:
         return Bunch(StoredSpecies(species, self.convention, self.charge))
 
@@ -87,7 +82,7 @@ def choose_beam(
     """And a sample of it."""
     sample = choose_species(view, species)
     chosen = choose_convention(sample, convention)
-    if axis not in (None, "x", "y", "z") or (axis and chosen == "impactx"):
+    if axis not in (None, "x", "y", "z") or (axis and chosen == RELATIVE):
         raise ArgumentError(
             f"axis is 'x', 'y' or 'z', and only for the standard's convention, not {axis!r} for "
             f"{chosen}."
@@ -124,11 +119,11 @@ def choose_species(view: View, name: str | None) -> Species:
 
 def choose_convention(sample: Species, asked: str | None) -> Convention:
     content = loader_of(sample).content()
-    if asked not in (None, "impactx", "standard"):
+    if asked not in (None, *AXES):
         raise ArgumentError(f"convention is 'impactx' or 'standard', not {asked!r}.")
-    if asked == "impactx" or (asked is None and content.root.by_impactx):
-        return "impactx"
-    if asked is None and "position/t" in sample and "position/z" not in sample:
+    if (asked or content.root.code.convention) == RELATIVE:
+        return RELATIVE
+    if asked is None and has_its_coordinates(sample):
         warnings.warn(
             f"{one_line(content.path)} has ImpactX's coordinates x, y, t but names another "
             "producer, so the standard's convention is used, which adds positionOffset. If it "

@@ -1,7 +1,6 @@
 """Moments of the beam in each iteration."""
 
 import math
-import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas
 
+from ..codes.base import AXES, RELATIVE, Convention
+from ..codes.impactx import has_summaries
 from ..core.component import label_of, loader_of
 from ..core.groups import Iteration, Species, particle_paths
 from ..core.view import View, as_view
@@ -19,11 +20,11 @@ from ..parallel import Progress, Workers
 from ..reduce.engine import Reducer, run
 from ..reduce.tables import FrameBuilder, attribute_table
 from ..ring.finding import find_ring
-from ..ring.turns import Ring, has_placeholders, note_on_turns
+from ..ring.turns import Ring, note_on_turns
 from ..standard.bookkeeping import THINNED
 from . import accumulators
 from .accumulators import Moments, MomentSums, energies_from_pt, spellings, units_of
-from .bunch import AXES, Bunch, Convention, place_of, units_of_places
+from .bunch import Bunch, place_of, units_of_places
 from .direction import axes_across
 from .filters import Filter, Selected, Where, checked_filter
 from .source import Beam, Source, choose_beam
@@ -247,9 +248,7 @@ def stores_summaries(species: Species) -> bool:
     attrs = species.attrs
     if len(attrs) and not particle_paths(species.components(), None, label_of(species)):
         return True
-    return not has_placeholders(attrs) and any(
-        re.match(r"sig(ma)?_|emittance_|mean_|p?x_mean", name) for name in attrs
-    )
+    return has_summaries(attrs)
 
 
 def summaries(
@@ -265,7 +264,7 @@ def summaries(
 
     Any further argument of `moments` that is not None takes the particles.
     """
-    beam, sample = choose_beam(view, species, convention or "impactx")
+    beam, sample = choose_beam(view, species, convention or RELATIVE)
     reader = sample.reader
     # A thinned copy's summaries are those of the full beam.
     is_thinned = THINNED in reader.species.attrs and bool(reader.components)

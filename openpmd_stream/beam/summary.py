@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..codes.base import RELATIVE
 from ..core.component import label_of
 from ..core.groups import Iteration, Species
 from ..errors import UNREADABLE, ArgumentError, UnknownKeyError, nearest
@@ -43,7 +44,7 @@ class Summary:
         if len(groups) != 1 or not isinstance(groups[0], Species):
             return
         (sample,) = groups
-        self.beam = Beam(sample.path, "impactx")  # whose names stored summaries have
+        self.beam = Beam(sample.path, RELATIVE)  # whose names stored summaries have
         if self.recompute or not stores_summaries(sample):
             self.beam = Beam(sample.path, choose_convention(sample, None))
             bunch = self.beam.bunch(sample)
@@ -107,7 +108,7 @@ class Summary:
         is_a_beam = first.beam is not None and "position" in first.beam and "momentum" in first.beam
         if stored or not (self.recompute or (self.computed and is_a_beam)):
             return stored or ["time"]
-        if self.beam is not None and self.beam.convention == "impactx":
+        if self.beam is not None and self.beam.is_relative:
             return ["time", *_USUAL]
         across = list(axes_across(first.moments.axis or "z"))
         if self.beam is not None and first.beam is not None and first.beam.count:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas
 
+from ..codes.impactx import place_record
 from ..core.component import loader_of
 from ..core.groups import Species
 from ..core.view import View
 from ..errors import DamagedError
 from ..standard.bookkeeping import note_on_vanishing
 from ..standard.units import time_of
-from .source import Beam, lost_beside, place_record
+from .source import Beam, lost_beside
 
 _SAME_PLACE = 1e-9
 
@@ -66,7 +67,7 @@ def add_transmission(
 def _rises(counts: pandas.Series, view: View, beam: Beam) -> bool:
     found, whole = counts.tolist(), view.whole()
     # A plasma code injects as it goes, also in the outputs that were not selected.
-    if beam.convention == "standard" and len(whole.numbers) > len(found):
+    if not beam.is_relative and len(whole.numbers) > len(found):
         found = []
         for iteration in whole:
             with suppress(DamagedError):

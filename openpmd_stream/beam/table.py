@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas
 
+from ..codes.base import Convention
 from ..core.component import label_of
 from ..core.groups import Iteration, Species
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..standard.names import species_name
 from ..storage import limits
-from .bunch import Bunch, Convention, StoredSpecies
+from .bunch import Bunch, StoredSpecies
 from .filters import Quantity, Selected, Where, checked_filter
 from .source import choose_convention
 

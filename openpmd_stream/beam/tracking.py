@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..codes.base import Convention
 from ..core.component import label_of
 from ..core.groups import Iteration, particle_paths
 from ..core.view import View, as_view
@@ -20,7 +21,6 @@ from ..sizes import format_size, parse_size
 from ..standard.names import flat_name
 from .bunch import (
     Bunch,
-    Convention,
     Particles,
     Place,
     Stack,

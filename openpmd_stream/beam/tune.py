@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas
 
+from ..codes.base import Convention
 from ..core.view import View, as_view
 from ..errors import ArgumentError
 from ..problems import caller_level
 from ..text import one_line
 from . import spectrum
-from .bunch import Convention
 from .direction import axes_across
 from .source import Source
 from .statistics import column, moments, summaries, transverse_axes

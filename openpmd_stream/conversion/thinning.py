@@ -7,6 +7,7 @@ import numpy as np
 from ..beam.bunch import Bunch, StoredSpecies
 from ..beam.source import choose_convention
 from ..beam.thinning import Thinning
+from ..codes.beamphysics import CHARGES
 from ..core.groups import Iteration, Species
 from ..core.loader import Loader
 from ..errors import ArgumentError, UnknownKeyError
@@ -17,8 +18,6 @@ from ..storage.chunk_cache import with_chunk_cache
 from ..storage.memory import MemoryArray
 from .draft import Draft
 from .options import Target
-
-_CHARGES = ("totalCharge", "chargeLive", "chargeLost")
 
 
 def thin(draft: Draft, loader: Loader, target: Target) -> None:
@@ -154,7 +153,7 @@ def _recount_totals(draft: Draft, bunch: Bunch, kept: _Kept, thinning: Thinning)
     holders = [draft.attrs[draft.path_of(reader.species.path)]]
     if not reader.content.root.folders["particles"]:  # the iteration itself was the species
         holders.append(draft.attrs[draft.group])
-    has_charges = not holders[0].keys().isdisjoint(_CHARGES)
+    has_charges = not holders[0].keys().isdisjoint(CHARGES)
     shares = _shares_of_charges(bunch, kept, thinning.weight_factor) if has_charges else {}
     for attrs in holders:
         for name in attrs.keys() & {"numParticles", *shares}:
@@ -165,13 +164,13 @@ def _recount_totals(draft: Draft, bunch: Bunch, kept: _Kept, thinning: Thinning)
 
 
 def _shares_of_charges(bunch: Bunch, kept: _Kept, factor: float) -> dict[str, float]:
-    before, after = np.zeros(len(_CHARGES)), np.zeros(len(_CHARGES))
+    before, after = np.zeros(len(CHARGES)), np.zeros(len(CHARGES))
     for position, piece in enumerate(bunch.pieces()):
         is_live = np.broadcast_to(piece.alive(), piece.count)
         weights = piece["w"] * np.array([np.ones(piece.count), is_live, ~is_live])
         before += weights.sum(axis=1)
         after += weights[:, kept.mask(position)].sum(axis=1) * factor
-    return dict(zip(_CHARGES, (after / np.where(before, before, 1)).tolist(), strict=True))
+    return dict(zip(CHARGES, (after / np.where(before, before, 1)).tolist(), strict=True))
 
 
 def _describe(draft: Draft, bunch: Bunch, kept: _Kept, thinning: Thinning) -> None:

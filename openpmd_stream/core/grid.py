@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ..codes.hipace import PLASMA_LENGTH
 from ..standard.names import record_of
-from ..standard.units import PLASMA_LENGTH, axis_unit, is_normalised
+from ..standard.units import axis_unit, is_normalised
 from .component import Component, Node
 
 

@@ -7,7 +7,8 @@ particle, so a positive t is a later time. Other codes record all particles at o
 
 import numpy as np
 
-from ..beam.bunch import ELEMENTARY_CHARGE, SPECIES_TYPES, SPEED_OF_LIGHT, SPINS, Bunch, Particles
+from ..beam.bunch import ELEMENTARY_CHARGE, SPEED_OF_LIGHT, SPINS, Bunch, Particles
+from ..codes.beamphysics import SPECIES_TYPES
 from ..core.component import label_of
 from ..errors import ArgumentError
 from ..standard.units import time_of
@@ -31,7 +32,7 @@ class Records:
 
     def __init__(self, bunch: Bunch) -> None:
         self._bunch, self._reader = bunch, bunch.reader
-        self._is_impactx = self._reader.convention == "impactx"
+        self._is_relative = self._reader.is_relative
         self._weighs_in_coulombs = self._reader.weight_path == "weight"
         self._require_meaning()
         # Known once particles have been seen.
@@ -39,7 +40,7 @@ class Records:
         self.notes: dict[str, None] = {}
         if self._reader.weight_path is None:
             self._note("weight: the species has none, so each particle counts as one real one.")
-        if self._is_impactx and np.isnan(self._reader.reference("t_ref")):
+        if self._is_relative and np.isnan(self._reader.reference("t_ref")):
             self._note("time: the species has no t_ref, so it counts from the reference particle.")
 
     def refusal(self, cause: str, remedy: str = "Export it to .parquet instead.") -> ArgumentError:
@@ -61,14 +62,14 @@ class Records:
                 f"its weights are in {bunch.unit('w')}, as in a simulation with fewer than three "
                 "dimensions, so they give no charge"
             )
-        for name in [*bunch.coordinates, *(["kinetic_energy"] if self._is_impactx else [])]:
+        for name in [*bunch.coordinates, *(["kinetic_energy"] if self._is_relative else [])]:
             reason = bunch.why_undefined(name)
             if reason:
                 raise self.refusal(reason)
 
     def time(self) -> float:
         """Of the output, in seconds. For ImpactX, when the reference particle passes."""
-        if self._is_impactx:
+        if self._is_relative:
             return float(np.nan_to_num(self._reader.reference("t_ref"))) / SPEED_OF_LIGHT
         return time_of(self._reader.content)
 
@@ -76,7 +77,7 @@ class Records:
         """The components that have one value for all particles."""
         stored = self._reader.components
         found: dict[str, float] = {} if "particleStatus" in stored else {"particleStatus": 1}
-        if not self._is_impactx:
+        if not self._is_relative:
             return found if "time" in stored else found | {"time": self.time()}
         # The offset is apart, since a bunch is very short beside the time of many turns.
         found |= {"position/z": 0.0, "timeOffset": self.time()}
@@ -88,7 +89,7 @@ class Records:
     def arrays(self, piece: Particles, mask: np.ndarray) -> dict[str, np.ndarray]:
         """The other components, for the particles that `mask` keeps."""
         self._identify(piece, mask)
-        found = self._at_fixed_place(piece) if self._is_impactx else self._at_fixed_time(piece)
+        found = self._at_fixed_place(piece) if self._is_relative else self._at_fixed_time(piece)
         # The weight is the macroparticle's charge, and is positive for electrons too.
         found["weight"] = piece["w"] * np.abs(piece.charge())
         found = {path: np.asarray(values[mask], np.float64) for path, values in found.items()}

@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from ..beam.bunch import Bunch, Convention
+from ..beam.bunch import Bunch
 from ..beam.source import Beam, Source, choose_beam
 from ..beam.thinning import Thinning
+from ..codes.base import Convention
 from ..core.view import View, as_view
 from ..errors import ArgumentError, UnknownKeyError
 from ..index.locate import PathLike

@@ -4,6 +4,7 @@ import time
 from contextlib import closing
 from typing import NamedTuple
 
+from ..codes import KNOWN
 from ..core.description import sample_iterations
 from ..core.view import View
 from ..errors import (
@@ -24,15 +25,6 @@ from .forecast import Forecast, forecast
 _POLL_SECONDS = 0.1
 # How long the files of a running writer may disagree with each other.
 _SETTLING_SECONDS = 1.0
-_SETTINGS = {
-    "ImpactX": (
-        "In ImpactX, set `<monitor>.encoding = f` (or `v`), or `<monitor>.backend = bp4`; in "
-        'Python, BeamMonitor(name, backend="bp5", encoding="f").'
-    ),
-    "WarpX": (
-        "In WarpX, set `<diag>.openpmd_encoding = f` (or `v`), or `<diag>.openpmd_backend = bp4`."
-    ),
-}
 
 
 class Verdict(NamedTuple):
@@ -87,8 +79,8 @@ def _inspect_now(path: str) -> Verdict:
         verdict = _with_state(verdict, index, damage)
     if index.store is None or not is_quadratic(index):
         return verdict
-    software = index.root().text("software")
-    settings = [_SETTINGS[software]] if software in _SETTINGS else _SETTINGS.values()
+    own = index.root().code.encoding_advice
+    settings = filter(None, [own] if own else (code.encoding_advice for code in KNOWN))
     return verdict._replace(forecast=forecast(index.store), settings=tuple(settings))
 
 

@@ -18,9 +18,6 @@ from .pattern import Pattern
 from .run_dates import LeftoverError, date_of, is_before
 from .store_index import StoreIndex
 
-# These close each file once. Others may not: FBPIC creates a file full of zeros, and then
-# reopens it for each diagnostic.
-_CLOSE_ONCE = ("impactx", "warpx", "picongpu")
 _MAY_BE_REOPENED = "is the newest file, and its writer may open it again."
 _FEW_LEFTOVERS = 64
 _SHARE_FOR_LEFTOVERS = 0.1
@@ -165,6 +162,5 @@ class FollowedFiles(FileIndex):
 
 
 def _may_reopen(member: StoreIndex) -> bool:
-    software = (member.root().text("software") or "").lower()
     # openpmd-api writes a text format whole, and closes it, at each flush.
-    return member.format in TEXT_FORMATS or not software.startswith(_CLOSE_ONCE)
+    return member.format in TEXT_FORMATS or not member.root().code.closes_files_once

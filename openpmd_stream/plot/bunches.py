@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ..beam.bunch import Bunch, Convention
+from ..beam.bunch import Bunch
 from ..beam.filters import Where
 from ..beam.source import choose_beam
+from ..codes.base import Convention
 from ..core.component import loader_of
 from ..core.view import View
 from .style import describe_filter, describe_output, figure_title

@@ -13,12 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..beam import losses
-from ..beam.bunch import SPEED_OF_LIGHT, Bunch, Convention
+from ..beam.bunch import SPEED_OF_LIGHT, Bunch
 from ..beam.direction import usual_direction
 from ..beam.filters import Where, checked_filter
 from ..beam.source import Source
 from ..beam.statistics import summaries
 from ..beam.tune import planes_from
+from ..codes.base import Convention
 from ..core.component import loader_of
 from ..core.description import sample_species
 from ..core.grid import MeshComponent
@@ -220,7 +221,7 @@ def _with_known_extent(
     extent = np.array([[row[f"{n}_min"], row[f"{n}_max"]] for plane in planes for n in plane])
     reader = bunch.reader
     mass = reader.constant("mass") if "mass" in reader.components else reader.common_mass
-    if reader.convention == "standard" and mass is not None and mass > 0:
+    if not reader.is_relative and mass is not None and mass > 0:
         extent[1::2] /= mass * SPEED_OF_LIGHT
         planes = [(axis, f"u{axis}") for axis, _ in planes]
     return planes, extent if np.isfinite(extent).all() else None

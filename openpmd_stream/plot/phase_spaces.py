@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..beam.binning import Axis, Extent, even_edges, extent_of
-from ..beam.bunch import Bunch, Convention
+from ..beam.bunch import Bunch
 from ..beam.filters import Filter, Quantity, Selected, Where, checked_filter
 from ..beam.histograms import weights_in
 from ..beam.source import Source
+from ..codes.base import Convention
 from ..core.component import label_of
 from ..core.view import as_view
 from ..errors import ArgumentError
@@ -46,16 +47,16 @@ def axis_label(
     bunch: Bunch, quantity: str, values: np.ndarray, label_so_far: str = ""
 ) -> tuple[float, str, str]:
     """The factor for a quantity's values, the label that goes with it, and the unit in that."""
-    is_impactx = bunch.reader.convention == "impactx"
-    # Its momenta are relative to the reference momentum, so px and py are angles.
-    is_angle = is_impactx and quantity in ("px", "py")
+    is_relative = bunch.reader.is_relative
+    # Such momenta are relative to the reference momentum, so px and py are angles.
+    is_angle = is_relative and quantity in ("px", "py")
     factor, unit = scaled(
         values, "rad" if is_angle else Quantity(quantity).unit(bunch), label_so_far
     )
     is_small = 0 < np.abs(values).max() < 0.01  # its power would hit the title
     if unit == "1" and (label_so_far.endswith(label("", "10^-3")) if label_so_far else is_small):
         factor, unit = 1e3, "10^-3"
-    name = quantity if quantity == "t" and not is_impactx else _SPOKEN.get(quantity, quantity)
+    name = quantity if quantity == "t" and not is_relative else _SPOKEN.get(quantity, quantity)
     return factor, label(name, unit), unit
 
 

@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..beam import losses, spectrum
-from ..beam.bunch import Convention
 from ..beam.source import Source
 from ..beam.tune import centroid_planes
+from ..codes.base import Convention
 from ..core.view import as_view
 from .style import COLOURS, figure_title, label, one_panel, scaled, write_across
 

@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .. import beam
-from ..beam.bunch import Convention
 from ..beam.direction import axes_across, direction_in
 from ..beam.filters import Where
 from ..beam.source import Source, choose_beam
+from ..codes.base import Convention
 from ..core.view import as_view
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from .bunches import (

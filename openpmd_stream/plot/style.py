@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..codes.warpx import known_version
 from ..core.component import Node, loader_of
 from ..core.description import producer
 from ..core.groups import Iteration
@@ -107,5 +108,5 @@ def describe_filter(where: object) -> str:
 
 
 def figure_title(view: View, *parts: str) -> str:
-    code = producer(view).removesuffix(" Unknown")  # the version of conda-forge's WarpX
+    code = known_version(producer(view))
     return " · ".join(filter(None, (os.path.basename(view.path), code, *parts)))

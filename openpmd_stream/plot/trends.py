@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ..beam.bunch import Convention
 from ..beam.filters import Where
 from ..beam.runs import Runs, labelled
 from ..beam.statistics import column, summaries, transverse_axes
+from ..codes.base import Convention
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from .style import (
     colour_of,

@@ -18,7 +18,7 @@ from ..ring.finding import find_ring
 from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..standard.bookkeeping import FULL_BEAM_NOTE, THINNED
 from ..standard.names import normalise
-from ..standard.units import summary_unit, time_of, time_unit
+from ..standard.units import time_of, time_unit
 from .engine import Reducer, run
 
 _ROWS_AT_ONCE = 512
@@ -143,8 +143,8 @@ def _units(sample: Iteration, columns: Iterable[str]) -> dict[str, str]:
     with suppress(DamagedError):
         content = loader_of(sample).content()
         known["time"] = time_unit(content)
-        if content.root.by_impactx:
-            known |= {name: unit for name in columns if (unit := summary_unit(name))}
+        code = content.root.code
+        known |= {name: unit for name in columns if (unit := code.attribute_unit(name))}
     return {name: known[name] for name in columns if name in known}
 
 

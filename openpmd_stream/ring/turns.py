@@ -7,8 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from ..codes import impactx
 from ..core.component import loader_of
 from ..core.groups import Iteration
 
@@ -41,20 +40,8 @@ def passage(iteration: Iteration) -> Passage | None:
 
 def passage_of(number: int, attrs: Mapping[str, Any]) -> Passage | None:
     """From a species' attributes."""
-    s, period = _number(attrs.get("s_ref")), _number(attrs.get("period"))
-    if s is None or has_placeholders(attrs):
-        return None
-    return Passage(number, s, None if period is None else int(period))
-
-
-def has_placeholders(attrs: Mapping[str, Any]) -> bool:
-    """Whether a species' attributes are the zeros and NaNs of ImpactX's particles_lost."""
-    return _number(attrs.get("mass_ref")) == 0 and not _number(attrs.get("charge_ref"))
-
-
-def _number(value: Any) -> float | None:
-    is_real = isinstance(value, np.floating | np.integer) and math.isfinite(value)
-    return float(value) if is_real else None
+    s = impactx.path_length(attrs)
+    return None if s is None else Passage(number, s, impactx.period(attrs))
 
 
 class Ring:

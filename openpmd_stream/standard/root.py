@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..codes import Code, code_of
 from ..storage.base import Array, Attributes, Step, Tree, Value, is_number, within
 from . import repairs
 from .bookkeeping import BOOLEANS, SNAPSHOT, is_bookkeeping, with_booleans
@@ -58,9 +59,10 @@ class Root:
     def variable_based(self) -> bool:
         return self.text("iterationEncoding") == "variableBased"
 
-    @property
-    def by_impactx(self) -> bool:
-        return (self.text("software") or "").lower().startswith("impactx")
+    @cached_property
+    def code(self) -> Code:
+        """The habits of the program that wrote it."""
+        return code_of(self.text("software"))
 
     @cached_property
     def folders(self) -> dict[str, str]:

@@ -6,26 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ..codes import hipace, warpx
 from .content import Content
 from .names import record_of
 
-# HiPACE++ can write in units of the plasma's frequency, and states SI dimensions all the same.
-PLASMA_LENGTH, PLASMA_TIME, NORMALISED = "c/ω_p", "1/ω_p", "normalised"
-# Its momenta have a unitSI of c, and its masses one of 1.
-PLASMA_MOMENTUM = "normalised mass times m/s"
 # Before openPMD 2.0, only its label tells an axis that is no length. "" is an unknown unit.
 _AXES = {"t|time": "s", "u[xyzr]?|gamma": "1", "theta|phi": "rad", "p[xyzr]?|omega|energy": ""}
 
-# Of what ImpactX stores on its beam. Its momenta are relative to the reference momentum.
-_SUMMARIES = {
-    "(sig|sigma|mean|min|max)_[xyt]|[xyt]_(mean|min|max)|[xyzts]_ref": "m",
-    "(beta|dispersion)_[xyt]": "m",
-    "(sig|sigma|mean|min|max)_(p[xyt]|s[xyz])|p[xyt]_(mean|min|max)|p[xyzt]_ref": "1",
-    "alpha_[xyt]|dispersion_p[xy]|(beta|gamma|beta_gamma|gyromagnetic_anomaly)_ref|period": "1",
-    "emittance_([xyt]n?|[123])": "m rad",
-    "charge_C|charge_ref": "C",
-    "mass_ref": "kg",
-}
 _BASE_UNITS = ("m", "kg", "s", "A", "K", "mol", "cd")
 _NAMED_UNITS: dict[tuple[float, ...], str] = {
     (0, 0, 1, 1, 0, 0, 0): "C",
@@ -49,9 +36,9 @@ def units(dimension: Any) -> str:
 
 
 def is_normalised(content: Content) -> bool:
-    """HiPACE++ says so on its beams alone, so an output without one cannot be told."""
+    """Whether the output is in units of a plasma's frequency."""
     species = content.children.get("particles", ())
-    return any("HiPACE++_Plasma_Density" in content.attrs(f"particles/{one}") for one in species)
+    return any(hipace.states_normalised_units(content.attrs(f"particles/{n}")) for n in species)
 
 
 def time_of(content: Content) -> float:
@@ -61,9 +48,7 @@ def time_of(content: Content) -> float:
 
 
 def time_unit(content: Content) -> str:
-    if content.root.by_impactx:
-        return "m"  # it stores the path length there
-    return PLASMA_TIME if is_normalised(content) else "s"
+    return content.root.code.time_unit or (hipace.PLASMA_TIME if is_normalised(content) else "s")
 
 
 def record_unit(content: Content, path: str) -> str:
@@ -73,11 +58,7 @@ def record_unit(content: Content, path: str) -> str:
     if dimension.dtype.kind not in "iuf" or len(dimension) != len(_BASE_UNITS):
         dimension = content.attrs(record).get("unitDimension", np.zeros(len(_BASE_UNITS)))
     name = units(dimension)
-    if not is_normalised(content):
-        return name
-    if record.startswith("particles/") and name == "1" and not record.endswith("/weighting"):
-        return name
-    return {"m": PLASMA_LENGTH, "kg m/s": PLASMA_MOMENTUM}.get(name, NORMALISED)
+    return hipace.normalised_unit(record, name) if is_normalised(content) else name
 
 
 def axis_unit(label: str, mesh: Mapping[str, Any]) -> str:
@@ -88,10 +69,4 @@ def axis_unit(label: str, mesh: Mapping[str, Any]) -> str:
     known = next((unit for names, unit in _AXES.items() if re.fullmatch(names, label)), None)
     if known is not None:
         return known
-    # WarpX labels a histogram's axes with any expression that the user has binned.
-    return "" if "function_abscissa" in mesh and label not in ("x", "y", "z") else "m"
-
-
-def summary_unit(name: str) -> str:
-    """Of an attribute of ImpactX's. "" if it is unknown."""
-    return next((unit for names, unit in _SUMMARIES.items() if re.fullmatch(names, name)), "")
+    return "" if warpx.is_histogram(mesh) and label not in ("x", "y", "z") else "m"

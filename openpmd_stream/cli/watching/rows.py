@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...beam.expressions import Condition
 from ...beam.summary import Reading, Summary
+from ...codes.impactx import has_placeholders
 from ...core.component import label_of, loader_of
 from ...core.groups import Iteration
 from ...errors import UNREADABLE
@@ -15,7 +16,7 @@ from ...live.unindexed import Unindexed
 from ...problems import Problem
 from ...ring.finding import find_ring
 from ...ring.growing import GrowingRing
-from ...ring.turns import PLACES, Passage, has_placeholders, passage, passage_of
+from ...ring.turns import PLACES, Passage, passage, passage_of
 from ...storage.formats import is_stream
 from .alarm import Alarm
 from .choice import Choice, Row
