@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ..codes.base import AXES, RELATIVE, Convention
@@ -15,9 +14,7 @@ from ..core.view import View, as_view, open_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError, nearest
 from ..index.locate import PathLike, series_in
 from ..problems import caller_level
-from ..reduce.engine import Reducer, run
-from ..ring.finding import find_ring
-from ..ring.turns import Ring, passage, turn_columns
+from ..ring.selecting import split_by_monitor
 from ..series import Series
 from ..sources.paths import parent
 from ..standard.names import species_name
@@ -87,12 +84,15 @@ def choose_beam(
             f"axis is 'x', 'y' or 'z', and only for the standard's convention, not {axis!r} for "
             f"{chosen}."
         )
-    charge = None
-    if has_placeholders(sample.attrs):
-        charges = map(charge_of_reference, monitors_in(parent(view.path)))
-        charge = next(filter(None, charges), None)
-    beam = Beam(sample.path, chosen, axis, charge)
+    beam = Beam(sample.path, chosen, axis, charge_from_monitor(sample, view.path))
     return beam, beam.bunch(sample)
+
+
+def charge_from_monitor(sample: Species, series_path: str) -> float | None:
+    """Of one particle, for lost particles, whose own attributes are placeholders."""
+    if not has_placeholders(sample.attrs):
+        return None
+    return next(filter(None, map(charge_of_reference, monitors_in(parent(series_path)))), None)
 
 
 def choose_species(view: View, name: str | None) -> Species:
@@ -168,32 +168,5 @@ def monitors(series: Source, circumference: float | None = None) -> list[Series]
     [0, 1, 2, 3, 4, 5]
     """
     view = as_view(series)
-    ring = find_ring(view, circumference)
-    if ring is None:
-        return [series if isinstance(series, Series) else Series(view)]
-    view = replace(view, circumference=circumference or view.circumference)
-    if len(ring.monitors) == 1:
-        return [Series(view)]
-    return [Series(view.select(indices=numbers)) for numbers in run(view, _ByMonitor(ring))]
-
-
-@dataclass
-class _ByMonitor(Reducer[int | None, list[list[int]], list[list[int]]]):
-    """The iteration numbers of each monitor that has any."""
-
-    ring: Ring
-
-    def start(self) -> list[list[int]]:
-        return [[] for _ in self.ring.monitors]
-
-    def measure(self, iteration: Iteration) -> int | None:
-        place = turn_columns(self.ring, passage(iteration))
-        return place.get("monitor")
-
-    def merge(self, state: list[list[int]], number: int, part: int | None) -> list[list[int]]:
-        if part is not None:
-            state[part].append(number)
-        return state
-
-    def finish(self, state: list[list[int]]) -> list[list[int]]:
-        return [numbers for numbers in state if numbers]
+    found = split_by_monitor(view, circumference)
+    return [series if one is view and isinstance(series, Series) else Series(one) for one in found]

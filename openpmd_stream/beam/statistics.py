@@ -10,22 +10,19 @@ from typing import Any
 import numpy as np
 import pandas
 
-from ..codes.base import AXES, RELATIVE, Convention
-from ..codes.impactx import has_summaries
-from ..core.component import label_of, loader_of
-from ..core.groups import Iteration, Species, particle_paths
-from ..core.view import View, as_view
+from ..codes.base import AXES, Convention
+from ..core.component import loader_of
+from ..core.groups import Iteration, Species
+from ..core.view import as_view
 from ..errors import ArgumentError, DamagedError
 from ..parallel import Progress, Workers
 from ..reduce.engine import Reducer, run
-from ..reduce.tables import FrameBuilder, attribute_table
+from ..reduce.tables import FrameBuilder
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, note_on_turns
-from ..standard.bookkeeping import THINNED
 from . import accumulators
-from .accumulators import Moments, MomentSums, energies_from_pt, spellings, units_of
+from .accumulators import Moments, MomentSums, units_of
 from .bunch import Bunch, place_of, units_of_places
-from .direction import axes_across
 from .filters import Filter, Selected, Where, checked_filter
 from .source import Beam, Source, choose_beam
 from .survival import add_transmission, first_output, share
@@ -73,6 +70,19 @@ def _quantile(weights: np.ndarray, fraction: float) -> float:
     # Rounding must not push 99 of 100 equal weights below 0.99.
     at = int(np.argmax(within >= fraction * within[-1] * (1 - 1e-12)))
     return math.exp(_LOWEST + (at + 0.5) * _STEP)
+
+
+def measure(
+    bunch: Bunch, where: Filter = None, axis: str | None = None, fraction: float | None = None
+) -> Moments:
+    """The moments of one output. The arguments are those of `moments`."""
+    selected, moment_sums = Selected(bunch, where, axis), MomentSums(bunch, axis)
+    for piece, rows in selected:
+        moment_sums.add(piece, rows)
+    found = moment_sums.moments()
+    if fraction is not None:
+        found.row.update(fractional_emittances(selected, moment_sums, fraction))
+    return found
 
 
 def moments(
@@ -204,15 +214,7 @@ class _Moments(Reducer[Moments, _Gathered, pandas.DataFrame]):
             return Moments(place | nothing, [], None)
         s = bunch.reader.reference("s_ref")
         place |= {} if np.isnan(s) else {"s_ref": s}
-        selected, moment_sums = (
-            Selected(bunch, self.where, self.beam.axis),
-            MomentSums(bunch, self.beam.axis),
-        )
-        for piece, rows in selected:
-            moment_sums.add(piece, rows)
-        found = moment_sums.moments()
-        if self.fraction is not None:
-            found.row.update(fractional_emittances(selected, moment_sums, self.fraction))
+        found = measure(bunch, self.where, self.beam.axis, self.fraction)
         return found._replace(row=place | found.row | {"unfiltered": bunch.reader.count})
 
     def merge(self, state: _Gathered, number: int, part: Moments) -> _Gathered:
@@ -232,74 +234,3 @@ class _Moments(Reducer[Moments, _Gathered, pandas.DataFrame]):
             notes=notes, axis=max(state.axes, key=state.axes.__getitem__, default=None)
         )
         return table
-
-
-def column(table: pandas.DataFrame, name: str) -> pandas.Series | None:
-    """Under any of its spellings."""
-    return next((table[one] for one in spellings(name) if one in table), None)
-
-
-def transverse_axes(table: pandas.DataFrame) -> str:
-    return axes_across(table.attrs["axis"] or "z")
-
-
-def stores_summaries(species: Species) -> bool:
-    """Whether its attributes hold moments of the beam, or are all that it has."""
-    attrs = species.attrs
-    if len(attrs) and not particle_paths(species.components(), None, label_of(species)):
-        return True
-    return has_summaries(attrs)
-
-
-def summaries(
-    view: View,
-    species: str | None,
-    recompute: bool = False,
-    convention: Convention | None = None,
-    workers: int = 1,
-    progress: Progress | None = None,
-    **only_from_particles: Any,
-) -> pandas.DataFrame:
-    """The stored summaries if there are any, since that reads no particle; else the moments.
-
-    Any further argument of `moments` that is not None takes the particles.
-    """
-    beam, sample = choose_beam(view, species, convention or RELATIVE)
-    reader = sample.reader
-    # A thinned copy's summaries are those of the full beam.
-    is_thinned = THINNED in reader.species.attrs and bool(reader.components)
-    is_special = any(value is not None for value in only_from_particles.values())
-    if recompute or is_special or is_thinned or not stores_summaries(reader.species):
-        options: dict[str, Any] = {
-            "convention": convention,
-            "workers": workers,
-            "progress": progress,
-        }
-        return moments(view, species, **(options | only_from_particles))
-    table = attribute_table(view, beam.path, None, progress)
-    if "survival" not in table:
-        first = first_output(view, beam.path)
-        start = sample.reader.species if first is None else first
-        charge = start.attrs.get("charge_C")
-        if "charge_C" in table and charge:
-            table["survival"] = share(table["charge_C"], charge)
-        else:
-            table["survival"] = share(table["count"], start.count)
-        add_transmission(table, table["survival"], table["count"], view, beam, first)
-    added = _energies(table, sample)
-    table = table.assign(**{name: values for name, values in added.items() if name not in table})
-    table.attrs["units"] |= units_of(sample, {"survival", "transmission", *added} & set(table))
-    table.attrs.update(convention="stored", species=beam.name, axis="t")
-    return table
-
-
-def _energies(table: pandas.DataFrame, sample: Bunch) -> dict[str, pandas.Series]:
-    """The columns that `moments` has for them, from what ImpactX stores."""
-    mean, spread = column(table, "pt_mean"), column(table, "sig_pt")
-    if mean is None or spread is None or "beta_gamma_ref" not in table:
-        return {}
-    found = energies_from_pt(table["beta_gamma_ref"], sample.reader.rest_energy, mean, spread)
-    columns: dict[str, pandas.Series] = {}
-    for name, (centre, width) in found.items():
-        columns |= {f"{name}_mean": centre, f"sig_{name}": width}
-    return columns

@@ -14,7 +14,8 @@ from ..text import one_line
 from . import spectrum
 from .direction import axes_across
 from .source import Source
-from .statistics import column, moments, summaries, transverse_axes
+from .statistics import moments
+from .summary import column, summaries, transverse_axes
 from .tracking import thinning
 
 if TYPE_CHECKING:

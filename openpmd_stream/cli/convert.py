@@ -78,19 +78,14 @@ def command(
         at = len(words) - 1 - words[::-1].index(dest)
         words[at] = error.suggestion
         raise ArgumentError(f"{error}\n\n  {shlex.join(['openpmd-stream', *words])}") from None
-    for name, given in ("--monitor", monitor), ("--turns", turns):
-        if given is not None and settings["follow"]:
-            raise click.UsageError(
-                f"{name} cannot go with --follow. Choose it when you read the copy."
-            )
+    if turns is not None and settings["follow"]:
+        raise click.UsageError("--turns cannot go with --follow. Choose it when you read the copy.")
     if require_complete:
         _refuse_partial_copy(monitor, turns, settings)
     view: Any = source
-    if (monitor, circumference, turns) != (None, None, None):
-        if settings["follow"]:
-            from ..live.arrivals import Arrivals, TimeLimit
-
-            Arrivals(source, TimeLimit(settings["timeout"])).wait_for_series()
+    if turns is None:
+        settings.update(monitor=monitor, circumference=circumference)
+    else:
         view = options.open_selection(source, monitor, circumference, turns)
     with options.dask_client(scheduler) as client, progress_bar("Converting") as progress:
         report = convert(view, dest, executor=client, progress=progress, **settings)

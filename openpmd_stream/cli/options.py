@@ -183,19 +183,12 @@ def open_selection(
     **selection: Any,
 ) -> "View":
     """The monitor and the turns are chosen first, so that --every counts what is left."""
-    from ..core.view import as_view, open_view
-    from ..ring.selecting import select_turns
+    from ..core.view import open_view
+    from ..ring.selecting import select_monitor, select_turns
 
     view = replace(open_view(path, quiet=True), circumference=circumference)
     if monitor is not None:
-        from ..beam import monitors
-
-        found = monitors(view)
-        if monitor >= len(found):
-            raise ArgumentError(
-                f"{view.path} has no monitor {monitor}. Choose from 0 to {len(found) - 1}."
-            )
-        view = as_view(found[monitor])
+        view = select_monitor(view, monitor)
     return (view if turns is None else select_turns(view, *turns)).select(**selection)
 
 

@@ -1,14 +1,13 @@
 import csv
 import json
 import os
-import re
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..errors import ArgumentError
 from ..text import one_line
 from . import options, terminal
 from .options import series_argument
@@ -28,7 +27,6 @@ _BINARY_SUFFIXES = (
     *("feather", "h5", "hdf5", "nc", "zarr", "npy", "npz", "pkl", "mat"),
     *("xls", "xlsx", "ods", "gz", "bz2", "xz", "zip", "png", "pdf"),
 )
-_NOT_SI = re.compile("ω_p|normalised|^C m|^eV$")
 
 
 @click.command("stats")
@@ -55,7 +53,7 @@ def command(
 
     With OTHERS, as for a parameter scan, the column `run` tells the series apart.
     """
-    from ..beam.statistics import summaries
+    from ..beam.summary import choose_columns, notes_on, summaries, units_of_shown
 
     write = _writer_for(as_csv, as_json, output)
     analysis = {name: given.pop(name) for name in _ANALYSIS}
@@ -68,9 +66,9 @@ def command(
         for run, view in views.items():
             with progress_bar("Reading") as progress:
                 table = summaries(view, progress=progress, **analysis)
-            tables[run] = _choose(table, columns, view.path, few=write is _write_table)
-            units.append(_units_of(table, tables[run]))
-            its_notes = _notes_on(table, tables[run])
+            tables[run] = choose_columns(table, columns, view.path, few=write is _write_table)
+            units.append(units_of_shown(table, tables[run]))
+            its_notes = notes_on(table, tables[run])
             if given["turns"] is not None:  # choosing them has warned already
                 its_notes = [note for note in its_notes if not note.startswith("Note on turn:")]
             notes += [f"{run}: {note}" if run else note for note in its_notes]
@@ -111,31 +109,6 @@ def _writer_for(as_csv: bool, as_json: bool, output: str | None) -> Writer | Non
     return _WRITERS.get("csv" if as_csv else "json" if as_json else suffix, _write_table)
 
 
-def _notes_on(table: "pandas.DataFrame", shown: "pandas.DataFrame") -> list[str]:
-    how, axis, units = (table.attrs[name] for name in ("convention", "axis", "units"))
-    if how == "stored":
-        notes = ["These are the summaries that the run stored; --recompute uses the particles."]
-    else:
-        along = f", for a beam along {axis}" if axis in ("x", "y") else ""
-        notes = [f"Computed from the particles, in the {how} convention{along}."]
-    # One who reads the table expects SI, and charge_C in coulombs.
-    odd = {name: unit for name in shown.columns if _NOT_SI.search(unit := units.get(name, ""))}
-    for unit in dict.fromkeys(odd.values()):
-        notes.append(f"In {unit}: {', '.join(name for name in odd if odd[name] == unit)}.")
-    is_relevant = [
-        n for n in table.attrs["notes"] if "transmission" in shown or "transmission:" not in n
-    ]
-    return notes + [f"Note on {note}" for note in is_relevant]
-
-
-def _units_of(table: "pandas.DataFrame", shown: "pandas.DataFrame") -> dict[str, str]:
-    """Of the columns that are shown, which may be spelled otherwise. "" is an unknown unit."""
-    from ..beam.accumulators import spellings
-
-    known, names = table.attrs["units"], map(str, shown)
-    return {name: next((known[s] for s in spellings(name) if s in known), "") for name in names}
-
-
 def _joined(tables: "dict[str, pandas.DataFrame]") -> "pandas.DataFrame":
     import pandas
 
@@ -145,29 +118,6 @@ def _joined(tables: "dict[str, pandas.DataFrame]") -> "pandas.DataFrame":
     runs = [run for run, table in tables.items() for _ in range(len(table))]
     joined.insert(0, "run", runs, allow_duplicates=True)
     return joined
-
-
-def _choose(
-    table: "pandas.DataFrame", names: list[str], path: str, few: bool
-) -> "pandas.DataFrame":
-    import pandas
-
-    from ..beam.statistics import column, transverse_axes
-
-    for name in names:
-        if name != "iteration" and column(table, name) is None:
-            raise UnknownKeyError(f"{path} has no column {name!r}; {nearest(name, table)}.")
-    if not (names or few):
-        return table
-    across = transverse_axes(table)
-    usual = ["count", *(f"{kind}_{axis}" for kind in ("sig", "emittance") for axis in across)]
-    usual += [name for name in table.columns if re.fullmatch(f"emittance_[{across}]_[0-9p]+", name)]
-    columns = {name: column(table, name) for name in ["turn", "monitor", *(names or usual)]}
-    found = {name: values for name, values in columns.items() if values is not None}
-    has_summaries = bool(found.keys() - {"turn", "monitor", "count"})
-    if names or has_summaries:
-        return pandas.DataFrame(found, table.index)
-    return table  # a series with none of the usual summaries shows what it has
 
 
 def _rows(table: "pandas.DataFrame") -> Any:

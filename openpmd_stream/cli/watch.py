@@ -62,24 +62,24 @@ def command(as_json: bool, **given: Any) -> None:
     --stop-if judges every output from the start on, also those that --every and --monitor hide.
     If it could not, the exit status is 3, or 1 if it has judged none or is interrupted.
     """
-    from .watching.rows import Rows, WatchOptions
+    from ..watching import Listener, Watch, WatchOptions
 
     request = WatchOptions(**given)
-    rows = Rows(request)
-    if rows.alarm:
-        terminal.advise("--stop-if has not judged the rest of the run; run the command again.")
-    with rows.follower as run:
+    listener = Listener(_note, complain, _stdout_has_failed, terminal.reader_has_left)
+    with Watch(request, listener) as run:
+        if run.alarm:
+            terminal.advise("--stop-if has not judged the rest of the run; run the command again.")
         try:
-            _show(request.path, rows, as_json)
+            _show(request.path, run, as_json)
             terminal.check()
         except KeyboardInterrupt:
-            is_judging = rows.alarm and not rows.alarm.reason
+            is_judging = run.alarm and not run.alarm.reason
             if is_judging or not terminal.accept_ctrl_c():
                 raise
-        if rows.alarm and rows.alarm.reason:
+        if run.alarm and run.alarm.reason:
             # A run that goes on is unfinished, and its newest file may be, which is no news.
             name_problems(run.skipped())
-            complain(one_line(rows.alarm.reason))
+            complain(one_line(run.alarm.reason))
             gc.freeze()  # a job waits for this exit, and a last collection would be most of it
             sys.exit(ALARM)
         require_delivery()
@@ -88,16 +88,25 @@ def command(as_json: bool, **given: Any) -> None:
             return
     if run.ended and not run.has_ended_with_writer:
         complain(_why_it_ended(run.ended, request.timeout))
-    shortfalls = rows.shortfalls()
+    shortfalls = run.shortfalls()
     for line in shortfalls:
         complain(one_line(line))
-    if rows.alarm and not rows.alarm.has_judged:
+    if run.alarm and not run.alarm.has_judged:
         name_problems(run.problems)
         complain("Error: --stop-if has judged no output. Check the condition and --start.")
         sys.exit(FAILED)
     finish(run.problems)
     if shortfalls:
         sys.exit(PARTLY_UNREADABLE)
+
+
+def _stdout_has_failed() -> bool:
+    return terminal.stdout_failure() is not None
+
+
+def _note(text: str) -> None:
+    if not _stdout_has_failed():  # `| head` stays quiet
+        complain(one_line(text))
 
 
 def _why_it_ended(ended: str, timeout: float | None) -> str:
@@ -113,7 +122,7 @@ def _show(path: str, rows: Iterable[dict[str, Any]], as_json: bool) -> None:
         for row in rows:
             say_json(row, indent=None)
     elif sys.stdout.isatty():
-        from .watching.screen import show
+        from .screen import show
 
         show(path, rows)
     else:

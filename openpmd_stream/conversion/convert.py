@@ -2,15 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
+from ..core.selection import Selection
 from ..core.view import View, as_view, given_view, path_of
 from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
 from ..live.arrivals import TimeLimit
-from ..live.stream_arrivals import StreamArrivals
+from ..live.stream import StreamArrivals
 from ..parallel import Progress, Workers
 from ..problems import ProblemLog
+from ..ring.selecting import select_monitor
 from ..series import Series
 from ..sizes import parse_size
 from ..storage.formats import is_stream
@@ -30,6 +33,8 @@ def convert(
     every: int = 1,
     start: int | None = None,
     stop: int | None = None,
+    monitor: int | None = None,
+    circumference: float | None = None,
     include: str | Iterable[str] | None = None,
     exclude: str | Iterable[str] | None = None,
     where: str | None = None,
@@ -68,6 +73,11 @@ def convert(
         Copy every Nth output.
     start, stop : int, optional
         Copy from the iteration number `start` up to, but not including, `stop`.
+    monitor : int, optional
+        Copy only the outputs of this monitor of a ring, counting from 0. `every` counts those.
+        Unlike a view from `beam.monitors`, this takes the outputs that come while you `follow`.
+    circumference : float, optional
+        The length of the ring in metres, as in `beam.monitors`. The copy records it.
     include, exclude : str or iterable of str, optional
         Globs on the paths to keep, or to leave out, such as "meshes/E" or "particles/*/momentum".
         A group takes everything below it. A glob that matches nothing is refused.
@@ -102,7 +112,7 @@ def convert(
         its own files, so finish with `verify`. It needs a `destination` with %T.
     follow : bool, default False
         Keep up with a running simulation, or with its SST stream. It cannot go with `shard` or
-        `dry_run`.
+        `dry_run`, nor for a stream with `monitor` or `circumference`.
     timeout : float, optional
         With `follow`: stop after this many seconds without a new iteration.
     until_timeout : bool, default False
@@ -168,17 +178,30 @@ def convert(
         verify, resume, overwrite, dry_run, parse_shard(shard), helpers, progress, follow
     )
 
+    selection = Selection.checked(start, stop, every, None)
+    if not (monitor is None or (isinstance(monitor, Integral) and monitor >= 0)):
+        raise ArgumentError(f"monitor is a whole number from 0 up, not {monitor!r}.")
+
+    def prepare(whole: View) -> View:
+        view = private_view(whole, like=given)
+        return view if circumference is None else replace(view, circumference=circumference)
+
     def select(whole: View) -> View:
-        return private_view(whole, like=given).select(start=start, stop=stop, every=every)
+        view = prepare(whole) if monitor is None else select_monitor(prepare(whole), monitor)
+        return view.select(start=start, stop=stop, every=every)
 
     if follow and is_stream(name):
-        arrivals = StreamArrivals(name, TimeLimit(timeout), start)
-        report = copy_stream(arrivals, select, target, settings, stop)
+        if (monitor, circumference) != (None, None):
+            raise ArgumentError(
+                "--monitor and --circumference cannot go with a stream: an output may be gone "
+                "before its monitor is known. Copy all of it, and give them when you read the copy."
+            )
+        report = copy_stream(StreamArrivals(name, TimeLimit(timeout), selection), target, settings)
     elif follow:
         if given is not None:
             given.index.require_current()
         report = Following(
-            name, select, target, settings, TimeLimit(timeout), stop, until_timeout
+            name, prepare, monitor, selection, target, settings, TimeLimit(timeout), until_timeout
         ).convert()
     elif given is not None:
         report = _copy(select(given), target, settings)

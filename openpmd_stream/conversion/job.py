@@ -307,9 +307,9 @@ class Job:
         self.report.bytes_written += outcome.bytes_written
 
     def update_state(self, is_last: bool) -> None:
-        """A run that is followed shows its files and its circumference only with time."""
+        """A run that is followed shows its outputs and its circumference only with time."""
         self._state.require_owner(self.target.place)
-        state = self._state.with_outputs_of(self.view)
+        state = self._state._replace(selections=self.view.selections).with_outputs_of(self.view)
         if state.source_files is None:
             state = state._replace(source_files=SourceFiles.of(self.view, self.done))
         if is_last:

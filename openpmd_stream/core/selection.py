@@ -1,4 +1,7 @@
-"""Which iterations a view keeps."""
+"""Which iterations a view keeps. `select`, `follow`, `watch`, `convert` and xarray all go by this.
+
+A selection has no state. It is applied to the outputs that are known, and again when more come.
+"""
 
 import bisect
 import operator
@@ -36,15 +39,25 @@ class Selection(NamedTuple):
 
     def apply(self, numbers: Sequence[int], uncounted: Collection[int] = ()) -> Sequence[int]:
         """`every` passes over the `uncounted` numbers, which stay so that they are named."""
+        if self.indices is not None:
+            numbers = sorted(set(self.indices).intersection(numbers))
+        if not uncounted:
+            return numbers[self._positions(numbers)]
+        counted = [number for number in numbers if number not in uncounted]
+        in_range = self._replace(every=1, indices=None).apply(numbers)
+        return sorted([*counted[self._positions(counted)], *set(in_range).intersection(uncounted)])
+
+    def keeps(self, number: int, numbers: Sequence[int]) -> bool:
+        """Whether `apply` would keep this one. Without `indices`, that makes no list."""
+        if self.indices is not None:
+            return has(self.apply(numbers), number)
+        kept = range(len(numbers))[self._positions(numbers)]
+        return has(numbers, number) and bisect.bisect_left(numbers, number) in kept
+
+    def _positions(self, numbers: Sequence[int]) -> slice:
         low = 0 if self.start is None else bisect.bisect_left(numbers, self.start)
         high = len(numbers) if self.stop is None else bisect.bisect_left(numbers, self.stop)
-        kept = numbers[low:high]
-        if self.indices is not None:
-            kept = sorted(set(self.indices).intersection(kept))
-        if uncounted:
-            counted = [number for number in kept if number not in uncounted]
-            return sorted([*counted[:: self.every], *set(kept).intersection(uncounted)])
-        return kept[:: self.every]
+        return slice(low, high, self.every)
 
 
 def has(numbers: Sequence[int], number: int) -> bool:

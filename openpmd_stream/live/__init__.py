@@ -1,8 +1,8 @@
 """Follow a series while a simulation writes it.
 
-`arrivals` waits for iterations in files, and `stream_arrivals` for those of an SST stream.
-`follower` hands them to the user. `unindexed` finds the outputs that BP4 hides from both. It may
-import series.py and the packages below that.
+`arrivals` has the polling loop, and `files` and `stream` say how it looks for news. `follower` is
+what users get, and `unindexed` finds the outputs that BP4 leaves out of its index. It may import
+series.py and the packages below that.
 """
 
 from .follower import Follower, follow

@@ -1,24 +1,18 @@
-"""Wait for iterations, by polling and without touching the series."""
+"""The polling loop behind `follow`, `watch` and `convert --follow`, for files and streams alike."""
 
-import itertools
 import time
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import Literal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Literal, Self
 
 from ..arguments import checked_timeout
+from ..core.groups import Iteration
+from ..core.selection import Selection, has
 from ..core.view import View
-from ..errors import NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
-from ..index.base import SeriesIndex
-from ..index.followed_files import FollowedFiles
-from ..index.locate import PathLike, absolute, open_index, resolve
-from ..index.pattern import Pattern
-from ..problems import ProblemLog
-from ..sources.folders import source_at
-from ..sources.identity import FileStat
-from ..sources.paths import is_folder, is_regular
-from ..storage.detect import is_being_written, store_stat
-from ..storage.formats import FILE_SUFFIXES
+from ..errors import DamagedError, NotFoundError, ReplacedError
+from ..problems import Problem
 
 Ending = Literal["closed", "timeout", "disconnected"]
 
@@ -47,197 +41,155 @@ class TimeLimit:
         pause = min(max(QUICKEST_POLL, silence * _POLL_SHARE_OF_SILENCE), _SLOWEST_POLL)
         return pause if self.timeout is None else min(pause, self.timeout - silence)
 
-    def pause(self) -> bool:
-        """Sleep until the next poll. False if the time is up."""
-        seconds = self.next_pause()
-        time.sleep(seconds or 0)
-        return seconds is not None
 
+class Arrivals(ABC):
+    """The iterations of a running series, as they are completed or lost.
 
-class Arrivals:
-    """Iteration numbers as they are completed or lost. A restart may repeat some."""
+    A subclass says how to look for them. Its `_try_to_open` and `_poll` get the seconds that they
+    may wait before they look, which are 0 the first time.
+    """
 
     def __init__(
-        self,
-        path: PathLike,
-        time_limit: TimeLimit,
-        from_newest: bool = False,
-        quiet: bool = True,
-        stop: int | None = None,
-        index_cache: bool = True,
-        until_timeout: bool = False,
+        self, path: str, time_limit: TimeLimit, selection: Selection, from_newest: bool, quiet: bool
     ) -> None:
-        """There is no more waiting once the run has come to the iteration `stop`."""
-        self._stop, self._index_cache, self._until_timeout = stop, index_cache, until_timeout
-        self._path, self._from_newest, self._quiet = absolute(path), from_newest, quiet
-        self._time_limit = time_limit
+        """The wait ends once the run has come to the selection's `stop`."""
+        self.path, self._time_limit, self._quiet = path, time_limit, quiet
+        self.selection, self._from_newest = selection, from_newest
+        # The whole series, once it has appeared.
         self.view: View | None = None
         self.ended: Ending | None = None
-        # How many of the index's `written` have been looked at.
-        self._position = 0
         self._ready: deque[int] = deque()
-        # Unfinished files that later ones have overtaken, and files that an earlier run has left.
-        self._stuck: list[int] = []
-        # The files that are waited for as they were at the last look, and how many there were.
-        self._awaited: dict[int, FileStat | None] = {}
-        self._listed = 0
-        self._last_look = time.monotonic()
+        self._delivered: set[int] = set()
+        # What the selection keeps of the series. None if that has changed since.
+        self._selected: Sequence[int] | None = None
+
+    @abstractmethod
+    def _try_to_open(self, seconds: float) -> View | None:
+        """None while the series is not there."""
+
+    @abstractmethod
+    def _why_absent(self) -> str: ...
+
+    @abstractmethod
+    def _poll(self, view: View, seconds: float) -> None:
+        """Add what has come to `_ready`, or set `ended`."""
+
+    @abstractmethod
+    def _time_out(self, view: View) -> None:
+        """Set `ended`, unless there is something left to try."""
+
+    def _resume(self, view: View) -> None:
+        """The caller has come back for more. The time that it took is no silence."""
+        self._time_limit.renew()
+
+    def _has_come_to_stop(self, view: View) -> bool:
+        stop = self.selection.stop
+        return stop is not None and bool(self._ready) and self._ready[0] >= stop
+
+    def _poll_until(self, attempt: Callable[[float], bool]) -> bool:
+        """False if the time is up first."""
+        seconds: float | None = 0
+        while seconds is not None and not attempt(seconds):
+            seconds = self._time_limit.next_pause()
+        return seconds is not None
 
     def wait_for_series(self) -> View:
-        if self.view is not None:
-            return self.view
-        self._time_limit.renew()
-        while True:
+        def has_appeared(seconds: float) -> bool:
+            self.view = self._try_to_open(seconds)
+            return self.view is not None
+
+        if self.view is None:
+            self._time_limit.renew()
             try:
-                _refuse_single_file(resolve(self._path))
-                index = open_index(self._path, FollowedFiles, self._index_cache, thorough=True)
-                break
-            except (NotFoundError, UnfinishedError, ReplacedError) as error:
-                self._from_newest = False  # all that comes is new
-                if not self._time_limit.pause():
-                    raise NotFoundError(
-                        f"No series appeared at {self._path} "
-                        f"within {self._time_limit.timeout:g} s: "
-                        f"{error}"
-                    ) from error
-        if index.written:
-            index.fault(index.written[0])  # later files are compared with the first one's run
-        self._position = _newest_position(index) if self._from_newest else 0
-        self._listed = len(index.written)
-        self.view = View(index, ProblemLog(index.path, quiet=self._quiet))
+                self._poll_until(has_appeared)
+            finally:
+                if self.view is None:
+                    self.close()
+        if self.view is None:
+            raise NotFoundError(
+                f"No series appeared at {self.path} within {self._time_limit.timeout:g} s: "
+                f"{self._why_absent()}"
+            )
         return self.view
 
     def wait(self) -> int | None:
-        """The next number, which stays the next until it is taken. None at the end."""
-        view = self.wait_for_series()
-        index = view.index
-        has_timed_out = index.members is not None and not index.holds_back
-        if not has_timed_out:
-            self._time_limit.renew()  # the time that the caller took is no silence
-        # Also while there is a backlog: the caller may have taken long over an iteration.
-        if self.ended is None and time.monotonic() - self._last_look > QUICKEST_POLL:
-            self._look(index)
-        while not self._ready and self.ended is None:
-            self._collect(index)
-            if self._has_come_to_stop(index):
-                return None
-            if not self._ready:
-                self._wait_for_news(view)
-        is_over = not self._ready or self._has_come_to_stop(index)
-        return None if is_over else self._ready[0]
+        """The next number, selected or not. It stays the next until it is taken.
 
-    def _has_come_to_stop(self, index: SeriesIndex) -> bool:
-        if self._stop is None:
-            return False
-        if self._ready:
-            return self._ready[0] >= self._stop
-        # A file need not be finished to show how far the run is.
-        awaited = [*self._stuck, *index.written[self._position : self._position + 1]]
-        awaited = list(itertools.filterfalse(index.is_leftover, awaited))
-        return bool(awaited) and min(awaited) >= self._stop
+        A restart may repeat some. None at the end.
+        """
+        view = self.wait_for_series()
+
+        def is_decided() -> bool:
+            return bool(self._ready or self.ended)
+
+        def has_news(seconds: float) -> bool:
+            self._poll(view, seconds)
+            return is_decided() or self._has_come_to_stop(view)
+
+        self._resume(view)
+        while not is_decided() and not self._poll_until(has_news):
+            self._time_out(view)
+        return self._ready[0] if self._ready and not self._has_come_to_stop(view) else None
 
     def take(self) -> None:
         self._ready.popleft()
 
-    def skip(self, done: set[int]) -> None:
-        """Leave out these numbers as far as they are written by now."""
-        written = self.wait_for_series().index.written
-        waiting = dict.fromkeys([*self._ready, *self._stuck, *written[self._position :]])
-        self._stuck = [number for number in waiting if number not in done]
-        self._position = len(written)
-        self._ready.clear()
+    def numbers(self) -> Iterator[int]:
+        """Each is taken when the caller asks for more, so one whose read fails comes again."""
+        while (number := self.wait()) is not None:
+            yield number
+            self.take()
 
-    def _collect(self, index: SeriesIndex) -> None:
-        healed = [number for number in self._stuck if _is_final(index, number)]
-        # A rerun with another output period writes new names and old ones in turn.
-        for number in index.written[self._position : self._position + 1]:
-            if healed and _is_final(index, number):
-                healed = [one for one in healed if one < number]
-        self._stuck = list(itertools.filterfalse(set(healed).__contains__, self._stuck))
-        self._ready += healed
-        while self._position < len(index.written):
-            number = index.written[self._position]
-            if _is_final(index, number):
-                self._ready.append(number)
-                self._position += 1
-                return
-            if not index.is_leftover(number):
-                if not self._is_overtaken(index):
-                    return
-                self._look(index)  # it may have been finished just before the later one
-            if not _is_final(index, number):
-                self._stuck.append(number)
-                self._position += 1
+    def is_selected(self, number: int) -> bool:
+        """Whether `select` would keep it, of the series as it is now."""
+        view, selection = self.wait_for_series(), self.selection
+        if selection.every == 1:
+            return selection.keeps(number, [number])
+        if self._from_newest and selection.start is None:
+            selection = self.selection = selection._replace(start=number)
+        if self._selected is None:
+            self._selected = replace(view, selections=(selection,)).numbers
+        return has(self._selected, number)
 
-    def _is_overtaken(self, index: SeriesIndex) -> bool:
-        later = itertools.islice(_of_this_run(index, self._position + 1), 8)
-        return any(_is_usable(index, number) for number in later)
+    def next_iteration(self, is_wanted: Callable[[int], bool]) -> Iteration | None:
+        """The next that is wanted, is new and can be read. None at the end."""
+        for number in self.numbers():
+            if number not in self._delivered and is_wanted(number):
+                iteration = self.load(number)
+                self._delivered.add(number)
+                if iteration is not None:
+                    self.take()
+                    return iteration
+        return None
 
-    def _wait_for_news(self, view: View) -> None:
-        index = view.index
-        has_closed = index.writer_closed and index.members is None
-        if has_closed and not (self._until_timeout and index.format.startswith("bp")):
-            self._end(view, "closed")
-        elif self._time_limit.pause():
-            self._look(index)
-        elif index.holds_back:
-            index.holds_back = False  # no later file has come, so the newest is taken as it is
-            self._look(index)
-        else:
-            self._end(view, "timeout")
+    def load(self, number: int) -> Iteration | None:
+        """None if it is unreadable, which is logged."""
+        view = self.wait_for_series()
+        try:
+            return view[number]
+        except DamagedError as error:
+            view.index.require_current()  # if a new run is the cause, this says so
+            view.log.skip(number, error)
+        except ReplacedError:
+            members = view.index.members
+            if members is None or not members.is_removed(number):
+                raise
+            view.index.require_current()
+            cause = f"{members.path(number)} was removed before it was read. Restore it."
+            view.log.add("unreadable", cause, number)
+            view.log.skip(number, cause)
+        return None
 
-    def _end(self, view: View, reason: Ending) -> None:
-        self.ended = reason
-        problems = [p for p in view.index.problems() if p.kind != "unfinished"]
-        view.log.announce(problems, "its problems")
+    @property
+    def problems(self) -> list[Problem]:
+        return [] if self.view is None else self.view.known_problems()
 
-    def _look(self, index: SeriesIndex) -> None:
-        index.refresh()
-        self._last_look = time.monotonic()
-        if index.members is not None:
-            # A file that is held back is no arrival, but shows that the run goes on.
-            members, position = index.members, self._position
-            stuck = itertools.filterfalse(index.is_leftover, reversed(self._stuck))
-            numbers = [*itertools.islice(stuck, 1), *index.written[position : position + 1]]
-            now = {number: store_stat(members.path(number)) for number in numbers}
-            is_written_to = any(now[n] != self._awaited.get(n, members.stat(n)) for n in now)
-            if is_written_to or len(index.written) > self._listed:
-                self._time_limit.renew()
-                index.holds_back = True
-            self._awaited, self._listed = now, len(index.written)
+    def close(self) -> None:
+        if self.view is not None:
+            self.view.close()
 
+    def __enter__(self) -> Self:
+        return self
 
-def _of_this_run(index: SeriesIndex, position: int) -> Iterator[int]:
-    numbers = map(index.written.__getitem__, range(position, len(index.written)))
-    return itertools.filterfalse(index.is_leftover, numbers)
-
-
-def _is_final(index: SeriesIndex, number: int) -> bool:
-    return index.fault(number) is None or not index.may_heal(number)
-
-
-def _is_usable(index: SeriesIndex, number: int) -> bool:
-    """Whether it is whole, or would be if its writer were known not to reopen it."""
-    if index.is_held_back(number):
-        return True
-    return index.fault(number) is None
-
-
-def _newest_position(index: SeriesIndex) -> int:
-    positions = reversed(range(len(index.written)))
-    return next((at for at in positions if _is_usable(index, index.written[at])), 0)
-
-
-def _refuse_single_file(path: str) -> None:
-    if Pattern.parse(path) or is_folder(path):
-        return
-    if is_regular(path):
-        if source_at(path).size() and not is_being_written(path):
-            return  # finished, so it can be read through
-    elif not path.endswith(FILE_SUFFIXES):
-        return
-    raise UnsupportedError(
-        f"{path} cannot be read while it is written: group-based HDF5 and JSON are only whole once "
-        "they are closed. Have the run write file-based output (%T; in ImpactX `encoding = f`), or "
-        "ADIOS2 (`backend = bp4`, or `bp5` with `encoding = v`)."
-    )
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -5,12 +5,13 @@ from typing import Literal, Self
 
 from ..core.groups import Iteration
 from ..core.selection import Selection
-from ..errors import ArgumentError, DamagedError, ReplacedError
+from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
 from ..problems import Problem
 from ..storage.formats import is_stream
 from .arrivals import Arrivals, Ending, TimeLimit
-from .stream_arrivals import StreamArrivals
+from .files import FileArrivals
+from .stream import StreamArrivals
 
 
 def follow(
@@ -39,7 +40,8 @@ def follow(
         The lowest iteration number to deliver, or "newest" to begin with the latest complete one.
         By default, begin with the first.
     every : int, default 1
-        Deliver one output in so many.
+        Deliver one output in so many: those that `Series.select` would keep. Broken outputs count
+        too, so damage does not shift the rest.
     until_timeout : bool, default False
         Go on when the writer closes a BP series, as some do after every output.
 
@@ -103,19 +105,8 @@ class Follower:
         gives_up: Callable[[], bool] = lambda: False,
         until_timeout: bool = False,
     ) -> None:
-        if isinstance(start, str) and start not in ("newest", "latest"):
-            raise ArgumentError(f"start is an iteration number or 'newest', not {start!r}.")
-        from_newest = isinstance(start, str)
-        self._selection = Selection.checked(None if from_newest else start, None, every, None)
-        time_limit, path = TimeLimit(timeout, gives_up), absolute(path)
-        self._arrivals: Arrivals | StreamArrivals
-        if is_stream(path):
-            self._arrivals = StreamArrivals(path, time_limit, start, quiet)
-        else:
-            self._arrivals = Arrivals(
-                path, time_limit, from_newest, quiet, until_timeout=until_timeout
-            )
-        self._seen: set[int] = set()
+        time_limit = TimeLimit(timeout, gives_up)
+        self._arrivals = arrivals_at(path, time_limit, start, every, quiet, until_timeout)
         self._is_closed = False
 
     @property
@@ -129,47 +120,17 @@ class Follower:
     @property
     def problems(self) -> list[Problem]:
         """What was skipped or repaired so far, as a list of `Problem`."""
-        view = self._arrivals.view
-        return view.known_problems() if view is not None else []
+        return self._arrivals.problems
 
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Iteration:
-        while not self._is_closed:
-            number = self._arrivals.wait()
-            if number is None:
-                break
-            iteration = self._load(number) if self._is_wanted(number) else None
-            # Only now, so that an iteration whose read has failed comes again.
-            self._arrivals.take()
-            if number >= (self._selection.start or 0):
-                self._seen.add(number)
-            if iteration is not None:
-                return iteration
-        raise StopIteration
-
-    def _is_wanted(self, number: int) -> bool:
-        if number in self._seen or number < (self._selection.start or 0):
-            return False
-        return len(self._seen) % self._selection.every == 0
-
-    def _load(self, number: int) -> Iteration | None:
-        view = self._arrivals.wait_for_series()
-        try:
-            return view[number]
-        except DamagedError as error:
-            view.index.require_current()  # if a new run is the cause, this says so
-            view.log.skip(number, error)
-        except ReplacedError:
-            members = view.index.members
-            if members is None or not members.is_removed(number):
-                raise
-            view.index.require_current()
-            cause = f"{members.path(number)} was removed before it was read. Restore it."
-            view.log.add("unreadable", cause, number)
-            view.log.skip(number, cause)
-        return None
+        arrivals = self._arrivals
+        iteration = None if self._is_closed else arrivals.next_iteration(arrivals.is_selected)
+        if iteration is None:
+            raise StopIteration
+        return iteration
 
     def close(self) -> None:
         """Stop following and close the open files, as the end of a ``with`` block does.
@@ -185,11 +146,28 @@ class Follower:
         []
         """
         self._is_closed = True
-        if self._arrivals.view is not None:
-            self._arrivals.view.close()
+        self._arrivals.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def arrivals_at(
+    path: PathLike,
+    time_limit: TimeLimit,
+    start: int | str | None,
+    every: int,
+    quiet: bool,
+    until_timeout: bool,
+) -> Arrivals:
+    """Of files or of a stream, as the path says. The arguments are those of `follow`."""
+    if isinstance(start, str) and start != "newest":
+        raise ArgumentError(f"start is an iteration number or 'newest', not {start!r}.")
+    from_newest, path = isinstance(start, str), absolute(path)
+    selection = Selection.checked(None if from_newest else start, None, every, None)
+    if is_stream(path):
+        return StreamArrivals(path, time_limit, selection, from_newest, quiet)
+    return FileArrivals(path, time_limit, selection, from_newest, quiet, until_timeout)

@@ -17,7 +17,7 @@ from ..beam.bunch import SPEED_OF_LIGHT, Bunch
 from ..beam.direction import usual_direction
 from ..beam.filters import Where, checked_filter
 from ..beam.source import Source
-from ..beam.statistics import summaries
+from ..beam.summary import summaries
 from ..beam.tune import planes_from
 from ..codes.base import Convention
 from ..core.component import loader_of

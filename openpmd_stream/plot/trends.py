@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..beam.filters import Where
 from ..beam.runs import Runs, labelled
-from ..beam.statistics import column, summaries, transverse_axes
+from ..beam.summary import column, summaries, transverse_axes
 from ..codes.base import Convention
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from .style import (

@@ -1,19 +1,61 @@
-"""From turns to iteration numbers."""
+"""From turns and monitors to iteration numbers."""
 
 import bisect
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ..core.view import View
 from ..errors import ArgumentError, DamagedError, UnknownKeyError
 from ..problems import caller_level
 from ..text import one_line
-from .finding import find_ring
-from .turns import Ring, note_on_turns, passage, turn_columns
+from .finding import TurnFinder, find_ring
+from .turns import Passage, Ring, note_on_turns, passage, turn_columns
 
 Turns = int | slice | Iterable[int]
+
+
+def select_monitor(view: View, monitor: int) -> View:
+    """The outputs of one of the monitors that `split_by_monitor` gives."""
+    found = split_by_monitor(view)
+    _require_monitor(view.path, monitor, len(found))
+    return found[monitor]
+
+
+def split_by_monitor(view: View, circumference: float | None = None) -> list[View]:
+    """A view for each monitor that has outputs. Without turns, it is the given one alone."""
+    ring = find_ring(view, circumference)
+    if ring is None:
+        return [view]
+    view = replace(view, circumference=circumference or view.circumference)
+    if len(ring.monitors) == 1:
+        return [view]
+    numbers: list[list[int]] = [[] for _ in ring.monitors]
+    for iteration in view:
+        try:
+            place = turn_columns(ring, passage(iteration))
+        except DamagedError as error:
+            view.log.skip(iteration.index, error)
+            continue
+        if place:
+            numbers[place["monitor"]].append(iteration.index)
+    return [view.select(indices=its_own) for its_own in numbers if its_own]
+
+
+def is_from_monitor(finder: TurnFinder, one: Passage | None, monitor: int) -> bool | None:
+    """For an output of a series that is still written. None while that is unknown."""
+    count = finder.monitor_count()
+    if count is not None:
+        _require_monitor(finder.path, monitor, count)
+    found = 0 if count == 1 else finder.place(one)[1]
+    return None if found is None and not finder.is_settled else found == monitor
+
+
+def _require_monitor(path: str, monitor: int, count: int) -> None:
+    if not 0 <= monitor < count:
+        raise ArgumentError(f"{path} has no monitor {monitor}. Choose from 0 to {count - 1}.")
 
 
 def select_turns(view: View, *choices: Turns) -> View:

@@ -1,7 +1,4 @@
-"""Turns and monitors. ImpactX numbers its outputs by element slices, and monitors share a series.
-
-What tells them apart is `s_ref`, the path length so far, and in recent versions `period`.
-"""
+"""The turn and the monitor of an output, given the ring."""
 
 import math
 from collections.abc import Mapping
@@ -39,7 +36,7 @@ def passage(iteration: Iteration) -> Passage | None:
 
 
 def passage_of(number: int, attrs: Mapping[str, Any]) -> Passage | None:
-    """From a species' attributes."""
+    """From an iteration number and a species' attributes. None if those have no path length."""
     s = impactx.path_length(attrs)
     return None if s is None else Passage(number, s, impactx.period(attrs))
 

@@ -8,7 +8,7 @@ from support.compare import read_with_api
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.beam.statistics import summaries
+from openpmd_stream.beam.summary import summaries
 from openpmd_stream.core.view import as_view
 
 

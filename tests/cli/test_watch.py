@@ -21,9 +21,10 @@ from support import (
     ROOT,
     THREE_MONITORS,
     WARPX,
+    call,
     ring_writer,
-    run,
 )
+from support.watching import watch
 
 from openpmd_stream import beam
 from openpmd_stream.beam.expressions import Condition
@@ -31,12 +32,6 @@ from openpmd_stream.beam.expressions import Condition
 PATIENCE = 100
 # With these a finished series is taken for one that may go on.
 AS_IF_RUNNING = ["--until-timeout", "--timeout", 0]
-
-
-def watch(*words):
-    done = run("watch", *words, "--json")
-    done.rows = [json.loads(line) for line in done.stdout.splitlines()]
-    return done
 
 
 def column(rows, name):
@@ -101,7 +96,7 @@ def test_what_is_no_condition(text, cause):
 
 
 def test_a_bad_condition_fails_before_the_wait(tmp_path):
-    done = run("watch", tmp_path / "never.bp5", "--stop-if", "survival")
+    done = call("watch", tmp_path / "never.bp5", "--stop-if", "survival")
     assert done.returncode == 2 and "no comparison" in done.stderr
 
 
@@ -279,7 +274,7 @@ def test_damage_is_named_while_the_run_goes_on(tmp_path, started):
     "more", [[], ["--monitor", 1, "--every", 2], ["--monitor", 2, "--start", 100]], ids=str
 )
 def test_turns_and_monitors_are_those_of_stats(path, more):
-    table = json.loads(run("stats", path, "--json", "--columns", "sig_x", *more).stdout)
+    table = json.loads(call("stats", path, "--json", "--columns", "sig_x", *more).stdout)
     rows = watch(path, *more, *(AS_IF_RUNNING if more else [])).rows
     assert len(rows) > 2
     for name in "iteration", "turn", "monitor", "sig_x":

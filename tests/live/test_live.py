@@ -151,14 +151,10 @@ def test_watch_prints_lines_and_json():
     assert row == {"iteration": 1480, "count": 176, "s_ref": pytest.approx(29 * 25.2), "turn": 29}
 
 
-def test_a_trend_covers_the_whole_run_in_fixed_memory():
-    from openpmd_stream.cli.watching.screen import Trend
-
-    trend = Trend()
-    for value in range(1, 10_001):
-        trend.add(1 + value / 10_000)
-    assert (trend.sparkline(8), trend.change()) == ("▁▂▃▄▅▆▇█", "+100.0%")
-    assert len(trend._points) < 256
+@pytest.mark.parametrize("start", ["latest", "7"])
+def test_the_only_word_for_a_start_is_newest(source, start):
+    with pytest.raises(ValueError, match="or 'newest'"):
+        ops.follow(source, start=start)
 
 
 @pytest.mark.slow

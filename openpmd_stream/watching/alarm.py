@@ -8,20 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from ...beam.expressions import Condition
-from ...errors import ArgumentError
-from ...problems import Problem, name_iterations
-from ..output import complain
+from ..beam.expressions import Condition
+from ..errors import ArgumentError
+from ..problems import Problem, name_iterations
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 _COUNTED = ("turn", "monitor")
 
 
 class Alarm:
-    def __init__(self, conditions: Sequence[Condition]) -> None:
-        self._conditions = conditions
+    def __init__(self, conditions: Sequence[Condition], warn: Callable[[str], None]) -> None:
+        self._conditions, self._warn = conditions, warn
         self.names = list(dict.fromkeys(name for one in conditions for name in one.names))
-        # Why it has rung, once it has.
+        # Which condition was met and where, once one is.
         self.reason: str | None = None
         self.has_judged = False
         # The first and the latest iteration that it was given.
@@ -103,7 +102,7 @@ class Alarm:
             remedy = f"To stop for that, add `or isnan({name})`."
             if name in _COUNTED:
                 remedy = "The outputs show no pattern that tells it; use iteration or s_ref."
-            complain(
+            self._warn(
                 f"Warning: {name} has no value from iteration {number} on, so --stop-if is "
                 f"blind to it until it has one. {remedy}"
             )
@@ -119,7 +118,7 @@ class Alarm:
         # An output counts once the run has passed it: the newest may only be unfinished.
         if lost and min(lost) < (max(latest, *lost) if is_waiting else latest):
             self._next_look = math.inf
-            complain(
+            self._warn(
                 f"Warning: iteration {min(lost)} is unreadable, and --stop-if cannot judge such "
                 "outputs. All of them are named at the end."
             )
