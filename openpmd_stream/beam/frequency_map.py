@@ -103,7 +103,7 @@ def footprint(
     _, places = run(view, Tracks(beam, [], np.empty(0, np.uint64), ring, outputs))[0].finished(view)
     turns = _turns_of(view, pandas.DataFrame(places.values()))
     passes = 1 + max(1, -(-sample.reader.count // batch))
-    ids = run(view, AllIds(beam, _Room(view.path, budget)), team, part_of(progress, 0, passes))
+    ids = run(view, AllIds(beam, _SizeLimit(view.path, budget)), team, part_of(progress, 0, passes))
     if not len(ids):
         raise ArgumentError(f"{view.label} has no particles. Choose iterations that have some.")
     batches = np.array_split(ids, -(-len(ids) // batch))
@@ -128,7 +128,7 @@ def footprint(
     return table
 
 
-class _Room:
+class _SizeLimit:
     """The result, and the list of ids, may take a few times what a batch does."""
 
     def __init__(self, path: str, budget: int) -> None:

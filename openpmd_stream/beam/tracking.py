@@ -195,7 +195,7 @@ def tracks(
     view, team = as_view(series), Workers(workers, executor)
     beam, sample = choose_beam(view, species, convention)
     keys = _variables(sample, columns)
-    room = _Room(view.path, len(view), len(keys), parse_size(max_memory))
+    room = _SizeLimit(view.path, len(view), len(keys), parse_size(max_memory))
     if ids is None:
         wanted = run(view, AllIds(beam, room.require), team, part_of(progress, 0, 2))
         progress = part_of(progress, 1, 2)
@@ -260,7 +260,7 @@ def _as_ids(ids: Iterable[int], view: View) -> np.ndarray:
     return wanted
 
 
-class _Room(NamedTuple):
+class _SizeLimit(NamedTuple):
     """How large the result may be."""
 
     path: str

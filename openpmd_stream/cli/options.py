@@ -195,7 +195,7 @@ def open_selection(
 @contextmanager
 def open_runs(paths: Sequence[str], **selection: Any) -> Iterator[dict[str, "View"]]:
     """Each with the same selection, by the label that tells it from the others."""
-    from ..beam.runs import labelled
+    from ..beam.source import labelled
 
     with ExitStack() as stack:
         yield labelled([stack.enter_context(open_selection(path, **selection)) for path in paths])

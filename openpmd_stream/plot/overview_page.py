@@ -33,7 +33,7 @@ from .meshes import Cut, can_be_drawn, cut_along, draw_cut
 from .phase_spaces import Density, Plane, default_planes, densities, draw_density
 from .rings import draw_losses, draw_spectrum
 from .style import describe_filter, describe_output, figure_title, literal, new_figure
-from .trends import course_of, draw_columns, panels_of
+from .trends import abscissa_of, draw_columns, panels_of
 
 Panel = Callable[[Axes], None]
 
@@ -169,7 +169,7 @@ def _trend(table: pandas.DataFrame, title: str, names: tuple[str, ...]) -> Panel
 def _beam_panels(
     view: View, table: pandas.DataFrame, bunch: Bunch, where: Where, along: str
 ) -> list[Panel]:
-    course = course_of([table]).name
+    abscissa = abscissa_of([table]).name
 
     def trends(*topics: str) -> list[Panel]:
         found = panels_of({"": table}, *topics) if len(table) > 1 else {}
@@ -177,11 +177,11 @@ def _beam_panels(
 
     by_axis = _phase_panels(view, table, bunch, where)
     phases = list(by_axis.values())
-    if course == "turn":
+    if abscissa == "turn":
         panels = trends("size", "emittance", "survival") + phases + trends("centroid")
         return panels + _ring_panels(view, table, where)
     has_changed = table["survival"].nunique() > 1 and np.ptp(table["survival"].dropna()) > 1e-9
-    if course == "s_ref":
+    if abscissa == "s_ref":
         last = "survival" if has_changed else "centroid"
         return trends("energy", "length", "normalised", "spread", "size", last) + phases
     second = ["survival"] if has_changed else []

@@ -23,7 +23,7 @@ from .bunches import (
 )
 from .phase_spaces import axis_label
 from .style import COLOURS, describe_filter, figure_title, label, one_panel, write_across
-from .trends import course_of
+from .trends import abscissa_of
 
 
 def spectrum(
@@ -165,16 +165,16 @@ def waterfall(
     places = pandas.DataFrame({name: found[name] for name in known}, found["iteration"].values)
     places.attrs["units"] = {name: found[name].attrs.get("units") for name in known}
     figure, axes = one_panel(ax, figure_title(view, chosen.name, describe_filter(where)))
-    course, edges = course_of([places], axes.get_xlabel()), edges_of(found, quantity)
-    if course.name == "turn" and places["turn"].duplicated().any():
+    abscissa, edges = abscissa_of([places], axes.get_xlabel()), edges_of(found, quantity)
+    if abscissa.name == "turn" and places["turn"].duplicated().any():
         raise ArgumentError(
             f"{view.path}: several monitors share these iterations, and a waterfall needs one. "
             "Choose it with beam.monitors(series)[k] (--monitor K)."
         )
     factor, text, _ = axis_label(sample, quantity, edges, axes.get_ylabel())
-    cells = _cells_around(course.of(places))
+    cells = _cells_around(abscissa.of(places))
     image = axes.pcolormesh(cells, edges * factor, found.values.T, cmap="magma", rasterized=True)
-    course.label_axis(axes)
+    abscissa.label_axis(axes)
     axes.set_ylabel(text)
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.figure.colorbar(image, ax=axes, label=_weight_label(found.attrs["units"], " per bin"))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ..beam.filters import Where
-from ..beam.runs import Runs, labelled
+from ..beam.source import Runs, labelled
 from ..beam.summary import column, summaries, transverse_axes
 from ..codes.base import Convention
 from ..errors import ArgumentError, UnknownKeyError, nearest
@@ -35,7 +35,7 @@ Tables = Mapping[str, pandas.DataFrame]
 Panels = dict[str, tuple[str, ...]]
 
 
-class Course(NamedTuple):
+class Abscissa(NamedTuple):
     """What a run is drawn against."""
 
     # A column, or None for the iteration number.
@@ -53,19 +53,19 @@ class Course(NamedTuple):
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
 
-def course_of(tables: Sequence[pandas.DataFrame], label_so_far: str = "") -> Course:
+def abscissa_of(tables: Sequence[pandas.DataFrame], label_so_far: str = "") -> Abscissa:
     """The turn for a ring, s for a beam line, and the time for a plasma."""
     for name in "turn", "s_ref", "time":
         if all(name in table for table in tables) and any(t[name].nunique() > 1 for t in tables):
             if name == "turn":
-                return Course(name, 1, "turn")
+                return Abscissa(name, 1, "turn")
             units = {"m" if name == "s_ref" else one.attrs["units"]["time"] for one in tables}
             if len(units) > 1:
                 break
             unit, values = units.pop(), np.concatenate([table[name] for table in tables])
             factor, shown = scaled(values, unit, label_so_far)
-            return Course(name, factor, label("s" if unit == "m" else "time", shown))
-    return Course(None, 1, "iteration")
+            return Abscissa(name, factor, label("s" if unit == "m" else "time", shown))
+    return Abscissa(None, 1, "iteration")
 
 
 class _Curve(NamedTuple):
@@ -78,8 +78,8 @@ class _Curve(NamedTuple):
 
 
 def draw_columns(axes: Axes, tables: Tables, names: Sequence[str], title: str) -> None:
-    course = course_of(list(tables.values()), axes.get_xlabel())
-    curves = _curves(tables, names, by_monitor=course.name == "turn")
+    abscissa = abscissa_of(list(tables.values()), axes.get_xlabel())
+    curves = _curves(tables, names, by_monitor=abscissa.name == "turn")
     units = {one.table.attrs["units"].get(one.values.name, "") for one in curves}
     if len(tables) > 1 and len(units - {""}) > 1:
         raise ArgumentError(
@@ -94,7 +94,7 @@ def draw_columns(axes: Axes, tables: Tables, names: Sequence[str], title: str) -
         if len(tables) > 1:  # the colour tells the run, and the dashes the plane
             style["color"], dashes = _colour_of_run(one.run, len(tables)), one.name
         axes.plot(
-            course.of(one.table),
+            abscissa.of(one.table),
             one.values.to_numpy(float) * factor,
             _LINE_STYLES[dashes % len(_LINE_STYLES)],
             marker="." if len(one.table) <= 40 else "",
@@ -102,7 +102,7 @@ def draw_columns(axes: Axes, tables: Tables, names: Sequence[str], title: str) -
             label=literal(", ".join(one.legend)) if one.monitor < len(_LINE_STYLES) else None,
             **style,
         )
-    course.label_axis(axes)
+    abscissa.label_axis(axes)
     axes.set_ylabel(label(title, unit))
     axes.grid(alpha=0.25)
     axes.ticklabel_format(axis="y", useOffset=False)
