@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas
 
+from ..codes.base import Convention
 from ..core.view import View, as_view
 from ..errors import ArgumentError, TooLargeError
 from ..parallel import Progress, Workers
@@ -15,7 +16,6 @@ from ..ring.turns import note_on_turns
 from ..sizes import format_size, parse_size
 from ..standard.bookkeeping import note_on_vanishing
 from . import spectrum
-from .bunch import Convention
 from .direction import axes_across, direction_in
 from .source import Source, choose_beam
 from .tracking import AllIds, Tracks, require_ids, thinning
@@ -103,7 +103,7 @@ def footprint(
     _, places = run(view, Tracks(beam, [], np.empty(0, np.uint64), ring, outputs))[0].finished(view)
     turns = _turns_of(view, pandas.DataFrame(places.values()))
     passes = 1 + max(1, -(-sample.reader.count // batch))
-    ids = run(view, AllIds(beam, _Room(view.path, budget)), team, part_of(progress, 0, passes))
+    ids = run(view, AllIds(beam, _SizeLimit(view.path, budget)), team, part_of(progress, 0, passes))
     if not len(ids):
         raise ArgumentError(f"{view.label} has no particles. Choose iterations that have some.")
     batches = np.array_split(ids, -(-len(ids) // batch))
@@ -128,7 +128,7 @@ def footprint(
     return table
 
 
-class _Room:
+class _SizeLimit:
     """The result, and the list of ids, may take a few times what a batch does."""
 
     def __init__(self, path: str, budget: int) -> None:

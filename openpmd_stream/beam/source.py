@@ -1,12 +1,14 @@
 """Which series, species and convention an analysis is about, and the series beside it."""
 
+import itertools
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from ..codes.base import AXES, RELATIVE, Convention
+from ..codes.impactx import has_its_coordinates, has_placeholders, is_named_lost
 from ..core.component import loader_of
 from ..core.description import sample_species
 from ..core.groups import Iteration, Species
@@ -14,27 +16,49 @@ from ..core.view import View, as_view, open_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError, nearest
 from ..index.locate import PathLike, series_in
 from ..problems import caller_level
-from ..reduce.engine import Reducer, run
-from ..ring.finding import find_ring
-from ..ring.turns import Ring, has_placeholders, passage, turn_columns
+from ..ring.selecting import split_by_monitor
 from ..series import Series
 from ..sources.paths import parent
 from ..standard.names import species_name
 from ..text import one_line
-from .bunch import Bunch, Convention, StoredSpecies
-
-LOST = "particles_lost"
+from .bunch import Bunch, StoredSpecies
 
 Source = Series | View | PathLike
+# Several side by side, as in a parameter scan.
+Runs = Source | Sequence[Source] | Mapping[str, Source]
 
 
-def is_named_lost(path: str) -> bool:
-    return os.path.basename(path).startswith(LOST)
+def labelled(runs: Runs) -> dict[str, View]:
+    """A run on its own has the label "". In a list, each has the part of its path that differs."""
+    if isinstance(runs, Mapping):
+        found = {str(label): as_view(one) for label, one in runs.items()}
+    elif isinstance(runs, Sequence) and not isinstance(runs, str | bytes):
+        views = [as_view(one) for one in runs]
+        found = dict(zip(_labels([view.path for view in views]), views, strict=True))
+    else:
+        found = {"": as_view(runs)}
+    if not found:
+        raise ArgumentError("The list of runs is empty. Give at least one series.")
+    return found
 
 
-def place_record(species: Species) -> str | None:
-    """The component that says where each particle was lost, if the species has one."""
-    return next((path for path in ("s/lost", "s_lost") if path in species), None)
+def _labels(paths: list[str]) -> list[str]:
+    if len(paths) < 2:
+        return [""] * len(paths)
+    parts = [str(path).split(os.sep) for path in paths]
+    before = _shared_start(parts)
+    after = _shared_start([names[before:][::-1] for names in parts])
+    labels = [os.sep.join(names[before : len(names) - after]) for names in parts]
+    if len(set(labels)) == len(labels) and all(labels):
+        return labels
+    # Views of one series differ by their place in the list alone.
+    return [f"{label or 'run'} ({position})" for position, label in enumerate(labels, 1)]
+
+
+def _shared_start(lists: list[list[str]]) -> int:
+    """How many of their first items are the same in all."""
+    columns = zip(*lists, strict=False)
+    return sum(1 for _ in itertools.takewhile(lambda items: len(set(items)) == 1, columns))
 
 
 def lost_beside(view: View) -> View | None:
@@ -73,6 +97,11 @@ class Beam(NamedTuple):
     def name(self) -> str:
         return self.path.partition("/")[2]
 
+    @property
+    def is_relative(self) -> bool:
+        """Whether its coordinates are relative to a reference particle."""
+        return self.convention == RELATIVE
+
     def bunch(self, species: Species) -> Bunch:
         return Bunch(StoredSpecies(species, self.convention, self.charge))
 
@@ -87,17 +116,20 @@ def choose_beam(
     """And a sample of it."""
     sample = choose_species(view, species)
     chosen = choose_convention(sample, convention)
-    if axis not in (None, "x", "y", "z") or (axis and chosen == "impactx"):
+    if axis not in (None, "x", "y", "z") or (axis and chosen == RELATIVE):
         raise ArgumentError(
             f"axis is 'x', 'y' or 'z', and only for the standard's convention, not {axis!r} for "
             f"{chosen}."
         )
-    charge = None
-    if has_placeholders(sample.attrs):
-        charges = map(charge_of_reference, monitors_in(parent(view.path)))
-        charge = next(filter(None, charges), None)
-    beam = Beam(sample.path, chosen, axis, charge)
+    beam = Beam(sample.path, chosen, axis, charge_from_monitor(sample, view.path))
     return beam, beam.bunch(sample)
+
+
+def charge_from_monitor(sample: Species, series_path: str) -> float | None:
+    """Of one particle, for lost particles, whose own attributes are placeholders."""
+    if not has_placeholders(sample.attrs):
+        return None
+    return next(filter(None, map(charge_of_reference, monitors_in(parent(series_path)))), None)
 
 
 def choose_species(view: View, name: str | None) -> Species:
@@ -124,11 +156,11 @@ def choose_species(view: View, name: str | None) -> Species:
 
 def choose_convention(sample: Species, asked: str | None) -> Convention:
     content = loader_of(sample).content()
-    if asked not in (None, "impactx", "standard"):
+    if asked not in (None, *AXES):
         raise ArgumentError(f"convention is 'impactx' or 'standard', not {asked!r}.")
-    if asked == "impactx" or (asked is None and content.root.by_impactx):
-        return "impactx"
-    if asked is None and "position/t" in sample and "position/z" not in sample:
+    if (asked or content.root.code.convention) == RELATIVE:
+        return RELATIVE
+    if asked is None and has_its_coordinates(sample):
         warnings.warn(
             f"{one_line(content.path)} has ImpactX's coordinates x, y, t but names another "
             "producer, so the standard's convention is used, which adds positionOffset. If it "
@@ -173,32 +205,5 @@ def monitors(series: Source, circumference: float | None = None) -> list[Series]
     [0, 1, 2, 3, 4, 5]
     """
     view = as_view(series)
-    ring = find_ring(view, circumference)
-    if ring is None:
-        return [series if isinstance(series, Series) else Series(view)]
-    view = replace(view, circumference=circumference or view.circumference)
-    if len(ring.monitors) == 1:
-        return [Series(view)]
-    return [Series(view.select(indices=numbers)) for numbers in run(view, _ByMonitor(ring))]
-
-
-@dataclass
-class _ByMonitor(Reducer[int | None, list[list[int]], list[list[int]]]):
-    """The iteration numbers of each monitor that has any."""
-
-    ring: Ring
-
-    def start(self) -> list[list[int]]:
-        return [[] for _ in self.ring.monitors]
-
-    def measure(self, iteration: Iteration) -> int | None:
-        place = turn_columns(self.ring, passage(iteration))
-        return place.get("monitor")
-
-    def merge(self, state: list[list[int]], number: int, part: int | None) -> list[list[int]]:
-        if part is not None:
-            state[part].append(number)
-        return state
-
-    def finish(self, state: list[list[int]]) -> list[list[int]]:
-        return [numbers for numbers in state if numbers]
+    found = split_by_monitor(view, circumference)
+    return [series if one is view and isinstance(series, Series) else Series(one) for one in found]

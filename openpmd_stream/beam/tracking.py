@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..codes.base import Convention
 from ..core.component import label_of
 from ..core.groups import Iteration, particle_paths
 from ..core.view import View, as_view
@@ -20,7 +21,6 @@ from ..sizes import format_size, parse_size
 from ..standard.names import flat_name
 from .bunch import (
     Bunch,
-    Convention,
     Particles,
     Place,
     Stack,
@@ -195,7 +195,7 @@ def tracks(
     view, team = as_view(series), Workers(workers, executor)
     beam, sample = choose_beam(view, species, convention)
     keys = _variables(sample, columns)
-    room = _Room(view.path, len(view), len(keys), parse_size(max_memory))
+    room = _SizeLimit(view.path, len(view), len(keys), parse_size(max_memory))
     if ids is None:
         wanted = run(view, AllIds(beam, room.require), team, part_of(progress, 0, 2))
         progress = part_of(progress, 1, 2)
@@ -260,7 +260,7 @@ def _as_ids(ids: Iterable[int], view: View) -> np.ndarray:
     return wanted
 
 
-class _Room(NamedTuple):
+class _SizeLimit(NamedTuple):
     """How large the result may be."""
 
     path: str

@@ -13,12 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..beam import losses
-from ..beam.bunch import SPEED_OF_LIGHT, Bunch, Convention
+from ..beam.bunch import SPEED_OF_LIGHT, Bunch
 from ..beam.direction import usual_direction
 from ..beam.filters import Where, checked_filter
 from ..beam.source import Source
-from ..beam.statistics import summaries
+from ..beam.summary import summaries
 from ..beam.tune import planes_from
+from ..codes.base import Convention
 from ..core.component import loader_of
 from ..core.description import sample_species
 from ..core.grid import MeshComponent
@@ -32,7 +33,7 @@ from .meshes import Cut, can_be_drawn, cut_along, draw_cut
 from .phase_spaces import Density, Plane, default_planes, densities, draw_density
 from .rings import draw_losses, draw_spectrum
 from .style import describe_filter, describe_output, figure_title, literal, new_figure
-from .trends import course_of, draw_columns, panels_of
+from .trends import abscissa_of, draw_columns, panels_of
 
 Panel = Callable[[Axes], None]
 
@@ -168,7 +169,7 @@ def _trend(table: pandas.DataFrame, title: str, names: tuple[str, ...]) -> Panel
 def _beam_panels(
     view: View, table: pandas.DataFrame, bunch: Bunch, where: Where, along: str
 ) -> list[Panel]:
-    course = course_of([table]).name
+    abscissa = abscissa_of([table]).name
 
     def trends(*topics: str) -> list[Panel]:
         found = panels_of({"": table}, *topics) if len(table) > 1 else {}
@@ -176,11 +177,11 @@ def _beam_panels(
 
     by_axis = _phase_panels(view, table, bunch, where)
     phases = list(by_axis.values())
-    if course == "turn":
+    if abscissa == "turn":
         panels = trends("size", "emittance", "survival") + phases + trends("centroid")
         return panels + _ring_panels(view, table, where)
     has_changed = table["survival"].nunique() > 1 and np.ptp(table["survival"].dropna()) > 1e-9
-    if course == "s_ref":
+    if abscissa == "s_ref":
         last = "survival" if has_changed else "centroid"
         return trends("energy", "length", "normalised", "spread", "size", last) + phases
     second = ["survival"] if has_changed else []
@@ -220,7 +221,7 @@ def _with_known_extent(
     extent = np.array([[row[f"{n}_min"], row[f"{n}_max"]] for plane in planes for n in plane])
     reader = bunch.reader
     mass = reader.constant("mass") if "mass" in reader.components else reader.common_mass
-    if reader.convention == "standard" and mass is not None and mass > 0:
+    if not reader.is_relative and mass is not None and mass > 0:
         extent[1::2] /= mass * SPEED_OF_LIGHT
         planes = [(axis, f"u{axis}") for axis, _ in planes]
     return planes, extent if np.isfinite(extent).all() else None
