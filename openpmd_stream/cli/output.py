@@ -22,8 +22,6 @@ from . import terminal
 
 if TYPE_CHECKING:
     from ..parallel import Progress
-
-if TYPE_CHECKING:
     from ..problems import Problem
 
 OPTION = "--storage-option"

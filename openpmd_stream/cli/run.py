@@ -2,8 +2,6 @@
 
 import os
 import re
-import subprocess
-import sys
 
 import click
 
@@ -102,8 +100,5 @@ def command(
     """
     from ..compat import settings
 
-    variables = settings.environment_for(settings.checked(redirect, timeout, max_steps))
-    words = [sys.executable, "-m" if is_module else "--", script, *arguments]
-    if os.name == "nt":  # there, exec would return to the shell at once
-        sys.exit(subprocess.call(words, env=os.environ | variables))
-    os.execve(sys.executable, words, os.environ | variables)
+    words = ["-m" if is_module else "--", script, *arguments]
+    settings.start_python(words, settings.checked(redirect, timeout, max_steps))

@@ -6,12 +6,10 @@ Importing it loads neither NumPy nor openpmd-api, since a script may have to set
 
 import importlib
 import os
-import sys
 from collections.abc import Mapping
-from types import ModuleType
 from typing import Any
 
-from . import h5py_writers, settings
+from . import hooks, settings
 
 __all__ = ["install"]
 
@@ -51,25 +49,10 @@ def install(
     >>> len(io.Series("monitor.h5", io.Access.read_only).iterations)
     30
     """
-    import wrapt
-
     was_installed = settings.is_installed()
     settings.adopt(settings.checked(redirect or {}, timeout, max_steps))
     if not was_installed:
-        # The hooks run when the script imports these, or at once if it has.
-        wrapt.register_post_import_hook(_take_the_place_of, "openpmd_api")
-        wrapt.register_post_import_hook(_give_our_reader_to, "openpmd_viewer")
-        wrapt.register_post_import_hook(h5py_writers.announce, "h5py")
-
-
-def _take_the_place_of(real: ModuleType) -> None:
-    ours = importlib.import_module(f"{__name__}.openpmd_api")
-    vars(ours)["__wrapped__"] = real
-    sys.modules["openpmd_api"] = ours
-
-
-def _give_our_reader_to(viewer: ModuleType) -> None:
-    importlib.import_module(f"{__name__}.viewer_reader").use_everywhere(viewer)
+        hooks.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,14 +1,16 @@
-"""What `run` or `install` was told, and how that reaches the Python processes that they start."""
+"""What `run` or `install` was told, and how that reaches the Python processes that they start.
+
+Each of those imports this as it starts, so what only a redirect needs is imported when it is used.
+"""
 
 import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from ..arguments import checked_limit, checked_timeout
 from ..errors import ArgumentError
-from ..guarding.urls import is_url, shown
 from ..text import one_line
 
 # startup/sitecustomize.py reads it.
@@ -23,7 +25,7 @@ class RunSettings(NamedTuple):
     max_steps: int | None = 100
 
     def __repr__(self) -> str:
-        paths = {shown(old): shown(new) for old, new in self.redirect.items()}
+        paths = {_shown(old): _shown(new) for old, new in self.redirect.items()}
         return f"Settings({paths}, timeout={self.timeout}, max_steps={self.max_steps})"
 
 
@@ -41,14 +43,22 @@ def checked_redirects(pairs: Iterable[tuple[Any, Any]]) -> dict[str, str]:
     for pair in pairs:
         old, new = map(_absolute, pair)
         if paths.setdefault(old, new) != new:
-            raise ArgumentError(f"{shown(old)} is redirected to two different paths. Choose one.")
+            raise ArgumentError(f"{_shown(old)} is redirected to two different paths. Choose one.")
     return paths
 
 
 def _absolute(path: str | os.PathLike[str]) -> str:
     """Now, since the script may change its folder."""
+    from ..guarding.urls import is_url
+
     text = os.fspath(path)
     return text if is_url(text) else os.path.abspath(os.path.expanduser(text))
+
+
+def _shown(path: str) -> str:
+    from ..guarding.urls import shown
+
+    return shown(path)
 
 
 def is_installed() -> bool:
@@ -74,6 +84,16 @@ def environment_for(settings: RunSettings) -> dict[str, str]:
     return {"PYTHONPATH": os.pathsep.join(folders), _VARIABLE: json.dumps(message)}
 
 
+def start_python(words: list[str], settings: RunSettings) -> NoReturn:
+    """Replace this process with `python WORDS`, which begins with `install`."""
+    command, variables = [sys.executable, *words], os.environ | environment_for(settings)
+    if os.name == "nt":  # there, exec would return to the shell at once
+        import subprocess
+
+        sys.exit(subprocess.call(command, env=variables))
+    os.execve(sys.executable, command, variables)
+
+
 def redirected(path: str) -> str:
     """What to read where a script has asked for `path`."""
     old, redirect = _absolute(path), current().redirect
@@ -87,7 +107,7 @@ def report_unused_redirects() -> None:
     """After a slip of the pen, the script has read other data than the user believes."""
     for old in sorted(current().redirect.keys() - _used_redirects):
         say(
-            f"the script's main process did not read {shown(old)}, so it was not redirected "
+            f"the script's main process did not read {_shown(old)}, so it was not redirected "
             "there. --redirect takes the path as the script spells it."
         )
 
