@@ -26,7 +26,7 @@ from support.validator import validator_errors
 import openpmd_stream as ops
 from openpmd_stream.conversion import writers
 from openpmd_stream.conversion.sinks import appending
-from openpmd_stream.conversion.writers import api_steps
+from openpmd_stream.conversion.writers import api
 
 BOTH = pytest.mark.parametrize("suffix", ["bp5", "h5"])
 QUIET = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
@@ -231,7 +231,7 @@ def test_a_dry_run_writes_nothing(source, tmp_path, suffix):
 
 
 def test_a_compressed_copy_is_whole_across_the_reopenings_of_its_writer(tmp_path, monkeypatch):
-    monkeypatch.setattr(api_steps, "_STEPS_BETWEEN_REOPENINGS", 4)
+    monkeypatch.setattr(api, "_STEPS_BETWEEN_REOPENINGS", 4)
     monkeypatch.setattr(appending, "_LARGEST_BATCH", 3)
     dest = tmp_path / "one.bp5"
     assert ops.convert(RING, dest, compress=True).complete and not ops.open(dest).problems

@@ -101,7 +101,7 @@ class Unfinished:
         if not checkpoint.iterations:
             durable.remove(self.path)
         elif not self.is_bp:
-            from ..writers.hdf5_groups import keep_iterations
+            from ..writers.hdf5 import keep_iterations
 
             keep_iterations(self.path, numbers)
         else:

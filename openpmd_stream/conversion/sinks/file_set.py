@@ -190,7 +190,7 @@ class _Copier:
             for array in draft.arrays.values():
                 array.require_bytes()
             with room_for(draft, budget):
-                writers.write(draft, path, self.target, writer)
+                writers.write(draft, path, self.target)
                 stored = StoredFile(path)
                 found = differences(draft, stored, self.target, History()) if self.verify else []
         except (*UNREADABLE, AccessError) as error:

@@ -364,7 +364,7 @@ class SingleFile(Sink):
         shared = self._written.shared if self._written else self.shared()
         self._hidden.go_back(points, numbers)
         if not self._is_bp:
-            from ..writers.hdf5_groups import complete_folders
+            from ..writers.hdf5 import complete_folders
 
             complete_folders(self._hidden.path, shared.folders())
         self._require_whole(numbers, shared if verify and self._written else None)

@@ -1,11 +1,11 @@
-"""One writer for each way of making a file. Each takes a draft that `prepare` has fitted to it.
+"""One appender for each library. Each takes drafts that `prepare` has coerced to its limits.
 
-A writer is a module with `write(draft, path, target)` for a file of its own, or with an `Appender`
-for a file that holds all iterations. It may import the drafts and options of conversion, and the
-packages below that.
+A copy in one file is one appender, and a member of a file-based copy is an appender with one step.
+It may import the drafts and options of conversion, and the packages below that.
 """
 
 import importlib
+from contextlib import closing
 from functools import cache
 from typing import Protocol
 
@@ -16,8 +16,6 @@ from ..draft import Draft, make_draft
 from ..losses import name_what_is_missing
 from ..options import ParticleChoice, Target
 from .codecs import codec_for
-
-_APPENDERS = {"adios": "adios_steps", "api": "api_steps", "hdf5": "hdf5_groups"}
 
 
 class Appender(Protocol):
@@ -76,12 +74,14 @@ def prepare(loader: Loader, target: Target, writer: str) -> Draft:
     return draft
 
 
-def write(draft: Draft, path: str, target: Target, writer: str) -> None:
-    importlib.import_module(f".{writer}", __name__).write(draft, path, target)
-
-
 def appender(path: str, target: Target, iterations: int) -> Appender:
     """`path` holds so many already. With none, it is made."""
-    module = importlib.import_module(f".{_APPENDERS[choose_writer(target)]}", __name__)
+    module = importlib.import_module(f".{choose_writer(target)}", __name__)
     found: Appender = module.Appender(path, target, iterations)
     return found
+
+
+def write(draft: Draft, path: str, target: Target) -> None:
+    """A member of a file-based copy."""
+    with closing(appender(path, target, 0)) as member:
+        member.append(draft)

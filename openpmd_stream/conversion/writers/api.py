@@ -2,11 +2,11 @@
 
 import json
 import os
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from ...errors import ArgumentError
 from ...real_api import real_openpmd_api
 from ...standard.repairs import PATCHES
 from ...storage.base import Array, Value, encode
@@ -14,38 +14,55 @@ from ..draft import Draft, for_one_pass, pieces
 from ..options import Target
 from . import codecs
 from .api_limits import RAW_TEXT, is_component, place_in_api
-from .failure import abandon
+from .bp import PARAMETERS, BpAppender
 
 io = real_openpmd_api()
 
 _SET_BY_SERIES = ("basePath", "iterationEncoding", "iterationFormat")
+# A Series keeps about 40 kB for each step until it is closed.
+_STEPS_BETWEEN_REOPENINGS = 256
 
 
-def options_for(target: Target) -> dict[str, Any]:
+class Appender(BpAppender):
+    def __init__(self, path: str, target: Target, steps: int) -> None:
+        if target.is_variable_based and io.__version__.startswith("0.15."):
+            raise ArgumentError(
+                f"openpmd-api {io.__version__} would write {target.place.path} in a layout that "
+                "later versions cannot read. Upgrade it, or copy to .h5 or to a name with %T."
+            )
+        super().__init__(path, target)
+        self._exists, self._steps_since_opening = steps > 0, 0
+
+    def _write_step(self, draft: Draft) -> None:
+        if self._steps_since_opening >= _STEPS_BETWEEN_REOPENINGS:
+            self.close()
+        if self._writer is None:
+            # For a member it wants the pattern, and fills in the number itself.
+            name = self._path
+            if not self._target.is_variable_based:
+                name = os.path.join(os.path.dirname(name), self._target.place.name)
+            access = io.Access.append if self._exists else io.Access.create
+            self._writer = io.Series(name, access, json.dumps(_options(self._target)))
+            self._exists, self._steps_since_opening = True, 0
+        self._steps_since_opening += 1
+        _fill(self._writer, draft, self._target)
+
+    def _close_writer(self) -> None:
+        self._writer.close()
+
+
+def _options(target: Target) -> dict[str, Any]:
     engine = {
         "type": target.format,
-        "parameters": {"Profile": "off", "StatsLevel": "0", "BufferChunkSize": "1Mb"}
-        | target.bp4_buffer(),
+        "parameters": PARAMETERS | {"BufferChunkSize": "1Mb"} | target.bp4_buffer(),
         "preferred_flush_target": "disk",
     }
     operators = [codecs.BLOSC] if codecs.codec_for(target) == "blosc" else []
-    return {"adios2": {"engine": engine, "dataset": {"operators": operators}}}
+    encoding = {"iteration_encoding": "variable_based"} if target.is_variable_based else {}
+    return {"adios2": {"engine": engine, "dataset": {"operators": operators}}, **encoding}
 
 
-def write(draft: Draft, path: str, target: Target) -> None:
-    pattern = os.path.join(os.path.dirname(path), target.place.name)
-    series = io.Series(pattern, io.Access.create, json.dumps(options_for(target)))
-    try:
-        fill(series, draft, target)
-        series.close()
-    except BaseException:
-        abandon(path, series)
-        raise
-    with suppress(FileNotFoundError):
-        os.remove(os.path.join(path, "profiling.json"))
-
-
-def fill(series: Any, draft: Draft, target: Target) -> None:
+def _fill(series: Any, draft: Draft, target: Target) -> None:
     root = draft.attrs[""]
     for name, value in root.items():
         if name in RAW_TEXT and isinstance(value, str):

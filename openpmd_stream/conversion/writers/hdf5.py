@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -11,10 +11,10 @@ import h5py
 import numpy as np
 from h5py import h5a, h5g, h5o, h5s, h5t
 
-from ...storage.base import Array, Attributes, Value, encode, fill_value
+from ...storage.base import Array, Attributes, Value, encode, fill_value, within
 from ...storage.boxes import Box, corners, split, tiles, whole
 from ..draft import Draft, for_one_pass, pieces
-from ..options import Target
+from ..options import OneFile, Target
 
 _CHUNK_BYTES = 1 << 20
 # Writing and finding one more chunk costs about as much as this many bytes.
@@ -26,7 +26,7 @@ _CLEAR_GAIN = 4
 _LARGEST_COMPACT_ATTRIBUTE = 60_000
 # Without it, HDF5 also goes through all attributes of a node to add or find one.
 _MOST_COMPACT_ATTRIBUTES = 1000
-WITH_DENSE_STORAGE, _OLDEST = ("v108", "v110"), ("earliest", "v110")
+_WITH_DENSE_STORAGE, _OLDEST = ("v108", "v110"), ("earliest", "v110")
 _Stored = dict[str, dict[str, np.ndarray]]
 
 
@@ -84,16 +84,60 @@ class Output(io.FileIO):
             raise self.failure
 
 
-def write(draft: Draft, path: str, target: Target) -> None:
-    stored = as_arrays(draft.attrs)
-    large = any(v.nbytes > _LARGEST_COMPACT_ATTRIBUTE for a in stored.values() for v in a.values())
-    many = any(len(attrs) > _MOST_COMPACT_ATTRIBUTES for attrs in stored.values())
-    with opened(path, WITH_DENSE_STORAGE if large or many else _OLDEST, False) as (file, output):
-        fill(file, output, stored, draft.arrays, target)
+class Appender:
+    """It closes the file at each flush, which bounds what HDF5 keeps."""
+
+    def __init__(self, path: str, target: Target, iterations: int) -> None:
+        self._path, self._target, self._exists = path, target, iterations > 0
+        self._open = ExitStack()
+        self._file: tuple[Any, Output] | None = None
+
+    def append(self, draft: Draft) -> None:
+        stored, is_member = _as_arrays(draft.attrs), not isinstance(self._target.place, OneFile)
+        if self._file is None:
+            # In one file, a later iteration may have large attributes, and /data has many members.
+            versions = _OLDEST if is_member and _is_compact(stored) else _WITH_DENSE_STORAGE
+            self._file = self._open.enter_context(_opened(self._path, versions, self._exists))
+            self._exists = True
+        nodes = {*stored, *draft.arrays}
+        shared = set() if is_member else {node for node in nodes if not within(node, draft.group)}
+        # The iteration first: if the source fails in it, nothing else has changed.
+        for part, may_exist in (nodes - shared, False), (shared, True):
+            _fill(*self._file, sorted(part), stored, draft.arrays, self._target, may_exist)
+
+    def flush(self) -> None:
+        self._file = None
+        self._open.close()
+
+    def close(self) -> None:
+        self.flush()
+
+
+def keep_iterations(path: str, numbers: list[int]) -> None:
+    """Remove the others."""
+    with _opened(path, _WITH_DENSE_STORAGE, exists=True) as (file, _):
+        for name in set(filter(str.isdigit, file["data"])).difference(map(str, numbers)):
+            del file["data"][name]
+
+
+def complete_folders(path: str, folders: list[str]) -> None:
+    """The standard wants in every iteration the groups that the root names."""
+    with _opened(path, _WITH_DENSE_STORAGE, exists=True) as (file, _):
+        for name in file["data"]:
+            for folder in folders if name.isdigit() else ():
+                file.require_group(f"data/{name}/{folder}")
+
+
+def _is_compact(stored: _Stored) -> bool:
+    return all(
+        len(attrs) <= _MOST_COMPACT_ATTRIBUTES
+        and all(values.nbytes <= _LARGEST_COMPACT_ATTRIBUTE for values in attrs.values())
+        for attrs in stored.values()
+    )
 
 
 @contextmanager
-def opened(path: str, versions: tuple[str, str], exists: bool) -> Iterator[tuple[Any, Output]]:
+def _opened(path: str, versions: tuple[str, str], exists: bool) -> Iterator[tuple[Any, Output]]:
     with Output(path, "r+" if exists else "w+") as output:
         try:
             with h5py.File(output, "r+" if exists else "w", libver=versions) as file:
@@ -102,21 +146,22 @@ def opened(path: str, versions: tuple[str, str], exists: bool) -> Iterator[tuple
             output.check()
 
 
-def as_arrays(attrs: Mapping[str, Attributes]) -> _Stored:
+def _as_arrays(attrs: Mapping[str, Attributes]) -> _Stored:
     return {node: {k: _as_array(v) for k, v in one.items()} for node, one in attrs.items()}
 
 
-def fill(
+def _fill(
     file: Any,
     output: Output,
+    paths: list[str],
     stored: _Stored,
     arrays: Mapping[str, Array],
     target: Target,
-    may_exist: bool = False,
+    may_exist: bool,
 ) -> None:
     """Where the nodes `may_exist`, what is there stays as it is."""
     nodes = {"": h5g.open(file.id, b"/")}
-    for node in sorted({*stored, *arrays}):
+    for node in paths:
         if node in arrays:
             parent, _, name = node.rpartition("/")
             if not (_group(nodes, parent).links.exists(encode(name)) and may_exist):
