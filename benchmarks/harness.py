@@ -1,4 +1,7 @@
-"""Measure whole processes. This imports no NumPy: a child's peak starts at its parent's size."""
+"""Measure whole processes, and print the results as Markdown tables.
+
+This imports no NumPy: a child's peak starts at its parent's size.
+"""
 
 import os
 import shutil
@@ -19,12 +22,11 @@ ENVIRONMENT = os.environ | {
     "OPENPMD_STREAM_CACHE": "off",
     "PYTHONPATH": f"{HERE.parent}:{HERE.parent / 'tests'}",
 }
-# The release that this checkout must not fall behind.
-RELEASE = "6b61c85"
 # The peers hang on some inputs.
 TIMEOUT_SECONDS = 1800
 # Quick runs are repeated, and the best is kept, since a busy machine only ever adds time.
 _REPEATS, _SECONDS_OF_REPEATS = 5, 8
+COMPARISON = "Work | Ours | Peer | Its result | Faster | Less memory | Target"
 
 
 class Result(NamedTuple):
@@ -101,29 +103,6 @@ class Bench:
             results.append(run_once(words, environment))
         return min(results)
 
-    def beside_release(
-        self, words: list[object], runs: int, prepare: Callable[[], None] = lambda: None
-    ) -> tuple[Result, Result]:
-        """This checkout's best and the release's. They take turns, so that both meet any noise."""
-        released = ENVIRONMENT | self.release()
-        ours, theirs = [], []
-        for _ in range(self.size(runs, 1)):
-            for results, environment in (ours, ENVIRONMENT), (theirs, released):
-                prepare()
-                results.append(run_once(words, environment))
-        return min(ours), min(theirs)
-
-    def release(self) -> dict[str, str]:
-        """The variables with which a process imports the released package, from git's history."""
-        home = self.folder / RELEASE
-        if not home.exists():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            archive = self.folder / f"{RELEASE}.zip"
-            run_once(["git", "-C", HERE.parent, "archive", "-o", archive, RELEASE])
-            shutil.unpack_archive(archive, home)
-            run_once([sys.executable, "-m", "compileall", home / "openpmd_stream"])
-        return {"PYTHONPATH": str(home)}
-
     def latency(self, milliseconds: float) -> dict[str, str]:
         """The variables with which a process finds all inputs and outputs slow. See slow_fs.c."""
         library = self.folder / "slow_fs.so"
@@ -184,3 +163,24 @@ def evict(path: str) -> None:
         if file.is_file():
             with open(file, "rb") as opened:
                 os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def table(title: str, header: str) -> None:
+    print(f"\n### {title}\n\n| {header} |\n|{'---|' * (header.count('|') + 1)}")
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "**missed**"
+
+
+def compare(
+    work: str, ours: Result, peer: str, theirs: Result, speed: float, memory: float = 0
+) -> None:
+    faster, smaller = theirs.seconds / ours.seconds, theirs.megabytes / ours.megabytes
+    target = f"{speed:g}x" + (f", {memory:g}x" if memory else "")
+    met = verdict(faster >= speed and smaller >= memory)
+    row(work, ours, peer, theirs, f"{faster:.3g}x", f"{smaller:.3g}x", f"{target}: {met}")

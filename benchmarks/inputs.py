@@ -125,7 +125,7 @@ def main(path: str, kind: str, turns: int, particles: int) -> None:
         write_protons(path, particles)
     elif kind == "mesh":
         write_mesh(path, side=turns, block=particles)
-    elif path.endswith(".bp4"):
+    elif kind == "adios2":
         write_bp4(path, turns, particles)
     else:
         monitor.write(path, turns, particles, kind)

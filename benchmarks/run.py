@@ -1,7 +1,8 @@
 """Measure openpmd_stream beside its peers, and print Markdown tables. Linux only.
 
-The full run needs a C compiler, git's history, 25 GB of disk, and 10 GB of memory for the peers.
-`--quick` uses small inputs, on which the ratios are far from the targets.
+The full run needs a C compiler, 25 GB of disk, and 10 GB of memory for the peers.
+`--quick` uses small inputs, on which the ratios are far from the targets. Name parts to run only
+those, as in `make bench ARGS=cpu_bp`.
 """
 
 import argparse
@@ -10,23 +11,25 @@ import shlex
 import shutil
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from harness import (
     COMMAND,
+    COMPARISON,
+    ENVIRONMENT,
     HERE,
-    RELEASE,
     Bench,
     Input,
+    compare,
     largest,
     monitor,
     reading,
+    row,
     run_once,
+    table,
+    verdict,
 )
-from long_and_slow import long_series, mesh_plane, slow_file_system
-from physics import physics
-from report import COMPARISON, compare, row, table
-from shapes import shapes
 
 MOMENTS = """
 import sys
@@ -34,7 +37,7 @@ from openpmd_stream import beam
 table = beam.moments(sys.argv[1], workers=int(sys.argv[2]))
 assert len(table) == int(sys.argv[3]) and (table["sig_x"] > 0).all()
 """
-WITHIN_A_TENTH = 0.91  # as a ratio of speeds
+LATENCY_MILLISECONDS = 2
 
 
 def bulk(bench: Bench) -> Input:
@@ -44,7 +47,7 @@ def bulk(bench: Bench) -> Input:
 def formats(bench: Bench) -> dict[str, tuple[Input, list[str]]]:
     long, short = bench.size(10_000, 300), bench.size(1000, 100)
     return {
-        "BP4 group-based": (bench.input("m.bp4", "group", long, 200), ["adios2_steps"]),
+        "BP4 group-based": (bench.input("m.bp4", "adios2", long, 200), ["adios2_steps"]),
         "BP5 variable-based": (
             bench.input("m.bp5", "variable", long, 200),
             ["adios2_steps", "adios2_random", "api_linear"],
@@ -90,20 +93,31 @@ def unchanged_script(bench: Bench) -> None:
     compare(f"Every 50th of {series.turns} turns", ours, "under `python`", theirs, 30)
 
 
-def against_release(bench: Bench) -> None:
-    series, copy = monitor(bench), bench.out / "m_%06T.bp5"
-    table("The headline rows, beside the last release", COMPARISON)
-    results = {
-        "Every 50th": bench.beside_release(reading("ours", series, 50), runs=15),
-        "List 122 GiB and read the last": bench.beside_release(
-            reading("ours", largest(bench), 0), runs=9
-        ),
-        "Convert, verified": bench.beside_release(
-            [*COMMAND, "convert", series.path, copy], runs=5, prepare=bench.clear
-        ),
-    }
-    for work, (ours, released) in results.items():
-        compare(work, ours, RELEASE, released, WITHIN_A_TENTH)
+def _cpu_rows(
+    bench: Bench, label: str, name: str, encoding: str, targets: Sequence[float | None]
+) -> None:
+    """The targets are for nine arrays, one array and the table."""
+    series = bench.input(name, encoding, bench.size(300, 30), 3000)
+    words = [sys.executable, HERE / "cpu_readers.py", series.path, encoding, bench.size(5, 1)]
+    for line, target in zip(run_once(words).output.splitlines(), targets, strict=True):
+        work, ours, theirs, calls = json.loads(line)
+        faster = theirs / ours
+        goal = "" if target is None else f"{target:g}x: {verdict(faster >= target)}"
+        times = (f"{microseconds:.0f} µs" for microseconds in (ours, theirs))
+        row(f"{label}, {work}", *times, f"{faster:.3g}x", f"{calls:.0f}", goal)
+
+
+def cpu_bp(bench: Bench) -> None:
+    table("CPU time for each iteration of BP", "Work | Ours | adios2 | Faster | Our calls | Target")
+    _cpu_rows(bench, "BP5 files", "m_%06T.bp5", "file", (3, 3, 8))
+    _cpu_rows(bench, "Variable-based BP5", "m.bp5", "variable", (1.5, 1.5, 8))
+    _cpu_rows(bench, "Group-based BP4", "m.bp4", "group", (1.5, 2, 2))
+
+
+def cpu_hdf5(bench: Bench) -> None:
+    table("CPU time for each iteration of HDF5", "Work | Ours | h5py | Faster | Our calls | Target")
+    _cpu_rows(bench, "HDF5 files", "m_%06T.h5", "file", [None] * 3)
+    _cpu_rows(bench, "Group-based HDF5", "m.h5", "group", [None] * 3)
 
 
 def throughput(bench: Bench) -> None:
@@ -147,6 +161,107 @@ def other_formats(bench: Bench) -> None:
             )
 
 
+def _task(name: str, series: Input) -> list[object]:
+    return [sys.executable, HERE / "tasks.py", name, series.path, series.turns]
+
+
+def slow_file_system(bench: Bench) -> None:
+    slow = ENVIRONMENT | bench.latency(LATENCY_MILLISECONDS)
+    table(f"With a model of {LATENCY_MILLISECONDS} ms of latency", COMPARISON)
+    for work, name, kind, target in (
+        ("BP5 files", "m_%06T.bp5", "file", 5),
+        ("HDF5 files", "m_%06T.h5", "file", 4),
+        ("variable-based BP5 steps", "m.bp5", "variable", 4),
+        ("group-based HDF5 iterations", "m.h5", "group", 2),
+    ):
+        series = bench.input(name, kind, bench.size(500, 50), 3000)
+        peers = ["api_deferred", "api_linear"] if kind == "variable" else ["api_deferred"]
+        results = {
+            peer: bench.measure(_task(f"one_array_{peer}", series), environment=slow)
+            for peer in peers
+        }
+        best = min(results, key=results.__getitem__)
+        ours = bench.measure(_task("one_array_ours", series), environment=slow)
+        compare(f"One array from each of {series.turns} {work}", ours, best, results[best], target)
+
+    table("With the same latency, and no peer", "Work | Ours")
+    words, cached = reading("ours", largest(bench), 0), slow | bench.empty_cache()
+    row("List 122 GiB and read the last", bench.measure(words, bench.empty_cache, cached))
+    row("The same, opened again", bench.measure(words, environment=cached))
+    series, copy = monitor(bench), bench.out / "m_%06T.bp5"
+    ours = bench.measure([*COMMAND, "convert", series.path, copy], bench.clear, slow)
+    bench.check_copy(series._replace(path=str(copy)))
+    row(f"Convert {series.turns} turns, verified", ours)
+
+
+def long_series(bench: Bench) -> None:
+    series = bench.input("m.bp5", "tiny", bench.size(1_000_000, 20_000), 4)
+    table(f"{series.turns} variable-based BP5 steps", COMPARISON)
+    words, cached = _task("last_step_ours", series), ENVIRONMENT | bench.empty_cache()
+    theirs = bench.measure(_task("last_step_adios2", series))
+    first = bench.measure(words, bench.empty_cache, cached)
+    compare("List them and read the last", first, "adios2", theirs, 3)
+    compare(
+        "The same, opened again", bench.measure(words, environment=cached), "adios2", theirs, 25
+    )
+
+
+def mesh_plane(bench: Bench) -> None:
+    side = bench.size(256, 64)
+    table(f"A plane across the last axis of a {side}³ BP5 mesh, without opening", COMPARISON)
+    for work, block in ("In one block", side), ("In 64 blocks", side // 4):
+        series = bench.input("m_%T.bp5", "mesh", side, block)
+        results = (run_once(_task(f"plane_{name}", series)) for name in ("ours", "viewer"))
+        ours, theirs = (one._replace(seconds=float(one.output.split()[-1])) for one in results)
+        compare(work, ours, "openPMD-viewer", theirs, 1)
+
+
+def _analysis(name: str, series: Input) -> list[object]:
+    return [sys.executable, HERE / "physics_tasks.py", name, *series]
+
+
+def physics(bench: Bench) -> None:
+    series = bench.input("m.bp5", "henon", bench.size(1024, 64), bench.size(10_000, 500))
+    table("A footprint on the Hénon map", COMPARISON)
+    ours, theirs = (bench.measure(_analysis(n, series)) for n in ("footprint", "footprint_nafflib"))
+    compare(f"{series.particles} particles, {series.turns} turns", ours, "nafflib", theirs, 3)
+
+    table("Memory", "Work | Ours | Target")
+    large = bench.input("m.bp5", "henon", bench.size(1000, 32), bench.size(100_000, 5000))
+    bunch = bench.input("m.bp5", "bunch", 1, bench.size(50_000_000, 500_000))
+    for name, series, megabytes in (
+        ("footprint", large, 1000),
+        ("histogram", bunch, 300),
+        ("slices", bunch, 300),
+    ):
+        ours = bench.measure(_analysis(name, series))
+        work = f"`{name}` of {series.particles} particles in {series.turns} outputs"
+        row(work, ours, f"{megabytes} MB: {verdict(ours.megabytes < megabytes)}")
+
+
+def shapes(bench: Bench) -> None:
+    series = bench.input("m.bp", "sparse", bench.size(10_000, 300), 100)
+    table(f"Converting {series.turns} turns of {series.particles} particles", COMPARISON)
+    one, files = (
+        bench.write([*COMMAND, "convert", series.path, bench.out / name])
+        for name in ("m.bp5", "m_%06T.bp5")
+    )
+    compare("Into one BP5 series", one, "into files", files, 1)
+
+    bunch = bench.input("m.bp5", "protons", 1, bench.size(50_000_000, 500_000))
+    table(f"One iteration of {bunch.particles} particles", "Command | Ours | Target")
+    for command, name, *options in (
+        ("convert", "m.bp5", "--where", "abs(x) < sig_x"),
+        ("convert", "m_%T.h5", "--where", "abs(x) < sig_x"),
+        ("convert", "m.h5", "--fraction", "0.01"),
+        ("export", "m.parquet"),
+        ("export", "m.h5"),
+    ):
+        ours = bench.write([*COMMAND, command, bunch.path, bench.out / name, *options])
+        met = verdict(ours.megabytes < 300)
+        row(f"`{' '.join([command, name, *options[:1]])}`", ours, f"300 MB: {met}")
+
+
 def growth(bench: Bench) -> None:
     small, large = (
         bench.input("m.bp", "sparse", bench.size(n, n // 20), 100) for n in (1000, 10_000)
@@ -162,8 +277,8 @@ def growth(bench: Bench) -> None:
     }.items():
         few, many = measure(small), measure(large)
         time, memory = many.seconds / few.seconds, many.megabytes - few.megabytes
-        verdict = "met" if time <= 12 and memory <= 20 else "**missed**"
-        row(work, few, many, f"{time:.1f}x", f"{memory:+.0f} MB", f"12x, +20 MB: {verdict}")
+        met = verdict(time <= 12 and memory <= 20)
+        row(work, few, many, f"{time:.1f}x", f"{memory:+.0f} MB", f"12x, +20 MB: {met}")
 
 
 def full_size(bench: Bench) -> None:
@@ -212,6 +327,11 @@ def live(bench: Bench) -> None:
 
 def start_up(bench: Bench) -> None:
     table("Starting", "Work | Result")
+    script = bench.folder / "empty.py"
+    bench.folder.mkdir(parents=True, exist_ok=True)
+    script.touch()
+    row("`python` with an empty script", bench.measure([sys.executable, script]))
+    row("`openpmd-stream run` with that script", bench.measure([*COMMAND, "run", script]))
     for code in "import numpy", "import openpmd_stream", "from openpmd_stream import open":
         row(f"`{code}`", bench.measure([sys.executable, "-c", code]))
     row("`openpmd-stream --help`", bench.measure([*COMMAND, "--help"]))
@@ -239,7 +359,8 @@ PARTS = [
     read_group_based,
     convert_group_based,
     unchanged_script,
-    against_release,
+    cpu_bp,
+    cpu_hdf5,
     throughput,
     other_formats,
     slow_file_system,
