@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("support")
 
 from support import monitor  # noqa: E402
 
-from openpmd_stream.index import cache as memory  # noqa: E402
+from openpmd_stream.index import cache  # noqa: E402
 from openpmd_stream.sources import latency  # noqa: E402
 
 settings.register_profile(
@@ -54,9 +54,9 @@ def fast_disk(monkeypatch):
 @pytest.fixture
 def eager_cache(monkeypatch):
     """Every scan counts as slow enough for the index cache."""
-    monkeypatch.setattr(memory, "LOOK_AFTER_SECONDS", 0)
-    monkeypatch.setattr(memory, "SAVE_AFTER_SECONDS", 0)
-    monkeypatch.setattr(memory, "FEWEST_STEPS", 1)
+    monkeypatch.setattr(cache, "LOOK_AFTER_SECONDS", 0)
+    monkeypatch.setattr(cache, "SAVE_AFTER_SECONDS", 0)
+    monkeypatch.setattr(cache, "FEWEST_STEPS", 1)
 
 
 @pytest.fixture

@@ -218,7 +218,7 @@ def _write_parquet(
     units_by_run: list[dict[str, str]],
     notes: list[str],
 ) -> None:
-    from ..exporting.summary_table import write_summaries
+    from ..exporting.parquet_file import write_summaries
 
     units, notes = {"iteration": "1"}, list(notes)
     for name in table:

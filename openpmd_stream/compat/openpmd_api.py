@@ -1,4 +1,4 @@
-"""A stand-in for the module `openpmd_api`, which reads with our reader.
+"""A replacement for the module `openpmd_api`, which reads with our reader.
 
 `Series` and `list_series` are ours. Every other name is the real library's, so its enums and errors
 compare and catch as ever, and our objects pass for instances of its classes.

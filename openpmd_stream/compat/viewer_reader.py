@@ -1,6 +1,6 @@
 """The one place that touches openPMD-viewer's internals.
 
-Its reader for openpmd-api works on our stand-ins as it is. Only the method that opens the series is
+Its reader for openpmd-api works on our classes as it is. Only the method that opens the series is
 replaced, by one that also knows group-based and variable-based series.
 """
 

@@ -125,7 +125,7 @@ class SourceCheck:
             report.problems.append(Problem("unfinished", message))
 
     def _has_grown(self) -> bool:
-        """Since it was opened, which may be long before this survey."""
+        """Since it was opened, which may be long before this check."""
         now = copy.deepcopy(self._index)  # the caller's series must not change under them
         try:
             now.refresh()

@@ -51,8 +51,8 @@ class Recast(Array):
 def coerce(draft: Draft, kind: str) -> None:
     """`kind` is the format: "bp5", "bp4" or "hdf5"."""
     for path, array in list(draft.arrays.items()):
-        _fit_array(draft, path, array, kind)
-    _fit_groups(draft, kind)
+        _coerce_array(draft, path, array, kind)
+    _coerce_groups(draft, kind)
     for path, attrs in draft.attrs.items():
         names = "".join(attrs)
         has_plain_names = "/" not in names and (names + path).isascii()
@@ -60,18 +60,18 @@ def coerce(draft: Draft, kind: str) -> None:
             if has_plain_names and _fits_every_format(value) and name != SNAPSHOT:
                 continue
             label = f"attribute {name} of {draft.short(path) or 'the series'}"
-            fitted, change = _fit_attribute(value, kind)
+            coerced, change = _coerce_attribute(value, kind)
             if kind != "hdf5" and ("/" in name or not is_utf8(name + path)):
-                fitted, change = None, "has a name that BP cannot hold"
+                coerced, change = None, "has a name that BP cannot hold"
             elif kind != "hdf5" and (path, name) == ("/data", SNAPSHOT):
-                fitted, change = None, "has a name that openpmd-api reserves in BP"
+                coerced, change = None, "has a name that openpmd-api reserves in BP"
             elif name in _ALWAYS_LISTS and change == _LIST_OF_ONE:
                 change = None
-            if fitted is None:
+            if coerced is None:
                 del attrs[name]
                 draft.dropped.append(f"{label} {change}, and is left out.")
                 continue
-            attrs[name] = fitted
+            attrs[name] = coerced
             if change:
                 draft.changed.append(f"{label} {change}.")
 
@@ -105,7 +105,7 @@ def _fits_every_format(value: Value) -> bool:
     return type(value) in (np.float64, np.float32)
 
 
-def _fit_groups(draft: Draft, kind: str) -> None:
+def _coerce_groups(draft: Draft, kind: str) -> None:
     named = (draft.attrs[""].get(f"{contents}Path") for contents in ("meshes", "particles"))
     folders = {f"{draft.group}/{folder.rstrip('/')}" for folder in named if folder}
     if kind == "hdf5":
@@ -119,7 +119,7 @@ def _fit_groups(draft: Draft, kind: str) -> None:
             draft.changed.append(f"{draft.short(path)} is an empty group, which BP cannot hold.")
 
 
-def _fit_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
+def _coerce_attribute(value: Value, kind: str) -> tuple[Value, str | None]:
     if isinstance(value, str | list):
         texts = [value] if isinstance(value, str) else value
         if not texts:
@@ -166,7 +166,7 @@ def _is_number(dtype: np.dtype, kind: str) -> bool:
     return dtype.kind in "biufc" and (kind == "hdf5" or dtype.itemsize <= 16)
 
 
-def _fit_array(draft: Draft, path: str, array: Array, kind: str) -> None:
+def _coerce_array(draft: Draft, path: str, array: Array, kind: str) -> None:
     name, dtype = draft.short(path), array.dtype
     cause = array.fault
     if kind != "hdf5" and not is_utf8(path):

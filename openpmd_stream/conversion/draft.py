@@ -143,7 +143,7 @@ def pieces(array: Array, target: Target) -> Iterator[Box]:
 
 def _regions(array: Array, target: Target) -> Iterable[Box]:
     everything, has_holes = whole(array.shape), array.has_holes()
-    # HDF5 is written row by row. BP takes any boxes, so there it pays to follow what is packed.
+    # HDF5 is written row by row. BP takes any boxes, so there it pays to follow the compression.
     if not (has_holes or (array.compressed and target.format != "hdf5")):
         return [everything]
     blocks, written = array.blocks(), array.written_cells()

@@ -98,8 +98,8 @@ class Shared:
         if not (is_source_one_file and self._first == draft.number):
             self._add_outside(draft)
         if self._is_variable_based:
-            self._fit_arrays(draft)
-            self._fit_attributes(draft)
+            self._coerce_arrays(draft)
+            self._coerce_attributes(draft)
 
     def folders(self) -> list[str]:
         """The groups of meshes and of particles that the root names."""
@@ -142,7 +142,7 @@ class Shared:
         for folder in () if self._is_variable_based else self.folders():
             draft.attrs.setdefault(f"{draft.group}/{folder}", {})
 
-    def _fit_arrays(self, draft: Draft) -> None:
+    def _coerce_arrays(self, draft: Draft) -> None:
         for path, array in list(draft.arrays.items()):
             known = self._arrays.get(without_number(path, draft.group))
             if known is None or known.since >= draft.number or known.form == _form_of(array):
@@ -159,7 +159,7 @@ class Shared:
                     f"series cannot follow, and is left out. {_REMEDY}"
                 )
 
-    def _fit_attributes(self, draft: Draft) -> None:
+    def _coerce_attributes(self, draft: Draft) -> None:
         for path in draft.nodes():
             own = draft.attrs.get(path, {})
             for name, known in self._attributes.get(path.removeprefix(draft.group), {}).items():
@@ -171,7 +171,7 @@ class Shared:
                     continue
                 if name not in own and name in ("value", "shape") and path in draft.arrays:
                     continue  # readers know that an array overrides an earlier constant
-                _fit_attribute(draft, path, name, known.form)
+                _coerce_attribute(draft, path, name, known.form)
 
 
 def _holds_all(wider: np.dtype, other: np.dtype) -> bool:
@@ -179,7 +179,7 @@ def _holds_all(wider: np.dtype, other: np.dtype) -> bool:
     return np.can_cast(other, wider) and wider.itemsize > other.itemsize
 
 
-def _fit_attribute(draft: Draft, path: str, name: str, form: _Form) -> None:
+def _coerce_attribute(draft: Draft, path: str, name: str, form: _Form) -> None:
     """For one that is missing from the draft, or has another form than before."""
     label, own = f"attribute {name} of {draft.short(path)}", draft.attrs.get(path, {})
     cause = "is gone"

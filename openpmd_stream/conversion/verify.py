@@ -32,7 +32,7 @@ from .state import State
 # A run counts as ended once it has been silent for this many of its longest recent pauses.
 _PAUSES, _RECENT_FILES = 4, 32
 _LEAST_SILENCE_SECONDS = 2.5
-# One file shows no pace.
+# One file shows no interval between outputs.
 _SILENCE_AFTER_ONE_FILE_SECONDS = 24 * 3600
 # A writer that was killed at once leaves no more than this.
 _LARGEST_EMPTY_FILE = 4096
@@ -53,8 +53,8 @@ def note_if_more_may_come(report: Report, view: View, known: Checksums) -> None:
     if not any(recent):
         cause = "the source does not say when its files were written"
     elif (age := time.time() - recent[-1]) < max(needed, _LEAST_SILENCE_SECONDS):
-        pace = "" if pause is None else f", and the run has paused for up to {_span(pause)}"
-        cause = f"the source's newest file is only {_span(max(age, 0))} old{pace}"
+        pauses = "" if pause is None else f", and the run has paused for up to {_span(pause)}"
+        cause = f"the source's newest file is only {_span(max(age, 0))} old{pauses}"
     else:
         return
     report.problems.append(Problem("unfinished", f"{cause}, so more may come."))

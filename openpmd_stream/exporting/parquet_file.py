@@ -1,15 +1,21 @@
-"""Writing Parquet with pyarrow: rows gathered into groups of one size, and our metadata."""
+"""Writing Parquet with pyarrow: row groups of one size, our metadata, and the table of `stats`."""
 
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from ..errors import ArgumentError, MissingPackageError
+from ..errors import ArgumentError, DestinationError, MissingPackageError
+from ..sources.paths import is_regular
+from ..text import one_line
 from .columns import Batch
-from .result import RECORD_NAME
+from .destination import appearing_whole, checked_path
+from .result import RECORD_NAME, new_record
+
+if TYPE_CHECKING:
+    import pandas
 
 # A reader skips whole row groups, and the writer holds one in memory.
 _BYTES_IN_ROW_GROUP = 16 << 20
@@ -131,3 +137,40 @@ class RowGroups:
                 "before. Export those iterations on their own, or leave it out of the columns."
             )
         return cast
+
+
+def write_summaries(table: "pandas.DataFrame", destination: str, facts: Mapping[str, Any]) -> None:
+    """The table of `stats`, with `facts` as metadata. It replaces only another such table."""
+    place = checked_path(destination)
+    if is_regular(place) and not _holds_summaries(place):
+        raise DestinationError(f"{place} exists, and is no table of `stats`. Choose another name.")
+    arrays = {"iteration": _as_array(table.index.to_series())}
+    for label, column in table.items():
+        name = one_line(label)
+        while name in arrays:
+            name += "_attribute"
+        arrays[name] = _as_array(column)
+    with appearing_whole(place, True) as path, parquet_file(path) as output:
+        output.write(arrays)
+        output.finish(new_record(**facts))
+
+
+def _holds_summaries(path: str) -> bool:
+    import pyarrow.parquet
+
+    with suppress(ValueError, LookupError, TypeError, OSError):
+        metadata = pyarrow.parquet.read_metadata(path).metadata
+        return "sources" in json.loads(metadata[RECORD_NAME.encode()])
+    return False
+
+
+def _as_array(column: "pandas.Series") -> Any:
+    import pyarrow
+
+    if column.dtype.kind == "f":  # NaN stays NaN, and Parquet has no long double
+        return pyarrow.array(column.to_numpy(np.float64, na_value=np.nan))
+    try:
+        return pyarrow.array(column)
+    except (pyarrow.ArrowException, UnicodeError, OverflowError):
+        # An attribute may be complex, or change its type on the way.
+        return pyarrow.array([one_line(value) for value in column], mask=column.isna().to_numpy())

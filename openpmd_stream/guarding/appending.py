@@ -1,4 +1,4 @@
-"""Appending safely: fit the series that is continued, and overwrite none of its iterations.
+"""Appending safely: match the series that is continued, and overwrite none of its iterations.
 
 openpmd-api cannot drop a Series. Closing or destroying one writes its root attributes, and in BP
 that adds a step. So we hold on to it instead, which costs a little memory and no file handle.

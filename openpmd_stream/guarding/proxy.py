@@ -1,4 +1,4 @@
-"""Stand-ins for openpmd-api's objects, whose classes cannot be patched."""
+"""Proxies for openpmd-api's objects, whose classes cannot be patched."""
 
 import weakref
 from typing import Any

@@ -1,4 +1,4 @@
-"""Process pools, other people's executors and Dask clients behind one face."""
+"""Process pools, other people's executors and Dask clients behind one interface."""
 
 import multiprocessing
 import os

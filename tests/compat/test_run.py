@@ -108,6 +108,39 @@ def test_a_missing_script_is_reported_as_python_does():
     assert the_same_under_both("absent.py")[0] == 2
 
 
+@pytest.mark.parametrize("words", [[], ["--max-steps", 3]], ids=["plain", "with an option"])
+def test_the_script_starts_with_few_imports(words):
+    script("import sys; print(*sys.modules)")
+    theirs, ours = finish([sys.executable, "script.py"])[1], under_run(*words, "script.py")[1]
+    added = set(ours.split()) - set(theirs.split())
+    assert len([name for name in added if name.startswith("openpmd_stream")]) <= 8
+    assert not added & {"asyncio", "click", "importlib.metadata", "inspect", "numpy", "wrapt"}
+
+
+def test_a_library_that_we_wait_for_is_imported_as_under_python():
+    code = """
+    import importlib, importlib.resources, importlib.util, sys
+    print(importlib.util.find_spec("h5py").origin, "h5py" in sys.modules)
+    import h5py
+    print(type(h5py.__loader__), h5py.__spec__.loader is h5py.__loader__)
+    print(importlib.resources.files(h5py))
+    sys.path[:] = ["."]
+    print(importlib.util.find_spec("openpmd_viewer"))
+    """
+    assert the_same_under_both(script(code))[0] == 0
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["before ours", "after ours"])
+def test_the_import_hooks_of_another_package_run_too(order):
+    hooks = [
+        "wrapt.register_post_import_hook(lambda _: print('theirs'), 'openpmd_api')",
+        "ops.compat.install()",
+    ]
+    lines = ["import wrapt, openpmd_stream as ops", *hooks[::order], "import openpmd_api as io"]
+    code = "\n".join([*lines, "print(io is ops.compat.openpmd_api)"])
+    assert run_python(code).split() == ["theirs", "True"]
+
+
 def test_the_script_sees_our_module_by_any_import():
     code = """
     from openpmd_api import *

@@ -7,7 +7,7 @@ import tarfile
 
 import numpy as np
 import pytest
-from support import COMMAND, REAL, fingerprint, name_of, run, runs
+from support import COMMAND, REAL, call, fingerprint, name_of, runs
 from support.damage import overwrite_values
 from support.server import serving
 
@@ -94,11 +94,11 @@ def test_audit_names_what_is_missing_and_extra(tmp_path, source):
     ops.convert(source, copy)
     copy.with_name("m_1.bp5").rename(copy.with_name("m_9.bp5"))
     (copy.with_name("m_2.bp5") / "mmd.0").unlink()
-    done = run("audit", copy.parent)
+    done = call("audit", copy.parent)
     assert done.returncode == 1
     for line in "Changed: iteration 2.", "Missing: iteration 1.", "Extra: iteration 9.":
         assert line in done.stdout
-    assert json.loads(run("audit", copy, "--json").stdout)["unchanged"] == [0, 3, 4]
+    assert json.loads(call("audit", copy, "--json").stdout)["unchanged"] == [0, 3, 4]
 
 
 @SHAPES
@@ -138,7 +138,7 @@ def test_rot_never_gets_a_new_hash(tmp_path, name):
     source.with_name("file_1.h5").unlink()
     overwrite_values(copy.parent, runs.value(1, 1), b"\xff" * 8)
     runs.write(source, [4], cells=600, append=True)
-    assert run("convert", source, copy, "--resume").returncode == 1
+    assert call("convert", source, copy, "--resume").returncode == 1
     assert audit_error(copy).changed == [1]
     with pytest.raises(ops.VerificationError, match="fails its checksum"):
         ops.verify(source, copy, ended=True)
@@ -212,8 +212,8 @@ def test_rot_outside_the_iterations_is_mended_or_keeps_failing(tmp_path, is_dele
     file.write_bytes(file.read_bytes().replace(b"Curie", b"Curio"))
     if is_deleted:
         source.with_name("file_0.h5").unlink()
-    assert run("convert", source, copy, "--resume").returncode == is_deleted
-    assert run("audit", copy).returncode == is_deleted
+    assert call("convert", source, copy, "--resume").returncode == is_deleted
+    assert call("audit", copy).returncode == is_deleted
     assert is_deleted or ops.open(copy).attrs["author"] == "Curie"
 
 

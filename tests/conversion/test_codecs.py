@@ -60,9 +60,9 @@ def test_a_compressed_copy_is_smaller_or_refused(tmp_path, name):
             ops.convert(source, copy, compress=True, overwrite=True)
         assert fingerprint(copy.parent) == before
         return
-    packed = ops.convert(source, copy, compress=True, overwrite=True)
-    assert packed.complete
-    assert packed.library.endswith(f" with {codec}")
-    assert packed.bytes_written < plain.bytes_written - SMOOTH.nbytes // 2
+    compressed = ops.convert(source, copy, compress=True, overwrite=True)
+    assert compressed.complete
+    assert compressed.library.endswith(f" with {codec}")
+    assert compressed.bytes_written < plain.bytes_written - SMOOTH.nbytes // 2
     for path, values in ARRAYS.items():
         assert np.array_equal(ops.open(copy)[0][path][...], values)

@@ -11,11 +11,11 @@ from support import (
     RING,
     RING_HDF5,
     WARPX,
+    call,
     fingerprint,
     layouts,
     monitor,
     name_of,
-    run,
     run_python,
 )
 from support.compare import assert_matches_api, assert_same_series
@@ -84,10 +84,10 @@ def test_openpmd_api_sees_the_attribute_types(tmp_path, suffix):
 @pytest.mark.parametrize("suffix", ["bp5", "h5"])
 def test_compression_shrinks(tmp_path, suffix):
     source = monitor.write(tmp_path / "s.bp5", steps=1, particles=100_000)
-    plain, packed = (
+    plain, compressed = (
         ops.convert(source, tmp_path / f"{c}_%T.{suffix}", compress=c) for c in (False, True)
     )
-    assert packed.bytes_written < 0.8 * plain.bytes_written
+    assert compressed.bytes_written < 0.8 * plain.bytes_written
 
 
 def test_selection_is_remembered_and_named(dest):
@@ -124,7 +124,7 @@ def test_dry_run_writes_nothing_and_estimates_the_size(tmp_path, dest):
 def test_a_copy_that_cannot_fit_is_refused_up_front(tmp_path, dest):
     with h5py.File(monitor.write(tmp_path / "s.h5", steps=1), "a") as file:
         file.create_dataset("data/1/particles/beam/huge", (10**15,), "f8", chunks=(10**6,))
-    done = run("convert", tmp_path / "s.h5", dest)
+    done = call("convert", tmp_path / "s.h5", dest)
     assert done.returncode == 1 and "free" in done.stderr and not dest.parent.exists()
 
 
@@ -146,12 +146,12 @@ print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 def test_a_partly_unreadable_source_exits_3(source, dest):
     with open(source / "data.0", "r+b") as data:
         data.truncate(data.seek(0, 2) // 2)
-    done = run("convert", source, dest, "--json")
+    done = call("convert", source, dest, "--json")
     report = json.loads(done.stdout)
     assert (done.returncode, report["complete"]) == (3, False)
     assert report["converted"] == ops.open(dest).indices
     assert report["converted"] + report["unreadable"] == [monitor.index_of(k) for k in range(6)]
-    assert run("verify", source, dest).returncode == 3
+    assert call("verify", source, dest).returncode == 3
 
 
 def test_openpmd_viewer_opens_a_copy(tmp_path):

@@ -9,7 +9,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from support import COMMAND, fingerprint, layouts, monitor, run
+from support import COMMAND, call, fingerprint, layouts, monitor, run
 from support.compare import read_with_api
 from support.damage import files_up_to
 
@@ -63,7 +63,7 @@ def test_the_source_is_never_a_destination(tmp_path, source, options):
 
 
 def test_a_destination_without_a_pattern_gets_a_command_to_copy(source, tmp_path):
-    done = run("convert", source, "out/m_%d.h5", "--every", 2, cwd=tmp_path)
+    done = call("convert", source, "out/m_%d.h5", "--every", 2, cwd=tmp_path)
     assert done.returncode == 1
     assert f"openpmd-stream convert {source} out/m_%06T.h5 --every 2" in done.stderr
 
@@ -152,12 +152,12 @@ def test_overwrite_spares_files_that_the_source_links_to(tmp_path):
 def test_verify_names_changed_bytes_attributes_and_missing_iterations(source, dest, suffix):
     dest = dest.with_suffix(f".{suffix}")
     ops.convert(source, dest)
-    assert run("verify", source, dest).returncode == 0
+    assert call("verify", source, dest).returncode == 0
     for position, name, value in (1, "data.0", 10 + 5 / 1024), (2, "md.0", 2 + 1 / 128):
         file = members(dest)[position] / ("" if suffix == "h5" else name)
         file.write_bytes(file.read_bytes().replace(np.float64(value).tobytes(), bytes(8)))
     os.rename(members(dest)[3], dest.with_name("gone"))
-    done = run("verify", source, dest)
+    done = call("verify", source, dest)
     assert done.returncode == 1 and "fully copied" not in done.stdout
     for said in (
         "939 differs: particles/beam/position/x is 0.0 at [5]",
@@ -220,7 +220,7 @@ def test_a_write_failure_leaves_a_destination_that_resumes(tmp_path, dest, suffi
     done = run("convert", source, dest, *words, preexec_fn=files_up_to(1_000_000))
     assert done.returncode == 1 and "--resume" in done.stderr
     assert ops.open(dest).indices == [0, 10] and not leftovers(dest)
-    assert run("convert", source, dest, "--resume", *words).returncode == 0
+    assert call("convert", source, dest, "--resume", *words).returncode == 0
     assert ops.verify(source, dest).complete
 
 

@@ -6,7 +6,7 @@ import time
 import h5py
 import numpy as np
 import pytest
-from support import DATA, run, run_python, runs
+from support import DATA, call, run_python, runs
 
 import openpmd_stream as ops
 
@@ -40,7 +40,7 @@ def test_a_killed_or_restarted_run_is_complete_once_it_has_ended(dest, source, g
     ops.convert(source, dest)
     said = refusal(source, dest)
     assert "--ended" in said and "--allow-partial" not in said
-    done = run("verify", source, dest, "--ended")
+    done = call("verify", source, dest, "--ended")
     assert done.returncode == 0 and given_up in done.stdout
 
 
@@ -67,8 +67,8 @@ def test_only_the_last_hdf5_file_may_be_left_open(tmp_path, dest, number):
     source = runs.write(tmp_path / "file_%T.h5", range(3))
     reopen = "import h5py, os, sys; f = h5py.File(sys.argv[1], 'a'); f.flush(); os._exit(0)"
     run_python(reopen, tmp_path / f"file_{number}.h5")
-    assert run("convert", source, dest).returncode == run("verify", source, dest).returncode == 3
-    assert run("verify", source, dest, "--ended").returncode == (0 if number == 2 else 3)
+    assert call("convert", source, dest).returncode == call("verify", source, dest).returncode == 3
+    assert call("verify", source, dest, "--ended").returncode == (0 if number == 2 else 3)
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,12 @@ import numpy as np
 import openpmd_api as io
 import pandas
 import pytest
-from support import DATA, RING, WARPX, beams, layouts, run
+from support import DATA, RING, WARPX, beams, call, layouts
 from support.compare import assert_matches_api
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.beam import bunch as reader
+from openpmd_stream.beam import bunch
 
 SHAPES = pytest.mark.parametrize("name", ["c_%T.bp5", "c_%T.bp4", "c_%T.h5", "one.bp5", "one.h5"])
 COUNT = 3000
@@ -54,7 +54,7 @@ def write_plasma(path, ids=IDS, weights=True):
 @SHAPES
 @pytest.mark.parametrize(("piece", "memory"), [(613, 1000), (1 << 17, "256 MB")])
 def test_weights_constants_and_patches_follow(tmp_path, monkeypatch, name, piece, memory):
-    monkeypatch.setattr(reader, "PIECE", piece)
+    monkeypatch.setattr(bunch, "PIECE", piece)
     source, dest = write_plasma(tmp_path / "s.h5"), tmp_path / "out" / name
     report = ops.convert(
         source, dest, where="x > x_mean", fraction=0.25, species="e", memory=memory
@@ -139,15 +139,15 @@ def test_a_filter_that_empties_some_iterations(tmp_path, name):
 @pytest.mark.slow
 def test_stored_summaries_are_not_passed_off_as_the_copys(tmp_path):
     dest = tmp_path / "one.h5"
-    assert run("convert", RING, dest, "--where", "abs(x) < sig_x").returncode == 0
-    done = run("stats", dest, "--json")
+    assert call("convert", RING, dest, "--where", "abs(x) < sig_x").returncode == 0
+    done = call("stats", dest, "--json")
     right = beam.moments(RING, where="abs(x) < sig_x")["sig_x"]
     np.testing.assert_allclose([row["sig_x"] for row in json.loads(done.stdout)], right)
     assert "Computed from the particles" in done.stderr
     table = ops.open(dest).table("particles/beam", ["sig_x"])
     assert table["sig_x"].equals(ops.open(RING).table("particles/beam")["sig_x"])
     assert "full beam" in table.attrs["notes"][-1]
-    assert "full beam" in run("watch", dest).stderr
+    assert "full beam" in call("watch", dest).stderr
 
 
 @pytest.mark.slow

@@ -11,12 +11,12 @@ from support import (
     RING,
     RING_HDF5,
     WARPX,
+    call,
     everything,
     fingerprint,
     layouts,
     monitor,
     name_of,
-    run,
     runs,
 )
 from support.compare import assert_matches_api, assert_same_series
@@ -166,7 +166,7 @@ def test_verify_names_a_changed_value_and_a_changed_root(source, tmp_path, suffi
             file.attrs["softwareVersion"] = np.bytes_("made it")
     else:
         (dest / "md.0").write_bytes((dest / "md.0").read_bytes().replace(b"made up", b"made it"))
-    done = run("verify", source, dest)
+    done = call("verify", source, dest)
     assert done.returncode == 1 and "softwareVersion" in done.stdout
     assert "939 differs: particles/beam/position/x is 0.0 at [5]" in done.stdout
 
@@ -192,7 +192,7 @@ def test_an_iteration_that_fails_halfway_leaves_nothing(tmp_path, suffix, memory
 
 @BOTH
 def test_a_copy_of_some_turns_counts_them(tmp_path, suffix):
-    assert run("convert", RING, tmp_path / f"one.{suffix}", "--turns", "0:30:10").returncode == 0
+    assert call("convert", RING, tmp_path / f"one.{suffix}", "--turns", "0:30:10").returncode == 0
     table = ops.open(tmp_path / f"one.{suffix}").table("particles/beam")
     assert table["turn"].tolist() == [0, 10, 20] and table.attrs["notes"] == []
 
@@ -214,7 +214,7 @@ def test_refusals_change_nothing(source, tmp_path, words, reason):
     for name in "notes.h5", "thesis.bp5/chapter.tex":
         (tmp_path / name).write_text("my only copy")
     before = fingerprint(tmp_path)
-    done = run("convert", source, *words, cwd=tmp_path)
+    done = call("convert", source, *words, cwd=tmp_path)
     assert done.returncode == 1 and reason in done.stderr and fingerprint(tmp_path) == before
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import h5py
 import openpmd_api as io
 import pytest
-from support import COMMAND, fingerprint, monitor, run, run_python, runs
+from support import COMMAND, call, fingerprint, monitor, run, run_python, runs
 from support.damage import files_up_to
 
 import openpmd_stream as ops
@@ -96,8 +96,8 @@ def test_killed_again_and_again(tmp_path):
             time.sleep(0.002)
         job.send_signal(kill)
         assert job.wait() != 0 and not dest.exists()
-    assert "--resume" in run("convert", source, dest).stderr
-    assert "finish it with --resume" in run("verify", source, dest).stderr
+    assert "--resume" in call("convert", source, dest).stderr
+    assert "finish it with --resume" in call("verify", source, dest).stderr
     report = ops.convert(source, dest, resume=True)
     assert report.complete and report.present
     assert_whole(source, dest, 1500)

@@ -5,7 +5,7 @@ import shutil
 
 import h5py
 import pytest
-from support import fingerprint, run, runs
+from support import call, fingerprint, runs
 from support.damage import overwrite_values
 from support.runs import runs_in
 from support.server import serving
@@ -146,7 +146,7 @@ def test_a_file_of_links_is_no_copy(tmp_path, name, link):
     with h5py.File(copy.with_name(name.replace("%T", "1")), "r+") as file:
         del file[link]
         file[link] = h5py.ExternalLink(str(source), "/" + link)
-    done = run("verify", source, copy)
+    done = call("verify", source, copy)
     assert done.returncode == 1 and "link" in done.stdout + done.stderr
 
 

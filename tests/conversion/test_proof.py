@@ -8,7 +8,7 @@ import adios2
 import h5py
 import numpy as np
 import pytest
-from support import layouts, run, runs
+from support import call, layouts, runs
 
 import openpmd_stream as ops
 
@@ -258,7 +258,7 @@ def test_the_date_of_an_append_rewrites_nothing(tmp_path):
 def test_superseded_outputs_are_the_only_gap(tmp_path, name):
     source, dest = runs.write(tmp_path / name, range(3)), tmp_path / "m_%T.h5"
     runs.write(source, [1, 2], run=2, append=True)
-    done = run("convert", source, dest)
+    done = call("convert", source, dest)
     assert done.returncode == 0 and "only gap" in done.stdout and "fully" not in done.stdout
     assert not ops.verify(source, dest, allow_partial=True).complete
     assert "only gap" not in str(ops.convert(source, dest, every=2, overwrite=True))

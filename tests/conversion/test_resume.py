@@ -5,7 +5,7 @@ import subprocess
 
 import h5py
 import pytest
-from support import COMMAND, fingerprint, run, runs
+from support import COMMAND, call, fingerprint, runs
 from support.runs import runs_in
 
 import openpmd_stream as ops
@@ -138,7 +138,7 @@ def test_a_job_that_is_submitted_twice_finishes(tmp_path, dest, flag):
     ends = [(job.communicate(timeout=120)[1], job.returncode) for job in jobs]
     assert any(status == 0 for _, status in ends)
     assert all(status == 0 or "job is running" in text for text, status in ends)
-    assert run("verify", source, dest, "--require-complete").returncode == 0
+    assert call("verify", source, dest, "--require-complete").returncode == 0
 
 
 @pytest.mark.parametrize("name", ["variable.bp5", "group.bp4"])

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from beamphysics import ParticleGroup
 from scipy.constants import c, e, m_e, m_p
-from support import BEAM_LOST, DATA, RING, WARPX, run
+from support import BEAM_LOST, DATA, RING, WARPX, call
 from support.beams import write_beams
 
 import openpmd_stream as ops
@@ -152,5 +152,5 @@ def test_impossible_particles_are_refused(tmp_path, out, changed, attrs, reason)
 
 @pytest.mark.slow
 def test_the_command_takes_one_iteration(out):
-    assert run("export", RING, out, "--iteration", 103).returncode == 0
+    assert call("export", RING, out, "--iteration", 103).returncode == 0
     assert len(ParticleGroup(str(out))) == 192

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pandas
 import pytest
-from support import RING, RING_HDF5, fingerprint, run
+from support import RING, RING_HDF5, call, fingerprint, run
 from support.beams import write_beams
 from support.damage import files_up_to, spoil_last_chunk
 
@@ -33,7 +33,7 @@ def damaged(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_iteration_that_is_damaged_halfway_leaves_no_row(tmp_path, damaged, workers):
-    done = run("export", damaged, tmp_path / "p.parquet", "--workers", workers)
+    done = call("export", damaged, tmp_path / "p.parquet", "--workers", workers)
     assert done.returncode == 3 and "unreadable iteration 1:" in done.stderr
     table = pandas.read_parquet(tmp_path / "p.parquet")
     assert table.groupby("iteration").size().to_dict() == {0: 3 * PIECE, 2: 3 * PIECE}

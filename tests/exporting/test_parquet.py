@@ -10,7 +10,7 @@ import pandas
 import polars
 import pyarrow.parquet
 import pytest
-from support import BEAM_LOST, DATA, FOUR_RANKS, RING, THREE_MONITORS, WARPX, run
+from support import BEAM_LOST, DATA, FOUR_RANKS, RING, THREE_MONITORS, WARPX, call
 from support.beams import write_beams
 
 import openpmd_stream as ops
@@ -159,7 +159,7 @@ def test_values_that_do_not_fit_the_earlier_type_are_refused(tmp_path, out):
 
 def test_the_command_takes_the_selections_and_expressions(out):
     words = "--monitor", 1, "--turns", "2:6", "--every", 2, "--columns", "id,hypot(x, y)"
-    done = run("export", THREE_MONITORS, out, *words)
+    done = call("export", THREE_MONITORS, out, *words)
     table = pandas.read_parquet(out)
     assert done.returncode == 0 and f"{len(table)} particles from 2 iterations" in done.stdout
     assert list(table) == ["iteration", "turn", "monitor", "id", "hypot(x, y)"]
@@ -169,7 +169,7 @@ def test_the_command_takes_the_selections_and_expressions(out):
 @pytest.mark.slow
 def test_stats_writes_parquet_with_units_and_notes(tmp_path, out):
     for name in out, tmp_path / "s.csv":
-        assert run("stats", RING, BEAM_LOST, "-o", name).returncode == 0
+        assert call("stats", RING, BEAM_LOST, "-o", name).returncode == 0
     table = pandas.read_parquet(out)
     pandas.testing.assert_frame_equal(table, pandas.read_csv(tmp_path / "s.csv"), check_dtype=False)
     assert table.attrs["units"]["sig_x"] == "m" and table.attrs["version"] == 1
@@ -180,9 +180,9 @@ def test_stats_writes_parquet_with_units_and_notes(tmp_path, out):
 def test_stats_replaces_its_own_table_and_no_export(out):
     ops.export(RING, out)
     before = out.read_bytes()
-    assert "no table of `stats`" in run("stats", RING, "-o", out).stderr
+    assert "no table of `stats`" in call("stats", RING, "-o", out).stderr
     assert out.read_bytes() == before
     out.unlink()
     for every in 1, 10:
-        assert run("stats", RING, "-o", out, "--every", every).returncode == 0
+        assert call("stats", RING, "-o", out, "--every", every).returncode == 0
     assert len(pandas.read_parquet(out)) == 3

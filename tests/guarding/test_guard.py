@@ -6,7 +6,7 @@ import os
 import numpy as np
 import openpmd_api as io
 import pytest
-from support import monitor, run
+from support import call, monitor
 
 import openpmd_stream as ops
 from openpmd_stream.guarding.counter import API_VERSION
@@ -202,15 +202,15 @@ def test_check_forecasts_the_metadata(tmp_path, start_writer):
         start_writer(tmp_path / f"{steps}.bp5", steps=steps).wait()
     real = sum(file.stat().st_size for file in (tmp_path / "200.bp5").glob("*md.*"))
     for steps in 1, 20:
-        done = run("check", tmp_path / f"{steps}.bp5", "--planned-steps", 200, "--json")
+        done = call("check", tmp_path / f"{steps}.bp5", "--planned-steps", 200, "--json")
         assert done.returncode == 1
         assert json.loads(done.stdout)["forecast_bytes"] == pytest.approx(real, rel=0.1)
-    assert run("check", tmp_path / "20.bp5").returncode == 0
-    assert run("check", tmp_path / "200.bp5", "--max-steps", 200).returncode == 0
-    passed = run("check", tmp_path / "200.bp5")
+    assert call("check", tmp_path / "20.bp5").returncode == 0
+    assert call("check", tmp_path / "200.bp5", "--max-steps", 200).returncode == 0
+    passed = call("check", tmp_path / "200.bp5")
     assert passed.returncode == 1 and "encoding = f" in passed.stdout
     safe = monitor.write(tmp_path / "m.bp4")
-    assert run("check", safe, "--planned-steps", 10_000).returncode == 0
+    assert call("check", safe, "--planned-steps", 10_000).returncode == 0
 
 
 @since(0, 16)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pandas
 import pytest
-from support import COMMAND, RING, ROOT, SAMPLES, THREE_MONITORS, monitor, run
+from support import COMMAND, RING, ROOT, SAMPLES, THREE_MONITORS, call, monitor
 
 import openpmd_stream as ops
 
@@ -76,9 +76,9 @@ def test_dask_survives_a_killed_worker(tmp_path, dest):
         assert not victims and not list(dest.parent.glob(".*.tmp-*"))
         (tmp_path / "scheduler.json").write_text(json.dumps({"address": cluster.scheduler_address}))
         for scheduler in cluster.scheduler_address, tmp_path / "scheduler.json":
-            done = run("verify", source, dest, "--scheduler", scheduler)
+            done = call("verify", source, dest, "--scheduler", scheduler)
             assert done.returncode == 0 and "200 of 200" in done.stdout
-    assert run("verify", source, dest, "--scheduler", tmp_path / "none.json").returncode == 1
+    assert call("verify", source, dest, "--scheduler", tmp_path / "none.json").returncode == 1
 
 
 def recipe(name, *words, **variables):

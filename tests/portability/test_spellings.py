@@ -11,7 +11,7 @@ from support.open_files import open_below
 
 import openpmd_stream as ops
 from openpmd_stream.cli import commands
-from openpmd_stream.index import cache as cache
+from openpmd_stream.index import cache
 from openpmd_stream.sources.overlap import is_same, lies_in
 from openpmd_stream.sources.remote import addresses
 from openpmd_stream.storage.detect import release

@@ -1,9 +1,11 @@
 """Paths, real writers and comparisons that the tests share."""
 
 import hashlib
+import io
 import subprocess
 import sys
 import threading
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -30,8 +32,23 @@ def name_of(path):
     return path.parent.name
 
 
+def call(*words, cwd="."):
+    """The command, in this process. It gives what `run` gives."""
+    # Here, since the benchmarks import this package and measure their memory.
+    from unittest import mock
+
+    from openpmd_stream.cli import commands, ending, output
+
+    words, out, err = ["openpmd-stream", *map(str, words)], io.StringIO(), io.StringIO()
+    with mock.patch("sys.argv", words), chdir(cwd), redirect_stdout(out), redirect_stderr(err):
+        status, last_line = ending._run(commands, words[0])
+        if last_line is not None:
+            output.complain(last_line)
+    return subprocess.CompletedProcess(words, status, out.getvalue(), err.getvalue())
+
+
 def run(*words, **options):
-    """The command, as a process of its own."""
+    """The command, as a process of its own: for its signals, limits, streams and exit."""
     words = [*COMMAND, *map(str, words)]
     done = subprocess.run(words, capture_output=True, text=True, timeout=200, **options)
     assert "Traceback" not in done.stderr, done.stderr

@@ -22,7 +22,7 @@ from ..settings import say
 from .attributable import Attributable, Handover, Owner, api
 from .records import IndexedIteration, Iteration, describe_container, unknown_key
 
-Face = TypeVar("Face", bound=Iteration)
+Wrapper = TypeVar("Wrapper", bound=Iteration)
 
 # A wait is announced once it has lasted so long.
 _PATIENCE_SECONDS = 2.0
@@ -101,15 +101,15 @@ class OpenSeries:
         if self.series.refresh():
             self._numbers = None
 
-    def face(self, kind: type[Face], iteration: ops.Iteration) -> Face:
+    def wrap(self, kind: type[Wrapper], iteration: ops.Iteration) -> Wrapper:
         self._latest = iteration
         self.handover.has_given_iterations = True
         return kind(self.origin, iteration.index, iteration)
 
-    def items(self, kind: type[Face]) -> Iterator[tuple[int, Face]]:
+    def items(self, kind: type[Wrapper]) -> Iterator[tuple[int, Wrapper]]:
         """It reads nothing after a handover, since the files may then have changed."""
         for iteration in self.series:
-            yield iteration.index, self.face(kind, iteration)
+            yield iteration.index, self.wrap(kind, iteration)
             if self.handover.series is not None:
                 later = [one for one in self.handover.series.iterations if one > iteration.index]
                 yield from ((number, kind(self.origin, number, None)) for number in later)
@@ -117,8 +117,8 @@ class OpenSeries:
 
     def get(self, number: int) -> Iteration:
         if self._latest is not None and self._latest.index == number:
-            return self.face(Iteration, self._latest)
-        return self.face(Iteration, self._next_in_loop(number) or self._look_up(number))
+            return self.wrap(Iteration, self._latest)
+        return self.wrap(Iteration, self._next_in_loop(number) or self._look_up(number))
 
     def _next_in_loop(self, number: int) -> ops.Iteration | None:
         if self._latest is None or self._numbers is None:
@@ -198,7 +198,7 @@ def _iterations_of(source: OpenSeries) -> Iterator[IndexedIteration]:
         return real
     if source.is_followed:
         # Not a generator, which Ctrl-C in a wait would end.
-        return map(functools.partial(source.face, IndexedIteration), _Arrivals(source))
+        return map(functools.partial(source.wrap, IndexedIteration), _Arrivals(source))
     return map(operator.itemgetter(1), source.items(IndexedIteration))
 
 
@@ -314,4 +314,4 @@ class Snapshots(Iteration_Container):
         source = self._source
         if source.is_linear:
             return self._linear.current()
-        return source.face(IndexedIteration, source.series.at(-1)) if source.numbers else None
+        return source.wrap(IndexedIteration, source.series.at(-1)) if source.numbers else None

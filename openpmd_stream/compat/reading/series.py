@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import openpmd_stream as ops
 
 from ...errors import ArgumentError
+from ...guarding.open_series import files_written, open_writer
+from ...guarding.proxy import with_step_limit
 from ...guarding.target import parse_options, planned_engine, setting, with_suffix_on_disk
 from ...guarding.urls import is_url, shown
 from ...text import printable
 from .. import settings
 from ..settings import say
-from ..writing import open_for_writing
 from .attributable import (
     Attributable,
     AttributablePath,
@@ -173,7 +175,7 @@ class Series(Attributable, metaclass=_SeriesType):
 
 def _open(filepath: Any, access: Any, *more: Any, **named: Any) -> Any:
     if isinstance(access, api.Access) and not _is_reading(access):
-        return open_for_writing(_local(filepath), access, *more, **named)
+        return _open_for_writing(_local(filepath), access, *more, **named)
     if not _is_for_us(filepath, access, more, named):
         return api.Series(_local(_redirected(filepath)), access, *more, **named)
     try:
@@ -192,6 +194,31 @@ def _open(filepath: Any, access: Any, *more: Any, **named: Any) -> Any:
         raise type(error)(f"{reason}\nopenpmd-api cannot read it either: {error}") from None
     say(f"the real openpmd-api reads this, with the memory that it takes. {reason}")
     return series
+
+
+def _open_for_writing(filepath: Any, access: Any, *more: Any, **named: Any) -> Any:
+    """Only a series that may turn out as group-based BP5 gets the guard's proxy."""
+    options = _options_among([*more, *named.values()])
+    appending = access.name.startswith("append")
+    files = files_written(filepath, options, creating=access.name.startswith("create"))
+    series = open_writer(files, appending, lambda: api.Series(filepath, access, *more, **named))
+    may_be_group_based_bp5 = (
+        access != api.Access.read_write
+        and series.backend == "ADIOS2"
+        and series.iteration_encoding != api.Iteration_Encoding.file_based
+        and planned_engine(os.fspath(filepath), options | {"backend": "adios2"}) == "bp5"
+    )
+    if not may_be_group_based_bp5:
+        return series
+    return with_step_limit(series, settings.current().max_steps, options, appending)
+
+
+def _options_among(arguments: list[Any]) -> dict[str, Any]:
+    """The other one that may be there is an MPI communicator."""
+    for argument in arguments:
+        with suppress(ArgumentError):
+            return parse_options(argument)
+    return {}
 
 
 def _is_reading(access: Any) -> bool:

@@ -112,7 +112,7 @@ class Appending:
         # Nearly all of a BP5 copy is hashed as it grows, while the system still has it in memory.
         self.data_hashes = [FileHash(os.path.join(self._path, "data.0"))] if series.is_bp else []
         self.shared = shared
-        # Up to where all is compared, and up to where the journal says so.
+        # Up to where all is compared, and up to where a checkpoint records that.
         self.latest = self._recorded = start
         self._recorded_at = time.monotonic()
         self._writer: writers.Appender | None = None

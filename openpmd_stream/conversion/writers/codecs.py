@@ -11,7 +11,7 @@ BLOSC = {
 }
 _BZIP2_LEVEL = 1
 BZIP2 = {"type": "bzip2", "parameters": {"blockSize100k": str(_BZIP2_LEVEL)}}
-# More than the header that ADIOS2 puts before a packed block.
+# More than the header that ADIOS2 puts before a compressed block.
 _HEADER_BYTES = 128
 
 
