@@ -28,10 +28,10 @@ bytecode: $(VENV)/.dev
 	$(BIN)/python -m compileall -q openpmd_stream tests/support
 
 test: bytecode
-	$(BIN)/pytest -n 2 -m 'not slow'
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow'
 
 test-slow: bytecode
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

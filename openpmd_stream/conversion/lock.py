@@ -14,7 +14,7 @@ if sys.platform != "win32":
     import fcntl
 
 # The workers of a job that was just killed take a moment to end.
-_PATIENCE_SECONDS = 2.0
+_TIMEOUT_SECONDS = 2.0
 _POLL_SECONDS = 0.05
 # A turn that has lasted this long is that of a job which was killed.
 _LONGEST_TURN_SECONDS = 30.0
@@ -102,7 +102,7 @@ def _give_up(descriptor: int, path: str) -> None:
 
 
 def _acquire(path: str, label: str, shared: bool) -> int:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)

@@ -8,10 +8,10 @@ import textwrap
 
 import pytest
 from support import COMMAND, DATA, RING, RING_HDF5, fingerprint, monitor, run_python
+from support.runs import API_VERSION
 from support.server import serving
 
 import openpmd_stream as ops
-from openpmd_stream.guarding.counter import API_VERSION
 
 since_0_16 = pytest.mark.skipif(
     API_VERSION < (0, 16), reason="0.15's to_df fails on NumPy 2, and it ends no step in BP4"

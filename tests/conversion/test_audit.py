@@ -7,13 +7,11 @@ import tarfile
 
 import numpy as np
 import pytest
-from support import COMMAND, REAL, call, fingerprint, name_of, runs
+from support import COMMAND, call, fingerprint, runs
 from support.damage import overwrite_values
 from support.server import serving
 
 import openpmd_stream as ops
-from openpmd_stream.conversion.checksums import read_checksums
-from openpmd_stream.conversion.options import OneFile
 from openpmd_stream.conversion.sinks import file_set
 
 SHAPES = pytest.mark.parametrize("name", ["m_%03T.bp5", "m_%T.h5", "one.bp5", "one.h5"])
@@ -39,6 +37,7 @@ def audit_error(copy, **options):
     return caught.value.report
 
 
+@pytest.mark.slow
 @SHAPES
 @pytest.mark.parametrize("options", [{}, {"verify": False}, {"compress": True}], ids=str)
 def test_the_checksums_are_right_after_each_kind_of_job(tmp_path, source, name, options):
@@ -175,21 +174,6 @@ def test_a_checksum_file_reads_as_windows_saves_it_and_stays_in_its_folder(tmp_p
     sums.write_text(f"{'0' * 64}  ../run/variable.bp5/md.0\n")
     with pytest.raises(ops.DamagedError, match="Line 1 of"):
         ops.audit(copy)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("suffix", ["bp5", "h5"])
-@pytest.mark.parametrize("path", REAL, ids=name_of)
-def test_real_iterations_are_taken_over_unchanged_into_a_new_file(tmp_path, path, suffix):
-    copy, place = tmp_path / f"one.{suffix}", OneFile(str(tmp_path), f"one.{suffix}")
-    ops.convert(path, copy)
-    before = read_checksums(place).origins
-    with open(copy / "data.0" if copy.is_dir() else copy, "ab") as file:
-        file.write(b"tail")
-    assert audit_error(copy).changed == []
-    report = ops.convert(path, copy, resume=True)
-    assert not report.converted and "made anew" in str(report)
-    assert read_checksums(place).origins == before and ops.verify(path, copy, ended=True).complete
 
 
 def test_what_nothing_can_check_is_not_called_verified(tmp_path):

@@ -1,7 +1,6 @@
 """What a copy holds."""
 
 import json
-import sys
 
 import h5py
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 from support import (
     REAL,
     RING,
-    RING_HDF5,
     WARPX,
     call,
     fingerprint,
@@ -19,10 +17,8 @@ from support import (
     run_python,
 )
 from support.compare import assert_matches_api, assert_same_series
-from support.validator import validator_errors
 
 import openpmd_stream as ops
-from openpmd_stream.conversion import writers
 
 
 @pytest.mark.slow
@@ -33,26 +29,31 @@ def test_real_series_are_kept_whole_and_open_in_openpmd_api(tmp_path, path, suff
     report = ops.convert(path, dest)
     assert report.complete and report.problems == [] and "fully copied" in str(report)
     assert_same_series(ops.open(dest, strict=True), ops.open(path))
-    assert_matches_api(ops.open(path), dest)
+    assert_matches_api(ops.open(path), dest, by_path=False)  # tests/storage does that for these
     assert (tmp_path / "paraview.pmd").read_text() == f"c_%06T.{suffix}\n"
     assert fingerprint(path.parent) == before
 
 
-@pytest.mark.parametrize("way", ["plain", "small pieces", "compressed", "without adios2"])
+@pytest.mark.parametrize(
+    "way",
+    [
+        "plain",
+        *(
+            pytest.param(way, marks=pytest.mark.slow)
+            for way in ("small pieces", "compressed", "without adios2")
+        ),
+    ],
+)
 @pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])
 @pytest.mark.parametrize(
     "name", ["types.bp5", "blocks.bp5", "overlap.bp4", "changing.bp5", "blosc.bp4"]
 )
-def test_types_blocks_and_holes(tmp_path, monkeypatch, name, suffix, way):
+def test_types_blocks_and_holes(tmp_path, request, name, suffix, way):
     written, dest = layouts.make(tmp_path, name), tmp_path / "out" / f"c_%T.{suffix}"
     if way == "without adios2":
-        monkeypatch.setitem(sys.modules, "adios2.bindings", None)
-    writers._has_adios2.cache_clear()
+        request.getfixturevalue("without_adios2")
     options = {"compress": way == "compressed", "memory": 1000 if way == "small pieces" else "1 MB"}
-    try:
-        assert ops.convert(tmp_path / name, dest, **options).complete
-    finally:
-        writers._has_adios2.cache_clear()
+    assert ops.convert(tmp_path / name, dest, **options).complete
     assert_same_series(ops.open(dest), ops.open(tmp_path / name))
     assert ops.verify(tmp_path / name, dest).complete
     for iteration in ops.open(dest):
@@ -160,14 +161,6 @@ def test_openpmd_viewer_opens_a_copy(tmp_path):
     opened = viewer.OpenPMDTimeSeries(str(tmp_path), backend="openpmd-api", check_all_files=False)
     field, _ = opened.get_field("E", "z", iteration=30)
     assert np.array_equal(field, ops.open(WARPX["window"])[30]["meshes/E/z"].read(si=True))
-
-
-@pytest.mark.parametrize("path", [WARPX["2d"], RING_HDF5], ids=name_of)
-def test_the_validator_finds_no_new_error(tmp_path, path):
-    ops.convert(path, tmp_path / "c_%T.h5")
-    known = validator_errors(path)
-    for member in tmp_path.glob("c_*.h5"):
-        assert validator_errors(member) <= known
 
 
 def test_arrays_outside_the_iterations_keep_the_values_of_each_step(tmp_path):

@@ -83,7 +83,7 @@ def test_only_the_last_hdf5_file_may_be_left_open(tmp_path, dest, number):
     ],
     ids=str,
 )
-def test_a_file_based_run_is_judged_by_its_own_pace(tmp_path, dest, ages, may_go_on):
+def test_a_file_based_run_is_judged_by_its_own_intervals(tmp_path, dest, ages, may_go_on):
     source = runs.write(tmp_path / "file_%T.h5", range(len(ages)))
     for number, age in enumerate(ages):
         os.utime(tmp_path / f"file_{number}.h5", (time.time() - age,) * 2)

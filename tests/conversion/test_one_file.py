@@ -1,7 +1,5 @@
 """What a copy without %T holds, and what it says that it cannot hold."""
 
-import sys
-
 import h5py
 import numpy as np
 import openpmd_api as io
@@ -24,7 +22,8 @@ from support.damage import spoil_last_chunk
 from support.validator import validator_errors
 
 import openpmd_stream as ops
-from openpmd_stream.conversion import writers
+from openpmd_stream.conversion.checksums import read_checksums
+from openpmd_stream.conversion.options import OneFile
 from openpmd_stream.conversion.sinks import appending
 from openpmd_stream.conversion.writers import api
 
@@ -42,8 +41,20 @@ def test_real_series_are_kept_whole_and_open_in_openpmd_api(tmp_path, path, suff
     assert copy.encoding == {"bp5": "variable", "h5": "group"}[suffix]
     assert_same_series(copy, ops.open(path).select(indices=copy.indices))
     assert copy.indices == ops.open(path).indices
-    assert_matches_api(ops.open(path), dest)
+    assert_matches_api(ops.open(path), dest, by_path=False)  # tests/storage does that for these
     assert len(list(tmp_path.iterdir())) == 5  # with checksums, state, list and paraview.pmd
+
+    # Stray bytes make it write the file anew, and take each iteration over unchanged.
+    place = OneFile(str(tmp_path), dest.name)
+    origins = read_checksums(place).origins
+    with open(dest / "data.0" if dest.is_dir() else dest, "ab") as file:
+        file.write(b"tail")
+    with pytest.raises(ops.VerificationError) as caught:
+        ops.audit(dest)
+    assert caught.value.report.changed == []
+    report = ops.convert(path, dest, resume=True)
+    assert not report.converted and "made anew" in str(report)
+    assert read_checksums(place).origins == origins and ops.verify(path, dest, ended=True).complete
     assert fingerprint(path.parent) == before
 
 
@@ -51,20 +62,16 @@ def test_real_series_are_kept_whole_and_open_in_openpmd_api(tmp_path, path, suff
 @BOTH
 @pytest.mark.parametrize("way", ["plain", "small pieces", "compressed", "no adios2", "workers"])
 @pytest.mark.parametrize("name", ["types.bp5", "blocks.bp5", "changing.bp5", "everything.bp4"])
-def test_types_blocks_holes_and_records_that_come_and_go(tmp_path, monkeypatch, name, suffix, way):
+def test_types_blocks_holes_and_records_that_come_and_go(tmp_path, request, name, suffix, way):
     source, dest = tmp_path / name, tmp_path / "out" / f"one.{suffix}"
     if "every" in name:
         everything.write(source, "group")
     else:
         layouts.make(tmp_path, name)
     if way == "no adios2":
-        monkeypatch.setitem(sys.modules, "adios2.bindings", None)
+        request.getfixturevalue("without_adios2")
     options = {"compress": way == "compressed", "workers": 1 + (way == "workers")}
-    writers._has_adios2.cache_clear()
-    try:
-        report = ops.convert(source, dest, memory=1000 if "small" in way else "1 MB", **options)
-    finally:
-        writers._has_adios2.cache_clear()
+    report = ops.convert(source, dest, memory=1000 if "small" in way else "1 MB", **options)
     assert report.complete and ops.verify(source, dest, workers=options["workers"]).complete
     if "every" not in name or way not in ("compressed", "no adios2"):  # that adds defaults
         assert_same_series(ops.open(dest), ops.open(source))
@@ -147,11 +154,13 @@ def test_one_file_has_one_root(tmp_path, suffix):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", [WARPX["2d"], WARPX["rz"], RING_HDF5], ids=name_of)
-def test_the_validator_finds_no_error_that_the_files_have_not(tmp_path, path):
+def test_the_validator_finds_no_new_error(tmp_path, path):
     for name in "c_%T.h5", "one.h5":
         ops.convert(path, tmp_path / name)
     known = set().union(*map(validator_errors, tmp_path.glob("c_*.h5")))
     assert validator_errors(tmp_path / "one.h5") <= known
+    if path.suffix == ".h5":
+        assert known <= validator_errors(path)
 
 
 @pytest.mark.slow

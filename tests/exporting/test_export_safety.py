@@ -2,8 +2,6 @@
 
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas
@@ -109,13 +107,3 @@ def test_other_destinations_are_refused(tmp_path, name, reason):
     (tmp_path / "folder.parquet").mkdir()
     with pytest.raises(ops.Error, match=reason):
         ops.export(RING, tmp_path / name, overwrite=True)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("words", [["export", RING], ["stats", RING, "-o"]])
-def test_without_pyarrow_one_line_says_what_to_install(tmp_path, words):
-    code = "import sys; sys.modules['pyarrow'] = None; from openpmd_stream.cli import main; main()"
-    command = [sys.executable, "-c", code, *words, tmp_path / "p.parquet"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
-    assert "pip install pyarrow" in done.stderr and not os.listdir(tmp_path)

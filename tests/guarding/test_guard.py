@@ -7,9 +7,9 @@ import numpy as np
 import openpmd_api as io
 import pytest
 from support import call, monitor
+from support.runs import API_VERSION
 
 import openpmd_stream as ops
-from openpmd_stream.guarding.counter import API_VERSION
 
 GROUP = '{"iteration_encoding": "group_based"}'
 NEW_STEP = '{"adios2": {"engine": {"preferred_flush_target": "new_step"}}}'

@@ -4,7 +4,6 @@ import pytest
 from support import monitor
 
 import openpmd_stream as ops
-from openpmd_stream.guarding.target import parse_options
 
 
 @pytest.mark.parametrize("text", ['{"backend": "hdf5"}', '# für HDF5\nbackend = "hdf5"\n'])
@@ -12,14 +11,17 @@ from openpmd_stream.guarding.target import parse_options
 def test_a_file_in_any_unicode_encoding_is_read(tmp_path, text, encoding):
     path = tmp_path / "options"
     path.write_text(text, encoding=encoding)
-    assert parse_options(path) == parse_options(f"@{path}") == {"backend": "hdf5"}
+    for name, options in ("a.%E", path), ("b.%E", f"@{path}"):
+        with ops.create(tmp_path / name, options=options) as out:
+            out.write_iterations()[0].close()
+    assert [ops.open(tmp_path / name).format for name in ("a.h5", "b.h5")] == ["hdf5"] * 2
 
 
 def test_a_file_that_is_no_text_is_named(tmp_path):
     path = tmp_path / "options"
     path.write_bytes(b"backend = '\xff'")
     with pytest.raises(ops.Error, match="options cannot be read as JSON or TOML"):
-        parse_options(path)
+        ops.create(tmp_path / "m.h5", options=path)
 
 
 @pytest.mark.parametrize(

@@ -31,12 +31,12 @@ def names_the_install(line, extra):
 
 
 @pytest.fixture
-def packed(tmp_path):
+def compressed(tmp_path):
     """A series that needs one of hdf5plugin's filters."""
     hdf5plugin = pytest.importorskip("hdf5plugin")
     path = runs.write(tmp_path / "group.h5", [0])
     with h5py.File(path, "a") as file:
-        file.create_dataset("data/0/meshes/packed", data=np.ones(5000), **hdf5plugin.Zstd())
+        file.create_dataset("data/0/meshes/compressed", data=np.ones(5000), **hdf5plugin.Zstd())
     return path
 
 
@@ -45,12 +45,12 @@ def test_every_extra_is_covered():
     assert project["optional-dependencies"].keys() - {"test", "dev", "docs"} == EXTRAS.keys()
 
 
-def test_in_python(tmp_path, packed):
+def test_in_python(tmp_path, compressed):
     calls = {
         "ring[52]['particles/beam/position/x'].to_dask()": "dask",
         "ring.to_xarray('particles/beam', chunks={})": "dask",
         f"ops.open('{URL}')": "http",
-        f"ops.open('{packed}')[0].meshes['packed'][:]": "hdf5plugin",
+        f"ops.open('{compressed}')[0].meshes['compressed'][:]": "hdf5plugin",
         f"ops.export(ring, '{tmp_path}/x.parquet')": "parquet",
         "import openpmd_stream.compat.viewer": "viewer",
     }
@@ -69,14 +69,17 @@ for call in sys.argv[2:]:
         assert names_the_install(line, extra), line
 
 
-@pytest.mark.parametrize("extra", ["dask", "http", "hdf5plugin", "parquet"])  # no command views
-def test_in_a_command(tmp_path, packed, extra):
-    words = {
-        "dask": ["convert", RING, "m_%T.h5", "--scheduler", "127.0.0.1:1"],
-        "http": ["info", URL],
-        "hdf5plugin": ["convert", packed, "m_%T.h5"],
-        "parquet": ["export", RING, "x.parquet"],
-    }[extra]
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [  # no command needs the viewer
+        ("dask", ["convert", RING, "m_%T.h5", "--scheduler", "127.0.0.1:1"]),
+        ("http", ["info", URL]),
+        ("hdf5plugin", ["convert", "group.h5", "m_%T.h5"]),
+        ("parquet", ["export", RING, "x.parquet"]),
+        ("parquet", ["stats", RING, "-o", "x.parquet"]),
+    ],
+)
+def test_in_a_command(tmp_path, compressed, extra, words):
     code = without(extra) + "from openpmd_stream.cli import main; main()"
     command = [sys.executable, "-c", code, *words]
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, timeout=200)
@@ -85,5 +88,5 @@ def test_in_a_command(tmp_path, packed, extra):
         assert done.returncode == 3 and not done.stderr
     else:
         (line,) = done.stderr.splitlines()
-        assert done.returncode == 1
+        assert done.returncode == 1 and list(tmp_path.iterdir()) == [compressed]
     assert names_the_install(line, extra)

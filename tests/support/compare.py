@@ -81,11 +81,12 @@ def assert_matches_by_path(series, arrays):
         assert_equal_arrays(component[...], values, component.path)
 
 
-def assert_matches_api(series, path, attributes=True):
+def assert_matches_api(series, path, attributes=True, by_path=True):
     reference = read_with_api(path)
     is_variable_based = "variable" in (series.encoding, ops.open(path).encoding)
     assert series.indices == sorted(reference)
-    assert_matches_by_path(series, {index: arrays for index, (_, arrays) in reference.items()})
+    if by_path:
+        assert_matches_by_path(series, {index: arrays for index, (_, arrays) in reference.items()})
     for index in reversed(series.indices):
         iteration, (attrs, arrays) = series[index], reference[index]
         components = {k: v for k, v in iteration.components().items() if "particlePatches" not in k}

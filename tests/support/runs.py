@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import openpmd_api as io
 
+API_VERSION = tuple(map(int, io.__version__.split(".")[:2]))
 # Each name gives the format, and the encoding by its first word.
 KINDS = [
     "group.bp5", "variable.bp5", "file_%T.bp5", "group.bp4", "variable.bp4", "file_%T.bp4",
