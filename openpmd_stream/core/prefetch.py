@@ -101,7 +101,7 @@ def _read_together(arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
     requests: dict[Source, list[Request]] = {}
     for path, array in arrays.items():
         blocked = as_block_array(array)
-        stacked = blocked and blocked.stacked()
+        stacked = blocked.stacked() if blocked else None
         if stacked is None:
             values[path] = array.read_all()
             continue

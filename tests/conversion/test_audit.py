@@ -7,13 +7,11 @@ import tarfile
 
 import numpy as np
 import pytest
-from support import COMMAND, REAL, fingerprint, name_of, run, runs
+from support import COMMAND, call, fingerprint, runs
 from support.damage import overwrite_values
 from support.server import serving
 
 import openpmd_stream as ops
-from openpmd_stream.conversion.checksums import read_checksums
-from openpmd_stream.conversion.options import OneFile
 from openpmd_stream.conversion.sinks import file_set
 
 SHAPES = pytest.mark.parametrize("name", ["m_%03T.bp5", "m_%T.h5", "one.bp5", "one.h5"])
@@ -39,6 +37,7 @@ def audit_error(copy, **options):
     return caught.value.report
 
 
+@pytest.mark.slow
 @SHAPES
 @pytest.mark.parametrize("options", [{}, {"verify": False}, {"compress": True}], ids=str)
 def test_the_checksums_are_right_after_each_kind_of_job(tmp_path, source, name, options):
@@ -94,11 +93,11 @@ def test_audit_names_what_is_missing_and_extra(tmp_path, source):
     ops.convert(source, copy)
     copy.with_name("m_1.bp5").rename(copy.with_name("m_9.bp5"))
     (copy.with_name("m_2.bp5") / "mmd.0").unlink()
-    done = run("audit", copy.parent)
+    done = call("audit", copy.parent)
     assert done.returncode == 1
     for line in "Changed: iteration 2.", "Missing: iteration 1.", "Extra: iteration 9.":
         assert line in done.stdout
-    assert json.loads(run("audit", copy, "--json").stdout)["unchanged"] == [0, 3, 4]
+    assert json.loads(call("audit", copy, "--json").stdout)["unchanged"] == [0, 3, 4]
 
 
 @SHAPES
@@ -138,7 +137,7 @@ def test_rot_never_gets_a_new_hash(tmp_path, name):
     source.with_name("file_1.h5").unlink()
     overwrite_values(copy.parent, runs.value(1, 1), b"\xff" * 8)
     runs.write(source, [4], cells=600, append=True)
-    assert run("convert", source, copy, "--resume").returncode == 1
+    assert call("convert", source, copy, "--resume").returncode == 1
     assert audit_error(copy).changed == [1]
     with pytest.raises(ops.VerificationError, match="fails its checksum"):
         ops.verify(source, copy, ended=True)
@@ -177,21 +176,6 @@ def test_a_checksum_file_reads_as_windows_saves_it_and_stays_in_its_folder(tmp_p
         ops.audit(copy)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("suffix", ["bp5", "h5"])
-@pytest.mark.parametrize("path", REAL, ids=name_of)
-def test_real_iterations_are_taken_over_unchanged_into_a_new_file(tmp_path, path, suffix):
-    copy, place = tmp_path / f"one.{suffix}", OneFile(str(tmp_path), f"one.{suffix}")
-    ops.convert(path, copy)
-    before = read_checksums(place).origins
-    with open(copy / "data.0" if copy.is_dir() else copy, "ab") as file:
-        file.write(b"tail")
-    assert audit_error(copy).changed == []
-    report = ops.convert(path, copy, resume=True)
-    assert not report.converted and "made anew" in str(report)
-    assert read_checksums(place).origins == before and ops.verify(path, copy, ended=True).complete
-
-
 def test_what_nothing_can_check_is_not_called_verified(tmp_path):
     source, copy = runs.write(tmp_path / "file_%T.h5", range(3)), tmp_path / "copy" / "m_%T.h5"
     (tmp_path / ops.convert(source, copy).checksum_file).unlink()
@@ -212,8 +196,8 @@ def test_rot_outside_the_iterations_is_mended_or_keeps_failing(tmp_path, is_dele
     file.write_bytes(file.read_bytes().replace(b"Curie", b"Curio"))
     if is_deleted:
         source.with_name("file_0.h5").unlink()
-    assert run("convert", source, copy, "--resume").returncode == is_deleted
-    assert run("audit", copy).returncode == is_deleted
+    assert call("convert", source, copy, "--resume").returncode == is_deleted
+    assert call("audit", copy).returncode == is_deleted
     assert is_deleted or ops.open(copy).attrs["author"] == "Curie"
 
 

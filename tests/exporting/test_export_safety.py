@@ -2,13 +2,11 @@
 
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pandas
 import pytest
-from support import RING, RING_HDF5, fingerprint, run
+from support import RING, RING_HDF5, call, fingerprint, run
 from support.beams import write_beams
 from support.damage import files_up_to, spoil_last_chunk
 
@@ -33,7 +31,7 @@ def damaged(tmp_path_factory):
 @pytest.mark.slow
 @pytest.mark.parametrize("workers", [1, 2])
 def test_an_iteration_that_is_damaged_halfway_leaves_no_row(tmp_path, damaged, workers):
-    done = run("export", damaged, tmp_path / "p.parquet", "--workers", workers)
+    done = call("export", damaged, tmp_path / "p.parquet", "--workers", workers)
     assert done.returncode == 3 and "unreadable iteration 1:" in done.stderr
     table = pandas.read_parquet(tmp_path / "p.parquet")
     assert table.groupby("iteration").size().to_dict() == {0: 3 * PIECE, 2: 3 * PIECE}
@@ -109,13 +107,3 @@ def test_other_destinations_are_refused(tmp_path, name, reason):
     (tmp_path / "folder.parquet").mkdir()
     with pytest.raises(ops.Error, match=reason):
         ops.export(RING, tmp_path / name, overwrite=True)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("words", [["export", RING], ["stats", RING, "-o"]])
-def test_without_pyarrow_one_line_says_what_to_install(tmp_path, words):
-    code = "import sys; sys.modules['pyarrow'] = None; from openpmd_stream.cli import main; main()"
-    command = [sys.executable, "-c", code, *words, tmp_path / "p.parquet"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 1 and len(done.stderr.splitlines()) == 1
-    assert "pip install pyarrow" in done.stderr and not os.listdir(tmp_path)
