@@ -1,5 +1,6 @@
 """What may differ between producers, and the conventions for a particle's coordinates."""
 
+import functools
 import re
 from typing import Literal, NamedTuple
 
@@ -29,4 +30,9 @@ class Code(NamedTuple):
 
     def attribute_unit(self, name: str) -> str:
         """Of an attribute of a species. "" if it is unknown."""
-        return next((unit for names, unit in self.attribute_units if re.fullmatch(names, name)), "")
+        return _unit_of(name, self.attribute_units)
+
+
+@functools.lru_cache(512)
+def _unit_of(name: str, units: tuple[tuple[str, str], ...]) -> str:
+    return next((unit for names, unit in units if re.fullmatch(names, name)), "")

@@ -38,6 +38,7 @@ CODE = Code(
 
 # The series of the lost particles, which it writes beside the monitors when a run ends.
 LOST = "particles_lost"
+PATH_LENGTH = "s_ref"
 
 
 def is_named_lost(path: str) -> bool:
@@ -67,13 +68,27 @@ def has_summaries(attrs: Mapping[str, Any]) -> bool:
 
 def path_length(attrs: Mapping[str, Any]) -> float | None:
     """How far the beam has come, in metres, from a species' attributes."""
-    return None if has_placeholders(attrs) else _number(attrs.get("s_ref"))
+    return None if has_placeholders(attrs) else _number(attrs.get(PATH_LENGTH))
 
 
 def period(attrs: Mapping[str, Any]) -> int | None:
     """How often the beam has been through the lattice before, from a species' attributes."""
     stored = _number(attrs.get("period"))
     return None if stored is None or has_placeholders(attrs) else int(stored)
+
+
+def paths_and_periods(columns: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray | None] | None:
+    """`path_length` and `period` of many outputs. None unless all are plain to see."""
+    s, periods, mass = map(columns.get, (PATH_LENGTH, "period", "mass_ref"))
+    for values in s, periods, mass:
+        is_column = (
+            isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iuf"
+        )
+        if values is not None and not (is_column and (np.abs(values) < 2**53).all()):
+            return None
+    if s is None or (mass is not None and not mass.all()):
+        return None
+    return s, None if periods is None else periods.astype(np.int64)
 
 
 def _number(value: Any) -> float | None:

@@ -4,6 +4,7 @@
 a series or a path from a user begins with `view = as_view(source)`.
 """
 
+import bisect
 import itertools
 import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -23,6 +24,26 @@ from .loop import loaders
 from .selection import Selection, has, unknown_iteration
 
 
+class _Readable:
+    """Those of a view's numbers that are known to be readable: all, or some from either end."""
+
+    def __init__(self, numbers: Sequence[int]) -> None:
+        self.numbers = numbers
+        self.all: Sequence[int] | None = None
+        self.from_start: list[int] = []
+        self.from_end: list[int] = []
+
+    def beyond(self, found: list[int], is_forward: bool) -> Iterator[int]:
+        numbers = self.numbers
+        if is_forward:
+            positions = range(bisect.bisect(numbers, found[-1]) if found else 0, len(numbers))
+        else:
+            positions = range(bisect.bisect_left(numbers, found[-1]) if found else len(numbers))[
+                ::-1
+            ]
+        return map(numbers.__getitem__, positions)
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """Iterating yields the selected iterations that can be read, in ascending order."""
@@ -34,10 +55,14 @@ class View:
     circumference: float | None = None
     # Outputs that have been deleted from the series, and still count for `every`.
     deleted: frozenset[int] = frozenset()
+    # Outputs that a selection by monitor or turn could not read, and so may or may not mean.
+    unplaced: frozenset[int] = frozenset()
     # The selected numbers, by the counts of outputs and leftovers when they were worked out.
     _selected: dict[tuple[int, int], Sequence[int]] = field(
         default_factory=dict, init=False, repr=False
     )
+    # By the index's count of changes.
+    _known_readable: dict[int, _Readable] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def path(self) -> str:
@@ -80,9 +105,23 @@ class View:
                 else:
                     self.log.skip(number, fault)
 
+    def _readable(self) -> _Readable:
+        numbers, known = self.numbers, self._known_readable.get(self.index.changes)
+        if known is None or known.numbers is not numbers:
+            known = _Readable(numbers)
+            self._known_readable.clear()
+            self._known_readable[self.index.changes] = known
+        return known
+
     def readable_numbers(self) -> Sequence[int]:
         self.index.look_closer()
-        numbers, faulty = self.numbers, self.index.faulty()
+        known = self._readable()
+        if known.all is None:
+            known.all = self._all_readable(known.numbers)
+        return known.all
+
+    def _all_readable(self, numbers: Sequence[int]) -> Sequence[int]:
+        faulty = self.index.faulty()
         if faulty is not None:
             lost = sorted(number for number in faulty if has(numbers, number))
             for number in lost:
@@ -120,7 +159,9 @@ class View:
         number = _whole(number)
         if not (isinstance(number, int) and self._knows(number)):
             raise unknown_iteration(self.label, number, self.numbers)
-        loader = self.loader(number)
+        (matched,) = self.index.match([number], attributes=True)
+        is_usable = matched is not None and self.index.confirm(matched)
+        loader = Loader(matched, self.log) if matched and is_usable else self.loader(number)
         loader.content()
         return Iteration(loader)
 
@@ -134,10 +175,20 @@ class View:
     def at(self, position: int) -> Iteration:
         position = _whole(position)
         if isinstance(position, int):
-            numbers = self.numbers if position >= 0 else reversed(self.numbers)
-            skipped = position if position >= 0 else -1 - position
-            for number in itertools.islice(self.readable(numbers), min(skipped, 2**62), None):
-                return self[number]
+            known, skipped = self._readable(), position if position >= 0 else -1 - position
+            if known.all is None and self.index.faulty() is not None:
+                known.all = self._all_readable(known.numbers)
+            if known.all is not None and skipped < len(known.all):
+                return self[known.all[position]]
+            # Files are looked at only as far as needed, and each only once.
+            found = known.from_start if position >= 0 else known.from_end
+            if known.all is None and skipped >= len(found):
+                start = len(found)  # another thread may be adding the same ones
+                further = self.readable(known.beyond(found[start - 1 : start], position >= 0))
+                more = list(itertools.islice(further, min(skipped + 1 - start, 2**62)))
+                found[start : start + len(more)] = more
+            if skipped < len(found):
+                return self[found[skipped]]
         raise PositionError(
             f"{self.label} has {len(self)} iterations, so none is at position {position!r}. "
             "To go by iteration number, use series[number]."
@@ -179,10 +230,15 @@ class View:
         for problem in listed + logged:
             kept = problem.iterations
             if self.selections and problem.kind != "unfinished":
-                kept = tuple(number for number in kept if has(self.numbers, number))
+                kept = tuple(number for number in kept if self._may_mean(number))
             if kept or not problem.iterations:
                 found.append(problem._replace(iterations=kept))
         return found
+
+    def _may_mean(self, number: int) -> bool:
+        ranges = (one._replace(every=1, indices=None) for one in self.selections)
+        is_in_doubt = number in self.unplaced and all(one.apply([number]) for one in ranges)
+        return is_in_doubt or has(self.numbers, number)
 
     def find_problems(self) -> list[Problem]:
         """The same, after a cheap look at each file and a close one at the first iteration."""

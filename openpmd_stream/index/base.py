@@ -25,6 +25,8 @@ class SeriesIndex(ABC):
     store: Store | None = None
     # While a file-based run is followed: whether its newest file waits for a later one.
     holds_back = False
+    # It rises whenever an iteration may have gained or lost its fault.
+    changes = 0
 
     @abstractmethod
     def __contains__(self, number: int) -> bool: ...

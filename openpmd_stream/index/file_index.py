@@ -194,10 +194,6 @@ class FileIndex(SeriesIndex):
             for number in seen:
                 yield number, self.fault(number)
 
-    def faulty(self) -> Collection[int] | None:
-        looked_at = len(self._whole) + len(self._faults) + len(self._left_open)
-        return self._faults if looked_at == len(self.numbers) else None
-
     def may_look_ahead(self, number: int) -> bool:
         """A file that is being written may well be finished when its turn comes."""
         return not self.members.is_unsettled(number)
@@ -248,6 +244,7 @@ class FileIndex(SeriesIndex):
 
     def look_closer(self) -> None:
         self._is_thorough = True
+        self.changes += bool(self._glanced_at)
         self._whole -= self._glanced_at
         self._glanced_at = set()
 
@@ -291,6 +288,7 @@ class FileIndex(SeriesIndex):
 
     def refresh(self) -> None:
         self.require_current()
+        self.changes += 1
         self._faults.clear()
         self._left_open.clear()
         self._list()

@@ -257,6 +257,7 @@ class StoreIndex(SeriesIndex):
             self._scan.finish()
         elif not has_steps and self.written:
             self._left_open = self.written[-1]
+        self.changes += 1
         self._list_new_iterations()
         if has_steps:
             self._harmless_zeros = self._scan.harmless_zeros(self._scanned - 1)
@@ -310,6 +311,7 @@ class StoreIndex(SeriesIndex):
                 without_data[number], whole, first_unchecked = str(error), 0, at
             if whole >= _WHOLE_IN_A_ROW:
                 break
+        self.changes += 1
         self._without_data, self._data_checked = without_data, first_unchecked
 
     def look_closer(self) -> None:

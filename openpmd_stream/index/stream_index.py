@@ -55,6 +55,7 @@ class StreamIndex(SeriesIndex):
     def take(self, step: StreamStep) -> list[int]:
         """Returns the iterations that it completes."""
         self._sends_only_changes |= "openPMD" not in step.attrs.get("", {})
+        self.changes += 1
         self._look_at_values(step)
         self._update_root(step)
         self._limit_growth(step)

@@ -17,7 +17,9 @@ from ..standard.bookkeeping import SNAPSHOT
 from ..standard.root import Root
 from ..storage.base import Tree, is_number
 from ..storage.bp.array import BAD_BYTES, BlockArray
+from ..storage.bp.layout import MatchedStep
 from ..storage.bp4.step import Bp4Step
+from ..storage.bp4.store import Bp4Store
 from ..storage.bp4.unindexed import attribute_sets
 
 _NO_STEP = -1
@@ -34,7 +36,12 @@ class Unindexed:
     def look_behind(self, iteration: Iteration) -> None:
         """It does nothing for other formats."""
         reference, self._latest = loader_of(iteration).reference, iteration.index
-        if not (isinstance(reference, StepReference) and isinstance(reference.steps[-1], Bp4Step)):
+        if not isinstance(reference, StepReference):
+            return
+        step = reference.steps[-1]
+        if not isinstance(
+            step.owner if isinstance(step, MatchedStep) else step, Bp4Store | Bp4Step
+        ):
             return
         arrays = [one for one in reference.stored_arrays().values() if isinstance(one, BlockArray)]
         blocks = (block for array in arrays for block in array.stored_ranges())

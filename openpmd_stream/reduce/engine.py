@@ -1,14 +1,14 @@
 """One pass over a view: in order, on any number of workers, and past damaged iterations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from ..core.component import loader_of
 from ..core.groups import Iteration
-from ..core.loop import in_turn
+from ..core.loop import in_turn, loaders
 from ..core.view import View
 from ..errors import DamagedError, Error
 from ..parallel import Progress, Workers, ordered_map
@@ -48,12 +48,19 @@ def run(
     reducer: Reducer[Part, State, Result],
     workers: Workers = _IN_THIS_PROCESS,
     progress: Progress | None = None,
+    numbers: Sequence[int] | None = None,
 ) -> Result:
-    """Take `reducer` through the view. A damaged iteration is named as unreadable and left out."""
+    """Take `reducer` through the view. A damaged iteration is named as unreadable and left out.
+
+    If `numbers` are given, the view's others have been dealt with already.
+    """
     state = reducer.start()
     total = len(view) if progress else None
-    with closing(map_iterations(view, _Attempt(reducer), workers)) as outcomes:
-        for done, (number, part, error) in enumerate(outcomes, 1):
+    earlier = 0 if numbers is None else len(view.numbers) - len(numbers)
+    if progress and earlier:
+        progress(earlier, total)
+    with closing(map_iterations(view, _Attempt(reducer), workers, numbers)) as outcomes:
+        for done, (number, part, error) in enumerate(outcomes, earlier + 1):
             if error is None:
                 state = reducer.merge(state, number, part)
             elif reducer.goes_on_past_damage:
@@ -77,10 +84,19 @@ class _Attempt:
 
 
 def map_iterations(
-    view: View, function: Callable[[Iteration], Result], workers: Workers
+    view: View,
+    function: Callable[[Iteration], Result],
+    workers: Workers,
+    numbers: Sequence[int] | None = None,
 ) -> Generator[Result, None, None]:
     """`function` of each iteration. Errors pass; problems that workers find join the view's."""
-    iterations = iter(view) if workers.checked().inline else _sendable(view)
+    is_inline, chosen = workers.checked().inline, view.numbers if numbers is None else numbers
+    # A worker has no store to ask for attributes that turn out to be needed.
+    iterations: Iterator[Iteration] = map(
+        Iteration, loaders(view.index, view.log, chosen, attributes=not is_inline)
+    )
+    if not is_inline:
+        iterations = _sendable(iterations)
     for result, problems in ordered_map(
         _WithProblems(function, view.log), iterations, workers, _feed
     ):
@@ -88,7 +104,7 @@ def map_iterations(
         yield result
 
 
-def _sendable(view: View) -> Iterator[Iteration]:
+def _sendable(iterations: Iterator[Iteration]) -> Iterator[Iteration]:
     """Pickling an iteration takes a look at its steps, so that is done beforehand, many at once."""
 
     def look(iteration: Iteration) -> Iteration:
@@ -96,7 +112,7 @@ def _sendable(view: View) -> Iterator[Iteration]:
             loader_of(iteration).reference.portable()
         return iteration
 
-    return map_ahead(look, view)
+    return map_ahead(look, iterations)
 
 
 def _feed(batch: list[Iteration]) -> Iterator[Iteration]:

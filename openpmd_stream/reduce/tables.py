@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,13 +16,14 @@ from ..parallel import Progress
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..standard.bookkeeping import FULL_BEAM_NOTE, THINNED
+from ..standard.content import Content, is_in_record
 from ..standard.names import normalise
 from ..standard.units import time_of, time_unit
+from .columns import Alike, Columns, scalars_of, take_alike
 from .engine import Reducer, run
 
 _ROWS_AT_ONCE = 512
 
-_SEQUENCES = {np.ndarray, list}
 Row = dict[str, Any]
 
 
@@ -31,117 +31,148 @@ class FrameBuilder:
     """Packs rows into columns as they come, since a dict of scalars is ten times larger."""
 
     def __init__(self) -> None:
-        self._parts: list[pandas.DataFrame] = []
-        self._batch: dict[int, dict[str, Any]] = {}
+        # Each has some iteration numbers, and the columns that all of those have.
+        self._parts: list[tuple[np.ndarray, dict[str, np.ndarray]]] = []
+        self._rows: dict[int, Row] = {}
 
-    def add(self, number: int, row: dict[str, Any]) -> None:
-        self._batch[number] = row
-        if len(self._batch) == _ROWS_AT_ONCE:
+    def add(self, number: int, row: Row) -> None:
+        self._rows[number] = row
+        if len(self._rows) == _ROWS_AT_ONCE:
             self._pack()
+
+    def add_columns(self, numbers: np.ndarray, columns: Columns) -> None:
+        """In any order. `numbers` ascend."""
+        count = len(numbers)
+        arrays = {
+            name: values if type(values) is np.ndarray else _column([values]).repeat(count)
+            for name, values in columns.items()
+        }
+        self._parts.append((numbers, arrays))
 
     def _pack(self) -> None:
-        rows = self._batch.values()
-        names = dict.fromkeys(itertools.chain.from_iterable(rows))
-        cells = zip(*(map(row.get, names) for row in rows), strict=True)
-        data = dict(zip(names, map(_column, cells), strict=True))
-        self._parts.append(pandas.DataFrame(data, index=_index(list(self._batch))))
-        self._batch = {}
+        alike: dict[tuple[Any, ...], list[int]] = {}
+        for number, row in self._rows.items():
+            alike.setdefault((*row, *map(type, row.values())), []).append(number)
+        for numbers in alike.values():
+            cells = zip(*(self._rows[number].values() for number in numbers), strict=True)
+            columns = dict(zip(self._rows[numbers[0]], map(_column, cells), strict=True))
+            self._parts.append((np.array(numbers, np.uint64), columns))
+        self._rows = {}
 
     def frame(self) -> pandas.DataFrame:
-        if self._batch or not self._parts:
-            self._pack()
-        return pandas.concat(self._parts) if len(self._parts) > 1 else self._parts[0]
+        """By ascending number. A cell is NaN where its iteration has no such value."""
+        self._pack()
+        parts = sorted(self._parts, key=lambda part: int(part[0][0]))
+        numbers = np.concatenate([np.empty(0, np.uint64), *(part[0] for part in parts)])
+        order = numbers.argsort(kind="stable")
+        data: dict[str, Any] = {}
+        for name in dict.fromkeys(itertools.chain.from_iterable(columns for _, columns in parts)):
+            pieces: list[Any] = [columns.get(name) for _, columns in parts]
+            dtypes = {getattr(piece, "dtype", None) for piece in pieces}
+            if len(dtypes) == 1 and pieces[0].dtype != object:
+                data[name] = np.concatenate(pieces)[order]
+                continue
+            cells = [
+                cell
+                for piece, (own, _) in zip(pieces, parts, strict=True)
+                for cell in ([np.nan] * len(own) if piece is None else piece)
+            ]
+            data[name] = list(map(cells.__getitem__, order.tolist()))
+        dtype = np.uint64 if numbers.max(initial=0) >= 2**63 else np.int64
+        return pandas.DataFrame(data, pandas.Index(numbers[order].astype(dtype), name="iteration"))
 
 
-def _index(numbers: list[int]) -> pandas.Index:
-    dtype = np.uint64 if numbers and max(numbers) >= 2**63 else np.int64
-    return pandas.Index(np.array(numbers, dtype), name="iteration")
-
-
-def _column(values: Sequence[Any]) -> Any:
-    kinds = set(map(type, values))
-    kind = kinds.pop() if len(kinds) == 1 else object
-    if issubclass(kind, np.number | np.bool_):
+def _column(values: Sequence[Any]) -> np.ndarray:
+    """The values are of one type."""
+    kind = type(values[0])
+    if issubclass(kind, np.number | np.bool_ | int | float):
         return np.array(values, np.float64 if kind is np.longdouble else kind)
-    return [np.nan if value is None else value for value in values]
+    return np.fromiter(values, object)
 
 
 def attribute_table(
     view: View, path: str, columns: Sequence[str] | None, progress: Progress | None = None
 ) -> pandas.DataFrame:
     wanted = [columns] if isinstance(columns, str) else columns
-    reducer = _Table(
-        view, normalise(path), None if wanted is None else list(wanted), find_ring(view)
-    )
-    return run(view, reducer, progress=progress)
+    table = _Table(view, normalise(path), None if wanted is None else list(wanted), find_ring(view))
+    left = take_alike(view, table.take, progress)
+    return run(view, table, progress=progress, numbers=left)
 
 
-@dataclass
-class _Rows:
-    rows: FrameBuilder = field(default_factory=FrameBuilder)
-    has_seen_path: bool = False
-    # The latest iteration and all of its columns, from which an error message offers choices.
-    latest: tuple[int, Row] | None = None
+class _Table(Reducer[tuple[Row, bool], None, pandas.DataFrame]):
+    """It takes what it can in columns, and the other iterations one by one."""
 
+    def __init__(self, view: View, path: str, wanted: list[str] | None, ring: Ring | None) -> None:
+        self._view, self._path, self._wanted, self._ring = view, path, wanted, ring
+        self._rows = FrameBuilder()
+        self._has_seen_path = False
+        # The latest iteration and all of its columns, from which an error message offers choices.
+        self._latest: tuple[int, list[str]] | None = None
+        self._sample: Content | None = None
 
-@dataclass
-class _Table(Reducer[tuple[Row, bool], _Rows, pandas.DataFrame]):
-    view: View
-    path: str
-    wanted: list[str] | None
-    ring: Ring | None
+    def take(self, alike: Alike) -> np.ndarray | None:
+        turns, columns = alike.turns(self._ring), attribute_columns(alike, self._path)
+        if turns is None or columns is None:
+            return None
+        has_path = self._path in alike.outline.children
+        self._rows.add_columns(
+            alike.numbers, self._kept(int(alike.numbers[-1]), turns | columns, has_path)
+        )
+        if self._sample is None or alike.numbers[0] < self._sample.number:
+            self._sample = alike.first
+        return alike.numbers[:0]
 
-    def start(self) -> _Rows:
-        return _Rows()
+    def _kept(self, number: int, row: Row, has_path: bool) -> Row:
+        if self._latest is None or number > self._latest[0]:
+            self._latest = number, list(row)
+        self._has_seen_path |= has_path
+        if self._wanted is None:
+            return row
+        return {name: row[name] for name in self._wanted if name in row}
+
+    def start(self) -> None:
+        pass
 
     def measure(self, iteration: Iteration) -> tuple[Row, bool]:
-        row = attribute_row(iteration, self.path)
-        if self.ring is not None:
-            row = turn_columns(self.ring, passage(iteration)) | row
-        return row, self.path in loader_of(iteration).content().children
+        row, content = attribute_row(iteration, self._path), loader_of(iteration).content()
+        if self._ring is not None:
+            row = turn_columns(self._ring, passage(iteration)) | row
+        if self._sample is None or iteration.index < self._sample.number:
+            self._sample = content
+        return row, self._path in content.children
 
-    def merge(self, state: _Rows, number: int, part: tuple[Row, bool]) -> _Rows:
-        row, has_path = part
-        state.latest = number, row
-        state.has_seen_path |= has_path
-        if self.wanted is not None:
-            row = {name: row[name] for name in self.wanted if name in row}
-        state.rows.add(number, row)
-        return state
+    def merge(self, state: None, number: int, part: tuple[Row, bool]) -> None:
+        self._rows.add(number, self._kept(number, *part))
 
-    def finish(self, state: _Rows) -> pandas.DataFrame:
-        table = state.rows.frame()
-        if state.latest is not None:
-            self._require_known_names(table, state.has_seen_path, *state.latest)
+    def finish(self, state: None) -> pandas.DataFrame:
+        table = self._rows.frame()
+        if self._latest is not None:
+            self._require_known_names(table, *self._latest)
         if "count" in table and table["count"].dtype.kind == "f":  # the species came late or went
             table["count"] = table["count"].fillna(0).astype(np.int64)
-        notes = note_on_turns(self.ring, "s_ref" in table)
-        notes += [FULL_BEAM_NOTE] if state.latest and THINNED in state.latest[1] else []
-        if self.wanted is not None:
-            table = table.reindex(columns=self.wanted)
-        first = next(iter(self.view), None)
-        units = {} if first is None else _units(first, table.columns)
+        notes = note_on_turns(self._ring, "s_ref" in table)
+        notes += [FULL_BEAM_NOTE] if self._latest and THINNED in self._latest[1] else []
+        if self._wanted is not None:
+            table = table.reindex(columns=self._wanted)
+        units = {} if self._sample is None else _units(self._sample, table.columns.tolist())
         table.attrs.update(units=units, notes=notes)
         return table
 
-    def _require_known_names(
-        self, table: pandas.DataFrame, has_seen_path: bool, number: int, row: Row
-    ) -> None:
-        if not has_seen_path:
-            self.view[number][self.path]  # raises, with the nearest choices
-        for name in self.wanted or ():
+    def _require_known_names(self, table: pandas.DataFrame, number: int, known: list[str]) -> None:
+        if not self._has_seen_path:
+            self._view[number][self._path]  # raises, with the nearest choices
+        for name in self._wanted or ():
             if name not in table:
                 raise UnknownKeyError(
-                    f"{self.path} in {self.view.path} has no attribute {name!r}; "
-                    f"{nearest(name, row)}."
+                    f"{self._path} in {self._view.path} has no attribute {name!r}; "
+                    f"{nearest(name, known)}."
                 )
 
 
-def _units(sample: Iteration, columns: Iterable[str]) -> dict[str, str]:
+def _units(content: Content, columns: Iterable[str]) -> dict[str, str]:
     """Attributes state no unit, so these are the ones that we know."""
     known = {"turn": "1", "monitor": "1", "count": "1"}
     with suppress(DamagedError):
-        content = loader_of(sample).content()
         known["time"] = time_unit(content)
         code = content.root.code
         known |= {name: unit for name in columns if (unit := code.attribute_unit(name))}
@@ -154,14 +185,37 @@ def attribute_row(iteration: Iteration, path: str) -> Row:
     row: Row = {"time": np.float64(loader.watched(time_of, content))}
     if path not in content.children:
         return row
-    if path.startswith("particles/") and path.count("/") == 1:
+    if _is_species(path):
         row["count"] = content.particle_count(path) or 0
-    for name, value in loader.attrs(path).items():
-        if type(value) in _SEQUENCES:
-            if isinstance(value, list) or value.size != 1:
-                continue
-            value = value.flat[0]
-        # An attribute of the node must not hide a column of ours.
+    return _with_attributes(row, scalars_of(loader.attrs(path)), path)
+
+
+def attribute_columns(alike: Alike, path: str) -> Columns | None:
+    """`attribute_row` for many iterations. None if it takes a look at each."""
+    outline, times = alike.outline, alike.scalars("")
+    if is_in_record(path):
+        return None
+    with np.errstate(all="ignore"):
+        columns: Columns = {"time": np.float64(times["time"]) * np.float64(times["timeUnitSI"])}
+    if path not in outline.children:
+        return columns
+    if _is_species(path):
+        counted = outline.counted_array(path)
+        if counted is None:
+            return None
+        columns["count"] = alike.lengths(counted)
+    return _with_attributes(columns, alike.scalars(path), path)
+
+
+def _is_species(path: str) -> bool:
+    return path.startswith("particles/") and path.count("/") == 1
+
+
+def _with_attributes(row: Row, scalars: Row, path: str) -> Row:
+    """An attribute of the node must not hide a column of ours."""
+    if row.keys().isdisjoint(scalars):
+        return row | scalars
+    for name, value in scalars.items():
         if name not in row:
             row[name] = value
         elif path:

@@ -169,7 +169,7 @@ class TurnFinder:
 
 def _passages(view: View, numbers: Iterable[int]) -> Iterator[Passage | None]:
     """Of those that can be read."""
-    for loader in loaders(view.index, view.log, numbers):
+    for loader in loaders(view.index, view.log, numbers, attributes=True):
         try:
             yield passage(Iteration(loader))
         except UNREADABLE:

@@ -33,14 +33,17 @@ def split_by_monitor(view: View, circumference: float | None = None) -> list[Vie
     if len(ring.monitors) == 1:
         return [view]
     numbers: list[list[int]] = [[] for _ in ring.monitors]
+    unread = set(view.numbers)
     for iteration in view:
         try:
             place = turn_columns(ring, passage(iteration))
         except DamagedError as error:
             view.log.skip(iteration.index, error)
             continue
+        unread.discard(iteration.index)
         if place:
             numbers[place["monitor"]].append(iteration.index)
+    view = replace(view, unplaced=view.unplaced | unread)
     return [view.select(indices=its_own) for its_own in numbers if its_own]
 
 

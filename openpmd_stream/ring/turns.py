@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..codes import impactx
 from ..core.component import loader_of
 from ..core.groups import Iteration
@@ -115,6 +117,21 @@ class Ring:
         if self.is_inferred and not (is_near and self._in_step(one, monitor)):
             return None
         return round((one.s - monitor.position) / self.circumference), which
+
+    def columns(
+        self, numbers: np.ndarray, s: np.ndarray, periods: np.ndarray | None
+    ) -> dict[str, np.ndarray] | None:
+        """`turn_columns` for many outputs. None if one of them breaks the pattern."""
+        if periods is not None and self._uses_period and len(self.monitors) == 1:
+            return {"turn": periods}
+        stored = [None] * len(s) if periods is None else periods.tolist()
+        places = list(
+            map(self.locate, map(Passage, numbers.tolist(), s.astype(float).tolist(), stored))
+        )
+        if None in places:
+            return None
+        turns, monitors = np.array(places, np.int64).T
+        return {"turn": turns, "monitor": monitors} if len(self.monitors) > 1 else {"turn": turns}
 
 
 def turn_columns(ring: Ring | None, one: Passage | None) -> dict[str, int]:

@@ -64,6 +64,8 @@ class Outline:
                 self.children[node] = []
         # Variable-based only: the nodes that earlier steps had, and this one has not.
         self.vanished: list[str] = []
+        # Above its records. None until somebody has looked.
+        self.needs_no_repair: bool | None = None
         self._fields: dict[str, NodeFields] = {}
         self._counted: dict[str, str | None] = {}
 

@@ -10,7 +10,8 @@ from ..core.component import Component, label_of, loader_of
 from ..core.grid import MeshComponent
 from ..core.groups import Iteration
 from ..errors import ArgumentError
-from ..reduce.tables import FrameBuilder, attribute_row
+from ..reduce.columns import Alike, Columns
+from ..reduce.tables import FrameBuilder, attribute_columns, attribute_row
 from ..standard.names import flat_name, flat_names, record_of
 from ..standard.repairs import PATCHES
 from ..standard.units import record_unit, time_of, time_unit
@@ -41,6 +42,19 @@ class Leaf:
 
     def _row(self, iteration: Iteration) -> dict[str, Any]:
         return attribute_row(iteration, self.path)
+
+    def columns(self, alike: Alike) -> Columns | None:
+        """None unless these, and seeing the first and the last, tell all that seeing each would."""
+        columns = attribute_columns(alike, self.path)
+        if columns is not None and not self._scale:
+            columns["time"] = alike.scalars("")["time"]
+        return columns
+
+    def see_between(self, alike: Alike, columns: Columns) -> None:
+        """All but the first and the last."""
+        self.numbers += alike.numbers[1:-1].tolist()
+        inner = {n: one[1:-1] if isinstance(one, np.ndarray) else one for n, one in columns.items()}
+        self._rows.add_columns(alike.numbers[1:-1], inner)
 
     def _variables(
         self, reading: ReadOptions, counts: Any
@@ -154,6 +168,30 @@ class SpeciesLeaf(_ArrayLeaf):
             self._longest = max(self._longest, array.shape[0])
         super().see(iteration, turn)
 
+    def columns(self, alike: Alike) -> Columns | None:
+        columns, outline, first = super().columns(alike), alike.outline, alike.first
+        if columns is None or not columns["count"].all():
+            return None
+        for path in first.nodes_within(self.path):
+            if PATCHES in path or (array := first.array(path)) is None:
+                continue
+            free = alike.stored(path)
+            if path in outline.arrays:
+                lengths = alike.lengths(path)
+            else:  # a constant, which is repaired unless it has the species' length
+                lengths = free["shape"].ravel() if "shape" in free else np.empty(0)
+            if not np.array_equal(lengths, columns["count"]):
+                return None
+            if array.dtype != np.float64 and self._scale:  # its unit decides on the variable's type
+                first.attrs(path)
+                if "unitSI" in free and (free["unitSI"] != free["unitSI"][0]).any():
+                    return None
+        return None if first.log.problems() else columns
+
+    def see_between(self, alike: Alike, columns: Columns) -> None:
+        self._longest = max(self._longest, int(columns["count"].max()))
+        super().see_between(alike, columns)
+
     def _variables(
         self, reading: ReadOptions, counts: Any
     ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -182,6 +220,9 @@ class MeshLeaf(_ArrayLeaf):
 
     def _row(self, iteration: Iteration) -> dict[str, Any]:
         return {}
+
+    def columns(self, alike: Alike) -> None:
+        """Each iteration has a grid of its own."""
 
     def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
         for path, array in self._arrays(iteration).items():

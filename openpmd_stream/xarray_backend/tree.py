@@ -1,7 +1,6 @@
 """Scan a series' metadata once, and build the groups that were asked for."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from ..core.description import sample_iterations
 from ..core.groups import Iteration
 from ..core.view import View, as_view
 from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..reduce.columns import Alike, take_alike
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, passage, turn_columns
@@ -124,30 +124,50 @@ class _Seen(NamedTuple):
     groups: list[str]
 
 
-@dataclass
-class _Leaves(Reducer[_Seen, dict[str, Leaf], dict[str, Leaf]]):
-    """Shows each iteration to the leaves of the groups that it has."""
+class _Leaves(Reducer[_Seen, None, dict[str, Leaf]]):
+    """Shows the iterations to the leaves of the groups that they have."""
 
-    wanted: Callable[[str], bool]
-    request: OpenOptions
-    ring: Ring | None
+    def __init__(
+        self, wanted: Callable[[str], bool], request: OpenOptions, ring: Ring | None
+    ) -> None:
+        self._wanted, self._request, self._ring = wanted, request, ring
+        self._leaves: dict[str, Leaf] = {}
 
-    def start(self) -> dict[str, Leaf]:
-        return {}
+    def _leaves_of(self, groups: list[str]) -> list[Leaf]:
+        names = list(filter(self._wanted, groups))
+        for name in names:
+            if name not in self._leaves:
+                self._leaves[name] = _new_leaf(name, self._request)
+        return [self._leaves[name] for name in names]
+
+    def take(self, alike: Alike) -> np.ndarray | None:
+        """The first and the last are left, and show the leaves all that these have in common."""
+        turns = alike.turns(self._ring) if len(alike.numbers) > 2 else None
+        if turns is None:
+            return None
+        leaves = self._leaves_of(_groups_in(alike.outline.children))
+        found = [leaf.columns(alike) for leaf in leaves]
+        if any(columns is None for columns in found):
+            return None
+        for leaf, columns in zip(leaves, found, strict=True):
+            leaf.see_between(alike, (columns or {}) | turns)
+        return alike.numbers[[0, -1]]
+
+    def start(self) -> None:
+        pass
 
     def measure(self, iteration: Iteration) -> _Seen:
-        turn = turn_columns(self.ring, passage(iteration) if self.ring else None)
+        turn = turn_columns(self._ring, passage(iteration) if self._ring else None)
         return _Seen(iteration, turn, _groups_in(loader_of(iteration).content().children))
 
-    def merge(self, state: dict[str, Leaf], number: int, part: _Seen) -> dict[str, Leaf]:
-        for name in filter(self.wanted, part.groups):
-            if name not in state:
-                state[name] = _new_leaf(name, self.request)
-            state[name].see(part.iteration, part.turn)
-        return state
+    def merge(self, state: None, number: int, part: _Seen) -> None:
+        for leaf in self._leaves_of(part.groups):
+            leaf.see(part.iteration, part.turn)
 
-    def finish(self, state: dict[str, Leaf]) -> dict[str, Leaf]:
-        return state
+    def finish(self, state: None) -> dict[str, Leaf]:
+        """In the order in which they first appear, wherever they were first seen."""
+        leaves = [(name, leaf) for name, leaf in self._leaves.items() if leaf.numbers]
+        return dict(sorted(leaves, key=lambda one: (min(one[1].numbers), one[0])))
 
 
 def _new_leaf(name: str, request: OpenOptions) -> Leaf:
@@ -161,12 +181,13 @@ def _new_leaf(name: str, request: OpenOptions) -> Leaf:
 def _build(
     view: View, wanted: Callable[[str], bool], request: OpenOptions
 ) -> dict[str, xarray.Dataset]:
-    leaves = run(view, _Leaves(wanted, request, find_ring(view)))
+    reducer = _Leaves(wanted, request, find_ring(view))
+    leaves = run(view, reducer, numbers=take_alike(view, reducer.take))
     # The content of a text format includes its values, which would pile up.
     iterations = RecentIterations(view, keeps_any=view.index.format not in TEXT_FORMATS)
     datasets = {}
     for name, leaf in leaves.items():
-        reading = ReadOptions(iterations, np.array(leaf.numbers), request.scale, request.most_bytes)
+        reading = ReadOptions(iterations, np.sort(leaf.numbers), request.scale, request.most_bytes)
         dataset = leaf.dataset(reading)
         datasets[name] = dataset if request.iteration is None else _single(dataset)
         datasets[name].set_close(iterations.close)

@@ -1,0 +1,150 @@
+"""Attributes and lengths of many iterations at once, for those that share an outline."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..codes import impactx
+from ..core.view import View
+from ..errors import UNREADABLE
+from ..index.base import LARGEST_BATCH, in_batches
+from ..index.reference import StepReference
+from ..parallel import Progress
+from ..problems import ProblemLog
+from ..ring.turns import Ring
+from ..sources.ahead import map_ahead
+from ..standard.bookkeeping import UNFINISHED
+from ..standard.content import Content, Outline, is_in_record
+from ..storage.bp.layout import WORD, MatchedStep, column_view
+
+# Iterations wait for others of their kind until their metadata takes so much.
+_WAITING_BYTES = 4 << 20
+
+# By name: an array with a value for each iteration, or else one value that all of them have.
+Columns = dict[str, Any]
+
+
+class Alike:
+    """Some iterations with one outline, in ascending order."""
+
+    def __init__(self, outline: Outline, references: Sequence[StepReference]) -> None:
+        self.outline, self._references = outline, references
+        self.numbers = np.array([one.number for one in references], np.uint64)
+        self._steps = functools.cache(self._bytes_of_steps)
+        self.stored = functools.cache(self._stored)
+
+    def _bytes_of_steps(self, k: int) -> np.ndarray:
+        """A row for each iteration, of its step number `k`."""
+        steps: list[Any] = [(one.history + one.steps)[k] for one in self._references]
+        size, is_one_step = steps[0].layout.size, steps.count(steps[0]) == len(steps)
+        data = steps[0].data if is_one_step else b"".join([step.data for step in steps])
+        return np.ndarray((len(steps), size), np.uint8, data, strides=(size * (not is_one_step), 1))
+
+    @functools.cached_property
+    def first(self) -> Content:
+        """It keeps what it repairs to itself."""
+        reference = self._references[0]
+        return reference.load(ProblemLog(reference.path, quiet=True))
+
+    @property
+    def needs_no_repair(self) -> bool:
+        """Above its records, where a repair depends on types and texts, which they all share."""
+        if self.outline.needs_no_repair is None:
+            for node in self.outline.children:
+                if not is_in_record(node):
+                    self.first.attrs(node)
+            is_marked = UNFINISHED in self.outline.attrs[""]
+            self.outline.needs_no_repair = not (is_marked or self.first.log.problems())
+        return self.outline.needs_no_repair
+
+    def _stored(self, node: str) -> dict[str, np.ndarray]:
+        """The attributes that may differ, before any repair. A list has a row for each."""
+        return self.outline.fields(node).columns(self._steps)
+
+    def scalars(self, node: str) -> Columns:
+        """As `scalars_of` has them. The node is no record, and lies in none."""
+        free, found = self.stored(node), Columns()
+        for name, value in self.outline.attrs.get(node, {}).items():
+            if name not in free:
+                found |= scalars_of({name: value})
+            elif free[name].ndim == 1:
+                found[name] = free[name]
+            elif free[name].shape[1] == 1:
+                found[name] = free[name][:, 0]
+        return found
+
+    def lengths(self, node: str) -> np.ndarray:
+        """Of a stored array's first axis."""
+        field: Any = self.outline.arrays[node]
+        return column_view(self._steps(-1), WORD)[:, field.length_at].astype(np.int64)
+
+    def turns(self, ring: Ring | None) -> Columns | None:
+        """As `turn_columns` has them. None unless all of them tell their turns in the same way."""
+        for name in self.outline.children.get("particles", ()) if ring else ():
+            fixed = self.outline.attrs.get(f"particles/{name}", {})
+            if impactx.PATH_LENGTH in fixed:
+                free = self.stored(f"particles/{name}")
+                found = impactx.paths_and_periods({**fixed, **free})
+                return None if ring is None or found is None else ring.columns(self.numbers, *found)
+        return {}
+
+
+def scalars_of(attrs: Columns) -> Columns:
+    """Those that are one value, or a list of one number."""
+    found = {}
+    for name, value in attrs.items():
+        if type(value) is np.ndarray:
+            if value.size == 1:
+                found[name] = value.flat[0]
+        elif type(value) is not list:
+            found[name] = value
+    return found
+
+
+def take_alike(
+    view: View, take: Callable[[Alike], np.ndarray | None], progress: Progress | None = None
+) -> list[int]:
+    """Show `take` the iterations that share outlines. Returns all that are left to do one by one.
+
+    `take` gives the numbers that it leaves, or None for all of them.
+    """
+    index, numbers = view.index, view.numbers
+    if view.log.strict:  # every node of every iteration is looked at
+        return list(numbers)
+    left: list[int] = []
+    waiting: dict[Outline, list[StepReference]] = {}
+
+    def hand_over() -> None:
+        for outline, references in waiting.items():
+            alike = Alike(outline, references)
+            rest = take(alike) if alike.needs_no_repair else None
+            left.extend((alike.numbers if rest is None else rest).tolist())
+        waiting.clear()
+
+    def confirmed(row: tuple[int, StepReference | None]) -> tuple[int, StepReference | None]:
+        return row if row[1] is None or index.confirm(row[1]) else (row[0], None)
+
+    rows = in_batches(functools.partial(index.match, attributes=True), numbers, LARGEST_BATCH)
+    size = 0
+    for done, (number, reference) in enumerate(
+        map_ahead(confirmed, rows) if index.members else map(confirmed, rows), 1
+    ):
+        try:
+            shared = reference and reference.shared_outline()
+        except UNREADABLE:
+            shared = None
+        if reference is None or shared is None:
+            left.append(number)
+            continue
+        waiting.setdefault(shared[0], []).append(reference)
+        last: MatchedStep = shared[1][-1]
+        size += len(last.data)
+        if size > _WAITING_BYTES:
+            hand_over()
+            size = 0
+            if progress:
+                progress(done - len(left), len(numbers))
+    hand_over()
+    return sorted(left)
