@@ -150,7 +150,7 @@ class Component(Node):
     """
 
     def __init__(self, loader: Loader, path: str, array: Array | None = None) -> None:
-        super().__init__(loader, path)
+        self._loader, self.path = loader, path
         if array is not None:
             self._array = array
 

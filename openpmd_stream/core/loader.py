@@ -1,21 +1,25 @@
 """The one way from a path within an iteration to what lies there."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from enum import Enum, auto
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..errors import DamagedError
-from ..index.reference import Reference
+from ..index.reference import Reference, StepReference
 from ..problems import ProblemLog
 from ..standard.content import Constant, Content
 from ..standard.names import normalise
 from ..storage.base import Array, Value
+from ..storage.bp.layout import ArrayField
 from ..text import one_line
 from .prefetch import AccessPattern, PrefetchBuffer, WatchedArray
 
 Result = TypeVar("Result")
+
+_NO_FIELDS: Mapping[str, ArrayField | None] = {}
+_NOT_MATCHED: tuple[Any, Mapping[str, ArrayField | None]] = None, _NO_FIELDS
 
 
 class Found(Enum):
@@ -36,6 +40,11 @@ class Loader:
         # What a helper thread has found and read before the loop came here.
         self._found: dict[str, Array | Found] = {}
         self._fetched: PrefetchBuffer | None = None
+        # The stored arrays and their groups, if a layout tells where they lie.
+        self._step: Any = None
+        self._fields: Mapping[str, ArrayField | None] = _NO_FIELDS
+        if type(reference) is StepReference and not log.strict:
+            self._step, self._fields = reference.matched_arrays() or _NOT_MATCHED
 
     def __reduce__(self) -> tuple[Any, ...]:
         log = ProblemLog(self.log.path, self.log.strict, quiet=True)
@@ -47,6 +56,13 @@ class Loader:
         self.accesses.found[path] = None
         if path in self._found:
             return self._found[path]
+        if path in self._fields:
+            field = self._fields[path]
+            try:
+                return Found.GROUP if field is None else field.array(self._step)
+            except DamagedError as error:
+                self._note(error)
+                raise
         peeked = self._peek(path)
         if peeked is not False:
             return Found.GROUP if peeked is True else peeked
@@ -88,7 +104,11 @@ class Loader:
         # It is given away, since the caller may change it.
         values = None if fetched is None else fetched.whole.pop(path, None)
         if values is None:
-            values = self.watched(array.read_all)
+            try:
+                values = array.read_all()
+            except DamagedError as error:
+                self._note(error)
+                raise
         self.accesses.whole[path] = values.nbytes
         return values
 
@@ -141,8 +161,11 @@ class Loader:
         try:
             return read(*arguments)
         except DamagedError as error:
-            self.log.add("unreadable", str(error), self.number)
+            self._note(error)
             raise
+
+    def _note(self, damage: DamagedError) -> None:
+        self.log.add("unreadable", str(damage), self.number)
 
     def label(self, path: str = "") -> str:
         """How an error message names a node."""

@@ -12,7 +12,7 @@ from ..storage.base import Store
 from .member_files import MemberFiles
 from .reference import Reference, StepReference
 
-LARGEST_BATCH, _GROWTH = 512, 8
+LARGEST_BATCH, _GROWTH = 512, 16
 
 
 class SeriesIndex(ABC):

@@ -148,9 +148,7 @@ class FileIndex(SeriesIndex):
             if step is not None and step.layout not in is_ours:
                 is_ours[step.layout] = self._leftovers.is_of_this_run(step.layout.root)
             stat = members.stat(number)
-            if not (
-                step and path and stat and is_ours[step.layout] and int(step.number or -1) == number
-            ):
+            if not (step and path and stat and is_ours[step.layout] and step.number == str(number)):
                 found.append(None)
                 continue
             root = step.layout.root

@@ -1,6 +1,6 @@
 """How to load one iteration, in this process or another, without scanning its series."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -11,7 +11,7 @@ from ..standard.content import Content, Outline
 from ..standard.root import Root
 from ..storage.base import Array, Attributes, Step, Tree
 from ..storage.bp.array import join_arrays
-from ..storage.bp.layout import MatchedStep
+from ..storage.bp.layout import ArrayField, MatchedStep
 from ..storage.memory import MemoryStep
 
 
@@ -77,6 +77,28 @@ class StepReference(NamedTuple):
             return False
         found = self.steps[0].peek(self.group + stored_path)
         return False if getattr(found, "fault", None) else found
+
+    def matched_arrays(self) -> tuple[MatchedStep, Mapping[str, ArrayField | None]] | None:
+        """If its one step has a layout: that step, and what `peek` would find, by standard path.
+
+        None stands for a group.
+        """
+        step = self.steps[0]
+        if type(step) is not MatchedStep or len(self.steps) > 1:
+            return None
+        layout, root = step.layout, self.root
+        found = layout.conclusions.get(root.structure)
+        if found is None:
+            found = {}
+            for kind in root.folders if root.has_usual_paths else ():
+                folder = f"{layout.group or self.group}/{root.folders[kind]}/"
+                for name in filter(lambda name: name.startswith(folder), layout.arrays):
+                    path = f"{kind}/{name.removeprefix(folder)}"
+                    found[path] = layout.arrays[name]
+                    while (path := path.rpartition("/")[0]) != kind:
+                        found.setdefault(path, None)
+            layout.conclusions.put(root.structure, found)
+        return step, found
 
     def fetched_ahead(self) -> AbstractContextManager[None]:
         return self.steps[0].fetched_ahead(self.group)

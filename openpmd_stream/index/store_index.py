@@ -167,6 +167,8 @@ class StoreIndex(SeriesIndex):
                 "nothing. Wait for the run, or repeat it in another folder."
             )
         self._root = self._first_root()
+        if isinstance(store, BpStore):
+            store.is_numbered = not self._root.variable_based
         kind_of_scan = VariableScan if self._root.variable_based else GroupScan
         self._scan: Scan = kind_of_scan(self._root, store)
         self.written = self._scan.written
@@ -297,13 +299,18 @@ class StoreIndex(SeriesIndex):
 
     def _find_missing_data(self, first: int) -> None:
         without_data, whole = {}, 0
-        first_unchecked = len(self.written)
+        first_unchecked, last = len(self.written), self._last_steps()
         for at in reversed(range(first, len(self.written))):
             number = self.written[at]
             if number in self._scan.lost:
                 continue
             try:
-                arrays = self._reference(number).stored_arrays().values()
+                step = (
+                    last.get(self._scan.steps[number][-1]) if self._scan.rows([number])[0] else None
+                )
+                arrays = (
+                    step.arrays() if step else self._reference(number).stored_arrays()
+                ).values()
                 if not require_data(arrays, self._is_thorough):
                     self.has_skipped_files = True
                 whole += bool(arrays)
@@ -313,6 +320,16 @@ class StoreIndex(SeriesIndex):
                 break
         self.changes += 1
         self._without_data, self._data_checked = without_data, first_unchecked
+
+    def _last_steps(self) -> dict[int, MatchedStep | None]:
+        """Of a long series, whose layouts will be needed anyway."""
+        store, positions = self.store, range(self._scanned)[-_WHOLE_IN_A_ROW:]
+        is_long = len(self.written) - self._data_checked > FEW_STEPS
+        return (
+            store.match(positions).steps(store, positions)
+            if is_long and isinstance(store, BpStore)
+            else {}
+        )
 
     def look_closer(self) -> None:
         self._is_thorough = True
@@ -356,19 +373,17 @@ class StoreIndex(SeriesIndex):
             return [None] * len(numbers)
         rows = scan.rows(numbers)
         root, is_numbered = self._root, not self._root.variable_based
-        # A step's attributes are of no use without those that it inherits.
-        attributes = attributes or store.format == "bp5"
         positions = [row[0] for row in rows if row]
         if not positions:
             return [None] * len(numbers)
         if positions[0] > positions[-1]:  # as in a loop backwards: the first few are the highest
             positions = positions[: store.batch_steps(positions[0])]
         wanted = sorted(set(positions))
-        steps = store.match(wanted, is_numbered, attributes).steps(store, wanted)
+        steps = store.match(wanted, attributes).steps(store, wanted)
         count = next((k for k, row in enumerate(rows) if row and row[0] not in steps), len(rows))
         rows = rows[: max(count, 1)]
         inherited = {at for row in rows if row and steps.get(row[0]) for at in row[2]}
-        earlier = self._inherited_steps(store, inherited, steps if attributes else None)
+        earlier = self._inherited_steps(store, inherited, steps, attributes)
         found: list[StepReference | None] = []
         for number, row in zip(numbers, rows, strict=False):
             step = steps.get(row[0]) if row else None
@@ -380,15 +395,18 @@ class StoreIndex(SeriesIndex):
         return found
 
     def _inherited_steps(
-        self, store: BpStore, positions: set[int], known: Mapping[int, MatchedStep | None] | None
+        self,
+        store: BpStore,
+        positions: set[int],
+        known: Mapping[int, MatchedStep | None],
+        are_needed: bool,
     ) -> dict[int, Step]:
-        """Through layouts where they have one, unless `known` is None."""
-        matched: dict[int, MatchedStep | None] = {}
-        if known is not None and self._root.variable_based:
-            matched = {at: known.get(at) or self._inherited.get(at) for at in positions}
+        """Through layouts where they have one, as far as they are `known` or needed."""
+        matched = {at: known.get(at) or self._inherited.get(at) for at in positions}
+        if are_needed and self._root.variable_based:
             missing = sorted(at for at in positions if matched[at] is None and at not in known)
             if missing:
-                matched |= store.match(missing, False, True).steps(store, missing)
+                matched |= store.match(missing).steps(store, missing)
             # A run's first step is inherited by all that follow, so the next batch needs it too.
             self._inherited = {at: matched[at] for at in sorted(positions)[:_KEPT_STEPS]}
         return {at: matched.get(at) or store.step(at).inherited() for at in positions}

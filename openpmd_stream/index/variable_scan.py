@@ -189,7 +189,7 @@ class VariableScan(Scan):
         return position - positions.start
 
     def _match(self, store: BpStore, positions: range) -> None:
-        data, starts, layouts, kinds = store.match(positions, numbered=False, attributes=True)
+        data, starts, layouts, kinds = store.match(positions)
         self._batch, self._runs = positions[: len(kinds)], {}
         numbers, masks = np.zeros(len(kinds), np.uint64), {}
         for kind, layout in enumerate(layouts):

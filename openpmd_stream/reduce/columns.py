@@ -24,6 +24,8 @@ _WAITING_BYTES = 4 << 20
 
 # By name: an array with a value for each iteration, or else one value that all of them have.
 Columns = dict[str, Any]
+# The path lengths of some outputs, and their periods if they have any.
+Paths = tuple[np.ndarray, np.ndarray | None] | tuple[()]
 
 
 class Alike:
@@ -80,15 +82,20 @@ class Alike:
         field: Any = self.outline.arrays[node]
         return column_view(self._steps(-1), WORD)[:, field.length_at].astype(np.int64)
 
-    def turns(self, ring: Ring | None) -> Columns | None:
-        """As `turn_columns` has them. None unless all of them tell their turns in the same way."""
-        for name in self.outline.children.get("particles", ()) if ring else ():
+    def paths(self) -> Paths | None:
+        """Empty if they have no path length. None unless all of them tell it in the same way."""
+        for name in self.outline.children.get("particles", ()):
             fixed = self.outline.attrs.get(f"particles/{name}", {})
             if impactx.PATH_LENGTH in fixed:
-                free = self.stored(f"particles/{name}")
-                found = impactx.paths_and_periods({**fixed, **free})
-                return None if ring is None or found is None else ring.columns(self.numbers, *found)
+                return impactx.paths_and_periods({**fixed, **self.stored(f"particles/{name}")})
+        return ()
+
+
+def turns_of(ring: Ring | None, numbers: np.ndarray, paths: Paths | None) -> Columns | None:
+    """As `turn_columns` has them. None if it takes a look at each."""
+    if ring is None or (paths is not None and not paths):
         return {}
+    return ring.columns(numbers, *paths) if paths else None
 
 
 def scalars_of(attrs: Columns) -> Columns:

@@ -19,10 +19,14 @@ from ..standard.bookkeeping import FULL_BEAM_NOTE, THINNED
 from ..standard.content import Content, is_in_record
 from ..standard.names import normalise
 from ..standard.units import time_of, time_unit
-from .columns import Alike, Columns, scalars_of, take_alike
+from .columns import Alike, Columns, Paths, scalars_of, take_alike, turns_of
 from .engine import Reducer, run
 
 _ROWS_AT_ONCE = 512
+# More than the search for a ring looks at.
+_KNOWN_PATHS = 2048
+_FEW_COLUMNS = 8
+_DOUBLE = np.dtype(np.float64)
 
 Row = dict[str, Any]
 
@@ -79,7 +83,19 @@ class FrameBuilder:
             ]
             data[name] = list(map(cells.__getitem__, order.tolist()))
         dtype = np.uint64 if numbers.max(initial=0) >= 2**63 else np.int64
-        return pandas.DataFrame(data, pandas.Index(numbers[order].astype(dtype), name="iteration"))
+        return _frame(data, pandas.Index(numbers[order].astype(dtype), name="iteration"))
+
+
+def _frame(data: dict[str, Any], index: pandas.Index) -> pandas.DataFrame:
+    """Nearly all columns are doubles, which pandas takes several times faster as one block."""
+    doubles = {name: one for name, one in data.items() if getattr(one, "dtype", None) is _DOUBLE}
+    if len(doubles) < max(_FEW_COLUMNS, len(data) - _FEW_COLUMNS):
+        return pandas.DataFrame(data, index)
+    table = pandas.DataFrame(np.array(list(doubles.values())).T, index, list(doubles), copy=False)
+    for position, name in enumerate(data):
+        if name not in doubles:
+            table.insert(position, name, data[name])
+    return table
 
 
 def _column(values: Sequence[Any]) -> np.ndarray:
@@ -94,16 +110,19 @@ def attribute_table(
     view: View, path: str, columns: Sequence[str] | None, progress: Progress | None = None
 ) -> pandas.DataFrame:
     wanted = [columns] if isinstance(columns, str) else columns
-    table = _Table(view, normalise(path), None if wanted is None else list(wanted), find_ring(view))
+    table = _Table(view, normalise(path), None if wanted is None else list(wanted))
     left = take_alike(view, table.take, progress)
-    return run(view, table, progress=progress, numbers=left)
+    return run(view, table, progress=progress, numbers=sorted(left + table.add_turns()))
 
 
 class _Table(Reducer[tuple[Row, bool], None, pandas.DataFrame]):
     """It takes what it can in columns, and the other iterations one by one."""
 
-    def __init__(self, view: View, path: str, wanted: list[str] | None, ring: Ring | None) -> None:
-        self._view, self._path, self._wanted, self._ring = view, path, wanted, ring
+    def __init__(self, view: View, path: str, wanted: list[str] | None) -> None:
+        self._view, self._path, self._wanted = view, path, wanted
+        self._ring: Ring | None = None
+        # The columns that wait for their turns, with their iteration numbers.
+        self._taken: list[tuple[np.ndarray, Columns, Paths, bool]] = []
         self._rows = FrameBuilder()
         self._has_seen_path = False
         # The latest iteration and all of its columns, from which an error message offers choices.
@@ -111,16 +130,36 @@ class _Table(Reducer[tuple[Row, bool], None, pandas.DataFrame]):
         self._sample: Content | None = None
 
     def take(self, alike: Alike) -> np.ndarray | None:
-        turns, columns = alike.turns(self._ring), attribute_columns(alike, self._path)
-        if turns is None or columns is None:
+        paths, columns = alike.paths(), attribute_columns(alike, self._path)
+        if paths is None or columns is None:
             return None
-        has_path = self._path in alike.outline.children
-        self._rows.add_columns(
-            alike.numbers, self._kept(int(alike.numbers[-1]), turns | columns, has_path)
-        )
+        if self._wanted is not None:  # the others are kept by name alone
+            columns = {name: columns[name] if name in self._wanted else None for name in columns}
+        self._taken.append((alike.numbers, columns, paths, self._path in alike.outline.children))
         if self._sample is None or alike.numbers[0] < self._sample.number:
             self._sample = alike.first
         return alike.numbers[:0]
+
+    def add_turns(self) -> list[int]:
+        """Find the ring, without reading again what was taken. Gives what is left for `measure`."""
+        known: dict[int, tuple[float, int | None]] = {}
+        for numbers, _, paths, _ in self._taken:
+            if paths:
+                ends = slice(None) if len(known) < _KNOWN_PATHS else slice(-1, None)
+                s, periods = paths[0][ends].astype(float).tolist(), paths[1]
+                stored = [None] * len(s) if periods is None else periods[ends].tolist()
+                known.update(zip(numbers[ends].tolist(), zip(s, stored, strict=True), strict=True))
+        self._ring, left = find_ring(self._view, known=known), []
+        for numbers, columns, paths, has_path in self._taken:
+            turns = turns_of(self._ring, numbers, paths)
+            if turns is None:
+                left += numbers.tolist()
+            else:
+                self._rows.add_columns(
+                    numbers, self._kept(int(numbers[-1]), turns | columns, has_path)
+                )
+        self._taken = []
+        return left
 
     def _kept(self, number: int, row: Row, has_path: bool) -> Row:
         if self._latest is None or number > self._latest[0]:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import NamedTuple, Self
@@ -25,11 +25,17 @@ _USUAL_OUTPUTS, _MOST_OUTPUTS = 48, 768
 _LEAST_SHARE = 0.75
 _LEAST_REGULARITY = 0.6
 
+# The path length and the period of outputs that have been read already, by iteration number.
+Known = Mapping[int, tuple[float, int | None]]
+_NOTHING_KNOWN: Known = {}
 
-def find_ring(view: View, circumference: float | None = None) -> Ring | None:
+
+def find_ring(
+    view: View, circumference: float | None = None, known: Known = _NOTHING_KNOWN
+) -> Ring | None:
     """From the whole series, whatever a view selects. None if it does not tell turns."""
     finder = TurnFinder.of(view, circumference)
-    finder.read(view)
+    finder.read(view, known)
     return finder.ring
 
 
@@ -71,10 +77,10 @@ class TurnFinder:
         given = view.circumference if circumference is None else circumference
         return cls(view.path, given, view.index.recorded_circumference, may_join_late)
 
-    def read(self, view: View) -> None:
+    def read(self, view: View, known: Known = _NOTHING_KNOWN) -> None:
         """Settle on the series as it is now, whatever the view selects."""
         whole = replace(view.whole(), log=ProblemLog(view.path, quiet=True))
-        self.settle(_first_passages(whole), _passages(whole, reversed(whole.numbers)))
+        self.settle(_first_passages(whole, known), _passages(whole, reversed(whole.numbers), known))
 
     def settle(self, first: Iterable[Passage | None], last: Iterable[Passage | None]) -> None:
         """Settle on a series' outputs from its start, and from its end. Few are asked for."""
@@ -167,33 +173,39 @@ class TurnFinder:
 # Which outputs are read
 
 
-def _passages(view: View, numbers: Iterable[int]) -> Iterator[Passage | None]:
+def _passages(view: View, numbers: Iterable[int], known: Known) -> Iterator[Passage | None]:
     """Of those that can be read."""
-    for loader in loaders(view.index, view.log, numbers, attributes=True):
-        try:
-            yield passage(Iteration(loader))
-        except UNREADABLE:
+    for is_known, some in itertools.groupby(numbers, known.__contains__):
+        if is_known:
+            yield from (Passage(number, *known[number]) for number in some)
             continue
+        for loader in loaders(view.index, view.log, some, attributes=True):
+            try:
+                yield passage(Iteration(loader))
+            except UNREADABLE:
+                continue
 
 
-def _first_passages(view: View) -> Iterator[Passage | None]:
+def _first_passages(view: View, known: Known) -> Iterator[Passage | None]:
     """Those from the start on. Where the first period predicts the next ones, few are read."""
     numbers = view.numbers
-    source, seen = _passages(view, numbers), []
+    source, seen = _passages(view, numbers, known), []
     for one in source:
         yield one
         if one is None or one.period is None:
             break
         seen.append(one)
         if one.period != seen[0].period:
-            if predicted := _predicted(view, seen, numbers[:_USUAL_OUTPUTS]):
+            if predicted := _predicted(view, seen, numbers[:_USUAL_OUTPUTS], known):
                 yield from predicted
-                source = _passages(view, itertools.islice(numbers, _USUAL_OUTPUTS, None))
+                source = _passages(view, itertools.islice(numbers, _USUAL_OUTPUTS, None), known)
             break
     yield from source
 
 
-def _predicted(view: View, seen: list[Passage], numbers: Sequence[int]) -> list[Passage]:
+def _predicted(
+    view: View, seen: list[Passage], numbers: Sequence[int], known: Known
+) -> list[Passage]:
     """The rest of `numbers`, after one period and one more output. Empty if they must be read.
 
     An iteration number counts the slices that the beam has passed. So if the numbers repeat with
@@ -205,7 +217,7 @@ def _predicted(view: View, seen: list[Passage], numbers: Sequence[int]) -> list[
     if len({numbers[at + size] - numbers[at] for at in range(count - size)}) > 1:
         return []
     length, turns = seen[-1].s - seen[0].s, (seen[-1].period or 0) - (seen[0].period or 0)
-    last = list(_passages(view, numbers[-size:]))
+    last = list(_passages(view, numbers[-size:], known))
     if len(last) < size or length <= 0 or turns <= 0:
         return []
     found = {}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import Any
 
 from ..errors import DamagedError
 from ..parallel.workers import is_helper
@@ -13,6 +14,13 @@ from .source import Request, merged
 
 # A batch is read in parts of so many requests, until it shows whether the file system is slow.
 _PART = 8
+# So few are not worth any threads.
+_FEW = 2
+
+
+def as_bytes(target: Any) -> memoryview:
+    """The target of a request."""
+    return target if isinstance(target, memoryview) else memoryview(target.view("u1"))
 
 
 class BaseSource(ABC):
@@ -20,7 +28,8 @@ class BaseSource(ABC):
 
     def __init__(self, path: str, identity: Identity | None = None) -> None:
         self.path, self.identity = path, identity
-        self._known_size = 0
+        known = identity.known_stat(path) if identity and identity.sealed else None
+        self._known_size = known.size if known else 0
         self._latency = LatencyMonitor()
 
     @abstractmethod
@@ -74,19 +83,19 @@ class BaseSource(ABC):
         return self._latency.is_slow()
 
     def read_many(self, requests: Sequence[Request], is_slow: bool = False) -> None:
-        wanted = []
-        for request in requests:
-            offset, size = request[0], len(request[1])
-            if not 0 <= offset <= self._known_size - size:
-                self.require(offset, size)
-            if size:
-                wanted.append(request)
+        for offset, target in requests:
+            if not 0 <= offset <= self._known_size - target.nbytes:
+                self.require(offset, target.nbytes)
         totals.batches += 1
-        for done in range(0, len(wanted), _PART):
+        if len(requests) <= _FEW and not is_slow:
+            self._fill(requests)
+            return
+        for done in range(0, len(requests), _PART):
             if is_slow or is_helper() or self._latency.is_slow():
-                map_together(self._fill_neighbours, _neighbours(wanted[done:]))
+                rest = [(at, as_bytes(target)) for at, target in requests[done:] if target.nbytes]
+                map_together(self._fill_neighbours, _neighbours(rest))
                 return
-            self._fill(wanted[done : done + _PART])
+            self._fill(requests[done : done + _PART])
 
     def _fill_neighbours(self, requests: Sequence[Request]) -> None:
         """With one request, which also takes the gaps between them."""

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from ..errors import DamagedError, Error
 from . import latency
-from .base import BaseSource
-from .descriptors import READ_FLAGS, Descriptor, Slot, access_error
+from .base import BaseSource, as_bytes
+from .descriptors import READ_FLAGS, Slot, access_error
 from .identity import RESTORE, FileStat, Identity
 from .latency import totals
 from .paths import ABSENT
@@ -55,8 +55,7 @@ class File(BaseSource):
         return data
 
     def _fill(self, requests: Sequence[Request]) -> None:
-        size = sum([len(target) for _, target in requests])
-        if not self._request(_fill_each, requests, 0, size):
+        if not self._request(_fill_each, requests, 0, -1):
             raise self._too_short()
 
     def read_start(self, most: int) -> bytes:
@@ -92,15 +91,27 @@ class File(BaseSource):
         size: int,
         retry: bool = True,
     ) -> Result:
-        """Run `call(descriptor, what, offset)`, check the identity, and explain any failure."""
+        """Run `call(descriptor, what, offset)`, check the identity, and explain any failure.
+
+        A `size` of -1 stands for that of the requests in `what`.
+        """
         try:
             descriptor = self._slot.descriptor or self._slot.open()
             started = perf_counter()
             result = call(descriptor.number, what, offset)
             if perf_counter() - started > latency.SLOW_SECONDS:
-                latency.note_request(started, size)
-            if self.identity is not None and self.identity.sealed:
-                self._check_identity(self.identity, descriptor)
+                latency.note_request(
+                    started, size if size >= 0 else sum(one.nbytes for _, one in what)
+                )
+            identity = self.identity
+            # After the read, so that a write which began before or during it shows.
+            if identity is not None and identity.sealed:
+                totals.checks += 1
+                status = os.fstat(descriptor.number)
+                seen = status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
+                if seen != self._checked:
+                    identity.check(self.path, FileStat.of(status))
+                    self._checked = seen
             return result
         except Error:
             self._slot.descriptor = None  # it may lead to another run's file
@@ -115,15 +126,6 @@ class File(BaseSource):
             if error.errno in (errno.EISDIR, errno.ESPIPE):
                 raise DamagedError(f"{self.path} is not a regular file. {RESTORE}") from error
             raise access_error(self.path, error) from error
-
-    def _check_identity(self, identity: Identity, descriptor: Descriptor) -> None:
-        """After the read, so that a write which began before or during it shows."""
-        totals.checks += 1
-        status = os.fstat(descriptor.number)
-        seen = status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino
-        if seen != self._checked:
-            identity.check(self.path, FileStat.of(status))
-            self._checked = seen
 
 
 def read_small_file(path: str, most: int, with_stat: bool) -> tuple[bytes, FileStat | None]:
@@ -159,13 +161,16 @@ def _read_up_to(descriptor: int, most: int, offset: int) -> bytes:
 def _fill_each(descriptor: int, requests: Sequence[Request], start: int) -> bool:
     """The offsets count from `start`. False if the file ends too early."""
     for offset, target in requests:
-        while len(target):
-            done = _preadv(descriptor, [target[:_LARGEST_REQUEST]], start + offset)
+        while size := target.nbytes:
+            part = target if size <= _LARGEST_REQUEST else as_bytes(target)[:_LARGEST_REQUEST]
+            done = _preadv(descriptor, [part], start + offset)
             totals.reads += 1
             totals.bytes += done
+            if done == size:
+                break
             if not done:
                 return False
-            offset, target = offset + done, target[done:]
+            offset, target = offset + done, as_bytes(target)[done:]
     return True
 
 
@@ -179,8 +184,9 @@ def _seek_and_read(descriptor: int, count: int, offset: int) -> bytes:
 
 
 def _seek_and_read_into(descriptor: int, targets: list[memoryview], offset: int) -> int:
-    data = _seek_and_read(descriptor, min(len(targets[0]), 1 << 24), offset)
-    targets[0][: len(data)] = data
+    target = as_bytes(targets[0])
+    data = _seek_and_read(descriptor, min(len(target), 1 << 24), offset)
+    target[: len(data)] = data
     return len(data)
 
 

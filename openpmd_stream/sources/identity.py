@@ -35,8 +35,15 @@ class FileStat(NamedTuple):
     @staticmethod
     def of(status: os.stat_result | Status) -> "FileStat":
         ownership = status.st_mode, status.st_uid, status.st_gid, status.st_nlink
-        times = status.st_mtime_ns, status.st_ctime_ns
-        return FileStat(status.st_size, *times, status.st_dev, status.st_ino, ownership)
+        fields = (
+            status.st_size,
+            status.st_mtime_ns,
+            status.st_ctime_ns,
+            status.st_dev,
+            status.st_ino,
+            ownership,
+        )
+        return tuple.__new__(FileStat, fields)  # a third of the time that the usual way takes
 
     @property
     def is_folder(self) -> bool:

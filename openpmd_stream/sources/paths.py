@@ -15,7 +15,11 @@ ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
 
 
 def join(folder: str, name: str) -> str:
-    return folder.child(name) if isinstance(folder, Url) else os.path.join(folder, name)
+    """`name` is that of one file or folder."""
+    if isinstance(folder, Url):
+        return folder.child(name)
+    # It is called for each file of a series, and os.path.join takes five times as long.
+    return folder + os.sep + name if folder[-1:].isalnum() else os.path.join(folder, name)
 
 
 def split(path: str) -> tuple[str, str]:

@@ -20,8 +20,8 @@ _MERGED_BYTES = 1 << 20
 # The first byte of a range, and the one after its last.
 Span = tuple[int, int]
 
-# An offset, and the memory to fill with the bytes from there on.
-Request = tuple[int, memoryview]
+# An offset, and the memory to fill with the bytes from there on: a flat memoryview or NumPy array.
+Request = tuple[int, Any]
 
 
 def check(path: str, what: str, claimed: int, limit: int) -> None:

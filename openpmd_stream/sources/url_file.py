@@ -5,7 +5,7 @@ from time import perf_counter
 from typing import Any
 
 from ..errors import DamagedError
-from .base import BaseSource
+from .base import BaseSource, as_bytes
 from .cache import Cache
 from .identity import RESTORE, FileStat, Identity, stat_of
 from .latency import note_request, totals
@@ -59,7 +59,8 @@ class UrlFile(BaseSource):
         return block[skipped : skipped + count]
 
     def _fill(self, requests: Sequence[Request]) -> None:
-        for offset, target in requests:
+        for offset, given in requests:
+            target = as_bytes(given)
             while len(target):
                 data = self._fetch(offset, len(target))
                 if not data:

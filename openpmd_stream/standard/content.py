@@ -146,7 +146,7 @@ class Content:
         if not isinstance(found, ArrayField):
             return found
         if node not in self._arrays:
-            self._arrays[node] = self._matched[-1].array(found)
+            self._arrays[node] = found.array(self._matched[-1])
         return self._arrays[node]
 
     def _stored(self, node: str) -> Attributes:

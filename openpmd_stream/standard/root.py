@@ -85,8 +85,14 @@ class Root:
 
     @cached_property
     def structure(self) -> tuple[object, ...]:
-        """All that an iteration's outline takes from the root, if it has no field maps."""
-        return self.base, self.variable_based, self.text("openPMD"), *self.folders.values()
+        """All that an iteration's outline takes from the root."""
+        return (
+            self.base,
+            self.variable_based,
+            self.field_path,
+            self.text("openPMD"),
+            *self.folders.values(),
+        )
 
     def stored_path(self, path: str) -> str | None:
         """From an iteration's group to a standard path. None if that is not plain to see."""

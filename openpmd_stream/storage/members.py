@@ -20,10 +20,18 @@ from ..sources.url import Url
 from .base import Step, Store
 from .bp.array import BAD_BYTES
 from .bp.folder import FEW_DATA_FILES, HEADER_BYTES, VERSION_AT
-from .bp.layout import BATCH_BYTES, LARGEST_STEP_BYTES, Fields, Layout, Locate, MatchedStep, Matcher
+from .bp.layout import (
+    BATCH_BYTES,
+    LARGEST_STEP_BYTES,
+    Fields,
+    Layout,
+    MatchedStep,
+    Matcher,
+    Stream,
+    Streams,
+)
 from .bp.step import BpStep
 from .bp5.positions import alone_at_zero, holds_more, overlap, stretches_of
-from .bp5.step import position_in
 from .bp5.store import Bp5Store
 from .detect import folder_stat
 from .memory import spread
@@ -50,20 +58,20 @@ class MemberLayout(Layout):
     writers: dict[int, _Writer] | None = None
 
 
-class Member:
+class Member(Streams):
     """One member's files. They are opened again only if an array is read."""
+
+    has_skipped_files = False
+    _identity: Identity | None = None
 
     def __init__(self, path: str, data: bytes, stat: FileStat, raw_step: bytes = b"") -> None:
         self.path, self.data, self._raw_step = path, data, raw_step
-        # What was seen of md.0 and of the data files, by path.
-        self._stats = {join(path, "md.0"): stat}
-        self._metadata_stat = stat
-        # For each stream, how far its blocks reach; and its data file and its flushes there.
+        # What was seen of md.0 and of the data files, by name.
+        self._stats = {"md.0": stat}
+        # For each stream, how far its blocks reach; and in BP5, its data file and its flushes.
         self.ends: dict[int, int] = {}
         self._places: dict[int, tuple[int, Sequence[int]]] = {}
         self._files: dict[int, Source] = {}
-        self._identity: Identity | None = None
-        self.has_skipped_files = False
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"data": b"", "_raw_step": b""}
@@ -71,13 +79,11 @@ class Member:
     def is_whole(self, layout: MemberLayout, listed: FileStat | None, thorough: bool) -> bool:
         """Whether it is as it was listed, and its data is where a writer can have put it."""
         try:
-            first_path = join(self.path, "data.0")
-            first = stat_of(first_path)
-            if first is None or folder_stat(self._metadata_stat, first) != listed:
+            first = stat_of(join(self.path, "data.0"))
+            if first is None or folder_stat(self._stats["md.0"], first) != listed:
                 return False
-            self._stats[first_path] = first
+            self._stats["data.0"] = first
             if layout.writers is None:
-                self._places = {subfile: (subfile, (0,)) for subfile in self.ends}
                 return (
                     self._has_data(self.ends, first, thorough) and not self._has_unindexed_steps()
                 )
@@ -116,10 +122,10 @@ class Member:
         chosen = needed if thorough else spread(needed, FEW_DATA_FILES)
         self.has_skipped_files = len(chosen) < len(needed)
         paths = [join(self.path, f"data.{subfile}") for subfile in chosen]
-        for subfile, path, stat in zip(chosen, paths, map_ahead(stat_of, paths), strict=True):
+        for subfile, stat in zip(chosen, map_ahead(stat_of, paths), strict=True):
             if stat is None or stat.size < ends[subfile]:
                 return False
-            self._stats.setdefault(path, stat)
+            self._stats.setdefault(f"data.{subfile}", stat)
         return True
 
     def _has_unindexed_steps(self) -> bool:
@@ -135,16 +141,19 @@ class Member:
     def _data_file(self, subfile: int) -> Source:
         if subfile not in self._files:
             if self._identity is None:
-                self._identity = Identity.of_finished(self.path, self._stats)
+                self._identity = Identity.of_finished(
+                    self.path, {join(self.path, name): stat for name, stat in self._stats.items()}
+                )
             self._files[subfile] = source_at(join(self.path, f"data.{subfile}"), self._identity)
         return self._files[subfile]
 
-    def _locate(self, stream: int, location: int) -> tuple[Source, int]:
-        subfile, flushes = self._places[stream]
-        return self._files.get(subfile) or self._data_file(subfile), position_in(flushes, location)
+    def __missing__(self, number: int) -> Stream:
+        subfile, flushes = self._places.get(number) or (number, (0,))
+        stream = self[number] = Stream(self._data_file(subfile), flushes)
+        return stream
 
-    def locator(self, position: int) -> Locate:
-        return self._locate
+    def streams(self, position: int) -> Streams:
+        return self
 
     def step(self, position: int) -> Step:
         raise AssertionError("a member's layout covers its attributes")
@@ -167,7 +176,7 @@ class MemberMatcher:
         with closing(map_ahead(self._read, paths)) as results:
             for member in results:
                 members.append(member)
-                total += len(member.data) if member else 0
+                total += len(member.data) if member is not None else 0
                 if total > 4 * BATCH_BYTES:
                     break
 
@@ -176,7 +185,7 @@ class MemberMatcher:
             assert member is not None
             return _layout_of(member, *open_whole(k))
 
-        joined = [member.data if member else b"" for member in members]
+        joined = [member.data if member is not None else b"" for member in members]
         data = b"".join(joined)
         matches = self._matcher.match(_CONTEXT, data, list(map(len, joined)), learn)
         steps: list[MatchedStep | None] = [None] * len(members)
@@ -269,8 +278,6 @@ def _layout_of(member: Member, store: Store, root: Any) -> Layout:
     for name in fields.attributes:
         if name != _SNAPSHOT and not root.in_iteration(name.rpartition("/")[0]):
             fields.attributes[name] = None
-    if not all(map(root.in_iteration, tree.arrays)):
-        raise ValueError("it has arrays outside its iteration")
     layout = MemberLayout(_CONTEXT, data, fields, tree, has_attributes=True)
     layout.writers, layout.root = writers, root
     return layout

@@ -11,7 +11,7 @@ from ..core.description import sample_iterations
 from ..core.groups import Iteration
 from ..core.view import View, as_view
 from ..errors import ArgumentError, UnknownKeyError, nearest
-from ..reduce.columns import Alike, take_alike
+from ..reduce.columns import Alike, take_alike, turns_of
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, passage, turn_columns
@@ -142,7 +142,9 @@ class _Leaves(Reducer[_Seen, None, dict[str, Leaf]]):
 
     def take(self, alike: Alike) -> np.ndarray | None:
         """The first and the last are left, and show the leaves all that these have in common."""
-        turns = alike.turns(self._ring) if len(alike.numbers) > 2 else None
+        turns = (
+            turns_of(self._ring, alike.numbers, alike.paths()) if len(alike.numbers) > 2 else None
+        )
         if turns is None:
             return None
         leaves = self._leaves_of(_groups_in(alike.outline.children))

@@ -21,8 +21,8 @@ JOINED = 2**64 - 2
 # What Python raises when it is asked to decode impossible bytes.
 BAD_BYTES = (struct.error, LookupError, ValueError, OverflowError, ZeroDivisionError)
 _MANY_BLOCKS = 32
-# Below this, a copy costs less than setting up a read into the result.
-_SMALL_BYTES = 64 << 10
+# For fewer, memory is taken before it is known that the file has them.
+_FEW_CELLS = 1 << 16
 
 
 class BlockArray(Array):
@@ -183,7 +183,7 @@ class Stacked(BlockArray):
     """The usual array: its blocks fill it in order along the first axis, and lie in one file.
 
     It is mostly just read whole, so its list of blocks is made on demand. `pieces` has the position
-    and the number of rows of each.
+    and the number of rows of each. Its maker has checked its number of cells.
     """
 
     _is_filled = True
@@ -194,8 +194,6 @@ class Stacked(BlockArray):
     ) -> None:  # fmt: skip
         self.label, self.dtype, self.file, self._pieces = label, dtype, file, pieces
         self.shape = self.declared_shape = shape
-        if math.prod(shape) > limits.CELLS:
-            limits.check(label, "cells", math.prod(shape), limits.CELLS)
 
     @cached_property
     def _blocks(self) -> list[Block]:  # type: ignore[override]
@@ -210,24 +208,20 @@ class Stacked(BlockArray):
         return self
 
     def read_all(self) -> np.ndarray:
-        shape, dtype = self.shape, self.dtype
-        size = math.prod(shape) * dtype.itemsize
-        if size >= _SMALL_BYTES:
-            self.require_bytes()
-            out = limits.allocate(shape, dtype, self.label)
-        elif len(self._pieces) == 1:
-            return np.ndarray(shape, dtype, self.file.read(self._pieces[0][0], size)).copy()
+        if math.prod(self.shape) < _FEW_CELLS:
+            out = np.empty(self.shape, self.dtype)
         else:
-            out = np.empty(shape, dtype)
+            self.require_bytes()
+            out = limits.allocate(self.shape, self.dtype, self.label)
         self.file.read_many(self.requests_for(out))
         return out
 
     def requests_for(self, out: np.ndarray) -> list[Request]:
         """Those that fill `out` with the whole array."""
-        target, row_bytes = out.reshape(-1).view(np.uint8).data, out.nbytes // len(out)
         requests, at = [], 0
         for position, rows in self._pieces:
-            requests.append((position, target[at : (at := at + rows * row_bytes)]))
+            part = out[at : (at := at + rows)]
+            requests.append((position, part if part.ndim == 1 else part.reshape(-1)))
         return requests
 
     def stored_ranges(self) -> Iterator[tuple[Source, int, int]]:

@@ -15,6 +15,7 @@ from ...sources.source import Source
 HEADER_BYTES = 64
 # Of more data files than this, a look that is not thorough takes only so many.
 FEW_DATA_FILES = 8
+_PAGE_BYTES = 2 << 10
 VERSION_AT, BP5_WRITER_ACTIVE_AT = 37, 39
 
 _FIELDS = struct.Struct("<QII")
@@ -61,6 +62,8 @@ def _refuse(file: Source, cause: str) -> UnsupportedError:
 
 class BpFolder(Folder):
     identity: Identity
+    # So much of md.idx is whole records, which stay as they are.
+    listed_index_bytes = 0
 
     def __init__(self, identity: Identity) -> None:
         super().__init__(identity.path, identity)
@@ -69,6 +72,18 @@ class BpFolder(Folder):
         self.formats = self.source("mmd.0")
         self._data: Cache[int, Source] = Cache(MOST_OPEN)
         self._numbers: Cache[int, int] = Cache(MOST_OPEN)
+        self._index_page = 0, b""
+
+    def __getstate__(self) -> dict[str, object]:
+        return self.__dict__ | {"_index_page": (0, b"")}
+
+    def index_bytes(self, offset: int, count: int) -> bytes:
+        """Of a record that has been listed. Those of the next steps come with it."""
+        start, page = self._index_page
+        if not start <= offset <= start + len(page) - count:
+            size = max(count, min(_PAGE_BYTES, self.listed_index_bytes - offset))
+            start, page = self._index_page = offset, self.index.read(offset, size)
+        return page[offset - start : offset - start + count]
 
     def used(self) -> list[Source]:
         data = filter(None, map(self._data.get, self._data.keys()))
@@ -80,9 +95,6 @@ class BpFolder(Folder):
         if number is None:
             number = self._numbers.put(offset, int.from_bytes(self.index.read(offset, 8), "little"))
         return self.data(number)
-
-    def in_data_file(self, number: int, position: int) -> tuple[Source, int]:
-        return self.data(number), position
 
     def data(self, number: int) -> Source:
         """The data file with this number. Blocks share it, and so its descriptor."""

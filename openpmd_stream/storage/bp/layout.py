@@ -6,7 +6,6 @@ free ones pass the checks that the decoder would make. A step that does not matc
 time, since the full decoder then reads it.
 """
 
-import functools
 import operator
 import os
 import re
@@ -40,10 +39,38 @@ _CELL_BITS, _MOST_BYTES = 56, 1 << 61
 _NUMBERED = r"([^/]*/data/)(\d{1,19})(?=/|$)"
 _NUMBERED_TEXT, _NUMBERED_BYTES = re.compile(_NUMBERED, re.ASCII), re.compile(encode(_NUMBERED))
 
-# From a writer or data file, and a location there, to the file and the position in it.
-Locate = Callable[[int, int], tuple[Source, int]]
 # From the offset and size of a field in its step to its offset in the bytes of a layout.
 Place = Callable[[int, int], int]
+
+
+class Stream:
+    """Where one writer's or one data file's locations lie.
+
+    A location counts through the flushes as if they had no gaps. `flushes` has the start and the
+    size of each, but no size for the last.
+    """
+
+    def __init__(self, file: Source, flushes: Sequence[int] = (0,)) -> None:
+        while len(flushes) > 1 and not flushes[1]:
+            flushes = flushes[2:]
+        self.file, self.start, self._flushes = file, flushes[0], flushes
+        # Locations below this count from `start`.
+        self.size = flushes[1] if len(flushes) > 1 else 1 << 64
+
+    def position(self, location: int) -> int:
+        flushes = self._flushes
+        for k in range(0, len(flushes) - 1, 2):
+            if location < flushes[k + 1]:
+                return flushes[k] + location
+            location -= flushes[k + 1]
+        return flushes[-1] + location
+
+
+class Streams(dict[int, Stream]):
+    """Those of one step, by writer or data file. Each is looked up when it is first needed."""
+
+    def __missing__(self, number: int) -> Stream:
+        raise NotImplementedError
 
 
 def at_every_byte(data: Any, dtype: np.dtype) -> np.ndarray:
@@ -110,12 +137,14 @@ class Fields:
 class ArrayField:
     """Makes one array from any step of a layout."""
 
-    def __init__(self, name: str, sample: Array, blocks: Sequence[BlockField]) -> None:
-        self.name, self.dtype, self.shape = name, sample.dtype, sample.shape
+    def __init__(self, label: str, sample: Array, blocks: Sequence[BlockField]) -> None:
+        """`label` is its name, without the iteration's group."""
+        self._label, self.dtype, self.shape = label, sample.dtype, sample.shape
         self.length_at = blocks[0].shape[0]
         self._streams = [block.stream for block in blocks]
         self._operators = [block.operator for block in blocks]
         self._is_compressed = blocks[0].size is not None
+        self._is_particles = len(self.shape) == 1 and not self._is_compressed
         places = list(blocks[0].shape)
         for block in blocks:
             if (block.size is not None) != self._is_compressed:
@@ -131,29 +160,35 @@ class ArrayField:
     def length(self, data: bytes) -> int:
         return int.from_bytes(data[self.length_at : self.length_at + 8], "little")
 
-    def array(self, label: str, data: bytes, locate: Locate) -> Array:
-        words, rank = self._in_order(struct.unpack_from(self._format, data)), len(self.shape)
-        if rank == 1 and not self._is_compressed:  # particles, whose blocks follow each other
-            pieces, first, filled, at = [], None, 0, 1
-            for stream in self._streams:
+    def array(self, step: "MatchedStep") -> Array:
+        words = self._in_order(struct.unpack_from(self._format, step.data))
+        label, streams = step.label + self._label, step.streams or step.find_streams()
+        if self._is_particles:  # whose blocks follow each other
+            pieces, file, filled, at = [], None, 0, 1
+            for number in self._streams:
                 extent, offset, location = words[at : at + 3]
                 at += 3
                 if extent:
-                    file, position = locate(stream, location)
-                    if offset != filled or file is not (first := first or file):
+                    stream = streams[number]
+                    if offset != filled or stream.file is not (file := file or stream.file):
                         break
-                    pieces.append((position, extent))
+                    is_first = location < stream.size
+                    pieces.append(
+                        (stream.start + location if is_first else stream.position(location), extent)
+                    )
                     filled += extent
             else:
-                if first is not None and filled == words[0]:
-                    return Stacked(label, self.dtype, (filled,), first, pieces)
+                if file is not None and filled == words[0]:
+                    return Stacked(label, self.dtype, (filled,), file, pieces)
+        rank = len(self.shape)
         blocks, width = [], 2 * rank + 1 + self._is_compressed
-        for k, stream in enumerate(self._streams):
+        for k, number in enumerate(self._streams):
             own = words[rank + k * width : rank + (k + 1) * width]
             if all(own[:rank]):
-                box = Box(own[rank : 2 * rank], own[:rank])
+                box, stream = Box(own[rank : 2 * rank], own[:rank]), streams[number]
                 size = own[-1] if self._is_compressed else None
-                blocks.append(Block(box, *locate(stream, own[2 * rank]), size, self._operators[k]))
+                position = stream.position(own[2 * rank])
+                blocks.append(Block(box, stream.file, position, size, self._operators[k]))
         return BlockArray(label, self.dtype, words[:rank], blocks)
 
 
@@ -172,8 +207,18 @@ class Layout:
         self.context, self.size, self.has_attributes = context, len(data), has_attributes
         if tree.arrays.keys() != fields.blocks.keys():
             raise ValueError("it has variables that are no arrays")
+        self._digits, self.number = _find_number(data, fields.names)
+        self.group = "" if self.number is None else f"/data/{self.number}"
+        # Where the first of the digits lie.
+        self.number_at = (
+            slice(0)
+            if self.number is None
+            else slice(*(self._digits[0, [0, -1]] + [0, 1]).tolist())
+        )
+        if not all(name.startswith(self.group + "/") for name in tree.arrays):
+            raise ValueError("it has arrays outside its iteration")
         self.arrays = {
-            name: ArrayField(name, array, fields.blocks[name])
+            name: ArrayField(name.removeprefix(self.group), array, fields.blocks[name])
             for name, array in tree.arrays.items()
         }
         # Values that are fixed, and an `AttributeField` for each of the others.
@@ -182,16 +227,6 @@ class Layout:
             for node, attrs in tree.attrs.items()
         }
         self.names = [encode(f"{node}/{key}") for node in tree.attrs for key in tree.attrs[node]]
-        self._digits, self.number = _find_number(data, fields.names)
-        self.group = "" if self.number is None else f"/data/{self.number}"
-        # The arrays, and True for the groups above them, by what follows `group` in their paths.
-        self.nodes: dict[str, ArrayField | bool] = {}
-        for name, array in self.arrays.items():
-            if name.startswith(self.group + "/"):
-                path = name[len(self.group) :]
-                self.nodes[path] = array
-                while path := path.rpartition("/")[0]:
-                    self.nodes.setdefault(path, True)
         self._plan_checks(data, fields)
         # For the layers above, to keep what follows from the structure alone.
         self.conclusions: Cache[Hashable, Any] = Cache(16)
@@ -283,16 +318,6 @@ class Layout:
             ]
         return are_possible
 
-    def number_in(self, data: bytes) -> str | None:
-        """The iteration's number as the names in a matching step spell it."""
-        if self.number is None:
-            return None
-        return data[self._number_at : self._number_at + len(self.number)].decode()
-
-    @functools.cached_property
-    def _number_at(self) -> int:
-        return int(self._digits[0, 0])
-
     def data_ends(self, data: Any, starts: np.ndarray) -> list[dict[int, int]]:
         """For each of these matching steps: how far its blocks reach in each stream."""
         if not len(self._streams):
@@ -322,7 +347,7 @@ class Owner(Protocol):
 
     path: str
 
-    def locator(self, position: int) -> Locate: ...
+    def streams(self, position: int) -> Streams: ...
 
     def step(self, position: int) -> Step:
         """By the full decoder."""
@@ -331,38 +356,32 @@ class Owner(Protocol):
 class MatchedStep(Step):
     """A step's bytes, and the layout that tells what they mean."""
 
-    _locate: Locate | None = None
+    streams: Streams | None = None
 
     def __init__(self, layout: Layout, data: bytes, owner: Owner, position: int) -> None:
         self.layout, self.data, self._position = layout, data, position
         self.owner: Owner | None = owner
-        self._path, self.number = owner.path, layout.number_in(data)
-        self.group = "" if self.number is None else f"/data/{self.number}"
+        # The iteration's number as the names spell it, if they do.
+        self.number = data[layout.number_at].decode()
+        self.group = self.number and "/data/" + self.number
+        self.label = f"{owner.path}: {self.group}"
 
-    def array(self, field: ArrayField) -> Array:
-        name = self.group + field.name.removeprefix(self.layout.group)
-        return field.array(f"{self._path}: {name}", self.data, self._locate or self._locator())
-
-    def _locator(self) -> Locate:
-        if self._locate is None:
+    def find_streams(self) -> Streams:
+        if self.streams is None:
             assert self.owner is not None
-            self._locate = self.owner.locator(self._position)
-        return self._locate
+            self.streams = self.owner.streams(self._position)
+        return self.streams
 
-    def peek(self, path: str) -> Array | bool:
-        found = path.startswith(self.group) and self.layout.nodes.get(
-            path[len(self.group) :], False
-        )
-        if isinstance(found, bool):
-            return found
-        return found.array(f"{self._path}: {path}", self.data, self._locate or self._locator())
+    def arrays(self) -> dict[str, Array]:
+        fields = self.layout.arrays
+        return {self._renumbered(name): fields[name].array(self) for name in fields}
 
     def _decoded(self) -> Step:
         assert self.owner is not None
         return self.owner.step(self._position)
 
     def _renumbered(self, name: str) -> str:
-        match = _NUMBERED_TEXT.match(name) if self.number is not None else None
+        match = _NUMBERED_TEXT.match(name) if self.number else None
         return name if match is None else f"{match[1]}{self.number}{name[match.end() :]}"
 
     def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
@@ -376,11 +395,7 @@ class MatchedStep(Step):
                 attrs.setdefault(own_node, {})[own_key] = (
                     value.value(self.data) if is_free else value
                 )
-        found = {}
-        for name, field in self.layout.arrays.items() if arrays else ():
-            name = self._renumbered(name)
-            found[name] = field.array(f"{self._path}: {name}", self.data, self._locator())
-        return Tree(attrs, found)
+        return Tree(attrs, self.arrays() if arrays else {})
 
     def read_except(self, parent: str) -> Tree:
         return self.read([""])
@@ -395,7 +410,7 @@ class MatchedStep(Step):
     def portable(self, paths: Sequence[str]) -> Step:
         if not self.layout.has_attributes:
             return self._decoded().portable(paths)
-        self._locator()
+        self.find_streams()
         light = object.__new__(MatchedStep)
         vars(light).update(vars(self), owner=None)
         return light

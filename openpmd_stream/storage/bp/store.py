@@ -20,9 +20,10 @@ from .folder import BpFingerprint, BpFolder, Header, SampledRange, read_header
 from .layout import (
     BATCH_BYTES,
     LARGEST_STEP_BYTES,
-    Locate,
+    MatchedStep,
     Matcher,
     Matches,
+    Streams,
     no_matches,
 )
 from .step import BpStep
@@ -36,6 +37,9 @@ _METADATA_REMEMBERED_BYTES = 4 << 10
 
 
 class BpStore(Store):
+    # Whether names hold the iteration's number. None until the series' root has told.
+    is_numbered: bool | None = None
+
     def __init__(self, folder: BpFolder, header: Header | None) -> None:
         """`header` is that of md.idx, and was read before all else."""
         self.path, self.identity, self.folder = folder.path, folder.identity, folder
@@ -66,7 +70,7 @@ class BpStore(Store):
     def _match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches: ...
 
     @abstractmethod
-    def locator(self, position: int) -> Locate: ...
+    def streams(self, position: int) -> Streams: ...
 
     @abstractmethod
     def _metadata_range(self, position: int) -> tuple[int, int]:
@@ -109,16 +113,15 @@ class BpStore(Store):
             return super().censuses(positions)
         return self._take_censuses(positions[:STEPS_AHEAD])
 
-    def match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches:
+    def match(self, positions: Sequence[int], attributes: bool = True) -> Matches:
         """The layouts of the first few of these steps, which ascend.
 
-        `numbered` says that names hold the iteration's number. Without `attributes`, a layout may
-        cover the arrays alone.
+        Without `attributes`, a layout may cover the arrays alone.
         """
-        if self._has_withdrawn_schema():
+        if self.is_numbered is None or self._has_withdrawn_schema():
             return no_matches(len(positions))
         try:
-            return self._match(positions, numbered, attributes)
+            return self._match(positions, self.is_numbered, attributes)
         except (*UNREADABLE, AccessError):  # the step concerned will say so at its turn
             return no_matches(min(len(positions), STEPS_AHEAD))
 
@@ -127,38 +130,42 @@ class BpStore(Store):
         size = min(self._metadata_range(position)[1], LARGEST_STEP_BYTES)
         return max(1, BATCH_BYTES // 2 // max(size, 1))
 
-    def _read_steps(self, starts: np.ndarray, sizes: np.ndarray) -> tuple[bytearray, np.ndarray]:
+    def _read_steps(
+        self, starts: np.ndarray, sizes: np.ndarray
+    ) -> tuple[bytes | bytearray, np.ndarray]:
         """The first few of these ranges of md.0, joined, and their sizes. 0 for one left out."""
-        metadata = self.folder.metadata
-        is_inside = (sizes <= LARGEST_STEP_BYTES) & (
-            starts <= self._metadata_size - np.minimum(sizes, self._metadata_size)
-        )
-        sizes = (sizes * is_inside).astype(np.intp)
-        most = BYTES_AHEAD if metadata.is_slow() else BATCH_BYTES
-        ends = np.cumsum(sizes)
-        count = max(1, int(ends.searchsorted(most, "right")))
-        starts, sizes = (starts[:count] * is_inside[:count]).astype(np.intp), sizes[:count]
-        # Neighbours take one request, unless several threads are to share the work.
-        is_last = np.ones(count, bool)
-        is_last[:-1] = (starts[1:] != starts[:-1] + sizes[:-1]) | (
-            np.diff(ends[:count] // BATCH_BYTES) > 0
-        )
-        data, at, requests = bytearray(int(ends[count - 1])), 0, []
+        metadata, end = self.folder.metadata, self._metadata_size
+        is_inside = (sizes <= LARGEST_STEP_BYTES) & (starts <= end) & (starts + sizes <= end)
+        sizes, is_slow = (sizes * is_inside).astype(np.intp), metadata.is_slow()
+        ends = sizes.cumsum()
+        count = max(1, int(ends.searchsorted(BYTES_AHEAD if is_slow else BATCH_BYTES, "right")))
+        sizes, ends, total = sizes[:count], ends[:count], int(ends[count - 1])
+        # Neighbours have the same distance from their places in the result, and take one request.
+        shifts = (starts * is_inside)[:count].astype(np.intp) + sizes - ends
+        is_last = shifts[1:] != shifts[:-1]
+        if is_slow:  # several threads share the work
+            is_last |= np.diff(ends // BATCH_BYTES) > 0
+        lasts = [*is_last.nonzero()[0].tolist(), count - 1]
+        if len(lasts) == 1 and total:
+            return metadata.read(int(shifts[0]), total), sizes
+        data, at, requests = bytearray(total), 0, []
         view = memoryview(data)
-        for file_end, end in zip(
-            (starts + sizes)[is_last].tolist(), ends[:count][is_last].tolist(), strict=True
-        ):
-            requests.append((file_end - (end - at), view[at:end]))
-            at = end
+        for shift, end in zip(shifts[lasts].tolist(), ends[lasts].tolist(), strict=True):
+            if end > at:
+                requests.append((at + shift, view[at : (at := end)]))
         metadata.read_many(requests)
         return data, sizes
 
     def _keep_misses(
-        self, positions: Sequence[int], data: bytearray, sizes: np.ndarray, kinds: np.ndarray
+        self,
+        positions: Sequence[int],
+        data: bytes | bytearray,
+        sizes: np.ndarray,
+        kinds: np.ndarray,
     ) -> None:
         """So that the full decoder need not ask for their bytes again."""
-        ends, view = np.cumsum(sizes), memoryview(data)
-        missed = np.flatnonzero((kinds < 0) & (sizes > 0)).tolist()
+        missed = ((kinds < 0) & (sizes > 0)).nonzero()[0].tolist()
+        ends, view = sizes.cumsum(), memoryview(data)
         self._missed = {positions[k]: view[ends[k] - sizes[k] : ends[k]].tobytes() for k in missed}
 
     def _current_header(self) -> Header | None:
@@ -200,7 +207,9 @@ class BpStore(Store):
 
     def _add_samples(self, positions: Sequence[int]) -> None:
         new = [position for position in positions if position not in self._samples]
-        found = list(map_ahead(self._samples_in, new))
+        # Not before a scan, since a group-based step's format would take long to find.
+        matched = self.match(new, attributes=False).steps(self, new) if len(new) > 2 else {}
+        found = list(map_ahead(lambda at: self._samples_in(at, matched.get(at)), new))
         self._keep_samples(dict(sorted([*self._samples.items(), *zip(new, found, strict=True)])))
 
     def _keep_samples(self, samples: dict[int, list[SampledRange]]) -> None:
@@ -214,7 +223,7 @@ class BpStore(Store):
                 closed_at = closed_at._replace(size=self._metadata_size)
             self.identity.fingerprint = BpFingerprint(self.path, closed_at, self._samples)
 
-    def _samples_in(self, position: int) -> list[SampledRange]:
+    def _samples_in(self, position: int, matched: MatchedStep | None) -> list[SampledRange]:
         """Two runs can have the same metadata to the byte, so values are sampled too."""
         samples = []
         with suppress(*UNREADABLE):
@@ -222,9 +231,14 @@ class BpStore(Store):
             count = min(size, _METADATA_REMEMBERED_BYTES)
             if count:
                 samples.append(SampledRange.of(self.folder.metadata, start + size - count, count))
-            step = self.step(position)
-            arrays = list(step.uncrowded_arrays().values()) if isinstance(step, BpStep) else []
-            for block in filter(None, map(first_block, spread(arrays, _ARRAYS_REMEMBERED))):
+            if matched is None:
+                step = self.step(position)
+                stored = step.uncrowded_arrays() if isinstance(step, BpStep) else {}
+                arrays = spread(list(stored.values()), _ARRAYS_REMEMBERED)
+            else:
+                fields = spread(list(matched.layout.arrays.values()), _ARRAYS_REMEMBERED)
+                arrays = [field.array(matched) for field in fields]
+            for block in filter(None, map(first_block, arrays)):
                 file, start, size = block
                 samples.append(SampledRange.of(file, *middle(start, size)))
         return samples

@@ -15,7 +15,7 @@ from ...sources.source import Window
 from ..base import Census, Step, Tree, encode
 from ..bp.array import BAD_BYTES, BlockArray, SingleText
 from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
-from ..bp.layout import Fields, Layout, Locate, Matches
+from ..bp.layout import Fields, Layout, Matches, Stream, Streams
 from ..bp.store import STEPS_AHEAD, BpStore
 from ..memory import MemoryStep
 from . import unindexed
@@ -31,6 +31,15 @@ _FIELDS = len(Row._fields)
 # In place of a row's end: the step has no arrays, and `groups_at` is its place, if known,
 # in the data file whose number is `variables_at`.
 _UNINDEXED = 0
+
+
+class _DataFiles(Streams):
+    def __init__(self, folder: BpFolder) -> None:
+        self._folder = folder
+
+    def __missing__(self, number: int) -> Stream:
+        stream = self[number] = Stream(self._folder.data(number))
+        return stream
 
 
 class Bp4Store(BpStore):
@@ -193,7 +202,9 @@ class Bp4Store(BpStore):
                 before = tree
         return places
 
-    def _read_rows(self, positions: Sequence[int]) -> tuple[list[Row], bytearray, np.ndarray]:
+    def _read_rows(
+        self, positions: Sequence[int]
+    ) -> tuple[list[Row], bytes | bytearray, np.ndarray]:
         """The first few of these steps: their rows, their bytes joined, and the size of each."""
         rows = list(map(self._row, positions[:STEPS_AHEAD]))
         places = [(row.groups_at, row.end and row.end - row.groups_at) for row in rows]
@@ -207,8 +218,8 @@ class Bp4Store(BpStore):
             return [None] * len(positions)
         return _of_each(census_of, rows, data, sizes)
 
-    def locator(self, position: int) -> Locate:
-        return self.folder.in_data_file
+    def streams(self, position: int) -> Streams:
+        return _DataFiles(self.folder)
 
     def _match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches:
         rows, data, sizes = self._read_rows(positions)
@@ -252,7 +263,7 @@ class Bp4Store(BpStore):
 def _of_each(
     function: Callable[[Row, bytes], Result],
     rows: Sequence[Row],
-    data: bytearray,
+    data: bytes | bytearray,
     sizes: np.ndarray,
 ) -> list[Result | None]:
     """None for a step that was not read, or whose bytes are impossible."""

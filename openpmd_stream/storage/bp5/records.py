@@ -8,6 +8,7 @@ import numpy as np
 
 # A record's kind and size, and the three words that start its body.
 HEAD_BYTES = 9 + 24
+_RUNS_AHEAD = 256
 
 
 class StepRecord(NamedTuple):
@@ -48,14 +49,14 @@ class StepRecords:
         starts, sizes = (np.frombuffer(one[span], np.uint64) for one in (self.starts, self.sizes))
         return starts[positions - positions[0]], sizes[positions - positions[0]]
 
-    def writers(self, positions: np.ndarray) -> np.ndarray:
-        first, last = (
-            bisect.bisect_right(self._run_positions, at) - 1 for at in positions[[0, -1]].tolist()
-        )
-        counts = np.array([record.writers for record, _ in self._runs[first : last + 1]])
-        return counts[
-            np.searchsorted(self._run_positions[first : last + 1], positions, "right") - 1
-        ]
+    def with_same_writers(self, position: int) -> int:
+        """The position of the next step that has another number of writers, or the end."""
+        run = bisect.bisect_right(self._run_positions, position) - 1
+        for later in range(run + 1, min(run + _RUNS_AHEAD, len(self._runs))):
+            if self._runs[later][0].writers != self._runs[run][0].writers:
+                return self._run_positions[later]
+        is_last = run + _RUNS_AHEAD >= len(self._runs)
+        return len(self) if is_last else self._run_positions[run + _RUNS_AHEAD]
 
     def append(self, record: StepRecord) -> None:
         if not self._continues_run(record):

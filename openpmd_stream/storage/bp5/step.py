@@ -11,7 +11,7 @@ from ...errors import UNREADABLE, DamagedError, UnsupportedError
 from ...sources.source import Source, Span, Window
 from ..base import Census, Value
 from ..bp.folder import BpFolder
-from ..bp.layout import Fields, Place
+from ..bp.layout import Fields, Place, Stream, Streams
 from ..bp.step import CROWDED, BpStep, Table, decoding
 from . import zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
@@ -69,12 +69,12 @@ class Bp5Step(BpStep):
         window, blocks = self._blocks()
         tables: list[Table] = []
         if arrays:
-            locator = Locator(self._folder, self._record)
+            writers = Writers(self._folder, self._record)
             for writer, (at, size) in enumerate(blocks[: self._record.writers]):
                 if size:
                     body, locate = (
                         (at + BLOCK_HEADER, size - BLOCK_HEADER),
-                        functools.partial(locator, writer),
+                        functools.partial(writers.locate, writer),
                     )
                     tables.append(
                         VariableTable(window, *body, self._formats, locate, self._column_major)
@@ -254,44 +254,30 @@ class Bp5Step(BpStep):
         self._earlier = None
 
 
-class Locator:
-    """Finds the blocks of one step in the data files."""
+class Writers(Streams):
+    """Where the writers of one step have put their data, as md.idx says."""
 
     def __init__(self, folder: BpFolder, record: StepRecord) -> None:
         self._folder, self._record = folder, record
         self._words: tuple[int, ...] = ()
-        self._places: dict[int, tuple[Source, tuple[int, ...]]] = {}
 
-    def __call__(self, writer: int, location: int) -> tuple[Source, int]:
-        file, flushes = self._places.get(writer) or self._read_place(writer)
-        return file, flushes[0] + location if len(flushes) == 1 else position_in(flushes, location)
-
-    def _read_place(self, writer: int) -> tuple[Source, tuple[int, ...]]:
-        folder, record = self._folder, self._record
-        if not record.positions_at:
+    def __missing__(self, writer: int) -> Stream:
+        folder, (_, _, writers, flushes, positions_at, subfiles_at) = self._folder, self._record
+        if not positions_at:
             raise DamagedError(
                 f"{folder.index.path} is cut short, and no longer says where this step's data "
                 "lies. Restore a backup into another folder."
             )
-        count = 2 * record.flushes + 1
+        count = 2 * flushes + 1
         if not self._words:
-            stored = folder.index.read(record.positions_at, 8 * count * record.writers)
-            self._words = struct.unpack(f"<{count * record.writers}Q", stored)
-        file = folder.data_named_at(record.subfiles_at + 8 * writer)
-        place = self._places[writer] = file, self._words[count * writer : count * (writer + 1)]
-        return place
+            stored = folder.index_bytes(positions_at, 8 * count * writers)
+            self._words = struct.unpack(f"<{count * writers}Q", stored)
+        file = folder.data_named_at(subfiles_at + 8 * writer)
+        stream = self[writer] = Stream(file, self._words[count * writer : count * (writer + 1)])
+        return stream
 
-
-def position_in(flushes: Sequence[int], location: int) -> int:
-    """A location counts through a writer's flushes as if they had no gaps.
-
-    `flushes` has the start and the size of each, but no size for the last.
-    """
-    for k in range(0, len(flushes) - 1, 2):
-        if location < flushes[k + 1]:
-            return flushes[k] + location
-        location -= flushes[k + 1]
-    return flushes[-1] + location
+    def locate(self, writer: int, location: int) -> tuple[Source, int]:
+        return self[writer].file, self[writer].position(location)
 
 
 def block_sizes(record: StepRecord, head: bytes) -> Sequence[int]:

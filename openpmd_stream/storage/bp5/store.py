@@ -1,5 +1,6 @@
 """md.idx: which steps exist, and where each lies."""
 
+import bisect
 import struct
 import zlib
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -14,14 +15,14 @@ from .. import limits
 from ..base import Bookmark, Census
 from ..bp.array import BAD_BYTES
 from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
-from ..bp.layout import BATCH_BYTES, Fields, Layout, Locate, Matches, no_matches
+from ..bp.layout import BATCH_BYTES, Fields, Layout, Matches, Streams, no_matches
 from ..bp.step import ZEROED_SECTOR
 from ..bp.store import BYTES_AHEAD, STEPS_AHEAD, BpStore
 from .formats import FfsFormats
 from .live import LiveParts
 from .positions import Positions
 from .records import StepRecord, StepRecords, rows_like
-from .step import Bp5Step, Locator
+from .step import Bp5Step, Writers
 
 _KIND_AND_SIZE = struct.Struct("<cQ")
 _WORD = struct.Struct("<Q")
@@ -123,7 +124,7 @@ class Bp5Store(BpStore):
         if len(self):
             self._doubtful.add(len(self) - 1)
         self._indexed, self._has_bad_record = len(self), not intact
-        self._index_fault = None
+        self._index_fault, self.folder.listed_index_bytes = None, self._next_record
         if self.writer_closed or not intact:
             self._add_unindexed_steps(self._next_record < window.size)
 
@@ -227,8 +228,8 @@ class Bp5Store(BpStore):
             records.append(record)
         return records
 
-    def locator(self, position: int) -> Locate:
-        return Locator(self.folder, self._records[position])
+    def streams(self, position: int) -> Streams:
+        return Writers(self.folder, self._records[position])
 
     def _match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches:
         if self._column_major:
@@ -240,17 +241,22 @@ class Bp5Store(BpStore):
 
     def _match_whole(self, positions: Sequence[int]) -> Matches:
         """Variable-based steps share their formats, so their bytes are compared as they are."""
-        writers = self._records[positions[0]].writers
+        writers, end = (
+            self._records[positions[0]].writers,
+            self._records.with_same_writers(positions[0]),
+        )
+        positions = positions[: bisect.bisect_left(positions, end)]
         chosen = (
-            np.asarray(positions)
-            if not isinstance(positions, range)
-            else np.arange(positions.start, positions.stop)
+            np.arange(positions.start, positions.stop)
+            if isinstance(positions, range)
+            else np.array(positions)
         )
         starts, sizes = self._records.ranges(chosen)
-        is_usable = (chosen < self._indexed) & (self._records.writers(chosen) == writers)
+        if positions[-1] >= self._indexed:
+            sizes *= chosen < self._indexed
         for position in list(self._doubtful):
-            is_usable &= chosen != position
-        data, sizes = self._read_steps(starts, sizes * is_usable)
+            sizes *= chosen != position
+        data, sizes = self._read_steps(starts, sizes)
         context = self._formats_context(), writers
 
         def learn(k: int) -> Layout:

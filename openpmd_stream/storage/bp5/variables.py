@@ -1,6 +1,7 @@
 """A writer's variable block in one step: a slot for each variable ever written, few live."""
 
 import functools
+import math
 import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -318,7 +319,7 @@ class VariableTable(Table):
             words = self._words(shape_at, 3 * rank + 1)  # the usual case, in one go
             shape, extent, offset = words[:rank], words[rank : 2 * rank], words[2 * rank : -1]
             file, position = self._locate(words[-1])
-            if extent == shape and all(shape) and not any(offset):
+            if extent == shape and 0 < math.prod(shape) <= limits.CELLS and not any(offset):
                 return Stacked(label, dtype, shape, file, [(position, shape[0])])
             return BlockArray(label, dtype, shape, [Block(Box(offset, extent), file, position)])
         shape = self._words(shape_at, rank)
