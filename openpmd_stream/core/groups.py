@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 if TYPE_CHECKING:
     import pandas
 
+_NOTHING = Found.NOTHING
+
 
 def particle_paths(paths: Iterable[str], columns: Sequence[str] | None, label: str) -> list[str]:
     """Those of a species' components that `columns` name, by path, flat name or record."""
@@ -92,14 +94,13 @@ class Group(Node, Mapping[str, Any]):
             raise self._unknown(key)
         path = normalise(f"{self.path}/{key}")
         found = self._loader.find(path)
-        if found is Found.NOTHING:
+        is_mesh = path[:7] == "meshes/"
+        if not isinstance(found, Found):
+            return (MeshComponent if is_mesh else Component)(self._loader, path, found)
+        if found is _NOTHING:
             raise self._unknown(key)
         if not path:
             return self
-        is_mesh = path.startswith("meshes/")
-        if found is not Found.GROUP:
-            kind = MeshComponent if is_mesh else Component
-            return kind(self._loader, path, found)
         is_top_level = path.count("/") == 1
         if is_top_level and is_mesh:
             return Mesh(self._loader, path)

@@ -1,18 +1,19 @@
 """The one way from a path within an iteration to what lies there."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from enum import Enum, auto
+from types import MappingProxyType
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ..errors import DamagedError
+from ..errors import DamagedError, Error
 from ..index.reference import Reference, StepReference
 from ..problems import ProblemLog
 from ..standard.content import Constant, Content
 from ..standard.names import normalise
 from ..storage.base import Array, Value
-from ..storage.bp.layout import ArrayField
+from ..storage.bp.layout import ArrayField, MatchedArray
 from ..text import one_line
 from .prefetch import AccessPattern, PrefetchBuffer, WatchedArray
 
@@ -29,20 +30,26 @@ class Found(Enum):
     NOTHING = auto()
 
 
+_GROUP = Found.GROUP  # looking up a member takes as long as a call
+
+
 class Loader:
     """Reads one iteration as far as it is asked to. All nodes of that iteration share it."""
 
-    def __init__(self, reference: Reference, log: ProblemLog) -> None:
-        self.number, self.log = reference.number, log
-        self.reference = reference
-        self._content: Content | None = None
+    _content: Content | None = None
+    # What a helper thread has found and read before the loop came here.
+    _found: Mapping[str, Array | Found] = MappingProxyType({})
+    _fetched: PrefetchBuffer | None = None
+    # The stored arrays and their groups, if a layout tells where they lie.
+    _step: Any = None
+    _fields = _NO_FIELDS
+
+    def __init__(self, reference: Reference, log: ProblemLog, usual: Collection[str] = ()) -> None:
+        """`usual` are the arrays that a loop has read whole in each of the last iterations."""
+        self.number, self.log, self.reference, self._usual = reference.number, log, reference, usual
         self.accesses = AccessPattern()
-        # What a helper thread has found and read before the loop came here.
-        self._found: dict[str, Array | Found] = {}
-        self._fetched: PrefetchBuffer | None = None
-        # The stored arrays and their groups, if a layout tells where they lie.
-        self._step: Any = None
-        self._fields: Mapping[str, ArrayField | None] = _NO_FIELDS
+        # Values that are given away when they are asked for, since the caller may change them.
+        self._whole: dict[str, np.ndarray] = {}
         if type(reference) is StepReference and not log.strict:
             self._step, self._fields = reference.matched_arrays() or _NOT_MATCHED
 
@@ -58,11 +65,7 @@ class Loader:
             return self._found[path]
         if path in self._fields:
             field = self._fields[path]
-            try:
-                return Found.GROUP if field is None else field.array(self._step)
-            except DamagedError as error:
-                self._note(error)
-                raise
+            return _GROUP if field is None else MatchedArray(field, self._step)
         peeked = self._peek(path)
         if peeked is not False:
             return Found.GROUP if peeked is True else peeked
@@ -100,17 +103,25 @@ class Loader:
 
     def read_all(self, path: str, array: Array) -> np.ndarray:
         """`array` is what `find` gave for `path`."""
-        fetched = self._fetched  # the loop's thread may drop it
-        # It is given away, since the caller may change it.
-        values = None if fetched is None else fetched.whole.pop(path, None)
+        values = self._whole.pop(path, None)
+        if values is None and path in self._usual:
+            values = self._read_usual().pop(path, None)
         if values is None:
-            try:
-                values = array.read_all()
-            except DamagedError as error:
-                self._note(error)
-                raise
+            values = self.watched(array.read_all)
         self.accesses.whole[path] = values.nbytes
         return values
+
+    def _read_usual(self) -> dict[str, np.ndarray]:
+        """Once the loop's body asks for one of them, the others are likely to follow."""
+        usual, self._usual, fields = self._usual, (), self._fields
+        try:
+            if fields:
+                self._whole = self._step.read_together(
+                    [(one, field) for one in usual if (field := fields.get(one))]
+                )
+        except Error:  # the array concerned says so when it is read
+            pass
+        return self._whole
 
     def for_parts(self, path: str, array: Array) -> Array:
         """The array to read parts from, in place of what `find` gave for `path`."""
@@ -131,6 +142,7 @@ class Loader:
         }
         self._fetched = PrefetchBuffer()
         self._fetched.fetch(stored, accesses, budget)
+        self._whole = self._fetched.whole
         self.accesses = AccessPattern()
 
     def report_to(self, log: ProblemLog) -> None:
@@ -141,12 +153,9 @@ class Loader:
         if self._content is not None:
             self._content.log = log
 
-    def drop_fetched(self) -> None:
-        """The loop has moved on, and the caller may keep the iteration."""
-        self._fetched = None
-
-    def count_nodes(self) -> int:
-        """Of those that have been decoded."""
+    def leave(self) -> int:
+        """The loop has moved on, and the caller may keep the iteration. Gives the decoded nodes."""
+        self._fetched, self._whole, self._usual = None, {}, ()
         return len(self.accesses.found if self._content is None else self._content.children)
 
     def children(self, path: str) -> list[str]:
@@ -161,11 +170,8 @@ class Loader:
         try:
             return read(*arguments)
         except DamagedError as error:
-            self._note(error)
+            self.log.add("unreadable", str(error), self.number)
             raise
-
-    def _note(self, damage: DamagedError) -> None:
-        self.log.add("unreadable", str(damage), self.number)
 
     def label(self, path: str = "") -> str:
         """How an error message names a node."""

@@ -4,9 +4,10 @@ A helper works on a loader of its own. If it meets any trouble, its work is thro
 loop's own thread meets that trouble at the line that it belongs to.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
+from typing import NamedTuple
 
 from ..index.base import SeriesIndex, in_batches
 from ..index.reference import Reference, StepReference
@@ -23,46 +24,14 @@ AHEAD_BYTES = 24 << 20
 _NODE_BYTES = 4 << 10
 
 
-class _Turn:
-    """One iteration that the loop will come to. `extent` is the index's when it was matched."""
+class _Turn(NamedTuple):
+    """One iteration that the loop will come to."""
 
-    def __init__(
-        self, index: SeriesIndex, log: ProblemLog, number: int, matched: StepReference | None,
-        extent: tuple[int, ...],
-    ) -> None:  # fmt: skip
-        self._index, self.log, self._number = index, log, number
-        self._matched, self._extent = matched, extent
-
-    def reference(self) -> Reference | None:
-        """For a helper. None if it should leave this iteration alone."""
-        index = self._index
-        if self._matched is not None and index.confirm(self._matched):
-            return self._matched
-        return index.reference(self._number) if index.may_look_ahead(self._number) else None
-
-    def loader(self, loaded: Loader | None) -> Loader | None:
-        """At its turn, given what a helper has loaded, if anything. None if it is to be skipped."""
-        index, matched = self._index, self._matched
-        if self._extent != index.extent():  # a refresh may have replaced it
-            loaded = matched = None
-        if loaded is None and matched is not None and index.confirm(matched):
-            return Loader(matched, self.log)
-        fault = index.fault(self._number)
-        if fault is not None:
-            self.log.skip(self._number, fault)
-            return None
-        return loaded or Loader(index.reference(self._number), self.log)
-
-
-class _GivenTurn(_Turn):
-    def __init__(self, given: Loader) -> None:
-        self._given, self.log = given, given.log
-
-    def reference(self) -> Reference:
-        return self._given.reference
-
-    def loader(self, loaded: Loader | None) -> Loader:
-        return loaded or self._given
+    log: ProblemLog
+    # For a helper. None if it should leave this iteration alone.
+    reference: Callable[[], Reference | None]
+    # At its turn, given what a helper has loaded, if anything. None if it is to be skipped.
+    loader: Callable[[Loader | None], Loader | None]
 
 
 def loaders(
@@ -72,33 +41,59 @@ def loaders(
 
     Give `attributes` if they will be needed. Otherwise the last iterations show whether they are.
     """
-    recent, extent = _RecentAccesses(), index.extent()
+    recent, latency_monitor = _RecentAccesses(), LatencyMonitor()
+    changes, usual = index.changes, recent.accesses()
 
     def match(batch: Sequence[int]) -> list[StepReference | None]:
-        nonlocal extent
-        extent = index.extent()
-        return index.match(batch, attributes or log.strict or recent.accesses().content)
+        nonlocal changes, usual
+        changes, usual = index.changes, recent.accesses()
+        return index.match(batch, attributes or log.strict or usual.content)
 
-    turns = (_Turn(index, log, *row, extent) for row in in_batches(match, numbers))
-    return _loop(turns, recent, index.most_open_at_once)
+    def at_its_turn(
+        number: int, matched: StepReference | None, since: int, loaded: Loader | None = None
+    ) -> Loader | None:
+        if since != index.changes:  # a refresh may have replaced it
+            loaded = matched = None
+        if loaded is None and matched is not None and index.confirm(matched):
+            return Loader(matched, log, usual.whole)
+        fault = index.fault(number)
+        if fault is not None:
+            log.skip(number, fault)
+            return None
+        return loaded or Loader(index.reference(number), log)
 
+    def for_helper(number: int, matched: StepReference | None) -> Reference | None:
+        if matched is not None and index.confirm(matched):
+            return matched
+        return index.reference(number) if index.may_look_ahead(number) else None
 
-def in_turn(batch: Iterable[Loader]) -> Iterator[Loader]:
-    """The same loop over a worker's batch. It may give other loaders of the same iterations."""
-    return _loop(map(_GivenTurn, batch), _RecentAccesses(), most_requests)
-
-
-def _loop(
-    turns: Iterator[_Turn], recent: "_RecentAccesses", most_at_once: Callable[[], int]
-) -> Iterator[Loader]:
-    latency_monitor = LatencyMonitor()
-    for turn in turns:
-        loader = turn.loader(None)
+    rows = in_batches(match, numbers)
+    for number, matched in rows:
+        loader = at_its_turn(number, matched, changes)
         if loader is not None:
             yield loader
             recent.learn(loader)
         if latency_monitor.is_slow() and most_requests() > 1:
-            yield from _loop_ahead(turns, recent, most_at_once)
+            turns = (
+                _Turn(log, partial(for_helper, *row), partial(at_its_turn, *row, changes))
+                for row in rows
+            )
+            yield from _loop_ahead(turns, recent, index.most_open_at_once)
+            return
+
+
+def in_turn(batch: Iterable[Loader]) -> Iterator[Loader]:
+    """The same loop over a worker's batch. It may give other loaders of the same iterations."""
+
+    def turn(given: Loader) -> _Turn:
+        return _Turn(given.log, lambda: given.reference, lambda loaded: loaded or given)
+
+    recent, latency_monitor, remaining = _RecentAccesses(), LatencyMonitor(), iter(batch)
+    for loader in remaining:
+        yield loader
+        recent.learn(loader)
+        if latency_monitor.is_slow() and most_requests() > 1:
+            yield from _loop_ahead(map(turn, remaining), recent, most_requests)
             return
 
 
@@ -109,32 +104,32 @@ def _loop_ahead(
         return min(recent.longest_lead(), most_at_once(), most_requests())
 
     calls = (
-        functools.partial(_load_ahead, turn, recent.accesses(), AHEAD_BYTES // longest_lead())
+        partial(_load_ahead, turn, recent.accesses(), AHEAD_BYTES // longest_lead())
         for turn in turns
     )
     with closing(run_ahead(calls, longest_lead)) as results:
-        for turn, loaded in results:
-            loader = turn.loader(loaded)
+        for (_, _, at_its_turn), loaded in results:
+            loader = at_its_turn(loaded)
             if loader is None:
                 continue
             try:
                 yield loader
             finally:
-                loader.drop_fetched()
-            recent.learn(loader)
+                recent.learn(loader)
 
 
 def _load_ahead(turn: _Turn, accesses: AccessPattern, budget: int) -> tuple[_Turn, Loader | None]:
-    private = ProblemLog(turn.log.path, turn.log.strict, quiet=True)
+    log, for_helper, _ = turn
+    private = ProblemLog(log.path, log.strict, quiet=True)
     try:
-        reference = turn.reference()
+        reference = for_helper()
         if reference is None:
             return turn, None
         loader = Loader(reference, private)
         loader.fetch(accesses, budget)
     except Exception:
         return turn, None
-    loader.report_to(turn.log)
+    loader.report_to(log)
     return turn, loader
 
 
@@ -148,7 +143,7 @@ class _RecentAccesses:
 
     def learn(self, loader: Loader) -> None:
         self._before, self._last = self._last, loader.accesses
-        self._nodes = loader.count_nodes()
+        self._nodes = loader.leave()
 
     def accesses(self) -> AccessPattern:
         if self._last is None:

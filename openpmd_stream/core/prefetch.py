@@ -119,7 +119,7 @@ class WatchedArray(Array):
     def __init__(
         self, array: Array, path: str, accesses: AccessPattern, fetched: PrefetchBuffer | None
     ) -> None:
-        self._array, self._path, self._wants, self._fetched = array, path, accesses, fetched
+        self._array, self._path, self._accesses, self._fetched = array, path, accesses, fetched
         self.shape, self.dtype, self.compressed = array.shape, array.dtype, array.compressed
         self.fault = array.fault
 
@@ -133,7 +133,7 @@ class WatchedArray(Array):
         return self._array.parts(picks)
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
-        self._wants.note_part(self._path, self._array, picks)
+        self._accesses.note_part(self._path, self._array, picks)
         if self._fetched is None:
             return self._array.read(picks)
         whole = self._fetched.whole.get(self._path)

@@ -84,13 +84,14 @@ class SeriesIndex(ABC):
     def match(self, numbers: Sequence[int], attributes: bool) -> list[StepReference | None]:
         """For the first few of these iterations: a reference through layouts, where there is one.
 
-        `confirm` each at its turn. Without `attributes`, only arrays are sure to be quick.
+        They hold until the index `changes`, and have no fault. `confirm` each at its turn.
+        Without `attributes`, only arrays are sure to be quick.
         """
         return [None] * len(numbers)
 
     def confirm(self, reference: StepReference) -> bool:
         """Whether what `match` gave can be used. If not, ask `fault` and `reference`."""
-        return self.fault(reference.number) is None
+        return True
 
     def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
         """Each number with its `fault`."""

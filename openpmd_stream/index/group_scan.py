@@ -11,7 +11,7 @@ from ..sources.cache import Cache
 from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT
 from ..standard.root import Root
 from ..storage.base import Census, Step, Store, Tree, decode, encode, is_number, within
-from .scan import RUN_START, Run, Scan, Written, arrays_in
+from .scan import RUN_START, Row, Run, Scan, Written, arrays_in
 
 _HALF_WRITTEN = "the run stopped while it was writing this iteration."
 _REMEDY = (
@@ -20,6 +20,7 @@ _REMEDY = (
 )
 # A step with more new iterations comes from `iterations[]`, and is too large to search for strays.
 _FEW_ITERATIONS = 16
+_GROUP_TABLE = encode(GROUP_TABLE)
 
 
 class Role(Enum):
@@ -41,6 +42,7 @@ class GroupScan(Scan):
         self._numbered = root.numbered
         self._is_member = root.text("iterationEncoding") == "fileBased"
         self._numbered_name = re.compile(re.escape(encode(self._base)) + rb"/(\d{1,19})/")
+        self._snapshot_name = encode(f"{self._base}/{SNAPSHOT}")
         self._padded_names: dict[int, str] = {}
         self._history: dict[int, tuple[int, ...]] = {}
         # The censuses of the batch of steps that is being taken, by position.
@@ -107,12 +109,15 @@ class GroupScan(Scan):
         if number in self.steps and number not in self._open:
             return None
         others = census.names - text.count(match[0])
-        snapshots = 0
+        snapshots, table = False, _GROUP_TABLE
         if others:
-            table = encode(GROUP_TABLE)
-            snapshots = text.count(encode(f"{self._base}/{SNAPSHOT}"))
-            others -= snapshots + text.count(table + b"/") - text.count(table + match[0])
-        return None if others else (decode(match[1]), bool(snapshots))
+            snapshots = self._snapshot_name in text
+            # Mostly they are these two, and finding a name takes a fraction of counting.
+            others -= snapshots + (table + match[0][:-1] + b"\0" in text)
+        if others:
+            own = (table + match[0][:-1] + b"\0" in text) + text.count(table + match[0])
+            others -= text.count(table + b"/") - own + text.count(self._snapshot_name) - snapshots
+        return None if others else (decode(match[1]), snapshots)
 
     def _names_in(self, step: Step) -> list[str]:
         return list(filter(is_number, step.children(self._base))) if self._numbered else ["0"]
@@ -296,6 +301,15 @@ class GroupScan(Scan):
 
     def open_iterations(self) -> list[int]:
         return list(self._open)
+
+    def rows(self, numbers: Sequence[int]) -> list[Row | None]:
+        lost, replaced, found = self.lost, self.replaced, map(self.steps.get, numbers)
+        return [
+            (steps[0], f"{self._base}/{number}" if self._numbered else self._base, ())
+            if steps and len(steps) == 1 and number not in lost and number not in replaced
+            else None
+            for number, steps in zip(numbers, found, strict=True)
+        ]
 
     def place(self, number: int) -> tuple[str, tuple[int, ...]]:
         name = self._padded_names.get(number, str(number))

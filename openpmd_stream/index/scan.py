@@ -25,6 +25,9 @@ _LONGEST_RUN = 1 << 16
 
 _FEW_BOXES = 16
 
+# An iteration of one step: its position, and its `place`.
+Row = tuple[int, str, tuple[int, ...]]
+
 RUN_START = "openPMD"  # a run writes this root attribute in its first step only
 
 
@@ -279,14 +282,9 @@ class Scan(ABC):
     def place(self, number: int) -> tuple[str, tuple[int, ...]]:
         """The iteration's group, and the earlier steps whose attributes it inherits."""
 
-    def rows(self, numbers: Sequence[int]) -> list[tuple[int, str, tuple[int, ...]] | None]:
-        """The step and the `place` of each. None unless it is one whole step, written once."""
-        found: list[tuple[int, str, tuple[int, ...]] | None] = []
-        for number in numbers:
-            steps = self.steps.get(number, ())
-            is_usual = len(steps) == 1 and number not in self.lost and number not in self.replaced
-            found.append((steps[0], *self.place(number)) if is_usual else None)
-        return found
+    @abstractmethod
+    def rows(self, numbers: Sequence[int]) -> list[Row | None]:
+        """None for each that is not one whole step, written once."""
 
     def doubt(self) -> str | None:
         """Why the last step is left out, unless its writer goes on."""

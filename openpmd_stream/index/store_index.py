@@ -1,6 +1,7 @@
 """The iterations in one file or BP folder."""
 
 import bisect
+import itertools
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
@@ -371,17 +372,20 @@ class StoreIndex(SeriesIndex):
         store, scan = self.store, self._scan
         if not isinstance(store, BpStore):
             return [None] * len(numbers)
-        rows = scan.rows(numbers)
         root, is_numbered = self._root, not self._root.variable_based
+        first = scan.steps.get(numbers[0], (0,))[0]
+        numbers = numbers[: store.batch_steps(first)]
+        faulty = self._without_data.keys() | scan.open_iterations()
+        rows = scan.rows(numbers)
+        if faulty:
+            rows = [None if n in faulty else row for n, row in zip(numbers, rows, strict=True)]
         positions = [row[0] for row in rows if row]
         if not positions:
             return [None] * len(numbers)
-        if positions[0] > positions[-1]:  # as in a loop backwards: the first few are the highest
-            positions = positions[: store.batch_steps(positions[0])]
         wanted = sorted(set(positions))
         steps = store.match(wanted, attributes).steps(store, wanted)
-        count = next((k for k, row in enumerate(rows) if row and row[0] not in steps), len(rows))
-        rows = rows[: max(count, 1)]
+        if len(steps) < len(wanted) and positions[0] in steps:  # the others begin the next batch
+            rows = list(itertools.takewhile(lambda row: row is None or row[0] in steps, rows))
         inherited = {at for row in rows if row and steps.get(row[0]) for at in row[2]}
         earlier = self._inherited_steps(store, inherited, steps, attributes)
         found: list[StepReference | None] = []

@@ -20,7 +20,7 @@ from ..storage.base import Step, Store, Tree, Value, decode, encode
 from ..storage.bp.layout import WORD, AttributeField, at_every_byte
 from ..storage.bp.store import BpStore
 from ..storage.bp5.records import leading
-from .scan import RUN_START, Run, Scan, Written, arrays_in
+from .scan import RUN_START, Row, Run, Scan, Written, arrays_in
 from .step_table import StepTable
 
 _RECENT = 16
@@ -366,7 +366,7 @@ class VariableScan(Scan):
     def open_iterations(self) -> list[int]:
         return []  # their numbers come last
 
-    def rows(self, numbers: Sequence[int]) -> list[tuple[int, str, tuple[int, ...]] | None]:
+    def rows(self, numbers: Sequence[int]) -> list[Row | None]:
         base, lost, replaced = self._base, self.lost, self.replaced
         return [
             (row[0], base, row[1])

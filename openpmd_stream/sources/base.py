@@ -13,7 +13,7 @@ from .latency import LatencyMonitor, totals
 from .source import Request, merged
 
 # A batch is read in parts of so many requests, until it shows whether the file system is slow.
-_PART = 8
+_PART = 32
 # So few are not worth any threads.
 _FEW = 2
 

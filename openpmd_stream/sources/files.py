@@ -100,9 +100,8 @@ class File(BaseSource):
             started = perf_counter()
             result = call(descriptor.number, what, offset)
             if perf_counter() - started > latency.SLOW_SECONDS:
-                latency.note_request(
-                    started, size if size >= 0 else sum(one.nbytes for _, one in what)
-                )
+                sizes = [size] if size >= 0 else [target.nbytes for _, target in what]
+                latency.note_request(started, sum(sizes), len(sizes))
             identity = self.identity
             # After the read, so that a write which began before or during it shows.
             if identity is not None and identity.sealed:

@@ -66,11 +66,11 @@ class _Waited(threading.local):
 _waited = _Waited()
 
 
-def note_request(started: float, size: int = 0) -> None:
-    """A request for `size` bytes, which began at this `perf_counter`, has just been answered."""
+def note_request(started: float, size: int = 0, requests: int = 1) -> None:
+    """So many requests for `size` bytes in all, begun at this `perf_counter`, are answered."""
     seconds = perf_counter() - started - size * _SECONDS_PER_BYTE
     if seconds > SLOW_SECONDS and not is_helper():
-        _waited.times += 1
+        _waited.times += requests if seconds > requests * SLOW_SECONDS else 1
         _waited.seconds += seconds
         totals.rounds += 1
 

@@ -6,6 +6,7 @@ import stat
 from time import perf_counter
 
 from ..errors import Error
+from . import latency
 from .descriptors import access_error, with_room
 from .latency import note_request, totals
 from .url import Status, Url
@@ -44,7 +45,8 @@ def status_of(path: str) -> os.stat_result | Status | None:
             return None
         raise access_error(path, error) from error
     finally:
-        note_request(started)
+        if perf_counter() - started > latency.SLOW_SECONDS:
+            latency.note_request(started)
 
 
 def exists(path: str) -> bool:

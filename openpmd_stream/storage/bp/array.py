@@ -22,7 +22,7 @@ JOINED = 2**64 - 2
 BAD_BYTES = (struct.error, LookupError, ValueError, OverflowError, ZeroDivisionError)
 _MANY_BLOCKS = 32
 # For fewer, memory is taken before it is known that the file has them.
-_FEW_CELLS = 1 << 16
+FEW_CELLS = 1 << 16
 
 
 class BlockArray(Array):
@@ -208,7 +208,7 @@ class Stacked(BlockArray):
         return self
 
     def read_all(self) -> np.ndarray:
-        if math.prod(self.shape) < _FEW_CELLS:
+        if math.prod(self.shape) < FEW_CELLS:
             out = np.empty(self.shape, self.dtype)
         else:
             self.require_bytes()

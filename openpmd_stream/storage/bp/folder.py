@@ -64,6 +64,7 @@ class BpFolder(Folder):
     identity: Identity
     # So much of md.idx is whole records, which stay as they are.
     listed_index_bytes = 0
+    _latest_named: tuple[int, Source] | None = None
 
     def __init__(self, identity: Identity) -> None:
         super().__init__(identity.path, identity)
@@ -91,10 +92,14 @@ class BpFolder(Folder):
 
     def data_named_at(self, offset: int) -> Source:
         """The data file whose number md.idx has at `offset`, as it has for a whole BP5 run."""
-        number = self._numbers.get(offset)
-        if number is None:
-            number = self._numbers.put(offset, int.from_bytes(self.index.read(offset, 8), "little"))
-        return self.data(number)
+        latest = self._latest_named
+        if latest is None or latest[0] != offset:
+            number = self._numbers.get(offset)
+            if number is None:
+                stored = self.index.read(offset, 8)
+                number = self._numbers.put(offset, int.from_bytes(stored, "little"))
+            latest = self._latest_named = offset, self.data(number)
+        return latest[1]
 
     def data(self, number: int) -> Source:
         """The data file with this number. Blocks share it, and so its descriptor."""

@@ -10,7 +10,7 @@ import operator
 import os
 import re
 import struct
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -21,7 +21,7 @@ from ...sources.source import Source, Span
 from ..base import Array, Attributes, Step, Tree, Value, encode
 from ..boxes import Box
 from ..memory import children_of
-from .array import BAD_BYTES, BlockArray, Stacked
+from .array import BAD_BYTES, FEW_CELLS, BlockArray, DeferredArray, Stacked
 from .blocks import Block
 from .step import ZEROED_SECTOR
 
@@ -160,27 +160,32 @@ class ArrayField:
     def length(self, data: bytes) -> int:
         return int.from_bytes(data[self.length_at : self.length_at + 8], "little")
 
+    def pieces(
+        self, data: bytes, streams: Streams
+    ) -> tuple[Source, int, list[tuple[int, int]]] | None:
+        """Its file, its length and what `Stacked` takes, if it is such an array of particles."""
+        if not self._is_particles:
+            return None
+        words = self._in_order(struct.unpack_from(self._format, data))
+        pieces, file, filled, at = [], None, 0, 1
+        for number in self._streams:
+            if extent := words[at]:
+                stream, location = streams[number], words[at + 2]
+                if words[at + 1] != filled or stream.file is not (file := file or stream.file):
+                    return None
+                is_first = location < stream.size
+                pieces.append(
+                    (stream.start + location if is_first else stream.position(location), extent)
+                )
+                filled += extent
+            at += 3
+        return (file, filled, pieces) if file is not None and filled == words[0] else None
+
     def array(self, step: "MatchedStep") -> Array:
-        words = self._in_order(struct.unpack_from(self._format, step.data))
-        label, streams = step.label + self._label, step.streams or step.find_streams()
-        if self._is_particles:  # whose blocks follow each other
-            pieces, file, filled, at = [], None, 0, 1
-            for number in self._streams:
-                extent, offset, location = words[at : at + 3]
-                at += 3
-                if extent:
-                    stream = streams[number]
-                    if offset != filled or stream.file is not (file := file or stream.file):
-                        break
-                    is_first = location < stream.size
-                    pieces.append(
-                        (stream.start + location if is_first else stream.position(location), extent)
-                    )
-                    filled += extent
-            else:
-                if file is not None and filled == words[0]:
-                    return Stacked(label, self.dtype, (filled,), file, pieces)
-        rank = len(self.shape)
+        label, streams = step.label + self._label, step.find_streams()
+        if stacked := self.pieces(step.data, streams):
+            return Stacked(label, self.dtype, (stacked[1],), stacked[0], stacked[2])
+        words, rank = self._in_order(struct.unpack_from(self._format, step.data)), len(self.shape)
         blocks, width = [], 2 * rank + 1 + self._is_compressed
         for k, number in enumerate(self._streams):
             own = words[rank + k * width : rank + (k + 1) * width]
@@ -372,6 +377,24 @@ class MatchedStep(Step):
             self.streams = self.owner.streams(self._position)
         return self.streams
 
+    def read_together(self, fields: Iterable[tuple[str, ArrayField]]) -> dict[str, np.ndarray]:
+        """The values of those that are small and plain, with one check that the run is the same."""
+        data, streams = self.data, self.find_streams()
+        values, requests, first, cells = {}, [], None, 0
+        for key, field in fields:
+            found = field.pieces(data, streams)
+            if found is None or found[0] is not (first := first or found[0]):
+                continue
+            if (cells := cells + found[1]) > FEW_CELLS:
+                break
+            out = values[key] = np.empty(found[1], field.dtype)
+            at = 0
+            for position, rows in found[2]:
+                requests.append((position, out[at : (at := at + rows)]))
+        if first is not None and requests:
+            first.read_many(requests)
+        return values
+
     def arrays(self) -> dict[str, Array]:
         fields = self.layout.arrays
         return {self._renumbered(name): fields[name].array(self) for name in fields}
@@ -414,6 +437,14 @@ class MatchedStep(Step):
         light = object.__new__(MatchedStep)
         vars(light).update(vars(self), owner=None)
         return light
+
+
+class MatchedArray(DeferredArray):
+    def __init__(self, field: ArrayField, step: MatchedStep) -> None:
+        self.dtype, self._field, self._step, self._decoded = field.dtype, field, step, None
+
+    def _decode(self) -> Array:
+        return self._field.array(self._step)
 
 
 class NodeFields:

@@ -127,8 +127,15 @@ class BpStore(Store):
 
     def batch_steps(self, position: int) -> int:
         """How many steps like this one `match` is likely to take at once."""
-        size = min(self._metadata_range(position)[1], LARGEST_STEP_BYTES)
-        return max(1, BATCH_BYTES // 2 // max(size, 1))
+        size, most = (
+            self._step_bytes(position),
+            BYTES_AHEAD if self.folder.metadata.is_slow() else BATCH_BYTES,
+        )
+        return max(1, most * 7 // 8 // max(size, 1))
+
+    def _step_bytes(self, position: int) -> int:
+        """About how much `match` reads of it."""
+        return self._metadata_range(position)[1]
 
     def _read_steps(
         self, starts: np.ndarray, sizes: np.ndarray

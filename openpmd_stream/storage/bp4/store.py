@@ -206,7 +206,9 @@ class Bp4Store(BpStore):
         self, positions: Sequence[int]
     ) -> tuple[list[Row], bytes | bytearray, np.ndarray]:
         """The first few of these steps: their rows, their bytes joined, and the size of each."""
-        rows = list(map(self._row, positions[:STEPS_AHEAD]))
+        rows = list(
+            map(self._row, positions[: min(STEPS_AHEAD, self.batch_steps(positions[0]) + 1)])
+        )
         places = [(row.groups_at, row.end and row.end - row.groups_at) for row in rows]
         data, sizes = self._read_steps(*np.array(places, np.uint64).T)
         return rows[: len(sizes)], data, sizes

@@ -228,6 +228,10 @@ class Bp5Store(BpStore):
             records.append(record)
         return records
 
+    def _step_bytes(self, position: int) -> int:
+        _, size, writers = self._records[position][:3]
+        return min(size, _LIVE_BYTES * writers) if self.is_numbered else size
+
     def streams(self, position: int) -> Streams:
         return Writers(self.folder, self._records[position])
 
