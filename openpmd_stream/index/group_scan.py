@@ -109,15 +109,13 @@ class GroupScan(Scan):
         if number in self.steps and number not in self._open:
             return None
         others = census.names - text.count(match[0])
-        snapshots, table = False, _GROUP_TABLE
+        snapshots = 0
         if others:
-            snapshots = self._snapshot_name in text
-            # Mostly they are these two, and finding a name takes a fraction of counting.
-            others -= snapshots + (table + match[0][:-1] + b"\0" in text)
-        if others:
-            own = (table + match[0][:-1] + b"\0" in text) + text.count(table + match[0])
-            others -= text.count(table + b"/") - own + text.count(self._snapshot_name) - snapshots
-        return None if others else (decode(match[1]), snapshots)
+            snapshots = text.count(self._snapshot_name)
+            others -= (
+                snapshots + text.count(_GROUP_TABLE + b"/") - text.count(_GROUP_TABLE + match[0])
+            )
+        return None if others else (decode(match[1]), bool(snapshots))
 
     def _names_in(self, step: Step) -> list[str]:
         return list(filter(is_number, step.children(self._base))) if self._numbered else ["0"]

@@ -22,7 +22,7 @@ from .attributes import attribute_count
 from .formats import ID_BYTES, ROW, VARIABLES_HEAD, FfsFormats, FieldRows
 from .records import StepRecord
 from .step import BLOCK_HEADER, MOSTLY_SKIPPED_BYTES, SMALL_BYTES, Bp5Step, block_sizes
-from .variables import FIELDS_BEFORE_VARIABLES, live_fields
+from .variables import FIELDS_BEFORE_VARIABLES, SLOT_BYTES, live_fields
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -220,10 +220,9 @@ class LiveParts:
             if not (text_at and is_inside) or one.end - one.start - slots_at > LARGEST_STEP_BYTES:
                 raise ValueError("its variables are out of place, or large")
             # Zeros in the bit field end with a word, and the slot before tells if they hide any.
-            if one.live.start > FIELDS_BEFORE_VARIABLES == one.live.start % 64:
-                _, _, size, offset = ROW.unpack(formats.read(rows.span[0] - ROW.size, ROW.size))
-                if offset + size != slots_at or any(live.part(one.start + offset, size)):
-                    raise ValueError("its list of variables has zeros")
+            may_hide = one.live.start > FIELDS_BEFORE_VARIABLES == one.live.start % 64
+            if may_hide and any(live.part(one.start + slots_at - SLOT_BYTES, SLOT_BYTES)):
+                raise ValueError("its list of variables has zeros")
             bases = one.tail_at - one.start, text_at << 32 | text_at, slots_at << 32
             found.pieces.extend([
                 _BASES.pack(one.writer, len(one.live), *bases) + table + text,

@@ -40,6 +40,8 @@ from .formats import (
 )
 
 _SLOT = struct.Struct("<7Q")
+# Those of an array, at least. 64 dead slots of any kind take more.
+SLOT_BYTES = _SLOT.size
 FIELDS_BEFORE_VARIABLES = 3
 _ZERO_WORD = bytes(8)
 _BATCH = 2048
@@ -121,8 +123,8 @@ class VariableTable(Table):
         for at in range(1 if isinstance(live, range) else self.count):
             before = live[at - 1] if at else first - 1
             if (live[at] - first) % 64 == 0 and live[at] - before > 64:
-                (field,) = self.format.fields([live[at] - 1])
-                if any(self._slot_bytes(field.offset, field.size)):
+                (field,) = self.format.fields([live[at]])
+                if any(self._slot_bytes(field.offset - SLOT_BYTES, SLOT_BYTES)):
                     raise ValueError("its list of variables has zeros")
 
     def _holds_zeroed_sector(self, start: int, end: int) -> bool:
