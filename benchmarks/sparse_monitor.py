@@ -2,9 +2,8 @@
 
 ADIOS2's writer takes 1.3 GB of RAM at 1,000 turns and grows quadratically, so this lays out the
 bytes directly (docs/bp-layout.md). Two things are left as holes to save disk: the particles, except
-in every `fill_every`th step and the last, and each step's description of the variables that
-neither it nor the step before writes. It is for scale only: correctness is tested on series that
-ADIOS2 wrote.
+in every `fill_every`th step and the last, and each step's description of the variables that it does
+not write. It is for scale only: correctness is tested on series that ADIOS2 wrote.
 """
 
 import hashlib
@@ -184,12 +183,9 @@ def write(path, steps, particles, fill_every):
     table, text = [], bytearray(b"MetaData\0")
     add_fields(table, text, HEAD)
     head_text, live, array_size = len(text), len(NAMES), 8 * particles
-    text_starts = [head_text]
 
     for step in range(steps):
-        # The step before is described too, since a reader checks the slot before the first.
-        first, new_text, described = step * live, text_starts[-1], live * min(step + 1, 2)
-        text_starts.append(len(text))
+        first, new_text = step * live, len(text)
         fields = [
             f"BPG_8_{8 if name == 'id' else 10}_/data/{index_of(step)}/particles/beam/{name}"
             for name in NAMES
@@ -206,9 +202,7 @@ def write(path, steps, particles, fill_every):
         at, text_at = mmd_at + len(lead), 28 + 16 * len(table)
         os.pwrite(mmd, lead + header + table_bytes(table[:3], text_at), mmd_at)
         os.pwrite(
-            mmd,
-            table_bytes(table[-described:], text_at) + text[:head_text],
-            at + text_at - 16 * described,
+            mmd, table_bytes(table[-live:], text_at) + text[:head_text], at + text_at - 16 * live
         )
         os.pwrite(
             mmd,
