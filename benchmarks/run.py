@@ -390,6 +390,7 @@ def main() -> None:
     if "plot" in arguments.parts and not arguments.folder:
         parser.error("plot needs --folder, where it saves the picture")
     folder = (arguments.folder or Path(tempfile.mkdtemp(prefix="openpmd-bench-"))).absolute()
+    folder.mkdir(parents=True, exist_ok=True)
     try:
         for part in [parts[name] for name in arguments.parts] or PARTS:
             part(Bench(folder, arguments.quick))

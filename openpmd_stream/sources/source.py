@@ -1,6 +1,7 @@
 """The bytes of one file: checked ranges, many at once where requests are slow."""
 
 import bisect
+import functools
 import io
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
@@ -140,17 +141,20 @@ class Prefetched:
 
     def fetch(self, spans: Iterable[Span]) -> None:
         """In one round of requests. They may reach beyond the file."""
-        size = self._source.size()
+        spans = list(spans)
+        size = self._source.size() if spans else 0
         inside = [(max(start, 0), min(end, size)) for start, end in spans]
         missing = merged(span for span in inside if span[0] < span[1] and not self._held.has(*span))
         requests = [(start, memoryview(bytearray(end - start))) for start, end in missing]
         self._source.read_many(requests, is_slow=True)
         self._held = self._held.with_more([(at, target.tobytes()) for at, target in requests])
-        self.read = self._read
+        # Not a method of its own, which would keep all of this alive until the next collection.
+        self.read = functools.partial(_read_held, self._source, self._held)
 
-    def _read(self, offset: int, count: int) -> bytes:
-        found = self._held.find(offset, count)
-        return self._source.read(offset, count) if found is None else found
+
+def _read_held(source: Source, held: HeldRanges, offset: int, count: int) -> bytes:
+    found = held.find(offset, count)
+    return source.read(offset, count) if found is None else found
 
 
 class Window:
