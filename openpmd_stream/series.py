@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from .core import description
 from .core.component import Attrs
 from .core.groups import Iteration
 from .core.view import Face, open_view
@@ -12,8 +11,6 @@ from .errors import Error
 from .index.locate import PathLike
 from .parallel import Workers
 from .problems import Problem
-from .reduce.engine import map_iterations
-from .ring.selecting import select_turns
 from .text import one_line
 
 if TYPE_CHECKING:
@@ -230,6 +227,8 @@ class Series(Face):
         """
         if turns is None:
             return Series(self._view.select(start=start, stop=stop, every=every, indices=indices))
+        from .ring.selecting import select_turns
+
         view = self._view.select(start=start, stop=stop, indices=indices)
         return Series(select_turns(view, turns).select(every=every))
 
@@ -296,6 +295,8 @@ class Series(Face):
         >>> series.select(stop=200).map(lambda iteration: iteration.particles["beam"].count)
         [200, 198, 192, ...]
         """
+        from .reduce.engine import map_iterations
+
         return list(map_iterations(self._view, function, Workers(workers, executor)))
 
     def table(self, path: str = "", columns: Sequence[str] | None = None) -> "pandas.DataFrame":
@@ -394,11 +395,15 @@ class Series(Face):
         self.close()
 
     def __repr__(self) -> str:
+        from .core.description import as_text
+
         with suppress(Error):
-            return description.as_text(self._view)
+            return as_text(self._view)
         return f"<Series {one_line(self.path)}: unreadable>"
 
     def _repr_html_(self) -> str | None:
+        from .core.description import as_html
+
         with suppress(Error):
-            return description.as_html(self._view)
+            return as_html(self._view)
         return None

@@ -173,6 +173,22 @@ def test_damage_gives_every_command_the_same_status(finished, tmp_path):
     assert broken is None or all(str(NUMBERS[broken]) in d.stdout + d.stderr for d in found)
 
 
+@pytest.mark.parametrize(
+    ("words", "may_be_meant"),
+    [
+        (["--monitor", 1], True),
+        (["--monitor", 1, "--start", 200], False),
+        (["--turns", "0:3"], True),
+        (["--turns", "4:"], False),
+    ],
+)
+def test_a_broken_output_counts_wherever_it_may_belong(finished, tmp_path, words, may_be_meant):
+    path, broken = finished
+    found = [call("stats", path, *words), call("convert", path, tmp_path / "c_%T.h5", *words)]
+    right = 3 if may_be_meant and broken is not None else 0
+    assert [done.returncode for done in found] == [right, right]
+
+
 @pytest.mark.parametrize("selection", SELECTIONS[1:3], ids=str)
 @pytest.mark.parametrize("name", NAMES)
 def test_a_series_that_grows(tmp_path, name, selection):

@@ -228,6 +228,9 @@ def private_view(whole: View, like: View | None) -> View:
     if like is None:
         return whole
     log = ProblemLog(like.path, like.log.strict, quiet=True)
+    for kind, message, numbers in like.log.problems():  # the job will not come to these again
+        if kind == "unreadable" and (unplaced := like.unplaced.intersection(numbers)):
+            log.add(kind, message, *unplaced)
     return replace(like, index=whole.index, log=log)
 
 

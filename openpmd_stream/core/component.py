@@ -1,7 +1,7 @@
 """The nodes of an iteration: a path and attributes, and the `Component` that is an array."""
 
 import math
-import uuid
+import os
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -13,9 +13,7 @@ from ..sizes import parse_size
 from ..standard.content import Constant
 from ..storage.base import Array, Value, fill_value
 from ..storage.boxes import Box, split, whole
-from ..storage.chunk_cache import with_chunk_cache
 from ..text import one_line, printable
-from .indexing import read_index
 from .loader import Loader
 
 
@@ -118,7 +116,7 @@ def as_dask_array(component: Any, array: Array, chunks: Any, label: str) -> Any:
         _Source(component),
         normalize_chunks(chunks, shape, dtype=dtype, previous_chunks=packed),
         # The same path may hold another run next time, and Dask computes one name only once.
-        name=f"openpmd-{uuid.uuid4().hex}",
+        name=f"openpmd-{os.urandom(16).hex()}",
         fancy=False,
         meta=np.empty((0,) * len(shape), dtype),
     )
@@ -222,6 +220,8 @@ class Component(Node):
     def __getitem__(self, key: Any) -> Any:
         if key is Ellipsis:
             return self._loader.read_all(self.path, self._array)
+        from .indexing import read_index
+
         array = self._loader.for_parts(self.path, self._array)
         return self._loader.watched(read_index, array, key, self._label)
 
@@ -229,9 +229,14 @@ class Component(Node):
         # Every read visits all the compressed parts in its rows, so there fewer reads are better.
         size = 16 << 20 if self._array.compressed else 1 << 20
         rows = max(1, size * len(self) // max(self.nbytes, 1))
-        source = Component(self._loader, self.path, with_chunk_cache(self._array, in_order=True))
+        source = self._for_one_pass()
         for first in range(0, len(self), rows):
             yield from source[first : first + rows]
+
+    def _for_one_pass(self) -> "Component":
+        from ..storage.chunk_cache import with_chunk_cache
+
+        return Component(self._loader, self.path, with_chunk_cache(self._array, in_order=True))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -312,7 +317,7 @@ class Component(Node):
         """
         cells = parse_size(size) // self.dtype.itemsize
         boxes = split(whole(self.shape), cells)
-        source = Component(self._loader, self.path, with_chunk_cache(self._array, in_order=True))
+        source = self._for_one_pass()
         return (source.read((*box.slices, ...), si=si) for box in boxes)
 
     def to_dask(self, chunks: Any = "auto", *, si: bool = False) -> Any:

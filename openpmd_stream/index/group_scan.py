@@ -11,7 +11,7 @@ from ..sources.cache import Cache
 from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT
 from ..standard.root import Root
 from ..storage.base import Census, Step, Store, Tree, decode, encode, is_number, within
-from .scan import RUN_START, Row, Run, Scan, Written, arrays_in
+from .scan import RUN_START, Run, Scan, Written, arrays_in
 
 _HALF_WRITTEN = "the run stopped while it was writing this iteration."
 _REMEDY = (
@@ -44,7 +44,6 @@ class GroupScan(Scan):
         self._numbered_name = re.compile(re.escape(encode(self._base)) + rb"/(\d{1,19})/")
         self._snapshot_name = encode(f"{self._base}/{SNAPSHOT}")
         self._padded_names: dict[int, str] = {}
-        self._history: dict[int, tuple[int, ...]] = {}
         # The censuses of the batch of steps that is being taken, by position.
         self._counted: dict[int, Census | None] = {}
         self._latest_written: Cache[str, tuple[tuple[int, ...], Written]] = Cache(_FEW_ITERATIONS)
@@ -156,7 +155,7 @@ class GroupScan(Scan):
         """A writer that reopens the iteration it has just closed leaves the snapshot as it is."""
         if len(names) != 1 or self._last_snapshot != position - 1:
             return False
-        earlier = self.steps.get(int(names[0]), ())
+        earlier = self.steps.of(int(names[0]))
         return position != self._run_start and position - 1 in earlier
 
     def _judge(
@@ -172,7 +171,7 @@ class GroupScan(Scan):
         number, group = int(name), self._group(name)
         if not self._numbered and named not in ([], [0]):
             return Role.STRAY  # a variable-based series whose encoding is damaged
-        earlier = self.steps.get(number, ())
+        earlier = self.steps.of(number)
         if earlier and earlier[-1] < run_start:
             earlier = ()
         has_company = 1 < len(names) <= _FEW_ITERATIONS and number not in named
@@ -230,7 +229,7 @@ class GroupScan(Scan):
             self.replaced.setdefault(number, ())
         elif verdict is Role.REPLACES:
             # Within a run, attributes that keep their values are not written again.
-            self._history[number] = self._history.get(number, ()) + self.steps[number]
+            self.steps.set_history(number, self.steps.history(number) + self.steps[number])
             self._replace(number)
             self.steps[number] = ()
 
@@ -239,12 +238,14 @@ class GroupScan(Scan):
         if len(numbered) > 1 and len(dict(numbered)) < len(numbered):
             self._lose_step("two groups have the same iteration number; one of them is read.")
         for number, name in numbered:
-            earlier = self.steps.get(number, ())
+            earlier = self.steps.of(number)
             if earlier and earlier[-1] < self._run_start:
                 self._replace(number)
-                self._history.pop(number, None)
+                self.steps.set_history(number, ())
                 earlier = ()
-            if earlier[-1:] != (position,):
+            if number > self.steps.highest:
+                self.steps.add_run(position, (number,), ())
+            elif earlier[-1:] != (position,):
                 self.steps[number] = (*earlier, position)
             self._spans_steps |= bool(earlier)
             if name != str(number) or number in self._padded_names:
@@ -290,7 +291,7 @@ class GroupScan(Scan):
             snapshot = self._store.step(last).attribute(self._base, SNAPSHOT)
         except UNREADABLE:
             return None  # the iteration will say so when it is read
-        if np.ravel(snapshot).tolist() != [0] or last in self.steps.get(0, ()):
+        if np.ravel(snapshot).tolist() != [0] or last in self.steps.of(0):
             return None
         return (
             f"{self._store.path}/md.0 ends in zeros where the number of iteration {number} should "
@@ -300,15 +301,5 @@ class GroupScan(Scan):
     def open_iterations(self) -> list[int]:
         return list(self._open)
 
-    def rows(self, numbers: Sequence[int]) -> list[Row | None]:
-        lost, replaced, found = self.lost, self.replaced, map(self.steps.get, numbers)
-        return [
-            (steps[0], f"{self._base}/{number}" if self._numbered else self._base, ())
-            if steps and len(steps) == 1 and number not in lost and number not in replaced
-            else None
-            for number, steps in zip(numbers, found, strict=True)
-        ]
-
-    def place(self, number: int) -> tuple[str, tuple[int, ...]]:
-        name = self._padded_names.get(number, str(number))
-        return self._group(name), self._history.get(number, ())
+    def group(self, number: int) -> str:
+        return self._group(self._padded_names.get(number) or str(number))

@@ -8,7 +8,7 @@ docs/bp-layout.md has the evidence for each rule in the two kinds of scan.
 import re
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,13 +19,14 @@ from ..storage.base import Array, Step, Store, Tree, within
 from ..storage.boxes import Box, BoxIndex, overlap
 from ..storage.bp.array import as_block_array
 from ..storage.bp.step import BpStep
+from .table import IterationTable
 
 _UNUSUAL = 0
 _LONGEST_RUN = 1 << 16
 
 _FEW_BOXES = 16
 
-# An iteration of one step: its position, and its `place`.
+# An iteration of one step: its position, its group, and the steps whose attributes it inherits.
 Row = tuple[int, str, tuple[int, ...]]
 
 RUN_START = "openPMD"  # a run writes this root attribute in its first step only
@@ -231,7 +232,7 @@ class Scan(ABC):
 
     def __init__(self, root: Root, store: Store) -> None:
         self._base, self._store = root.base, store
-        self.steps: MutableMapping[int, tuple[int, ...]] = {}
+        self.steps = IterationTable()
         self.lost: dict[int, str] = {}
         # The steps of each iteration's earlier versions, which a later one has replaced.
         self.replaced: dict[int, tuple[int, ...]] = {}
@@ -279,12 +280,18 @@ class Scan(ABC):
         """Those that the writer has begun and not finished."""
 
     @abstractmethod
-    def place(self, number: int) -> tuple[str, tuple[int, ...]]:
-        """The iteration's group, and the earlier steps whose attributes it inherits."""
+    def group(self, number: int) -> str:
+        """The iteration's path in its steps."""
 
-    @abstractmethod
     def rows(self, numbers: Sequence[int]) -> list[Row | None]:
         """None for each that is not one whole step, written once."""
+        lost, replaced, group = self.lost, self.replaced, self.group
+        return [
+            (row[0], group(number), row[1])
+            if row and number not in lost and number not in replaced
+            else None
+            for number, row in zip(numbers, map(self.steps.single_step, numbers), strict=True)
+        ]
 
     def doubt(self) -> str | None:
         """Why the last step is left out, unless its writer goes on."""

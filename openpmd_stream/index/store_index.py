@@ -189,7 +189,7 @@ class StoreIndex(SeriesIndex):
         if not self._may_grow:
             return
         numbers = self.numbers if self.store.step(0).is_whole_file else []
-        self.store.remember([self._scan.place(number)[0] for number in numbers])
+        self.store.remember([self._scan.group(number) for number in numbers])
 
     def _first_root(self) -> Root:
         try:
@@ -353,7 +353,7 @@ class StoreIndex(SeriesIndex):
         return not self.writer_closed and number not in self._scan.lost
 
     def _reference(self, number: int) -> StepReference:
-        group, history = self._scan.place(number)
+        group, history = self._scan.group(number), self._scan.steps.history(number)
         steps = tuple(map(self.store.step, self._scan.steps[number]))
         earlier = tuple(self.store.step(position).inherited() for position in history)
         superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
@@ -373,7 +373,7 @@ class StoreIndex(SeriesIndex):
         if not isinstance(store, BpStore):
             return [None] * len(numbers)
         root, is_numbered = self._root, not self._root.variable_based
-        first = scan.steps.get(numbers[0], (0,))[0]
+        first = min(scan.steps.of(numbers[0]), default=0)
         numbers = numbers[: store.batch_steps(first)]
         faulty = self._without_data.keys() | scan.open_iterations()
         rows = scan.rows(numbers)

@@ -20,8 +20,7 @@ from ..storage.base import Step, Store, Tree, Value, decode, encode
 from ..storage.bp.layout import WORD, AttributeField, at_every_byte
 from ..storage.bp.store import BpStore
 from ..storage.bp5.records import leading
-from .scan import RUN_START, Row, Run, Scan, Written, arrays_in
-from .step_table import StepTable
+from .scan import RUN_START, Run, Scan, Written, arrays_in
 
 _RECENT = 16
 
@@ -97,17 +96,15 @@ class VariableScan(Scan):
     the few earlier steps that still hold the latest value of some attribute.
     """
 
-    steps: StepTable
-
     def __init__(self, root: Root, store: Store) -> None:
         super().__init__(root, store)
-        self.steps = StepTable()
         # The usual steps of the latest batch: where each run of one layout ends, its mask, and the
         # iteration numbers of the batch.
         self._batch, self._runs, self._numbers = range(0), dict[int, tuple[int, int]](), array("Q")
         self._bits: dict[bytes, int] = {}
         self._masks: Cache[tuple[bytes, ...], int] = Cache(32)
         self._snapshot_name = encode(f"{self._base}/{SNAPSHOT}")
+        self._inside = encode(self._base + "/")
         self._inside_bits = self._outside_bits = 0
         # The snapshot, and names that a flipped bit has made of it.
         self._ending_bits = 0
@@ -136,7 +133,7 @@ class VariableScan(Scan):
         bit = self._bits[name] = 1 << len(self._bits)
         if _differ_by_one_bit_at_most(name, self._snapshot_name):
             self._ending_bits |= bit
-        if name.startswith(encode(self._base + "/")):
+        if name.startswith(self._inside):
             self._inside_bits |= bit
         elif not is_bookkeeping(decode(name)):
             self._outside_bits |= bit
@@ -366,17 +363,8 @@ class VariableScan(Scan):
     def open_iterations(self) -> list[int]:
         return []  # their numbers come last
 
-    def rows(self, numbers: Sequence[int]) -> list[Row | None]:
-        base, lost, replaced = self._base, self.lost, self.replaced
-        return [
-            (row[0], base, row[1])
-            if row and number not in lost and number not in replaced
-            else None
-            for number, row in zip(numbers, map(self.steps.single_step, numbers), strict=True)
-        ]
-
-    def place(self, number: int) -> tuple[str, tuple[int, ...]]:
-        return self._base, self.steps.history(number)
+    def group(self, number: int) -> str:
+        return self._base
 
 
 def _numbers_in(snapshot: Value) -> list[int]:

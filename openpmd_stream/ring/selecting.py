@@ -83,6 +83,7 @@ def select_turns(view: View, *choices: Turns) -> View:
             f"{view.label} has no readable output of turn {absent[0]}. Turns count from 0; "
             "`series.table()` lists them."
         )
+    view = replace(view, unplaced=view.unplaced | turns.unread_among(checked))
     return view.select(indices=[number for numbers in found.values() for number in numbers])
 
 
@@ -129,6 +130,27 @@ class _Turns:
                 place = {}
             self._known[number] = place.get("turn")
         return self._known[number]
+
+    def unread_among(self, choices: Sequence[Sequence[int]]) -> set[int]:
+        """The broken outputs that may be of one of these turns, going by their neighbours."""
+        numbers, shares_turns = self._numbers, len(self._ring.monitors) > 1
+        broken = {number for number, turn in self._known.items() if turn is None}
+        if len(numbers) < len(self._view.numbers):
+            broken |= set(self._view.numbers).difference(numbers)
+
+        def nearest_turn(positions: range, default: int) -> int:
+            turns = (self._turn_of(numbers[at]) for at in positions)
+            return next((turn for turn in turns if turn is not None), default)
+
+        def may_be_wanted(number: int) -> bool:
+            at = bisect.bisect_left(numbers, number)
+            low = nearest_turn(range(at)[::-1], -1) + (not shares_turns)
+            high = nearest_turn(range(at, len(numbers)), 2**62) + shares_turns
+            return any(
+                bisect.bisect_left(one, low) < bisect.bisect_left(one, high) for one in choices
+            )
+
+        return set(filter(may_be_wanted, broken))
 
     def _required_turn_of(self, number: int) -> int:
         turn = self._turn_of(number)

@@ -50,9 +50,9 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 class HeldRanges:
     """It never changes, so threads can share it."""
 
-    def __init__(self, pieces: Iterable[tuple[int, bytes]] = ()) -> None:
+    def __init__(self, pieces: Iterable[tuple[int, bytes | memoryview]] = ()) -> None:
         self._starts: list[int] = []
-        self._pieces: list[bytes] = []
+        self._pieces: list[bytes | memoryview] = []
         reach = 0
         for start, data in sorted(pieces, key=lambda piece: piece[0]):
             if start + len(data) > reach:  # or else an earlier piece has all of it
@@ -60,7 +60,7 @@ class HeldRanges:
                 self._starts.append(start)
                 self._pieces.append(data)
 
-    def with_more(self, pieces: Iterable[tuple[int, bytes]]) -> "HeldRanges":
+    def with_more(self, pieces: Iterable[tuple[int, bytes | memoryview]]) -> "HeldRanges":
         return HeldRanges([*zip(self._starts, self._pieces, strict=True), *pieces])
 
     def has(self, start: int, end: int) -> bool:
@@ -75,7 +75,7 @@ class HeldRanges:
         piece, skipped = self._pieces[at], offset - self._starts[at]
         if skipped + count > len(piece):
             return None
-        return piece[skipped : skipped + count]
+        return bytes(piece[skipped : skipped + count])
 
 
 class Source(Protocol):
@@ -147,7 +147,7 @@ class Prefetched:
         missing = merged(span for span in inside if span[0] < span[1] and not self._held.has(*span))
         requests = [(start, memoryview(bytearray(end - start))) for start, end in missing]
         self._source.read_many(requests, is_slow=True)
-        self._held = self._held.with_more([(at, target.tobytes()) for at, target in requests])
+        self._held = self._held.with_more(requests)
         # Not a method of its own, which would keep all of this alive until the next collection.
         self.read = functools.partial(_read_held, self._source, self._held)
 

@@ -177,7 +177,7 @@ class MemberMatcher:
             for member in results:
                 members.append(member)
                 total += len(member.data) if member is not None else 0
-                if total > 4 * BATCH_BYTES:
+                if total > BATCH_BYTES:
                     break
 
         def learn(k: int) -> Layout:

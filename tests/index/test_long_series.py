@@ -40,7 +40,10 @@ def listing(path):
         except ops.Error as error:
             return str(error)
     scan = index._scan
-    places = [(number, scan.steps[number], scan.place(number)) for number in index.numbers]
+    places = [
+        (number, scan.steps[number], scan.group(number), scan.steps.history(number))
+        for number in index.numbers
+    ]
     return (
         places,
         list(index.written),
@@ -64,7 +67,7 @@ def test_bulk_and_cache_change_nothing_whatever_the_bytes(
     folder, tmp_path, request, eager_cache, name, pace
 ):
     request.getfixturevalue(pace)
-    assert [number for number, _, _ in listing(folder / name)[0]] == list(range(80))
+    assert [number for number, *_ in listing(folder / name)[0]] == list(range(80))
     path = shutil.copytree(folder / name, tmp_path / name)
     files = sorted(file for file in path.iterdir() if "md" in file.name)
     for seed in range(40):

@@ -294,7 +294,7 @@ class Layout:
             changes = steps[starts[first : first + count]]
             changes ^= self._fixed
             changes &= self._mask
-            is_match[first : first + count] = changes.max(axis=1) == 0
+            is_match[first : first + count] = changes.max(axis=1) == 0 if changes.max() else True
         if is_match.any():
             is_match[is_match] = self._are_possible(data, starts[is_match])
         return is_match

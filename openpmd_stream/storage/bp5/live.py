@@ -9,7 +9,7 @@ one's bytes lie: the steps' ends in md.0, their formats' ends in mmd.0, and the 
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from ...errors import UNREADABLE
@@ -133,7 +133,9 @@ class LiveParts:
             crowds = [record for record in records if record and record.writers > 1]
             spans = filter(None, _each(lambda one: _block_ends(metadata, one), crowds))
             metadata.fetch(span for of_step in spans for span in of_step)
-        lives = _each(lambda record: self._live(metadata, record), records)
+        # If the file turns out to be slow, the rest is left to a batch that fetches ahead.
+        chosen = records if is_slow else _until(self._metadata.is_slow, records)
+        lives = _each(lambda record: self._live(metadata, record), chosen)
         if is_slow:
             keys = [key for live in lives if live for key in _format_ids(live)]
             formats.fetch(self._formats.likely_spans(keys))
@@ -258,7 +260,14 @@ def _live_tail_bytes(block_bytes: int) -> int:
     return block_bytes // 400 + 2048
 
 
-def _each(function: Callable[[Item], Result], items: Sequence[Item | None]) -> list[Result | None]:
+def _until(has_ended: Callable[[], bool], items: Iterable[Item]) -> Iterator[Item]:
+    for item in items:
+        yield item
+        if has_ended():
+            return
+
+
+def _each(function: Callable[[Item], Result], items: Iterable[Item | None]) -> list[Result | None]:
     """None for each step that has been given up on."""
     results: list[Result | None] = []
     for item in items:

@@ -1,14 +1,15 @@
-"""Which steps make up each iteration of a variable-based series, in 8 bytes for a usual one."""
+"""Which steps make up each iteration of a store, in 8 bytes for a usual one."""
 
 import bisect
 import itertools
 from array import array
 from collections.abc import Iterator, MutableMapping, Sequence
+from typing import Any
 
 Positions = tuple[int, ...]
 
 
-class StepTable(MutableMapping[int, Positions]):
+class IterationTable(MutableMapping[int, Positions]):
     """From an iteration's number to the positions of its steps."""
 
     def __init__(self) -> None:
@@ -32,6 +33,8 @@ class StepTable(MutableMapping[int, Positions]):
         self.highest = numbers[-1]
 
     def _in_runs(self, number: int) -> tuple[int, Positions] | None:
+        if number > self.highest:
+            return None
         at = bisect.bisect_left(self._numbers, number)
         if at == len(self._numbers) or self._numbers[at] != number:
             return None
@@ -44,15 +47,23 @@ class StepTable(MutableMapping[int, Positions]):
         steps = self._steps.get(number)
         if steps is None:
             return self._in_runs(number)
-        return (steps[0], self._histories[number]) if len(steps) == 1 else None
+        return (steps[0], self._histories.get(number, ())) if len(steps) == 1 else None
+
+    def of(self, number: int) -> Positions:
+        """Empty for an unknown one."""
+        steps = self._steps.get(number)
+        if steps is None:
+            found = self._in_runs(number)
+            return () if found is None else found[:1]
+        return steps
+
+    def __contains__(self, number: Any) -> bool:
+        return number in self._steps or self._in_runs(number) is not None
 
     def __getitem__(self, number: int) -> Positions:
-        if number in self._steps:
-            return self._steps[number]
-        found = self._in_runs(number)
-        if found is None:
+        if number not in self:
             raise KeyError(number)
-        return found[:1]
+        return self.of(number)
 
     def __setitem__(self, number: int, steps: Positions) -> None:
         self._steps[number] = steps
@@ -64,7 +75,7 @@ class StepTable(MutableMapping[int, Positions]):
     def history(self, number: int) -> Positions:
         """The earlier steps whose attributes it inherits."""
         found = None if number in self._steps else self._in_runs(number)
-        return self._histories[number] if found is None else found[1]
+        return self._histories.get(number, ()) if found is None else found[1]
 
     def set_history(self, number: int, history: Positions) -> None:
         self._histories[number] = history
