@@ -17,6 +17,8 @@ GROUPS_HEAD = struct.Struct("<QQ")
 # An entry's length, and those of its group name (always empty) and its name.
 _ENTRY = struct.Struct("<I4xHH")
 _U16, _U32 = struct.Struct("<H").unpack_from, struct.Struct("<I").unpack_from
+# What `first_group` reads after the name: order, rank, step and position.
+_GROUP_TAIL_BYTES = 17
 _SLAB_BYTES = 256 << 10
 # Most entries end with two tagged offsets into the data: of their header, and of their values.
 _ENTRY_END = struct.Struct("<BQBQ")
@@ -117,7 +119,7 @@ def census_of(row: Row, data: bytes) -> Census | None:
 class SortedStep(NamedTuple):
     """A step in a form that a layout can match, since BP4 shuffles the entries of each."""
 
-    # What the decoder reads of the process groups, and the heads of the indexes.
+    # The heads of the indexes. The process groups have a name that differs from file to file.
     head: bytes
     # Each without its length and its id.
     variables: list[bytes]
@@ -131,9 +133,12 @@ class SortedStep(NamedTuple):
             row.attributes_at - row.groups_at,
         )
         order_at = GROUPS_HEAD.size + 4 + _U16(data, GROUPS_HEAD.size + 2)[0]
+        group_end = GROUPS_HEAD.size + 2 + _U16(data, GROUPS_HEAD.size)[0]
+        if not order_at + _GROUP_TAIL_BYTES <= group_end <= variables_at:
+            raise ValueError("its process group is out of place")
         if data[order_at] != ord("n"):
             raise ValueError("its arrays are column-major")
-        head = data[: order_at + 5] + data[variables_at : variables_at + INDEX_HEAD.size]
+        head = data[variables_at : variables_at + INDEX_HEAD.size]
         variables = _sorted_entries(data, variables_at, attributes_at)
         if not with_attributes:
             return SortedStep(head, variables, [])
