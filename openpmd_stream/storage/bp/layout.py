@@ -21,6 +21,7 @@ from ...sources.source import Source, Span
 from ..base import Array, Attributes, Step, Tree, Value, encode
 from ..boxes import Box
 from ..memory import children_of
+from . import long_double
 from .array import BAD_BYTES, BlockArray, Stacked
 from .blocks import Block
 from .step import ZEROED_SECTOR
@@ -30,6 +31,7 @@ LARGEST_STEP_BYTES = 4 << 20
 # For the metadata of one batch, unless a single step has more.
 BATCH_BYTES = 1 << 20
 WORD = np.dtype("<u8")
+_X87_BYTES = 10
 _BYTES_COMPARED_AT_ONCE = 96 << 10
 _MOST_LAYOUTS, _MOST_LAYOUT_BYTES = 64, 4 << 20
 # Learning costs about three full decodings. It is paid for with credit, which matches earn.
@@ -132,6 +134,10 @@ class Fields:
         is_free = dtype.char not in "Bg" and size >= dtype.itemsize
         items = size // dtype.itemsize if many else None
         self.attributes[name] = AttributeField(offset, dtype, items) if is_free else None
+        if dtype.char == "g" and long_double.OURS_IS_X87 and not size % dtype.itemsize:
+            # Writers leave whatever was in memory in the padding.
+            items_at = range(offset, offset + size, dtype.itemsize)
+            self.free += [(at + _X87_BYTES, at + dtype.itemsize) for at in items_at]
 
 
 class ArrayField:
@@ -152,7 +158,9 @@ class ArrayField:
             places += [*block.extent, *block.offset, block.location]
             places += [] if block.size is None else [block.size]
         ascending = sorted(places)
-        gaps = map(operator.sub, ascending, [0, *(at + 8 for at in ascending)])
+        gaps = list(map(operator.sub, ascending, [0, *(at + 8 for at in ascending)]))
+        if min(gaps) < 0:
+            raise ValueError("the words of its blocks overlap")
         self._format = "<" + "".join(f"{gap}xQ" for gap in gaps)
         ranks = {at: rank for rank, at in enumerate(ascending)}
         self._in_order = operator.itemgetter(*map(ranks.__getitem__, places))
@@ -205,7 +213,8 @@ class Layout:
         self, context: Hashable, data: bytes, fields: Fields, tree: Tree, has_attributes: bool
     ) -> None:
         self.context, self.size, self.has_attributes = context, len(data), has_attributes
-        if tree.arrays.keys() != fields.blocks.keys():
+        has_blocks = all(isinstance(array, BlockArray) for array in tree.arrays.values())
+        if not has_blocks or tree.arrays.keys() != fields.blocks.keys():
             raise ValueError("it has variables that are no arrays")
         self._digits, self.number = _find_number(data, fields.names)
         self.group = "" if self.number is None else f"/data/{self.number}"
@@ -489,6 +498,10 @@ def no_matches(count: int) -> Matches:
 _known: list[Layout] = []
 
 
+def knows_layouts() -> bool:
+    return bool(_known)
+
+
 def _remember(layout: Layout) -> None:
     global _known
     kept, size = [layout], layout.size
@@ -541,6 +554,11 @@ class Matcher:
         self._credit += earned + (len(lengths) - hits) * _CREDIT_FOR_A_MISS
         self._credit = min(self._credit, _MOST_CREDIT)
         return found
+
+    def likely_samples(self, context: Hashable, sizes: Sequence[int]) -> list[int]:
+        """The first step of each size that no layout has, as far as `match` would learn them."""
+        known = {0, *(layout.size for layout in _known if layout.context == context)}
+        return [sizes.index(size) for size in sorted(set(sizes) - known)[: int(self._credit)]]
 
     @staticmethod
     def _take(layout: Layout, found: Matches, left: np.ndarray) -> np.ndarray:

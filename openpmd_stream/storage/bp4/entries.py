@@ -299,6 +299,8 @@ def _characteristics(
         else:
             raise _unknown(path, f"a block characteristic {tag}")
         if places is not None:
+            if tag in places:  # the shortcut in `read_attribute` would take the first
+                raise ValueError("it has a characteristic twice")
             places[tag] = start, at
     if at != end:
         raise ValueError("a characteristic runs past its block")

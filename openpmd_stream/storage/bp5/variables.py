@@ -200,6 +200,8 @@ class VariableTable(Table):
         for (field, name, _, kind, dtype), slot in self._slots(self._live):
             if kind != "G" or isinstance(dtype, str) or self._column_major:
                 raise ValueError("it has a variable of an unusual kind")
+            if field.offset + len(slot) > tail_at:
+                raise ValueError("a slot lies in the block's tail")
             rank, count, _, *pointers = struct.unpack_from(f"<{len(slot) // 8}Q", slot)
             slot_at = place(self._start + field.offset, len(slot))
             if base_at is not None:
