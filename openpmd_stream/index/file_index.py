@@ -15,7 +15,7 @@ from ..sources.identity import FileStat, replaced, stat_of
 from ..sources.paths import exists
 from ..standard.root import Root
 from ..storage.base import Store
-from ..storage.bp.layout import Layout
+from ..storage.bp.layout import Layout, knows_layouts
 from ..storage.bp.store import folder_sizes
 from ..storage.detect import is_open_hdf5, release, store_stat
 from ..storage.formats import FILE_SUFFIXES
@@ -35,12 +35,12 @@ from .store_index import LEFT_OPEN, StoreIndex
 
 # That are open while it is read, if it is a BP5 folder.
 _FILES_IN_A_MEMBER = 4
-_MOST_MISSES = 64
+_MOST_MISSES, _MISSES_FOR_A_MATCH = 64, 3
 
 
 class FileIndex(SeriesIndex):
     members: MemberFiles
-    _is_thorough = False
+    _is_thorough = _was_asked = False
 
     def __init__(self, pattern: Pattern) -> None:
         self.pattern, self.path = pattern, pattern.path
@@ -126,6 +126,9 @@ class FileIndex(SeriesIndex):
         members = self.members
         if self.path.endswith(FILE_SUFFIXES) or self._misses > _MOST_MISSES:
             return [None] * len(numbers)
+        is_first, self._was_asked = not self._was_asked, True
+        if is_first and len(numbers) == 1 and not knows_layouts():
+            return [None]  # it may be the only one, and learning would read it twice
         from ..storage.members import MemberMatcher  # here, since HDF5 files never need it
 
         def open_whole(k: int) -> tuple[Store, Root]:
@@ -156,7 +159,10 @@ class FileIndex(SeriesIndex):
                 StepReference(path, number, root, step.group, (step,), modified=stat.modified)
             )
         # Where layouts do not repeat, they would only double the requests.
-        self._misses = 0 if any(found) else self._misses + sum(map(bool, paths[: len(steps)]))
+        # Any match is not enough, since a member matches the layout that was made from it.
+        hits = len(found) - found.count(None)
+        misses = sum(map(bool, paths[: len(steps)])) - hits
+        self._misses = max(0, self._misses + misses - _MISSES_FOR_A_MATCH * hits)
         return found
 
     def _may_match(self, number: int) -> bool:

@@ -6,14 +6,15 @@ that the layout was made from was so, and since its data files are long enough.
 
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from ..errors import UNREADABLE, AccessError
-from ..sources.ahead import map_ahead
+from ..sources.ahead import map_ahead, map_together
 from ..sources.files import read_small_file
 from ..sources.folders import source_at
 from ..sources.identity import FileStat, Identity, stat_of
+from ..sources.latency import LatencyMonitor
 from ..sources.paths import join
 from ..sources.source import Source, Window
 from ..sources.url import Url
@@ -40,6 +41,7 @@ _CONTEXT = "member"
 # The sizes of md.idx, mmd.0 and md.0, which begin a member's bytes.
 _SIZES = struct.Struct("<3Q")
 _FIRST_GUESS_BYTES, _SPARE_BYTES = 32 << 10, 1 << 10
+_MOST_SAMPLES = 4
 # The one attribute outside its iteration that changes from member to member.
 _SNAPSHOT = "/data/snapshot"
 
@@ -172,7 +174,7 @@ class MemberMatcher:
         `open_whole` gives the store and the root of one of them, and raises unless it is flawless.
         """
         members: list[Member | None] = []
-        total = 0
+        total, latency_monitor = 0, LatencyMonitor()
         with closing(map_ahead(self._read, paths)) as results:
             for member in results:
                 members.append(member)
@@ -180,14 +182,22 @@ class MemberMatcher:
                 if total > 4 * BATCH_BYTES:
                     break
 
+        opened: dict[int, tuple[Store, Any]] = {}
+
+        def open_ahead(k: int) -> None:
+            with suppress(Exception):  # `learn` will meet it again
+                opened[k] = open_whole(k)
+
         def learn(k: int) -> Layout:
             member = members[k]
             assert member is not None
-            return _layout_of(member, *open_whole(k))
+            return _layout_of(member, *(opened.pop(k, None) or open_whole(k)))
 
         joined = [member.data if member is not None else b"" for member in members]
-        data = b"".join(joined)
-        matches = self._matcher.match(_CONTEXT, data, list(map(len, joined)), learn)
+        data, sizes = b"".join(joined), list(map(len, joined))
+        if latency_monitor.is_slow():  # the full decoder takes many rounds for each
+            map_together(open_ahead, self._matcher.likely_samples(_CONTEXT, sizes)[:_MOST_SAMPLES])
+        matches = self._matcher.match(_CONTEXT, data, sizes, learn)
         steps: list[MatchedStep | None] = [None] * len(members)
         for kind, layout in enumerate(matches.layouts):
             rows = (matches.kinds == kind).nonzero()[0]
@@ -224,11 +234,11 @@ class MemberMatcher:
         read = _read_url if isinstance(path, Url) else read_small_file
         data, stat = read(path, guess, name == "md.0")
         while len(data) == guess:
-            if guess > LARGEST_STEP_BYTES:
+            if max(guess, stat.size if stat else 0) > LARGEST_STEP_BYTES:
                 raise ValueError("it is too large")
-            guess *= 8
+            guess = min(8 * guess, LARGEST_STEP_BYTES + 1)
             data, stat = read(path, guess, name == "md.0")
-        self._guesses[name] = len(data) + len(data) // 4 + _SPARE_BYTES
+        self._guesses[name] = min(len(data) * 5 // 4 + _SPARE_BYTES, LARGEST_STEP_BYTES + 1)
         return data, stat
 
 
