@@ -83,7 +83,21 @@ class FrameBuilder:
             ]
             data[name] = list(map(cells.__getitem__, order.tolist()))
         dtype = np.uint64 if numbers.max(initial=0) >= 2**63 else np.int64
-        return _frame(data, pandas.Index(numbers[order].astype(dtype), name="iteration"))
+        index = pandas.Index(numbers[order].astype(dtype), name="iteration")
+        try:
+            return _frame(data, index)
+        except UnicodeEncodeError:
+            return _frame_with_stray_bytes(data, index)
+
+
+def _frame_with_stray_bytes(data: dict[str, Any], index: pandas.Index) -> pandas.DataFrame:
+    """pandas leaves texts to Arrow, which refuses names and values that are not UTF-8."""
+    columns = {
+        k: pandas.Series(cells, index, object if any(isinstance(c, str) for c in cells) else None)
+        for k, cells in enumerate(data.values())
+    }
+    names = pandas.Index(list(data), dtype="object")
+    return pandas.DataFrame(columns, index).set_axis(names, axis=1)
 
 
 def _frame(data: dict[str, Any], index: pandas.Index) -> pandas.DataFrame:
