@@ -12,6 +12,7 @@ from support import monitor  # noqa: E402
 
 from openpmd_stream.index import cache  # noqa: E402
 from openpmd_stream.sources import latency  # noqa: E402
+from openpmd_stream.storage.bp import layout  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -32,6 +33,12 @@ def cache_folder(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("OPENPMD_STREAM_CACHE", str(folder))
     monkeypatch.delenv("OPENPMD_STREAM_REQUESTS", raising=False)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def no_known_layouts(monkeypatch):
+    """A process remembers them, so what a test reads would depend on the tests before it."""
+    monkeypatch.setattr(layout, "_known", [])
 
 
 @pytest.fixture(autouse=True)
