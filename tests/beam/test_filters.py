@@ -7,8 +7,7 @@ from support.beams import write_beams
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.beam import bunch as reader
-from openpmd_stream.beam import filters
+from openpmd_stream.beam import bunch, filters
 
 COUNT, FIRST_ID = 5000, 2**63 + 2**40
 
@@ -36,7 +35,7 @@ def series(tmp_path_factory):
 
 @pytest.fixture(params=[617, 1 << 17], autouse=True)
 def piece(request, monkeypatch):
-    for module in reader, filters:
+    for module in bunch, filters:
         monkeypatch.setattr(module, "PIECE", request.param)
     monkeypatch.setattr(filters, "_SEEN_WHOLE", request.param)
     return request.param

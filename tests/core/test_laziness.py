@@ -1,6 +1,7 @@
 """A read costs what it returns. Counted in bytes, never timed."""
 
 import gc
+import itertools
 import tracemalloc
 
 import numpy as np
@@ -29,12 +30,15 @@ def test_a_late_step_costs_what_an_early_one_does(long_series):
     assert bytes_read(lambda: ops.open(long_series).indices) < metadata / 12
 
 
-def test_a_loop_reads_nothing_of_the_iterations_it_passes(long_series):
+def test_a_loop_reads_only_the_live_metadata_and_little_of_it_ahead(long_series):
     series = ops.open(long_series)
-    assert len(series) == 300
-    passing = bytes_read(lambda: list(series))
-    loading_ten = bytes_read(lambda: [series[number] for number in series.indices[:10]])
-    assert passing < loading_ten
+    numbers = [iteration.index for iteration in series]  # so that its layouts are known
+    loading_one = bytes_read(lambda: series[numbers[150]])
+    assert len(numbers) == 300 and loading_one < 2000 * 8  # less than one array
+    assert bytes_read(lambda: list(series)) < 1.1 * 300 * loading_one
+    assert bytes_read(lambda: next(iter(series.select(start=numbers[150])))) < 1.1 * loading_one
+    assert bytes_read(lambda: list(itertools.islice(series, 3))) < 20 * loading_one
+    assert bytes_read(lambda: list(series.select(every=30))) < 12 * loading_one
 
 
 def test_looking_reads_no_array(long_series):

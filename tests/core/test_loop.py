@@ -69,7 +69,8 @@ def test_only_what_the_body_reads_is_fetched(tmp_path, slow_disk):
         for position, iteration in enumerate(series):
             if position % 10 == 5:
                 iteration["particles/beam/id"][...]
-    assert counts.bytes < 5 * 20_000 * 8
+    # The metadata comes in batches, so all of it is read, but no further array.
+    assert counts.bytes < 4 * 20_000 * 8 + 1.05 * (tmp_path / "v.bp5" / "md.0").stat().st_size
 
 
 def test_neighbouring_arrays_take_one_request(tmp_path, slow_disk):

@@ -12,8 +12,7 @@ from support import fingerprint, run_python, runs
 from support.runs import runs_in
 
 import openpmd_stream as ops
-from openpmd_stream.index import cache as entries
-from openpmd_stream.index import cache as memory
+from openpmd_stream.index import cache
 from openpmd_stream.sources.latency import counting
 
 STEPS = 80
@@ -124,7 +123,7 @@ def test_a_cut_or_changed_entry_means_scanning_again(tmp_path, cache_folder):
 
 
 CHANGES = {
-    "a later version": lambda facts, arrays: facts.update(version=entries.VERSION + 1),
+    "a later version": lambda facts, arrays: facts.update(version=cache.VERSION + 1),
     "a missing part": lambda facts, arrays: arrays.pop("formats"),
     "parts of other lengths": lambda facts, arrays: arrays.update(codes=arrays["codes"][1:]),
     "other types": lambda facts, arrays: facts.update(store=[], names=None),
@@ -182,7 +181,7 @@ def test_it_may_be_off_unwritable_or_out_of_bounds(tmp_path, monkeypatch, place)
 def test_a_quick_scan_or_index_cache_false_writes_nothing(tmp_path, cache_folder, monkeypatch):
     path = runs.write(tmp_path / "variable.bp5", range(STEPS))
     ops.open(path, index_cache=False)
-    monkeypatch.setattr(memory, "SAVE_AFTER_SECONDS", 1000)
+    monkeypatch.setattr(cache, "SAVE_AFTER_SECONDS", 1000)
     ops.open(path)
     assert not cache_folder.exists()
 
@@ -190,7 +189,7 @@ def test_a_quick_scan_or_index_cache_false_writes_nothing(tmp_path, cache_folder
 def test_the_entries_used_longest_ago_make_room(tmp_path, cache_folder, monkeypatch):
     paths = [cached(tmp_path / "0", steps=20)]
     (first,) = cache_folder.iterdir()
-    monkeypatch.setattr(entries, "MOST_BYTES", 2.5 * first.stat().st_size)
+    monkeypatch.setattr(cache, "MOST_BYTES", 2.5 * first.stat().st_size)
     (cache_folder / "not ours").write_bytes(bytes(100_000))
     paths.append(cached(tmp_path / "1", steps=20))
     for entry in cache_folder.iterdir():

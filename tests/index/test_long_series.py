@@ -76,11 +76,12 @@ def test_bulk_and_cache_change_nothing_whatever_the_bytes(
         file.write_bytes(whole)
 
 
-@pytest.mark.parametrize("is_slow", [False, True])
-def test_a_batch_counts_the_names_that_each_step_does(folder, is_slow):
+@pytest.mark.parametrize("pace", ["fast_disk", "slow_disk"])
+def test_a_batch_counts_the_names_that_each_step_does(folder, request, pace):
+    request.getfixturevalue(pace)
     for path in folder / "monitor.bp5", FOUR_RANKS:
         store = open_store(str(path))
-        found = store.censuses(range(len(store)), is_slow)
+        found = store.censuses(range(len(store)))
         assert None not in found
         assert found == [store.step(position).census() for position in range(len(found))]
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from support import RING_HDF5, runs
 from support.open_files import open_below
-from support.runs import runs_in
+from support.runs import run_of, runs_in
 
 import openpmd_stream as ops
 from openpmd_stream.conversion import lock
@@ -41,7 +41,8 @@ def test_a_copy_is_made_continued_and_replaced_while_it_is_read(tmp_path, in_use
     runs.write(source, [2], append=True)
     for option in "resume", "overwrite":
         with ops.open(copy) as held:
-            assert runs_in(held) and open_below(copy.parent)
+            kept = list(held)  # a member's files are open for as long as its iteration is kept
+            assert all(map(run_of, kept)) and open_below(copy.parent)
             assert ops.convert(source, copy, **{option: True}).complete
     assert runs_in(ops.open(copy)) == dict.fromkeys(range(3), 1)
     assert in_use == [] and not list(copy.parent.glob(".*.lock"))

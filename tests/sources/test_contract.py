@@ -1,6 +1,5 @@
 """What every kind of source promises. A new kind goes into `KINDS`."""
 
-import itertools
 import os
 import pickle
 import random
@@ -13,12 +12,11 @@ from support.server import serving
 import openpmd_stream as ops
 from openpmd_stream.index.locate import absolute
 from openpmd_stream.sources import files
-from openpmd_stream.sources import source as limits
 from openpmd_stream.sources.files import File
 from openpmd_stream.sources.folders import Folder, source_at
 from openpmd_stream.sources.identity import Identity
 from openpmd_stream.sources.latency import Counts, counting
-from openpmd_stream.sources.source import Window
+from openpmd_stream.sources.source import Prefetched, Window
 
 SIZE = 100_000
 CONTENT = random.Random(0).randbytes(SIZE)
@@ -172,7 +170,7 @@ def test_require_checks_without_reading(source):
 
 
 def test_a_record_has_a_limit(source, monkeypatch):
-    monkeypatch.setattr(limits, "METADATA_READ_BYTES", 100)
+    monkeypatch.setattr("openpmd_stream.sources.source.METADATA_READ_BYTES", 100)
     with pytest.raises(ops.DamagedError, match="limit of 100"):
         source.read(0, 101)
     assert by_read_into(source, 0, 101) == CONTENT[:101]
@@ -227,14 +225,14 @@ def test_a_large_batch_of_near_and_far_ranges(source):
 
 
 @pytest.mark.parametrize("source", ["plain", "slow", "served"], indirect=True)
-def test_what_was_fetched_ahead_takes_no_request_until_it_is_dropped(source):
-    source.fetch_ahead([(-5, 100), (80_000, 80_100), (80_050, SIZE + 50), (2 * SIZE, 3 * SIZE)])
+def test_what_was_prefetched_takes_no_request_and_the_source_keeps_none_of_it(source):
+    fetched = Prefetched(source)
+    fetched.fetch([(-5, 100), (80_000, 80_100), (80_050, SIZE + 50), (2 * SIZE, 3 * SIZE)])
     with counting() as counts:
-        for read, offset in itertools.product([by_read, by_read_into], [0, 80_040, SIZE - 70]):
-            assert read(source, offset, 70) == CONTENT[offset : offset + 70]
+        for offset in 0, 80_040, SIZE - 70:
+            assert fetched.read(offset, 70) == CONTENT[offset : offset + 70]
     assert counts.reads == 0
-    assert source.read(90, 20) == CONTENT[90:110]
-    source.drop_fetched()
+    assert fetched.read(90, 20) == CONTENT[90:110]
     with counting() as counts:
         by_read_into(source, 0, 70)
     assert counts.reads == 1
@@ -262,7 +260,7 @@ def test_it_pickles_without_its_bytes_and_unpickles_without_a_request(source):
 
 
 @pytest.mark.parametrize("source", FILE_KINDS, indirect=True)
-def test_requests_are_counted(source):
+def test_requests_are_counted(source, request):
     with counting() as whole:
         source.read(0, 10)
         with counting() as single:
@@ -272,8 +270,10 @@ def test_requests_are_counted(source):
             source.read_many(requests_for([(0, 1), (100, 2), (200, 3)]))
     checks = int(source.identity is not None)
     assert single == Counts(reads=2, bytes=60, checks=2 * checks)
-    assert batch == Counts(reads=3, bytes=6, batches=1, checks=checks)
-    assert (whole.reads, whole.bytes, whole.opens, whole.listings) == (6, 76, 1, 0)
+    # Where a request is slow, near ranges are read as one.
+    reads, size = (1, 203) if request.node.callspec.params["source"] == "slow" else (3, 6)
+    assert batch == Counts(reads=reads, bytes=size, batches=1, checks=checks)
+    assert (whole.reads, whole.bytes, whole.opens, whole.listings) == (3 + reads, 70 + size, 1, 0)
 
 
 @pytest.mark.parametrize("source", FILE_KINDS, indirect=True)

@@ -14,8 +14,7 @@ import openpmd_stream as ops
 from openpmd_stream import beam
 from openpmd_stream.index.scan import Written
 from openpmd_stream.sources.latency import counting
-from openpmd_stream.storage import boxes as box_index
-from openpmd_stream.storage.boxes import Box, covered_cells, without_overlap
+from openpmd_stream.storage.boxes import Box, BoxIndex, _touching, covered_cells, without_overlap
 from openpmd_stream.storage.memory import MemoryArray
 
 pytestmark = [
@@ -217,7 +216,7 @@ def test_the_geometry_of_irregular_boxes(rank):
     written = times_written(boxes, [length] * rank) > 0
     assert covered_cells(boxes) == written.sum()
     assert np.array_equal(times_written(without_overlap(boxes), written.shape), written)
-    index = box_index.BoxIndex(boxes)
+    index = BoxIndex(boxes)
     for box in boxes[:20]:
         near = [k for k, other in enumerate(boxes) if touch(box, other)]
         assert index.near(box.ranges) == near
@@ -229,14 +228,14 @@ def touch(one, other):
 
 
 def test_a_search_looks_at_few_boxes(monkeypatch):
-    index = box_index.BoxIndex([Box((5 * i, 5 * j), (4, 4)) for i, j in np.ndindex(200, 200)])
-    touching, looked_at = box_index._touching, []
+    index = BoxIndex([Box((5 * i, 5 * j), (4, 4)) for i, j in np.ndindex(200, 200)])
+    looked_at = []
 
     def counted(starts, *others):
         looked_at.append(starts.shape[1])
-        return touching(starts, *others)
+        return _touching(starts, *others)
 
-    monkeypatch.setattr(box_index, "_touching", counted)
+    monkeypatch.setattr("openpmd_stream.storage.boxes._touching", counted)
     assert index.near([range(500, 504), range(500, 504)]) == [100 * 200 + 100]
     assert sum(looked_at) < 1000
 
