@@ -17,7 +17,7 @@ from ..ring.turns import Ring
 from ..sources.ahead import map_ahead
 from ..standard.bookkeeping import UNFINISHED
 from ..standard.content import Content, Outline, is_in_record
-from ..storage.bp.layout import WORD, MatchedStep, column_view
+from ..storage.bp.layout import WORD, MatchedStep, numbers_at
 
 # Iterations wait for others of their kind until their metadata takes so much.
 _WAITING_BYTES = 4 << 20
@@ -34,15 +34,13 @@ class Alike:
     def __init__(self, outline: Outline, references: Sequence[StepReference]) -> None:
         self.outline, self._references = outline, references
         self.numbers = np.array([one.number for one in references], np.uint64)
-        self._steps = functools.cache(self._bytes_of_steps)
-        self.stored = functools.cache(self._stored)
+        self._stored: dict[str, dict[str, np.ndarray]] = {}
 
-    def _bytes_of_steps(self, k: int) -> np.ndarray:
-        """A row for each iteration, of its step number `k`."""
-        steps: list[Any] = [(one.history + one.steps)[k] for one in self._references]
-        size, is_one_step = steps[0].layout.size, steps.count(steps[0]) == len(steps)
-        data = steps[0].data if is_one_step else b"".join([step.data for step in steps])
-        return np.ndarray((len(steps), size), np.uint8, data, strides=(size * (not is_one_step), 1))
+    def _step_of_each(self, k: int) -> list[Any]:
+        """Their steps count from the first that they inherit from."""
+        if k in (-1, len(self._references[0].history)):
+            return [one.steps[0] for one in self._references]
+        return [one.history[k] for one in self._references]
 
     @functools.cached_property
     def first(self) -> Content:
@@ -61,26 +59,31 @@ class Alike:
             self.outline.needs_no_repair = not (is_marked or self.first.log.problems())
         return self.outline.needs_no_repair
 
-    def _stored(self, node: str) -> dict[str, np.ndarray]:
+    def stored(self, node: str) -> dict[str, np.ndarray]:
         """The attributes that may differ, before any repair. A list has a row for each."""
-        return self.outline.fields(node).columns(self._steps)
+        if node not in self._stored:
+            self._stored[node] = self.outline.fields(node).columns(self._step_of_each)
+        return self._stored[node]
 
     def scalars(self, node: str) -> Columns:
         """As `scalars_of` has them. The node is no record, and lies in none."""
         free, found = self.stored(node), Columns()
         for name, value in self.outline.attrs.get(node, {}).items():
-            if name not in free:
+            column = free.get(name)
+            if column is None:
                 found |= scalars_of({name: value})
-            elif free[name].ndim == 1:
-                found[name] = free[name]
-            elif free[name].shape[1] == 1:
-                found[name] = free[name][:, 0]
+            elif value.items is None:
+                found[name] = column
+            elif value.items == 1:
+                found[name] = column[:, 0]
         return found
 
     def lengths(self, node: str) -> np.ndarray:
         """Of a stored array's first axis."""
         field: Any = self.outline.arrays[node]
-        return column_view(self._steps(-1), WORD)[:, field.length_at].astype(np.int64)
+        return numbers_at(self._step_of_each(-1), np.array([field.length_at]), WORD)[:, 0].astype(
+            np.int64
+        )
 
     def paths(self) -> Paths | None:
         """Empty if they have no path length. None unless all of them tell it in the same way."""

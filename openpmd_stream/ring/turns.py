@@ -124,14 +124,22 @@ class Ring:
         """`turn_columns` for many outputs. None if one of them breaks the pattern."""
         if periods is not None and self._uses_period and len(self.monitors) == 1:
             return {"turn": periods}
+        if periods is None and len(self.monitors) == 1 and self.circumference:
+            # Those that lie where the monitor is, as nearly all do, need no closer look.
+            monitor, length = self.monitors[0], self.circumference
+            turns = (s.astype(float) - monitor.position) / length
+            is_there = np.abs(turns - turns.round()) <= SAME_PLACE
+            strides = (numbers - np.uint64(monitor.first_number)) % np.uint64(self._stride or 1)
+            if is_there.all() and numbers[0] >= monitor.first_number and not strides.any():
+                return {"turn": turns.round().astype(np.int64)}
         stored = [None] * len(s) if periods is None else periods.tolist()
         places = list(
             map(self.locate, map(Passage, numbers.tolist(), s.astype(float).tolist(), stored))
         )
         if None in places:
             return None
-        turns, monitors = np.array(places, np.int64).T
-        return {"turn": turns, "monitor": monitors} if len(self.monitors) > 1 else {"turn": turns}
+        found = dict(zip(("turn", "monitor"), np.array(places, np.int64).T, strict=True))
+        return found if len(self.monitors) > 1 else {"turn": found["turn"]}
 
 
 def turn_columns(ring: Ring | None, one: Passage | None) -> dict[str, int]:

@@ -478,21 +478,26 @@ class NodeFields:
             attrs[name] = field.value(steps[field.step].data)
         return attrs
 
-    def columns(self, steps: Callable[[int], np.ndarray]) -> dict[str, np.ndarray]:
-        """The `free` ones of many iterations. `steps` gives a row of bytes for each iteration."""
+    def columns(self, steps: Callable[[int], Sequence[MatchedStep]]) -> dict[str, np.ndarray]:
+        """The `free` ones of many iterations. `steps` gives that step of each iteration."""
         found: dict[str, np.ndarray] = {}
         for step, dtype, names, offsets in self._numbers:
-            found.update(zip(names, column_view(steps(step), dtype).T[offsets], strict=True))
+            found.update(zip(names, numbers_at(steps(step), offsets, dtype).T, strict=True))
         for name, field in self._lists.items():
             offsets = np.arange(field.offset, field.end, field.dtype.itemsize)
-            found[name] = column_view(steps(field.step), field.dtype)[:, offsets]
+            found[name] = numbers_at(steps(field.step), offsets, field.dtype)
         return found
 
 
-def column_view(rows: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """`at_every_byte`, for each row of bytes. The rows may all be one in memory."""
-    shape = len(rows), rows.shape[1] + 1 - dtype.itemsize
-    return np.ndarray(shape, dtype, rows.base, strides=(rows.strides[0], 1))
+def numbers_at(steps: Sequence[MatchedStep], offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A row for each of these steps, which have one layout."""
+    if steps.count(steps[0]) == len(steps):  # as a run's first step is, for all that inherit it
+        row = at_every_byte(steps[0].data, dtype)[offsets]
+        return np.repeat(row[None], len(steps), axis=0)
+    low, high = int(offsets.min()), int(offsets.max()) + dtype.itemsize
+    data = b"".join([step.data[low:high] for step in steps])
+    shape = len(steps), high - low + 1 - dtype.itemsize
+    return np.ndarray(shape, dtype, data, strides=(high - low, 1))[:, offsets - low]
 
 
 class Matches(NamedTuple):
