@@ -3,6 +3,7 @@
 import math
 import os
 import pickle
+import re
 import warnings
 from contextlib import contextmanager
 from pathlib import Path
@@ -147,7 +148,12 @@ def _pickled(iteration):
 
 
 def _problems(series):
-    return sorted((one.kind, tuple(one.iterations), one.message) for one in series.problems)
+    """Without the time of day, which ADIOS2 puts into its messages."""
+    found = {
+        (one.kind, tuple(one.iterations), re.sub(r"\d\d:\d\d:\d\d", "", one.message))
+        for one in series.problems
+    }
+    return sorted(found)
 
 
 def questions(paths):
