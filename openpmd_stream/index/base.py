@@ -89,8 +89,11 @@ class SeriesIndex(ABC):
         """
         return [None] * len(numbers)
 
-    def confirm(self, reference: StepReference) -> bool:
-        """Whether what `match` gave can be used. If not, ask `fault` and `reference`."""
+    def confirm(self, reference: StepReference, will_read: bool = True) -> bool:
+        """Whether what `match` gave can be used. If not, ask `fault` and `reference`.
+
+        `will_read` says that arrays are likely to be read through it.
+        """
         return True
 
     def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:

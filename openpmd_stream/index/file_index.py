@@ -171,9 +171,11 @@ class FileIndex(SeriesIndex):
         )
         return not is_known and self.may_look_ahead(number)
 
-    def confirm(self, reference: StepReference) -> bool:
+    def confirm(self, reference: StepReference, will_read: bool = True) -> bool:
         number, step = reference.number, cast(Any, reference.steps[0])
-        if not step.owner.is_whole(step.layout, self.members.stat(number), self._is_thorough):
+        if not step.owner.is_whole(
+            step.layout, self.members.stat(number), self._is_thorough, will_read
+        ):
             return False
         if step.owner.has_skipped_files:
             self._glanced_at.add(number)
@@ -183,7 +185,9 @@ class FileIndex(SeriesIndex):
     def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
         def look_ahead(row: tuple[int, StepReference | None]) -> int:
             number, matched = row
-            if not (matched and self.confirm(matched)) and self.may_look_ahead(number):
+            if not (matched and self.confirm(matched, will_read=False)) and self.may_look_ahead(
+                number
+            ):
                 self._look_at(number)
             return number
 

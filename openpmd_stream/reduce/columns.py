@@ -134,7 +134,7 @@ def take_alike(
         waiting.clear()
 
     def confirmed(row: tuple[int, StepReference | None]) -> tuple[int, StepReference | None]:
-        return row if row[1] is None or index.confirm(row[1]) else (row[0], None)
+        return row if row[1] is None or index.confirm(row[1], will_read=False) else (row[0], None)
 
     rows = in_batches(functools.partial(index.match, attributes=True), numbers, LARGEST_BATCH)
     size = 0

@@ -117,14 +117,6 @@ class Identity:
         # Of the anchor, from before anything was read.
         self.first_stat: FileStat | None = None
 
-    @staticmethod
-    def of_finished(path: str, stats: Mapping[str, FileStat]) -> "Identity":
-        """Of a run whose files must stay as they were seen. The first of them is the anchor."""
-        identity = Identity(path, next(iter(stats)))
-        identity._stats, identity.sealed = dict(stats), True
-        identity.first_stat = stats[identity.anchor]
-        return identity
-
     def __getstate__(self) -> dict[str, Any]:
         # Copies, since other threads may add to them meanwhile.
         return self.__dict__ | {"_stamps": dict(self._stats), "_linked": dict(self._linked)}

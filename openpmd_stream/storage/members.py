@@ -65,11 +65,12 @@ class Member(Streams):
 
     has_skipped_files = False
     _identity: Identity | None = None
+    # Of data.0.
+    _first_stat: FileStat | None = None
 
     def __init__(self, path: str, data: bytes, stat: FileStat, raw_step: bytes = b"") -> None:
         self.path, self.data, self._raw_step = path, data, raw_step
-        # What was seen of md.0 and of the data files, by name.
-        self._stats = {"md.0": stat}
+        self._metadata_stat = stat
         # For each stream, how far its blocks reach; and in BP5, its data file and its flushes.
         self.ends: dict[int, int] = {}
         self._places: dict[int, tuple[int, Sequence[int]]] = {}
@@ -78,13 +79,18 @@ class Member(Streams):
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"data": b"", "_raw_step": b""}
 
-    def is_whole(self, layout: MemberLayout, listed: FileStat | None, thorough: bool) -> bool:
+    def is_whole(
+        self, layout: MemberLayout, listed: FileStat | None, thorough: bool, will_read: bool
+    ) -> bool:
         """Whether it is as it was listed, and its data is where a writer can have put it."""
         try:
-            first = stat_of(join(self.path, "data.0"))
-            if first is None or folder_stat(self._stats["md.0"], first) != listed:
+            if will_read or layout.writers is None:
+                self._data_file(0)  # asking the open file saves a request
+            else:
+                self._first_stat = stat_of(join(self.path, "data.0"))
+            first = self._first_stat
+            if first is None or folder_stat(self._metadata_stat, first) != listed:
                 return False
-            self._stats["data.0"] = first
             if layout.writers is None:
                 return (
                     self._has_data(self.ends, first, thorough) and not self._has_unindexed_steps()
@@ -124,11 +130,8 @@ class Member(Streams):
         chosen = needed if thorough else spread(needed, FEW_DATA_FILES)
         self.has_skipped_files = len(chosen) < len(needed)
         paths = [join(self.path, f"data.{subfile}") for subfile in chosen]
-        for subfile, stat in zip(chosen, map_ahead(stat_of, paths), strict=True):
-            if stat is None or stat.size < ends[subfile]:
-                return False
-            self._stats.setdefault(f"data.{subfile}", stat)
-        return True
+        stats = zip(chosen, map_ahead(stat_of, paths), strict=True)
+        return all(stat is not None and stat.size >= ends[subfile] for subfile, stat in stats)
 
     def _has_unindexed_steps(self) -> bool:
         from .bp4 import unindexed
@@ -141,11 +144,18 @@ class Member(Streams):
         return any(unindexed.attribute_sets(file, group.position, group.step))
 
     def _data_file(self, subfile: int) -> Source:
+        if self._identity is None:
+            anchor = join(self.path, "md.0")
+            identity = Identity(self.path, anchor)
+            first = source_at(join(self.path, "data.0"), identity)
+            if self._first_stat is None:
+                self._first_stat = first.stat()
+            stats = {anchor: self._metadata_stat, first.path: self._first_stat}
+            for path, stat in stats.items():
+                identity.check(path, stat)
+            identity.seal(stats)
+            self._identity, self._files = identity, {0: first}
         if subfile not in self._files:
-            if self._identity is None:
-                self._identity = Identity.of_finished(
-                    self.path, {join(self.path, name): stat for name, stat in self._stats.items()}
-                )
             self._files[subfile] = source_at(join(self.path, f"data.{subfile}"), self._identity)
         return self._files[subfile]
 
