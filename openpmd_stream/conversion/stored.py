@@ -113,7 +113,7 @@ class StoredIteration(NamedTuple):
         if isinstance(self.reference, str):
             return self
         try:
-            return self._replace(reference=self.reference.portable())
+            return self._replace(reference=self.reference.portable_steps())
         except UNREADABLE as error:
             return self._replace(reference=str(error))
 

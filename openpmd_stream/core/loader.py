@@ -19,8 +19,7 @@ from .prefetch import AccessPattern, PrefetchBuffer, WatchedArray
 
 Result = TypeVar("Result")
 
-_NO_FIELDS: Mapping[str, ArrayField | None] = {}
-_NOT_MATCHED: tuple[Any, Mapping[str, ArrayField | None]] = None, _NO_FIELDS
+_NOT_MATCHED: tuple[Any, Mapping[str, ArrayField | None]] = None, {}
 
 
 class Found(Enum):
@@ -41,8 +40,8 @@ class Loader:
     _found: Mapping[str, Array | Found] = MappingProxyType({})
     _fetched: PrefetchBuffer | None = None
     # The stored arrays and their groups, if a layout tells where they lie.
-    _step: Any = None
-    _fields = _NO_FIELDS
+    _matched = _NOT_MATCHED
+    _to_send: Reference | None = None
 
     def __init__(self, reference: Reference, log: ProblemLog, usual: Collection[str] = ()) -> None:
         """`usual` are the arrays that a loop has read whole in each of the last iterations."""
@@ -51,11 +50,20 @@ class Loader:
         # Values that are given away when they are asked for, since the caller may change them.
         self._whole: dict[str, np.ndarray] = {}
         if type(reference) is StepReference and not log.strict:
-            self._step, self._fields = reference.matched_arrays() or _NOT_MATCHED
+            self._matched = reference.matched_arrays() or _NOT_MATCHED
 
     def __reduce__(self) -> tuple[Any, ...]:
         log = ProblemLog(self.log.path, self.log.strict, quiet=True)
-        return Loader, (self.reference.portable(), log)
+        return Loader, (self._to_send or self.reference.portable(), log)
+
+    def prepare_to_send(self) -> None:
+        """In a batch for a worker. That takes a look at its steps, which many threads can share."""
+        reference = self.reference
+        self._to_send = (
+            reference.with_layouts()
+            if isinstance(reference, StepReference)
+            else reference.portable()
+        )
 
     def find(self, path: str) -> Array | Found:
         """The array at `path`, stored or constant, or else whether there is a group."""
@@ -63,9 +71,10 @@ class Loader:
         self.accesses.found[path] = None
         if path in self._found:
             return self._found[path]
-        if path in self._fields:
-            field = self._fields[path]
-            return _GROUP if field is None else MatchedArray(field, self._step)
+        step, fields = self._matched
+        if path in fields:
+            field = fields[path]
+            return _GROUP if field is None else MatchedArray(field, step)
         peeked = self._peek(path)
         if peeked is not False:
             return Found.GROUP if peeked is True else peeked
@@ -113,10 +122,10 @@ class Loader:
 
     def _read_usual(self) -> dict[str, np.ndarray]:
         """Once the loop's body asks for one of them, the others are likely to follow."""
-        usual, self._usual, fields = self._usual, (), self._fields
+        usual, self._usual, (step, fields) = self._usual, (), self._matched
         try:
             if fields:
-                self._whole = self._step.read_together(
+                self._whole = step.read_together(
                     [(one, field) for one in usual if (field := fields.get(one))]
                 )
         except Error:  # the array concerned says so when it is read
@@ -157,6 +166,17 @@ class Loader:
         """The loop has moved on, and the caller may keep the iteration. Gives the decoded nodes."""
         self._fetched, self._whole, self._usual = None, {}, ()
         return len(self.accesses.found if self._content is None else self._content.children)
+
+    def unused_bytes(self) -> int:
+        """Of the metadata that it holds, if nobody has asked it for anything."""
+        step, _ = self._matched
+        is_used = self.accesses.found or self._content or self._to_send
+        return 0 if step is None or is_used else len(step.data)
+
+    def drop_metadata(self) -> None:
+        """The full decoder reads it again, should it be needed."""
+        if isinstance(self.reference, StepReference):
+            self._matched, self.reference = _NOT_MATCHED, self.reference.without_layouts()
 
     def children(self, path: str) -> list[str]:
         return self.content().children.get(path, [])

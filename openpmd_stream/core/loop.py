@@ -22,6 +22,8 @@ from .prefetch import AccessPattern
 AHEAD_BYTES = 24 << 20
 # What a loaded iteration takes beside its values, for each of its nodes.
 _NODE_BYTES = 4 << 10
+# For the metadata of iterations that a loop has passed without looking into them.
+_UNUSED_BYTES = 4 << 20
 
 
 class _Turn(NamedTuple):
@@ -139,11 +141,16 @@ class _RecentAccesses:
     def __init__(self) -> None:
         self._last: AccessPattern | None = None
         self._before: AccessPattern | None = None
-        self._nodes = 0
+        self._nodes = self._unused_bytes = 0
 
     def learn(self, loader: Loader) -> None:
         self._before, self._last = self._last, loader.accesses
         self._nodes = loader.leave()
+        # As in `list(series)`, whose iterations may all be kept.
+        if not self._nodes and (unused := loader.unused_bytes()):
+            self._unused_bytes += unused
+            if self._unused_bytes > _UNUSED_BYTES:
+                loader.drop_metadata()
 
     def accesses(self) -> AccessPattern:
         if self._last is None:

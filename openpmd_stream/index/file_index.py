@@ -35,7 +35,6 @@ from .store_index import LEFT_OPEN, StoreIndex
 
 # That are open while it is read, if it is a BP5 folder.
 _FILES_IN_A_MEMBER = 4
-_MOST_MISSES, _MISSES_FOR_A_MATCH = 64, 3
 
 
 class FileIndex(SeriesIndex):
@@ -58,8 +57,7 @@ class FileIndex(SeriesIndex):
         # HDF5 files that are read although their writer has not closed them, as they were then.
         self._left_open: dict[int, FileStat] = {}
         self._opened: Cache[int, StoreIndex] = Cache(4)
-        self._matcher: Any = None
-        self._misses = 0
+        self._layouts: Any = None
         self._list()
 
     def _list(self) -> None:
@@ -124,7 +122,9 @@ class FileIndex(SeriesIndex):
 
     def match(self, numbers: Sequence[int], attributes: bool) -> list[StepReference | None]:
         members = self.members
-        if self.path.endswith(FILE_SUFFIXES) or self._misses > _MOST_MISSES:
+        if self.path.endswith(FILE_SUFFIXES) or (
+            self._layouts and self._layouts.matcher.pauses(len(numbers))
+        ):
             return [None] * len(numbers)
         is_first, self._was_asked = not self._was_asked, True
         if is_first and len(numbers) == 1 and not knows_layouts():
@@ -142,9 +142,9 @@ class FileIndex(SeriesIndex):
                 raise ValueError("its iteration is not the one that its name says")
             return member.store, root
 
-        self._matcher = self._matcher or MemberMatcher()
+        self._layouts = self._layouts or MemberMatcher()
         paths = [members.path(n) if self._may_match(n) else None for n in numbers]
-        steps = self._matcher.match(paths, open_whole)
+        steps = self._layouts.match(paths, open_whole)
         found: list[StepReference | None] = []
         is_ours: dict[Layout, bool] = {}
         for number, path, step in zip(numbers, paths, steps, strict=False):
@@ -156,13 +156,15 @@ class FileIndex(SeriesIndex):
                 continue
             root = step.layout.root
             found.append(
-                StepReference(path, number, root, step.group, (step,), modified=stat.modified)
+                StepReference(
+                    path,
+                    number,
+                    root,
+                    step.group,
+                    (step,),
+                    member=MemberReference(path, stat, number),
+                )
             )
-        # Where layouts do not repeat, they would only double the requests.
-        # Any match is not enough, since a member matches the layout that was made from it.
-        hits = len(found) - found.count(None)
-        misses = sum(map(bool, paths[: len(steps)])) - hits
-        self._misses = max(0, self._misses + misses - _MISSES_FOR_A_MATCH * hits)
         return found
 
     def _may_match(self, number: int) -> bool:

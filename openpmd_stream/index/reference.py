@@ -50,20 +50,44 @@ class StepReference(NamedTuple):
     is_recalled: bool = False
     # Whether the writer may have been in the middle of it.
     is_left_open: bool = False
-    # Of a member of a file-based series: when its file was written.
-    modified: int | None = None
+    # If it is a member of a file-based series that has a layout: the same, by the full decoder.
+    member: Reference | None = None
 
     @property
     def revision(self) -> int:
-        if self.modified is not None:
-            return self.modified
+        if self.member is not None:
+            return self.member.revision
         return len(self.steps) + len(self.superseded)
 
     def _paths(self) -> list[str]:
         paths = [self.group, BOOLEANS + self.group]
         return [*paths, GROUP_TABLE if self.root.variable_based else GROUP_TABLE + self.group]
 
-    def portable(self) -> "StepReference":
+    def without_layouts(self) -> Reference:
+        """The same by the full decoder, which holds no metadata until it is read."""
+
+        def decoded(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+            return tuple(
+                one.decoded() if isinstance(one, MatchedStep) and one.owner is not None else one
+                for one in steps
+            )
+
+        return self.member or self._replace(
+            steps=decoded(self.steps), history=decoded(self.history)
+        )
+
+    def with_layouts(self) -> Reference:
+        """As `portable`, for iterations that travel together, and so share their layouts."""
+        shared = self.shared_outline()
+        if shared is None:
+            return self.portable()
+        *history, own = (step.detached() for step in shared[1])
+        return self._replace(steps=(own,), history=tuple(history))
+
+    def portable(self) -> Reference:
+        return self.member or self.portable_steps()
+
+    def portable_steps(self) -> "StepReference":
         paths = self._paths()
         return self._replace(
             steps=tuple(step.portable(paths) for step in self.steps),

@@ -370,7 +370,7 @@ class StoreIndex(SeriesIndex):
 
     def match(self, numbers: Sequence[int], attributes: bool) -> list[StepReference | None]:
         store, scan = self.store, self._scan
-        if not isinstance(store, BpStore):
+        if not isinstance(store, BpStore) or store.matcher.pauses(len(numbers)):
             return [None] * len(numbers)
         root, is_numbered = self._root, not self._root.variable_based
         first = min(scan.steps.of(numbers[0]), default=0)

@@ -109,7 +109,7 @@ def _sendable(iterations: Iterator[Iteration]) -> Iterator[Iteration]:
 
     def look(iteration: Iteration) -> Iteration:
         with suppress(Error):  # pickling will meet it again
-            loader_of(iteration).reference.portable()
+            loader_of(iteration).prepare_to_send()
         return iteration
 
     return map_ahead(look, iterations)

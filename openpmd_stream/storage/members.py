@@ -173,7 +173,7 @@ class Member(Streams):
 
 class MemberMatcher:
     def __init__(self) -> None:
-        self._matcher = Matcher()
+        self.matcher = Matcher()
         self._guesses = dict.fromkeys(["md.idx", "mmd.0", "md.0"], _FIRST_GUESS_BYTES)
 
     def match(
@@ -206,8 +206,8 @@ class MemberMatcher:
         joined = [member.data if member is not None else b"" for member in members]
         data, sizes = b"".join(joined), list(map(len, joined))
         if latency_monitor.is_slow():  # the full decoder takes many rounds for each
-            map_together(open_ahead, self._matcher.likely_samples(_CONTEXT, sizes)[:_MOST_SAMPLES])
-        matches = self._matcher.match(_CONTEXT, data, sizes, learn)
+            map_together(open_ahead, self.matcher.likely_samples(_CONTEXT, sizes)[:_MOST_SAMPLES])
+        matches = self.matcher.match(_CONTEXT, data, sizes, learn)
         steps: list[MatchedStep | None] = [None] * len(members)
         for kind, layout in enumerate(matches.layouts):
             rows = (matches.kinds == kind).nonzero()[0]

@@ -1,6 +1,7 @@
 """Layouts where steps are odd, never repeat or are large, and in threads and workers."""
 
 import gc
+import json
 import pickle
 import shutil
 import sys
@@ -28,6 +29,7 @@ from support.layouts import ramp
 from support.runs import run_of
 
 import openpmd_stream as ops
+from openpmd_stream.core import loop
 from openpmd_stream.sources.latency import counting
 from openpmd_stream.storage import members
 from openpmd_stream.storage.bp import layout, long_double
@@ -233,3 +235,40 @@ def test_a_rerun_within_a_batch_gives_no_value_of_the_new_run(tmp_path, name, is
                     shutil.rmtree(path.parent)
                 runs.write(path, range(100, 130), run=2)
     assert seen == {1}
+
+
+@pytest.mark.parametrize("encoding", ["group_based", "variable_based"])
+def test_matching_pauses_where_layouts_do_not_repeat(tmp_path, monkeypatch, encoding):
+    import openpmd_api as io
+
+    written = io.Series(
+        str(tmp_path / "m.bp4"), io.Access.create, json.dumps({"iteration_encoding": encoding})
+    )
+    for number in range(100, 400):
+        iteration = written.write_iterations()[number]
+        iteration.set_attribute("written", f"at {number}")
+        rho = iteration.meshes["rho"][io.Mesh_Record_Component.SCALAR]
+        rho.reset_dataset(io.Dataset(np.dtype("f8"), [2]))
+        rho.store_chunk(np.zeros(2))
+        iteration.close()
+    written.close()
+    tries, match = [], layout.Matcher.match
+    monkeypatch.setattr(layout.Matcher, "match", lambda *given: tries.append(1) or match(*given))
+    series = ops.open(tmp_path / "m.bp4")
+    assert [series[n].attrs["written"] for n in range(100, 400)] == [
+        f"at {n}" for n in range(100, 400)
+    ]
+    assert 0 < len(tries) < 50
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("m_%T.bp5", "file"), ("m.bp5", "variable")])
+def test_iterations_that_are_kept_or_sent_alone_are_small(tmp_path, monkeypatch, name, encoding):
+    monkeypatch.setattr(loop, "_UNUSED_BYTES", 0)
+    series = ops.open(monitor.write(tmp_path / name, 200, 2, encoding))
+    assert max(len(pickle.dumps(iteration)) for iteration in series) < 8000
+    tracemalloc.start()
+    kept = list(series)
+    size = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert size < 200 * 2500
+    assert [monitor.check(iteration, 2) for iteration in kept] == list(range(200))

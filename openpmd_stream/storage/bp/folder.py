@@ -79,10 +79,11 @@ class BpFolder(Folder):
         return self.__dict__ | {"_index_page": (0, b"")}
 
     def index_bytes(self, offset: int, count: int) -> bytes:
-        """Of a record that has been listed. Those of the next steps come with it."""
+        """Of a record that has been listed. In a loop, those of the next steps come with it."""
         start, page = self._index_page
         if not start <= offset <= start + len(page) - count:
-            size = max(count, min(_PAGE_BYTES, self.listed_index_bytes - offset))
+            goes_on = page and 0 <= offset - start < 2 * _PAGE_BYTES
+            size = max(count, min(_PAGE_BYTES, self.listed_index_bytes - offset) if goes_on else 0)
             start, page = self._index_page = offset, self.index.read(offset, size)
         return page[offset - start : offset - start + count]
 

@@ -34,8 +34,10 @@ WORD = np.dtype("<u8")
 _X87_BYTES = 10
 _BYTES_COMPARED_AT_ONCE = 96 << 10
 _MOST_LAYOUTS, _MOST_LAYOUT_BYTES = 64, 4 << 20
-# Learning costs about three full decodings. It is paid for with credit, which matches earn.
+# Learning costs about three full decodings. It takes credit, which matches earn, and misses slowly.
 _FIRST_CREDIT, _MOST_CREDIT, _CREDIT_FOR_A_MATCH, _CREDIT_FOR_A_MISS = 8, 16, 1 / 4, 1 / 32
+# After so many misses that matches have not made up for, only a few steps now and then are tried.
+_MOST_MISSES, _MISSES_FOR_A_MATCH, _PAUSE_STEPS = 32, 3, 1024
 # Lengths are limited so that no sum or product of them overflows.
 _CELL_BITS, _MOST_BYTES = 56, 1 << 61
 _NUMBERED = r"([^/]*/data/)(\d{1,19})(?=/|$)"
@@ -408,7 +410,8 @@ class MatchedStep(Step):
         fields = self.layout.arrays
         return {self._renumbered(name): fields[name].array(self) for name in fields}
 
-    def _decoded(self) -> Step:
+    def decoded(self) -> Step:
+        """The same step, by the full decoder."""
         assert self.owner is not None
         return self.owner.step(self._position)
 
@@ -418,7 +421,7 @@ class MatchedStep(Step):
 
     def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
         if not self.layout.has_attributes:
-            return self._decoded().read(paths, arrays)
+            return self.decoded().read(paths, arrays)
         attrs: dict[str, Any] = {}
         for node, stored in self.layout.attrs.items():
             for key, value in stored.items():
@@ -440,8 +443,11 @@ class MatchedStep(Step):
         return children_of(parent, [*tree.attrs, *tree.arrays])
 
     def portable(self, paths: Sequence[str]) -> Step:
-        if not self.layout.has_attributes:
-            return self._decoded().portable(paths)
+        """Without its layout, which is many times larger."""
+        return self if self.owner is None else self.decoded().portable(paths)
+
+    def detached(self) -> "MatchedStep":
+        """With its layout, and without its store. The layout has to cover its attributes."""
         self.find_streams()
         light = object.__new__(MatchedStep)
         vars(light).update(vars(self), owner=None)
@@ -554,6 +560,12 @@ class Matcher:
 
     def __init__(self) -> None:
         self._credit: float = _FIRST_CREDIT
+        self._misses = self._paused_for = 0
+
+    def pauses(self, count: int) -> bool:
+        """Whether so many steps are better left to the full decoder, as layouts do not repeat."""
+        is_paused, self._paused_for = self._paused_for > 0, max(0, self._paused_for - count)
+        return is_paused
 
     def match(
         self,
@@ -568,6 +580,7 @@ class Matcher:
         """
         lengths = np.asarray(sizes, np.intp)
         found = Matches(data, np.cumsum(lengths) - lengths, [], np.full(len(lengths), -1))
+        learned = 0
         for size in sorted(set(lengths.tolist()) - {0}):
             left = np.flatnonzero(lengths == size)
             for layout in _known:
@@ -584,11 +597,17 @@ class Matcher:
                 rest = self._take(layout, found, left)
                 if len(rest) < len(left):
                     _remember(layout)
+                    learned += 1
                 left = rest[rest != tried]
-        hits = int(np.count_nonzero(found.kinds >= 0))
-        earned = max(hits - len(found.layouts), 0) * _CREDIT_FOR_A_MATCH
-        self._credit += earned + (len(lengths) - hits) * _CREDIT_FOR_A_MISS
+        # A step that matches the layout made from it has gained nothing.
+        hits = int(np.count_nonzero(found.kinds >= 0)) - learned
+        misses = len(lengths) - hits
+        self._credit += hits * _CREDIT_FOR_A_MATCH + misses * _CREDIT_FOR_A_MISS
         self._credit = min(self._credit, _MOST_CREDIT)
+        self._misses = max(0, min(self._misses + misses - _MISSES_FOR_A_MATCH * hits, _MOST_MISSES))
+        self._paused_for = _PAUSE_STEPS if self._misses == _MOST_MISSES else 0
+        if self._paused_for:  # the next try may have to learn before it can match
+            self._misses -= _FIRST_CREDIT
         return found
 
     def likely_samples(self, context: Hashable, sizes: Sequence[int]) -> list[int]:

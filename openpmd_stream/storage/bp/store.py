@@ -48,7 +48,7 @@ class BpStore(Store):
         self._is_withdrawn: bool | None = None
         self._samples: dict[int, list[SampledRange]] = {}
         self._remembered_steps = 0
-        self._matcher = Matcher()
+        self.matcher = Matcher()
         # The bytes of those steps of the latest batch that had no layout.
         self._missed: dict[int, bytes] = {}
         self._take_index(header)

@@ -246,7 +246,7 @@ class Bp4Store(BpStore):
                 attributes,
             )
 
-        matches = self._matcher.match(context, b"".join(joined), list(map(len, joined)), learn)
+        matches = self.matcher.match(context, b"".join(joined), list(map(len, joined)), learn)
         self._keep_misses(positions, data, sizes, matches.kinds)
         return matches
 

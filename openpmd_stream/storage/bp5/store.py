@@ -272,7 +272,7 @@ class Bp5Store(BpStore):
             fields.names = []  # they hold no number
             return Layout(context, own, fields, tree, has_attributes=True)
 
-        matches = self._matcher.match(context, data, sizes, learn)
+        matches = self.matcher.match(context, data, sizes, learn)
         self._keep_misses(positions, data, sizes, matches.kinds)
         return matches
 
@@ -302,7 +302,7 @@ class Bp5Store(BpStore):
             tree = step.read_whole()
             return Layout(_LIVE_PARTS, joined[k], gathered.fields(step), tree, has_attributes=True)
 
-        return self._matcher.match(_LIVE_PARTS, b"".join(joined), list(map(len, joined)), learn)
+        return self.matcher.match(_LIVE_PARTS, b"".join(joined), list(map(len, joined)), learn)
 
     def member_fields(
         self, index_at: int, formats_at: int, step_at: int
