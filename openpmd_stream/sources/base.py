@@ -50,8 +50,9 @@ class BaseSource(ABC):
         self._known_size = 0 if stat is None else stat.size
         return stat
 
-    def size(self) -> int:
-        self.stat()
+    def size(self, enough: int | None = None) -> int:
+        if enough is None or enough > self._known_size:
+            self.stat()
         return self._known_size
 
     def require(self, offset: int, count: int) -> None:

@@ -101,8 +101,8 @@ class Source(Protocol):
     def stat(self) -> FileStat | None:
         """What the system says of it now. None if the file is missing."""
 
-    def size(self) -> int:
-        """The size now; 0 if the file is missing."""
+    def size(self, enough: int | None = None) -> int:
+        """The size now; 0 if the file is missing. One that was seen before will do if `enough`."""
 
     def require(self, offset: int, count: int) -> None:
         """Raise unless these bytes are there. Call it before allocating what a file claims."""
@@ -142,7 +142,7 @@ class Prefetched:
     def fetch(self, spans: Iterable[Span]) -> None:
         """In one round of requests. They may reach beyond the file."""
         spans = list(spans)
-        size = self._source.size() if spans else 0
+        size = self._source.size(max((end for _, end in spans), default=0))
         inside = [(max(start, 0), min(end, size)) for start, end in spans]
         missing = merged(span for span in inside if span[0] < span[1] and not self._held.has(*span))
         requests = [(start, memoryview(bytearray(end - start))) for start, end in missing]

@@ -229,7 +229,8 @@ class FfsFormats:
         An id states its description's size, so the hops through the file can be foreseen.
         """
         at, head = self._next_record
-        spans = [] if head else [(at, at + _NEXT_HEAD_BYTES)]
+        is_new = not all(map(self._places.__contains__, keys))
+        spans = [(at, at + _NEXT_HEAD_BYTES)] if is_new and not head else []
         padding = last_size = 0
         for key in dict.fromkeys(keys):
             if key in self._places:
