@@ -12,7 +12,7 @@ from support import monitor  # noqa: E402
 
 from openpmd_stream.index import cache  # noqa: E402
 from openpmd_stream.sources import latency  # noqa: E402
-from openpmd_stream.storage.bp import layout  # noqa: E402
+from openpmd_stream.storage.bp import matcher  # noqa: E402
 
 settings.register_profile(
     "seeded",
@@ -38,7 +38,7 @@ def cache_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def no_known_layouts(monkeypatch):
     """A process remembers them, so what a test reads would depend on the tests before it."""
-    monkeypatch.setattr(layout, "_known", [])
+    monkeypatch.setattr(matcher, "_known", [])
 
 
 @pytest.fixture(autouse=True)

@@ -21,16 +21,8 @@ from ..sources.url import Url
 from .base import Step, Store
 from .bp.array import BAD_BYTES
 from .bp.folder import FEW_DATA_FILES, HEADER_BYTES, VERSION_AT
-from .bp.layout import (
-    BATCH_BYTES,
-    LARGEST_STEP_BYTES,
-    Fields,
-    Layout,
-    MatchedStep,
-    Matcher,
-    Stream,
-    Streams,
-)
+from .bp.layout import LARGEST_STEP_BYTES, Fields, Layout, MatchedStep, Stream, Streams
+from .bp.matcher import BATCH_BYTES, Matcher
 from .bp.step import BpStep
 from .bp5.positions import alone_at_zero, holds_more, overlap, stretches_of
 from .bp5.store import Bp5Store

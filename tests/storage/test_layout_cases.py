@@ -32,7 +32,7 @@ import openpmd_stream as ops
 from openpmd_stream.core import loop
 from openpmd_stream.sources.latency import counting
 from openpmd_stream.storage import members
-from openpmd_stream.storage.bp import layout, long_double
+from openpmd_stream.storage.bp import long_double, matcher
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning"),
@@ -171,7 +171,7 @@ def test_remembered_layouts_take_bounded_memory(tmp_path, monkeypatch):
             w.node(X).store_chunk(np.ones(1), [start], [1])
 
     path = write(tmp_path, "variable.bp5", fill, range(100, 120))
-    monkeypatch.setattr(layout, "_MOST_LAYOUT_BYTES", 16 << 10)
+    monkeypatch.setattr(matcher, "_MOST_LAYOUT_BYTES", 16 << 10)
     ops.open(path)[100][X][...]
     tracemalloc.start()
     for number in range(100, 120):
@@ -252,8 +252,8 @@ def test_matching_pauses_where_layouts_do_not_repeat(tmp_path, monkeypatch, enco
         rho.store_chunk(np.zeros(2))
         iteration.close()
     written.close()
-    tries, match = [], layout.Matcher.match
-    monkeypatch.setattr(layout.Matcher, "match", lambda *given: tries.append(1) or match(*given))
+    tries, match = [], matcher.Matcher.match
+    monkeypatch.setattr(matcher.Matcher, "match", lambda *given: tries.append(1) or match(*given))
     series = ops.open(tmp_path / "m.bp4")
     assert [series[n].attrs["written"] for n in range(100, 400)] == [
         f"at {n}" for n in range(100, 400)

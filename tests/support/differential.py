@@ -16,7 +16,7 @@ from openpmd_stream.core.component import loader_of
 from openpmd_stream.core.view import as_view
 from openpmd_stream.index.base import in_batches
 from openpmd_stream.sources import latency
-from openpmd_stream.storage.bp import layout
+from openpmd_stream.storage.bp import layout, matcher
 
 _LARGEST_READ = 1 << 20
 _SECTOR = 512
@@ -26,14 +26,14 @@ _EDGES += [2**64 - 3, 2**64 - 2, 2**64 - 1, 0x7FF8 << 48, 0x7FF0 << 48, 0x3FF0 <
 
 def without_layouts():
     def decline(matcher, context, data, sizes, learn):
-        return layout.no_matches(len(sizes))
+        return matcher.no_matches(len(sizes))
 
-    return mock.patch.object(layout.Matcher, "match", decline)
+    return mock.patch.object(matcher.Matcher, "match", decline)
 
 
 def knowing(layouts):
     """The process knows these layouts to begin with, and forgets what it learns."""
-    return mock.patch.object(layout, "_known", list(layouts))
+    return mock.patch.object(matcher, "_known", list(layouts))
 
 
 def with_requests(are_slow):
@@ -45,12 +45,12 @@ def with_requests(are_slow):
 
 
 def known_layouts():
-    return list(layout._known)
+    return list(matcher._known)
 
 
 def learning_nothing(is_so=True):
     """Or else a damaged step could match the layout that is made from itself."""
-    match = layout.Matcher.match
+    match = matcher.Matcher.match
 
     def refuse(_):
         raise ValueError("no new layouts")
@@ -58,7 +58,7 @@ def learning_nothing(is_so=True):
     def match_known(matcher, context, data, sizes, learn):
         return match(matcher, context, data, sizes, refuse if is_so else learn)
 
-    return mock.patch.object(layout.Matcher, "match", match_known)
+    return mock.patch.object(matcher.Matcher, "match", match_known)
 
 
 def count_matches(path):

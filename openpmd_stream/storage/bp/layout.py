@@ -15,29 +15,21 @@ from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 
-from ...errors import UNREADABLE
 from ...sources.cache import Cache
 from ...sources.source import Source, Span
 from ..base import Array, Attributes, Step, Tree, Value, encode
 from ..boxes import Box
 from ..memory import children_of
 from . import long_double
-from .array import BAD_BYTES, FEW_CELLS, BlockArray, DeferredArray, Stacked
+from .array import FEW_CELLS, BlockArray, DeferredArray, Stacked
 from .blocks import Block
 from .step import ZEROED_SECTOR
 
 # A step with more metadata than this is left to the full decoder, which reads it in pieces.
 LARGEST_STEP_BYTES = 4 << 20
-# For the metadata of one batch, unless a single step has more.
-BATCH_BYTES = 1 << 20
 WORD = np.dtype("<u8")
 _X87_BYTES = 10
 _BYTES_COMPARED_AT_ONCE = 96 << 10
-_MOST_LAYOUTS, _MOST_LAYOUT_BYTES = 64, 4 << 20
-# Learning costs about three full decodings. It takes credit, which matches earn, and misses slowly.
-_FIRST_CREDIT, _MOST_CREDIT, _CREDIT_FOR_A_MATCH, _CREDIT_FOR_A_MISS = 8, 16, 1 / 4, 1 / 32
-# After so many misses that matches have not made up for, only a few steps now and then are tried.
-_MOST_MISSES, _MISSES_FOR_A_MATCH, _PAUSE_STEPS = 32, 3, 1024
 # Lengths are limited so that no sum or product of them overflows.
 _CELL_BITS, _MOST_BYTES = 56, 1 << 61
 _NUMBERED = r"([^/]*/data/)(\d{1,19})(?=/|$)"
@@ -504,122 +496,3 @@ def numbers_at(steps: Sequence[MatchedStep], offsets: np.ndarray, dtype: np.dtyp
     data = b"".join([step.data[low:high] for step in steps])
     shape = len(steps), high - low + 1 - dtype.itemsize
     return np.ndarray(shape, dtype, data, strides=(high - low, 1))[:, offsets - low]
-
-
-class Matches(NamedTuple):
-    """The metadata of some steps, and which layout each has."""
-
-    data: Any
-    starts: np.ndarray
-    layouts: list[Layout]
-    # For each step, its layout's place in `layouts`, or -1.
-    kinds: np.ndarray
-
-    def steps(self, owner: Owner, positions: Sequence[int]) -> dict[int, MatchedStep | None]:
-        """By position, for as many of them as were looked at."""
-        found: dict[int, MatchedStep | None] = {}
-        data = memoryview(self.data)
-        for start, kind, at in zip(
-            self.starts.tolist(), self.kinds.tolist(), positions, strict=False
-        ):
-            if kind < 0:
-                found[at] = None
-            else:
-                layout = self.layouts[kind]
-                # With bytes of its own, a step that is kept does not keep the whole batch.
-                own = data[start : start + layout.size].tobytes()
-                found[at] = MatchedStep(layout, own, owner, at)
-        return found
-
-
-def no_matches(count: int) -> Matches:
-    return Matches(b"", np.zeros(count, np.intp), [], np.full(count, -1))
-
-
-# The latest first. All series of a process share them, as the runs of a scan have the same ones.
-_known: list[Layout] = []
-
-
-def knows_layouts() -> bool:
-    return bool(_known)
-
-
-def _remember(layout: Layout) -> None:
-    global _known
-    kept, size = [layout], layout.size
-    for other in _known[: _MOST_LAYOUTS - 1]:
-        size += other.size
-        if size > _MOST_LAYOUT_BYTES:
-            break
-        kept.append(other)
-    _known = kept
-
-
-class Matcher:
-    """Finds the layouts of one series' steps, and learns new ones for as long as that pays."""
-
-    def __init__(self) -> None:
-        self._credit: float = _FIRST_CREDIT
-        self._misses = self._paused_for = 0
-
-    def pauses(self, count: int) -> bool:
-        """Whether so many steps are better left to the full decoder, as layouts do not repeat."""
-        is_paused, self._paused_for = self._paused_for > 0, max(0, self._paused_for - count)
-        return is_paused
-
-    def match(
-        self,
-        context: Hashable,
-        data: Any,
-        sizes: Sequence[int] | np.ndarray,
-        learn: Callable[[int], Layout],
-    ) -> Matches:
-        """The steps follow each other in `data`. One of size 0 is a miss.
-
-        `learn` makes the layout of the step at that place in `sizes`, or raises.
-        """
-        lengths = np.asarray(sizes, np.intp)
-        found = Matches(data, np.cumsum(lengths) - lengths, [], np.full(len(lengths), -1))
-        learned = 0
-        for size in sorted(set(lengths.tolist()) - {0}):
-            left = np.flatnonzero(lengths == size)
-            for layout in _known:
-                if layout.size == size and len(left) and layout.context == context:
-                    left = self._take(layout, found, left)
-            while len(left) and self._credit >= 1:
-                self._credit -= 1
-                tried = left[0]
-                try:
-                    layout = learn(int(tried))
-                except (*UNREADABLE, *BAD_BYTES):  # the full decoder will say why, if it is damage
-                    left = left[1:]
-                    continue
-                rest = self._take(layout, found, left)
-                if len(rest) < len(left):
-                    _remember(layout)
-                    learned += 1
-                left = rest[rest != tried]
-        # A step that matches the layout made from it has gained nothing.
-        hits = int(np.count_nonzero(found.kinds >= 0)) - learned
-        misses = len(lengths) - hits
-        self._credit += hits * _CREDIT_FOR_A_MATCH + misses * _CREDIT_FOR_A_MISS
-        self._credit = min(self._credit, _MOST_CREDIT)
-        self._misses = max(0, min(self._misses + misses - _MISSES_FOR_A_MATCH * hits, _MOST_MISSES))
-        self._paused_for = _PAUSE_STEPS if self._misses == _MOST_MISSES else 0
-        if self._paused_for:  # the next try may have to learn before it can match
-            self._misses -= _FIRST_CREDIT
-        return found
-
-    def likely_samples(self, context: Hashable, sizes: Sequence[int]) -> list[int]:
-        """The first step of each size that no layout has, as far as `match` would learn them."""
-        known = {0, *(layout.size for layout in _known if layout.context == context)}
-        return [sizes.index(size) for size in sorted(set(sizes) - known)[: int(self._credit)]]
-
-    @staticmethod
-    def _take(layout: Layout, found: Matches, left: np.ndarray) -> np.ndarray:
-        """Returns the steps that do not match."""
-        is_match = layout.matching(found.data, found.starts[left])
-        if is_match.any():
-            found.kinds[left[is_match]] = len(found.layouts)
-            found.layouts.append(layout)
-        return np.compress(~is_match, left)

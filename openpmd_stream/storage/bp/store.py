@@ -17,15 +17,8 @@ from ..base import Bookmark, Census, Step, Store
 from ..memory import middle, spread
 from .array import first_block
 from .folder import BpFingerprint, BpFolder, Header, SampledRange, read_header
-from .layout import (
-    BATCH_BYTES,
-    LARGEST_STEP_BYTES,
-    MatchedStep,
-    Matcher,
-    Matches,
-    Streams,
-    no_matches,
-)
+from .layout import LARGEST_STEP_BYTES, MatchedStep, Streams
+from .matcher import BATCH_BYTES, Matcher, Matches, no_matches
 from .step import BpStep
 from .withdrawn import WithdrawnStep, has_withdrawn_arrays, is_withdrawn
 

@@ -15,7 +15,8 @@ from ...sources.source import Window
 from ..base import Census, Step, Tree, encode
 from ..bp.array import BAD_BYTES, BlockArray, SingleText
 from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
-from ..bp.layout import Fields, Layout, Matches, Stream, Streams
+from ..bp.layout import Fields, Layout, Stream, Streams
+from ..bp.matcher import Matches
 from ..bp.store import STEPS_AHEAD, BpStore
 from ..memory import MemoryStep
 from . import unindexed

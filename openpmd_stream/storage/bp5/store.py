@@ -15,7 +15,8 @@ from .. import limits
 from ..base import Bookmark, Census
 from ..bp.array import BAD_BYTES
 from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
-from ..bp.layout import BATCH_BYTES, Fields, Layout, Matches, Streams, no_matches
+from ..bp.layout import Fields, Layout, Streams
+from ..bp.matcher import BATCH_BYTES, Matches, no_matches
 from ..bp.step import ZEROED_SECTOR
 from ..bp.store import BYTES_AHEAD, STEPS_AHEAD, BpStore
 from .formats import FfsFormats
