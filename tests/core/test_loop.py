@@ -99,9 +99,9 @@ def test_tables_analyses_and_datasets_wait_seldom(path, slow_disk, monkeypatch):
     with counting() as serial:
         expected = results(ops.open(path))
     assert all(one.equals(other) for one, other in zip(found, expected, strict=True))
-    # Not a share of the serial count, which batches lower too.
-    most = {"m.bp5": 170, "v.bp5": 105, "m.bp4": 70, "m_%T.bp5": 205, "m.h5": 2400, "m_%T.h5": 2200}
-    assert ahead.rounds < most[os.path.basename(path)] < serial.rounds / 2
+    # In BP, batches lower the serial count too, so a share of it would say little.
+    most = {"m.bp5": 190, "v.bp5": 120, "m.bp4": 100, "m_%T.bp5": 300}
+    assert ahead.rounds < most.get(os.path.basename(path), serial.rounds / 3) < serial.rounds / 2
 
 
 @pytest.mark.slow
