@@ -25,7 +25,7 @@ _EDGES += [2**64 - 3, 2**64 - 2, 2**64 - 1, 0x7FF8 << 48, 0x7FF0 << 48, 0x3FF0 <
 
 
 def without_layouts():
-    def decline(matcher, context, data, sizes, learn):
+    def decline(self, context, data, sizes, learn):
         return matcher.no_matches(len(sizes))
 
     return mock.patch.object(matcher.Matcher, "match", decline)
@@ -55,8 +55,8 @@ def learning_nothing(is_so=True):
     def refuse(_):
         raise ValueError("no new layouts")
 
-    def match_known(matcher, context, data, sizes, learn):
-        return match(matcher, context, data, sizes, refuse if is_so else learn)
+    def match_known(self, context, data, sizes, learn):
+        return match(self, context, data, sizes, refuse if is_so else learn)
 
     return mock.patch.object(matcher.Matcher, "match", match_known)
 
