@@ -15,9 +15,6 @@ from .loader import Found
 if TYPE_CHECKING:
     import pandas
 
-if TYPE_CHECKING:
-    import pandas
-
 _NOTHING = Found.NOTHING
 
 

@@ -110,8 +110,8 @@ def _loop_ahead(
         for turn in turns
     )
     with closing(run_ahead(calls, longest_lead)) as results:
-        for (_, _, at_its_turn), loaded in results:
-            loader = at_its_turn(loaded)
+        for turn, loaded in results:
+            loader = turn.loader(loaded)
             if loader is None:
                 continue
             try:
@@ -121,17 +121,16 @@ def _loop_ahead(
 
 
 def _load_ahead(turn: _Turn, accesses: AccessPattern, budget: int) -> tuple[_Turn, Loader | None]:
-    log, for_helper, _ = turn
-    private = ProblemLog(log.path, log.strict, quiet=True)
+    private = ProblemLog(turn.log.path, turn.log.strict, quiet=True)
     try:
-        reference = for_helper()
+        reference = turn.reference()
         if reference is None:
             return turn, None
         loader = Loader(reference, private)
         loader.fetch(accesses, budget)
     except Exception:
         return turn, None
-    loader.report_to(log)
+    loader.report_to(turn.log)
     return turn, loader
 
 

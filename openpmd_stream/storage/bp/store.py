@@ -120,11 +120,10 @@ class BpStore(Store):
 
     def batch_steps(self, position: int) -> int:
         """How many steps like this one `match` is likely to take at once."""
-        size, most = (
-            self._step_bytes(position),
-            BYTES_AHEAD if self.folder.metadata.is_slow() else BATCH_BYTES,
-        )
-        return max(1, most * 7 // 8 // max(size, 1))
+        return max(1, self._batch_bytes() * 7 // 8 // max(self._step_bytes(position), 1))
+
+    def _batch_bytes(self) -> int:
+        return BYTES_AHEAD if self.folder.metadata.is_slow() else BATCH_BYTES
 
     def _step_bytes(self, position: int) -> int:
         """About how much `match` reads of it."""
@@ -136,14 +135,14 @@ class BpStore(Store):
         """The first few of these ranges of md.0, joined, and their sizes. 0 for one left out."""
         metadata, end = self.folder.metadata, self._metadata_size
         is_inside = (sizes <= LARGEST_STEP_BYTES) & (starts <= end) & (starts + sizes <= end)
-        sizes, is_slow = (sizes * is_inside).astype(np.intp), metadata.is_slow()
+        sizes = (sizes * is_inside).astype(np.intp)
         ends = sizes.cumsum()
-        count = max(1, int(ends.searchsorted(BYTES_AHEAD if is_slow else BATCH_BYTES, "right")))
+        count = max(1, int(ends.searchsorted(self._batch_bytes(), "right")))
         sizes, ends, total = sizes[:count], ends[:count], int(ends[count - 1])
         # Neighbours have the same distance from their places in the result, and take one request.
         shifts = (starts * is_inside)[:count].astype(np.intp) + sizes - ends
         is_last = shifts[1:] != shifts[:-1]
-        if is_slow:  # several threads share the work
+        if metadata.is_slow():  # several threads share the work
             is_last |= np.diff(ends // BATCH_BYTES) > 0
         lasts = [*is_last.nonzero()[0].tolist(), count - 1]
         if len(lasts) == 1 and total:
@@ -207,7 +206,7 @@ class BpStore(Store):
 
     def _add_samples(self, positions: Sequence[int]) -> None:
         new = [position for position in positions if position not in self._samples]
-        # Not before a scan, since a group-based step's format would take long to find.
+        # Not for just the two ends: a group-based step's format would take long to find.
         matched = self.match(new, attributes=False).steps(self, new) if len(new) > 2 else {}
         found = list(map_ahead(lambda at: self._samples_in(at, matched.get(at)), new))
         self._keep_samples(dict(sorted([*self._samples.items(), *zip(new, found, strict=True)])))

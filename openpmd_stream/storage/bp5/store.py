@@ -16,9 +16,9 @@ from ..base import Bookmark, Census
 from ..bp.array import BAD_BYTES
 from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
 from ..bp.layout import Fields, Layout, Streams
-from ..bp.matcher import BATCH_BYTES, Matches, no_matches
+from ..bp.matcher import Matches, no_matches
 from ..bp.step import ZEROED_SECTOR
-from ..bp.store import BYTES_AHEAD, STEPS_AHEAD, BpStore
+from ..bp.store import STEPS_AHEAD, BpStore
 from .formats import FfsFormats
 from .live import LiveParts
 from .positions import Positions
@@ -221,7 +221,7 @@ class Bp5Store(BpStore):
     def _first_records(self, positions: Sequence[int]) -> list[StepRecord]:
         """As many as one batch of group-based steps may have."""
         records: list[StepRecord] = []
-        total, most = 0, BYTES_AHEAD if self.folder.metadata.is_slow() else BATCH_BYTES
+        total, most = 0, self._batch_bytes()
         for record in map(self._records.__getitem__, positions[:STEPS_AHEAD]):
             total += min(record.size, _LIVE_BYTES * record.writers)
             if records and total > most:
