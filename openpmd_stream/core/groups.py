@@ -1,5 +1,6 @@
 """The parts of an iteration that hold other parts, and the iteration itself."""
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,15 @@ def particle_frame(
     return pandas.DataFrame(data, copy=False)
 
 
+@functools.lru_cache(1024)  # a loop asks for the same paths in each iteration
+def _child(parent: str, key: str) -> tuple[str, type[Component], type["Group"]]:
+    """Its path, and its class if it is an array and if it is a group."""
+    path = normalise(f"{parent}/{key}")
+    folder, *rest = path.split("/")
+    group = {"meshes": Mesh, "particles": Species}.get(folder, Group) if len(rest) == 1 else Group
+    return path, MeshComponent if folder == "meshes" and rest else Component, group
+
+
 class Group(Node, Mapping[str, Any]):
     """A read-only mapping of names to groups and components.
 
@@ -89,21 +99,13 @@ class Group(Node, Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         if not isinstance(key, str):
             raise self._unknown(key)
-        path = normalise(f"{self.path}/{key}")
+        path, component, group = _child(self.path, key)
         found = self._loader.find(path)
-        is_mesh = path[:7] == "meshes/"
         if not isinstance(found, Found):
-            return (MeshComponent if is_mesh else Component)(self._loader, path, found)
+            return component(self._loader, path, found)
         if found is _NOTHING:
             raise self._unknown(key)
-        if not path:
-            return self
-        is_top_level = path.count("/") == 1
-        if is_top_level and is_mesh:
-            return Mesh(self._loader, path)
-        if is_top_level and path.startswith("particles/"):
-            return Species(self._loader, path)
-        return Group(self._loader, path)
+        return group(self._loader, path) if path else self
 
     def _unknown(self, key: object) -> UnknownKeyError:
         prefix = f"{self.path}/" if self.path else ""
@@ -114,7 +116,9 @@ class Group(Node, Mapping[str, Any]):
         return UnknownKeyError(f"{self._label} has no {key!r}; {nearest(str(key), choices)}.")
 
     def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and self._loader.find(f"{self.path}/{key}") is not Found.NOTHING
+        if not isinstance(key, str):
+            return False
+        return self._loader.find(_child(self.path, key)[0]) is not _NOTHING
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._loader.children(self.path))

@@ -11,8 +11,8 @@ from ..errors import DamagedError, Error
 from ..index.reference import Reference, StepReference
 from ..problems import ProblemLog
 from ..standard.content import Constant, Content
-from ..standard.names import normalise
 from ..storage.base import Array, Value
+from ..storage.bp.array import FEW_CELLS, read_together
 from ..storage.bp.layout import ArrayField, MatchedArray
 from ..text import one_line
 from .prefetch import AccessPattern, PrefetchBuffer, WatchedArray
@@ -66,8 +66,10 @@ class Loader:
         )
 
     def find(self, path: str) -> Array | Found:
-        """The array at `path`, stored or constant, or else whether there is a group."""
-        path = normalise(path)
+        """The array at `path`, stored or constant, or else whether there is a group.
+
+        The path is normalised.
+        """
         self.accesses.found[path] = None
         if path in self._found:
             return self._found[path]
@@ -123,11 +125,14 @@ class Loader:
     def _read_usual(self) -> dict[str, np.ndarray]:
         """Once the loop's body asks for one of them, the others are likely to follow."""
         usual, self._usual, (step, fields) = self._usual, (), self._matched
+        small, cells = [], 0
         try:
-            if fields:
-                self._whole = step.read_together(
-                    [(one, field) for one in usual if (field := fields.get(one))]
-                )
+            for path in usual:
+                if (field := fields.get(path)) and (pieces := field.pieces(step)):
+                    if (cells := cells + pieces[1][0]) > FEW_CELLS:
+                        break
+                    small.append((path, field.dtype, pieces))
+            self._whole = read_together(small)
         except Error:  # the array concerned says so when it is read
             pass
         return self._whole

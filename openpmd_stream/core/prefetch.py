@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ..sources.source import Request, Source
 from ..storage.base import Array, Chunk
 from ..storage.boxes import Box
-from ..storage.bp.array import as_block_array
+from ..storage.bp.array import as_block_array, read_together
 from ..storage.memory import MemoryArray
 
 Picks = tuple[range, ...]
@@ -71,13 +70,18 @@ class PrefetchBuffer:
 
     def fetch(self, arrays: Mapping[str, Array], accesses: AccessPattern, budget: int) -> None:
         """As much of `accesses` as fits in `budget` bytes."""
-        chosen = {}
+        together = []
         for path in filter(arrays.__contains__, accesses.whole):
-            size = bytes_of(arrays[path])
-            if size <= budget:
-                chosen[path] = arrays[path]
-                budget -= size
-        self.whole = _read_together(chosen)
+            array = arrays[path]
+            if bytes_of(array) > budget:
+                continue
+            budget -= bytes_of(array)
+            blocked = as_block_array(array)
+            if plain := None if blocked is None else blocked.stacked():
+                together.append((path, plain.dtype, (plain.file, plain.shape, plain.pieces)))
+            else:
+                self.whole[path] = array.read_all()
+        self.whole |= read_together(together)
         for path in filter(arrays.__contains__, accesses.parts):
             array = arrays[path]
             # For a part of a compressed array, a block of any size may have to be unpacked.
@@ -93,24 +97,6 @@ def _lie_within(picks: Picks, shape: tuple[int, ...]) -> bool:
     if len(picks) != len(shape):
         return False
     return all(pick[-1] < length for pick, length in zip(picks, shape, strict=True))
-
-
-def _read_together(arrays: Mapping[str, Array]) -> dict[str, np.ndarray]:
-    """Neighbours in a file take one request."""
-    values: dict[str, np.ndarray] = {}
-    requests: dict[Source, list[Request]] = {}
-    for path, array in arrays.items():
-        blocked = as_block_array(array)
-        stacked = blocked.stacked() if blocked else None
-        if stacked is None:
-            values[path] = array.read_all()
-            continue
-        stacked.require_bytes()
-        values[path] = np.empty(array.shape, array.dtype)
-        requests.setdefault(stacked.file, []).extend(stacked.requests_for(values[path]))
-    for file, batch in requests.items():
-        file.read_many(batch)
-    return values
 
 
 class WatchedArray(Array):

@@ -20,6 +20,7 @@ from ..storage.bp.matcher import knows_layouts
 from ..storage.bp.store import folder_sizes
 from ..storage.detect import is_open_hdf5, release, store_stat
 from ..storage.formats import FILE_SUFFIXES
+from ..storage.members import MemberMatcher
 from .base import SeriesIndex, in_batches
 from .leftovers import Leftovers
 from .member import (
@@ -58,7 +59,7 @@ class FileIndex(SeriesIndex):
         # HDF5 files that are read although their writer has not closed them, as they were then.
         self._left_open: dict[int, FileStat] = {}
         self._opened: Cache[int, StoreIndex] = Cache(4)
-        self._layouts: Any = None
+        self._layouts: MemberMatcher | None = None
         self._list()
 
     def _list(self) -> None:
@@ -130,7 +131,6 @@ class FileIndex(SeriesIndex):
         is_first, self._was_asked = not self._was_asked, True
         if is_first and len(numbers) == 1 and not knows_layouts():
             return [None]  # it may be the only one, and learning would read it twice
-        from ..storage.members import MemberMatcher  # here, since HDF5 files never need it
 
         def open_whole(k: int) -> tuple[Store, Root]:
             number = numbers[k]

@@ -111,9 +111,9 @@ class GroupScan(Scan):
         snapshots = 0
         if others:
             snapshots = text.count(self._snapshot_name)
-            others -= (
-                snapshots + text.count(_GROUP_TABLE + b"/") - text.count(_GROUP_TABLE + match[0])
-            )
+            others -= snapshots
+        if others:
+            others -= text.count(_GROUP_TABLE + b"/") - text.count(_GROUP_TABLE + match[0])
         return None if others else (decode(match[1]), bool(snapshots))
 
     def _names_in(self, step: Step) -> list[str]:

@@ -5,6 +5,7 @@ reads carry their own offset and a descriptor closes only when its last user dro
 """
 
 import errno
+import operator
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -25,6 +26,10 @@ Result = TypeVar("Result")
 
 # Some systems refuse a read of 2 GiB or more.
 _LARGEST_REQUEST = 1 << 30
+_JOINED_BYTES = 1 << 20
+# The bytes between two ranges of one call go here. Nobody reads them, so threads can share it.
+_GAP = memoryview(bytearray(256))
+_OFFSET = operator.itemgetter(0)
 
 
 class File(BaseSource):
@@ -157,19 +162,39 @@ def _read_up_to(descriptor: int, most: int, offset: int) -> bytes:
     return data
 
 
-def _fill_each(descriptor: int, requests: Sequence[Request], start: int) -> bool:
-    """The offsets count from `start`. False if the file ends too early."""
-    for offset, target in requests:
-        while size := target.nbytes:
-            part = target if size <= _LARGEST_REQUEST else as_bytes(target)[:_LARGEST_REQUEST]
-            done = _preadv(descriptor, [part], start + offset)
-            totals.reads += 1
-            totals.bytes += done
-            if done == size:
-                break
-            if not done:
+def _fill_each(descriptor: int, requests: Sequence[Request], _: int) -> bool:
+    """False if the file ends too early. Ranges that follow each other closely take one call."""
+    targets: list[Any] = []
+    start = end = 0
+    for offset, target in requests if len(requests) < 2 else sorted(requests, key=_OFFSET):
+        if targets and not (end <= offset <= end + len(_GAP) and offset - start < _JOINED_BYTES):
+            if not _fill_run(descriptor, targets, start, end):
                 return False
-            offset, target = offset + done, as_bytes(target)[done:]
+            targets = []
+        if not targets:
+            start = offset
+        elif offset > end:
+            targets.append(_GAP[: offset - end])
+        targets.append(target)
+        end = offset + target.nbytes
+    return _fill_run(descriptor, targets, start, end)
+
+
+def _fill_run(descriptor: int, targets: list[Any], start: int, end: int) -> bool:
+    while start < end:
+        is_small = end - start <= _LARGEST_REQUEST
+        parts = targets if is_small else [as_bytes(targets[0])[:_LARGEST_REQUEST]]
+        done = _preadv(descriptor, parts, start)
+        totals.reads += 1
+        totals.bytes += done
+        start += done
+        if start == end:
+            break
+        if not done and targets[0].nbytes:
+            return False
+        while done >= targets[0].nbytes:
+            done -= targets.pop(0).nbytes
+        targets[0] = as_bytes(targets[0])[done:]
     return True
 
 

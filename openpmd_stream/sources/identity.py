@@ -119,7 +119,7 @@ class Identity:
 
     def __getstate__(self) -> dict[str, Any]:
         # Copies, since other threads may add to them meanwhile.
-        return self.__dict__ | {"_stamps": dict(self._stats), "_linked": dict(self._linked)}
+        return self.__dict__ | {"_stats": dict(self._stats), "_linked": dict(self._linked)}
 
     def seal(self, stats: Mapping[str, FileStat | None] | None = None) -> None:
         """Check all that has been read so far, and from now on each read.

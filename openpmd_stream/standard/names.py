@@ -1,12 +1,10 @@
 """Paths within an iteration, and the flat names that tables and xarray use for them."""
 
-import functools
 from collections.abc import Iterable
 
 from ..errors import ArgumentError
 
 
-@functools.lru_cache(1024)  # a loop asks for the same paths in each iteration
 def normalise(path: str) -> str:
     """Without slashes at its ends, and without doubled ones."""
     return "/".join(filter(None, path.split("/")))

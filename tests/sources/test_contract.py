@@ -267,11 +267,11 @@ def test_requests_are_counted(source, request):
             source.read(10, 20)
             by_read_into(source, 30, 40)
         with counting() as batch:
-            source.read_many(requests_for([(0, 1), (100, 2), (200, 3)]))
+            source.read_many(requests_for([(0, 1), (1000, 2), (2000, 3)]))
     checks = int(source.identity is not None)
     assert single == Counts(reads=2, bytes=60, checks=2 * checks)
     # Where a request is slow, near ranges are read as one.
-    reads, size = (1, 203) if request.node.callspec.params["source"] == "slow" else (3, 6)
+    reads, size = (1, 2003) if request.node.callspec.params["source"] == "slow" else (3, 6)
     assert batch == Counts(reads=reads, bytes=size, batches=1, checks=checks)
     assert (whole.reads, whole.bytes, whole.opens, whole.listings) == (3 + reads, 70 + size, 1, 0)
 
@@ -304,3 +304,13 @@ def test_a_closed_folders_sources_reopen(path):
     with counting() as counts:
         assert source.read(0, 5) == CONTENT[:5]
     assert counts.opens == 1
+
+
+@pytest.mark.parametrize("source", ["plain"], indirect=True)
+def test_close_neighbours_take_one_call(source):
+    ranges = [(300, 50), (0, 100), (100, 0), (100, 90)]
+    requests = requests_for(ranges)
+    with counting() as counts:
+        source.read_many(requests)
+    assert counts.reads == 1
+    assert [target for _, target in requests] == [CONTENT[at : at + n] for at, n in ranges]

@@ -179,6 +179,10 @@ class BlockArray(Array):
         return out
 
 
+# An array's file and shape, and the position and the number of rows of each block. See `Stacked`.
+Pieces = tuple[Source, tuple[int, ...], Sequence[tuple[int, int]]]
+
+
 class Stacked(BlockArray):
     """The usual array: its blocks fill it in order along the first axis, and lie in one file.
 
@@ -192,13 +196,13 @@ class Stacked(BlockArray):
         self, label: str, dtype: np.dtype, shape: tuple[int, ...], file: Source,
         pieces: Sequence[tuple[int, int]],
     ) -> None:  # fmt: skip
-        self.label, self.dtype, self.file, self._pieces = label, dtype, file, pieces
+        self.label, self.dtype, self.file, self.pieces = label, dtype, file, pieces
         self.shape = self.declared_shape = shape
 
     @cached_property
     def _blocks(self) -> list[Block]:  # type: ignore[override]
         blocks, first, rest = [], 0, self.shape[1:]
-        for position, rows in self._pieces:
+        for position, rows in self.pieces:
             box = Box((first, *(0 for _ in rest)), (rows, *rest))
             blocks.append(Block(box, self.file, position))
             first += rows
@@ -213,20 +217,35 @@ class Stacked(BlockArray):
         else:
             self.require_bytes()
             out = limits.allocate(self.shape, self.dtype, self.label)
-        self.file.read_many(self.requests_for(out))
+        self.file.read_many(_requests(self.pieces, out))
         return out
-
-    def requests_for(self, out: np.ndarray) -> list[Request]:
-        """Those that fill `out` with the whole array."""
-        requests, at = [], 0
-        for position, rows in self._pieces:
-            part = out[at : (at := at + rows)]
-            requests.append((position, part if part.ndim == 1 else part.reshape(-1)))
-        return requests
 
     def stored_ranges(self) -> Iterator[tuple[Source, int, int]]:
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
-        return ((self.file, position, rows * row_bytes) for position, rows in self._pieces)
+        return ((self.file, position, rows * row_bytes) for position, rows in self.pieces)
+
+
+def read_together(arrays: Iterable[tuple[str, np.dtype, Pieces]]) -> dict[str, np.ndarray]:
+    """The values of these by their keys, with one batch of requests for each file."""
+    values: dict[str, np.ndarray] = {}
+    batches: dict[Source, list[Request]] = {}
+    for key, dtype, (file, shape, pieces) in arrays:
+        out = values[key] = np.empty(shape, dtype)
+        if len(pieces) == 1 == len(shape):
+            batches.setdefault(file, []).append((pieces[0][0], out))
+        else:
+            batches.setdefault(file, []).extend(_requests(pieces, out))
+    for file, requests in batches.items():
+        file.read_many(requests)
+    return values
+
+
+def _requests(pieces: Sequence[tuple[int, int]], out: np.ndarray) -> list[Request]:
+    requests, at = [], 0
+    for position, rows in pieces:
+        part = out[at : (at := at + rows)]
+        requests.append((position, part if part.ndim == 1 else part.reshape(-1)))
+    return requests
 
 
 def _fits(box: Box, shape: tuple[int, ...]) -> bool:

@@ -6,11 +6,12 @@ free ones pass the checks that the decoder would make. A step that does not matc
 time, since the full decoder then reads it.
 """
 
+import functools
 import operator
 import os
 import re
 import struct
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
@@ -21,7 +22,7 @@ from ..base import Array, Attributes, Step, Tree, Value, encode
 from ..boxes import Box
 from ..memory import children_of
 from . import long_double
-from .array import FEW_CELLS, BlockArray, DeferredArray, Stacked
+from .array import BlockArray, DeferredArray, Pieces, Stacked
 from .blocks import Block
 from .step import ZEROED_SECTOR
 
@@ -155,39 +156,40 @@ class ArrayField:
         gaps = list(map(operator.sub, ascending, [0, *(at + 8 for at in ascending)]))
         if min(gaps) < 0:
             raise ValueError("the words of its blocks overlap")
-        self._format = "<" + "".join(f"{gap}xQ" for gap in gaps)
+        self._unpack = functools.partial(struct.unpack_from, "<" + "".join(f"{n}xQ" for n in gaps))
         ranks = {at: rank for rank, at in enumerate(ascending)}
         self._in_order = operator.itemgetter(*map(ranks.__getitem__, places))
 
     def length(self, data: bytes) -> int:
         return int.from_bytes(data[self.length_at : self.length_at + 8], "little")
 
-    def pieces(
-        self, data: bytes, streams: Streams
-    ) -> tuple[Source, int, list[tuple[int, int]]] | None:
-        """Its file, its length and what `Stacked` takes, if it is such an array of particles."""
+    def pieces(self, step: "MatchedStep") -> Pieces | None:
+        """If it is an array of particles that `Stacked` can take."""
         if not self._is_particles:
             return None
-        words = self._in_order(struct.unpack_from(self._format, data))
+        words, streams = self._in_order(self._unpack(step.data)), step.streams
+        if streams is None:
+            streams = step.find_streams()
+        if len(words) == 4 and words[0] == words[1] > 0:  # one block, as with one rank
+            stream = streams[self._streams[0]]
+            if words[3] < stream.size:
+                return stream.file, words[:1], ((stream.start + words[3], words[0]),)
         pieces, file, filled, at = [], None, 0, 1
         for number in self._streams:
             if extent := words[at]:
                 stream, location = streams[number], words[at + 2]
                 if words[at + 1] != filled or stream.file is not (file := file or stream.file):
                     return None
-                is_first = location < stream.size
-                pieces.append(
-                    (stream.start + location if is_first else stream.position(location), extent)
-                )
+                pieces.append((stream.position(location), extent))
                 filled += extent
             at += 3
-        return (file, filled, pieces) if file is not None and filled == words[0] else None
+        return (file, (filled,), pieces) if file is not None and filled == words[0] else None
 
     def array(self, step: "MatchedStep") -> Array:
         label, streams = step.label + self._label, step.find_streams()
-        if stacked := self.pieces(step.data, streams):
-            return Stacked(label, self.dtype, (stacked[1],), stacked[0], stacked[2])
-        words, rank = self._in_order(struct.unpack_from(self._format, step.data)), len(self.shape)
+        if stacked := self.pieces(step):
+            return Stacked(label, self.dtype, stacked[1], stacked[0], stacked[2])
+        words, rank = self._in_order(self._unpack(step.data)), len(self.shape)
         blocks, width = [], 2 * rank + 1 + self._is_compressed
         for k, number in enumerate(self._streams):
             own = words[rank + k * width : rank + (k + 1) * width]
@@ -379,24 +381,6 @@ class MatchedStep(Step):
             assert self.owner is not None
             self.streams = self.owner.streams(self._position)
         return self.streams
-
-    def read_together(self, fields: Iterable[tuple[str, ArrayField]]) -> dict[str, np.ndarray]:
-        """The values of those that are small and plain, with one check that the run is the same."""
-        data, streams = self.data, self.find_streams()
-        values, requests, first, cells = {}, [], None, 0
-        for key, field in fields:
-            found = field.pieces(data, streams)
-            if found is None or found[0] is not (first := first or found[0]):
-                continue
-            if (cells := cells + found[1]) > FEW_CELLS:
-                break
-            out = values[key] = np.empty(found[1], field.dtype)
-            at = 0
-            for position, rows in found[2]:
-                requests.append((position, out[at : (at := at + rows)]))
-        if first is not None and requests:
-            first.read_many(requests)
-        return values
 
     def arrays(self) -> dict[str, Array]:
         fields = self.layout.arrays

@@ -1,13 +1,16 @@
 """Find which layout each step of a batch has, and learn new layouts for as long as that pays."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ...errors import UNREADABLE
 from .array import BAD_BYTES
 from .layout import Layout, MatchedStep, Owner
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # For the metadata of one batch, unless a single step has more.
 BATCH_BYTES = 1 << 20
@@ -135,3 +138,16 @@ class Matcher:
             found.kinds[left[is_match]] = len(found.layouts)
             found.layouts.append(layout)
         return np.compress(~is_match, left)
+
+
+def for_each_step(
+    function: Callable[[Item], Result], items: Iterable[Item | None]
+) -> list[Result | None]:
+    """None for each step that has been given up on, or whose bytes are impossible."""
+    results: list[Result | None] = []
+    for item in items:
+        try:
+            results.append(None if item is None else function(item))
+        except (*UNREADABLE, *BAD_BYTES):
+            results.append(None)
+    return results

@@ -1,12 +1,10 @@
 """md.idx: which steps exist, and where each lies."""
 
-import functools
 import struct
 import zlib
 from array import array
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,14 +14,12 @@ from ..base import Census, Step, Tree, encode
 from ..bp.array import BAD_BYTES, BlockArray, SingleText
 from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
 from ..bp.layout import Fields, Layout, Stream, Streams
-from ..bp.matcher import Matches
+from ..bp.matcher import Matches, for_each_step
 from ..bp.store import STEPS_AHEAD, BpStore
 from ..memory import MemoryStep
 from . import unindexed
 from .entries import LONGEST_TEXT
 from .step import GROUPS_HEAD, INDEX_HEAD, Bp4Step, Row, SortedStep, census_of, first_group
-
-Result = TypeVar("Result")
 
 ROW = struct.Struct("<Q8x4Q16x")
 # After its offsets a row has the time of writing, unless zeros have overwritten that.
@@ -219,15 +215,15 @@ class Bp4Store(BpStore):
             rows, data, sizes = self._read_rows(positions)
         except UNREADABLE:  # the step concerned will say so
             return [None] * len(positions)
-        return _of_each(census_of, rows, data, sizes)
+        return for_each_step(lambda step: census_of(*step), _split(rows, data, sizes))
 
     def streams(self, position: int) -> Streams:
         return _DataFiles(self.folder)
 
     def _match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches:
         rows, data, sizes = self._read_rows(positions)
-        found = _of_each(
-            functools.partial(SortedStep.of, with_attributes=attributes), rows, data, sizes
+        found = for_each_step(
+            lambda step: SortedStep.of(*step, attributes), _split(rows, data, sizes)
         )
         joined = [one.joined() if one else b"" for one in found]
         context = self.format, numbered, attributes
@@ -263,22 +259,13 @@ class Bp4Store(BpStore):
         return row.groups_at, 0 if row.end == _UNINDEXED else row.end - row.groups_at
 
 
-def _of_each(
-    function: Callable[[Row, bytes], Result],
-    rows: Sequence[Row],
-    data: bytes | bytearray,
-    sizes: np.ndarray,
-) -> list[Result | None]:
-    """None for a step that was not read, or whose bytes are impossible."""
-    results: list[Result | None] = []
+def _split(
+    rows: Sequence[Row], data: bytes | bytearray, sizes: np.ndarray
+) -> Iterator[tuple[Row, bytes] | None]:
+    """Each step with its bytes. None for one that was not read."""
     at, view = 0, memoryview(data)
     for row, size in zip(rows, sizes.tolist(), strict=True):
-        try:
-            results.append(function(row, view[at : at + size].tobytes()) if size else None)
-        except BAD_BYTES:
-            results.append(None)
-        at += size
-    return results
+        yield (row, view[at : (at := at + size)].tobytes()) if size else None
 
 
 def _repeats(tree: Tree, before: Tree) -> bool:

@@ -12,11 +12,10 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from ...errors import UNREADABLE
 from ...sources.source import Prefetched, Source, Span
 from ..base import Census
-from ..bp.array import BAD_BYTES
 from ..bp.layout import LARGEST_STEP_BYTES, Fields
+from ..bp.matcher import for_each_step
 from ..bp.step import CROWDED
 from .attributes import attribute_count
 from .formats import ID_BYTES, ROW, VARIABLES_HEAD, FfsFormats, FieldRows
@@ -131,11 +130,11 @@ class LiveParts:
                 span for one in filter(None, records) for span in self._likely_spans(one)
             )
             crowds = [record for record in records if record and record.writers > 1]
-            spans = filter(None, _each(lambda one: _block_ends(metadata, one), crowds))
+            spans = filter(None, for_each_step(lambda one: _block_ends(metadata, one), crowds))
             metadata.fetch(span for of_step in spans for span in of_step)
         # If the file turns out to be slow, the rest is left to a batch that fetches ahead.
         chosen = records if is_slow else _until(self._metadata.is_slow, records)
-        lives = _each(lambda record: self._live(metadata, record), chosen)
+        lives = for_each_step(lambda record: self._live(metadata, record), chosen)
         if is_slow:
             keys = [key for live in lives if live for key in _format_ids(live)]
             formats.fetch(self._formats.likely_spans(keys))
@@ -147,10 +146,10 @@ class LiveParts:
                     raise ValueError("its attributes are in another layout")
             return live
 
-        lives = _each(with_rows, lives)
+        lives = for_each_step(with_rows, lives)
         if is_slow:
             formats.fetch(rows.span for live in lives if live for rows in live.rows)
-        return _each(lambda live: finish(live, formats), lives)
+        return for_each_step(lambda live: finish(live, formats), lives)
 
     def _likely_spans(self, record: StepRecord) -> list[Span]:
         start, size, writers = record[:3]
@@ -265,14 +264,3 @@ def _until(has_ended: Callable[[], bool], items: Iterable[Item]) -> Iterator[Ite
         yield item
         if has_ended():
             return
-
-
-def _each(function: Callable[[Item], Result], items: Iterable[Item | None]) -> list[Result | None]:
-    """None for each step that has been given up on."""
-    results: list[Result | None] = []
-    for item in items:
-        try:
-            results.append(None if item is None else function(item))
-        except (*UNREADABLE, *BAD_BYTES):
-            results.append(None)
-    return results

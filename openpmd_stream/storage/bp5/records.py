@@ -40,7 +40,8 @@ class StepRecords:
         (_, _, writers, flushes, positions_at, subfiles_at), stride = self._runs[run]
         positions_at += stride * (position - self._run_positions[run])
         start, size = self.starts[position], self.sizes[position]
-        return StepRecord(start, size, writers, flushes, positions_at, subfiles_at)
+        fields = start, size, writers, flushes, positions_at, subfiles_at
+        return tuple.__new__(StepRecord, fields)  # a third of the time that the usual way takes
 
     def ranges(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The starts and the sizes in md.0 of these steps, which ascend."""

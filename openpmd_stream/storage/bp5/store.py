@@ -223,15 +223,15 @@ class Bp5Store(BpStore):
         records: list[StepRecord] = []
         total, most = 0, self._batch_bytes()
         for record in map(self._records.__getitem__, positions[:STEPS_AHEAD]):
-            total += min(record.size, _LIVE_BYTES * record.writers)
+            total += _live_bytes(record)
             if records and total > most:
                 break
             records.append(record)
         return records
 
     def _step_bytes(self, position: int) -> int:
-        _, size, writers = self._records[position][:3]
-        return min(size, _LIVE_BYTES * writers) if self.is_numbered else size
+        record = self._records[position]
+        return _live_bytes(record) if self.is_numbered else record.size
 
     def streams(self, position: int) -> Streams:
         return Writers(self.folder, self._records[position])
@@ -355,3 +355,7 @@ class Bp5Store(BpStore):
             return False
         self._formats.restore(bookmark.arrays["formats"])
         return True
+
+
+def _live_bytes(record: StepRecord) -> int:
+    return min(record.size, _LIVE_BYTES * record.writers)
