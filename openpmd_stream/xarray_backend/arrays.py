@@ -141,6 +141,8 @@ class ComponentArray(ByIteration):
         loader = loader_of(iterations.get(int(self._reading.numbers[position])))
         array = loader.find(self._path)
         stored = 0
+        if isinstance(array, Array) and array.fault:
+            loader.watched(array.read_all)  # raises
         if isinstance(array, Array) and all(array.shape):
             stored = _count_below(picks[0], array.shape[0])
             inside = [picks[0][:stored], *picks[1:]]

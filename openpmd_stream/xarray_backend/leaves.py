@@ -103,6 +103,9 @@ class _ArrayLeaf(Leaf):
                 continue
             if self._dropped and self._flat_name(path) in self._dropped:
                 continue
+            if array.fault:  # this names it; as a variable it has no shape, and raises when read
+                content.attrs(path)
+                continue
             found[path] = array
             samples = self._samples.setdefault(path, [iteration])
             samples[1:] = [iteration]
