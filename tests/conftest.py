@@ -12,7 +12,7 @@ from support import monitor  # noqa: E402
 
 from openpmd_stream.index import cache  # noqa: E402
 from openpmd_stream.sources import latency  # noqa: E402
-from openpmd_stream.storage.bp import matcher  # noqa: E402
+from openpmd_stream.storage import matcher  # noqa: E402
 
 settings.register_profile(
     "seeded",

@@ -6,9 +6,9 @@ import numpy as np
 
 from ..standard.bookkeeping import SNAPSHOT
 from ..standard.repairs import is_utf8
+from ..storage import long_double
 from ..storage.base import Array, Chunk, Value, encode, fill_value, within
 from ..storage.boxes import Box
-from ..storage.bp import long_double
 from ..storage.bp4.entries import LONGEST_TEXT
 from .draft import Draft, with_parents
 

@@ -13,7 +13,7 @@ from ..problems import ProblemLog
 from ..standard.content import Constant, Content
 from ..storage.base import Array, Value
 from ..storage.bp.array import FEW_CELLS, read_together
-from ..storage.bp.layout import ArrayField, MatchedArray
+from ..storage.layout import ArrayField, MatchedArray
 from ..text import one_line
 from .prefetch import AccessPattern, PrefetchBuffer, WatchedArray
 

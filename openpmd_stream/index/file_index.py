@@ -15,11 +15,11 @@ from ..sources.identity import FileStat, replaced, stat_of
 from ..sources.paths import exists
 from ..standard.root import Root
 from ..storage.base import Store
-from ..storage.bp.layout import Layout
-from ..storage.bp.matcher import knows_layouts
 from ..storage.bp.store import folder_sizes
 from ..storage.detect import is_open_hdf5, release, store_stat
 from ..storage.formats import FILE_SUFFIXES
+from ..storage.layout import Layout
+from ..storage.matcher import knows_layouts
 from ..storage.members import MemberMatcher
 from .base import SeriesIndex, in_batches
 from .leftovers import Leftovers

@@ -11,7 +11,7 @@ from ..standard.content import Content, Outline
 from ..standard.root import Root
 from ..storage.base import Array, Attributes, Step, Tree
 from ..storage.bp.array import join_arrays
-from ..storage.bp.layout import ArrayField, MatchedStep
+from ..storage.layout import ArrayField, MatchedStep
 from ..storage.memory import MemoryStep
 
 

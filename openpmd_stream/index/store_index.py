@@ -22,10 +22,10 @@ from ..standard.root import Root, outside_iterations
 from ..storage.base import Array, Attributes, Step, Store, Tree, within
 from ..storage.bp.array import as_block_array
 from ..storage.bp.folder import FEW_DATA_FILES
-from ..storage.bp.layout import MatchedStep
 from ..storage.bp.step import BpStep
 from ..storage.bp.store import BpStore
 from ..storage.detect import release
+from ..storage.layout import MatchedStep
 from ..storage.memory import MemoryStep, spread
 from .base import SeriesIndex
 from .cache import ScanMemory, is_of_use

@@ -17,9 +17,9 @@ from ..sources.cache import Cache
 from ..standard.bookkeeping import GROUP_TABLE, SNAPSHOT, is_bookkeeping
 from ..standard.root import Root
 from ..storage.base import Step, Store, Tree, Value, decode, encode
-from ..storage.bp.layout import WORD, AttributeField, at_every_byte
 from ..storage.bp.store import BpStore
 from ..storage.bp5.records import leading
+from ..storage.layout import WORD, AttributeField, at_every_byte
 from .scan import RUN_START, Run, Scan, Written, arrays_in
 
 _RECENT = 16

@@ -15,12 +15,12 @@ from ..index.reference import StepReference
 from ..sources.source import Source
 from ..standard.bookkeeping import SNAPSHOT
 from ..standard.root import Root
-from ..storage.base import Tree, is_number
-from ..storage.bp.array import BAD_BYTES, BlockArray
-from ..storage.bp.layout import MatchedStep
+from ..storage.base import BAD_BYTES, Tree, is_number
+from ..storage.bp.array import BlockArray
 from ..storage.bp4.step import Bp4Step
 from ..storage.bp4.store import Bp4Store
 from ..storage.bp4.unindexed import attribute_sets
+from ..storage.layout import MatchedStep
 
 _NO_STEP = -1
 

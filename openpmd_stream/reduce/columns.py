@@ -17,7 +17,7 @@ from ..ring.turns import Ring
 from ..sources.ahead import map_ahead
 from ..standard.bookkeeping import UNFINISHED
 from ..standard.content import Content, Outline, is_in_record
-from ..storage.bp.layout import WORD, MatchedStep, numbers_at
+from ..storage.layout import WORD, MatchedStep, numbers_at
 
 # Iterations wait for others of their kind until their metadata takes so much.
 _WAITING_BYTES = 4 << 20

@@ -12,7 +12,7 @@ from ..errors import DamagedError, UnsupportedError
 from ..problems import ProblemLog
 from ..storage import limits
 from ..storage.base import Array, Attributes, Tree, Value
-from ..storage.bp.layout import ArrayField, MatchedStep, NodeFields
+from ..storage.layout import ArrayField, MatchedStep, NodeFields
 from . import repairs
 from .bookkeeping import is_marked
 from .paths import standard_paths

@@ -4,7 +4,9 @@ A store is a list of steps; formats without steps have one. A step holds a tree 
 paths such as "/data/1/meshes". The root node is "". Any node may have attributes and an array.
 """
 
+import copy
 import math
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -12,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..errors import DamagedError, Error
 from ..sources.identity import Identity
 from ..sources.source import Source
 from .boxes import Box, covered_cells, whole
@@ -19,6 +22,11 @@ from .boxes import Box, covered_cells, whole
 # A NumPy scalar or array, a str, or a list of str.
 Value = Any
 Attributes = Mapping[str, Value]
+# A plain array's file and shape, and the position and the number of rows of each of its blocks.
+Pieces = tuple[Source, tuple[int, ...], Sequence[tuple[int, int]]]
+
+# What Python raises when it is asked to decode impossible bytes.
+BAD_BYTES = (struct.error, LookupError, ValueError, OverflowError, ZeroDivisionError)
 
 
 class Bookmark(NamedTuple):
@@ -90,6 +98,61 @@ class Array(ABC):
     def sample(self) -> bytes:
         """Some of its stored bytes, where that is cheap, to tell it from another run's array."""
         return b""
+
+
+class DeferredArray(Array):
+    """Its blocks are decoded on first use: a table of attributes needs only one shape."""
+
+    def __init__(self, label: str, dtype: np.dtype, decode: Callable[[], Array]) -> None:
+        self.label, self.dtype, self._decode = label, dtype, decode
+        self._decoded: Array | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy.copy, (self.decoded,)
+
+    @property
+    def decoded(self) -> Array:
+        # Not a cached_property: before Python 3.12, all instances would share one lock.
+        if self._decoded is None:
+            try:
+                self._decoded = self._decode()
+            except Error:
+                raise
+            except BAD_BYTES as error:
+                raise damaged_metadata(self.label, error) from error
+        return self._decoded
+
+    @property
+    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
+        return self.decoded.shape
+
+    @property
+    def compressed(self) -> bool:  # type: ignore[override]
+        return self.decoded.compressed
+
+    def read(self, picks: Sequence[range]) -> np.ndarray:
+        return self.decoded.read(picks)
+
+    def read_all(self) -> np.ndarray:
+        return self.decoded.read_all()
+
+    def blocks(self) -> list[Box]:
+        return self.decoded.blocks()
+
+    def written_cells(self) -> int | None:
+        return self.decoded.written_cells()
+
+    def parts(self, picks: Sequence[range]) -> Iterator[Chunk]:
+        return self.decoded.parts(picks)
+
+    def require_bytes(self) -> None:
+        self.decoded.require_bytes()
+
+
+def damaged_metadata(label: str, error: Exception) -> DamagedError:
+    return DamagedError(
+        f"{label} has damaged metadata ({error}). Restore a backup into another folder."
+    )
 
 
 class Remark(NamedTuple):

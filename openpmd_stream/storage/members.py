@@ -18,15 +18,15 @@ from ..sources.latency import LatencyMonitor
 from ..sources.paths import join
 from ..sources.source import Source, Window
 from ..sources.url import Url
-from .base import Step, Store
-from .bp.array import BAD_BYTES
+from .base import BAD_BYTES, Step, Store
 from .bp.folder import FEW_DATA_FILES, HEADER_BYTES, VERSION_AT
-from .bp.layout import LARGEST_STEP_BYTES, Fields, Layout, MatchedStep, Stream, Streams
-from .bp.matcher import BATCH_BYTES, Matcher
+from .bp.layout import BpFields, BpLayout
 from .bp.step import BpStep
 from .bp5.positions import alone_at_zero, holds_more, overlap, stretches_of
 from .bp5.store import Bp5Store
 from .detect import folder_stat
+from .layout import LARGEST_STEP_BYTES, Layout, MatchedStep, Stream, Streams
+from .matcher import BATCH_BYTES, Matcher
 from .memory import spread
 
 _CONTEXT = "member"
@@ -47,7 +47,7 @@ class _Writer(NamedTuple):
     data_bytes_at: int
 
 
-class MemberLayout(Layout):
+class MemberLayout(BpLayout):
     # By their numbers. BP4 has none, since each of its blocks names its data file.
     writers: dict[int, _Writer] | None = None
 
@@ -202,6 +202,7 @@ class MemberMatcher:
         matches = self.matcher.match(_CONTEXT, data, sizes, learn)
         steps: list[MatchedStep | None] = [None] * len(members)
         for kind, layout in enumerate(matches.layouts):
+            assert isinstance(layout, BpLayout)
             rows = (matches.kinds == kind).nonzero()[0]
             for row, ends in zip(
                 rows.tolist(), layout.data_ends(data, matches.starts[rows]), strict=True
@@ -279,7 +280,7 @@ def _layout_of(member: Member, store: Store, root: Any) -> Layout:
             for writer, at in places.items()
         }
     else:
-        fields = Fields()
+        fields = BpFields()
         metadata = source_at(join(member.path, "md.0")).read_start(LARGEST_STEP_BYTES)
         entries, _ = _bp4_step(data[_SIZES.size : formats_at], metadata)
         if entries.joined() != data[formats_at:] or not entries.attributes:

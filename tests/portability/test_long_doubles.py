@@ -8,10 +8,10 @@ import pytest
 
 import openpmd_stream as ops
 from openpmd_stream.errors import UnsupportedError
-from openpmd_stream.storage.bp import long_double
-from openpmd_stream.storage.bp.long_double import read_long_doubles
+from openpmd_stream.storage import long_double
 from openpmd_stream.storage.bp4 import entries
 from openpmd_stream.storage.bp5 import attributes, variables
+from openpmd_stream.storage.long_double import read_long_doubles
 
 pytestmark = pytest.mark.skipif(not long_double.OURS_IS_X87, reason="the files must be x87's")
 THIRD = np.longdouble(1) / 3

@@ -32,7 +32,7 @@ import openpmd_stream as ops
 from openpmd_stream.core import loop
 from openpmd_stream.sources.latency import counting
 from openpmd_stream.storage import members
-from openpmd_stream.storage.bp import long_double, matcher
+from openpmd_stream.storage import long_double, matcher
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning"),

@@ -16,7 +16,7 @@ from openpmd_stream.core.component import loader_of
 from openpmd_stream.core.view import as_view
 from openpmd_stream.index.base import in_batches
 from openpmd_stream.sources import latency
-from openpmd_stream.storage.bp import layout, matcher
+from openpmd_stream.storage import layout, matcher
 
 _LARGEST_READ = 1 << 20
 _SECTOR = 512
@@ -25,10 +25,10 @@ _EDGES += [2**64 - 3, 2**64 - 2, 2**64 - 1, 0x7FF8 << 48, 0x7FF0 << 48, 0x3FF0 <
 
 
 def without_layouts():
-    def decline(self, context, data, sizes, learn):
-        return matcher.no_matches(len(sizes))
+    def decline(self, context, keys, matching, learn):
+        return [], np.full(len(keys), -1)
 
-    return mock.patch.object(matcher.Matcher, "match", decline)
+    return mock.patch.object(matcher.Matcher, "classify", decline)
 
 
 def knowing(layouts):
@@ -50,15 +50,15 @@ def known_layouts():
 
 def learning_nothing(is_so=True):
     """Or else a damaged step could match the layout that is made from itself."""
-    match = matcher.Matcher.match
+    classify = matcher.Matcher.classify
 
     def refuse(_):
         raise ValueError("no new layouts")
 
-    def match_known(self, context, data, sizes, learn):
-        return match(self, context, data, sizes, refuse if is_so else learn)
+    def by_known(self, context, keys, matching, learn):
+        return classify(self, context, keys, matching, refuse if is_so else learn)
 
-    return mock.patch.object(matcher.Matcher, "match", match_known)
+    return mock.patch.object(matcher.Matcher, "classify", by_known)
 
 
 def count_matches(path):

@@ -1,25 +1,20 @@
 """An array that writers stored as blocks, anywhere in the data files."""
 
-import copy
 import math
-import struct
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
-from ...errors import DamagedError, Error, UnsupportedError
+from ...errors import DamagedError, UnsupportedError
 from ...sources.source import Request, Source
 from .. import limits
-from ..base import Array, Chunk, fill_value
+from ..base import Array, Chunk, DeferredArray, Pieces, fill_value
 from ..boxes import Box, BoxIndex, as_slices, covered_cells, overlap
 from ..memory import UnreadableArray
 from .blocks import Block, StridedReads
 
 JOINED = 2**64 - 2
-# What Python raises when it is asked to decode impossible bytes.
-BAD_BYTES = (struct.error, LookupError, ValueError, OverflowError, ZeroDivisionError)
 _MANY_BLOCKS = 32
 # For fewer, memory is taken before it is known that the file has them.
 FEW_CELLS = 1 << 16
@@ -179,10 +174,6 @@ class BlockArray(Array):
         return out
 
 
-# An array's file and shape, and the position and the number of rows of each block. See `Stacked`.
-Pieces = tuple[Source, tuple[int, ...], Sequence[tuple[int, int]]]
-
-
 class Stacked(BlockArray):
     """The usual array: its blocks fill it in order along the first axis, and lie in one file.
 
@@ -254,55 +245,6 @@ def _fits(box: Box, shape: tuple[int, ...]) -> bool:
     )
 
 
-class DeferredArray(Array):
-    """Its blocks are decoded on first use: a table of attributes needs only one shape."""
-
-    def __init__(self, label: str, dtype: np.dtype, decode: Callable[[], Array]) -> None:
-        self.label, self.dtype, self._decode = label, dtype, decode
-        self._decoded: Array | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return copy.copy, (self.decoded,)
-
-    @property
-    def decoded(self) -> Array:
-        # Not a cached_property: before Python 3.12, all instances would share one lock.
-        if self._decoded is None:
-            try:
-                self._decoded = self._decode()
-            except Error:
-                raise
-            except BAD_BYTES as error:
-                raise damaged_metadata(self.label, error) from error
-        return self._decoded
-
-    @property
-    def shape(self) -> tuple[int, ...]:  # type: ignore[override]
-        return self.decoded.shape
-
-    @property
-    def compressed(self) -> bool:  # type: ignore[override]
-        return self.decoded.compressed
-
-    def read(self, picks: Sequence[range]) -> np.ndarray:
-        return self.decoded.read(picks)
-
-    def read_all(self) -> np.ndarray:
-        return self.decoded.read_all()
-
-    def blocks(self) -> list[Box]:
-        return self.decoded.blocks()
-
-    def written_cells(self) -> int | None:
-        return self.decoded.written_cells()
-
-    def parts(self, picks: Sequence[range]) -> Iterator[Chunk]:
-        return self.decoded.parts(picks)
-
-    def require_bytes(self) -> None:
-        self.decoded.require_bytes()
-
-
 def as_block_array(array: Array) -> BlockArray | None:
     """The array with its blocks decoded, or None if it has none in the data files."""
     decoded = array.decoded if isinstance(array, DeferredArray) else array
@@ -313,12 +255,6 @@ def first_block(array: Array) -> tuple[Source, int, int] | None:
     """The file, start and size of an array's first block, if it has one in a data file."""
     blocked = as_block_array(array)
     return None if blocked is None else next(blocked.stored_ranges(), None)
-
-
-def damaged_metadata(label: str, error: Exception) -> DamagedError:
-    return DamagedError(
-        f"{label} has damaged metadata ({error}). Restore a backup into another folder."
-    )
 
 
 def unsupported_array(label: str, kind: str) -> Array:

@@ -1,96 +1,26 @@
-"""Layouts: what the steps of a run share, so that the full decoder sees only one of each kind.
-
-A layout is made from one step that the full decoder has read. Every byte of that step is fixed,
-unless the decoder declares it free. Another step matches if it has the same fixed bytes, and if its
-free ones pass the checks that the decoder would make. A step that does not match loses nothing but
-time, since the full decoder then reads it.
-"""
+"""What a layout of BP metadata adds: the blocks of its arrays, whose places and sizes are free."""
 
 import functools
 import operator
-import os
-import re
 import struct
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, Protocol, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...sources.cache import Cache
-from ...sources.source import Source, Span
-from ..base import Array, Attributes, Step, Tree, Value, encode
+from ...sources.source import Span
+from ..base import Array, Pieces, Tree
 from ..boxes import Box
-from ..memory import children_of
-from . import long_double
-from .array import BlockArray, DeferredArray, Pieces, Stacked
+from ..layout import WORD, ArrayField, Fields, Layout, MatchedStep, at_every_byte
+from .array import BlockArray, Stacked
 from .blocks import Block
 from .step import ZEROED_SECTOR
 
-# A step with more metadata than this is left to the full decoder, which reads it in pieces.
-LARGEST_STEP_BYTES = 4 << 20
-WORD = np.dtype("<u8")
-_X87_BYTES = 10
-_BYTES_COMPARED_AT_ONCE = 96 << 10
 # Lengths are limited so that no sum or product of them overflows.
 _CELL_BITS, _MOST_BYTES = 56, 1 << 61
-_NUMBERED = r"([^/]*/data/)(\d{1,19})(?=/|$)"
-_NUMBERED_TEXT, _NUMBERED_BYTES = re.compile(_NUMBERED, re.ASCII), re.compile(encode(_NUMBERED))
 
 # From the offset and size of a field in its step to its offset in the bytes of a layout.
 Place = Callable[[int, int], int]
-
-
-class Stream:
-    """Where one writer's or one data file's locations lie.
-
-    A location counts through the flushes as if they had no gaps. `flushes` has the start and the
-    size of each, but no size for the last.
-    """
-
-    def __init__(self, file: Source, flushes: Sequence[int] = (0,)) -> None:
-        while len(flushes) > 1 and not flushes[1]:
-            flushes = flushes[2:]
-        self.file, self.start, self._flushes = file, flushes[0], flushes
-        # Locations below this count from `start`.
-        self.size = flushes[1] if len(flushes) > 1 else 1 << 64
-
-    def position(self, location: int) -> int:
-        flushes = self._flushes
-        for k in range(0, len(flushes) - 1, 2):
-            if location < flushes[k + 1]:
-                return flushes[k] + location
-            location -= flushes[k + 1]
-        return flushes[-1] + location
-
-
-class Streams(dict[int, Stream]):
-    """Those of one step, by writer or data file. Each is looked up when it is first needed."""
-
-    def __missing__(self, number: int) -> Stream:
-        raise NotImplementedError
-
-
-def at_every_byte(data: Any, dtype: np.dtype) -> np.ndarray:
-    """A view whose item `k` is the number that starts at byte `k`, aligned or not."""
-    return np.ndarray(len(data) + 1 - dtype.itemsize, dtype, data, strides=(1,))
-
-
-class AttributeField(NamedTuple):
-    """Where a number lies, or a list of so many."""
-
-    offset: int
-    dtype: np.dtype
-    items: int | None
-    # Which of an iteration's steps has it.
-    step: int = 0
-
-    @property
-    def end(self) -> int:
-        return self.offset + self.dtype.itemsize * (self.items or 1)
-
-    def value(self, data: bytes) -> Value:
-        values = np.frombuffer(data[self.offset : self.end], self.dtype)
-        return values[0] if self.items is None else values
 
 
 class BlockField(NamedTuple):
@@ -107,37 +37,16 @@ class BlockField(NamedTuple):
     operator: str | None = None
 
 
-class Fields:
-    """What a decoder says of one step's bytes. It raises ValueError if they cannot be a layout."""
-
+class BpFields(Fields):
     def __init__(self) -> None:
-        # By full name. Those that are left out, or None, have fixed values.
-        self.attributes: dict[str, AttributeField | None] = {}
+        super().__init__()
         self.blocks: dict[str, list[BlockField]] = {}
-        # Where names lie, since they may hold the iteration's number.
-        self.names: list[Span] = []
-        # Further bytes that may be anything.
-        self.free: list[Span] = []
-        # Pairs of words that may change, but only by the same amount.
-        self.links: list[tuple[int, int]] = []
         # Where a sector of zeros takes a closer look.
         self.never_zeroed: list[Span] = []
         self.least_location = 0
 
-    def add_attribute(self, name: str, offset: int, size: int, dtype: np.dtype, many: bool) -> None:
-        """Booleans and long doubles stay fixed, since their meaning is not in their bytes alone."""
-        is_free = dtype.char not in "Bg" and size >= dtype.itemsize
-        items = size // dtype.itemsize if many else None
-        self.attributes[name] = AttributeField(offset, dtype, items) if is_free else None
-        if dtype.char == "g" and long_double.OURS_IS_X87 and not size % dtype.itemsize:
-            # Writers leave whatever was in memory in the padding.
-            items_at = range(offset, offset + size, dtype.itemsize)
-            self.free += [(at + _X87_BYTES, at + dtype.itemsize) for at in items_at]
 
-
-class ArrayField:
-    """Makes one array from any step of a layout."""
-
+class _BlocksField(ArrayField):
     def __init__(self, label: str, sample: Array, blocks: Sequence[BlockField]) -> None:
         """`label` is its name, without the iteration's group."""
         self._label, self.dtype, self.shape = label, sample.dtype, sample.shape
@@ -160,11 +69,7 @@ class ArrayField:
         ranks = {at: rank for rank, at in enumerate(ascending)}
         self._in_order = operator.itemgetter(*map(ranks.__getitem__, places))
 
-    def length(self, data: bytes) -> int:
-        return int.from_bytes(data[self.length_at : self.length_at + 8], "little")
-
-    def pieces(self, step: "MatchedStep") -> Pieces | None:
-        """If it is an array of particles that `Stacked` can take."""
+    def pieces(self, step: MatchedStep) -> Pieces | None:
         if not self._is_particles:
             return None
         words, streams = self._in_order(self._unpack(step.data)), step.streams
@@ -185,7 +90,7 @@ class ArrayField:
             at += 3
         return (file, (filled,), pieces) if file is not None and filled == words[0] else None
 
-    def array(self, step: "MatchedStep") -> Array:
+    def array(self, step: MatchedStep) -> Array:
         label, streams = step.label + self._label, step.find_streams()
         if stacked := self.pieces(step):
             return Stacked(label, self.dtype, stacked[1], stacked[0], stacked[2])
@@ -201,60 +106,18 @@ class ArrayField:
         return BlockArray(label, self.dtype, words[:rank], blocks)
 
 
-class Layout:
-    """`tree` is what the full decoder has made of `data`. Its attributes may be left out.
-
-    `context` is all else that the meaning of the bytes depends on.
-    """
-
-    # For a member of a file-based series: what the layer above has made of all but its iteration.
-    root: Any = None
-
+class BpLayout(Layout):
     def __init__(
-        self, context: Hashable, data: bytes, fields: Fields, tree: Tree, has_attributes: bool
+        self, context: Hashable, data: bytes, fields: BpFields, tree: Tree, has_attributes: bool
     ) -> None:
-        self.context, self.size, self.has_attributes = context, len(data), has_attributes
         has_blocks = all(isinstance(array, BlockArray) for array in tree.arrays.values())
         if not has_blocks or tree.arrays.keys() != fields.blocks.keys():
             raise ValueError("it has variables that are no arrays")
-        self._digits, self.number = _find_number(data, fields.names)
-        self.group = "" if self.number is None else f"/data/{self.number}"
-        # Where the first of the digits lie.
-        self.number_at = (
-            slice(0)
-            if self.number is None
-            else slice(*(self._digits[0, [0, -1]] + [0, 1]).tolist())
-        )
-        if not all(name.startswith(self.group + "/") for name in tree.arrays):
-            raise ValueError("it has arrays outside its iteration")
+        super().__init__(context, data, fields, tree, has_attributes)
         self.arrays = {
-            name: ArrayField(name.removeprefix(self.group), array, fields.blocks[name])
+            name: _BlocksField(name.removeprefix(self.group), array, fields.blocks[name])
             for name, array in tree.arrays.items()
         }
-        # Values that are fixed, and an `AttributeField` for each of the others.
-        self.attrs: dict[str, Attributes] = {
-            node: {key: fields.attributes.get(f"{node}/{key}") or attrs[key] for key in attrs}
-            for node, attrs in tree.attrs.items()
-        }
-        self.names = [encode(f"{node}/{key}") for node in tree.attrs for key in tree.attrs[node]]
-        self._plan_checks(data, fields)
-        # For the layers above, to keep what follows from the structure alone.
-        self.conclusions: Cache[Hashable, Any] = Cache(16)
-        # It stands for the layout in the keys of `conclusions`, without keeping it alive.
-        self.serial = os.urandom(8)
-
-    def tree(self, step: int) -> Tree:
-        """With fields in place of values. `step` is which of an iteration's steps this is."""
-        attrs: dict[str, Attributes] = {
-            node: {
-                key: value._replace(step=step) if isinstance(value, AttributeField) else value
-                for key, value in stored.items()
-            }
-            for node, stored in self.attrs.items()
-        }
-        return Tree(attrs, cast(dict[str, Array], self.arrays))
-
-    def _plan_checks(self, data: bytes, fields: Fields) -> None:
         blocks = [block for own in fields.blocks.values() for block in own]
         same_shapes = [
             pair
@@ -277,50 +140,20 @@ class Layout:
             self.arrays[n].dtype.itemsize for n, own in fields.blocks.items() for _ in own
         ]
         self._item_bytes = np.array(item_bytes, np.uint64)
-        self._links = np.array(fields.links + same_shapes, np.intp).reshape(-1, 2).T.copy()
-        self._distances = np.subtract(*at_every_byte(data, WORD)[self._links])
-        self._distances[len(fields.links) :] = 0
+        self._same_shapes = np.array(same_shapes, np.intp).reshape(-1, 2).T.copy()
         self._never_zeroed = [s for s in fields.never_zeroed if s[1] - s[0] >= len(ZEROED_SECTOR)]
-
-        self._fixed, self._mask = np.frombuffer(data, np.uint8), np.full(len(data), 255, np.uint8)
-        values = [(field.offset, field.end) for field in fields.attributes.values() if field]
-        for start, end in fields.free + values:
-            self._mask[start:end] = 0
-        for words in self._axes, self._places, self._links:
-            self._mask[words.reshape(-1, 1) + np.arange(8)] = 0
-        self._mask[self._digits] = 0
-
-    def matching(self, data: Any, starts: np.ndarray) -> np.ndarray:
-        """Which of the steps of this size that begin at `starts` in `data` have this layout."""
-        steps = np.ndarray((len(data) + 1 - self.size, self.size), np.uint8, data, strides=(1, 1))
-        is_match = np.empty(len(starts), bool)
-        count = max(1, _BYTES_COMPARED_AT_ONCE // self.size)  # so that they stay in the CPU's cache
-        for first in range(0, len(starts), count):
-            changes = steps[starts[first : first + count]]
-            changes ^= self._fixed
-            changes &= self._mask
-            is_match[first : first + count] = changes.max(axis=1) == 0 if changes.max() else True
-        if is_match.any():
-            is_match[is_match] = self._are_possible(data, starts[is_match])
-        return is_match
+        for words in self._axes, self._places, self._same_shapes:
+            self._free_words(words)
 
     def _are_possible(self, data: Any, starts: np.ndarray) -> np.ndarray:
-        """The checks of the free bytes."""
         words, column = at_every_byte(data, WORD), starts[:, None]
         shapes, extents, offsets = words[self._axes[:, None] + column]
         fits = (shapes <= self._longest) & (extents <= shapes) & (offsets <= shapes - extents)
         places = words[self._places[:, None] + column]
         is_placed = (places[0] >= self._least_location) & (places[0] | places[1] < _MOST_BYTES)
         checks = [fits, is_placed]
-        if self._links.size:
-            checks.append(np.subtract(*words[self._links[:, None] + column]) == self._distances)
-        if self.number is not None:
-            digits = np.frombuffer(data, np.uint8)[self._digits.reshape(-1) + column]
-            first = digits[:, : len(self.number)]
-            checks += [
-                first - ord("0") < 10,
-                digits[:, first.shape[1] :] == digits[:, : -first.shape[1]],
-            ]
+        if self._same_shapes.size:
+            checks.append(np.equal(*words[self._same_shapes[:, None] + column]))
         are_possible = np.asarray(np.concatenate(checks, axis=1).all(axis=1))
         for low, high in self._never_zeroed:
             are_possible &= [
@@ -340,143 +173,3 @@ class Layout:
         streams = list(dict.fromkeys(self._streams.tolist()))
         reach = [ends[:, self._streams == stream].max(axis=1).tolist() for stream in streams]
         return [dict(zip(streams, own, strict=True)) for own in zip(*reach, strict=True)]
-
-
-def _find_number(data: bytes, names: Sequence[Span]) -> tuple[np.ndarray, str | None]:
-    """The places of its digits, in a row for each name that has it, and the number itself."""
-    found = list(filter(None, (_NUMBERED_BYTES.match(data, *name) for name in names)))
-    if not found:
-        return np.empty((0, 0), np.intp), None
-    if len({match[2] for match in found}) > 1:
-        raise ValueError("it holds several iterations")
-    return np.array([range(*match.span(2)) for match in found], np.intp), found[0][2].decode()
-
-
-class Owner(Protocol):
-    """The store, or the member of a file-based series, that a matched step is from."""
-
-    path: str
-
-    def streams(self, position: int) -> Streams: ...
-
-    def step(self, position: int) -> Step:
-        """By the full decoder."""
-
-
-class MatchedStep(Step):
-    """A step's bytes, and the layout that tells what they mean."""
-
-    streams: Streams | None = None
-
-    def __init__(self, layout: Layout, data: bytes, owner: Owner, position: int) -> None:
-        self.layout, self.data, self._position = layout, data, position
-        self.owner: Owner | None = owner
-        # The iteration's number as the names spell it, if they do.
-        self.number = data[layout.number_at].decode()
-        self.group = self.number and "/data/" + self.number
-        self.label = f"{owner.path}: {self.group}"
-
-    def find_streams(self) -> Streams:
-        if self.streams is None:
-            assert self.owner is not None
-            self.streams = self.owner.streams(self._position)
-        return self.streams
-
-    def arrays(self) -> dict[str, Array]:
-        fields = self.layout.arrays
-        return {self._renumbered(name): fields[name].array(self) for name in fields}
-
-    def decoded(self) -> Step:
-        """The same step, by the full decoder."""
-        assert self.owner is not None
-        return self.owner.step(self._position)
-
-    def _renumbered(self, name: str) -> str:
-        match = _NUMBERED_TEXT.match(name) if self.number else None
-        return name if match is None else f"{match[1]}{self.number}{name[match.end() :]}"
-
-    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
-        if not self.layout.has_attributes:
-            return self.decoded().read(paths, arrays)
-        attrs: dict[str, Any] = {}
-        for node, stored in self.layout.attrs.items():
-            for key, value in stored.items():
-                own_node, _, own_key = self._renumbered(f"{node}/{key}").rpartition("/")
-                is_free = isinstance(value, AttributeField)
-                attrs.setdefault(own_node, {})[own_key] = (
-                    value.value(self.data) if is_free else value
-                )
-        return Tree(attrs, self.arrays() if arrays else {})
-
-    def read_except(self, parent: str) -> Tree:
-        return self.read([""])
-
-    def attributes(self, path: str) -> Attributes:
-        return self.read([path], arrays=False).attrs.get(path, {})
-
-    def children(self, parent: str) -> list[str]:
-        tree = self.read([parent])
-        return children_of(parent, [*tree.attrs, *tree.arrays])
-
-    def portable(self, paths: Sequence[str]) -> Step:
-        """Without its layout, which is many times larger."""
-        return self if self.owner is None else self.decoded().portable(paths)
-
-    def detached(self) -> "MatchedStep":
-        """With its layout, and without its store. The layout has to cover its attributes."""
-        self.find_streams()
-        light = object.__new__(MatchedStep)
-        vars(light).update(vars(self), owner=None)
-        return light
-
-
-class MatchedArray(DeferredArray):
-    def __init__(self, field: ArrayField, step: MatchedStep) -> None:
-        self.dtype, self._field, self._step, self._decoded = field.dtype, field, step, None
-
-    def _decode(self) -> Array:
-        return self._field.array(self._step)
-
-
-class NodeFields:
-    """The attributes of one node, some of which are fields in one of an iteration's steps."""
-
-    def __init__(self, attrs: Attributes) -> None:
-        self.attrs = dict(attrs)
-        self.free = {n: field for n, field in attrs.items() if isinstance(field, AttributeField)}
-        self._lists = {n: field for n, field in self.free.items() if field.items is not None}
-        alike: dict[tuple[int, np.dtype], dict[str, int]] = {}
-        for name, field in self.free.items():
-            if field.items is None:
-                alike.setdefault((field.step, field.dtype), {})[name] = field.offset
-        # Single numbers of one type in one step are read together.
-        self._numbers = [(*key, list(own), np.array([*own.values()])) for key, own in alike.items()]
-
-    def values(self, steps: Sequence[MatchedStep]) -> dict[str, Value]:
-        attrs = self.attrs.copy()
-        for step, dtype, names, offsets in self._numbers:
-            attrs.update(zip(names, at_every_byte(steps[step].data, dtype)[offsets], strict=True))
-        for name, field in self._lists.items():
-            attrs[name] = field.value(steps[field.step].data)
-        return attrs
-
-    def columns(self, steps: Callable[[int], Sequence[MatchedStep]]) -> dict[str, np.ndarray]:
-        """The `free` ones of many iterations. `steps` gives that step of each iteration."""
-        found: dict[str, np.ndarray] = {}
-        for step, dtype, names, offsets in self._numbers:
-            found.update(zip(names, numbers_at(steps(step), offsets, dtype).T, strict=True))
-        for name, field in self._lists.items():
-            offsets = np.arange(field.offset, field.end, field.dtype.itemsize)
-            found[name] = numbers_at(steps(field.step), offsets, field.dtype)
-        return found
-
-
-def numbers_at(steps: Sequence[MatchedStep], offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """A row for each of these steps, which have one layout."""
-    if steps.count(steps[0]) == len(steps):  # as a run's first step is, for all that inherit it
-        row = at_every_byte(steps[0].data, dtype)[offsets]
-        return np.repeat(row[None], len(steps), axis=0)
-    low, high = int(offsets.min()), int(offsets.max()) + dtype.itemsize
-    data = b"".join([step.data[low:high] for step in steps])
-    shape = len(steps), high - low + 1 - dtype.itemsize
-    return np.ndarray(shape, dtype, data, strides=(high - low, 1))[:, offsets - low]

@@ -8,9 +8,21 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ...errors import Error
-from ..base import Array, Attributes, Step, Tree, Value, decode, encode, is_number, within
+from ..base import (
+    BAD_BYTES,
+    Array,
+    Attributes,
+    Step,
+    Tree,
+    Value,
+    damaged_metadata,
+    decode,
+    encode,
+    is_number,
+    within,
+)
 from ..memory import children_of
-from .array import BAD_BYTES, as_block_array, damaged_metadata, join_arrays
+from .array import as_block_array, join_arrays
 
 # With more entries in a table, a step is taken to hold many iterations.
 CROWDED = 4000

@@ -14,11 +14,11 @@ from ...sources.folders import Folder
 from ...sources.identity import FileStat
 from ...sources.source import Source
 from ..base import Bookmark, Census, Step, Store
+from ..layout import LARGEST_STEP_BYTES, MatchedStep, Streams
+from ..matcher import BATCH_BYTES, Matcher, Matches, no_matches
 from ..memory import middle, spread
 from .array import first_block
 from .folder import BpFingerprint, BpFolder, Header, SampledRange, read_header
-from .layout import LARGEST_STEP_BYTES, MatchedStep, Streams
-from .matcher import BATCH_BYTES, Matcher, Matches, no_matches
 from .step import BpStep
 from .withdrawn import WithdrawnStep, has_withdrawn_arrays, is_withdrawn
 

@@ -8,14 +8,13 @@ import numpy as np
 
 from ...errors import UnsupportedError
 from ...sources.source import Span
-from .. import limits
+from .. import limits, long_double
 from ..base import Array, Value, decode
 from ..boxes import Box
-from ..bp import long_double
 from ..bp.array import JOINED, BlockArray, SingleText, Stacked, unsupported_array
 from ..bp.blocks import Block
 from ..bp.folder import BpFolder
-from ..bp.layout import BlockField, Fields
+from ..bp.layout import BlockField, BpFields
 from ..bp.step import ZEROED_SECTOR
 from ..memory import MemoryArray
 
@@ -204,7 +203,7 @@ def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) 
     return BlockArray(label, DTYPES[code], (length,), [block])
 
 
-def add_fields(fields: Fields, data: bytes, start: int, end: int, is_array: bool) -> None:
+def add_fields(fields: BpFields, data: bytes, start: int, end: int, is_array: bool) -> None:
     """For a layout, once the entry has been decoded. `data` has it without length and id."""
     name_end = start + 4 + _U16(data, start + 2)[0]
     name, code, at = decode(data[start + 4 : name_end]), data[name_end + 2], name_end + 11
@@ -236,7 +235,7 @@ def add_fields(fields: Fields, data: bytes, start: int, end: int, is_array: bool
 
 
 def _block_field(
-    fields: Fields, data: bytes, found: Characteristics, places: dict[int, Span]
+    fields: BpFields, data: bytes, found: Characteristics, places: dict[int, Span]
 ) -> BlockField:
     if not found.dimensions or _VALUE in places:
         raise ValueError("it has a variable of an unusual kind")

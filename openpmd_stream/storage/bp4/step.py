@@ -8,7 +8,7 @@ from ...sources.source import Window
 from .. import limits
 from ..base import Census, decode
 from ..bp.folder import BpFolder
-from ..bp.layout import Fields
+from ..bp.layout import BpFields
 from ..bp.step import CROWDED, BpStep, Decoded, Table, decoding, runs
 from .entries import add_fields, read_attribute, read_variable
 
@@ -150,7 +150,7 @@ class SortedStep(NamedTuple):
     def joined(self) -> bytes:
         return b"".join([self.head, *self.variables, *self.attributes])
 
-    def add_fields(self, fields: Fields, data: bytes, at: int) -> None:
+    def add_fields(self, fields: BpFields, data: bytes, at: int) -> None:
         """`data` has the `joined` bytes at `at`."""
         at += len(self.head)
         for k, entry in enumerate(self.variables + self.attributes):

@@ -10,12 +10,13 @@ import numpy as np
 
 from ...errors import UNREADABLE, DamagedError
 from ...sources.source import Window
-from ..base import Census, Step, Tree, encode
-from ..bp.array import BAD_BYTES, BlockArray, SingleText
+from ..base import BAD_BYTES, Census, Step, Tree, encode
+from ..bp.array import BlockArray, SingleText
 from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
-from ..bp.layout import Fields, Layout, Stream, Streams
-from ..bp.matcher import Matches, for_each_step
+from ..bp.layout import BpFields, BpLayout
 from ..bp.store import STEPS_AHEAD, BpStore
+from ..layout import Layout, Stream, Streams
+from ..matcher import Matches, for_each_step
 from ..memory import MemoryStep
 from . import unindexed
 from .entries import LONGEST_TEXT
@@ -229,13 +230,13 @@ class Bp4Store(BpStore):
         context = self.format, numbered, attributes
 
         def learn(k: int) -> Layout:
-            end, entries, fields = int(sizes[: k + 1].sum()), found[k], Fields()
+            end, entries, fields = int(sizes[: k + 1].sum()), found[k], BpFields()
             step = Bp4Step(self.folder, rows[k], bytes(data[end - sizes[k] : end]))
             tree = step.read_whole()
             assert entries is not None
             entries.add_fields(fields, joined[k], 0)
             fields.names = fields.names if numbered else []
-            return Layout(
+            return BpLayout(
                 context,
                 joined[k],
                 fields,

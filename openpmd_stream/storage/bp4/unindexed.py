@@ -11,7 +11,7 @@ import numpy as np
 
 from ...sources.source import Source, Window
 from ..base import Attributes, Tree, Value, decode
-from ..bp.long_double import read_long_doubles
+from ..long_double import read_long_doubles
 from .entries import DTYPES, LONG_DOUBLE, STRING, STRINGS
 
 _COUNTS_BYTES = 24

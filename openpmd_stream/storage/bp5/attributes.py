@@ -10,9 +10,9 @@ from ...errors import UnsupportedError
 from ...sources.source import Window
 from .. import limits
 from ..base import Value, decode
-from ..bp.layout import Fields, Place
-from ..bp.long_double import read_long_doubles
+from ..bp.layout import BpFields, Place
 from ..bp.step import Decoded, Table, runs
+from ..long_double import read_long_doubles
 from .formats import DTYPES, LONG_DOUBLE, STRING, FfsFormat, field_dtype, is_long_double
 
 _HEAD = struct.Struct("<4Q")
@@ -78,7 +78,7 @@ class AttributeTable(Table):
         for tokens, rows, data, low in self._slabs(range(self.count)):
             yield [_name(data, at - low) for at in rows[::3]], tokens
 
-    def add_fields(self, fields: Fields, place: Place) -> None:
+    def add_fields(self, fields: BpFields, place: Place) -> None:
         """For a layout, once `decode` has accepted the table."""
         for _, rows, data, low in self._slabs(range(self.count)):
             ends = (*rows[3::3], low + len(data))

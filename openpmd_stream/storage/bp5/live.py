@@ -14,9 +14,10 @@ from typing import NamedTuple, TypeVar
 
 from ...sources.source import Prefetched, Source, Span
 from ..base import Census
-from ..bp.layout import LARGEST_STEP_BYTES, Fields
-from ..bp.matcher import for_each_step
+from ..bp.layout import BpFields
 from ..bp.step import CROWDED
+from ..layout import LARGEST_STEP_BYTES
+from ..matcher import for_each_step
 from .attributes import attribute_count
 from .formats import ID_BYTES, ROW, VARIABLES_HEAD, FfsFormats, FieldRows
 from .records import StepRecord
@@ -78,8 +79,8 @@ class Gathered(NamedTuple):
     # For each piece: its offset in the step, or else the writer whose variables it precedes.
     origins: list[int | _Variables]
 
-    def fields(self, step: Bp5Step) -> Fields:
-        fields, at = Fields(), 0
+    def fields(self, step: Bp5Step) -> BpFields:
+        fields, at = BpFields(), 0
         places: list[tuple[int, int, int]] = []
         pointer_bases = {}
         for piece, origin in zip(self.pieces, self.origins, strict=True):

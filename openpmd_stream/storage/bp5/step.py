@@ -11,8 +11,9 @@ from ...errors import UNREADABLE, DamagedError, UnsupportedError
 from ...sources.source import Source, Span, Window
 from ..base import Census, Value
 from ..bp.folder import BpFolder
-from ..bp.layout import Fields, Place, Stream, Streams
+from ..bp.layout import BpFields, Place
 from ..bp.step import CROWDED, BpStep, Table, decoding
+from ..layout import Stream, Streams
 from . import zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
 from .formats import BLOCK_HEAD, ID_BYTES, VARIABLES_HEAD, FfsFormats
@@ -194,7 +195,7 @@ class Bp5Step(BpStep):
             yield writer, at, table
 
     def add_fields(
-        self, fields: Fields, place: Place, pointer_bases: Mapping[int, int] = {}
+        self, fields: BpFields, place: Place, pointer_bases: Mapping[int, int] = {}
     ) -> None:
         """For a layout, once the whole step has been decoded."""
         for writer, _, variables in self._variable_tables():
@@ -204,7 +205,7 @@ class Bp5Step(BpStep):
                 raise ValueError("its attributes are in the older layout")
             table.add_fields(fields, place)
 
-    def add_member_fields(self, fields: Fields, formats_at: int, step_at: int) -> dict[int, int]:
+    def add_member_fields(self, fields: BpFields, formats_at: int, step_at: int) -> dict[int, int]:
         """For bytes that hold all of mmd.0 too. Gives the place of each writer's `data_bytes`."""
         self.add_fields(fields, lambda offset, _: step_at + offset)
         last = self.tables(False)[-1]

@@ -12,13 +12,13 @@ from ...errors import UNREADABLE, DamagedError
 from ...sources.latency import LatencyMonitor
 from ...sources.source import Window
 from .. import limits
-from ..base import Bookmark, Census
-from ..bp.array import BAD_BYTES
+from ..base import BAD_BYTES, Bookmark, Census
 from ..bp.folder import HEADER_BYTES, BpFolder, Header, read_header
-from ..bp.layout import Fields, Layout, Streams
-from ..bp.matcher import Matches, no_matches
+from ..bp.layout import BpFields, BpLayout
 from ..bp.step import ZEROED_SECTOR
 from ..bp.store import STEPS_AHEAD, BpStore
+from ..layout import Layout, Streams
+from ..matcher import Matches, no_matches
 from .formats import FfsFormats
 from .live import LiveParts
 from .positions import Positions
@@ -266,12 +266,12 @@ class Bp5Store(BpStore):
 
         def learn(k: int) -> Layout:
             end = int(sizes[: k + 1].sum())
-            own, fields = bytes(data[end - sizes[k] : end]), Fields()
+            own, fields = bytes(data[end - sizes[k] : end]), BpFields()
             step = self._step_from(positions[k], own)
             tree = step.read_whole()
             step.add_fields(fields, lambda offset, _: offset)
             fields.names = []  # they hold no number
-            return Layout(context, own, fields, tree, has_attributes=True)
+            return BpLayout(context, own, fields, tree, has_attributes=True)
 
         matches = self.matcher.match(context, data, sizes, learn)
         self._keep_misses(positions, data, sizes, matches.kinds)
@@ -301,15 +301,17 @@ class Bp5Store(BpStore):
             step, gathered = self._unchecked_step(positions[k]), found[k]
             assert gathered is not None
             tree = step.read_whole()
-            return Layout(_LIVE_PARTS, joined[k], gathered.fields(step), tree, has_attributes=True)
+            return BpLayout(
+                _LIVE_PARTS, joined[k], gathered.fields(step), tree, has_attributes=True
+            )
 
         return self.matcher.match(_LIVE_PARTS, b"".join(joined), list(map(len, joined)), learn)
 
     def member_fields(
         self, index_at: int, formats_at: int, step_at: int
-    ) -> tuple[Fields, StepRecord, dict[int, int]]:
+    ) -> tuple[BpFields, StepRecord, dict[int, int]]:
         """For a layout of md.idx, mmd.0 and md.0, joined. See `Bp5Step.add_member_fields`."""
-        fields, record = Fields(), self._records[0]
+        fields, record = BpFields(), self._records[0]
         places = self._unchecked_step(0).add_member_fields(
             fields, formats_at, step_at + record.start
         )

@@ -10,20 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...sources.source import Source, Span, Window
-from .. import limits
-from ..base import Array, decode, encode
+from .. import limits, long_double
+from ..base import Array, DeferredArray, decode, encode
 from ..boxes import Box
-from ..bp import long_double
-from ..bp.array import (
-    JOINED,
-    BlockArray,
-    DeferredArray,
-    SingleText,
-    Stacked,
-    unsupported_array,
-)
+from ..bp.array import JOINED, BlockArray, SingleText, Stacked, unsupported_array
 from ..bp.blocks import Block
-from ..bp.layout import BlockField, Fields, Place
+from ..bp.layout import BlockField, BpFields, Place
 from ..bp.step import ZEROED_SECTOR, Decoded, Table, runs
 from ..memory import MemoryArray
 from . import zeros
@@ -179,7 +171,7 @@ class VariableTable(Table):
         )
         return [(at, at + len(field.name)) for at, field in places]
 
-    def add_fields(self, fields: Fields, place: Place, writer: int, base_at: int | None) -> None:
+    def add_fields(self, fields: BpFields, place: Place, writer: int, base_at: int | None) -> None:
         """For a layout, once all arrays have been decoded.
 
         If only the live parts are gathered, pointers count from the word at `base_at`.

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...errors import UNREADABLE
-from .array import BAD_BYTES
+from ..errors import UNREADABLE
+from .base import BAD_BYTES
 from .layout import Layout, MatchedStep, Owner
 
 Item = TypeVar("Item")
@@ -94,13 +94,39 @@ class Matcher:
         `learn` makes the layout of the step at that place in `sizes`, or raises.
         """
         lengths = np.asarray(sizes, np.intp)
-        found = Matches(data, np.cumsum(lengths) - lengths, [], np.full(len(lengths), -1))
-        learned = 0
-        for size in sorted(set(lengths.tolist()) - {0}):
-            left = np.flatnonzero(lengths == size)
+        starts = np.cumsum(lengths) - lengths
+        layouts, kinds = self.classify(
+            context, lengths, lambda layout, rows: layout.matching(data, starts[rows]), learn
+        )
+        return Matches(data, starts, layouts, kinds)
+
+    def classify(
+        self,
+        context: Hashable,
+        keys: np.ndarray,
+        matching: Callable[[Any, np.ndarray], np.ndarray],
+        learn: Callable[[int], Layout],
+    ) -> tuple[list[Layout], np.ndarray]:
+        """The layouts that were found, and each step's place among them, or -1.
+
+        `matching` tells which of some steps have a layout. A step whose key is 0 is a miss.
+        """
+        layouts: list[Layout] = []
+        kinds, learned = np.full(len(keys), -1), 0
+
+        def take(layout: Layout, left: np.ndarray) -> np.ndarray:
+            """Returns the steps that do not match."""
+            is_match = matching(layout, left)
+            if is_match.any():
+                kinds[left[is_match]] = len(layouts)
+                layouts.append(layout)
+            return np.compress(~is_match, left)
+
+        for key in sorted(set(keys.tolist()) - {0}):
+            left = np.flatnonzero(keys == key)
             for layout in _known:
-                if layout.size == size and len(left) and layout.context == context:
-                    left = self._take(layout, found, left)
+                if layout.key == key and len(left) and layout.context == context:
+                    left = take(layout, left)
             while len(left) and self._credit >= 1:
                 self._credit -= 1
                 tried = left[0]
@@ -109,35 +135,26 @@ class Matcher:
                 except (*UNREADABLE, *BAD_BYTES):  # the full decoder will say why, if it is damage
                     left = left[1:]
                     continue
-                rest = self._take(layout, found, left)
+                rest = take(layout, left)
                 if len(rest) < len(left):
                     _remember(layout)
                     learned += 1
                 left = rest[rest != tried]
         # A step that matches the layout made from it has gained nothing.
-        hits = int(np.count_nonzero(found.kinds >= 0)) - learned
-        misses = len(lengths) - hits
+        hits = int(np.count_nonzero(kinds >= 0)) - learned
+        misses = len(keys) - hits
         self._credit += hits * _CREDIT_FOR_A_MATCH + misses * _CREDIT_FOR_A_MISS
         self._credit = min(self._credit, _MOST_CREDIT)
         self._misses = max(0, min(self._misses + misses - _MISSES_FOR_A_MATCH * hits, _MOST_MISSES))
         self._paused_for = _PAUSE_STEPS if self._misses == _MOST_MISSES else 0
         if self._paused_for:  # the next try may have to learn before it can match
             self._misses -= _FIRST_CREDIT
-        return found
+        return layouts, kinds
 
     def likely_samples(self, context: Hashable, sizes: Sequence[int]) -> list[int]:
         """The first step of each size that no layout has, as far as `match` would learn them."""
-        known = {0, *(layout.size for layout in _known if layout.context == context)}
+        known = {0, *(layout.key for layout in _known if layout.context == context)}
         return [sizes.index(size) for size in sorted(set(sizes) - known)[: int(self._credit)]]
-
-    @staticmethod
-    def _take(layout: Layout, found: Matches, left: np.ndarray) -> np.ndarray:
-        """Returns the steps that do not match."""
-        is_match = layout.matching(found.data, found.starts[left])
-        if is_match.any():
-            found.kinds[left[is_match]] = len(found.layouts)
-            found.layouts.append(layout)
-        return np.compress(~is_match, left)
 
 
 def for_each_step(

@@ -6,9 +6,9 @@ Apple's processors have a plain double instead, and Linux on ARM has IEEE's 16-b
 
 import numpy as np
 
-from ...errors import UnsupportedError
-from ..base import Array
-from ..memory import UnreadableArray
+from ..errors import UnsupportedError
+from .base import Array
+from .memory import UnreadableArray
 
 OURS = np.dtype(np.longdouble)
 OURS_IS_X87 = OURS.itemsize == 16 and np.finfo(OURS).nmant == 63
