@@ -19,7 +19,6 @@ from .compare import Difference, History, differences
 from .draft import (
     Draft,
     MemoryBudget,
-    fetched_in_helper,
     most_at_once,
     portable_references,
     room_for,
@@ -117,8 +116,7 @@ class _Checker:
         try:
             # First, so that what is compared is not older than what is vouched for.
             hashes, values = stored.checksums() if pair.needs_checksums else ({}, "")
-            with fetched_in_helper(reference):
-                draft = self._draft(loader, "exact")
+            draft = self._draft(loader, "exact")
             with room_for(draft, budget):
                 draft, found = self._compare(loader, draft, stored)
             found = _beside_unfinished(found, loader, stored)

@@ -14,7 +14,7 @@ from ..parallel import Workers
 from ..parallel.workers import is_helper
 from ..problems import ProblemLog
 from ..sources.descriptors import our_share
-from ..standard.bookkeeping import UNFINISHED, mark_for
+from ..standard.bookkeeping import RENUMBERED, UNFINISHED, mark_for, numbering_mark
 from ..standard.content import Constant, Content
 from ..storage.base import Array, Attributes, Value, within
 from ..storage.boxes import Box, split, whole, without_overlap
@@ -95,6 +95,8 @@ def make_draft(content: Content, target: Target) -> Draft:
             draft.arrays[path] = array
     if content.is_left_open:
         draft.attrs[draft.group][UNFINISHED] = mark_for(content.number)
+    if content.numbering:
+        draft.attrs[draft.group][RENUMBERED] = numbering_mark(content.number, content.numbering)
     return draft
 
 
@@ -215,10 +217,6 @@ def portable_references(
             yield reference if workers.inline else reference.portable()
         except UNREADABLE as error:
             view.log.add("unreadable", str(error), number)
-
-
-def fetched_in_helper(reference: Reference) -> AbstractContextManager[None]:
-    return reference.fetched_ahead() if is_helper() else nullcontext()
 
 
 def can_read(view: View, target: Target, number: int) -> bool:

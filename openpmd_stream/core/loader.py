@@ -143,12 +143,11 @@ class Loader:
 
     def fetch(self, accesses: AccessPattern, budget: int) -> None:
         """Do now what was done with another iteration, with at most `budget` bytes of values."""
-        with self.reference.fetched_ahead():
-            if accesses.content:
-                content = self.content()
-                for path in filter(content.children.__contains__, accesses.attrs):
-                    self.attrs(path)
-            self._found = {path: self.find(path) for path in accesses.found}
+        if accesses.content:
+            content = self.content()
+            for path in filter(content.children.__contains__, accesses.attrs):
+                self.attrs(path)
+        self._found = {path: self.find(path) for path in accesses.found}
         stored = {
             path: found
             for path, found in self._found.items()

@@ -49,7 +49,7 @@ def loaders(
     def match(batch: Sequence[int]) -> list[StepReference | None]:
         nonlocal changes, usual
         changes, usual = index.changes, recent.accesses()
-        return index.match(batch, attributes or log.strict or usual.content)
+        return index.match(batch, attributes or log.strict or usual.content, usual.found)
 
     def at_its_turn(
         number: int, matched: StepReference | None, since: int, loaded: Loader | None = None

@@ -181,7 +181,7 @@ def earlier_output_of(series: Any) -> ExistingOutput | None:
 def read_continued(path: str, target: WriterTarget) -> SeriesIndex:
     """The series in the one file or BP folder at `path`, if the writer's backend suits it."""
     try:
-        index = open_index(path)
+        index = open_index(path, may_search=False)
     finally:
         release(path)
     backend = "adios2" if index.format.startswith("bp") else index.format

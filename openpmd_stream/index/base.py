@@ -81,11 +81,13 @@ class SeriesIndex(ABC):
     @abstractmethod
     def writer_closed(self) -> bool: ...
 
-    def match(self, numbers: Sequence[int], attributes: bool) -> list[StepReference | None]:
+    def match(
+        self, numbers: Sequence[int], attributes: bool, paths: Collection[str] = ()
+    ) -> list[StepReference | None]:
         """For the first few of these iterations: a reference through layouts, where there is one.
 
         They hold until the index `changes`, and have no fault. `confirm` each at its turn.
-        Without `attributes`, only arrays are sure to be quick.
+        Without `attributes`, only the arrays at `paths` are sure to be quick.
         """
         return [None] * len(numbers)
 
@@ -126,7 +128,7 @@ class SeriesIndex(ABC):
         """The other files in which HDF5 keeps a part of the series. This opens each of its own."""
         if self.format != "hdf5":
             return set()
-        from ..storage.hdf5.links import linked_files  # here, since it brings h5py
+        from ..storage.hdf5.library.links import linked_files  # here, since it brings h5py
 
         files = self.files()
         # HDF5 looks beside a symbolic link, and beside its target.

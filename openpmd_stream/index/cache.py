@@ -16,9 +16,10 @@ import numpy as np
 
 from ..errors import UNREADABLE
 from ..sources.descriptors import folded, may_start_with
+from ..sources.identity import FileStat
 from ..sources.latency import LatencyMonitor
 from ..sources.paths import real_path
-from ..storage.base import Bookmark, Store, decode, encode
+from ..storage.base import Bookmark, Rescue, Rescued, Store, decode, encode
 from .scan import RUN_START, Journal, Scan
 
 VARIABLE = "OPENPMD_STREAM_CACHE"
@@ -111,6 +112,24 @@ def _remove_oldest(folder: Path) -> None:
         total += status.st_size
         if total > MOST_BYTES or count > MOST_ENTRIES:
             path.unlink(missing_ok=True)
+
+
+def rescue_of(path: str, is_following: bool, index_cache: bool) -> Rescue:
+    """The result of a slow search is kept, for as long as the file stays exactly as it is."""
+    is_on, started = index_cache and not is_off(), time.monotonic()
+
+    def recall(stat: FileStat | None) -> Rescued | None:
+        entry = load(path) if is_on and stat else None
+        with suppress(*_ODD_ENTRY):
+            if entry and stat and entry[0]["searched"] == list(stat[:5]):
+                return Rescued(*entry[0]["rescued"])
+        return None
+
+    def keep(stat: FileStat | None, rescued: Rescued) -> None:
+        if is_on and stat and stat.changed and time.monotonic() - started >= SAVE_AFTER_SECONDS:
+            save(path, {"searched": stat[:5], "rescued": rescued}, {})
+
+    return Rescue(is_following, recall, keep)
 
 
 def is_of_use(store: Store) -> bool:

@@ -34,6 +34,7 @@ from ..storage.detect import BP_HINTS, is_bp_folder, open_store
 from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES, is_stream
 from ..text import decode_text
 from .base import SeriesIndex
+from .cache import rescue_of
 from .file_index import FileIndex
 from .pattern import Pattern
 from .store_index import StoreIndex
@@ -73,9 +74,13 @@ def open_index(
     given: PathLike,
     for_files: type[FileIndex] = FileIndex,
     index_cache: bool = True,
-    thorough: bool = False,
+    is_following: bool = False,
+    may_search: bool = True,
 ) -> SeriesIndex:
-    """`thorough` looks at all data files at once, since a running writer's may lag behind."""
+    """A follower looks at all data files at once, since a running writer's may lag behind.
+
+    Unless it `may_search`, an HDF5 file whose own tables do not serve raises.
+    """
     path = resolve(absolute(given))
     if is_stream(path):
         raise UnsupportedError(
@@ -92,7 +97,10 @@ def open_index(
         return files
     if not exists(path):
         raise NotFoundError(f"{path} does not exist. {_suggestions(path)}")
-    index = StoreIndex(open_store(path), index_cache=index_cache, thorough=thorough)
+    store = open_store(
+        path, None, rescue_of(path, is_following, index_cache) if may_search else None
+    )
+    index = StoreIndex(store, index_cache=index_cache, thorough=is_following)
     if not any(index.fault(number) is None for number in index.numbers):
         for problem in index.problems():
             if problem.kind == "unreadable":

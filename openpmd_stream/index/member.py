@@ -1,7 +1,5 @@
 """One file of a file-based series."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 from ..errors import DamagedError, ReplacedError, UnfinishedError
@@ -103,15 +101,6 @@ class MemberReference:
         if self._is_usual is None:
             self._is_usual = list(member.numbers) == [self.number] and not member.problems()
         return self._is_usual and inner.peek(path)
-
-    @contextmanager
-    def fetched_ahead(self) -> Iterator[None]:
-        if self._is_left_open:
-            self._open()
-        store = self._opened.store if self._opened else open_store(self._path, self._stat)
-        with store.step(0).fetched_ahead("") if len(store) else nullcontext():
-            self._opened = self._opened or _index_of(store, self._stat)
-            yield
 
     def load(self, log: ProblemLog) -> Content:
         member, inner = self._open()

@@ -1,7 +1,7 @@
 """How to load one iteration, in this process or another, without scanning its series."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from ..errors import UNREADABLE, DamagedError
@@ -28,9 +28,6 @@ class Reference(Protocol):
     def peek(self, path: str) -> Array | bool:
         """The stored array at `path`, or True for a group. False if telling takes `load`."""
 
-    def fetched_ahead(self) -> AbstractContextManager[None]:
-        """A helper thread reads the iteration within this."""
-
     def portable(self) -> "Reference":
         """The same, with no more of the index than it needs."""
 
@@ -52,6 +49,8 @@ class StepReference(NamedTuple):
     is_left_open: bool = False
     # If it is a member of a file-based series that has a layout: the same, by the full decoder.
     member: Reference | None = None
+    # How its number was chosen, if the file does not tell.
+    numbering: str = ""
 
     @property
     def revision(self) -> int:
@@ -124,9 +123,6 @@ class StepReference(NamedTuple):
             layout.conclusions.put(root.structure, found)
         return step, found
 
-    def fetched_ahead(self) -> AbstractContextManager[None]:
-        return self.steps[0].fetched_ahead(self.group)
-
     def stored_arrays(self) -> dict[str, Array]:
         return _arrays_below(self.group, [step.read(self._paths()) for step in self.steps])
 
@@ -197,6 +193,7 @@ class StepReference(NamedTuple):
                 self.path, self.number, self.root, outline, log, self._own_steps, steps
             )
         content.group, content.is_left_open = self.group, self.is_left_open
+        content.numbering = self.numbering
         if self.superseded:
             with suppress(*UNREADABLE):
                 earlier, kept = self._superseded_records(), self.stored()[0]

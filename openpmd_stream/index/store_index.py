@@ -52,6 +52,10 @@ _NOT_CLOSED = (
     "the writer has not closed the series: it is still running, or was killed. "
     "The finished iterations can be read."
 )
+_NOT_WHOLE = "the file lists them, but does not hold all of their metadata, or no proof of that."
+_WENT_BACK = (
+    "the writer has gone back to earlier iterations, so any of them may lack what it added last."
+)
 LEFT_OPEN = (
     "the writer has not closed the file: it is still running, was killed, or ended without "
     "closing. What the file holds is read, and may be incomplete."
@@ -135,6 +139,7 @@ class StoreIndex(SeriesIndex):
         self._appends_scanned = 0
         # In a file without steps, the iteration that its writer may have been in the middle of.
         self._left_open: int | None = None
+        self._guessed = frozenset(store.rescued.guessed if store.rescued else ())
         self._inherited: dict[int, MatchedStep | None] = {}
         try:
             memory = self._scan_first_steps(index_cache)
@@ -258,7 +263,7 @@ class StoreIndex(SeriesIndex):
                 for number in self._scan.open_iterations():
                     self._scan.lost[number] = fault
             self._scan.finish()
-        elif not has_steps and self.written:
+        elif not has_steps and self.written and not self.store.rescued:
             self._left_open = self.written[-1]
         self.changes += 1
         self._list_new_iterations()
@@ -357,9 +362,21 @@ class StoreIndex(SeriesIndex):
         steps = tuple(map(self.store.step, self._scan.steps[number]))
         earlier = tuple(self.store.step(position).inherited() for position in history)
         superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
-        facts = self._steps_from_cache > 0, number == self._left_open
+        rescued = self.store.rescued
+        is_left_open = number == self._left_open or bool(rescued and rescued.are_doubtful)
+        facts = self._steps_from_cache > 0, is_left_open
+        numbering = rescued.numbering if rescued and number in self._guessed else ""
         return StepReference(
-            self.path, number, self._root, group, steps, earlier, superseded, *facts
+            self.path,
+            number,
+            self._root,
+            group,
+            steps,
+            earlier,
+            superseded,
+            *facts,
+            None,
+            numbering,
         )
 
     def reference(self, number: int) -> StepReference:
@@ -368,9 +385,26 @@ class StoreIndex(SeriesIndex):
             raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
         return self._reference(number)
 
-    def match(self, numbers: Sequence[int], attributes: bool) -> list[StepReference | None]:
+    def _match_groups(
+        self, numbers: Sequence[int], attributes: bool, paths: Collection[str]
+    ) -> list[StepReference | None]:
+        root, groups = self._root, list(map(self._scan.group, numbers))
+        wanted = None if attributes else tuple(filter(None, map(root.stored_path, sorted(paths))))
+        if wanted == () or root.variable_based or root.field_path or self._left_open is not None:
+            return [None] * len(numbers)
+        steps = self.store.match_groups(groups, wanted)
+        return [
+            step and StepReference(self.path, number, root, group, (step,))
+            for number, group, step in zip(numbers, groups, steps, strict=False)
+        ]
+
+    def match(
+        self, numbers: Sequence[int], attributes: bool, paths: Collection[str] = ()
+    ) -> list[StepReference | None]:
         store, scan = self.store, self._scan
-        if not isinstance(store, BpStore) or store.matcher.pauses(len(numbers)):
+        if not isinstance(store, BpStore):
+            return self._match_groups(numbers, attributes, paths)
+        if store.matcher.pauses(len(numbers)):
             return [None] * len(numbers)
         root, is_numbered = self._root, not self._root.variable_based
         first = min(scan.steps.of(numbers[0]), default=0)
@@ -430,6 +464,7 @@ class StoreIndex(SeriesIndex):
         if self._held_back:
             count = len(self.store) - self._scanned
             found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
+        found += self._rescue_problems()
         if self._left_open is not None:
             found.append(Problem("unfinished", LEFT_OPEN, (self._left_open,)))
         elif not self.writer_closed:
@@ -441,9 +476,28 @@ class StoreIndex(SeriesIndex):
         found += [Problem("repaired", repair) for repair in repairs]
         return found
 
+    def _rescue_problems(self) -> list[Problem]:
+        rescued, found = self.store.rescued, []
+        if rescued is None:
+            return []
+        if rescued.loss:
+            found.append(Problem("unreadable", rescued.loss))
+        if rescued.lost:
+            found.append(Problem("unreadable", _NOT_WHOLE, tuple(rescued.lost)))
+        if rescued.are_doubtful:
+            found.append(Problem("unfinished", _WENT_BACK, tuple(self.numbers)))
+        if rescued.guessed:
+            message = (
+                f"the file does not hold their numbers. They are numbered {rescued.numbering}."
+            )
+            found.append(Problem("repaired", message, tuple(sorted(rescued.guessed))))
+        return found
+
     def unfinished_output(self) -> list[Problem]:
         if self.writer_closed:
             return []
+        if self.store.rescued:
+            return [one for one in self._rescue_problems() if one.kind == "unreadable"]
         last = (*self.written[-1:],)
         cut_off = [
             self._scan.doubt(),
@@ -469,13 +523,15 @@ class StoreIndex(SeriesIndex):
         self.store.identity.require_current()
 
     def refresh(self) -> None:
+        rescued = self.store.rescued
         self.store.refresh()
         if not self.store.step(0).is_whole_file:
             self._scan_new_steps(LatencyMonitor())
             return
         appends = self.store.identity.appends
         # Its one step has grown. What an append adds is whole only once the writer has closed.
-        if appends != self._appends_scanned and self.writer_closed:
+        has_appended = appends != self._appends_scanned and self.writer_closed
+        if has_appended or self.store.rescued is not rescued:
             self._root, self._scanned = self._first_root(), 0
             self._scan_new_steps(LatencyMonitor())
             self._appends_scanned = appends

@@ -47,7 +47,7 @@ class FileArrivals(Arrivals):
         time.sleep(seconds)
         try:
             _refuse_single_file(resolve(self.path))
-            index = open_index(self.path, FollowedFiles, self._index_cache, thorough=True)
+            index = open_index(self.path, FollowedFiles, self._index_cache, is_following=True)
         except (NotFoundError, UnfinishedError, ReplacedError) as error:
             self._why_not_open, self._from_newest = str(error), False  # all that comes is new
             return None

@@ -20,7 +20,7 @@ from .descriptors import READ_FLAGS, Slot, access_error
 from .identity import RESTORE, FileStat, Identity
 from .latency import totals
 from .paths import ABSENT
-from .source import Request
+from .source import Request, Span
 
 Result = TypeVar("Result")
 
@@ -132,17 +132,22 @@ class File(BaseSource):
             raise access_error(self.path, error) from error
 
 
-def read_small_file(path: str, most: int, with_stat: bool) -> tuple[bytes, FileStat | None]:
-    """Up to `most` bytes in as few calls as can be, and the stat after them. Raises OSError."""
+def read_small_file(
+    path: str, spans: Sequence[Span], with_stat: bool = True
+) -> tuple[bytes, FileStat | None]:
+    """What it has of these, joined, in as few calls as can be, and the stat after them.
+
+    Raises OSError.
+    """
     started = perf_counter()
     descriptor = os.open(path, READ_FLAGS)
     try:
-        data = _pread(descriptor, most, 0)
+        data = b"".join([_pread(descriptor, end - start, start) for start, end in spans])
         stat = FileStat.of(os.fstat(descriptor)) if with_stat else None
     finally:
         os.close(descriptor)
     totals.opens += 1
-    totals.reads += 1
+    totals.reads += len(spans)
     totals.bytes += len(data)
     totals.checks += with_stat
     if perf_counter() - started > latency.SLOW_SECONDS:

@@ -23,6 +23,7 @@ FULL_BEAM_NOTE = (
 )
 
 UNFINISHED = "openpmdStreamUnfinished"
+RENUMBERED = "openpmdStreamNumbering"
 
 
 def is_bookkeeping(node: str) -> bool:
@@ -62,3 +63,15 @@ def is_marked(attrs: Attributes, number: int) -> bool:
     """In a variable-based series, later iterations show the attribute too."""
     mark = attrs.get(UNFINISHED)
     return isinstance(mark, str) and mark == mark_for(number)
+
+
+def numbering_mark(number: int, method: str) -> str:
+    return json.dumps({"version": 1, "iteration": number, "method": method})
+
+
+def numbering_in(attrs: Attributes, number: int) -> str | None:
+    """How the iteration was numbered, if that was not by its writer."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        mark = json.loads(attrs[RENUMBERED])
+        return str(mark["method"]) if mark["iteration"] == number else None
+    return None

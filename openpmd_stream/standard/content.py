@@ -14,7 +14,7 @@ from ..storage import limits
 from ..storage.base import Array, Attributes, Tree, Value
 from ..storage.layout import ArrayField, MatchedStep, NodeFields
 from . import repairs
-from .bookkeeping import is_marked
+from .bookkeeping import is_marked, numbering_in
 from .paths import standard_paths
 from .repairs import PATCHES
 from .root import Root
@@ -108,6 +108,8 @@ class Content:
     superseded: Sequence[str] = ()
     # Whether its writer may have been in the middle of it.
     is_left_open = False
+    # How its number was chosen, if the file does not tell.
+    numbering = ""
 
     def __init__(
         self,
@@ -234,6 +236,8 @@ class Content:
             repairs.iteration(attrs, note)
             if is_marked(attrs, self.number):
                 self.log.add("unfinished", _COPIED_UNFINISHED, self.number)
+            if how := numbering_in(attrs, self.number):
+                note(f"it was copied from a file that had lost its number, and is numbered {how}")
         if not is_in_record(node):
             return
         kind, *names = node.split("/")

@@ -9,13 +9,12 @@ import math
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import DamagedError, Error
-from ..sources.identity import Identity
+from ..sources.identity import FileStat, Identity
 from ..sources.source import Source
 from .boxes import Box, covered_cells, whole
 
@@ -179,6 +178,34 @@ class Census(NamedTuple):
     names: int
 
 
+class Rescued(NamedTuple):
+    """What a search has found in a file whose own tables do not serve. JSON can hold it."""
+
+    # The address of each whole iteration, by its name.
+    iterations: dict[str, int]
+    # Of those of the root's attributes that were found.
+    attribute_places: list[int]
+    # The numbers that are not the writer's, and how they were chosen.
+    guessed: list[int]
+    numbering: str
+    # The known numbers of iterations that are not given, and what is lost in all.
+    lost: list[int]
+    loss: str
+    # Whether the writer has gone back to earlier iterations, so that any may lack something.
+    are_doubtful: bool
+    # The place, size and checksum of some values, by which the run is recognised.
+    samples: list[tuple[int, int, int]]
+
+
+class Rescue(NamedTuple):
+    """Leave to search a file, with the means to keep the result for one that stays as it is."""
+
+    # If so, only iterations that have their true numbers are given, and more are expected.
+    is_following: bool
+    recall: Callable[[FileStat | None], Rescued | None]
+    keep: Callable[[FileStat | None, Rescued], None]
+
+
 class Step(ABC):
     """What a writer completed at once. Steps pickle without handles."""
 
@@ -224,10 +251,6 @@ class Step(ABC):
         """A quicker look at the names than decoding them, where the format allows one."""
         return None
 
-    def fetched_ahead(self, group: str) -> AbstractContextManager[None]:
-        """A helper thread reads the iteration at `group`, or the file if that is "", in this."""
-        return nullcontext()
-
     def inherited(self) -> "Step":
         """The part whose attributes stay in force in later steps."""
         return self
@@ -247,6 +270,7 @@ class Store(ABC):
     writer_closed: bool = True
     # Damage that the store worked around without loss.
     repair: str | None = None
+    rescued: Rescued | None = None
 
     @abstractmethod
     def __len__(self) -> int:
@@ -288,6 +312,13 @@ class Store(ABC):
     def censuses(self, positions: range) -> list[Census | None]:
         """Of the first few of these steps, none of which is doubtful. None says nothing of one."""
         return [None] * len(positions)
+
+    def match_groups(self, groups: Sequence[str], wanted: tuple[str, ...] | None) -> Sequence[Any]:
+        """In a format without steps: a `MatchedStep` or None for the first few of these.
+
+        `wanted` are the paths below each that a layout has to cover. None stands for all.
+        """
+        return [None] * len(groups)
 
     def remember_ends(self) -> None:
         """As `remember`, but with only such samples as are quick to find before a scan."""

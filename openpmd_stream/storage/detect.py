@@ -9,11 +9,11 @@ from ..sources.identity import FileStat, Identity, replaced, stat_of
 from ..sources.paths import exists, is_folder, is_regular, join
 from ..sources.remote.status import FolderHints
 from ..sources.source import Source
-from .base import Store
+from .base import Rescue, Store
 from .bp.folder import BpFolder, read_header
 from .formats import FILE_SUFFIXES, FOLDER_SUFFIXES
 from .hdf5 import superblock
-from .hdf5.handles import close_hdf5
+from .hdf5.library.handles import close_hdf5
 
 _BP_FILES = ("md.idx", "md.0", "mmd.0", "data.0")
 BP_HINTS = FolderHints(FOLDER_SUFFIXES, _BP_FILES, numbered="data.", files=(*FILE_SUFFIXES, ".tar"))
@@ -66,15 +66,17 @@ def _first_look(path: str) -> BpFolder | Source:
     return folder
 
 
-def open_store(path: str, expected: FileStat | None = None) -> Store:
+def open_store(path: str, expected: FileStat | None = None, rescue: Rescue | None = None) -> Store:
     """Reads are checked against the run once `store.identity` is sealed.
 
     `expected` is the `store_stat` from when the series was opened.
     """
-    return _open_store(_first_look(path), expected)
+    return _open_store(_first_look(path), expected, rescue)
 
 
-def _open_store(file: BpFolder | Source, expected: FileStat | None) -> Store:
+def _open_store(
+    file: BpFolder | Source, expected: FileStat | None, rescue: Rescue | None = None
+) -> Store:
     path, identity = file.path, file.identity
     assert identity is not None
     if expected is not None and not expected.has_same_bytes(stat_as_read(identity)):
@@ -86,7 +88,7 @@ def _open_store(file: BpFolder | Source, expected: FileStat | None) -> Store:
     if superblock.find(file) is not None:
         from .hdf5.store import Hdf5Store
 
-        return Hdf5Store(file)
+        return Hdf5Store(file, rescue)
     head = file.read_start(4096)
     if not head.strip(b"\0") or superblock.SIGNATURE.startswith(head):
         raise UnfinishedError(

@@ -31,6 +31,7 @@ FOLDER_SUFFIXES = _suffixes(lambda one: one.is_folder)
 FILE_SUFFIXES = _suffixes(lambda one: not one.is_folder)
 TEXT_SUFFIXES = _suffixes(lambda one: one.is_text)
 BINARY_SUFFIXES = _suffixes(lambda one: not one.is_text)
+HDF5_SUFFIXES = _suffixes(lambda one: one.name == "hdf5")
 TEXT_FORMATS = tuple(one.name for one in FORMATS if one.is_text)
 COPY_FORMATS = {suffix: one.name for one in FORMATS for suffix in one.copy_suffixes}
 

@@ -288,6 +288,8 @@ class MatchedStep(Step):
             return self.decoded().read(paths, arrays)
         attrs: dict[str, Any] = {}
         for node, stored in self.layout.attrs.items():
+            if not stored:  # an empty group
+                attrs.setdefault(self._renumbered(node), {})
             for key, value in stored.items():
                 own_node, _, own_key = self._renumbered(f"{node}/{key}").rpartition("/")
                 is_free = isinstance(value, AttributeField)

@@ -16,7 +16,7 @@ from ..sources.folders import source_at
 from ..sources.identity import FileStat, Identity, stat_of
 from ..sources.latency import LatencyMonitor
 from ..sources.paths import join
-from ..sources.source import Source, Window
+from ..sources.source import Source, Span, Window
 from ..sources.url import Url
 from .base import BAD_BYTES, Step, Store
 from .bp.folder import FEW_DATA_FILES, HEADER_BYTES, VERSION_AT
@@ -235,18 +235,18 @@ class MemberMatcher:
     def _file(self, folder: str, name: str) -> tuple[bytes, FileStat | None]:
         path, guess = join(folder, name), self._guesses[name]
         read = _read_url if isinstance(path, Url) else read_small_file
-        data, stat = read(path, guess, name == "md.0")
+        data, stat = read(path, [(0, guess)], name == "md.0")
         while len(data) == guess:
             if max(guess, stat.size if stat else 0) > LARGEST_STEP_BYTES:
                 raise ValueError("it is too large")
             guess = min(8 * guess, LARGEST_STEP_BYTES + 1)
-            data, stat = read(path, guess, name == "md.0")
+            data, stat = read(path, [(0, guess)], name == "md.0")
         self._guesses[name] = min(len(data) * 5 // 4 + _SPARE_BYTES, LARGEST_STEP_BYTES + 1)
         return data, stat
 
 
-def _read_url(path: str, most: int, with_stat: bool) -> tuple[bytes, FileStat | None]:
-    return source_at(path).read_start(most), stat_of(path) if with_stat else None
+def _read_url(path: str, spans: Sequence[Span], with_stat: bool) -> tuple[bytes, FileStat | None]:
+    return source_at(path).read_start(spans[0][1]), stat_of(path) if with_stat else None
 
 
 def _bp4_step(index: bytes, metadata: bytes) -> tuple[Any, bytes]:

@@ -14,7 +14,7 @@ from .base import Step, Store, Value
 from .memory import spread
 
 _MOST_GROUPS = 32
-# Each costs HDF5 about 30 µs whenever a series is opened.
+# They are read whenever a series is opened.
 _ENOUGH_ATTRIBUTES_AND_ARRAYS = 400
 
 

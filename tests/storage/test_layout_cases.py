@@ -31,8 +31,7 @@ from support.runs import run_of
 import openpmd_stream as ops
 from openpmd_stream.core import loop
 from openpmd_stream.sources.latency import counting
-from openpmd_stream.storage import members
-from openpmd_stream.storage import long_double, matcher
+from openpmd_stream.storage import long_double, matcher, members
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning"),

@@ -21,7 +21,7 @@ from ...storage.memory import MemoryArray
 from .. import writers
 from ..checksums import FileHash, Origin, values_digest
 from ..compare import Difference, History, differences
-from ..draft import Draft, fetched_in_helper, most_at_once, portable_references, stored_bytes
+from ..draft import Draft, most_at_once, portable_references, stored_bytes
 from ..options import ParticleChoice, PathFilter, Target
 from ..outcome import Outcome, not_arrived, not_read, origin_of, problems_of
 from ..shared import Shared
@@ -83,8 +83,7 @@ class _Preparer:
     def __call__(self, reference: Reference) -> Prepared:
         loader = Loader(reference, ProblemLog(self.source, quiet=True))
         try:
-            with fetched_in_helper(reference):
-                draft = writers.prepare(loader, self.target, writers.choose_writer(self.target))
+            draft = writers.prepare(loader, self.target, writers.choose_writer(self.target))
             arrays = draft.arrays
             for array in arrays.values():
                 array.require_bytes()

@@ -24,7 +24,7 @@ from ...storage.detect import release
 from .. import durable, writers
 from ..checksums import ChecksumFiles, Hashes, agree, hashes_of
 from ..compare import History, differences
-from ..draft import MemoryBudget, fetched_in_helper, most_at_once, portable_references, room_for
+from ..draft import MemoryBudget, most_at_once, portable_references, room_for
 from ..options import Target
 from ..outcome import (
     Outcome,
@@ -185,8 +185,7 @@ class _Copier:
         log, writer = ProblemLog(self.state.source, quiet=True), writers.choose_writer(self.target)
         loader = Loader(reference, log)
         try:
-            with fetched_in_helper(reference):
-                draft = writers.prepare(loader, self.target, writer)
+            draft = writers.prepare(loader, self.target, writer)
             for array in draft.arrays.values():
                 array.require_bytes()
             with room_for(draft, budget):

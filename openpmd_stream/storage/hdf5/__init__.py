@@ -1,5 +1,5 @@
-"""HDF5 through h5py's low-level API, which costs a third of the high-level one per object.
+"""HDF5: our own decoder for the part of the format that openPMD's writers use.
 
-h5py reads through our sources, and so never takes a lock. It may import the modules directly in
-storage, and sources.
+It follows the HDF5 File Format Specification, version 3. What it declines goes to h5py, in
+library/. docs/hdf5.md says what is decoded, and how a file is searched that was not closed.
 """

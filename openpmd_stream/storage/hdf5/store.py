@@ -1,186 +1,228 @@
-"""An HDF5 file as a store with one step."""
+"""An HDF5 file as a store with one step, which is searched if its own tables do not serve."""
 
-import posixpath
+import zlib
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import Any
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple
 
-from h5py import h5a, h5d, h5g, h5i, h5l, h5o, h5t
-
-from ...errors import DamagedError
-from ...sources.identity import busy
+from ...errors import UNREADABLE, DamagedError, UnfinishedError
+from ...parallel.workers import listing_progress
+from ...sources.folders import source_at
+from ...sources.identity import RESTORE, FileStat, busy, stat_of
 from ...sources.source import Source
-from .. import limits
-from ..base import Array, Attributes, Remark, Step, Tree, decode, encode, is_number, within
-from ..memory import UnreadableArray
+from ..base import BAD_BYTES, Rescue, Rescued, Step, Value
+from ..layout import MatchedStep
 from ..whole_file import WholeFileStore
 from . import superblock
-from .ahead import fetched_ahead
-from .array import Hdf5Array, plain_array
-from .attributes import LazyAttributes
-from .handles import share_source
-from .location import Location
+from .layout import Wanted
+from .matching import GroupMatcher
+from .metadata import Metadata, lookup3
+from .objects import Node
+from .rescue import rescued_by
+from .search import Search, attribute_at, base_of
+from .step import FoundGroup, Hdf5Step
+
+_NOT_CLOSED = "the HDF5 writer has not closed this file"
+_NEXT_TIME = "write file-based HDF5 (%T) or ADIOS2 next time."
 
 
 class Hdf5Store(WholeFileStore):
     format = "hdf5"
     is_open_for_writing = staticmethod(superblock.is_open_for_writing)
 
-    def __init__(self, file: Source) -> None:
+    def __init__(self, file: Source, rescue: Rescue | None = None) -> None:
+        """Without `rescue`, a file that would have to be searched raises."""
         super().__init__(file)
-        share_source(file)
-        self._root = Location(self.identity)
-        self._read_superblock()
+        self._is_followed = rescue is not None and rescue.is_following
+        self._search: Search | None = None
+        # Why a closed file was searched.
+        self._damage = ""
+        self._matcher = GroupMatcher()
+        self._take_superblock()
+        self._looked_at = self._first_stat
+        fault = self._fault(with_listing=rescue is not None)
+        is_beyond_tables = not self.writer_closed and (
+            self._is_followed or self._file.size() > self._block.end
+        )
+        if rescue is not None and self._block.root is not None and (fault or is_beyond_tables):
+            self._rescue(rescue, fault)
+        elif fault and self.writer_closed:
+            raise fault
+        elif fault:
+            raise DamagedError(
+                f"{self.path}: {_NOT_CLOSED}, and it cannot be read in that state. If the run goes "
+                f"on, wait for its end. If it was killed, keep the file, and {_NEXT_TIME}"
+            ) from fault
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_step": None, "_search": None}
+
+    def _take_superblock(self) -> None:
+        block = superblock.find(self._file)
+        if block is None:
+            raise DamagedError(f"{self.path} has no HDF5 header. {RESTORE}")
+        self._block, self.writer_closed = block, not block.writer_active
+        self._step: Hdf5Step | None = None
+
+    def _fault(self, with_listing: bool = False) -> DamagedError | None:
+        """Why the file's own tables do not lead to its iterations."""
+        block, step = self._block, Hdf5Step(self._file, self._block.root)
+        try:
+            block.require_whole(self._file)
+            is_checked = block.root is not None and block.has_checksum
+            if (
+                is_checked
+                and lookup3()(block.stored[:-4]).to_bytes(4, "little") != block.stored[-4:]
+            ):
+                raise DamagedError(f"{self.path} has a damaged HDF5 header. {RESTORE}")
+            if not self.writer_closed:
+                step.children("")
+            if with_listing:
+                step.children(base_of({"basePath": step.attribute("", "basePath")}))
+        except DamagedError as error:
+            return error
+        self._step = step
+        return None
+
+    def _rescue(self, rescue: Rescue, fault: DamagedError | None) -> None:
+        if fault and self.writer_closed:
+            self._damage = str(fault).removeprefix(self.path).removesuffix(RESTORE).strip(": ")
+        self._is_followed &= not self.writer_closed
+        rescued = None if self._is_followed else rescue.recall(self._first_stat)
+        if rescued is None:
+            rescued = self._look({} if self._is_followed else None, shows_progress=True)
+            if fault is None and not (self._is_followed or self._has_outgrown_its_tables()):
+                self._search = None
+                return
+            if not self._is_followed:
+                rescue.keep(self._first_stat, rescued)
+        if not rescued.iterations and not self._is_followed:
+            if fault and self.writer_closed:
+                raise fault
+            raise UnfinishedError(
+                f"{self.path}: {_NOT_CLOSED}, and no iteration in it can be shown to be whole. HDF5 "
+                "keeps the metadata of the latest 100 or so in memory, and without that nothing "
+                "says where their values lie. If the run goes on, wait for more of it. If it was "
+                f"killed, {_NEXT_TIME}"
+            ) from fault
+        self._take(rescued)
+
+    def _has_outgrown_its_tables(self) -> bool:
+        """Whether more was written than the iteration that a flush may have caught halfway."""
+        assert self._search is not None
+        return any(at >= self._block.end for at in [*self._search.whole, *self._search.names])
+
+    def _look(self, known: dict[str, int] | None, shows_progress: bool = False) -> Rescued:
+        self._search = self._search or Search(self._file)
+        with listing_progress.get()("MiB") if shows_progress else nullcontext() as progress:
+            self._search.look(self._block, known is not None, progress)
+        return rescued_by(self._search, self._file.size(), self.writer_closed, known)
+
+    def _take(self, rescued: Rescued) -> None:
+        if self._is_followed:  # what is not there yet is expected
+            rescued = rescued._replace(lost=[], loss="")
+        elif self._damage:
+            cause = (
+                f"the file {self._damage}"
+                if self._damage.startswith(("is", "has"))
+                else self._damage
+            )
+            rescued = rescued._replace(loss=f"{cause} {rescued.loss}")
+        self.rescued, self._step = rescued, None
+        self.remember([])
 
     def refresh(self) -> None:
         super().refresh()
-        self._read_superblock()
-
-    def _read_superblock(self) -> None:
-        block = superblock.find(self._file)
-        if block is None:
-            raise DamagedError(
-                f"{self.path} has no HDF5 header. Restore a backup into another folder."
+        if self.rescued is None:
+            self._take_superblock()
+            if (fault := self._fault()) is not None:  # it was whole when it was opened
+                raise fault if self.writer_closed else busy(self.path)
+            return
+        stat = self._file.stat()
+        if stat is None or stat.has_same_bytes(self._looked_at):
+            return
+        if self.rescued.guessed:
+            raise UnfinishedError(
+                f"{self.path} has been written to since it was searched, and the numbers that its "
+                "iterations were given may not hold. Open it again."
             )
-        self.writer_closed = not block.writer_active
-        try:
-            block.require_whole(self._file)
-            if not self.writer_closed:
-                self.step(0).children("")
-        except DamagedError as error:
-            if self.writer_closed:
-                raise
-            if self.identity.sealed:  # it was whole when it was opened
-                raise busy(self.path) from error
-            raise DamagedError(
-                f"{self.path}: the HDF5 writer has not closed this file, and it cannot be read in "
-                "that state. If the run goes on, wait for its end. If it was killed, keep the "
-                "file, since its values may be recoverable, and write file-based HDF5 (%T) or "
-                "ADIOS2 next time."
-            ) from error
+        self._take_superblock()
+        self._looked_at = stat
+        if self.writer_closed and self._fault() is None:
+            self.rescued = self._search = None
+        else:
+            self.writer_closed, self._looked_at = False, None if self.writer_closed else stat
+            self._take(self._look(self.rescued.iterations))
 
     def step(self, position: int) -> Step:
-        return Hdf5Step(self._root)
+        self._step = self._step or Hdf5Step(self._file, self._block.root, self._found_groups())
+        return self._step
 
-
-class Hdf5Step(Step):
-    is_whole_file = True
-
-    def __init__(self, root: Location) -> None:
-        self._root = root
-
-    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
-        walk = _Walk(None)
-        for path in paths:
-            place = self._find(path)
-            if place is not None:
-                walk.open_and_collect(place)
-                if place.by_name:
-                    walk.remarks.append(Remark(path, "is a link", False))
-        return walk.tree
-
-    def read_except(self, parent: str) -> Tree:
-        walk = _Walk(parent)
-        walk.open_and_collect(self._root)
-        return walk.tree
-
-    def attributes(self, path: str) -> Attributes:
-        place = self._find(path)
-        return {} if place is None else LazyAttributes(place)
-
-    def children(self, parent: str) -> list[str]:
-        place = self._find(parent)
-        if place is None:
-            return []
-        with place.opened() as node:
-            return [decode(name) for name in _link_names(node)]
-
-    def peek(self, path: str) -> Array | bool:
-        place = Location(self._root.identity, path)
-        use = place.opened_if_local()
-        with use as node:
-            if isinstance(node, h5d.DatasetID):
-                return _array(place, node, use.plain_source)
-            return isinstance(node, h5g.GroupID) and not h5a.exists(node, b"value")
-
-    def fetched_ahead(self, group: str) -> AbstractContextManager[None]:
-        return fetched_ahead(self._root, group)
-
-    def _find(self, path: str) -> Location | None:
-        place = self._root._replace(node=path)
-        if not path or place.is_local():
-            return place
-        parent, _, name = path.rpartition("/")
-        above = self._find(parent) if path.startswith("/") else None
-        if above is None:
-            return None
-        with above.opened() as node:
-            exists = isinstance(node, h5g.GroupID) and node.links.exists(encode(name))
-        return place._replace(by_name=True) if exists else None
-
-
-def _array(place: Location, dataset: Any, file: Source | None) -> Array:
-    plain = None if file is None else plain_array(file, place.node, dataset)
-    return Hdf5Array(place, dataset) if plain is None else plain
-
-
-def _link_names(node: Any) -> list[bytes]:
-    names: list[bytes] = []
-    if isinstance(node, h5g.GroupID):
-        node.links.iterate(names.append)
-    return names
-
-
-class _Walk:
-    """Gathers a tree. It passes over the numbered children of `skip_numbers_in`."""
-
-    def __init__(self, skip_numbers_in: str | None) -> None:
-        self._skip_numbers_in = skip_numbers_in
-        self.remarks: list[Remark] = []
-        self.tree = Tree({}, {}, self.remarks)
-
-    def open_and_collect(self, place: Location) -> None:
-        use = place.opened()
-        with use as node:
-            self._collect(place, node, use.plain_source)
-
-    def _collect(self, place: Location, node: Any, file: Source | None) -> None:
-        limits.check(place.path, "nested groups", place.node.count("/"), limits.NESTING)
-        limits.check(place.path, "nodes in one iteration", len(self.tree.attrs), limits.NODES)
-        self.tree.attrs[place.node] = LazyAttributes(place, self.remarks)
-        if isinstance(node, h5d.DatasetID):
-            array = self.tree.arrays[place.node] = _array(place, node, file)
-            if isinstance(array, Hdf5Array) and array.is_stored_elsewhere:
-                self.remarks.append(Remark(place.node, "takes its values from elsewhere", False))
-        elif isinstance(node, h5t.TypeID):
-            self.remarks.append(Remark(place.node, "is a named datatype", True))
-        elif not place.node and h5i.get_file_id(node).get_create_plist().get_userblock():
-            self.remarks.append(Remark("the user block", "is no part of the HDF5 tree", True))
-        for raw in _link_names(node):
-            name = decode(raw)
-            if place.node == self._skip_numbers_in and is_number(name):
-                continue
-            if node.links.get_info(raw).type == h5l.TYPE_HARD:
-                self._collect(place.child(name), h5o.open(node, raw), file)
-            else:
-                self._follow(place, node, raw)
-
-    def _follow(self, place: Location, node: Any, link: bytes) -> None:
-        below = place.child(decode(link)).followed()
+    def _found_groups(self) -> dict[str, FoundGroup]:
+        if self.rescued is None:
+            return {}
+        metadata, attrs = Metadata(self._file), dict[str, Value]()
+        links: dict[str, int | None] = {}
         try:
-            if _is_link_to_above(node, link, place):
-                raise DamagedError("it leads to a group that contains it")
-            self.open_and_collect(below)
-            self.remarks.append(Remark(below.node, "is a link", False))
-        except DamagedError as error:
-            cause = f"{place.path}: the link {below.node} leads nowhere readable"
-            self.tree.arrays[below.node] = UnreadableArray(
-                DamagedError(f"{cause} ({error.__cause__ or error}). Restore its target.")
-            )
+            root = Node(metadata, self._block.root or 0, "")
+            attrs, links = root.attributes(), dict(root.links())
+        except (*UNREADABLE, *BAD_BYTES):
+            pass
+        for at in () if "openPMD" in attrs else self.rescued.attribute_places:
+            with suppress(*UNREADABLE, *BAD_BYTES):
+                attrs.setdefault(*attribute_at(metadata, at)[:2])
+        attrs = dict(sorted(({"openPMD": "1.1.0"} | attrs).items()))
+        path, found = base_of(attrs), {}
+        below: Any = self.rescued.iterations
+        while path:
+            found[path] = FoundGroup(path, {}, below)
+            path, _, name = path.rpartition("/")
+            below = {name: None}
+        return found | {"": FoundGroup("", attrs, links | below)}
+
+    def match_groups(self, groups: Sequence[str], wanted: Wanted) -> list[MatchedStep | None]:
+        step, groups = self.step(0), groups[: self._matcher.batch]
+        assert isinstance(step, Hdf5Step)
+        # A search may have doubts about an array that its layout cannot show.
+        is_alone = len(groups) == 1
+        if self.rescued or is_alone or self._matcher.matcher.pauses(len(groups)):
+            return [None] * len(groups)
+        appends = self.identity.appends
+        steps = self._matcher.match(self._file, step, groups, wanted)
+        return steps if appends == self.identity.appends else [None] * len(groups)
+
+    def remember(self, groups: Sequence[str]) -> None:
+        if self.rescued is None or self._first_stat is None:
+            super().remember(groups)
+            return
+        samples = list(self.rescued.samples)
+        for at in self.rescued.attribute_places:  # the date tells two runs of one deck apart
+            with suppress(*UNREADABLE, *BAD_BYTES):
+                name, _, size = attribute_at(Metadata(self._file), at)
+                if name == "date":
+                    samples.append((at, size, zlib.crc32(self._file.read(at, size))))
+        self.identity.fingerprint = _Samples(
+            self.path, self._looked_at or self._first_stat, samples
+        )
 
 
-def _is_link_to_above(node: Any, name: bytes, place: Location) -> bool:
-    if node.links.get_info(name).type != h5l.TYPE_SOFT:
-        return False
-    target = posixpath.normpath(posixpath.join(place.node, decode(node.links.get_val(name))))
-    return within(place.node, target.rstrip("/"))
+class _Samples(NamedTuple):
+    """Bytes of a file that is being written, which its writer has no cause to change."""
+
+    path: str
+    stat: FileStat
+    # The place, the size and the checksum of each.
+    samples: Sequence[tuple[int, int, int]]
+
+    def may_have_been_appended_to(self) -> bool:
+        now = stat_of(self.path)
+        if now is None or self.stat.is_other_file(now):
+            return False
+        return now.size >= self.stat.size or bool(self.samples)  # closing may give room back
+
+    def samples_stand(self) -> bool:
+        file = source_at(self.path)
+        try:
+            return all(zlib.crc32(file.read(at, size)) == old for at, size, old in self.samples)
+        except DamagedError:
+            return False

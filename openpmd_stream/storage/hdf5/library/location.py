@@ -5,13 +5,12 @@ from typing import Any, NamedTuple
 
 from h5py import h5f
 
-from ...errors import DamagedError, Error
-from ...sources.descriptors import access_error, require_free_handle
-from ...sources.identity import Identity, busy
-from ...sources.paths import ABSENT
-from ...sources.source import Source
+from ....errors import DamagedError, Error
+from ....sources.descriptors import access_error, require_free_handle
+from ....sources.identity import Identity, busy
+from ....sources.paths import ABSENT
+from ..superblock import is_open_for_writing
 from .handles import Handle, open_hdf5
-from .superblock import is_open_for_writing
 
 _HDF5_ERRORS = (OSError, KeyError, RuntimeError, ValueError, TypeError)
 
@@ -57,13 +56,6 @@ class _Opened:
         self._appends = place.identity.appends
         # The linked file in which the object was found, if any.
         self._home: str | None = None
-
-    @property
-    def plain_source(self) -> Source | None:
-        """The file in which the offsets that HDF5 gives for the object can be read, if any."""
-        assert self._handle is not None
-        is_shifted = self._place.by_name or self._handle.has_user_block
-        return None if is_shifted else self._handle.source
 
     def _open(self, handle: Handle) -> Any:
         node = handle.open(self._place.node)

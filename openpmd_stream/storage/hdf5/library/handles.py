@@ -6,41 +6,22 @@ that the caller has on the same file.
 """
 
 import os
-import threading
 import weakref
 from typing import Any, NamedTuple
 
-from ...errors import DamagedError, MissingPackageError
-from ...parallel.workers import HELPER_NAME
-from ...sources.cache import Cache
-from ...sources.descriptors import may_start_with, with_room
-from ...sources.folders import source_at
-from ...sources.identity import Identity
-from ...sources.source import HeldRanges, Source, SourceStream, Window
-from ...sources.url import Url
-from ..base import encode
+from ....errors import DamagedError, MissingPackageError
+from ....sources.cache import Cache
+from ....sources.descriptors import may_start_with, with_room
+from ....sources.folders import source_at
+from ....sources.identity import Identity
+from ....sources.source import Source, SourceStream, Window
+from ....sources.url import Url
+from ...base import encode
 
 _METADATA_CACHE_BYTES = 256 << 10
 _AHEAD_BYTES = 8 << 10
 
 
-class Prefetched(NamedTuple):
-    """Bytes of a file that a helper has read before HDF5 asks for them. See ahead.py."""
-
-    identity: Identity
-    appends: int
-    held: HeldRanges
-    # It gets the offsets from which HDF5 reads metadata.
-    trail: list[int]
-
-
-class _ThisThread(threading.local):
-    prepared: Prefetched | None = None
-    # A helper's latest file. There are more helpers than the cache below has places.
-    latest: "tuple[_Key, Handle] | None" = None
-
-
-this_thread = _ThisThread()
 # By the identity's token. Opening a file once more would be a request.
 _sources: "weakref.WeakValueDictionary[bytes, Source]" = weakref.WeakValueDictionary()
 
@@ -77,18 +58,10 @@ class _Stream(SourceStream):
             if count >= _AHEAD_BYTES // 2:
                 self.source.read_into(at, target)
             else:
-                target[:] = self._prepared(at, count) or self._crumbs.read(at, count)
+                target[:] = self._crumbs.read(at, count)
         except BaseException as error:
             self.failure = self.failure or error
             raise
-
-    def _prepared(self, at: int, count: int) -> bytes | None:
-        prepared = this_thread.prepared
-        if prepared is None or prepared.identity is not self.source.identity:
-            return None
-        prepared.trail.append(at)
-        is_current = prepared.appends == prepared.identity.appends
-        return prepared.held.find(at, count) if is_current else None
 
 
 class Handle:
@@ -122,7 +95,6 @@ class Handle:
         weakref.finalize(self, self.file.close)
         self.id, self._open_object = self.file.id, h5py.h5o.open
         self.number = self.id.fileno
-        self.has_user_block = bool(self.id.get_create_plist().get_userblock())
         config = self.id.get_mdc_config()
         config.set_initial_size = True
         config.initial_size = config.min_size = config.max_size = _METADATA_CACHE_BYTES
@@ -138,7 +110,7 @@ class Handle:
         """Whether the file was appended to since. Raises if it was replaced."""
         if self._stream is None:
             self._identity.require_current()
-        elif this_thread.prepared is None:  # or else it was checked a moment ago
+        else:
             self.source.require_same_run()
         return self._appends != self._identity.appends
 
@@ -181,16 +153,11 @@ def open_hdf5(identity: Identity, by_name: bool = False) -> Handle:
     """`by_name` is for links to other files, which HDF5 cannot follow through a stream."""
     cache = _named if by_name else _streams
     key = _Key(identity.path, identity.token, identity.appends, os.getpid())
-    handle, latest = cache.get(key), this_thread.latest
-    if handle is None and not by_name and latest is not None and latest[0] == key:
-        handle = latest[1]
+    handle = cache.get(key)
     if handle is None or handle.failure is not None:
         if by_name:
             cache.clear()
         handle = cache.put(key, Handle(identity, by_name))
-        # By the name, since the caller's thread may stand in for a helper, and does not end.
-        if not by_name and threading.current_thread().name.startswith(HELPER_NAME):
-            this_thread.latest = key, handle
     return handle
 
 

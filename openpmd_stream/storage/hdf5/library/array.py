@@ -1,45 +1,24 @@
-"""Datasets: where their chunks lie, and how they are read.
-
-HDF5 serves one thread at a time, and takes longer over a small dataset than the read does.
-"""
+"""Datasets that h5py reads: those with unusual types, filters, indexes or missing chunks."""
 
 import math
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import h5py
 import numpy as np
 from h5py import h5d, h5s, h5t, h5z
 
-from ...errors import DamagedError, MissingPackageError, UnsupportedError
-from ...sources.cache import Cache
-from ...sources.folders import source_at
-from ...sources.identity import replaced
-from ...sources.source import Source
-from .. import limits
-from ..base import Array, Chunk, Stream, decode, fill_value
-from ..boxes import Box, split, tiles, whole
-from ..bp.array import BlockArray
-from ..bp.blocks import Block
-from ..memory import middle
+from ....errors import DamagedError, MissingPackageError, UnsupportedError
+from ....sources.folders import source_at
+from ....sources.identity import replaced
+from ... import limits
+from ...base import Stream, decode, fill_value
+from ...boxes import Box, split, tiles, whole
+from ...memory import middle
+from ..arrays import MOST_CHUNKS_AT_ONCE, InChunks, inflate
 from .links import missing_values, value_files
 from .location import Location
-
-_PIECE_BYTES = 1 << 20
-
-_PLAIN = [np.dtype(code) for code in ("f8", "f4", "u8", "i8", "u4", "i4", "u2", "i2", "u1", "i1")]
-# Listing more would slow down a look at the metadata alone.
-_MOST_CHUNKS = 16
-# By HDF5's own encoding of a type: the dtype with the same bytes, if there is one.
-_dtypes: Cache[bytes, list[np.dtype]] = Cache(32)
-
-# Small chunks are unpacked together, up to this size.
-_PART_BYTES = 1 << 20
-# HDF5 takes some kB of memory for each chunk that one read touches.
-_MOST_CHUNKS_AT_ONCE = 1024
 
 
 def stored_chunks(dataset: Any) -> list[Any] | None:
@@ -91,100 +70,8 @@ def stream_chunk(place: Location, corner: tuple[int, ...], dtype: np.dtype) -> S
         return None
     if file.read_start(4) != b"\x89HDF":  # some versions leave a user block out of the offset
         return None
-    return Stream(_inflate(place, file, stored, size), extent, is_shuffled)
-
-
-def _inflate(place: Location, file: Source, stored: Any, size: int) -> Iterator[bytes]:
-    inflater, done = zlib.decompressobj(), 0
-    position, end = stored.byte_offset, stored.byte_offset + stored.size
-    while not inflater.eof:
-        packed = inflater.unconsumed_tail
-        if not packed:
-            packed = file.read(position, min(_PIECE_BYTES, end - position))
-            position += len(packed)
-        try:
-            piece = inflater.decompress(packed, _PIECE_BYTES)
-        except zlib.error as error:
-            raise _damaged(place, str(error)) from error
-        done += len(piece)
-        if done > size or not (packed or piece):
-            break
-        yield piece
-    if done != size or not inflater.eof:
-        raise _damaged(place, "its size differs from the metadata's")
-
-
-def _damaged(place: Location, cause: str) -> DamagedError:
-    return DamagedError(
-        f"{place.path}: {place.node} has a compressed chunk that cannot be unpacked: {cause}. "
-        "Restore a backup into another folder."
-    )
-
-
-class PlainArray(BlockArray):
-    """All of it is written. How HDF5 has cut it up does not show."""
-
-    def blocks(self) -> list[Box]:
-        return [whole(self.shape)]
-
-    def written_cells(self) -> int:
-        return math.prod(self.shape)
-
-    def sample(self) -> bytes:
-        ranges = list(self.stored_ranges())
-        file, start, size = ranges[len(ranges) // 2]
-        return file.read(*middle(start, size))
-
-
-def plain_array(file: Source, node: str, dataset: Any) -> PlainArray | None:
-    """None unless the dataset is such. `file` has no user block, by which offsets would shift."""
-    dtypes, shape = _plain_dtypes(dataset.get_type()), dataset.shape
-    if not (dtypes and shape and all(shape)):
-        return None
-    start = dataset.get_offset()
-    if start is None:
-        runs = _runs_of_chunks(dataset, shape, dtypes[0].itemsize)
-    else:
-        runs = [(0, shape[0], start)]
-    if not runs:
-        return None
-    corner, row = (0,) * (len(shape) - 1), shape[1:]
-    blocks = [Block(Box((first, *corner), (rows, *row)), file, at) for first, rows, at in runs]
-    return PlainArray(f"{file.path}: {node}", dtypes[0], shape, blocks)
-
-
-def _plain_dtypes(stored: Any) -> list[np.dtype]:
-    key = stored.encode()
-    found = _dtypes.get(key)
-    if found is None:
-        found = _dtypes.put(key, [one for one in _PLAIN if stored.equal(h5t.py_create(one))])
-    return found
-
-
-def _runs_of_chunks(
-    dataset: Any, shape: tuple[int, ...], item_bytes: int
-) -> list[tuple[int, int, int]]:
-    """The first row, the number of rows and the offset of each. Empty unless they hold it all."""
-    properties = dataset.get_create_plist()
-    if properties.get_layout() != h5d.CHUNKED or properties.get_nfilters():
-        return []
-    rows, *row = properties.get_chunk()
-    firsts = range(0, shape[0], rows)
-    if tuple(row) != shape[1:] or len(firsts) > _MOST_CHUNKS:
-        return []
-    chunks = stored_chunks(dataset) or []
-    row_bytes = math.prod(row) * item_bytes
-    listed = [(chunk.chunk_offset[0], chunk.size) for chunk in chunks]
-    if listed != [(first, rows * row_bytes) for first in firsts]:
-        return []
-    runs: list[tuple[int, int, int]] = []
-    for first, chunk in zip(firsts, chunks, strict=True):
-        count, at = min(rows, shape[0] - first), chunk.byte_offset
-        if runs and runs[-1][2] + runs[-1][1] * row_bytes == at:
-            first, before, at = runs.pop()
-            count += before
-        runs.append((first, count, at))
-    return runs
+    pieces = inflate(f"{place.path}: {place.node}", file, stored.byte_offset, stored.size, size)
+    return Stream(pieces, extent, is_shuffled)
 
 
 def native(dtype: np.dtype) -> np.dtype:
@@ -195,7 +82,7 @@ def native(dtype: np.dtype) -> np.dtype:
     return h5py.enum_dtype(names, dtype.char) if names else np.dtype(dtype.char)
 
 
-class Hdf5Array(Array):
+class LibraryArray(InChunks):
     def __init__(self, place: Location, dataset: Any) -> None:
         self._place = place
         shape = dataset.shape
@@ -204,7 +91,6 @@ class Hdf5Array(Array):
         self.dtype = native(dataset.dtype)
         self._written: list[Box] | None = None
         self._written_cells = math.prod(self.shape)
-        self._chunk: tuple[int, ...] | None = None
         self._may_skip_cells = False
         self.is_stored_elsewhere = False
         self._value_files: list[str] = []
@@ -229,7 +115,7 @@ class Hdf5Array(Array):
         self.compressed = properties.get_nfilters() > 0
         self._may_skip_cells = True
         if layout == h5d.CHUNKED:
-            self._chunk = properties.get_chunk()
+            self.chunk = properties.get_chunk()
         # HDF5 keeps no record of which cells were written. Only if the writer chose our fill value
         # do missing chunks mean the same as a hole in BP.
         if layout != h5d.CHUNKED or self.dtype.kind not in "fciu":
@@ -260,40 +146,15 @@ class Hdf5Array(Array):
     def written_cells(self) -> int | None:
         return self._written_cells
 
-    def _chunks_together(self, count: int) -> tuple[int, ...]:
-        """The extent of up to `count` neighbouring chunks."""
-        assert self._chunk is not None
-        grid = tuple(-(-n // size) for n, size in zip(self.shape, self._chunk, strict=True))
-        counts = next(split(whole(grid), count)).extent
-        return tuple(n * size for n, size in zip(counts, self._chunk, strict=True))
-
-    def parts(self, picks: Sequence[range]) -> Iterator[Chunk]:
-        if self._chunk is None:
-            yield from super().parts(picks)
-            return
-        count = _PART_BYTES // (math.prod(self._chunk) * self.dtype.itemsize)
-        # A copy reads only the written chunks, so it would never finish a group with gaps.
-        extent = self._chunks_together(1 if self.has_holes() else min(count, _MOST_CHUNKS_AT_ONCE))
-        for box in tiles(picks, extent, self.shape):
-            read = partial(self._read_from, box.offset)
-            part = Chunk(box.offset, box, read, self.compressed)
-            if extent == self._chunk:
-                part = part._replace(stream=partial(self._stream, box.offset))
-            yield part
-
-    def _read_from(self, corner: tuple[int, ...], picks: Sequence[range]) -> np.ndarray:
-        moved = zip(corner, picks, strict=True)
-        return self.read([range(at + p.start, at + p.stop, p.step) for at, p in moved])
-
-    def _stream(self, corner: tuple[int, ...]) -> Stream | None:
+    def stream(self, corner: tuple[int, ...]) -> Stream | None:
         return stream_chunk(self._place, corner, self.dtype)
 
     def _touches_many_chunks(self, picks: Sequence[range]) -> bool:
-        if self._chunk is None:
+        if self.chunk is None:
             return False
-        axes = zip(picks, self._chunk, strict=True)
+        axes = zip(picks, self.chunk, strict=True)
         counts = (min(len(pick), pick[-1] // size - pick[0] // size + 1) for pick, size in axes)
-        return math.prod(counts) > _MOST_CHUNKS_AT_ONCE
+        return math.prod(counts) > MOST_CHUNKS_AT_ONCE
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
         if self.fault:
@@ -325,11 +186,11 @@ class Hdf5Array(Array):
         return out
 
     def _read_in_groups(self, dataset: Any, picks: Sequence[range], out: np.ndarray) -> None:
-        assert self._chunk is not None
+        assert self.chunk is not None
         # The grid lies over the result, so that it has no tiles between far-apart picks.
-        per_chunk = [-(-size // pick.step) for size, pick in zip(self._chunk, picks, strict=True)]
+        per_chunk = [-(-size // pick.step) for size, pick in zip(self.chunk, picks, strict=True)]
         grid = tuple(-(-n // cells) for n, cells in zip(out.shape, per_chunk, strict=True))
-        counts = next(split(whole(grid), _MOST_CHUNKS_AT_ONCE)).extent
+        counts = next(split(whole(grid), MOST_CHUNKS_AT_ONCE)).extent
         extent = [n * cells for n, cells in zip(counts, per_chunk, strict=True)]
         space, memory = dataset.get_space(), h5s.create_simple(out.shape)
         steps = tuple(pick.step for pick in picks)

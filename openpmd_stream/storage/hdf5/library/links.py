@@ -8,10 +8,10 @@ from typing import Any
 
 from h5py import h5d, h5l, h5o
 
-from ...errors import DamagedError
-from ...sources.identity import Identity, stat_of
-from ...sources.paths import is_regular, real_path
-from ..base import decode
+from ....errors import DamagedError
+from ....sources.identity import Identity, stat_of
+from ....sources.paths import is_regular, real_path
+from ...base import decode
 from .location import Location
 
 

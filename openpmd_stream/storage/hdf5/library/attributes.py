@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 from h5py import h5a
 
-from .. import limits
-from ..base import Attributes, Remark, Value, decode, encode
+from ... import limits
+from ...base import Attributes, Remark, Value, decode, encode
 from .location import Location
 
 
