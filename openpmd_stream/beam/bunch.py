@@ -52,6 +52,7 @@ class StoredSpecies:
         # Whether its coordinates are relative to a reference particle.
         self.is_relative = convention == RELATIVE
         self.content = loader_of(species).content()
+        loader_of(species).require(species.path, with_all_below=True)
         self.count = species.count
         self.components = {
             path: one for path, one in species.components().items() if not path.startswith(PATCHES)

@@ -4,11 +4,12 @@ import functools
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from ..core.loader import Loader
 from ..core.view import View
-from ..errors import UNREADABLE, ReplacedError, UnfinishedError
+from ..errors import UNREADABLE, DamagedError, ReplacedError, UnfinishedError
 from ..index.reference import Reference
 from ..parallel import Progress, Workers, ordered_map
 from ..problems import ProblemLog
@@ -25,6 +26,7 @@ from .draft import (
 )
 from .options import Target
 from .outcome import Outcome, not_read, origin_of, problems_of
+from .salvage import has_lost_values, with_second_try
 from .shared import Shared
 from .sinks import Sink
 from .stored import Stored, was_unfinished
@@ -116,9 +118,11 @@ class _Checker:
         try:
             # First, so that what is compared is not older than what is vouched for.
             hashes, values = stored.checksums() if pair.needs_checksums else ({}, "")
-            draft = self._draft(loader, "exact")
-            with room_for(draft, budget):
-                draft, found = self._compare(loader, draft, stored)
+            draft, found = with_second_try(partial(self._compare, loader, stored, budget))
+            if found and has_lost_values(draft, loader):
+                # The copy may have what the source has lost since.
+                losses = (one for one in loader.log.problems() if one.kind == "unreadable")
+                raise DamagedError(next(losses).message)
             found = _beside_unfinished(found, loader, stored)
         except UNREADABLE as error:
             return not_read(reference.number, error)
@@ -135,25 +139,27 @@ class _Checker:
             hashes=hashes,
         )
 
-    def _draft(self, loader: Loader, writer: str) -> Draft:
-        draft = writers.prepare(loader, self.target, writer)
+    def _draft(self, loader: Loader, writer: str, is_thorough: bool) -> Draft:
+        draft = writers.prepare(loader, self.target, writer, is_thorough)
         if self.shared is not None:
             self.shared.coerce(draft, self.is_source_one_file)
         return draft
 
     def _compare(
-        self, loader: Loader, draft: Draft, stored: Stored
+        self, loader: Loader, stored: Stored, budget: MemoryBudget | None, is_thorough: bool
     ) -> tuple[Draft, list[Difference]]:
         """The draft that the copy was written from, and how the two differ."""
-        found = differences(draft, stored, self.target, self.history)
-        if not found or self.target.format == "hdf5":
-            return draft, found
-        # Which library wrote it is not recorded. What that one leaves out is reported.
-        lesser = self._draft(loader, "api")
-        has_losses = len(lesser.dropped + lesser.changed) > len(draft.dropped + draft.changed)
-        may_be_lesser = has_losses and stored.may_be_by_api()
-        if may_be_lesser and not differences(lesser, stored, self.target, self.history):
-            return lesser, []
+        draft = self._draft(loader, "exact", is_thorough)
+        with room_for(draft, budget):
+            found = differences(draft, stored, self.target, self.history)
+            if not found or self.target.format == "hdf5":
+                return draft, found
+            # Which library wrote it is not recorded. What that one leaves out is reported.
+            lesser = self._draft(loader, "api", is_thorough)
+            has_losses = len(lesser.dropped + lesser.changed) > len(draft.dropped + draft.changed)
+            may_be_lesser = has_losses and stored.may_be_by_api()
+            if may_be_lesser and not differences(lesser, stored, self.target, self.history):
+                return lesser, []
         return draft, found
 
 

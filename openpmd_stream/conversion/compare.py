@@ -120,7 +120,9 @@ def _compare_attributes(
             continue
         label = f"attribute {name} of {draft.short(node) or 'the series'}"
         if name == UNFINISHED and name not in wanted:
-            yield Difference("unfinished", "it was copied before its writer had closed it")
+            yield Difference(
+                "unfinished", "it was copied while the source was unfinished or damaged"
+            )
         elif name not in stored or name not in wanted:
             yield _on_one_side(draft, node, label, in_source=name in wanted)
         else:

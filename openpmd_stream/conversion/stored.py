@@ -150,7 +150,7 @@ def _checksums(stored: Stored) -> tuple[Hashes, str]:
 
 
 def was_unfinished(stored: Readable, number: int) -> bool:
-    """Whether the iteration was copied from a file that was still open for writing."""
+    """Whether the iteration was copied from a file that was damaged, or still open for writing."""
     try:
         return is_marked(stored.tree().attrs.get(f"/data/{number}", {}), number)
     except UNREADABLE:

@@ -34,17 +34,26 @@ def sample_species(view: "View") -> dict[str, Species]:
     """Those in the first or last iteration."""
     found = {}
     for iteration in reversed(sample_iterations(view)):
-        for name, group in iteration.particles.items():
+        for name, group in _intact(iteration, "particles").items():
             if isinstance(group, Species):
                 found[name] = group
     return found
+
+
+def _intact(iteration: Iteration, folder: str) -> dict[str, Any]:
+    """Its meshes or its species, by name, without those that damage has taken."""
+    content = loader_of(iteration).content()
+    paths = {name: f"{folder}/{name}" for name in content.children.get(folder, ())}
+    return {
+        name: iteration[path] for name, path in paths.items() if path not in content.outline.lost
+    }
 
 
 def grids(view: "View") -> dict[str, dict[str, Any]]:
     """Each mesh's geometry, and its axes with their extent, in the last iteration that has it."""
     found = {}
     for iteration in sample_iterations(view):
-        for name, mesh in iteration.meshes.items():
+        for name, mesh in _intact(iteration, "meshes").items():
             if not isinstance(mesh, OnGrid):
                 continue
             columns = mesh.axis_labels, mesh.axis_units, mesh.offset, mesh.spacing, grid_shape(mesh)

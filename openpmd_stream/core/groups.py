@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..errors import ArgumentError, DamagedError, UnknownKeyError, nearest
 from ..standard.names import flat_name, flat_names, normalise
 from ..standard.repairs import PATCHES
 from ..storage import limits
@@ -142,15 +142,27 @@ class Group(Node, Mapping[str, Any]):
         ['id', ..., 'position/t', 'position/x', 'position/y', ..., 'weighting']
         """
         found: dict[str, Component] = {}
+        lost = self._loader.content().outline.lost
         for name, child in self.items():
             if isinstance(child, Component):
                 found[name] = child
+            elif child.path in lost:
+                found[name] = Component(
+                    self._loader, child.path, self._loader.content().array(child.path)
+                )
             else:
                 found |= {f"{name}/{path}": leaf for path, leaf in child.components().items()}
         return found
 
     def __repr__(self) -> str:
-        return one_line(f"<{type(self).__name__} {self.path}: {', '.join(self) or 'empty'}>")
+        try:
+            text = self._summary()
+        except DamagedError as error:
+            text = f"damaged. {error}"
+        return one_line(f"<{type(self).__name__} {self.path or self._loader.number}: {text}>")
+
+    def _summary(self) -> str:
+        return ", ".join(self) or "empty"
 
 
 class Mesh(Group, OnGrid):
@@ -172,9 +184,8 @@ class Mesh(Group, OnGrid):
     ((3, 32, 16), (0.5, 0.5))
     """
 
-    def __repr__(self) -> str:
-        components = ", ".join(self)
-        return one_line(f"<Mesh {self.path}: {self.geometry} {self._grid_shape}, {components}>")
+    def _summary(self) -> str:
+        return f"{self.geometry} {self._grid_shape}, {', '.join(self)}"
 
 
 class Species(Group):
@@ -236,9 +247,8 @@ class Species(Group):
         """
         return particle_frame(self.components(), self.count, self._label, columns, si)
 
-    def __repr__(self) -> str:
-        records = ", ".join(self) or "no records"
-        return one_line(f"<Species {self.path}: {self.count} particles; {records}>")
+    def _summary(self) -> str:
+        return f"{self.count} particles; {', '.join(self) or 'no records'}"
 
 
 class Iteration(Group):
@@ -278,11 +288,11 @@ class Iteration(Group):
     def __bool__(self) -> bool:
         return True
 
-    def __repr__(self) -> str:
+    def _summary(self) -> str:
         parts = [f"time {self.attrs['time']:g}"]
         if self.meshes:
             parts.append("meshes " + ", ".join(self.meshes))
         if self.particles:
             counts = (f"{name} ({getattr(it, 'count', 0)})" for name, it in self.particles.items())
             parts.append("particles " + ", ".join(counts))
-        return one_line(f"<Iteration {self.index}: {'; '.join(parts)}>")
+        return "; ".join(parts)

@@ -10,8 +10,8 @@ import numpy as np
 from ..errors import DamagedError, Error
 from ..index.reference import Reference, StepReference
 from ..problems import ProblemLog
-from ..standard.content import Constant, Content
-from ..storage.base import Array, Value
+from ..standard.content import Constant, Content, is_in_record
+from ..storage.base import Array, Value, within
 from ..storage.bp.array import FEW_CELLS, read_together
 from ..storage.layout import ArrayField, MatchedArray
 from ..text import one_line
@@ -82,7 +82,10 @@ class Loader:
             return Found.GROUP if peeked is True else peeked
         content = self.content()
         if path not in content.children:
+            self.require(path)
             return Found.NOTHING
+        if path in content.outline.lost and not is_in_record(path) and within(path, "particles"):
+            return Found.GROUP
         array = self.watched(content.array, path)
         return Found.GROUP if array is None else array
 
@@ -110,6 +113,7 @@ class Loader:
 
     def attrs(self, path: str) -> dict[str, Value]:
         self.accesses.attrs[path] = None
+        self.require(path)
         return self.watched(self.content().attrs, path)
 
     def read_all(self, path: str, array: Array) -> np.ndarray:
@@ -183,7 +187,14 @@ class Loader:
             self._matched, self.reference = _NOT_MATCHED, self.reference.without_layouts()
 
     def children(self, path: str) -> list[str]:
+        self.require(path)
         return self.content().children.get(path, [])
+
+    def require(self, path: str, with_all_below: bool = False) -> None:
+        """Raise if damage has taken its metadata."""
+        content = self.content()
+        if content.outline.lost:
+            self.watched(content.require, path, with_all_below)
 
     def inspect(self) -> None:
         """Look at every node, so that all repairs are recorded."""

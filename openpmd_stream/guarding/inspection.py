@@ -53,7 +53,7 @@ def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
         is_over = not wait or (timeout is not None and time.monotonic() - started >= timeout)
         try:
             verdict = _inspect_now(resolve(absolute(path)))
-            # A healthy HDF5 run shows no output until it closes the file.
+            # A healthy HDF5 run shows no output for its first hundred or so.
             if is_over or verdict.is_readable or not verdict.unfinished:
                 return verdict
         except (NotFoundError, UnfinishedError, ReplacedError) as error:
@@ -132,6 +132,8 @@ def _unreadable(index: SeriesIndex) -> list[Problem]:
     view = View(index, ProblemLog(index.path, quiet=True))
     sample_iterations(view)  # as `info` does: loading them may show more
     problems = [problem for problem in view.find_problems() if problem.kind == "unreadable"]
+    if index.store is not None and index.store.rescued:  # a running writer causes the same
+        problems = [problem for problem in problems if problem not in index.unfinished_output()]
     in_progress = set() if index.members is None else _files_in_progress(index.members)
     return [
         problem

@@ -53,6 +53,7 @@ class FileIndex(SeriesIndex):
         # Those of them of which only some data files were looked at.
         self._glanced_at: set[int] = set()
         self._faults: dict[int, str] = {}
+        self._partly_lost: dict[int, str] = {}
         # Finished files that were removed before anything was read from them.
         self._lost: set[int] = set()
         # HDF5 files that are read although their writer has not closed them, as they were then.
@@ -93,6 +94,8 @@ class FileIndex(SeriesIndex):
             return member
         if member is not None and member.has_skipped_files:
             self._glanced_at.add(number)
+        for problem in member.partial_losses() if member else ():
+            self._partly_lost[number] = problem.message
         self._whole.add(number)
         self._lost.discard(number)
         return None if member is None else self._opened.put(number, member)
@@ -306,7 +309,8 @@ class FileIndex(SeriesIndex):
     def problems(self) -> list[Problem]:
         lost = {number: _removed(self.members.path(number)) for number in self._lost.copy()}
         left = {number: self._leftover_cause() for number in self._leftovers.found.copy()}
-        found = grouped("unreadable", sorted((lost | left | self._faults.copy()).items()))
+        causes = self._partly_lost.copy() | lost | left | self._faults.copy()
+        found = grouped("unreadable", sorted(causes.items()))
         found += grouped("unfinished", [(number, LEFT_OPEN) for number in self._left_open.copy()])
         for name, number in self.members.twins.items():
             message = (

@@ -136,8 +136,9 @@ def require_whole_member(
 
 
 def _inner_number(member: StoreIndex, number: int) -> int:
-    """Which of the member's iterations is meant. Raises unless all of the member is there."""
-    lost = [problem for problem in member.problems() if problem.kind == "unreadable"]
+    """Which of the member's iterations is meant. Raises unless all of its metadata is there."""
+    partial = member.partial_losses()
+    lost = [one for one in member.problems() if one.kind == "unreadable" and one not in partial]
     if lost:
         raise DamagedError(lost[0].message)
     if number in member:

@@ -4,7 +4,7 @@ import bisect
 import itertools
 from array import array
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 
 import numpy as np
 
@@ -52,6 +52,7 @@ _NOT_CLOSED = (
     "the writer has not closed the series: it is still running, or was killed. "
     "The finished iterations can be read."
 )
+_PARTLY = "some values are lost, and the rest can be read."
 _NOT_WHOLE = "the file lists them, but does not hold all of their metadata, or no proof of that."
 _WENT_BACK = (
     "the writer has gone back to earlier iterations, so any of them may lack what it added last."
@@ -110,6 +111,14 @@ def require_data(arrays: Iterable[Array], thorough: bool) -> bool:
     return len(chosen) == len(ends)
 
 
+def _has_some_data(array: Array) -> bool:
+    with suppress(*UNREADABLE):
+        blocked = as_block_array(array)
+        ranges = blocked.stored_ranges() if blocked else ()
+        return any(file.size(start + size) >= start + size for file, start, size in ranges)
+    return False
+
+
 class StoreIndex(SeriesIndex):
     """Unless it `may_grow`, any change to the store counts as a replacement.
 
@@ -133,6 +142,9 @@ class StoreIndex(SeriesIndex):
         self._is_thorough, self.has_skipped_files = thorough, False
         self._dates: set[str] = set()
         self._without_data: dict[int, str] = {}
+        # These are listed, since a part of their values is there.
+        self.with_some_data: dict[int, str] = {}
+        self._is_followed = thorough and may_grow
         self._scanned = self._listed = self._data_checked = 0
         self._held_back: str | None = None
         self._harmless_zeros: str | None = None
@@ -304,12 +316,13 @@ class StoreIndex(SeriesIndex):
                 self.numbers.insert(at, number)
 
     def _find_missing_data(self, first: int) -> None:
-        without_data, whole = {}, 0
+        without_data, with_some_data, whole = {}, {}, 0
         first_unchecked, last = len(self.written), self._last_steps()
         for at in reversed(range(first, len(self.written))):
             number = self.written[at]
             if number in self._scan.lost:
                 continue
+            arrays: Iterable[Array] = ()
             try:
                 step = (
                     last.get(self._scan.steps[number][-1]) if self._scan.rows([number])[0] else None
@@ -322,10 +335,18 @@ class StoreIndex(SeriesIndex):
                 whole += bool(arrays)
             except UNREADABLE as error:
                 without_data[number], whole, first_unchecked = str(error), 0, at
+                if any(map(_has_some_data, arrays)):
+                    with_some_data[number] = str(error)
             if whole >= _WHOLE_IN_A_ROW:
                 break
+        if not self.writer_closed:
+            # Its last outputs may be unfinished, unless a bad file has spoiled every one.
+            is_all = len(without_data) == len(self.written) and not self._is_followed
+            earlier = self.written[:-1] if is_all else ()
+            with_some_data = {n: with_some_data[n] for n in earlier if n in with_some_data}
         self.changes += 1
-        self._without_data, self._data_checked = without_data, first_unchecked
+        self._without_data = {n: c for n, c in without_data.items() if n not in with_some_data}
+        self.with_some_data, self._data_checked = with_some_data, first_unchecked
 
     def _last_steps(self) -> dict[int, MatchedStep | None]:
         """Of a long series, whose layouts will be needed anyway."""
@@ -452,6 +473,7 @@ class StoreIndex(SeriesIndex):
     def problems(self) -> list[Problem]:
         scan = self._scan
         found = grouped("unreadable", [*scan.lost.items(), *self._without_data.items()])
+        found += self.partial_losses()
         found += [Problem("unreadable", fault) for fault in self.store.faults()]
         for cause, count in scan.lost_steps.items():
             steps = "1 step is" if count == 1 else f"{count} steps are"
@@ -475,6 +497,10 @@ class StoreIndex(SeriesIndex):
         repairs = filter(None, [self.store.repair, self._harmless_zeros])
         found += [Problem("repaired", repair) for repair in repairs]
         return found
+
+    def partial_losses(self) -> list[Problem]:
+        causes = self.with_some_data.items()
+        return grouped("unreadable", [(n, f"{_PARTLY} {cause}") for n, cause in causes])
 
     def _rescue_problems(self) -> list[Problem]:
         rescued, found = self.store.rescued, []

@@ -49,6 +49,9 @@ class Arrivals(ABC):
     may wait before they look, which are 0 the first time.
     """
 
+    # Whether outputs come only long after they are written.
+    lags = False
+
     def __init__(
         self, path: str, time_limit: TimeLimit, selection: Selection, from_newest: bool, quiet: bool
     ) -> None:

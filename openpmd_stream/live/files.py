@@ -14,9 +14,9 @@ from ..index.pattern import Pattern
 from ..problems import ProblemLog
 from ..sources.folders import source_at
 from ..sources.identity import FileStat
-from ..sources.paths import is_folder, is_regular
-from ..storage.detect import is_being_written, store_stat
-from ..storage.formats import FILE_SUFFIXES
+from ..sources.paths import is_regular
+from ..storage.detect import store_stat
+from ..storage.formats import TEXT_SUFFIXES
 from .arrivals import QUICKEST_POLL, Arrivals, Ending, TimeLimit
 
 
@@ -42,12 +42,14 @@ class FileArrivals(Arrivals):
         self._awaited: dict[int, FileStat | None] = {}
         self._listed = 0
         self._last_look = time.monotonic()
+        # An HDF5 file that has nothing to give yet, so that its search goes on where it was.
+        self._empty: SeriesIndex | None = None
+        self._growing: FileStat | None = None
 
     def _try_to_open(self, seconds: float) -> View | None:
         time.sleep(seconds)
         try:
-            _refuse_single_file(resolve(self.path))
-            index = open_index(self.path, FollowedFiles, self._index_cache, is_following=True)
+            index = self._open_index()
         except (NotFoundError, UnfinishedError, ReplacedError) as error:
             self._why_not_open, self._from_newest = str(error), False  # all that comes is new
             return None
@@ -56,6 +58,32 @@ class FileArrivals(Arrivals):
         self._position = _newest_position(index) if self._from_newest else 0
         self._listed = len(index.written)
         return View(index, ProblemLog(index.path, quiet=self._quiet))
+
+    def _open_index(self) -> SeriesIndex:
+        index, self._empty = self._empty, None
+        if index is None:
+            _refuse_text_file(resolve(self.path))
+            index = open_index(self.path, FollowedFiles, self._index_cache, is_following=True)
+        else:
+            index.refresh()
+        self._note_lag(index)
+        if self.lags and not index.written:
+            self._empty = index
+            raise UnfinishedError(
+                f"{index.path} is open for writing, and HDF5 has not yet written a whole iteration "
+                "with its number. If the run was killed, `open` and `convert` search for more."
+            )
+        return index
+
+    def _note_lag(self, index: SeriesIndex) -> None:
+        """While an HDF5 file grows, its run goes on, although nothing may arrive."""
+        self.lags = (
+            index.store is not None and index.store.rescued is not None and not index.writer_closed
+        )
+        stat = store_stat(index.path) if self.lags else None
+        if stat != self._growing:
+            self._time_limit.renew()
+        self._growing = stat
 
     def _why_absent(self) -> str:
         return self._why_not_open
@@ -139,6 +167,7 @@ class FileArrivals(Arrivals):
     def _look(self, index: SeriesIndex) -> None:
         index.refresh()
         self._last_look, self._selected = time.monotonic(), None
+        self._note_lag(index)
         if index.members is not None:
             # A file that is held back is no arrival, but shows that the run goes on.
             members, position = index.members, self._position
@@ -173,16 +202,10 @@ def _newest_position(index: SeriesIndex) -> int:
     return next((at for at in positions if _is_usable(index, index.written[at])), 0)
 
 
-def _refuse_single_file(path: str) -> None:
-    if Pattern.parse(path) or is_folder(path):
-        return
-    if is_regular(path):
-        if source_at(path).size() and not is_being_written(path):
-            return  # finished, so it can be read through
-    elif not path.endswith(FILE_SUFFIXES):
-        return
-    raise UnsupportedError(
-        f"{path} cannot be read while it is written: group-based HDF5 and JSON are only whole once "
-        "they are closed. Have the run write file-based output (%T; in ImpactX `encoding = f`), or "
-        "ADIOS2 (`backend = bp4`, or `bp5` with `encoding = v`)."
-    )
+def _refuse_text_file(path: str) -> None:
+    is_finished = is_regular(path) and source_at(path).size()
+    if path.endswith(TEXT_SUFFIXES) and not (is_finished or Pattern.parse(path)):
+        raise UnsupportedError(
+            f"{path} cannot be read while it is written: JSON and TOML are only whole once they are "
+            "closed. Have the run write file-based output (%T), HDF5 or ADIOS2."
+        )

@@ -30,9 +30,10 @@ def follow(
     Parameters
     ----------
     path : str or path-like
-        As for `open`, but the series need not exist yet. Group-based HDF5, JSON and TOML cannot be
-        read while they are written. A name that ends in .sst is the contact file of an SST stream.
-        There, an iteration's arrays can be read only until the next one is asked for.
+        As for `open`, but the series need not exist yet. Group-based HDF5 arrives 100 or more
+        outputs late, and one JSON or TOML file cannot be read while it is written. A name that ends
+        in .sst is the contact file of an SST stream. There, an iteration's arrays can be read only
+        until the next one is asked for.
     timeout : float, optional
         End the loop when nothing new has come for so many seconds. By default it waits for ever.
         Give one: a killed run looks like a slow one, and a file-based series has no end mark.

@@ -236,6 +236,7 @@ def attribute_row(iteration: Iteration, path: str) -> Row:
     loader = loader_of(iteration)
     content = loader.content()
     row: Row = {"time": np.float64(loader.watched(time_of, content))}
+    loader.require(path)
     if path not in content.children:
         return row
     if _is_species(path):

@@ -10,7 +10,6 @@ import unicodedata
 import weakref
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from time import perf_counter
 from typing import TypeVar
 
@@ -60,7 +59,7 @@ class Slot:
         """Raises OSError as the system does."""
         totals.opens += 1
         started = perf_counter()
-        descriptor = Descriptor(with_room(lambda: os.open(self.path, READ_FLAGS)))
+        descriptor = Descriptor(with_room(os.open, self.path, READ_FLAGS))
         note_request(started)
         self.descriptor = descriptor
         _filled.append(weakref.ref(self))
@@ -80,22 +79,24 @@ def our_share() -> int:
 
 
 def _close_oldest(keep: int) -> None:
-    with suppress(IndexError):  # another thread took the last one
-        while len(_filled) > keep:
+    while len(_filled) > keep:
+        try:
             slot = _filled.popleft()()
-            if slot is not None:
-                slot.descriptor = None
+        except IndexError:  # another thread took the last one
+            return
+        if slot is not None:
+            slot.descriptor = None
 
 
-def with_room(opening: Callable[[], Result]) -> Result:
+def with_room(opening: Callable[..., Result], *arguments: object) -> Result:
     """Do something that takes a handle. If none is left, close ours and try once more."""
     try:
-        return opening()
+        return opening(*arguments)
     except OSError as error:
         if error.errno not in OUT_OF_HANDLES:
             raise
     _close_oldest(keep=0)
-    return opening()
+    return opening(*arguments)
 
 
 def require_free_handle(path: str) -> None:

@@ -39,7 +39,8 @@ class File(BaseSource):
         super().__init__(path, identity)
         self._slot = Slot(path)
         # What the system said of the file when its identity was last checked.
-        self._checked: tuple[int, ...] | None = None
+        known = identity.known_stat(path) if identity and identity.sealed else None
+        self._checked = known and (known.changed, known.modified, known.size, known.inode)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return File, (self.path, self.identity)

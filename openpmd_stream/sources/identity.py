@@ -117,6 +117,13 @@ class Identity:
         # Of the anchor, from before anything was read.
         self.first_stat: FileStat | None = None
 
+    @staticmethod
+    def of_finished(path: str, anchor: str, stats: dict[str, FileStat]) -> "Identity":
+        """Sealed, for files that were read as they are in `stats`, and are not to change."""
+        identity = Identity(path, anchor)
+        identity.sealed, identity.first_stat, identity._stats = True, stats[anchor], stats
+        return identity
+
     def __getstate__(self) -> dict[str, Any]:
         # Copies, since other threads may add to them meanwhile.
         return self.__dict__ | {"_stats": dict(self._stats), "_linked": dict(self._linked)}

@@ -11,15 +11,18 @@ import numpy as np
 from ..errors import DamagedError, UnsupportedError
 from ..problems import ProblemLog
 from ..storage import limits
-from ..storage.base import Array, Attributes, Tree, Value
+from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.layout import ArrayField, MatchedStep, NodeFields
+from ..storage.memory import LostNode
 from . import repairs
 from .bookkeeping import is_marked, numbering_in
 from .paths import standard_paths
 from .repairs import PATCHES
 from .root import Root
 
-_COPIED_UNFINISHED = "it was copied from a file that was not closed, and may be incomplete."
+_COPIED_UNFINISHED = (
+    "it was copied from a file that was damaged or not closed, and may be incomplete."
+)
 _NO_VALUES = "was declared, but no values were written for it"
 _NO_SHAPE = "is a constant whose shape nothing tells, so it is read as a group with its attributes"
 
@@ -62,6 +65,10 @@ class Outline:
             if node not in self.children:
                 self.children[parent].append(name)
                 self.children[node] = []
+        # The nodes of which only the names are known, with the cause. Each may have been a group.
+        self.lost = {
+            node: array.fault for node, array in self.arrays.items() if isinstance(array, LostNode)
+        }
         # Variable-based only: the nodes that earlier steps had, and this one has not.
         self.vanished: list[str] = []
         # Above its records. None until somebody has looked.
@@ -190,6 +197,12 @@ class Content:
             arrays |= {p: a for p, a in step.arrays.items() if not self.root.in_iteration(p)}
         return Tree(attrs, arrays)
 
+    def require(self, node: str, with_all_below: bool = False) -> None:
+        """Raise if damage has taken the metadata of `node`, or of a group above it."""
+        for path, fault in self.outline.lost.items():
+            if within(node, path) or (with_all_below and within(path, node)):
+                raise DamagedError(fault)
+
     def nodes_within(self, node: str) -> list[str]:
         """`node`, if it exists, and all below it."""
         if node not in self.children:
@@ -305,6 +318,7 @@ class Content:
     def particle_count(self, species: str) -> int | None:
         """The length of the stored arrays, positions first; failing those, of the constants."""
         if species not in self._particle_counts:
+            self.require(species)
             self._particle_counts[species] = self._count_particles(species)
         return self._particle_counts[species]
 

@@ -43,6 +43,12 @@ class UnreadableArray(Array):
         raise self._kind(self.fault)
 
 
+class LostNode(UnreadableArray):
+    """A group or an array whose metadata cannot be read."""
+
+    fault: str
+
+
 class MemoryStep(Step):
     def __init__(self, tree: Tree, fault: str | None = None) -> None:
         self._tree, self.fault = tree, fault

@@ -13,7 +13,7 @@ from ..codes.impactx import period
 from ..core.component import label_of, loader_of
 from ..core.groups import Iteration
 from ..core.view import View, open_view
-from ..errors import UNREADABLE, NotFoundError
+from ..errors import UNREADABLE, DamagedError, NotFoundError
 from ..guarding.inspection import find_damage
 from ..index.locate import open_index
 from ..live.arrivals import Ending, TimeLimit
@@ -23,11 +23,17 @@ from ..problems import Problem
 from ..ring.finding import TurnFinder
 from ..ring.selecting import is_from_monitor
 from ..ring.turns import PLACES, Passage, passage, passage_of
+from ..standard.names import species_name
 from ..storage.formats import is_stream
 from .alarm import Alarm
 from .columns import Notes, check_names, column_order
 
 Row = dict[str, Any]
+
+_LAG = (
+    "The view lags: HDF5 keeps the metadata of the latest 100 to 500 outputs in memory, and some "
+    "writers keep all iteration numbers there. The rest comes when the writer closes the file."
+)
 
 
 class WatchOptions(NamedTuple):
@@ -125,6 +131,8 @@ class Watch:
     def __iter__(self) -> Iterator[Row]:
         while not self._alarming_row and (iteration := self._next_iteration()) is not None:
             self._furthest = iteration.index
+            if self._arrivals.lags:
+                self._notes.add(_LAG)
             if not self._has_alarm_tripped(is_waiting=False):
                 yield from self._take(iteration)
                 self._say_notes()
@@ -141,7 +149,17 @@ class Watch:
         if self.alarm is None and self._listener.has_failed():
             self.abandoned = True
             return None
-        return self._arrivals.next_iteration(self._needs)
+        while (iteration := self._arrivals.next_iteration(self._needs)) is not None:
+            loader, name = loader_of(iteration), self._request.species
+            names = [species_name(name)] if name else loader.content().children.get("particles")
+            try:
+                for one in names or [""]:
+                    loader.require(f"particles/{one}")
+            except DamagedError as error:  # it must not pass for a beam that is gone
+                loader.log.skip(iteration.index, error)
+            else:
+                return iteration
+        return None
 
     def _needs(self, number: int) -> bool:
         """Whether an output must be loaded, although the selection may not keep it."""
@@ -378,6 +396,9 @@ class Watch:
 
     def _gives_up(self) -> bool:
         """Asked at each poll."""
+        if self._arrivals.lags:
+            self._notes.add(_LAG)
+            self._say_notes()
         if self.alarm:
             return self._has_alarm_tripped(is_waiting=True) or self._has_outlived_writer()
         # Not before the first iteration, since the command could still fail.

@@ -160,7 +160,11 @@ class _Leaves(Reducer[_Seen, None, dict[str, Leaf]]):
 
     def measure(self, iteration: Iteration) -> _Seen:
         turn = turn_columns(self._ring, passage(iteration) if self._ring else None)
-        return _Seen(iteration, turn, _groups_in(loader_of(iteration).content().children))
+        loader = loader_of(iteration)
+        groups, lost = _groups_in(loader.content().children), loader.content().outline.lost
+        for path in lost:  # this names it. Its group goes without this iteration.
+            loader.content().attrs(path)
+        return _Seen(iteration, turn, [group for group in groups if group not in lost])
 
     def merge(self, state: None, number: int, part: _Seen) -> None:
         for leaf in self._leaves_of(part.groups):

@@ -2,9 +2,10 @@
 
 import os
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from ...core.loader import Loader
@@ -24,6 +25,7 @@ from ..compare import Difference, History, differences
 from ..draft import Draft, most_at_once, portable_references, stored_bytes
 from ..options import ParticleChoice, PathFilter, Target
 from ..outcome import Outcome, not_arrived, not_read, origin_of, problems_of
+from ..salvage import with_second_try
 from ..shared import Shared
 from ..stored import ReadOnce, StoredIteration
 from .base import Work
@@ -42,6 +44,8 @@ class Prepared(NamedTuple):
     draft: Draft | None = None
     # If not, the source is read while the draft is written, and may yet turn out damaged.
     is_in_memory: bool = False
+    # Prepares it once more, after a look at all of its values.
+    again: "Callable[[], Prepared] | None" = None
 
 
 def prepared_drafts(work: Work, target: Target) -> Generator[Prepared, None, None]:
@@ -81,20 +85,25 @@ class _Preparer:
     is_sent: bool
 
     def __call__(self, reference: Reference) -> Prepared:
-        loader = Loader(reference, ProblemLog(self.source, quiet=True))
         try:
-            draft = writers.prepare(loader, self.target, writers.choose_writer(self.target))
-            arrays = draft.arrays
-            for array in arrays.values():
-                array.require_bytes()
-            is_small = stored_bytes(draft) <= self.most_bytes
-            is_in_memory = is_small and not any(array.has_holes() for array in arrays.values())
-            if is_in_memory:
-                arrays.update({path: MemoryArray(one.read_all()) for path, one in arrays.items()})
+            return with_second_try(partial(self._prepare, reference))
         except (*UNREADABLE, AccessError) as error:
             return Prepared(not_read(reference.number, error))
+
+    def _prepare(self, reference: Reference, is_thorough: bool) -> Prepared:
+        loader = Loader(reference, ProblemLog(self.source, quiet=True))
+        draft = writers.prepare(
+            loader, self.target, writers.choose_writer(self.target), is_thorough
+        )
+        arrays = draft.arrays
+        is_small = stored_bytes(draft) <= self.most_bytes
+        is_in_memory = is_small and not any(array.has_holes() for array in arrays.values())
+        if is_in_memory:
+            arrays.update({path: MemoryArray(one.read_all()) for path, one in arrays.items()})
         outcome = Outcome(reference.number, True, loader.log.problems(), origin=origin_of(loader))
-        return Prepared(outcome, draft if is_in_memory or not self.is_sent else None, is_in_memory)
+        if is_in_memory or self.is_sent:
+            return Prepared(outcome, draft if is_in_memory else None, is_in_memory)
+        return Prepared(outcome, draft, False, partial(self._prepare, reference, True))
 
 
 class Appending:
@@ -122,7 +131,7 @@ class Appending:
 
     def take(self, drafts: Iterable[Prepared], one_by_one: bool) -> Iterator[list[Outcome]]:
         """While a run is followed, its files may be deleted as soon as they are reported."""
-        for outcome, draft, is_in_memory in drafts:
+        for outcome, draft, is_in_memory, again in drafts:
             if draft is not None and is_in_memory:
                 self._append(draft, outcome)
                 self.shared.add_draft(draft)
@@ -132,7 +141,7 @@ class Appending:
                 continue
             yield self._settle()
             if draft is not None:
-                outcome = self._stream(draft, outcome, one_by_one)
+                outcome = self._stream(Prepared(outcome, draft, False, again), one_by_one)
             yield [outcome]
             if outcome.failure is not None:  # what follows a gap would be written twice
                 return
@@ -146,16 +155,25 @@ class Appending:
         self._batch.append((draft, outcome))
         self._batch_bytes += stored_bytes(draft)
 
-    def _stream(self, draft: Draft, outcome: Outcome, is_urgent: bool) -> Outcome:
+    def _stream(self, prepared: Prepared, is_urgent: bool) -> Outcome:
         """On its own, so that it can be taken back if the source fails halfway."""
+
+        def write(is_thorough: bool) -> Outcome:
+            outcome, draft, *_ = prepared.again() if is_thorough and prepared.again else prepared
+            assert draft is not None
+            try:
+                self._append(draft, outcome)
+                (outcome,) = self._settle(is_urgent)
+            except (*UNREADABLE, AccessError):
+                self._take_back()
+                raise
+            self.shared.add_draft(draft)
+            return outcome
+
         try:
-            self._append(draft, outcome)
-            (outcome,) = self._settle(is_urgent)
+            return with_second_try(write)
         except (*UNREADABLE, AccessError) as error:
-            self._take_back()
-            return not_read(draft.number, error)
-        self.shared.add_draft(draft)
-        return outcome
+            return not_read(prepared.outcome.number, error)
 
     def _take_back(self) -> None:
         self._close_writer()

@@ -23,8 +23,8 @@ from ...sources.latency import LatencyMonitor
 from ...storage.detect import release
 from .. import durable, writers
 from ..checksums import ChecksumFiles, Hashes, agree, hashes_of
-from ..compare import History, differences
-from ..draft import MemoryBudget, most_at_once, portable_references, room_for
+from ..compare import Difference, History, differences
+from ..draft import Draft, MemoryBudget, most_at_once, portable_references, room_for
 from ..options import Target
 from ..outcome import (
     Outcome,
@@ -35,6 +35,7 @@ from ..outcome import (
     problems_of,
     write_error,
 )
+from ..salvage import with_second_try
 from ..state import State
 from ..stored import StoredFile
 from .base import Sink, Work
@@ -184,14 +185,20 @@ class _Copier:
         path = os.path.join(scratch, self.pattern.member_name(reference.number))
         log, writer = ProblemLog(self.state.source, quiet=True), writers.choose_writer(self.target)
         loader = Loader(reference, log)
-        try:
-            draft = writers.prepare(loader, self.target, writer)
-            for array in draft.arrays.values():
-                array.require_bytes()
+
+        def write(is_thorough: bool) -> tuple[Draft, list[Difference]]:
+            if is_thorough:
+                durable.remove(path)
+            draft = writers.prepare(loader, self.target, writer, is_thorough)
             with room_for(draft, budget):
                 writers.write(draft, path, self.target)
                 stored = StoredFile(path)
-                found = differences(draft, stored, self.target, History()) if self.verify else []
+                return draft, differences(
+                    draft, stored, self.target, History()
+                ) if self.verify else []
+
+        try:
+            draft, found = with_second_try(write)
         except (*UNREADABLE, AccessError) as error:
             durable.remove(path)
             return not_read(reference.number, error)

@@ -15,6 +15,7 @@ from ..coerce import coerce, coerce_to_variable_based
 from ..draft import Draft, make_draft
 from ..losses import name_what_is_missing
 from ..options import ParticleChoice, Target
+from ..salvage import leave_out_damage
 from .codecs import codec_for
 
 
@@ -56,10 +57,12 @@ def library_for(target: Target) -> str:
     return f"{name} {module.__version__}" + (f" with {codec}" if codec else "")
 
 
-def prepare(loader: Loader, target: Target, writer: str) -> Draft:
+def prepare(loader: Loader, target: Target, writer: str, is_thorough: bool = False) -> Draft:
+    """If it `is_thorough`, it reads every value to find what is damaged."""
     content = loader.content()
     draft = make_draft(content, target)
     name_what_is_missing(content, draft, target.paths)
+    leave_out_damage(draft, loader, target, is_thorough)
     if target.particles != ParticleChoice():
         from ..thinning import thin  # here, since it brings pandas
 

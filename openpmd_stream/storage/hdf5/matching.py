@@ -1,7 +1,8 @@
 """Match batches of HDF5 iterations against layouts: the groups of one file, or a set of files."""
 
+import itertools
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ from ...parallel.workers import is_helper
 from ...sources.ahead import map_ahead
 from ...sources.files import read_small_file
 from ...sources.folders import source_at
-from ...sources.identity import FileStat, Identity
+from ...sources.identity import FileStat, Identity, stat_of
 from ...sources.latency import LatencyMonitor
-from ...sources.source import Source, Span
+from ...sources.source import HeldRanges, Source, Span, merged
 from ...sources.url import Url
 from ..base import BAD_BYTES, Step, Store
 from ..layout import Layout, MatchedStep, Stream, Streams
@@ -28,7 +29,7 @@ from .walk import Walk, linked
 BASE = "/data"
 # Each try reads the iterations again, so after a few that fit none, a layout is learned instead.
 _MOST_FRUITLESS_TRIES = 4
-_FIRST_BATCH = 32
+_FIRST_BATCH = 64
 
 
 class Hdf5Matcher:
@@ -52,10 +53,11 @@ class Hdf5Matcher:
         latency_monitor = LatencyMonitor()
 
         def bytes_of(layout: Layout, row: int) -> bytes:
-            with suppress(OSError, *UNREADABLE, *BAD_BYTES):  # the decoder will say why
-                if len(data := gather(layout, row)) == layout.size:
-                    return data
-            return bytes(layout.size)
+            try:
+                data = gather(layout, row)
+            except (OSError, *UNREADABLE, *BAD_BYTES):  # the decoder will say why
+                data = b""
+            return data if len(data) == layout.size else bytes(layout.size)
 
         def matching(layout: Layout, rows: np.ndarray) -> np.ndarray:
             is_match = np.zeros(len(rows), bool)
@@ -63,7 +65,7 @@ class Hdf5Matcher:
                 return is_match
             tried = rows[: max(1, _FIRST_BATCH * LARGEST_BYTES // layout.size)].tolist()
             found = list(
-                map_ahead(lambda row: bytes_of(layout, row), tried, latency_monitor=latency_monitor)
+                map_ahead(partial(bytes_of, layout), tried, latency_monitor=latency_monitor)
             )
             starts = np.arange(len(tried)) * layout.size
             is_match[: len(tried)] = layout.matching(b"".join(found), starts)
@@ -145,9 +147,7 @@ class Member(Streams):
         return listed == self._stat
 
     def __missing__(self, number: int) -> Stream:
-        identity = Identity(self.path, self.path)
-        identity.check(self.path, self._stat)
-        identity.seal({self.path: self._stat})
+        identity = Identity.of_finished(self.path, self.path, {self.path: self._stat})
         stream = self[number] = Stream(source_at(self.path, identity))
         return stream
 
@@ -195,10 +195,17 @@ class MemberMatcher(Hdf5Matcher):
 
 def _read_together(path: str, spans: Sequence[Span]) -> tuple[bytes, FileStat | None]:
     """With few requests, at the price of the bytes between the spans."""
-    file = source_at(path, Identity(path, path))
-    requests = [(start, memoryview(bytearray(end - start))) for start, end in spans]
-    file.read_many(requests, is_slow=True)
-    return b"".join(target for _, target in requests), file.stat()
+    joined = merged(spans)
+    if isinstance(path, Url):
+        file = source_at(path)
+        data, stat = b"".join(file.read(at, end - at) for at, end in joined), stat_of(path)
+    else:
+        data, stat = read_small_file(path, joined)
+    offsets = itertools.accumulate((end - at for at, end in joined), initial=0)
+    held = HeldRanges(
+        (at, data[k : k + end - at]) for (at, end), k in zip(joined, offsets, strict=False)
+    )
+    return b"".join(held.find(at, end - at) or b"" for at, end in spans), stat
 
 
 def _layout_of(context: Hashable, file: Source, root: Any, wanted: Wanted) -> MemberLayout:

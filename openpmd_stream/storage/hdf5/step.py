@@ -10,7 +10,7 @@ from ...sources.identity import RESTORE, busy
 from ...sources.source import Source
 from .. import limits
 from ..base import BAD_BYTES, Array, Attributes, DeferredArray, Step, Tree
-from ..memory import UnreadableArray
+from ..memory import LostNode
 from .arrays import array_of, inline_array
 from .datasets import Dataset, chunks_of, dataset_of, is_never_filled
 from .metadata import Declined, Metadata
@@ -117,24 +117,32 @@ class Hdf5Step(Step):
     def _decode(self, path: str, work: Callable[[], Result]) -> Result:
         """It ends in the opened run's metadata, in `Declined`, or in the true cause."""
         identity = self._identity
-        if self._appends != identity.appends and not self._found:
+        for _ in range(2):
+            appends = self._renew()
+            try:
+                result = work()
+            except (Error, Declined):
+                raise
+            except BAD_BYTES as error:
+                if identity.appends == appends or self._found:
+                    raise self.explained(path, error) from error
+            # Or else what was read before an append may not fit the new bytes.
+            if identity.appends == appends or self._found:
+                return result
+        raise busy(identity.path)
+
+    def _renew(self) -> int:
+        """Forget what an append may have outdated. Gives the appends so far."""
+        appends = self._identity.appends
+        if self._appends != appends and not self._found:
             self._nodes, self._large = Cache(16), Cache(2)
-            self._metadata, self._places, self._appends = None, {}, identity.appends
+            self._metadata, self._places, self._appends = None, {}, appends
         if self._metadata is None:
             metadata = Metadata(self._file)
             for group in self._found.values():
                 group.metadata = metadata
             self._metadata = metadata
-        appends = identity.appends
-        try:
-            result = work()
-        except (Error, Declined):
-            raise
-        except BAD_BYTES as error:
-            raise self.explained(path, error) from error
-        if identity.appends != appends and not self._found:
-            raise busy(identity.path)  # what was read before does not fit the new bytes
-        return result
+        return appends
 
     def explained(self, path: str, error: Exception) -> DamagedError:
         """Raises if another cause than damage is to blame."""
@@ -268,7 +276,7 @@ class _TolerantWalk(Walk):
             for nodes in self.tree.attrs, self.tree.arrays:
                 for below in [one for one in nodes if f"{one}/".startswith(f"{path}/")]:
                     del nodes[below]
-            self.tree.arrays[path] = UnreadableArray(error)
+            self.tree.arrays[path] = LostNode(error)
 
     def damaged(self, path: str, error: Exception) -> None:
-        self.tree.arrays[path] = UnreadableArray(self._step.explained(path, error))
+        self.tree.arrays[path] = LostNode(self._step.explained(path, error))

@@ -9,7 +9,7 @@ from ....errors import DamagedError
 from ....sources.source import Source
 from ... import limits
 from ...base import Array, Attributes, Remark, Tree, decode, encode, is_number, within
-from ...memory import UnreadableArray
+from ...memory import LostNode
 from .array import LibraryArray
 from .attributes import LazyAttributes
 from .handles import share_source
@@ -116,7 +116,7 @@ class _Walk:
             self.remarks.append(Remark(below.node, "is a link", False))
         except DamagedError as error:
             cause = f"{place.path}: the link {below.node} leads nowhere readable"
-            self.tree.arrays[below.node] = UnreadableArray(
+            self.tree.arrays[below.node] = LostNode(
                 DamagedError(f"{cause} ({error.__cause__ or error}). Restore its target.")
             )
 

@@ -1,0 +1,79 @@
+"""Take what is damaged out of a draft, so that the rest of its iteration can be copied."""
+
+import math
+from collections.abc import Callable
+from typing import TypeVar
+
+from ..core.loader import Loader
+from ..errors import DamagedError
+from ..standard.bookkeeping import UNFINISHED, is_marked, mark_for
+from ..storage.base import Array
+from ..storage.bp.array import BlockArray, as_block_array
+from ..storage.memory import UnreadableArray
+from .draft import Draft, for_one_pass, pieces
+from .options import ParticleChoice, Target
+
+Result = TypeVar("Result")
+
+
+def with_second_try(work: Callable[[bool], Result]) -> Result:
+    """Some damage shows only in the values. `work` is then told to look at all of them first."""
+    try:
+        return work(False)
+    except DamagedError:
+        return work(True)
+
+
+def leave_out_damage(draft: Draft, loader: Loader, target: Target, is_thorough: bool) -> None:
+    """Raises if no value is left. The copy says that it is incomplete, so a restored source wins."""
+    first, has_values = None, False
+    for path, array in list(draft.arrays.items()):
+        error = None if array.fault else _damage_in(array, target, is_thorough)
+        if error is None:
+            has_values |= not array.fault and all(array.shape)
+            continue
+        first, rest = first or error, _intact_blocks(array, target, is_thorough)
+        draft.arrays[path] = rest or UnreadableArray(error)
+        if rest is not None:
+            has_values = True
+            draft.dropped.append(f"a part of {draft.short(path)} is left out: {error}")
+        loader.log.add("unreadable", str(error), draft.number)
+    # A particle filter needs all records of a species.
+    if first and not (has_values and target.particles == ParticleChoice()):
+        raise first
+    if first or loader.content().outline.lost:
+        draft.attrs[draft.group][UNFINISHED] = mark_for(draft.number)
+
+
+def has_lost_values(draft: Draft, loader: Loader) -> bool:
+    is_damaged = any(problem.kind == "unreadable" for problem in loader.log.problems())
+    return is_damaged and is_marked(draft.attrs[draft.group], draft.number)
+
+
+def _damage_in(array: Array, target: Target, is_thorough: bool) -> DamagedError | None:
+    try:
+        array.require_bytes()
+        source = for_one_pass(array, target)
+        for box in pieces(array, target) if is_thorough else ():
+            source.read(box.ranges)
+    except DamagedError as error:
+        return error
+    return None
+
+
+def _intact_blocks(array: Array, target: Target, is_thorough: bool) -> Array | None:
+    """The same array, with holes in place of its damaged blocks. None if it has no others."""
+    try:
+        whole = as_block_array(array)
+    except DamagedError:
+        return None
+    blocks = whole.stored_blocks if whole else ()
+    # Where blocks overlap, one that is gone would bare the older values below it.
+    if not whole or whole.written_cells() != sum(math.prod(one.box.extent) for one in blocks):
+        return None
+
+    def of(chosen: list) -> BlockArray:
+        return BlockArray(whole.label, whole.dtype, whole.shape, chosen)
+
+    intact = [one for one in blocks if _damage_in(of([one]), target, is_thorough) is None]
+    return of(intact) if intact else None
