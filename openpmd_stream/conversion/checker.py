@@ -119,6 +119,9 @@ class _Checker:
             # First, so that what is compared is not older than what is vouched for.
             hashes, values = stored.checksums() if pair.needs_checksums else ({}, "")
             draft, found = with_second_try(partial(self._compare, loader, stored, budget))
+            if any(one.kind == "unfinished" for one in found):
+                # What the copy lacks was not read, and may still be damaged.
+                draft, found = self._compare(loader, stored, budget, is_thorough=True)
             if found and has_lost_values(draft, loader):
                 # The copy may have what the source has lost since.
                 losses = (one for one in loader.log.problems() if one.kind == "unreadable")

@@ -6,6 +6,7 @@ from typing import Any
 from ..index.pattern import Pattern
 from ..problems import Problem, name_iterations
 from ..sizes import format_size
+from ..storage.base import SEARCHED
 from ..storage.formats import is_stream
 from ..text import one_line
 
@@ -207,6 +208,10 @@ class Report:
 
     def _what_is_given_up(self) -> list[str]:
         again = sorted({n for p in self.given_up if p.kind == "replaced" for n in p.iterations})
+        # What a search has left is a share of the file, and no count of outputs.
+        searched = [p for p in self.given_up if p.message.startswith(SEARCHED)]
+        if searched:
+            return [f"Given up, since the run has ended: {searched[0].message}"]
         cut_off = [p for p in self.given_up if p.kind in ("unreadable", "unfinished")]
         numbers = sorted({n for problem in cut_off for n in problem.iterations})
         count = len(numbers) + sum(p.kind == "unreadable" and not p.iterations for p in cut_off)

@@ -11,7 +11,7 @@ from ..storage.base import Array
 from ..storage.bp.array import BlockArray, as_block_array
 from ..storage.memory import UnreadableArray
 from .draft import Draft, for_one_pass, pieces
-from .options import ParticleChoice, Target
+from .options import ParticleChoice, PathFilter, Target
 
 Result = TypeVar("Result")
 
@@ -38,10 +38,13 @@ def leave_out_damage(draft: Draft, loader: Loader, target: Target, is_thorough: 
             has_values = True
             draft.dropped.append(f"a part of {draft.short(path)} is left out: {error}")
         loader.log.add("unreadable", str(error), draft.number)
+    lost = loader.content().outline.lost
+    if lost and not has_values and target.paths == PathFilter():
+        raise DamagedError(next(iter(lost.values())))
     # A particle filter needs all records of a species.
     if first and not (has_values and target.particles == ParticleChoice()):
         raise first
-    if first or loader.content().outline.lost:
+    if first or lost:
         draft.attrs[draft.group][UNFINISHED] = mark_for(draft.number)
 
 

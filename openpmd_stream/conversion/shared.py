@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..standard.bookkeeping import MARKS
 from ..storage.base import Array, Attributes, Tree, Value, within
 from .coerce import Recast
 from .compare import are_equal, same_value
@@ -163,7 +164,7 @@ class Shared:
         for path in draft.nodes():
             own = draft.attrs.get(path, {})
             for name, known in self._attributes.get(path.removeprefix(draft.group), {}).items():
-                if known.since >= draft.number:
+                if known.since >= draft.number or name in MARKS:
                     continue
                 if name in own and known.form == _form_of(own[name]):
                     if known.is_list_of_one != _is_list_of_one(own[name]):

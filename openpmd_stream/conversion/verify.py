@@ -127,7 +127,7 @@ def verify(
         Accept a copy that was thinned on purpose, or whose source is unfinished or damaged, if it
         holds what it was meant to. Such a copy does not replace its source.
     ended : bool, default False
-        Say that the run is over, and give up what it abandoned itself: an unfinished last output,
+        Say that the run is over, and give up what it abandoned itself: unfinished last outputs,
         and outputs that a restart wrote again. A file-based source needs it if its newest file is
         so recent that more may come.
     memory : int or str, default "256 MB"
@@ -206,8 +206,8 @@ def _remedies(report: Report, excusable: list[Problem]) -> list[str]:
         ]
     if excusable == [problem for problem in report.problems if problem.kind in GAPS]:
         return [
-            "If the run is over, say so with --ended (ended=True). That gives up an unfinished "
-            "last output, and outputs that a restart wrote again."
+            "If the run is over, say so with --ended (ended=True). That gives up unfinished "
+            "last outputs, and outputs that a restart wrote again."
         ]
     return []
 

@@ -15,7 +15,7 @@ from ..parallel import Progress
 from ..problems import ProblemLog
 from ..ring.turns import Ring
 from ..sources.ahead import map_ahead
-from ..standard.bookkeeping import RENUMBERED, UNFINISHED
+from ..standard.bookkeeping import MARKS
 from ..standard.content import Content, Outline, is_in_record
 from ..storage.layout import WORD, MatchedStep, numbers_at
 
@@ -55,7 +55,7 @@ class Alike:
             for node in self.outline.children:
                 if not is_in_record(node):
                     self.first.attrs(node)
-            is_marked = not self.outline.attrs[""].keys().isdisjoint([UNFINISHED, RENUMBERED])
+            is_marked = not self.outline.attrs[""].keys().isdisjoint(MARKS)
             self.outline.needs_no_repair = not (is_marked or self.first.log.problems())
         return self.outline.needs_no_repair
 

@@ -30,7 +30,10 @@ class Monitor(NamedTuple):
 
 def passage(iteration: Iteration) -> Passage | None:
     content = loader_of(iteration).content()
-    for name in content.children.get("particles", ()):
+    names = content.children.get("particles", ())
+    if all(f"particles/{name}" in content.outline.lost for name in names):
+        loader_of(iteration).require("particles", with_all_below=True)
+    for name in names:
         one = passage_of(iteration.index, content.attrs(f"particles/{name}"))
         if one is not None:
             return one

@@ -24,6 +24,8 @@ FULL_BEAM_NOTE = (
 
 UNFINISHED = "openpmdStreamUnfinished"
 RENUMBERED = "openpmdStreamNumbering"
+# Each names the iteration that it is about.
+MARKS = UNFINISHED, RENUMBERED
 
 
 def is_bookkeeping(node: str) -> bool:
@@ -75,3 +77,7 @@ def numbering_in(attrs: Attributes, number: int) -> str | None:
         mark = json.loads(attrs[RENUMBERED])
         return str(mark["method"]) if mark["iteration"] == number else None
     return None
+
+
+def has_mark(attrs: Attributes, name: str, number: int) -> bool:
+    return is_marked(attrs, number) if name == UNFINISHED else bool(numbering_in(attrs, number))

@@ -178,6 +178,10 @@ class Census(NamedTuple):
     names: int
 
 
+# How the account of a search begins, if the file's writer had not closed it.
+SEARCHED = "HDF5 had not written the metadata of the latest outputs, so the file was searched"
+
+
 class Rescued(NamedTuple):
     """What a search has found in a file whose own tables do not serve. JSON can hold it."""
 

@@ -153,6 +153,17 @@ sys.setprofile(send)
 """)
 
 
+def for_h5py(folder):
+    """A series that our decoder leaves to h5py, since each file has a user block."""
+    path = monitor.write(folder / "m_%T.h5")
+    for file in folder.glob("m_*.h5"):
+        with h5py.File(file) as old, h5py.File(folder / "new", "w", userblock_size=512) as new:
+            new.attrs.update(old.attrs)
+            old.copy("data", new)
+        os.replace(folder / "new", file)
+    return path
+
+
 def assert_interrupted(done):
     assert done.stdout.startswith("sent") and "fully copied" not in done.stdout
     assert done.returncode == 1 and last_line(done.stderr).startswith("Interrupted")
@@ -163,7 +174,7 @@ def assert_interrupted(done):
 @pytest.mark.parametrize("place", ["__del__", "readinto"])
 @pytest.mark.parametrize("command", ["info", "check", "stats", "watch", "convert", "verify"])
 def test_a_signal_in_a_finaliser_or_under_hdf5_is_not_lost(tmp_path, dest, command, place):
-    path = monitor.write(tmp_path / "m_%T.h5")
+    path = for_h5py(tmp_path)
     if command == "verify":
         ops.convert(path, dest)
     words = [command, path, dest] if command in ("convert", "verify") else [command, path]
@@ -207,11 +218,11 @@ def send(frame, event, _):
 
 sys.setprofile(send)
 """)
-    assert_interrupted(outcome(start(command, "check", monitor.write(tmp_path / "m_%T.h5"))))
+    assert_interrupted(outcome(start(command, "check", for_h5py(tmp_path))))
 
 
 def test_ctrl_c_under_hdf5_is_no_damage_to_watch(tmp_path):
-    path = monitor.write(tmp_path / "m_%T.h5")
+    path = for_h5py(tmp_path)
     done = outcome(start(signalled_in("readinto", signal.SIGINT), "watch", path))
     assert done.stdout.startswith("sent") and (done.returncode, done.stderr) == (0, "")
 

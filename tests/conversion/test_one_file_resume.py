@@ -252,9 +252,9 @@ def test_a_last_iteration_that_cannot_be_unpacked_is_no_reason_to_start_again(tm
     with open(path, "r+b") as file:
         file.seek(at.byte_offset)
         file.write(bytes(at.size))
-    assert ops.convert(source, dest).unreadable == last.converted[-1:]
+    assert ops.convert(source, dest).converted == last.converted
     for report in (
         ops.convert(source, dest, resume=True),
         ops.verify(source, dest, allow_partial=True),
     ):
-        assert report.unreadable == last.converted[-1:] and not report.converted
+        assert report.lost and report.present == last.converted and not report.converted

@@ -76,8 +76,7 @@ def test_one_file_is_read_and_its_last_iteration_is_named(tmp_path, oldest):
         report = ops.convert(path, tmp_path / "copy" / "c_%T.bp5")
     assert (report.converted, unfinished(report)) == ([3, 7], [(7,)])
     assert report.lost and not report.complete and report.unfinished == [7]
-    with pytest.raises(ValueError, match="while it is written"):
-        next(ops.follow(path, timeout=0))
+    assert [iteration.index for iteration in ops.follow(path, timeout=0)] == [3]
 
 
 @pytest.mark.slow
@@ -178,7 +177,7 @@ def test_a_copy_says_what_was_unfinished_until_it_is_resumed(tmp_path, running, 
     ops.convert(source, dest)
     assert ("unfinished", (2,)) in [(p.kind, p.iterations) for p in ops.open(dest).problems]
     again = ops.convert(dest, tmp_path / "again" / "c.h5")
-    assert not again.complete and "copied from a file that was not closed" in str(again)
+    assert not again.complete and "copied from a file that was damaged or not closed" in str(again)
     running("more")
     running("close")
     assert ops.convert(source, dest, resume=True).complete

@@ -157,4 +157,5 @@ def test_one_value_looks_at_few_subfiles_and_a_closer_look_at_all(tmp_path, fast
     (path / "data.77").unlink()
     with pytest.raises(ops.DamagedError, match=r"data\.77 is missing"):
         ops.open(path)[0]["meshes/rho"][77]
-    assert "data.77 is missing" in str(ops.open(path).problems) and len(ops.open(path)) == 0
+    series = ops.open(path)
+    assert "data.77 is missing" in str(series.problems) and series[0]["meshes/rho"][78] == 78

@@ -77,9 +77,9 @@ def test_no_series_is_an_error(tmp_path):
         list(ops.follow(tmp_path / "m.bp5", timeout=0.1))
 
 
-def test_group_based_hdf5_is_refused_with_the_settings_that_work(tmp_path):
-    with pytest.raises(ops.Error, match="encoding = f"):
-        list(ops.follow(tmp_path / "m.h5", timeout=PATIENCE))
+def test_one_json_file_is_refused_with_the_settings_that_work(tmp_path):
+    with pytest.raises(ops.Error, match="file-based output"):
+        list(ops.follow(tmp_path / "m.json", timeout=PATIENCE))
 
 
 @pytest.mark.slow

@@ -69,7 +69,8 @@ def test_an_export_is_made_and_replaced(tmp_path, in_use, name):
 @pytest.mark.parametrize("name", ["variable.bp5", "file_%T.h5"])
 def test_create_replaces_a_series_that_is_read(tmp_path, in_use, name):
     with ops.open(runs.write(tmp_path / name, range(2))) as held:
-        assert runs_in(held) and open_below(tmp_path)
+        assert runs_in(held) and (kept := held[0])["meshes/rho"][...].size and open_below(tmp_path)
         with ops.create(tmp_path / name, overwrite=True) as out:
             out.write_iterations()[7].close()
+        assert kept.index == 0
     assert list(ops.open(tmp_path / name).indices) == [7] and in_use == []

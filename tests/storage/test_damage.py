@@ -129,7 +129,7 @@ def test_outputs_past_the_last_indexed_step_are_named():
 )
 def test_a_broken_member_leaves_the_others_and_does_not_shift_every(tmp_path, suffix, file):
     path = monitor.write(tmp_path / f"m_%T.{suffix}")
-    os.truncate(tmp_path / f"m_939.{suffix}" / file, 200)
+    os.truncate(tmp_path / f"m_939.{suffix}" / file, 8 if file == "data.0" else 200)
     series = ops.open(path)
     assert [monitor.check(iteration) for iteration in series] == [0, 2, 3, 4, 5]
     assert [problem.iterations for problem in series.problems] == [(939,)] and 939 not in series
@@ -181,10 +181,11 @@ def test_an_array_larger_than_memory_is_refused_and_can_be_sliced(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_short_run_of_the_fuzzer():
-    words = [sys.executable, ROOT / "tests" / "support" / "fuzz.py", "200", "0", "1500"]
+@pytest.mark.parametrize("arguments", ["200 0 1500", "hdf5 200 0 300"])
+def test_a_short_run_of_the_fuzzer(arguments):
+    words = [sys.executable, ROOT / "tests" / "support" / "fuzz.py", *arguments.split()]
     done = subprocess.run(words, capture_output=True, text=True)
-    assert (done.returncode, done.stdout.strip()) == (0, "1500 runs, 0 findings"), (
+    assert (done.returncode, done.stdout.strip()) == (0, f"{words[-1]} runs, 0 findings"), (
         done.stdout + done.stderr[-2000:]
     )
 

@@ -1,6 +1,6 @@
-"""Mutate our own BP samples, and read them under a memory and time cap.
+"""Mutate our own BP or HDF5 samples, and read them under a memory and time cap.
 
-    python tests/support/fuzz.py SECONDS [FIRST_SEED]
+    python tests/support/fuzz.py [hdf5] SECONDS [FIRST_SEED]
 
 Whatever the bytes, reading must end soon, in values or in an `ops.Error`.
 """
@@ -15,8 +15,9 @@ import tempfile
 import time
 import traceback
 import warnings
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from unittest import mock
 
 import openpmd_stream as ops
 
@@ -37,6 +38,33 @@ def write_samples(folder):
     layouts.write(folder / "no_arrays.bp4", layouts.no_arrays, encoding="variable")
     shutil.copytree(FOUR_RANKS, folder / "ranks.bp5")
     return sorted(folder.iterdir())
+
+
+def write_hdf5_samples(folder):
+    from support import RING_HDF5, hdf5_files, monitor
+
+    for superblock in hdf5_files.DIALECTS:
+        chunk = 16 if superblock < 3 else None
+        hdf5_files.write_run(folder / f"run{superblock}.h5", superblock, steps=10, chunk=chunk)
+    for superblock in 0, 2:
+        hdf5_files.write_run(folder / f"gzip{superblock}.h5", superblock, 2, compression="gzip")
+        killed = hdf5_files.Writer(folder / f"killed{superblock}.h5", superblock, cache_bytes=32768)
+        killed.do(25).kill()
+    monitor.write(folder / "monitor.h5", steps=3)
+    shutil.copy(RING_HDF5, folder / "ring.h5")
+    return sorted(folder.iterdir())
+
+
+@contextmanager
+def without_checksums(is_so):
+    """They would stop nearly all damage before the decoder has to cope with it."""
+    from openpmd_stream.storage.hdf5.metadata import Metadata
+
+    def unchecked(self, at, size, signature, checksum_at=0):
+        return self.block(at, size, signature)
+
+    with mock.patch.object(Metadata, "checked", unchecked) if is_so else nullcontext():
+        yield
 
 
 def mutate(content, dice):
@@ -99,12 +127,12 @@ def read_everything(path, array_paths):
         list(map(str, series.problems))
 
 
-def main(seconds, first_seed=0, most_runs=None):
+def main(seconds, first_seed=0, most_runs=None, write=write_samples):
     """Returns the number of runs, and the seeds that failed."""
     warnings.simplefilter("ignore")
     failed = []
     with tempfile.TemporaryDirectory() as folder:
-        samples, end = write_samples(Path(folder)), time.monotonic() + seconds
+        samples, end = write(Path(folder)), time.monotonic() + seconds
         array_paths = {sample: array_paths_in(sample) for sample in samples}
         import blosc2  # noqa: F401 - its address space should not count against the cap
 
@@ -116,14 +144,16 @@ def main(seconds, first_seed=0, most_runs=None):
             dice = random.Random(first_seed + runs)
             sample = dice.choice(samples)
             names = ["md.idx", "md.0", "md.0", "md.0", "mmd.0", "data.0"]
-            file = sample / dice.choice([name for name in names if (sample / name).exists()])
+            names = [name for name in names if (sample / name).exists()]
+            file = sample / dice.choice(names) if names else sample
             original = file.read_bytes()
             file.write_bytes(mutate(original, dice))
             # In any order, since a constant or a missing name loads the iteration.
             paths = dice.sample(array_paths[sample], len(array_paths[sample]))
             faulthandler.dump_traceback_later(_SECONDS_EACH, exit=True)
             try:
-                read_everything(sample, paths)
+                with without_checksums(not names and dice.random() < 0.7):
+                    read_everything(sample, paths)
             except ops.Error:
                 pass
             except Exception:
@@ -136,6 +166,9 @@ def main(seconds, first_seed=0, most_runs=None):
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parents[1])
-    count, findings = main(*map(int, sys.argv[1:]))
+    numbers = [int(word) for word in sys.argv[1:] if word != "hdf5"]
+    count, findings = main(
+        *numbers, write=write_hdf5_samples if "hdf5" in sys.argv else write_samples
+    )
     print(f"{count} runs, {len(findings)} findings")
     sys.exit(bool(findings))

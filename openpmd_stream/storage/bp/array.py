@@ -116,7 +116,7 @@ class BlockArray(Array):
 
     @cached_property
     def _index(self) -> BoxIndex:
-        return BoxIndex(self.blocks())
+        return BoxIndex([block.box for block in self._blocks])
 
     def _near(self, picks: Sequence[range]) -> list[Block]:
         if len(self._blocks) < _MANY_BLOCKS:

@@ -9,7 +9,7 @@ import numpy as np
 from .. import limits
 from . import messages
 from .btrees import CHUNK_TREE, v1_leaves
-from .metadata import UNDEFINED, Declined, Metadata, two_words_at, word_at
+from .metadata import MOST_ADDRESS, UNDEFINED, Declined, Metadata, two_words_at, word_at
 from .objects import DATASPACE, DATATYPE, FILL, FILTERS, STORAGE, Node
 
 DEFLATE, SHUFFLE = 1, 2
@@ -123,7 +123,8 @@ def chunks_of(metadata: Metadata, dataset: Dataset) -> Chunks:
     if dataset.address == UNDEFINED:
         raise Declined(NOT_ALL_WRITTEN)
     if dataset.chunk is None:
-        metadata.require(dataset.address, dataset.chunk_bytes)
+        if not 0 < dataset.address < MOST_ADDRESS:
+            raise ValueError("its values have an impossible place")
         one = [[dataset.address], [dataset.chunk_bytes], [0], [dataset.places[2]]]
         return Chunks(*np.array(one, np.int64))
     rank, grid = len(dataset.shape), dataset.grid
@@ -153,8 +154,8 @@ def chunks_of(metadata: Metadata, dataset: Dataset) -> Chunks:
         ):
             raise ValueError("its chunks are out of place")
         raise Declined(NOT_ALL_WRITTEN)
-    lengths, starts = sizes.tolist(), addresses.tolist()
-    if min(starts) <= 0 or not (dataset.filters or set(lengths) == {dataset.chunk_bytes}):
+    starts = addresses.tolist()
+    has_sizes = dataset.filters or set(sizes.tolist()) == {dataset.chunk_bytes}
+    if not (has_sizes and 0 < min(starts) <= max(starts) < MOST_ADDRESS):
         raise ValueError("a chunk has an impossible place or size")
-    metadata.require(max(map(int.__add__, starts, lengths)), 0)
     return Chunks(addresses, sizes, table[:, 0] >> 32, np.concatenate(places))

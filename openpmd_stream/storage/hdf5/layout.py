@@ -17,14 +17,13 @@ from ..layout import WORD, ArrayField, Fields, Layout, MatchedStep, at_every_byt
 from ..memory import MemoryArray
 from .arrays import array_of, inline_array, runs_of_rows
 from .datasets import Chunks, Dataset, chunks_of, dataset_of
-from .metadata import UNDEFINED, Metadata, Trace, lookup3, word_at
+from .metadata import MOST_ADDRESS, UNDEFINED, Metadata, Trace, lookup3, word_at
 from .objects import Node
 from .walk import Walk, linked
 
 LARGEST_BYTES = 256 << 10
 # Reading through such a gap costs less than a further call.
 _GAP_BYTES = 1024
-_MOST_ADDRESS = 1 << 61
 _CHECKSUM = np.dtype("<u4")
 
 # Below an iteration's group, the paths that a loop asks for. None for all, with their attributes.
@@ -235,7 +234,7 @@ class GroupLayout(Hdf5Layout):
         for at in sorted(set(map(self._place, sample.trace.pointers))):
             (address,) = word_at(data, at)
             if address != UNDEFINED:
-                self._bounds.append((at, 1, _MOST_ADDRESS))
+                self._bounds.append((at, 1, MOST_ADDRESS - 1))
                 if first.setdefault(address, at) != at:
                     fields.links.append((first[address], at))
         # For each block after the first: where its address lies, and its size.

@@ -1,6 +1,7 @@
 """Match batches of HDF5 iterations against layouts: the groups of one file, or a set of files."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -30,6 +31,8 @@ BASE = "/data"
 # Each try reads the iterations again, so after a few that fit none, a layout is learned instead.
 _MOST_FRUITLESS_TRIES = 4
 _FIRST_BATCH = 64
+# For fewer, learning a layout takes longer than decoding them.
+_FEWEST_ALIKE = 3
 
 
 class Hdf5Matcher:
@@ -48,6 +51,9 @@ class Hdf5Matcher:
         learn: Callable[[int], Layout],
     ) -> list[tuple[Layout, bytes] | None]:
         """`gather` gives the bytes that one of the iterations has in place of a layout's."""
+        counts = Counter(keys)
+        unknown = {keys[row] for row in self.matcher.likely_samples(context, keys)}
+        keys = [0 if key in unknown and counts[key] < _FEWEST_ALIKE else key for key in keys]
         gathered: dict[int, bytes] = {}
         fruitless, learned = dict.fromkeys(keys, 0), set()
         latency_monitor = LatencyMonitor()

@@ -14,6 +14,8 @@ import numpy as np
 from ...sources.source import Source, Span
 
 UNDEFINED = 2**64 - 1
+# So that no sum of an address and a size overflows.
+MOST_ADDRESS = 1 << 61
 _PAGE_BITS, _AHEAD_BYTES, _MOST_PAGES = 12, 8 << 10, 64
 # Where each request takes a wait, reading through a few small arrays saves one.
 _AHEAD_BYTES_IF_SLOW = 64 << 10

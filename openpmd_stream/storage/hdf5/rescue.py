@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from ...sizes import format_size
-from ..base import Rescued
+from ..base import SEARCHED, Rescued
 from ..memory import spread
 from .search import Search, Whole
 
@@ -103,7 +103,6 @@ def _loss(count: int, gaps: int, rest: int, size: int, is_closed: bool) -> str:
             f"{share} or outside the iterations. Restore a backup into another folder."
         )
     return (
-        f"HDF5 had not written the metadata of the latest outputs, so the file was searched: "
-        f"{found} whole{among}. If the run was killed, the outputs in {share} are lost, and so is "
+        f"{SEARCHED}: {found} whole{among}. If the run was killed, the outputs in {share} are lost, and so is "
         "anything outside the iterations but the series' attributes that were found."
     )

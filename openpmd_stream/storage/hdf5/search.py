@@ -38,7 +38,8 @@ _ROOT_NAMES = re.compile(
 )
 _FIRST_READ_BYTES, _LARGEST_READ_BYTES, _OVERLAP_BYTES = 4 << 10, 4 << 20, 32
 # The root's attributes are written with the first iteration.
-_ROOT_REGION_BYTES, _LONGEST_ATTRIBUTE_BYTES = 1 << 20, 64 << 10
+_ROOT_REGION_BYTES = 1 << 20
+_USUAL_ATTRIBUTE_BYTES, _LONGEST_ATTRIBUTE_BYTES = 256, 64 << 10
 # A block may be placed a little before the end of the file.
 _LOOK_BACK_BYTES = 16 << 10
 _LINK_BLOCK_SIZES = [512 << k for k in range(8)]
@@ -72,6 +73,7 @@ class _Proof(Walk):
     def _array(self, node: Node, dataset: Dataset) -> Array:
         if dataset.inline is None:
             starts, sizes = chunks_of(node.metadata, dataset)[:2]
+            node.metadata.require(int((starts + sizes).max()), 0)
             self.values += zip(starts.tolist(), (starts + sizes).tolist(), strict=True)
         return MemoryArray(np.empty(0))
 
@@ -95,6 +97,8 @@ class Search:
         self._link_blocks: dict[tuple[int, int], Span] = {}
         # The offsets of those that were looked for a second time.
         self._skipped: set[int] = set()
+        # What the file's own list says, and the superblock at the time when it was read.
+        self._listed: dict[int, str] = {}
         self._listed_with = b""
 
     def look(self, block: Superblock, is_following: bool, progress: Progress | None) -> None:
@@ -164,10 +168,12 @@ class Search:
     def _take_iteration(self, metadata: Metadata, address: int) -> bool:
         """Whether a whole iteration begins there."""
         try:
-            attrs = {} if address in self.whole else Node(metadata, address, "").attributes()
+            attrs = Node(metadata, address, "").attributes()
         except _NOT_THERE:
             return False
-        if not attrs.keys() >= _OF_EACH_ITERATION:
+        if address in self.whole or not (
+            attrs.keys() >= _OF_EACH_ITERATION or address in self._listed
+        ):
             return False
         trace, proof = Trace(), _Proof()
         try:
@@ -184,7 +190,7 @@ class Search:
         blocks = [(at, at + len(data)) for at, data in trace.blocks.items()]
         for span in blocks + proof.values:
             heapq.heappush(self._claimed, span)
-        self.whole[address] = self._describe(address, attrs["time"], proof.values)
+        self.whole[address] = self._describe(address, attrs.get("time"), proof.values)
         return True
 
     def _describe(self, address: int, time: Value, values: list[Span]) -> Whole:
@@ -230,7 +236,8 @@ class Search:
             for name in base_of(group.attributes()).split("/")[1:]:
                 group = linked(group, name, group.links()[name])
             try:
-                self.names |= {at: n for n, at in group.links().items() if at and is_number(n)}
+                self._listed = {at: n for n, at in group.links().items() if at and is_number(n)}
+                self.names |= self._listed
                 self._listed_with = block.stored
             except _NOT_THERE:
                 names = group.names_heap()[1]
@@ -257,8 +264,15 @@ class Search:
 
 def attribute_at(metadata: Metadata, at: int) -> tuple[str, Value, int]:
     """Its name, its value and the size of its message."""
-    message = metadata.read(at, min(_LONGEST_ATTRIBUTE_BYTES, metadata.file.size(at + 1) - at))
-    head = messages.attribute_head(message)
+    rest = metadata.file.size(at + _LONGEST_ATTRIBUTE_BYTES) - at
+    try:
+        head = messages.attribute_head(
+            message := metadata.read(at, min(_USUAL_ATTRIBUTE_BYTES, rest))
+        )
+    except BAD_BYTES:
+        head = messages.attribute_head(
+            message := metadata.read(at, min(_LONGEST_ATTRIBUTE_BYTES, rest))
+        )
     return decode(head.name), attribute_value(metadata, head, message, {}), head.end
 
 

@@ -63,21 +63,24 @@ class Hdf5Step(Step):
         found: Mapping[str, FoundGroup] | None = None,
         places: Mapping[str, int] | None = None,
         appends: int | None = None,
+        is_closed: bool = True,
     ) -> None:
         assert file.identity is not None
         self._file, self._identity, self._root = file, file.identity, root
         self._found, self._places = found or {}, places or {}
         self._appends = self._identity.appends if appends is None else appends
+        self._is_closed = is_closed
         self._metadata: Metadata | None = None
         self._nodes: Cache[str, Node] = Cache(16)
         self._large: Cache[str, Node] = Cache(2)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hdf5Step, (self._file, self._root, self._found, self._places, self._appends)
+        known = self._found, self._places, self._appends, self._is_closed
+        return Hdf5Step, (self._file, self._root, *known)
 
     def portable(self, paths: Sequence[str]) -> Step:
         places = {path: address for path in paths if (address := self.address_of(path))}
-        return Hdf5Step(self._file, self._root, self._found, places)
+        return Hdf5Step(self._file, self._root, self._found, places, is_closed=self._is_closed)
 
     def address_of(self, path: str) -> int | None:
         """Of a group that is plain to find."""
@@ -235,7 +238,7 @@ class Hdf5Step(Step):
             return _ListedArray(label, dataset, decode_or_hand_over)
         array = decode()
         is_small = dataset.chunk is None and dataset.chunk_bytes <= _SIEVE_BYTES
-        may_be_held_back = is_small and not is_never_filled(node)
+        may_be_held_back = is_small and not (self._is_closed or is_never_filled(node))
         if may_be_held_back and not any(self._file.read(dataset.address, dataset.chunk_bytes)):
             raise Declined("only zeros, as if its values were never written")
         return array
@@ -279,4 +282,6 @@ class _TolerantWalk(Walk):
             self.tree.arrays[path] = LostNode(error)
 
     def damaged(self, path: str, error: Exception) -> None:
-        self.tree.arrays[path] = LostNode(self._step.explained(path, error))
+        self.tree.arrays[path] = LostNode(
+            error if isinstance(error, DamagedError) else self._step.explained(path, error)
+        )

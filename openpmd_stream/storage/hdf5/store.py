@@ -75,10 +75,13 @@ class Hdf5Store(WholeFileStore):
                 and lookup3()(block.stored[:-4]).to_bytes(4, "little") != block.stored[-4:]
             ):
                 raise DamagedError(f"{self.path} has a damaged HDF5 header. {RESTORE}")
-            if not self.writer_closed:
-                step.children("")
-            if with_listing:
-                step.children(base_of({"basePath": step.attribute("", "basePath")}))
+            if with_listing or not self.writer_closed:
+                base = base_of({"basePath": step.attribute("", "basePath")})
+                names = step.children(base)
+                # What lies beyond the end that the last flush has stated may be there in part.
+                groups = () if self.writer_closed else (f"{base}/{name}" for name in names)
+                if any((step.address_of(group) or 0) >= block.end for group in groups):
+                    raise DamagedError(f"{self.path} has tables that were never flushed.")
         except DamagedError as error:
             return error
         self._step = step
@@ -155,7 +158,9 @@ class Hdf5Store(WholeFileStore):
             self._take(self._look(self.rescued.iterations))
 
     def step(self, position: int) -> Step:
-        self._step = self._step or Hdf5Step(self._file, self._block.root, self._found_groups())
+        self._step = self._step or Hdf5Step(
+            self._file, self._block.root, self._found_groups(), is_closed=self.writer_closed
+        )
         return self._step
 
     def _found_groups(self) -> dict[str, FoundGroup]:
@@ -196,9 +201,10 @@ class Hdf5Store(WholeFileStore):
             super().remember(groups)
             return
         samples = list(self.rescued.samples)
+        metadata = Metadata(self._file)
         for at in self.rescued.attribute_places:  # the date tells two runs of one deck apart
             with suppress(*UNREADABLE, *BAD_BYTES):
-                name, _, size = attribute_at(Metadata(self._file), at)
+                name, _, size = attribute_at(metadata, at)
                 if name == "date":
                     samples.append((at, size, zlib.crc32(self._file.read(at, size))))
         self.identity.fingerprint = _Samples(

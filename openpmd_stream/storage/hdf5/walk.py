@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...errors import Error
+from ...errors import DamagedError, Error
 from .. import limits
 from ..base import BAD_BYTES, Array, Tree, is_number
 from .datasets import Dataset, dataset_of
@@ -63,6 +63,8 @@ class Walk:
             try:
                 child = self._placed.get(path) or linked(node, name, address)
                 below = self.take(child)
+            except DamagedError as error:
+                self.damaged(path, error)
             except Error:
                 raise
             except Declined as cause:

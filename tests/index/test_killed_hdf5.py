@@ -1,0 +1,319 @@
+"""One HDF5 file whose writer was killed or still runs, or whose own tables are damaged."""
+
+import json
+import os
+import pickle
+import shutil
+import threading
+
+import h5py
+import numpy as np
+import pytest
+from support import bytes_read, call, fingerprint, hdf5_files, monitor
+from support.hdf5_files import Writer, check, number_of, write_run
+
+import openpmd_stream as ops
+from openpmd_stream.index import cache
+
+pytestmark = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
+
+STEPS = 90
+
+
+@pytest.fixture
+def writer(tmp_path):
+    started = []
+
+    def start(superblock=2, name="run/s.h5", **options):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        started.append(Writer(tmp_path / name, superblock, **options))
+        return started[-1], tmp_path / name
+
+    yield start
+    for one in started:
+        one.kill()
+
+
+@pytest.fixture(scope="module", params=[0, 2])
+def killed(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("killed") / "s.h5"
+    Writer(path, request.param).do(STEPS).kill()
+    return path
+
+
+def steps_in(series, count=40):
+    return [check(iteration, count) for iteration in series]
+
+
+def kinds(series):
+    return sorted({problem.kind for problem in series.problems})
+
+
+def test_all_but_the_latest_iterations_are_given_and_the_rest_is_named(killed):
+    before = fingerprint(killed.parent)
+    with pytest.raises((OSError, KeyError, RuntimeError)), h5py.File(killed, locking=False) as file:
+        file["data/5/particles"]
+    with pytest.warns(ops.ProblemWarning, match=r"searched: \d+ iterations are whole.*%"):
+        series = ops.open(killed)
+    found = steps_in(series)
+    assert found == list(range(len(found))) and STEPS - 45 < len(found) < STEPS
+    assert series.attrs["comment"] == "a test" and series.attrs["software"] == "made up"
+    assert series.table("particles/beam")["sig_0"].tolist() == found
+    assert series.to_xarray("particles/beam")["position_x"][-1, 0] == 1000 * found[-1]
+    assert (
+        list(series.map(check, workers=2)) == found == steps_in(pickle.loads(pickle.dumps(series)))
+    )
+    assert fingerprint(killed.parent) == before
+
+
+def test_numbers_are_the_writer_s_or_are_said_to_be_ours(killed):
+    series = ops.open(killed)
+    (ours,) = [one for one in series.problems if "numbered" in one.message] or [None]
+    if killed.read_bytes()[8] == 0:
+        assert series.indices == list(ours.iterations) == list(range(len(series)))
+        assert "from 0" in ours.message
+    else:
+        assert series.indices == [number_of(step) for step in range(len(series))]
+        assert ours is None or ("steps of 10" in ours.message and 5 not in ours.iterations)
+
+
+@pytest.mark.parametrize("name", ["c_%T.h5", "c.bp5"])
+def test_a_copy_repairs_it_and_says_what_is_given_up(killed, tmp_path, name):
+    copy, source = tmp_path / name, ops.open(killed)
+    assert call("convert", killed, copy).returncode == 3
+    assert call("verify", killed, copy).returncode == 3
+    done = call("verify", killed, copy, "--ended")
+    assert done.returncode == 0 and "Given up" in done.stdout and "%) are lost" in done.stdout
+    assert steps_in(ops.open(copy)) == steps_in(source)
+    ours = {n for one in source.problems if "numbered" in one.message for n in one.iterations}
+    repaired = ops.open(copy)
+    marks = {it.index: it.attrs.get("openpmdStreamNumbering") for it in repaired}
+    assert {n for n, mark in marks.items() if mark} == ours
+    assert all(json.loads(marks[n])["iteration"] == n for n in ours)
+    assert ours == {
+        n for one in repaired.problems if "its number" in one.message for n in one.iterations
+    }
+
+
+def test_the_commands_work_on_it(killed):
+    count = len(ops.open(killed))
+    assert f"{count}, from" in call("info", killed).stdout
+    assert len(json.loads(call("stats", killed, "--json").stdout)) >= 1
+    assert call("check", killed).returncode == 0
+
+
+def test_the_index_cache_keeps_the_result_until_the_file_changes(killed, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "SAVE_AFTER_SECONDS", 0)
+    path = shutil.copy(killed, tmp_path / "run.h5")
+    first = ops.open(path)
+    assert bytes_read(lambda: ops.open(path)) < path.stat().st_size / 4
+    again = ops.open(path)
+    assert (steps_in(again), again.problems) == (steps_in(first), first.problems)
+    os.truncate(path, path.stat().st_size // 2)
+    assert 0 < len(steps_in(ops.open(path))) < len(first)
+
+
+@pytest.mark.parametrize("superblock", [0, 2])
+def test_a_short_run_has_nothing_to_give_and_is_not_called_lost(writer, superblock):
+    run, path = writer(superblock)
+    run.do(3).kill()
+    with pytest.raises(ops.DamagedError, match="no iteration in it can be shown to be whole"):
+        ops.open(path)
+
+
+@pytest.mark.slow
+def test_a_killed_openpmd_api_writer(tmp_path):
+    monitor.start(tmp_path / "m.h5", steps=200, die=True).wait()
+    times = [iteration.attrs["time"] for iteration in ops.open(tmp_path / "m.h5")]
+    assert times == [238.0 * step for step in range(len(times))] and len(times) > 100
+    last = ops.open(tmp_path / "m.h5").at(-1).particles["beam"]
+    assert np.array_equal(last["qm"][...], monitor.expected(len(times) - 1, "qm", 20))
+
+
+def test_values_are_skipped_by_the_search(writer):
+    run, path = writer(count=40_000, chunk=20_000)
+    run.do(STEPS).kill()
+    ops.open(path, index_cache=False)
+    assert bytes_read(lambda: ops.open(path, index_cache=False)) < 0.6 * path.stat().st_size
+
+
+@pytest.mark.parametrize("superblock", [0, 2])
+def test_an_iteration_that_a_flush_caught_halfway_is_not_given_as_whole(writer, superblock):
+    run, path = writer(superblock)
+    half = "file.create_group('data/9999').attrs.update(time=1e3, dt=1.0, timeUnitSI=1.0)"
+    run.do(4, "file.flush()", STEPS, half, "file.flush()", "file['more'] = np.ones(9000)").kill()
+    series = ops.open(path)
+    unfinished = [n for one in series.problems if one.kind == "unfinished" for n in one.iterations]
+    assert series.indices[:-1] == [number_of(step) for step in range(4 + STEPS)]
+    assert unfinished == series.indices[-1:] == [9999]
+
+
+@pytest.mark.parametrize("superblock", [0, 2])
+def test_a_run_that_was_flushed_once_gives_what_came_later_too(writer, superblock):
+    run, path = writer(superblock)
+    run.do(4, "file.flush()", STEPS).kill()
+    series = ops.open(path)
+    found = steps_in(series)
+    assert found == list(range(len(found))) and len(found) > 40
+    assert not superblock or series.indices[:4] == [5, 15, 25, 35]
+
+
+@pytest.mark.parametrize("superblock", [0, 2])
+def test_values_that_the_writer_held_back_are_not_given(writer, superblock):
+    run, path = writer(superblock)
+    plain = "kept.append(file.create_dataset('data/25/meshes/a', data=np.ones(9)))"
+    chunked = "kept.append(file.create_dataset('data/25/meshes/b', data=np.ones(9), chunks=(3,)))"
+    run.do(3, plain, chunked, STEPS).kill()
+    for iteration in ops.open(path):
+        for name in iteration.meshes:
+            try:
+                values = iteration.meshes[name][...]
+            except ops.Error:
+                continue
+            assert values.tolist() == [1] * 9
+    assert len(ops.open(path)) > 40
+
+
+@pytest.mark.parametrize("superblock", [0, 2])
+def test_a_writer_that_goes_back_leaves_every_iteration_in_doubt(writer, superblock, tmp_path):
+    run, path = writer(superblock, count=400, chunk=400)
+    run.do(10, "file['data/15/meshes/late'] = np.ones(900)", STEPS).kill()
+    series = ops.open(path)
+    (doubt,) = [one for one in series.problems if "gone back" in one.message]
+    assert list(doubt.iterations) == series.indices
+    ops.convert(path, tmp_path / "c.bp5")
+    with pytest.raises(ops.VerificationError):
+        ops.verify(path, tmp_path / "c.bp5", ended=True)
+
+
+@pytest.mark.parametrize("superblock", [0, 2])
+def test_an_array_that_holds_an_hdf5_file_adds_no_iteration(writer, superblock, tmp_path):
+    image = write_run(tmp_path / "image.h5", superblock, steps=3)
+    run, path = writer(superblock)
+    embed = f"file['data/{{}}/image'] = np.fromfile({str(image)!r}, 'u1')"
+    run.do(2, embed.format(15), STEPS, embed.format(number_of(STEPS + 1))).kill()
+    times = [iteration.attrs["time"] for iteration in ops.open(path)]
+    assert times == [step / 2 for step in range(len(times))] and len(times) > 40
+
+
+@pytest.mark.parametrize("superblock", [0, 2])
+@pytest.mark.parametrize("damage", ["cut", "root"])
+def test_a_closed_file_whose_tables_are_damaged_is_searched(tmp_path, superblock, damage):
+    path = write_run(tmp_path / "s.h5", superblock, steps=5, chunk=None)
+    with h5py.File(path, "a") as file:
+        at = h5py.h5o.get_info(file["data"].id).addr
+        file["padding"] = np.ones(5000)
+    if damage == "cut":
+        os.truncate(path, path.stat().st_size - 9000)
+    else:
+        path.write_bytes(path.read_bytes()[:at] + bytes(8) + path.read_bytes()[at + 8 :])
+    series = ops.open(path)
+    assert steps_in(series) == list(range(5)) and "unreadable" in kinds(series)
+    assert call("convert", path, tmp_path / "c_%T.h5").returncode == 3
+    assert call("verify", path, tmp_path / "c_%T.h5", "--ended").returncode == 3
+
+
+def test_nothing_is_appended_to_a_killed_file(killed, tmp_path):
+    path = shutil.copy(killed, tmp_path / "s.h5")
+    with pytest.raises(ops.DamagedError, match="not closed"):
+        ops.create(path, append=True)
+
+
+def arrivals(run):
+    """What has come by the time that nothing more does."""
+    return [(iteration.index, check(iteration)) for iteration in run]
+
+
+def true(steps):
+    return [(number_of(step), step) for step in steps]
+
+
+def test_a_run_is_followed_with_true_numbers_and_the_rest_comes_at_its_end(writer):
+    run, path = writer()
+    run.do(STEPS)
+    follower, found = ops.follow(path, timeout=20), []
+    for iteration in follower:
+        found.append((iteration.index, check(iteration)))
+        if len(found) == 5:
+            run.do(150)
+        if len(found) == STEPS + 10:
+            run.do("file.close()")
+    assert found == true(range(STEPS + 150)) and follower.ended == "closed"
+    assert not follower.problems
+
+
+def test_the_older_dialect_arrives_when_it_is_closed_and_growth_is_no_silence(writer):
+    run, path = writer(0)
+    run.do(STEPS)
+    orders = [*[1, "time.sleep(0.1)"] * 20, "file.close()"]
+    ending = threading.Thread(target=run.do, args=orders)
+    ending.start()
+    assert arrivals(ops.follow(path, timeout=1.5)) == true(range(STEPS + 20))
+    ending.join()
+
+
+@pytest.mark.parametrize("superblock", [0, 2])
+def test_a_run_that_flushes_lags_by_one_iteration(writer, superblock):
+    run, path = writer(superblock)
+    run.do(3, "file.flush()")
+    follower = ops.follow(path, timeout=20)
+    assert [check(next(follower)) for _ in range(2)] == [0, 1]
+    run.do(1, "file.flush()")
+    assert check(next(follower)) == 2
+    run.do("file.close()")
+    assert arrivals(follower) == true([3])
+
+
+def test_a_look_reads_only_what_is_new(writer):
+    run, path = writer()
+    run.do(600)
+    follower = ops.follow(path, timeout=0)
+    count = len(list(follower))
+    index, size = follower._arrivals.view.index, path.stat().st_size
+    run.do(60)
+    assert bytes_read(index.refresh) < 6 * (path.stat().st_size - size) < 0.7 * size
+    assert len(index.numbers) > count > 400
+    assert bytes_read(index.refresh) < 50_000
+
+
+def test_a_new_run_at_the_same_path_is_not_mixed_in(writer):
+    run, path = writer()
+    run.do(STEPS)
+    follower = ops.follow(path, timeout=20)
+    next(follower)
+    run.kill()
+    writer(count=400)[0].do(2 * STEPS)
+    with pytest.raises(ops.ReplacedError):
+        list(follower)
+
+
+def test_numbers_of_ours_do_not_outlast_a_change(writer):
+    run, path = writer(0)
+    run.do(STEPS)
+    series = ops.open(path)
+    run.do(5)
+    assert check(series.at(3)) == 3
+    with pytest.raises(ops.DamagedError, match="Open it again"):
+        series.refresh()
+
+
+def test_watch_says_that_it_lags(writer):
+    run, path = writer()
+    run.do(STEPS)
+    done = call("watch", path, "--timeout", 0.1, "--json")
+    assert "The view lags" in done.stderr and len(done.stdout.splitlines()) > 20
+
+
+@pytest.mark.parametrize("name", ["c_%T.h5", "c.bp5"])
+def test_a_copy_follows_the_run_and_is_complete_at_its_end(writer, tmp_path, name):
+    run, path = writer()
+    run.do(STEPS)
+    orders = ["file.close()", 30]
+
+    def go_on(done, total):
+        if done and orders:
+            run.do(orders.pop())
+
+    report = ops.convert(path, tmp_path / name, follow=True, timeout=20, progress=go_on)
+    assert report.complete and steps_in(ops.open(tmp_path / name)) == list(range(STEPS + 30))
+    assert dict(ops.open(tmp_path / name).attrs).keys() >= hdf5_files.ROOT.keys()
