@@ -25,7 +25,7 @@ def with_second_try(work: Callable[[bool], Result]) -> Result:
 
 
 def leave_out_damage(draft: Draft, loader: Loader, target: Target, is_thorough: bool) -> None:
-    """Raises if no value is left. The copy says that it is incomplete, so a restored source wins."""
+    """Raises if no value is left. The copy is marked, so that a restored source replaces it."""
     first, has_values = None, False
     for path, array in list(draft.arrays.items()):
         error = None if array.fault else _damage_in(array, target, is_thorough)

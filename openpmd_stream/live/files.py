@@ -206,6 +206,6 @@ def _refuse_text_file(path: str) -> None:
     is_finished = is_regular(path) and source_at(path).size()
     if path.endswith(TEXT_SUFFIXES) and not (is_finished or Pattern.parse(path)):
         raise UnsupportedError(
-            f"{path} cannot be read while it is written: JSON and TOML are only whole once they are "
-            "closed. Have the run write file-based output (%T), HDF5 or ADIOS2."
+            f"{path} cannot be read while it is written: JSON and TOML are only whole once they "
+            "are closed. Have the run write file-based output (%T), HDF5 or ADIOS2."
         )

@@ -1,4 +1,4 @@
-"""Our HDF5 decoder gives what h5py gives, or declines; and a layout gives what the decoder gives."""
+"""Our HDF5 decoder gives what h5py gives, or declines. A layout gives what the decoder gives."""
 
 import os
 import random

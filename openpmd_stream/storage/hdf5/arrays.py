@@ -1,4 +1,4 @@
-"""The values of datasets whose chunks we have found ourselves, and what all chunked arrays share."""
+"""The values of datasets whose chunks we have found, and what all chunked arrays share."""
 
 import itertools
 import math

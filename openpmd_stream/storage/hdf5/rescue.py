@@ -103,6 +103,6 @@ def _loss(count: int, gaps: int, rest: int, size: int, is_closed: bool) -> str:
             f"{share} or outside the iterations. Restore a backup into another folder."
         )
     return (
-        f"{SEARCHED}: {found} whole{among}. If the run was killed, the outputs in {share} are lost, and so is "
-        "anything outside the iterations but the series' attributes that were found."
+        f"{SEARCHED}: {found} whole{among}. If the run was killed, the outputs in {share} are "
+        "lost, and so is anything outside the iterations but the attributes that were found."
     )

@@ -103,10 +103,10 @@ class Hdf5Store(WholeFileStore):
             if fault and self.writer_closed:
                 raise fault
             raise UnfinishedError(
-                f"{self.path}: {_NOT_CLOSED}, and no iteration in it can be shown to be whole. HDF5 "
-                "keeps the metadata of the latest 100 or so in memory, and without that nothing "
-                "says where their values lie. If the run goes on, wait for more of it. If it was "
-                f"killed, {_NEXT_TIME}"
+                f"{self.path}: {_NOT_CLOSED}, and no iteration in it can be shown to be whole. "
+                "HDF5 keeps the metadata of the latest 100 or so in memory, and without that "
+                "nothing says where their values lie. If the run goes on, wait for more of it. If "
+                f"it was killed, {_NEXT_TIME}"
             ) from fault
         self._take(rescued)
 
