@@ -7,6 +7,7 @@ nav:
   - gallery.md
   - Tasks:
       - rescue.md
+      - hdf5.md
       - read.md
       - convert.md
       - follow.md

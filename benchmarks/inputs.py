@@ -125,6 +125,8 @@ def main(path: str, kind: str, turns: int, particles: int) -> None:
         write_protons(path, particles)
     elif kind == "mesh":
         write_mesh(path, side=turns, block=particles)
+    elif kind == "killed":
+        monitor.start(path, steps=turns, particles=particles, die=True).wait()
     elif kind == "adios2":
         write_bp4(path, turns, particles)
     else:

@@ -12,6 +12,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from harness import (
@@ -22,6 +23,7 @@ from harness import (
     Bench,
     Input,
     compare,
+    evict,
     largest,
     monitor,
     reading,
@@ -93,16 +95,14 @@ def unchanged_script(bench: Bench) -> None:
     compare(f"Every 50th of {series.turns} turns", ours, "under `python`", theirs, 30)
 
 
-def _cpu_rows(
-    bench: Bench, label: str, name: str, encoding: str, targets: Sequence[float | None]
-) -> None:
+def _cpu_rows(bench: Bench, label: str, name: str, encoding: str, targets: Sequence[float]) -> None:
     """The targets are for nine arrays, one array and the table."""
     series = bench.input(name, encoding, bench.size(300, 30), 3000)
     words = [sys.executable, HERE / "cpu_readers.py", series.path, encoding, bench.size(5, 1)]
     for line, target in zip(run_once(words).output.splitlines(), targets, strict=True):
         work, ours, theirs, calls = json.loads(line)
         faster = theirs / ours
-        goal = "" if target is None else f"{target:g}x: {verdict(faster >= target)}"
+        goal = f"{target:g}x: {verdict(faster >= target)}"
         times = (f"{microseconds:.0f} µs" for microseconds in (ours, theirs))
         row(f"{label}, {work}", *times, f"{faster:.3g}x", f"{calls:.0f}", goal)
 
@@ -116,8 +116,22 @@ def cpu_bp(bench: Bench) -> None:
 
 def cpu_hdf5(bench: Bench) -> None:
     table("CPU time for each iteration of HDF5", "Work | Ours | h5py | Faster | Our calls | Target")
-    _cpu_rows(bench, "HDF5 files", "m_%06T.h5", "file", [None] * 3)
-    _cpu_rows(bench, "Group-based HDF5", "m.h5", "group", [None] * 3)
+    _cpu_rows(bench, "HDF5 files", "m_%06T.h5", "file", (3, 3, 8))
+    _cpu_rows(bench, "Group-based HDF5", "m.h5", "group", (2, 1.3, 2))
+
+
+def killed_hdf5(bench: Bench) -> None:
+    table("Searching the HDF5 file of a killed run, from a cold cache", COMPARISON)
+    for turns, particles in (
+        (bench.size(1000, 150), 3000),
+        (150 + bench.size(250, 0), bench.size(100_000, 3000)),
+    ):
+        series = bench.input("m.h5", "killed", turns, particles)
+        ours, plain = (
+            bench.measure(_task(name, series), partial(evict, series.path))
+            for name in ("search_ours", "read_through")
+        )
+        compare(f"{turns} turns of {particles} particles", ours, "a plain read", plain)
 
 
 def throughput(bench: Bench) -> None:
@@ -170,7 +184,7 @@ def slow_file_system(bench: Bench) -> None:
     table(f"With a model of {LATENCY_MILLISECONDS} ms of latency", COMPARISON)
     for work, name, kind, target in (
         ("BP5 files", "m_%06T.bp5", "file", 5),
-        ("HDF5 files", "m_%06T.h5", "file", 4),
+        ("HDF5 files", "m_%06T.h5", "file", 5),
         ("variable-based BP5 steps", "m.bp5", "variable", 4),
         ("group-based HDF5 iterations", "m.h5", "group", 2),
     ):
@@ -361,6 +375,7 @@ PARTS = [
     unchanged_script,
     cpu_bp,
     cpu_hdf5,
+    killed_hdf5,
     throughput,
     other_formats,
     slow_file_system,

@@ -64,6 +64,23 @@ def last_step_adios2(path: str, steps: int) -> None:
     assert engine.Steps() == steps and values[0] == steps - 1
 
 
+def search_ours(path: str, turns: int) -> None:
+    import warnings
+
+    import openpmd_stream as ops
+
+    warnings.simplefilter("ignore", ops.ProblemWarning)
+    series = ops.open(path)
+    assert len(series) > turns - 110 and series.at(-1).attrs["time"] == 238 * (len(series) - 1)
+
+
+def read_through(path: str, _: int) -> None:
+    buffer = bytearray(1 << 20)
+    with open(path, "rb", buffering=0) as file:
+        while file.readinto(buffer):
+            pass
+
+
 def _time_plane(read: Callable[[], np.ndarray], side: int) -> None:
     """Prints the best seconds of the read alone, since the viewer's imports take far longer."""
     seconds = []

@@ -24,11 +24,11 @@ from ..storage.bp.array import as_block_array
 from ..storage.bp.folder import FEW_DATA_FILES
 from ..storage.bp.step import BpStep
 from ..storage.bp.store import BpStore
-from ..storage.detect import release
+from ..storage.detect import open_store, release
 from ..storage.layout import MatchedStep
 from ..storage.memory import MemoryStep, spread
 from .base import SeriesIndex
-from .cache import ScanMemory, is_of_use
+from .cache import ScanMemory, is_of_use, rescue_of
 from .group_scan import GroupScan
 from .pattern import recorded_circumference, state_path_of
 from .reference import StepReference
@@ -200,6 +200,9 @@ class StoreIndex(SeriesIndex):
         return memory
 
     def from_source_alone(self) -> SeriesIndex:
+        if self.store.is_recalled:
+            rescue = rescue_of(self.path, is_following=False, index_cache=False)
+            return StoreIndex(open_store(self.path, self.store.identity.first_stat, rescue))
         return StoreIndex(self.store, self._may_grow) if self._steps_from_cache else self
 
     def _remember(self) -> None:

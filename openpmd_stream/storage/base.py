@@ -274,7 +274,9 @@ class Store(ABC):
     writer_closed: bool = True
     # Damage that the store worked around without loss.
     repair: str | None = None
+    # What a search has found, and whether that is from the index cache.
     rescued: Rescued | None = None
+    is_recalled = False
 
     @abstractmethod
     def __len__(self) -> int:

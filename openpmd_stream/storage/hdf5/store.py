@@ -92,6 +92,7 @@ class Hdf5Store(WholeFileStore):
             self._damage = str(fault).removeprefix(self.path).removesuffix(RESTORE).strip(": ")
         self._is_followed &= not self.writer_closed
         rescued = None if self._is_followed else rescue.recall(self._first_stat)
+        self.is_recalled = rescued is not None
         if rescued is None:
             rescued = self._look({} if self._is_followed else None, shows_progress=True)
             if fault is None and not (self._is_followed or self._has_outgrown_its_tables()):
