@@ -178,9 +178,17 @@ def verdict(is_met: bool) -> str:
 
 
 def compare(
-    work: str, ours: Result, peer: str, theirs: Result, speed: float, memory: float = 0
+    work: str, ours: Result, peer: str, theirs: Result, speed: float = 0, memory: float = 0
 ) -> None:
     faster, smaller = theirs.seconds / ours.seconds, theirs.megabytes / ours.megabytes
     target = f"{speed:g}x" + (f", {memory:g}x" if memory else "")
     met = verdict(faster >= speed and smaller >= memory)
-    row(work, ours, peer, theirs, f"{faster:.3g}x", f"{smaller:.3g}x", f"{target}: {met}")
+    row(
+        work,
+        ours,
+        peer,
+        theirs,
+        f"{faster:.3g}x",
+        f"{smaller:.3g}x",
+        f"{target}: {met}" if speed else "",
+    )

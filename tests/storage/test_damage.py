@@ -63,8 +63,19 @@ def needed_bytes(path, file):
     return needs
 
 
+def assert_right_or_refused(iteration, values):
+    refused = 0
+    for path, component in iteration.components().items():
+        try:
+            assert np.array_equal(component[...], values[path], equal_nan=True)
+        except ops.DamagedError:
+            refused += 1
+    assert refused
+
+
 def assert_survivors_read_and_losses_are_named(path, file):
     right = {iteration.index: everything(iteration) for iteration in ops.open(path)}
+    values = {it.index: {p: a[...] for p, a in it.components().items()} for it in ops.open(path)}
     needs = needed_bytes(path, file)
     for length in cuts(path / file):
         survivors = [index for index in right if needs[index] <= length]
@@ -73,9 +84,15 @@ def assert_survivors_read_and_losses_are_named(path, file):
         except ops.Error as error:
             assert not survivors and file in str(error), (length, error)
             continue
-        assert series.indices == survivors, length
+        in_part = [index for index in series.indices if index not in survivors]
+        assert set(series.indices) >= set(survivors), length
+        assert not in_part or file.startswith("data"), length
         for iteration in series:
-            assert everything(iteration) == right[iteration.index]
+            if iteration.index in survivors:
+                assert everything(iteration) == right[iteration.index]
+            else:
+                assert_right_or_refused(iteration, values[iteration.index])
+                assert any(iteration.index in problem.iterations for problem in series.problems)
         if len(survivors) < len(right):
             assert any(p.kind == "unreadable" and file in p.message for p in series.problems), (
                 length
@@ -98,7 +115,7 @@ def test_cut_files(copy_of, path, file):
 @pytest.mark.slow
 @pytest.mark.parametrize("file", ["md.idx", "md.0", "mmd.0", "data.0"])
 @pytest.mark.parametrize("name", ["new_step.bp5", "new_step_variable.bp5"])
-def test_an_iteration_over_several_steps_is_whole_or_lost(tmp_path, name, file):
+def test_an_iteration_over_several_steps_gives_no_wrong_value(tmp_path, name, file):
     layouts.make(tmp_path, name)
     assert_survivors_read_and_losses_are_named(tmp_path / name, file)
 
