@@ -132,7 +132,7 @@ def _unreadable(index: SeriesIndex) -> list[Problem]:
     view = View(index, ProblemLog(index.path, quiet=True))
     sample_iterations(view)  # as `info` does: loading them may show more
     problems = [problem for problem in view.find_problems() if problem.kind == "unreadable"]
-    if index.store is not None and index.store.rescued:  # a running writer causes the same
+    if index.format == "hdf5" and index.store is not None:  # a running writer causes the same
         problems = [problem for problem in problems if problem not in index.unfinished_output()]
     in_progress = set() if index.members is None else _files_in_progress(index.members)
     return [

@@ -54,6 +54,13 @@ _NOT_CLOSED = (
 )
 _PARTLY = "some values are lost, and the rest can be read."
 _NOT_WHOLE = "the file lists them, but does not hold all of their metadata, or no proof of that."
+_AFRESH = "If the run goes on, copy it afresh at its end, when the true numbers are there."
+_DAMAGED = "their metadata is damaged, and only what is intact can be read."
+_REOPENED = (
+    "a later run has opened the file, and has not closed it. If it wrote any iteration again, the "
+    "arrays of that one may hold other values, and nothing shows which. If it only added new ones, "
+    "all are right."
+)
 _WENT_BACK = (
     "the writer has gone back to earlier iterations, so any of them may lack what it added last."
 )
@@ -387,7 +394,8 @@ class StoreIndex(SeriesIndex):
         earlier = tuple(self.store.step(position).inherited() for position in history)
         superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
         rescued = self.store.rescued
-        is_left_open = number == self._left_open or bool(rescued and rescued.are_doubtful)
+        are_doubtful = self.store.was_reopened or bool(rescued and rescued.are_doubtful)
+        is_left_open = number == self._left_open or are_doubtful
         facts = self._steps_from_cache > 0, is_left_open
         numbering = rescued.numbering if rescued and number in self._guessed else ""
         return StepReference(
@@ -490,7 +498,9 @@ class StoreIndex(SeriesIndex):
             count = len(self.store) - self._scanned
             found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
         found += self._rescue_problems()
-        if self._left_open is not None:
+        if self.store.was_reopened and len(self.numbers) > 1:
+            found.append(Problem("unfinished", _REOPENED, tuple(self.numbers)))
+        elif self._left_open is not None:
             found.append(Problem("unfinished", LEFT_OPEN, (self._left_open,)))
         elif not self.writer_closed:
             found.append(Problem("unfinished", _NOT_CLOSED))
@@ -507,8 +517,12 @@ class StoreIndex(SeriesIndex):
 
     def _rescue_problems(self) -> list[Problem]:
         rescued, found = self.store.rescued, []
+        if self.store.unflushed and self._may_grow:
+            found.append(Problem("unreadable", self.store.unflushed))
         if rescued is None:
-            return []
+            return found
+        if rescued.damaged:
+            found.append(Problem("unreadable", _DAMAGED, tuple(rescued.damaged)))
         if rescued.loss:
             found.append(Problem("unreadable", rescued.loss))
         if rescued.lost:
@@ -516,17 +530,17 @@ class StoreIndex(SeriesIndex):
         if rescued.are_doubtful:
             found.append(Problem("unfinished", _WENT_BACK, tuple(self.numbers)))
         if rescued.guessed:
-            message = (
-                f"the file does not hold their numbers. They are numbered {rescued.numbering}."
-            )
+            how = rescued.numbering
+            message = f"the file does not hold their numbers. They are numbered {how}. {_AFRESH}"
             found.append(Problem("repaired", message, tuple(sorted(rescued.guessed))))
         return found
 
     def unfinished_output(self) -> list[Problem]:
         if self.writer_closed:
             return []
-        if self.store.rescued:
-            return [one for one in self._rescue_problems() if one.kind == "unreadable"]
+        if self.store.rescued or self.store.unflushed:
+            lost = [one for one in self._rescue_problems() if one.kind == "unreadable"]
+            return [one for one in lost if one.message != _DAMAGED]
         last = (*self.written[-1:],)
         cut_off = [
             self._scan.doubt(),

@@ -280,11 +280,17 @@ class Content:
             repairs.mesh_component(attrs, len(array.shape), note)
         if node.count("/") == 1:
             below = [f"{node}/{name}" for name in self.children[node]]
-            array = array or next(filter(None, map(self.array, below)), None)
+            arrays = [array] if array else filter(None, map(self.array, below))
+            shapes = (one.shape for one in arrays if not isinstance(one, LostNode))
             names = repairs.GRID + repairs.RECORD
             repairs.raise_to_record(attrs, self._stored_below(node), names, note)
             version = self.root.text("openPMD") or "1.1.0"
-            repairs.mesh(attrs, len(array.shape) if array else 1, version, note)
+            # Where damage has taken all components, only the grid tells the number of axes.
+            is_lost = any(path in self.outline.lost for path in below)
+            stated = np.ravel(attrs.get("gridSpacing", 1)) if is_lost else [1]
+            modes = is_lost and str(attrs.get("geometry")) == "thetaMode"
+            rank = next(map(len, shapes), len(stated) + modes)
+            repairs.mesh(attrs, rank, version, note)
             repairs.record(attrs, note)
 
     def _stored_below(self, node: str) -> Iterator[Attributes]:

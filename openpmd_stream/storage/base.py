@@ -185,13 +185,15 @@ SEARCHED = "HDF5 had not written the metadata of the latest outputs, so the file
 class Rescued(NamedTuple):
     """What a search has found in a file whose own tables do not serve. JSON can hold it."""
 
-    # The address of each whole iteration, by its name.
+    # The address of each iteration, by its name.
     iterations: dict[str, int]
     # Of those of the root's attributes that were found.
     attribute_places: list[int]
     # The numbers that are not the writer's, and how they were chosen.
     guessed: list[int]
     numbering: str
+    # Those that are given although they are not whole, since later ones are.
+    damaged: list[int]
     # The known numbers of iterations that are not given, and what is lost in all.
     lost: list[int]
     loss: str
@@ -277,6 +279,10 @@ class Store(ABC):
     # What a search has found, and whether that is from the index cache.
     rescued: Rescued | None = None
     is_recalled = False
+    # Of a file that is open for writing and read by its own tables: what lies beyond those, and
+    # whether they are an earlier run's, whose iterations the present one may have written over.
+    unflushed: str | None = None
+    was_reopened = False
 
     @abstractmethod
     def __len__(self) -> int:

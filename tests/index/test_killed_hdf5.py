@@ -175,9 +175,10 @@ def test_values_that_the_writer_held_back_are_not_given(writer, superblock):
 
 
 @pytest.mark.parametrize("superblock", [0, 2])
-def test_a_writer_that_goes_back_leaves_every_iteration_in_doubt(writer, superblock, tmp_path):
-    run, path = writer(superblock, count=400, chunk=400)
-    run.do(10, "file['data/15/meshes/late'] = np.ones(900)", STEPS).kill()
+@pytest.mark.parametrize("count", [20, 400])
+def test_a_writer_that_goes_back_leaves_all_in_doubt(writer, superblock, count, tmp_path):
+    run, path = writer(superblock, count=count, chunk=count)
+    run.do(15, f"file['data/15/meshes/late'] = np.ones({count})", STEPS).kill()
     series = ops.open(path)
     (doubt,) = [one for one in series.problems if "gone back" in one.message]
     assert list(doubt.iterations) == series.indices
@@ -211,6 +212,51 @@ def test_a_closed_file_whose_tables_are_damaged_is_searched(tmp_path, superblock
     assert steps_in(series) == list(range(5)) and "unreadable" in kinds(series)
     assert call("convert", path, tmp_path / "c_%T.h5").returncode == 3
     assert call("verify", path, tmp_path / "c_%T.h5", "--ended").returncode == 3
+
+
+def test_damage_in_a_killed_file_is_not_given_up_with_its_end(killed, tmp_path):
+    path, series = shutil.copy(killed, tmp_path / "s.h5"), ops.open(killed)
+    step = series._view.index.store.step(0)
+    first, second = series.indices[10], series.indices[20]
+    with open(path, "r+b") as file:
+        for node in f"/data/{first}/particles/beam/position/x", f"/data/{second}":
+            file.seek(step.address_of(node))
+            file.write(b"\xff" * 8)
+    damaged = ops.open(path)
+    assert damaged.indices == series.indices
+    assert damaged[first]["particles/beam/position/y"][0] == 10_000.125
+    assert (first, second) in [one.iterations for one in damaged.problems]
+    assert call("convert", path, tmp_path / "c.bp5").returncode == 3
+    assert call("verify", path, tmp_path / "c.bp5", "--ended").returncode == 3
+
+
+def test_a_clock_that_is_set_back_does_not_change_the_order(writer):
+    run, path = writer(0)
+    for step in range(STEPS):
+        run.do(1, f"file['data/{number_of(step)}'].attrs['time'] = {step % 37 + step / 1000}")
+    run.kill()
+    found = [it.particles["beam"].attrs["sig_0"] for it in ops.open(path)]
+    assert found == list(range(len(found))) and len(found) > 40
+
+
+@pytest.mark.parametrize("first", [2, 6])
+def test_a_killed_restart_may_have_written_over_any_iteration(tmp_path, first):
+    path = monitor.write(tmp_path / "m.h5", steps=6, particles=3000)
+    monitor.start(path, first=first, steps=3, particles=1200, die=True).wait()
+    series = ops.open(path)
+    (doubt,) = [one for one in series.problems if "a later run" in one.message]
+    assert list(doubt.iterations) == series.indices
+    assert first == 2 or "%) is lost" in str(series.problems)
+    assert ops.convert(path, tmp_path / "c.bp5").unfinished == series.indices
+    assert call("verify", path, tmp_path / "c.bp5", "--ended").returncode == 3
+    with pytest.raises(FileNotFoundError, match="not yet written a whole iteration"):
+        next(ops.follow(path, timeout=0))
+
+
+def test_what_only_h5py_reads_is_named(writer):
+    run, path = writer(fletcher32=True)
+    run.do(STEPS).kill()
+    assert "have an unusual filter, which cannot be read" in str(ops.open(path).problems)
 
 
 def test_nothing_is_appended_to_a_killed_file(killed, tmp_path):

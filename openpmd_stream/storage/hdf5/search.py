@@ -8,7 +8,7 @@ by which an iteration counts as whole, and the evidence for them.
 import heapq
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from ...sources.source import Source, Span
 from ..base import BAD_BYTES, Array, Value, decode, is_number
 from ..memory import MemoryArray, middle
 from . import messages
-from .datasets import Dataset, chunks_of
+from .datasets import Dataset, chunks_of, is_never_filled
 from .heaps import DIRECT_BLOCK
 from .metadata import Declined, Metadata, Trace, word_at
 from .objects import ATTRIBUTE, SYMBOL_NODE, V2_HEADER, Node, attribute_value, symbols
@@ -50,10 +50,12 @@ _PACKED_BYTES = 2048
 class Whole(NamedTuple):
     """An iteration of which every node can be decoded, and whose arrays lie within the file."""
 
-    address: int
-    # Where its values end, which follows the order of writing better than `address` does.
+    # The later of its header and its first values, and where its values end. Unlike a header,
+    # values follow the order of writing.
+    start: int
     end: int
-    time: float
+    # What the decoder has declined in it, if anything.
+    declined: str
     # From the first to the last of its large chunks, if it has any.
     extent: Span | None
     # The place, size and checksum of some of its values.
@@ -66,11 +68,13 @@ class _Proof(Walk):
     def __init__(self) -> None:
         super().__init__(self._array)
         self.values: list[Span] = []
+        self.cause, self.is_by_api = "", False
 
     def declined(self, parent: Node, name: str, cause: Declined) -> None:
-        pass
+        self.cause = self.cause or str(cause)
 
     def _array(self, node: Node, dataset: Dataset) -> Array:
+        self.is_by_api = self.is_by_api or is_never_filled(node)
         if dataset.inline is None:
             starts, sizes = chunks_of(node.metadata, dataset)[:2]
             node.metadata.require(int((starts + sizes).max()), 0)
@@ -85,9 +89,13 @@ class Search:
         self._file, self._scanned = file, 0
         # All by the addresses of the iterations' headers.
         self.whole: dict[int, Whole] = {}
-        self.incomplete: set[int] = set()
+        # Of each whose header can be decoded. NaN if it has none.
+        self.times: dict[int, float] = {}
         self.names: dict[int, str] = {}
-        self._name_offsets: dict[int, int] = {}
+        # In the older dialect: where in the heap its name lies, and the links of each symbol node.
+        self.name_offsets: dict[int, int] = {}
+        self._symbol_nodes: dict[int, tuple[int, ...]] = {}
+        self.was_reopened = False
         # The places of the root's attributes, by name.
         self.attribute_places: dict[str, int] = {}
         # The ranges ahead that belong to whole iterations, as a heap.
@@ -115,7 +123,7 @@ class Search:
         metadata = Metadata(self._file)
         if block.stored != self._listed_with or not is_following:
             self._take_listing(metadata, block)
-        for address in sorted((self.names.keys() | self.incomplete) - self.whole.keys()):
+        for address in sorted((self.names.keys() | self.times.keys()) - self.whole.keys()):
             if not self._take_iteration(metadata, address) and is_following:
                 break
 
@@ -158,8 +166,11 @@ class Search:
             self._take_links(metadata, at)
         for at in _places(data, SYMBOL_NODE, start, end):
             with suppress(*_NOT_THERE):
-                self._name_offsets |= {to: offset for offset, to in symbols(metadata, at) if to}
-        is_early = start < _ROOT_REGION_BYTES or len(self.whole) + len(self.incomplete) < 3
+                offsets = {to: offset for offset, to in symbols(metadata, at) if to}
+                self._symbol_nodes[at] = tuple(offsets)
+                for address, offset in offsets.items():
+                    self.name_offsets.setdefault(address, offset)
+        is_early = start < _ROOT_REGION_BYTES or len(self.times) < 3
         if (is_early and len(data) <= _ROOT_REGION_BYTES) or _BASE_PATH in data:
             for match in _ROOT_NAMES.finditer(data):
                 if decode(match[0][:-1]) not in self.attribute_places:
@@ -175,25 +186,36 @@ class Search:
             attrs.keys() >= _OF_EACH_ITERATION or address in self._listed
         ):
             return False
+        time = attrs.get("time")
+        self.times[address] = float(time) if isinstance(time, np.floating | np.integer) else np.nan
         trace, proof = Trace(), _Proof()
         try:
             group = Node(Metadata(self._file, trace), address, "")
             proof.collect(group)
         except _NOT_THERE:
-            self.incomplete.add(address)
             return False
         children = tuple(group.links().values())
         if children and children in self._children:  # a copy of its header, within some array
+            del self.times[address]
             return False
         self._children.add(children)
-        self.incomplete.discard(address)
         blocks = [(at, at + len(data)) for at, data in trace.blocks.items()]
         for span in blocks + proof.values:
             heapq.heappush(self._claimed, span)
-        self.whole[address] = self._describe(address, attrs.get("time"), proof.values)
+        self.whole[address] = self._describe(address, proof.cause, proof.values)
         return True
 
-    def _describe(self, address: int, time: Value, values: list[Span]) -> Whole:
+    def broken(self) -> set[int]:
+        """The iterations that are not whole, as far as their headers or their neighbours show them.
+
+        What lies beyond the last whole one may be the bytes of some array, and is no evidence.
+        """
+        reach = max((one.end for one in self.whole.values()), default=0)
+        lists = [self.names, *(links for at, links in self._symbol_nodes.items() if at < reach)]
+        listed = (at for one in lists if any(at in self.whole for at in one) for at in one)
+        return {at for at in (*listed, *self.times) if at < reach} - self.whole.keys()
+
+    def _describe(self, address: int, declined: str, values: list[Span]) -> Whole:
         large = [span for span in values if span[1] - span[0] >= _PACKED_BYTES]
         sample = None
         if values:
@@ -201,9 +223,9 @@ class Search:
             at, size = middle(start, end - start)
             sample = at, size, zlib.crc32(self._file.read(at, size))
         return Whole(
-            address,
+            max(address, min(large or values or [(0, 0)])[0]),
             max(values)[1] if values else address,
-            float(time) if isinstance(time, np.floating | np.integer) else np.nan,
+            declined,
             (min(large)[0], max(large)[1]) if large else None,
             sample,
         )
@@ -239,10 +261,11 @@ class Search:
                 self._listed = {at: n for n, at in group.links().items() if at and is_number(n)}
                 self.names |= self._listed
                 self._listed_with = block.stored
+                self.was_reopened = was_reopened(self._file, block, list(self._listed))
             except _NOT_THERE:
                 names = group.names_heap()[1]
-                for address in self._name_offsets.keys() & (self.whole.keys() | self.incomplete):
-                    offset = self._name_offsets[address]
+                for address in self.name_offsets.keys() & self.times.keys():
+                    offset = self.name_offsets[address]
                     digits, end, _ = names[offset : offset + 41].partition(b"\0")
                     if end and is_number(decode(digits)):
                         self.names[address] = decode(digits)
@@ -260,6 +283,19 @@ class Search:
                 at += 8 + int.from_bytes(metadata.read(at - 6, 2), "little") if is_v1 else size
                 if is_v1 and (at >= stop or metadata.read(at - 8, 2) != bytes([ATTRIBUTE, 0])):
                     return
+
+
+def was_reopened(file: Source, block: Superblock, listed: Sequence[int]) -> bool:
+    """Whether the tables of a file that is open for writing are those of an earlier, closed run.
+
+    openpmd-api never flushes, so it can have written them only on closing.
+    """
+    for address in sorted(at for at in listed if at < block.end)[:1]:
+        proof = _Proof()
+        with suppress(*_NOT_THERE):
+            proof.collect(Node(Metadata(file), address, ""))
+        return block.writer_active and proof.is_by_api
+    return False
 
 
 def attribute_at(metadata: Metadata, at: int) -> tuple[str, Value, int]:

@@ -168,7 +168,7 @@ class Hdf5Step(Step):
         if self._found:
             raise UnsupportedError(
                 f"{self._file.path}: {path} is or has {cause}, which cannot be read from a file "
-                "that is damaged or was not closed. If the run goes on, wait for its end."
+                "that is damaged or was not closed. Only h5py reads that, and needs a whole file."
             )
         from .library.step import LibraryStep
 

@@ -10,7 +10,7 @@ from ...parallel.workers import listing_progress
 from ...sources.folders import source_at
 from ...sources.identity import RESTORE, FileStat, busy, stat_of
 from ...sources.source import Source
-from ..base import BAD_BYTES, Rescue, Rescued, Step, Value
+from ..base import BAD_BYTES, SEARCHED, Rescue, Rescued, Step, Value
 from ..layout import MatchedStep
 from ..whole_file import WholeFileStore
 from . import superblock
@@ -18,8 +18,8 @@ from .layout import Wanted
 from .matching import GroupMatcher
 from .metadata import Metadata, lookup3
 from .objects import Node
-from .rescue import rescued_by
-from .search import Search, attribute_at, base_of
+from .rescue import rescued_by, share_of
+from .search import Search, attribute_at, base_of, was_reopened
 from .step import FoundGroup, Hdf5Step
 
 _NOT_CLOSED = "the HDF5 writer has not closed this file"
@@ -53,6 +53,23 @@ class Hdf5Store(WholeFileStore):
                 f"{self.path}: {_NOT_CLOSED}, and it cannot be read in that state. If the run goes "
                 f"on, wait for its end. If it was killed, keep the file, and {_NEXT_TIME}"
             ) from fault
+        self._note_what_is_unflushed()
+
+    def _note_what_is_unflushed(self) -> None:
+        self.unflushed, self.was_reopened = None, False
+        if self.writer_closed or self.rescued or self._block.root is None:
+            return
+        size, step = self._file.size(), self.step(0)
+        assert isinstance(step, Hdf5Step)
+        base = base_of({"basePath": step.attribute("", "basePath")})
+        listed = [at for name in step.children(base) if (at := step.address_of(f"{base}/{name}"))]
+        self.was_reopened = was_reopened(self._file, self._block, listed)
+        if size > self._block.end:
+            share = share_of(size - self._block.end, size)
+            self.unflushed = (
+                f"{SEARCHED}: no further iteration is whole. If the run was killed, what it wrote "
+                f"in {share} is lost."
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_step": None, "_search": None}
@@ -89,7 +106,7 @@ class Hdf5Store(WholeFileStore):
 
     def _rescue(self, rescue: Rescue, fault: DamagedError | None) -> None:
         if fault and self.writer_closed:
-            self._damage = str(fault).removeprefix(self.path).removesuffix(RESTORE).strip(": ")
+            self._damage = str(fault).removesuffix(RESTORE).strip()
         self._is_followed &= not self.writer_closed
         rescued = None if self._is_followed else rescue.recall(self._first_stat)
         self.is_recalled = rescued is not None
@@ -120,18 +137,18 @@ class Hdf5Store(WholeFileStore):
         self._search = self._search or Search(self._file)
         with listing_progress.get()("MiB") if shows_progress else nullcontext() as progress:
             self._search.look(self._block, known is not None, progress)
-        return rescued_by(self._search, self._file.size(), self.writer_closed, known)
+        return rescued_by(
+            self._search,
+            self._block._replace(writer_active=not self.writer_closed),
+            self._file.size(),
+            known,
+        )
 
     def _take(self, rescued: Rescued) -> None:
         if self._is_followed:  # what is not there yet is expected
             rescued = rescued._replace(lost=[], loss="")
         elif self._damage:
-            cause = (
-                f"the file {self._damage}"
-                if self._damage.startswith(("is", "has"))
-                else self._damage
-            )
-            rescued = rescued._replace(loss=f"{cause} {rescued.loss}")
+            rescued = rescued._replace(loss=f"{self._damage} {rescued.loss}")
         self.rescued, self._step = rescued, None
         self.remember([])
 
@@ -141,6 +158,8 @@ class Hdf5Store(WholeFileStore):
             self._take_superblock()
             if (fault := self._fault()) is not None:  # it was whole when it was opened
                 raise fault if self.writer_closed else busy(self.path)
+            if self.writer_closed:  # until then, the iterations are those that it had at first
+                self._note_what_is_unflushed()
             return
         stat = self._file.stat()
         if stat is None or stat.has_same_bytes(self._looked_at):
