@@ -100,7 +100,7 @@ class Search:
         self.attribute_places: dict[str, int] = {}
         # The ranges ahead that belong to whole iterations, as a heap.
         self._claimed: list[Span] = []
-        self._children: set[tuple[int | None, ...]] = set()
+        self._children: set[int | None] = set()
         # By their heap and their offset in it: the place and the size of each block of links.
         self._link_blocks: dict[tuple[int, int], Span] = {}
         # The offsets of those that were looked for a second time.
@@ -194,11 +194,11 @@ class Search:
             proof.collect(group)
         except _NOT_THERE:
             return False
-        children = tuple(group.links().values())
-        if children and children in self._children:  # a copy of its header, within some array
+        children = set(group.links().values())
+        if children and children <= self._children:  # a copy of its header, within some array
             del self.times[address]
             return False
-        self._children.add(children)
+        self._children |= children
         blocks = [(at, at + len(data)) for at, data in trace.blocks.items()]
         for span in blocks + proof.values:
             heapq.heappush(self._claimed, span)
