@@ -19,6 +19,9 @@ from ..storage.detect import store_stat
 from ..storage.formats import TEXT_SUFFIXES
 from .arrivals import QUICKEST_POLL, Arrivals, Ending, TimeLimit
 
+# Where outputs come hundreds at a time, frequent looks would only hold up their delivery.
+_PAUSE_IF_LAGGING = 1.0
+
 
 class FileArrivals(Arrivals):
     def __init__(
@@ -94,7 +97,8 @@ class FileArrivals(Arrivals):
         if not has_timed_out:
             super()._resume(view)
         # Also while there is a backlog: the caller may have taken long over an iteration.
-        if self.ended is None and time.monotonic() - self._last_look > QUICKEST_POLL:
+        pause = _PAUSE_IF_LAGGING if self.lags else QUICKEST_POLL
+        if self.ended is None and time.monotonic() - self._last_look > pause:
             self._look(index)
 
     def _poll(self, view: View, seconds: float) -> None:

@@ -31,7 +31,7 @@ from .columns import Notes, check_names, column_order
 Row = dict[str, Any]
 
 _LAG = (
-    "The view lags: HDF5 keeps the metadata of the latest 100 to 500 outputs in memory, and some "
+    "The view lags: HDF5 keeps the metadata of the latest 100 to 600 outputs in memory, and some "
     "writers keep all iteration numbers there. The rest comes when the writer closes the file."
 )
 

@@ -31,7 +31,7 @@ BASE = "/data"
 # Each try reads the iterations again, so after a few that fit none, a layout is learned instead.
 _MOST_FRUITLESS_TRIES = 4
 _FIRST_BATCH = 64
-# For fewer, learning a layout takes longer than decoding them.
+# For fewer, learning a layout takes longer than finding a few arrays in each.
 _FEWEST_ALIKE = 3
 
 
@@ -46,14 +46,15 @@ class Hdf5Matcher:
     def _classify(
         self,
         context: Hashable,
+        wanted: Wanted,
         keys: Sequence[int],
         gather: Callable[[Any, int], bytes],
         learn: Callable[[int], Layout],
     ) -> list[tuple[Layout, bytes] | None]:
         """`gather` gives the bytes that one of the iterations has in place of a layout's."""
-        counts = Counter(keys)
+        counts, fewest = Counter(keys), 1 if wanted is None else _FEWEST_ALIKE
         unknown = {keys[row] for row in self.matcher.likely_samples(context, keys)}
-        keys = [0 if key in unknown and counts[key] < _FEWEST_ALIKE else key for key in keys]
+        keys = [0 if key in unknown and counts[key] < fewest else key for key in keys]
         gathered: dict[int, bytes] = {}
         fruitless, learned = dict.fromkeys(keys, 0), set()
         latency_monitor = LatencyMonitor()
@@ -119,7 +120,7 @@ class GroupMatcher(Hdf5Matcher):
         owner = _WholeFile(file, step)
         return [
             one and MatchedStep(*one, owner, 0)
-            for one in self._classify(context, keys, gather, learn)
+            for one in self._classify(context, wanted, keys, gather, learn)
         ]
 
 
@@ -189,7 +190,7 @@ class MemberMatcher(Hdf5Matcher):
 
         keys = [key * bool(path) for key, path in zip(keys[: self.batch], paths, strict=False)]
         steps: list[MatchedStep | None] = []
-        for row, one in enumerate(self._classify(context, keys, gather, learn)):
+        for row, one in enumerate(self._classify(context, wanted, keys, gather, learn)):
             path, stat = paths[row], stats.get(row)
             if one is None or path is None or stat is None:
                 steps.append(None)

@@ -149,7 +149,9 @@ class Search:
                 if self._take_iteration(metadata, hit):
                     end, size = max(hit, at) + 1, _FIRST_READ_BYTES // 2
                     break
-            self._take_names(metadata, data[: end - at + _OVERLAP_BYTES], at, end)
+            self._take_names(
+                metadata, data[: end - at + _OVERLAP_BYTES], at, end, block.has_checksum
+            )
             at, size = end, min(2 * size, _LARGEST_READ_BYTES)
             if progress:
                 progress(at >> 20, stop >> 20)
@@ -160,11 +162,13 @@ class Search:
             return _places(data, V2_HEADER, start, end)
         return (at - 4 for at in _places(data, _V1_GROUP, start, end) if at >= 4)
 
-    def _take_names(self, metadata: Metadata, data: bytes, start: int, end: int) -> None:
+    def _take_names(
+        self, metadata: Metadata, data: bytes, start: int, end: int, has_checksums: bool
+    ) -> None:
         """The iterations' numbers, and the root's attributes."""
-        for at in _places(data, DIRECT_BLOCK, start, end):
+        for at in _places(data, DIRECT_BLOCK, start, end) if has_checksums else ():
             self._take_links(metadata, at)
-        for at in _places(data, SYMBOL_NODE, start, end):
+        for at in () if has_checksums else _places(data, SYMBOL_NODE, start, end):
             with suppress(*_NOT_THERE):
                 offsets = {to: offset for offset, to in symbols(metadata, at) if to}
                 self._symbol_nodes[at] = tuple(offsets)
@@ -204,6 +208,11 @@ class Search:
             heapq.heappush(self._claimed, span)
         self.whole[address] = self._describe(address, proof.cause, proof.values)
         return True
+
+    def numbered_extent(self) -> tuple[int, int]:
+        """It stays the same while nothing is found that a follower could be given."""
+        # Those with numbers come first, and the last of them needs one more to follow it.
+        return len(self.names), min(len(self.whole), len(self.names) + 1)
 
     def broken(self) -> set[int]:
         """The iterations that are not whole, as far as their headers or their neighbours show them.

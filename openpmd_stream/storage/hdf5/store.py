@@ -2,10 +2,11 @@
 
 import zlib
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ...errors import UNREADABLE, DamagedError, UnfinishedError
+from ...parallel import Progress
 from ...parallel.workers import listing_progress
 from ...sources.folders import source_at
 from ...sources.identity import RESTORE, FileStat, busy, stat_of
@@ -111,7 +112,9 @@ class Hdf5Store(WholeFileStore):
         rescued = None if self._is_followed else rescue.recall(self._first_stat)
         self.is_recalled = rescued is not None
         if rescued is None:
-            rescued = self._look({} if self._is_followed else None, shows_progress=True)
+            with listing_progress.get()("MiB") as progress:
+                search = self._look(self._is_followed, progress)
+            rescued = self._result(search, {} if self._is_followed else None)
             if fault is None and not (self._is_followed or self._has_outgrown_its_tables()):
                 self._search = None
                 return
@@ -133,16 +136,14 @@ class Hdf5Store(WholeFileStore):
         assert self._search is not None
         return any(at >= self._block.end for at in [*self._search.whole, *self._search.names])
 
-    def _look(self, known: dict[str, int] | None, shows_progress: bool = False) -> Rescued:
+    def _look(self, is_following: bool, progress: Progress | None = None) -> Search:
         self._search = self._search or Search(self._file)
-        with listing_progress.get()("MiB") if shows_progress else nullcontext() as progress:
-            self._search.look(self._block, known is not None, progress)
-        return rescued_by(
-            self._search,
-            self._block._replace(writer_active=not self.writer_closed),
-            self._file.size(),
-            known,
-        )
+        self._search.look(self._block, is_following, progress)
+        return self._search
+
+    def _result(self, search: Search, known: dict[str, int] | None) -> Rescued:
+        block = self._block._replace(writer_active=not self.writer_closed)
+        return rescued_by(search, block, self._file.size(), known)
 
     def _take(self, rescued: Rescued) -> None:
         if self._is_followed:  # what is not there yet is expected
@@ -175,7 +176,10 @@ class Hdf5Store(WholeFileStore):
             self.rescued = self._search = None
         else:
             self.writer_closed, self._looked_at = False, None if self.writer_closed else stat
-            self._take(self._look(self.rescued.iterations))
+            before = self._search and self._search.numbered_extent()
+            search = self._look(is_following=True)
+            if not self._is_followed or search.numbered_extent() != before:
+                self._take(self._result(search, self.rescued.iterations))
 
     def step(self, position: int) -> Step:
         self._step = self._step or Hdf5Step(
