@@ -39,6 +39,8 @@ CODE = Code(
 # The series of the lost particles, which it writes beside the monitors when a run ends.
 LOST = "particles_lost"
 PATH_LENGTH = "s_ref"
+# The reference particle's position and momentum in the lab, which all versions store.
+_PLACE = ("x_ref", "y_ref", "z_ref", "px_ref", "py_ref", "pz_ref")
 
 
 def is_named_lost(path: str) -> bool:
@@ -75,6 +77,19 @@ def period(attrs: Mapping[str, Any]) -> int | None:
     """How often the beam has been through the lattice before, from a species' attributes."""
     stored = _number(attrs.get("period"))
     return None if stored is None or has_placeholders(attrs) else int(stored)
+
+
+def place(attrs: Mapping[str, Any]) -> tuple[float, ...] | None:
+    """The reference particle's position and momentum in the lab, from a species' attributes."""
+    found = [number for name in _PLACE if (number := _number(attrs.get(name))) is not None]
+    return tuple(found) if len(found) == len(_PLACE) else None
+
+
+def places(columns: Mapping[str, Any]) -> np.ndarray | None:
+    """`place` of many outputs, with a row for each."""
+    found = list(map(columns.get, _PLACE))
+    is_plain = all(getattr(one, "ndim", 0) == 1 and one.dtype.kind in "iuf" for one in found)  # type: ignore[union-attr]
+    return np.array(found, float).T if is_plain else None
 
 
 def paths_and_periods(columns: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray | None] | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
 from ..index.pattern import Pattern
-from ..standard.bookkeeping import MARKS, SNAPSHOT, UNFINISHED, has_mark
+from ..standard.bookkeeping import MARKS, SNAPSHOT, TURNS, UNFINISHED, has_mark
 from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.boxes import Box, covered_cells, split
 from .draft import Draft, for_one_pass, pieces, with_parents
@@ -119,6 +119,8 @@ def _compare_attributes(
         if name in stored and _may_differ(draft, node, name, stored[name], history):
             continue
         label = f"attribute {name} of {draft.short(node) or 'the series'}"
+        if (node, name) == ("", TURNS):
+            continue  # our own note, which depends on what was known when the copy was begun
         if name in MARKS and not any(has_mark(one, name, draft.number) for one in (stored, wanted)):
             continue  # an earlier iteration's, which a variable-based series goes on showing
         if name == UNFINISHED and not has_mark(wanted, name, draft.number):

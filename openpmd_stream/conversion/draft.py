@@ -14,7 +14,7 @@ from ..parallel import Workers
 from ..parallel.workers import is_helper
 from ..problems import ProblemLog
 from ..sources.descriptors import our_share
-from ..standard.bookkeeping import RENUMBERED, UNFINISHED, mark_for, numbering_mark
+from ..standard.bookkeeping import RENUMBERED, TURNS, UNFINISHED, mark_for, numbering_mark
 from ..standard.content import Constant, Content
 from ..storage.base import Array, Attributes, Value, within
 from ..storage.boxes import Box, split, whole, without_overlap
@@ -82,6 +82,8 @@ def make_draft(content: Content, target: Target) -> Draft:
     root = content.root.repaired[0] | target.encoding_attributes()
     for kind in content.unannounced_folders():
         root[f"{kind}Path"] = f"{kind}/"
+    if target.turns:
+        root[TURNS] = target.turns.as_text()
     draft = Draft(content.number, {"": root}, {}, [], [], set())
     extras = content.extras()
     for path, stored in extras.attrs.items():

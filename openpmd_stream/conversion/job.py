@@ -31,7 +31,7 @@ from .report import Report
 from .resume import EarlierFiles, require_continuation
 from .sinks import sink_for
 from .sinks.base import Work
-from .state import SourceFiles, State, as_begun
+from .state import SourceFiles, State, as_begun, turns_to_record
 
 
 class Job:
@@ -40,6 +40,7 @@ class Job:
     def __init__(self, view: View, target: Target, settings: Settings) -> None:
         if settings.resume or settings.shard:
             target = as_begun(target)
+        target = target._replace(turns=turns_to_record(view))
         self.view, self.target, self._settings = view, target, settings
         self._sink = sink_for(target, settings.shard)
         self._state = State.of(view, target)
@@ -314,7 +315,7 @@ class Job:
             state = state._replace(source_files=SourceFiles.of(self.view, self.done))
         if is_last:
             with suppress(ReplacedError, *UNREADABLE):
-                found = State.of(self.view, self.target).circumference
+                found = State.of(self.view, self.target._replace(turns=None)).circumference
                 state = state._replace(circumference=found or state.circumference)
         if state != self._state:
             self._state = state

@@ -14,6 +14,7 @@ from ..parallel import Progress, Workers
 from ..sources.paths import exists, join, split
 from ..sources.remote.addresses import is_url
 from ..sources.url import Url
+from ..standard.bookkeeping import Recorded
 from ..standard.names import species_name
 from ..storage.formats import COPY_FORMATS
 
@@ -107,6 +108,7 @@ class Target(NamedTuple):
     compress: bool = False
     memory: int = 256_000_000
     particles: ParticleChoice = ParticleChoice()
+    turns: Recorded | None = None
 
     @property
     def is_variable_based(self) -> bool:

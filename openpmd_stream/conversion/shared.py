@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..standard.bookkeeping import MARKS
+from ..standard.bookkeeping import MARKS, TURNS
 from ..storage.base import Array, Attributes, Tree, Value, within
 from .coerce import Recast
 from .compare import are_equal, same_value
@@ -122,6 +122,8 @@ class Shared:
             for name in [n for n in shared if n in own and not same_value(own[n], shared[n])]:
                 own[name] = shared[name]
                 label = f"attribute {name} of {path or 'the series'} differs between iterations"
+                if (path, name) == ("", TURNS):
+                    continue
                 if (path, name) == ("", "date"):
                     draft.changed.append(f"{label}; one file keeps the first.")
                 else:

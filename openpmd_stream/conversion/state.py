@@ -14,6 +14,7 @@ from ..errors import DestinationError
 from ..index.pattern import read_fields
 from ..ring.finding import find_ring
 from ..sources.paths import exists, join, parent, real_path
+from ..standard.bookkeeping import Recorded
 from ..storage.formats import is_stream
 from .options import ParticleChoice, PathFilter, Place, Target
 
@@ -48,6 +49,16 @@ class SourceFiles(NamedTuple):
         return now is not None and now.stamp == self.stamp
 
 
+def turns_to_record(view: View) -> Recorded | None:
+    """None if a copy of this view tells its turns by itself, or has none."""
+    if not (view.selections or view.circumference) or is_stream(view.path):
+        return None
+    ring = find_ring(view)
+    if ring is None or ring.circumference is None or ring.uses_period:
+        return None
+    return Recorded(ring.circumference, ring.is_inferred)
+
+
 class State(NamedTuple):
     source: str
     # From the copy's folder, so that the two can be moved together.
@@ -74,17 +85,15 @@ class State(NamedTuple):
         if "://" not in source:
             with suppress(ValueError):  # on another drive
                 relative = os.path.relpath(source, os.path.realpath(target.place.folder))
-        may_hide_turns = view.selections or view.circumference
-        ring = find_ring(view) if may_hide_turns and not is_stream(source) else None
         options = view.selections, target.paths, target.compress
-        length = ring.circumference if ring else None
+        turns = target.turns or turns_to_record(view)
         return State(
             str(source),
             relative,
             target.place.name,
             *options,
             os.urandom(8).hex(),
-            circumference=length,
+            circumference=turns.circumference if turns else None,
             source_files=SourceFiles.of(view, view.numbers),
             particles=target.particles,
             outputs=_outputs_of(view),

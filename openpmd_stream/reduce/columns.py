@@ -24,8 +24,8 @@ _WAITING_BYTES = 4 << 20
 
 # By name: an array with a value for each iteration, or else one value that all of them have.
 Columns = dict[str, Any]
-# The path lengths of some outputs, and their periods if they have any.
-Paths = tuple[np.ndarray, np.ndarray | None] | tuple[()]
+# The path lengths of some outputs, and their periods and places if they have any.
+Paths = tuple[np.ndarray, np.ndarray | None, np.ndarray | None] | tuple[()]
 
 
 class Alike:
@@ -90,7 +90,9 @@ class Alike:
         for name in self.outline.children.get("particles", ()):
             fixed = self.outline.attrs.get(f"particles/{name}", {})
             if impactx.PATH_LENGTH in fixed:
-                return impactx.paths_and_periods({**fixed, **self.stored(f"particles/{name}")})
+                columns = {**fixed, **self.stored(f"particles/{name}")}
+                found = impactx.paths_and_periods(columns)
+                return found and (*found, impactx.places(columns))
         return ()
 
 
@@ -98,7 +100,7 @@ def turns_of(ring: Ring | None, numbers: np.ndarray, paths: Paths | None) -> Col
     """As `turn_columns` has them. None if it takes a look at each."""
     if ring is None or (paths is not None and not paths):
         return {}
-    return ring.columns(numbers, *paths) if paths else None
+    return ring.columns(numbers, paths[0], paths[1]) if paths else None
 
 
 def scalars_of(attrs: Columns) -> Columns:

@@ -156,13 +156,13 @@ class _Table(Reducer[tuple[Row, bool], None, pandas.DataFrame]):
 
     def add_turns(self) -> list[int]:
         """Find the ring, without reading again what was taken. Gives what is left for `measure`."""
-        known: dict[int, tuple[float, int | None]] = {}
+        known: dict[int, Sequence[Any]] = {}
         for numbers, _, paths, _ in self._taken:
             if paths:
                 ends = slice(None) if len(known) < _KNOWN_PATHS else slice(-1, None)
-                s, periods = paths[0][ends].astype(float).tolist(), paths[1]
-                stored = [None] * len(s) if periods is None else periods[ends].tolist()
-                known.update(zip(numbers[ends].tolist(), zip(s, stored, strict=True), strict=True))
+                s = paths[0][ends].astype(float).tolist()
+                rest = ([None] * len(s) if one is None else one[ends].tolist() for one in paths[1:])
+                known.update(zip(numbers[ends].tolist(), zip(s, *rest, strict=True), strict=True))
         self._ring, left = find_ring(self._view, known=known), []
         for numbers, columns, paths, has_path in self._taken:
             turns = turns_of(self._ring, numbers, paths)

@@ -4,9 +4,11 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from numbers import Real
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,9 +16,12 @@ from ..core.groups import Iteration
 from ..core.loop import loaders
 from ..core.view import View
 from ..errors import UNREADABLE, ArgumentError
+from ..index.base import SeriesIndex
 from ..problems import ProblemLog, caller_level
+from ..standard.bookkeeping import Recorded, recorded_turns
 from ..text import one_line
-from .turns import SAME_PLACE, Passage, Ring, passage
+from .returns import find_returns
+from .turns import SAME_PLACE, ChangingRing, Passage, Ring, passage
 
 # The pattern is sought in so many outputs from the start; in more only if fewer do not show it.
 # Fewer would mislead: the gaps 5, 5, 20 look like a ring of one monitor until the third comes.
@@ -25,8 +30,8 @@ _USUAL_OUTPUTS, _MOST_OUTPUTS = 48, 768
 _LEAST_SHARE = 0.75
 _LEAST_REGULARITY = 0.6
 
-# The path length and the period of outputs that have been read already, by iteration number.
-Known = Mapping[int, tuple[float, int | None]]
+# The rest of the `Passage` of outputs that have been read already, by iteration number.
+Known = Mapping[int, Sequence[Any]]
 _NOTHING_KNOWN: Known = {}
 
 
@@ -39,6 +44,15 @@ def find_ring(
     return finder.ring
 
 
+def _recorded_in(index: SeriesIndex) -> Recorded | None:
+    """In a copy: by its own attribute, or else by the hidden file beside it."""
+    with suppress(*UNREADABLE):
+        if found := recorded_turns(index.root().stored):
+            return found
+    length = index.recorded_circumference()
+    return None if length is None else Recorded(length)
+
+
 class TurnFinder:
     """It is given the outputs in order, and settles on a ring within a fixed number of them.
 
@@ -49,7 +63,7 @@ class TurnFinder:
         self,
         path: str,
         circumference: float | None = None,
-        recorded: Callable[[], float | None] = lambda: None,
+        recorded: Callable[[], Recorded | None] = lambda: None,
         may_join_late: bool = False,
     ) -> None:
         """The `circumference` is the user's, and a copy may have `recorded` one.
@@ -69,13 +83,15 @@ class TurnFinder:
         self._first_period: list[Passage] = []
         self._early_ring: Ring | None = None
         self._is_doubtful = False
+        # Whether the beam has gone on beyond its first place within one period.
+        self._may_be_unrolled = False
 
     @classmethod
     def of(
         cls, view: View, circumference: float | None = None, may_join_late: bool = False
     ) -> Self:
         given = view.circumference if circumference is None else circumference
-        return cls(view.path, given, view.index.recorded_circumference, may_join_late)
+        return cls(view.path, given, partial(_recorded_in, view.index), may_join_late)
 
     def read(self, view: View, known: Known = _NOTHING_KNOWN) -> None:
         """Settle on the series as it is now, whatever the view selects."""
@@ -89,7 +105,7 @@ class TurnFinder:
             if self.is_settled:
                 break
         self.finish()
-        if self.ring is not None and self.ring.is_inferred:
+        if self.ring is not None and self.ring.is_strict:
             newest = next(iter(last), None)
             if newest is not None and self.ring.locate(newest) is None:
                 self.ring = None
@@ -103,11 +119,20 @@ class TurnFinder:
             return
         self._seen.append(one)
         if one.period is not None and self._early_ring is None:
+            first, before = self._seen[0], self._seen[-2:][0]
+            returns = find_returns([first, before]) if one.s > before.s else None
+            self._may_be_unrolled |= bool(returns and returns.length)
+            self._may_be_unrolled &= one.period == first.period
             self._count_monitors(one)
         count = len(self._seen)
         if count in (_USUAL_OUTPUTS, _MOST_OUTPUTS):
             cycle = _find_cycle(self._seen)
             is_certain = cycle is not None and cycle.regularity == 1 and 3 * cycle.outputs <= count
+            if not _advances(self._seen) and (returns := find_returns(self._seen)):
+                # Even gaps may be those of a ring's many monitors, whose first turn is not over.
+                way = self._seen[-1].s - self._seen[0].s
+                length = self._given or returns.length
+                is_certain = is_certain and length is not None and way >= 2 * length
             if is_certain or count == _MOST_OUTPUTS:
                 self._settle_on(cycle)
 
@@ -153,7 +178,7 @@ class TurnFinder:
         if one is None:
             return None, None
         if not self.is_settled:
-            return one.period, self._early_monitor(one)
+            return (None, None) if self._may_be_unrolled else (one.period, self._early_monitor(one))
         found = None if self.ring is None else self.ring.locate(one)
         if self.ring is None or found is None:
             return one.period, None
@@ -287,32 +312,55 @@ def _ring_of(
     seen: list[Passage],
     cycle: Cycle | None,
     given: float | None,
-    recorded: Callable[[], float | None],
+    recorded: Callable[[], Recorded | None],
 ) -> Ring | None:
-    if seen[0].period is not None:
-        ring = _by_period(seen, cycle)
-        if ring.circumference and (given is None or _agree(ring.circumference, given)):
-            return ring
-        # A lattice that is written out turn after turn is one period to ImpactX.
+    """By a `period` that advances, a stated circumference, the places in the lab, or the gaps."""
+    by_period = None if seen[0].period is None else _by_period(seen, cycle)
+    if by_period and _advances(seen) and given is None:
+        known = recorded()
+        if known is None or not known.overrides_period:
+            return by_period
+    elif by_period and _advances(seen) and given and _agree(by_period.circumference, given):
+        return by_period
+    else:
+        known = None if given else recorded()
+    if by_period:  # a lattice that is written out turn after turn is one period to ImpactX
         seen = [one._replace(period=None) for one in seen]
         cycle = _find_cycle(seen)
-        if given is None:
-            if cycle is not None and cycle.regularity == 1 and len(seen) > 2 * cycle.outputs:
-                ring.repeat = cycle.length
-            return ring
-    circumference = given or recorded()
-    if circumference is None:
-        return None if cycle is None else _inferred(seen, cycle)
+    if stated := given or (known and known.circumference):
+        ring = _by_circumference(path, seen, cycle, stated, is_typed=bool(given))
+        ring.is_inferred = bool(known and known.is_inferred)
+        return ring
+    returns = find_returns(seen)
+    if returns and returns.length:
+        ring = Ring(seen, returns.length, returns.stride, is_strict=True)
+        # Within one period, a monitor cannot leave turns out.
+        ring.is_closed, ring.is_inferred = True, not (returns.is_one_turn or by_period)
+        return ring
+    if returns or cycle is None:
+        return by_period
+    if by_period and cycle.regularity == 1 and len(seen) > 2 * cycle.outputs:
+        by_period.repeat = cycle.length
+    return by_period or _inferred(seen, cycle)
+
+
+def _advances(seen: list[Passage]) -> bool:
+    return any(one.period != seen[0].period for one in seen)
+
+
+def _by_circumference(
+    path: str, seen: list[Passage], cycle: Cycle | None, circumference: float, is_typed: bool
+) -> Ring:
     if cycle is None:
         return Ring(seen, circumference, None)
     turns = cycle.length / circumference
     if round(turns) >= 1 and _agree(turns, round(turns)):
         # The measured length is more exact than a typed one, whose error would add up.
         return Ring(seen, cycle.length / round(turns), cycle.stride)
-    if given and cycle.regularity == 1 and not _agree(1 / turns, round(1 / turns) or math.inf):
+    if is_typed and cycle.regularity == 1 and not _agree(1 / turns, round(1 / turns) or math.inf):
         warnings.warn(
             f"{one_line(path)}: its outputs repeat every {cycle.length:.6g} m, which does "
-            f"not fit a circumference of {given:g} m.",
+            f"not fit a circumference of {circumference:g} m.",
             stacklevel=caller_level(),
         )
     return Ring(seen, circumference, None)
@@ -324,14 +372,29 @@ def _agree(measured: float | None, stated: float) -> bool:
 
 def _by_period(seen: list[Passage], cycle: Cycle | None) -> Ring:
     if cycle is None or cycle.turns is None:
-        return Ring(seen, _first_turn_length(seen), None)
-    return Ring(seen, cycle.length / cycle.turns, cycle.stride)
+        ring = Ring(seen, _first_turn_length(seen), None)
+    else:
+        ring = Ring(seen, cycle.length / cycle.turns, cycle.stride)
+    if not _advances(seen):
+        return ring
+    # If each period had new positions, it is the length that changes, and not the monitors.
+    changing = ChangingRing(seen, ring.circumference)
+    has_new_positions = len(ring.monitors) > len(changing.monitors)
+    is_regular = cycle is not None and cycle.regularity == 1 and 2 * cycle.outputs <= len(seen)
+    return (
+        changing if has_new_positions and not is_regular and _keeps_order(seen, changing) else ring
+    )
+
+
+def _keeps_order(seen: list[Passage], ring: Ring) -> bool:
+    """Whether the whole periods have the same number of outputs, and the others fit in."""
+    return all(ring.locate(one) is not None for one in seen if one.period != seen[-1].period)
 
 
 def _inferred(seen: list[Passage], cycle: Cycle) -> Ring | None:
     """None unless all outputs keep to the cycle. A few may be missing."""
-    ring = Ring(seen, cycle.length, cycle.stride, is_inferred=True)
-    monitors = len(ring.monitors)
+    ring = Ring(seen, cycle.length, cycle.stride, is_strict=True)
+    ring.is_inferred, monitors = True, len(ring.monitors)
     # Each gap must have come twice: those of a symmetric beam line repeat in part.
     if monitors > cycle.outputs or len(seen) <= 2 * monitors:
         return None

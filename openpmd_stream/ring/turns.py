@@ -1,7 +1,8 @@
 """The turn and the monitor of an output, given the ring."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,10 @@ from ..core.component import loader_of
 from ..core.groups import Iteration
 
 SAME_PLACE = 1e-5
+NO_TURNS = (
+    "turn: the beam does not come back to a place, or its outputs show no pattern that holds "
+    "throughout."
+)
 # The columns of a table that say where in the run a row belongs.
 PLACES = ("iteration", "turn", "monitor")
 
@@ -21,6 +26,8 @@ class Passage(NamedTuple):
     number: int
     s: float
     period: int | None
+    # The reference particle's position and momentum in the lab.
+    place: Sequence[float] | None = None
 
 
 class Monitor(NamedTuple):
@@ -43,15 +50,20 @@ def passage(iteration: Iteration) -> Passage | None:
 def passage_of(number: int, attrs: Mapping[str, Any]) -> Passage | None:
     """From an iteration number and a species' attributes. None if those have no path length."""
     s = impactx.path_length(attrs)
-    return None if s is None else Passage(number, s, impactx.period(attrs))
+    return None if s is None else Passage(number, s, impactx.period(attrs), impactx.place(attrs))
 
 
 class Ring:
     """`circumference` is None for a single pass. `stride` is the iteration numbers in one cycle.
 
-    It goes by `period` if the outputs that it has `seen` have one. It `is_inferred` if neither the
-    series nor the user has said what a turn is.
+    It goes by `period` if the outputs that it has `seen` have one. If it `is_strict`, an output
+    that breaks its pattern has no turn.
     """
+
+    # Whether the turns are a guess: what we take for one may be several, or a part of one.
+    is_inferred = False
+    # Whether the reference particle is back at its place after each.
+    is_closed = False
 
     # For a single pass whose outputs repeat all the same: the length after which they do.
     repeat: float | None = None
@@ -61,10 +73,10 @@ class Ring:
         seen: list[Passage],
         circumference: float | None,
         stride: int | None,
-        is_inferred: bool = False,
+        is_strict: bool = False,
     ) -> None:
-        self.circumference, self._stride, self.is_inferred = circumference, stride, is_inferred
-        self._uses_period = seen[0].period is not None
+        self.circumference, self._stride, self.is_strict = circumference, stride, is_strict
+        self.uses_period = seen[0].period is not None
         self._tolerance = SAME_PLACE * (circumference or 1) + 1e-6 * abs(seen[-1].s)
         self.monitors: list[Monitor] = []
         for one in seen:
@@ -106,7 +118,7 @@ class Ring:
 
     def locate(self, one: Passage) -> tuple[int, int] | None:
         """The turn, from 0, and which monitor. None if it breaks the pattern that was inferred."""
-        if not self._uses_period:
+        if not self.uses_period:
             one = one._replace(period=None)
         which = 0
         if len(self.monitors) > 1:
@@ -117,7 +129,7 @@ class Ring:
         monitor = self.monitors[which]
         # Loosely, since `s_ref` may have been summed in single precision.
         is_near = self._distance(one, monitor) <= 100 * SAME_PLACE * max(self.circumference, one.s)
-        if self.is_inferred and not (is_near and self._in_step(one, monitor)):
+        if self.is_strict and not (is_near and self._in_step(one, monitor)):
             return None
         return round((one.s - monitor.position) / self.circumference), which
 
@@ -125,7 +137,7 @@ class Ring:
         self, numbers: np.ndarray, s: np.ndarray, periods: np.ndarray | None
     ) -> dict[str, np.ndarray] | None:
         """`turn_columns` for many outputs. None if one of them breaks the pattern."""
-        if periods is not None and self._uses_period and len(self.monitors) == 1:
+        if periods is not None and self.uses_period and len(self.monitors) == 1:
             return {"turn": periods}
         if periods is None and len(self.monitors) == 1 and self.circumference:
             # Those that lie where the monitor is, as nearly all do, need no closer look.
@@ -145,6 +157,32 @@ class Ring:
         return found if len(self.monitors) > 1 else {"turn": found["turn"]}
 
 
+class ChangingRing(Ring):
+    """Its turns are stored, and differ in length. Monitors go by their order within a period."""
+
+    def __init__(self, seen: list[Passage], circumference: float | None) -> None:
+        super().__init__(seen[:1], circumference, None)
+        periods = [list(own) for _, own in itertools.groupby(seen, lambda one: one.period)]
+        fullest = max(periods, key=len)
+        start = fullest[0].s - self._position(fullest[0])
+        self.monitors = [Monitor(max(one.s - start, 0), one.number) for one in fullest]
+        whole = [own for own in periods if len(own) == len(fullest)]
+        self._known = {one.number: k for own in whole for k, one in enumerate(own)}
+        # Iteration numbers count slices, of which a period has as many whatever its length.
+        self._period, other = fullest[0].period or 0, whole[-1][0]
+        turns = (other.period or 0) - self._period
+        self._slices = (other.number - fullest[0].number) // turns if turns else 0
+        self._by_number = {one.number: k for k, one in enumerate(fullest)}
+
+    def locate(self, one: Passage) -> tuple[int, int] | None:
+        if one.period is None:
+            return None
+        same = one.number - (one.period - self._period) * self._slices
+        which = self._known.get(one.number, self._by_number.get(same))
+        which = 0 if len(self.monitors) == 1 else which
+        return None if which is None else (one.period, which)
+
+
 def turn_columns(ring: Ring | None, one: Passage | None) -> dict[str, int]:
     """What a table's row says of its turn and, if there are several, its monitor."""
     place = None if ring is None or one is None else ring.locate(one)
@@ -158,7 +196,7 @@ def note_on_turns(ring: Ring | None, has_path_length: bool) -> list[str]:
     """What a table must say of its turns, or of their absence."""
     remedy = "Give the circumference (beam.monitors, or --circumference)"
     if ring is None and has_path_length:
-        return [f"turn: the outputs show no pattern that holds throughout. {remedy} for a ring."]
+        return [f"{NO_TURNS} {remedy} for a ring."]
     if ring is not None and ring.repeat is not None:
         return [
             f"turn: the run is one period to ImpactX, but its outputs repeat every "
@@ -170,6 +208,12 @@ def note_on_turns(ring: Ring | None, has_path_length: bool) -> list[str]:
 
 
 def note_on_inferred_turns(ring: Ring) -> str:
+    if ring.is_closed:
+        return (
+            f"turn: the series does not store its turns. The beam is back at its place every "
+            f"{ring.circumference:.6g} m, so we take that for one turn. That is wrong if the run "
+            "wrote only some turns."
+        )
     return (
         f"turn: the series does not store its turns. Its outputs repeat every "
         f"{ring.circumference:.6g} m, so we take that for one turn. That is wrong if the run wrote "

@@ -1,9 +1,10 @@
 """The attributes that openpmd-api and we add to a file for our own use."""
 
 import json
+import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,31 @@ UNFINISHED = "openpmdStreamUnfinished"
 RENUMBERED = "openpmdStreamNumbering"
 # Each names the iteration that it is about.
 MARKS = UNFINISHED, RENUMBERED
+TURNS = "openpmdStreamTurns"
+
+
+class Recorded(NamedTuple):
+    """What a copy says of its turns, since some of them may not be enough to tell."""
+
+    # In metres.
+    circumference: float
+    is_inferred: bool = False
+    # The hidden file of a copy also has the length of a ring whose turns are stored.
+    overrides_period: bool = False
+
+    def as_text(self) -> str:
+        return json.dumps(
+            {"version": 1, "circumference": self.circumference, "inferred": self.is_inferred}
+        )
+
+
+def recorded_turns(root: Attributes) -> Recorded | None:
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        stated = json.loads(root[TURNS])
+        length = float(stated["circumference"])
+        if stated["version"] == 1 and 0 < length < math.inf:
+            return Recorded(length, bool(stated["inferred"]), overrides_period=True)
+    return None
 
 
 def is_bookkeeping(node: str) -> bool:

@@ -7,7 +7,7 @@ from ..beam.summary import OutputRow, Summary, column
 from ..core.component import label_of
 from ..core.groups import Iteration
 from ..errors import ArgumentError, UnknownKeyError, nearest
-from ..ring.turns import PLACES, Passage, Ring, note_on_inferred_turns
+from ..ring.turns import NO_TURNS, PLACES, Passage, Ring, note_on_inferred_turns
 from ..standard.bookkeeping import FULL_BEAM_NOTE, THINNED
 
 _MOST_NOTES = 50
@@ -96,6 +96,6 @@ class Notes:
 
     def on_turns(self, ring: Ring | None) -> None:
         if ring is None:
-            self.add("Note on turn: the outputs show no pattern that holds throughout.")
+            self.add(f"Note on {NO_TURNS}")
         elif ring.is_inferred:
             self.add(f"Note on {note_on_inferred_turns(ring)}")
