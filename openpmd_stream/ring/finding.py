@@ -329,13 +329,13 @@ def _ring_of(
         cycle = _find_cycle(seen)
     if stated := given or (known and known.circumference):
         ring = _by_circumference(path, seen, cycle, stated, is_typed=bool(given))
-        ring.is_inferred = bool(known and known.is_inferred)
+        ring.evidence, ring.is_inferred = "record", bool(known and known.is_inferred)
         return ring
     returns = find_returns(seen)
     if returns and returns.length:
         ring = Ring(seen, returns.length, returns.stride, is_strict=True)
         # Within one period, a monitor cannot leave turns out.
-        ring.is_closed, ring.is_inferred = True, not (returns.is_one_turn or by_period)
+        ring.evidence, ring.is_inferred = "places", not (returns.is_one_turn or by_period)
         return ring
     if returns or cycle is None:
         return by_period

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -62,8 +62,8 @@ class Ring:
 
     # Whether the turns are a guess: what we take for one may be several, or a part of one.
     is_inferred = False
-    # Whether the reference particle is back at its place after each.
-    is_closed = False
+    # What that guess rests on.
+    evidence: Literal["gaps", "places", "record"] = "gaps"
 
     # For a single pass whose outputs repeat all the same: the length after which they do.
     repeat: float | None = None
@@ -208,14 +208,13 @@ def note_on_turns(ring: Ring | None, has_path_length: bool) -> list[str]:
 
 
 def note_on_inferred_turns(ring: Ring) -> str:
-    if ring.is_closed:
-        return (
-            f"turn: the series does not store its turns. The beam is back at its place every "
-            f"{ring.circumference:.6g} m, so we take that for one turn. That is wrong if the run "
-            "wrote only some turns."
-        )
+    sign = {
+        "gaps": "Its outputs repeat every",
+        "places": "The beam is back at its place every",
+        "record": "Its source showed a repeat every",
+    }[ring.evidence]
+    also = ", or has several evenly spaced monitors" if ring.evidence == "gaps" else ""
     return (
-        f"turn: the series does not store its turns. Its outputs repeat every "
-        f"{ring.circumference:.6g} m, so we take that for one turn. That is wrong if the run wrote "
-        "only some turns, or has several evenly spaced monitors."
+        f"turn: the series does not store its turns. {sign} {ring.circumference:.6g} m, so we take "
+        f"that for one turn. That is wrong if the run wrote only some turns{also}."
     )

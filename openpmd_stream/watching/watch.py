@@ -273,7 +273,9 @@ class Watch:
                 view.index.refresh()
             if numbers[at] in view.index:
                 with suppress(*UNREADABLE):
-                    yield view[numbers[at]]
+                    iteration = view[numbers[at]]
+                    passage(iteration)  # raises if its species are lost
+                    yield iteration
 
     def _is_learning(self) -> bool:
         return not self._finder.is_settled or self._summary.lacks_start
@@ -309,7 +311,7 @@ class Watch:
 
     def _values(self, names: list[str], number: int, output: OutputRow, one: Passage | None) -> Row:
         turn, monitor = self._finder.place(one)
-        if turn is None:
+        if one is None:
             turn = period(output.attrs)  # it may be stored without a path length
         place = {"iteration": number, "turn": turn, "monitor": monitor}
         return {name: place[name] if name in place else output.value(name) for name in names}

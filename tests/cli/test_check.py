@@ -41,16 +41,16 @@ def test_a_killed_hdf5_run_is_named_and_fails():
 
 
 @pytest.mark.parametrize(
-    ("name", "file", "number"), [("m.h5", "m.h5", 1877), ("m_%T.h5", "m_939.h5", 939)]
+    ("name", "file", "numbers"), [("m.h5", "m.h5", [1, 939, 1877]), ("m_%T.h5", "m_939.h5", [939])]
 )
-def test_an_unclosed_hdf5_file_that_can_be_read_is_named_and_passes(tmp_path, name, file, number):
+def test_an_unclosed_hdf5_file_that_can_be_read_is_named_and_passes(tmp_path, name, file, numbers):
     path = monitor.write(tmp_path / name, steps=3)
     status, verdict = check(path)
     assert (status, verdict["unfinished"], verdict["readable"]) == (0, [], True)
     leave_open(tmp_path / file)
     status, verdict = check(path)
     assert (status, verdict["damage"], verdict["readable"]) == (0, [], True)
-    assert [problem["iterations"] for problem in verdict["unfinished"]] == [[number]]
+    assert [problem["iterations"] for problem in verdict["unfinished"]] == [numbers]
 
 
 @pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")

@@ -203,7 +203,8 @@ def test_an_iteration_that_fails_halfway_leaves_nothing(tmp_path, suffix, memory
 def test_a_copy_of_some_turns_counts_them(tmp_path, suffix):
     assert call("convert", RING, tmp_path / f"one.{suffix}", "--turns", "0:30:10").returncode == 0
     table = ops.open(tmp_path / f"one.{suffix}").table("particles/beam")
-    assert table["turn"].tolist() == [0, 10, 20] and table.attrs["notes"] == []
+    assert table["turn"].tolist() == [0, 10, 20]
+    assert ["Its source showed a repeat" in note for note in table.attrs["notes"]] == [True]
 
 
 @pytest.mark.parametrize(
