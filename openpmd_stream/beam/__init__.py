@@ -6,6 +6,7 @@ below those.
 
 from .frequency_map import footprint
 from .histograms import histogram
+from .linear_optics import optics
 from .loss import losses
 from .slicing import slices
 from .source import monitors
@@ -21,6 +22,7 @@ __all__ = [
     "losses",
     "moments",
     "monitors",
+    "optics",
     "slices",
     "tracks",
     "tunes",

@@ -1,5 +1,6 @@
 """Each particle's tunes, their diffusion and its fate, for a beam of any size."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,19 +8,41 @@ import pandas
 
 from ..codes.base import Convention
 from ..core.view import View, as_view
-from ..errors import ArgumentError, TooLargeError
+from ..errors import ArgumentError, DamagedError, TooLargeError
 from ..parallel import Progress, Workers
 from ..parallel.workers import part_of
 from ..reduce.engine import run
 from ..ring.finding import find_ring
-from ..ring.turns import note_on_turns
 from ..sizes import format_size, parse_size
-from ..standard.bookkeeping import note_on_vanishing
+from ..standard.bookkeeping import why_losses_are_unknown
 from . import spectrum
-from .direction import axes_across, direction_in
-from .source import Source, choose_beam
-from .tracking import AllIds, Tracks, require_ids, thinning
-from .tune import NO_CLEAR_LINE, require_every_turn
+from .direction import direction_in
+from .filters import Filter, Selected, Where, checked_filter
+from .linear_optics import NO_MAP, NO_MOMENTUM, as_angles, betas_of, reference_momentum, turns_in
+from .normal_modes import SAMPLED_TURNS, OneTurnMap, fit_map
+from .source import Beam, Source, choose_beam
+from .tracking import (
+    AllIds,
+    Ids,
+    Sampling,
+    Tracks,
+    are_among,
+    as_ids,
+    ids_of,
+    matches,
+    require_found,
+    require_ids,
+)
+from .tune import (
+    NO_CLEAR_LINE,
+    coordinates_along,
+    planes_in,
+    require_every_turn,
+    sampled_ids,
+    sampled_tracks,
+    spans_of,
+    warn_of_guess,
+)
 
 # About what a row of the result takes while it is put together.
 _ROW_BYTES = 256
@@ -31,9 +54,12 @@ _LEAST_DIFFUSION = 1e-16
 def footprint(
     series: Source,
     *,
+    ids: Iterable[int] | None = None,
+    where: Where = None,
     species: str | None = None,
     convention: Convention | None = None,
     axis: str | None = None,
+    allow_aliasing: bool = False,
     max_memory: int | str = "500 MB",
     workers: int = 1,
     executor: Any = None,
@@ -41,20 +67,27 @@ def footprint(
 ) -> pandas.DataFrame:
     """Find each particle's tunes, how they wander, and when it was lost.
 
-    This is what a frequency map and a dynamic aperture are drawn from. It needs at least 8 evenly
-    spaced turns of one monitor. The ids are taken in batches that fit into `max_memory`, and each
+    This is what a frequency map and a dynamic aperture are drawn from. It needs at least 8
+    successive turns of one monitor. The ids are taken in batches that fit into `max_memory`, and each
     batch reads the series once.
 
     Parameters
     ----------
     series : Series or path
         A series, a view of one from `Series.select`, or its path.
+    ids : iterable of int, optional
+        Only the particles with these values of the `id` record.
+    where : str or callable, optional
+        Only the particles that pass this filter where they first appear. It is written as for
+        `moments`.
     species : str, optional
         The name of the species. Needed only if there are several.
     convention : {"impactx", "standard"}, optional
         What the coordinates mean, as in `moments`.
     axis : {"x", "y", "z"}, optional
         The direction of travel, as in `moments`.
+    allow_aliasing : bool, default False
+        Accept one turn in every N. The tunes are then the fraction of N times the true ones.
     max_memory : int or str, default "500 MB"
         For the tracks of one batch, in bytes or as text. More makes for fewer passes.
     workers : int, default 1
@@ -69,16 +102,18 @@ def footprint(
     pandas.DataFrame
         By id: the tunes `qx` and `qy`, as in `tunes`; `diffusion`, the decimal logarithm of how far
         they move from the first half of the particle's turns to the second; the number of `turns`
-        used; `lost_turn`, the first in which it is gone, or NaN; and `x0`, `px0`, `y0`, `py0` and
-        `pt0` or `pz0`, where it first appears. A beam along y has z in place of y, and `py0`.
+        used; and `lost_turn`, the first in which it is gone, or NaN. Where it first appears it has
+        `x0`, `px0`, `y0`, `py0`, `pt0` or `pz0`, `delta0`, and the actions `jx` and `jy` in the
+        normal modes of `optics`. A beam along y has z in place of y, and `py0`. A copy that was
+        filtered by anything but the id has no `lost_turn`.
 
     Raises
     ------
     KeyError
-        If the species or its `id` record is missing.
+        If the species or its `id` record is missing, or one of the `ids` occurs in no iteration.
     ValueError
-        If the turns are too few or unevenly spaced, several monitors share the series (choose one
-        with `monitors`), or the ids are not unique.
+        If the turns are too few or not successive, several monitors share the series (choose one
+        with `monitors`), the ids are not unique, or no particle passes `where`.
     MemoryError
         If `max_memory` does not hold one particle's track, or is far below the result's size.
 
@@ -92,40 +127,86 @@ def footprint(
     view, team, budget = as_view(series), Workers(workers, executor), parse_size(max_memory)
     beam, sample = choose_beam(view, species, convention, axis)
     require_ids(sample)
+    chosen, among = checked_filter(where), None if ids is None else np.sort(as_ids(ids, view))
     along = direction_in(view, beam)
-    one, other = list(axes_across(along))
-    names = [one, f"p{one}", other, f"p{other}", f"p{along}"]
-    ring, outputs = find_ring(view), len(view)
+    names, outputs = coordinates_along(along), len(view)
     batch = budget // (8 * len(names) * outputs)
     if not batch:
         raise TooLargeError(f"{view.path}: {format_size(budget)} holds no track. Raise max_memory.")
     # Before the long work, and not after it.
-    _, places = run(view, Tracks(beam, [], np.empty(0, np.uint64), ring, outputs))[0].finished(view)
-    turns = _turns_of(view, pandas.DataFrame(places.values()))
-    passes = 1 + max(1, -(-sample.reader.count // batch))
-    ids = run(view, AllIds(beam, _SizeLimit(view.path, budget)), team, part_of(progress, 0, passes))
-    if not len(ids):
-        raise ArgumentError(f"{view.label} has no particles. Choose iterations that have some.")
-    batches = np.array_split(ids, -(-len(ids) // batch))
-    parts = []
+    sampling, places = turns_in(view, beam)
+    notes = require_every_turn(view.path, places, len(places), sampling, allow_aliasing)
+    warn_of_guess(view.path, sampling)
+    passes = 1 + max(1, -(-(sample.reader.count if among is None else len(among)) // batch))
+    finder = AllIds(beam, _SizeLimit(view.path, budget), among)
+    found = run(view, finder, team, part_of(progress, 0, passes))
+    if among is not None:
+        require_found(view, among[~are_among(among, found.ids)])
+    sampled = sampled_ids(view, beam)
+    followed, deltas = _at_start(view, beam, found, chosen)
+    batches = np.array_split(followed, -(-len(followed) // batch))
+    # The map is that of the whole beam, so that no result depends on which particles are chosen.
+    is_in_batch = len(batches) == 1 and are_among(sampled.astype(followed.dtype), followed).all()
+    fitted = None if is_in_batch else sampled_tracks(view, beam, along, team)
+    ring, parts = find_ring(view), []
     for position, wanted in enumerate(batches, 1):
         reducer = Tracks(beam, names, wanted, ring, outputs)
         its_progress = part_of(progress, position, 1 + len(batches))
         values, read = run(view, reducer, team, its_progress)[0].finished(view)
         if len(read) < len(places):  # damage has shown only now
-            turns = _turns_of(view, pandas.DataFrame(read.values()))
-        step = max(1, _VALUES_AT_ONCE // len(read))
+            places = pandas.DataFrame(read.values())
+            require_every_turn(view.path, places, len(places), sampling, allow_aliasing)
+        if position == 1:
+            if fitted is None:
+                columns = wanted.searchsorted(sampled.astype(wanted.dtype))
+                fitted = values[:SAMPLED_TURNS, :, columns].transpose(1, 2, 0)
+            momentum = reference_momentum(fitted, beam)
+            one_turn = fit_map(as_angles(fitted, momentum))
+        turns, step = _turns_of(places, sampling), max(1, _VALUES_AT_ONCE // len(read))
         for first in range(0, len(wanted), step):
-            parts.append(_analyse(values[:, :, first : first + step], names, turns))
-        del values  # before the next batch takes its room
-    table = pandas.concat(parts).set_axis(pandas.Index(ids, name="id"))
-    units = dict.fromkeys(table, "1") | {f"{name}0": sample.unit(name) for name in names}
-    notes = [f"{name}0: {why}." for name in names if (why := sample.why_undefined(name))]
-    notes += note_on_turns(ring, False) if ring else ["turns: each output is taken for a turn."]
-    notes += note_on_vanishing(sample.reader.species.attrs)
-    notes += [NO_CLEAR_LINE] if table[[f"q{one}", f"q{other}"]].isna().to_numpy().any() else []
+            some = values[:, :, first : first + step]
+            parts.append(_analyse(some, names, turns, one_turn, momentum))
+        del values, some  # before the next batch takes its room
+    table = pandas.concat(parts).set_axis(pandas.Index(followed, name="id"))
+    table.insert(len(table.columns) - 2, "delta0", deltas)
+    axes, starts = names[:4:2], [*names[:4], names[5], "delta"]
+    actions = [f"j{name}" for name in axes]
+    notes += [f"{name}0: {why}." for name in starts if (why := sample.why_undefined(name))]
+    if one_turn is not None and (beam.is_relative or momentum is not None):
+        table.attrs["beta"] = dict(zip(axes, betas_of(one_turn), strict=True))
+    else:
+        table[actions] = np.nan
+        notes.append(f"{', '.join(actions)}: {NO_MAP if one_turn is None else NO_MOMENTUM}.")
+    if why := why_losses_are_unknown(sample.reader.species.attrs):
+        del table["lost_turn"]  # NaN would say that the particle survived
+        notes.append(f"lost_turn: {why}.")
+    notes += [NO_CLEAR_LINE] if table[[f"q{name}" for name in axes]].isna().any(axis=None) else []
+    units = dict.fromkeys(table, "1") | {f"{name}0": sample.unit(name) for name in starts}
+    units |= dict.fromkeys(actions, f"{sample.unit(names[0])} rad")
     table.attrs.update(units=units, notes=notes, convention=beam.convention, species=beam.name)
     return table
+
+
+def _at_start(view: View, beam: Beam, found: Ids, where: Filter) -> tuple[np.ndarray, np.ndarray]:
+    """The ids that pass the filter where they first appear, and their delta there."""
+    ids = found.ids
+    deltas, is_new = np.full(len(ids), np.nan), np.ones(len(ids), bool)
+    is_kept = np.full(len(ids), where is None)
+    for number in found.arrivals:
+        bunch = beam.bunch(view[number][beam.path])
+        try:
+            for piece, rows in () if where is None else Selected(bunch, where, beam.axis):
+                passing = ids_of(piece, bunch)[rows].astype(ids.dtype)
+                places = ids.searchsorted(passing[are_among(passing, ids)])
+                is_kept[places] |= is_new[places]
+            for piece, rows, places in matches(bunch, ids):
+                deltas[places[is_new[places]]] = piece["delta"][rows[is_new[places]]]
+                is_new[places] = False
+        except DamagedError as error:
+            view.log.skip(number, error)
+    if not is_kept.any():
+        raise ArgumentError(f"No particle of {view.label} passes the filter. Loosen it.")
+    return ids[is_kept], deltas[is_kept]
 
 
 class _SizeLimit:
@@ -142,26 +223,33 @@ class _SizeLimit:
             )
 
 
-def _turns_of(view: View, places: pandas.DataFrame) -> np.ndarray:
-    every = thinning(view)
-    require_every_turn(view.path, places, len(places), every)
-    return places["turn"].to_numpy() if "turn" in places else every * np.arange(len(places))
+def _turns_of(places: pandas.DataFrame, sampling: Sampling) -> np.ndarray:
+    if "turn" in places:
+        return np.asarray(places["turn"])
+    return sampling.every * np.arange(len(places))
 
 
-def _analyse(values: np.ndarray, names: list[str], turns: np.ndarray) -> pandas.DataFrame:
+def _analyse(
+    values: np.ndarray,
+    names: list[str],
+    turns: np.ndarray,
+    one_turn: OneTurnMap | None,
+    momentum: float | None,
+) -> pandas.DataFrame:
     """`values` are by turn, quantity and particle."""
-    x, px, y, py, energy = tracks = np.ascontiguousarray(values.transpose(1, 2, 0))
-    first, end = spectrum.spans(x if np.isfinite(x).any() else y)
-    planes = spectrum.Plane(x, px, energy), spectrum.Plane(y, py, energy)
-    tunes, shifts = np.full((2, 2, len(x)), np.nan)
+    tracks = np.ascontiguousarray(values.transpose(1, 2, 0))
+    first, end = spans_of(tracks)
+    starts = tracks[:, np.arange(len(first)), first]
+    tracks = as_angles(tracks, momentum)
+    tunes, shifts = np.full((2, 2, len(first)), np.nan)
     for rows, span in spectrum.groups(first, end):
         half = (span.stop - span.start) // 2
-        halves = slice(span.start, span.start + half), slice(span.stop - half, span.stop)
-        for k, plane in enumerate(planes):
-            tunes[k, rows] = spectrum.clear_lines(spectrum.signals(plane.part(rows, span)))
+        for k, plane in enumerate(planes_in(tracks[:, rows, span], one_turn)):
+            tunes[k, rows] = spectrum.clear_lines(spectrum.signals(plane))
             if half >= spectrum.FEWEST_TURNS:
                 early, late = (
-                    spectrum.lines(spectrum.signals(plane.part(rows, h))) for h in halves
+                    spectrum.lines(spectrum.signals(plane.part(slice(None), turns)))
+                    for turns in (slice(half), slice(-half, None))
                 )
                 shifts[k, rows] = (late - early + 0.5) % 1 - 0.5
     shifts[np.isnan(tunes)] = np.nan
@@ -173,5 +261,13 @@ def _analyse(values: np.ndarray, names: list[str], turns: np.ndarray) -> pandas.
         "turns": end - first,
         "lost_turn": np.append(turns, np.nan)[end],
     }
-    starts = tracks[:, np.arange(len(x)), first]
-    return pandas.DataFrame(columns | {f"{n}0": one for n, one in zip(names, starts, strict=True)})
+    columns |= {f"{names[row]}0": starts[row] for row in (0, 1, 2, 3, 5)}
+    actions = np.full((2, len(first)), np.nan)
+    if one_turn is not None:
+        amplitudes = one_turn.amplitudes(as_angles(starts[:, :, None], momentum))
+        actions = np.abs(amplitudes[:2, :, 0]) ** 2 / 2
+        # A plane without a mode has no action if the particle rests in it, and else no known one.
+        actions[
+            np.isnan(one_turn.tunes[:2])[:, None] & ((starts[:4:2] != 0) | (starts[1:4:2] != 0))
+        ] = np.nan
+    return pandas.DataFrame(columns | {f"j{names[0]}": actions[0], f"j{names[2]}": actions[1]})

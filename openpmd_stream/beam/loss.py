@@ -1,5 +1,6 @@
 """Where the beam was lost, from ImpactX's particles_lost series, or in which turn, from the ids."""
 
+import bisect
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -11,11 +12,11 @@ import numpy as np
 import pandas
 
 from ..codes.base import RELATIVE
-from ..codes.impactx import LOST, is_named_lost, place_record
+from ..codes.impactx import LOST, has_summaries, is_named_lost, place_record
 from ..core.component import label_of
 from ..core.description import sample_species
 from ..core.groups import Iteration, Species
-from ..core.view import View, as_view, open_view, path_of
+from ..core.view import View, as_view, given_view, open_view, path_of
 from ..errors import UNREADABLE, ArgumentError, NotFoundError
 from ..index.locate import absolute, is_run_folder, resolve, series_in
 from ..parallel import Progress, Workers
@@ -23,24 +24,25 @@ from ..parallel.workers import part_of
 from ..problems import caller_level
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
+from ..ring.selecting import split_by_monitor
 from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..sources.paths import parent
-from ..standard.bookkeeping import note_on_vanishing
+from ..standard.bookkeeping import why_losses_are_unknown
 from .accumulators import units_of
 from .bunch import ELEMENTARY_CHARGE, Bunch, StoredSpecies
+from .normal_modes import MIXER
 from .source import (
     Beam,
     Source,
     charge_of_reference,
     choose_beam,
+    choose_species,
     monitors_in,
 )
 from .tracking import are_among, ids_of, not_unique, require_ids
 
 # A larger beam is taken in several passes, each with a share of the ids.
 _IDS_IN_A_PASS = 2_000_000
-# Ids are numbered in their high bits. Multiplying by this spreads them over the shares.
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 _DECIMALS = 6  # places less than a micrometre apart are one
 
@@ -59,33 +61,67 @@ def losses_by_turn(
             f"{view.path} does not tell its turns. Give the path of a monitor, and the "
             "circumference if it is older ImpactX's."
         )
+    _require_unfiltered(view, sample.reader.species)
+    outputs, has_gaps = _with_predecessors(view)
     passes = max(1, -(-sample.reader.count // _IDS_IN_A_PASS))
     parts = [
-        run(view, _Vanished(beam, ring, share, passes), workers, part_of(progress, share, passes))
+        run(
+            outputs, _Vanished(beam, ring, share, passes), workers, part_of(progress, share, passes)
+        )
         for share in range(passes)
     ]
-    table = pandas.concat(parts).groupby("turn").sum(min_count=1).astype({"count": np.int64})
-    notes = note_on_turns(ring, False) + note_on_vanishing(sample.reader.species.attrs)
+    rows = pandas.concat(parts)
+    rows = rows[rows.pop("iteration").isin(view.numbers)]
+    table = rows.groupby("turn").sum(min_count=1)
+    notes = note_on_turns(ring, False)
+    if table["count"].isna().any():
+        notes.append("count: the monitor stores no particles, so only the lost charge is known.")
+    else:
+        table = table.astype({"count": np.int64})
     if table["charge_C"].isna().any():
         notes.append("charge_C: the species does not say its charge.")
+    table.attrs["has_gaps"] = has_gaps
     table.attrs.update(
         units=units_of(sample, table.columns), notes=notes, circumference=ring.circumference
     )
     return table
 
 
+def _require_unfiltered(view: View, species: Species) -> None:
+    if why := why_losses_are_unknown(species.attrs):
+        raise ArgumentError(f"{view.path} does not tell its losses: {why}. Use the whole run.")
+
+
+def _of_its_monitors(view: View) -> list[int]:
+    """All outputs of the monitors that have any in the view."""
+    selected = set(view.numbers)
+    monitors = (one.numbers for one in split_by_monitor(view.whole()))
+    return sorted(itertools.chain(*(one for one in monitors if not selected.isdisjoint(one))))
+
+
+def _with_predecessors(view: View) -> tuple[View, bool]:
+    """And whether the selection has gaps. A turn's losses show against the output before it."""
+    if not view.selections:
+        return view, False
+    known = _of_its_monitors(view)
+    before = {known[at - 1] for n in view.numbers if (at := bisect.bisect_left(known, n))}
+    has_gaps = any(number > view.numbers[0] for number in before.difference(view.numbers))
+    return view.whole().select(indices=before.union(view.numbers)), has_gaps
+
+
 class _Present(NamedTuple):
-    """In one output: the ids, ascending, and the charge of each."""
+    """In one output: the ids, ascending, and the charge of each. Or only the stored total."""
 
     turn: int | None
     ids: np.ndarray
     charges: np.ndarray
+    total: float | None = None
 
 
 @dataclass
 class _LossesByTurn:
     before: _Present | None = None
-    rows: list[tuple[int, int, float]] = field(default_factory=list)
+    rows: list[tuple[int, int, float, float]] = field(default_factory=list)
 
 
 @dataclass
@@ -102,12 +138,19 @@ class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
         turn = turn_columns(self.ring, passage(iteration)).get("turn")
         bunch = self.beam.bunch_in(iteration)
         if bunch is None or not bunch.reader.count:
-            return _Present(turn, np.empty(0, np.uint64), np.empty(0))
+            total = None
+            if (
+                bunch
+                and "id" not in bunch.reader.components
+                and has_summaries(bunch.reader.species.attrs)
+            ):
+                total = bunch.reader.reference("charge_C")
+            return _Present(turn, np.empty(0, np.uint64), np.empty(0), total)
         require_ids(bunch)
         found = []
         for piece in bunch.pieces():
             ids = ids_of(piece, bunch).astype(np.uint64)
-            rows = (ids * _MIXER >> np.uint64(32)) % np.uint64(self.shares) == self.share
+            rows = (ids * MIXER >> np.uint64(32)) % np.uint64(self.shares) == self.share
             found.append((ids[rows], (piece["w"] * piece.charge())[rows]))
         ids, charges = map(np.concatenate, zip(*found, strict=True))
         order = np.argsort(ids)
@@ -121,13 +164,17 @@ class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
         if part.turn is None:
             return state
         before = state.before or part
-        is_gone = ~are_among(before.ids, part.ids)
-        state.rows.append((part.turn, int(is_gone.sum()), float(before.charges[is_gone].sum())))
+        if before.total is not None and part.total is not None:
+            state.rows.append((number, part.turn, np.nan, before.total - part.total))
+        else:
+            is_gone = ~are_among(before.ids, part.ids)
+            charge = float(before.charges[is_gone].sum())
+            state.rows.append((number, part.turn, int(is_gone.sum()), charge))
         state.before = part
         return state
 
     def finish(self, state: _LossesByTurn) -> pandas.DataFrame:
-        return pandas.DataFrame(state.rows, columns=["turn", "count", "charge_C"])
+        return pandas.DataFrame(state.rows, columns=["iteration", "turn", "count", "charge_C"])
 
 
 def losses(
@@ -146,7 +193,8 @@ def losses(
     nor the circumference, so a monitor beside it supplies them. Without one, particles are taken
     to be singly charged, and you get a warning.
 
-    The turns come from the ids in a monitor alone, so a running or killed job has them too.
+    The turns come from the ids in a monitor alone, so a running or killed job has them too. A
+    selection gives the rows of its turns. A monitor that stores only summaries gives the charge.
 
     Parameters
     ----------
@@ -157,7 +205,7 @@ def losses(
     by : {"s", "turn"}, default "s"
         With "turn", a particle counts for the first turn whose output lacks it.
     species : str, optional
-        For "turn": the name of the species. Needed only if there are several.
+        The name of the species. Needed only for "turn", if there are several.
     workers : int, default 1
         How many local processes share the work.
     executor : concurrent.futures.Executor or distributed.Client, optional
@@ -178,6 +226,9 @@ def losses(
         If part of the lost particles cannot be read, since the sums would be too small.
     FileNotFoundError
         If there is no particles_lost series at or beside `path`.
+    ValueError
+        For the places of a selection of turns, since they are stored for the whole run, and for
+        a copy that was filtered by anything but the id.
 
     Examples
     --------
@@ -196,7 +247,8 @@ def losses(
     view, neighbours = _find(path)
     charge, measured = _ask_monitors(neighbours, circumference)
     length = circumference if measured is None else measured
-    table = run(view, _Losses(charge, length), team, progress)
+    name = None if species is None else choose_species(view, species).path
+    table = run(view, _Losses(charge, length, name), team, progress)
     table.attrs.update(circumference=length, units={"count": "1", "charge_C": "C"})
     return table
 
@@ -205,6 +257,7 @@ def losses(
 class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
     charge: float | None
     circumference: float | None
+    path: str | None
     goes_on_past_damage = False
 
     def start(self) -> pandas.DataFrame:
@@ -213,6 +266,8 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
     def measure(self, iteration: Iteration) -> pandas.DataFrame:
         table = self.start()
         for species in iteration.particles.values():
+            if self.path not in (None, species.path):
+                continue
             charge_of_one = _charge(species, self.charge) if species.count else 0
             for piece in Bunch(StoredSpecies(species, RELATIVE)).pieces():
                 part = pandas.DataFrame({"count": 1, "charge_C": piece["w"] * charge_of_one})
@@ -245,6 +300,13 @@ def _find(source: Source) -> tuple[View, Iterator[View]]:
         view = as_view(source)
         if is_named_lost(view.path) or any(map(place_record, sample_species(view).values())):
             return view, others
+        if view.selections and list(view.numbers) != _of_its_monitors(view):
+            raise ArgumentError(
+                f"{view.label} has only some turns, and the places of the losses are stored for "
+                "the whole run. Pass the whole series, or ask for by='turn'."
+            )
+        for species in sample_species(view).values():
+            _require_unfiltered(view, species)
         others = itertools.chain([view.whole()], others)
     named = list(filter(is_named_lost, series_in(folder)))
     if not named:
@@ -259,6 +321,8 @@ def _monitor_of(source: Source) -> View:
     path = absolute(path_of(source))
     if not (is_run_folder(path) or is_named_lost(path)):
         return as_view(source)
+    if (given := given_view(source)) is not None and given.selections:
+        raise ArgumentError(f"{given.label} selects no turns. Select from the monitor instead.")
     folder = parent(path) if is_named_lost(path) else path
     found = [one for one in series_in(folder) if not is_named_lost(one)]
     if len(found) != 1:

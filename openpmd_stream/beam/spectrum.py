@@ -23,6 +23,8 @@ _SLOWEST = 1.5
 _SLOW_TUNE, _PURE = 0.1, 0.93
 # The energy's part is taken out where it has this share of the power.
 _DISPERSIVE_SHARE = 0.05
+# The power of a line's change in one turn, relative to its own, at a tune of 1/6.
+_SLOW_STEP = 1.0
 
 
 class Plane(NamedTuple):
@@ -96,6 +98,20 @@ def signals(plane: Plane) -> np.ndarray:
     def roundness(x: np.ndarray, p: np.ndarray) -> np.ndarray:
         return np.asarray(1 - _ratio(product(x, p) ** 2, product(x, x) * product(p, p), 1))
 
+    def circle(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """Shear and stretch the ellipse into a circle of radius 1."""
+        across = without(p, x)
+        xx, pp = product(x, x), product(across, across)
+        is_round = (pp > 1e-16 * product(p, p)) & (xx > 0)
+        found = np.empty(x.shape, complex)
+        found.real = x * np.sqrt(_ratio(1, xx))[:, None] * window
+        found.imag = across * -np.sqrt(_ratio(is_round, pp))[:, None] * window
+        return found
+
+    def peak(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        windowed = circle(x, p)
+        return np.asarray(np.abs(_sums(_folded(windowed), np.nan_to_num(lines(windowed)))[0]))
+
     x, p, energy = map(centred, plane)
     if energy.any():
         square = without(centred(energy**2), energy)
@@ -106,16 +122,18 @@ def signals(plane: Plane) -> np.ndarray:
         is_left = np.minimum(left, p_share) > 1e-16  # rounding errors have no shape
         is_echo = roundness(x_left, p_left) * is_left < 0.01 * roundness(x, p) - 1e-9
         is_dispersive = (np.minimum(left, p_share) < 1 - _DISPERSIVE_SHARE) & ~is_echo
+        # A line of the energy that merely lies near the tune would be put in, and not taken out.
+        # So its part must be slow and most of the motion, or leave a purer line behind.
+        part = x - x_left
+        step = np.diff(part, prepend=part[:, :1])
+        is_slow = product(step, step) < _SLOW_STEP * product(part, part)
+        doubted = np.flatnonzero(is_dispersive & ~(is_slow & (left < 0.6)) & (left > 1e-16))
+        if len(doubted):
+            cleaned, as_it_is = peak(x_left[doubted], p_left[doubted]), peak(x[doubted], p[doubted])
+            is_dispersive[doubted] = cleaned > as_it_is
         x[is_dispersive], p[is_dispersive] = x_left[is_dispersive], p_left[is_dispersive]
         x[is_dispersive & (left < 1e-16)] = 0  # all of its motion was dispersive
-    # Shear and stretch the ellipse into a circle of radius 1.
-    across = without(p, x)
-    xx, pp = product(x, x), product(across, across)
-    is_round = (pp > 1e-16 * product(p, p)) & (xx > 0)
-    circle = np.empty(x.shape, complex)
-    circle.real = x * np.sqrt(_ratio(1, xx))[:, None] * window
-    circle.imag = across * -np.sqrt(_ratio(is_round, pp))[:, None] * window
-    return circle
+    return circle(x, p)
 
 
 def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0) -> np.ndarray:

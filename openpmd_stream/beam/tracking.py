@@ -1,5 +1,6 @@
 """The same particles through all iterations, found by their ids."""
 
+import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from ..parallel import Progress, Workers
 from ..parallel.workers import part_of
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
-from ..ring.turns import Ring
+from ..ring.turns import Ring, note_on_turns, passage
 from ..sizes import format_size, parse_size
 from ..standard.names import flat_name
 from .bunch import (
@@ -71,37 +72,61 @@ def are_among(ids: np.ndarray, ascending: np.ndarray) -> np.ndarray:
     return np.asarray(ascending.take(ascending.searchsorted(ids), mode="clip") == ids)
 
 
+class Ids(NamedTuple):
+    """Ascending, with the iterations in which any of them occurs for the first time."""
+
+    ids: np.ndarray
+    arrivals: tuple[int, ...] = ()
+
+
 @dataclass
-class AllIds(Reducer[np.ndarray, np.ndarray, np.ndarray]):
-    """Every id that occurs, ascending. `require_room` is told how many there are so far."""
+class AllIds(Reducer[np.ndarray, Ids, Ids]):
+    """Every id that occurs, or those `among` some that ascend.
+
+    `require_room` is told how many there are so far.
+    """
 
     beam: Beam
     require_room: Callable[[int], None]
+    among: np.ndarray | None = None
 
-    def start(self) -> np.ndarray:
-        return np.empty(0, np.uint64)
+    def start(self) -> Ids:
+        return Ids(np.empty(0, np.uint64))
 
     def measure(self, iteration: Iteration) -> np.ndarray:
         bunch = self.beam.bunch_in(iteration)
         if bunch is None or not bunch.reader.count:
-            return self.start()
+            return self.start().ids
+        if self.among is not None:
+            found = [self.among[places] for _, _, places in matches(bunch, self.among)]
+            return np.sort(np.concatenate([self.among[:0], *found]))
         require_ids(bunch)
         self.require_room(bunch.reader.count)
         return np.sort(np.concatenate([ids_of(piece, bunch) for piece in bunch.pieces()]))
 
-    def merge(self, state: np.ndarray, number: int, part: np.ndarray) -> np.ndarray:
-        if not len(state):
-            return np.unique(part) if len(part) else state
-        part = part.astype(state.dtype, copy=False)
-        if np.array_equal(part, state):
+    def merge(self, state: Ids, number: int, part: np.ndarray) -> Ids:
+        if not len(state.ids):
+            return Ids(np.unique(part), (number,)) if len(part) else state
+        part = part.astype(state.ids.dtype, copy=False)
+        if np.array_equal(part, state.ids):
             return state
-        new = part[~are_among(part, state)]
-        known = np.union1d(state, new) if len(new) else state
+        new = part[~are_among(part, state.ids)]
+        if not len(new):
+            return state
+        known = np.union1d(state.ids, new)
         self.require_room(len(known))
-        return known
+        return Ids(known, (*state.arrivals, number))
 
-    def finish(self, state: np.ndarray) -> np.ndarray:
+    def finish(self, state: Ids) -> Ids:
         return state
+
+
+def require_found(view: View, absent: np.ndarray) -> None:
+    if len(absent):
+        raise UnknownKeyError(
+            f"{len(absent)} of the ids occur in no iteration of {view.path}, such as {absent[0]}. "
+            "Give whole values of the id record, like species['id'][:10]."
+        )
 
 
 def matches(
@@ -197,27 +222,23 @@ def tracks(
     keys = _variables(sample, columns)
     room = _SizeLimit(view.path, len(view), len(keys), parse_size(max_memory))
     if ids is None:
-        wanted = run(view, AllIds(beam, room.require), team, part_of(progress, 0, 2))
+        wanted = run(view, AllIds(beam, room.require), team, part_of(progress, 0, 2)).ids
         progress = part_of(progress, 1, 2)
     else:
-        wanted = _as_ids(ids, view)
+        wanted = as_ids(ids, view)
     room.require(len(wanted))
-    reducer = Tracks(beam, list(keys.values()), wanted, find_ring(view), room.rows)
+    ring = find_ring(view)
+    reducer = Tracks(beam, list(keys.values()), wanted, ring, room.rows)
     stack, found = run(view, reducer, team, progress)
     values, places = stack.finished(view)
-    if not found.all():
-        absent = wanted[~found]
-        raise UnknownKeyError(
-            f"{len(absent)} of the ids occur in no iteration of {view.path}, such as {absent[0]}. "
-            "Give whole values of the id record, like species['id'][:10]."
-        )
+    require_found(view, wanted[~found])
     variables = {
         name: (("iteration", "id"), values[:, k], {"units": sample.unit(key)})
         for k, (name, key) in enumerate(keys.items())
     }
     attrs = {
         "convention": beam.convention,
-        "every": thinning(view),
+        **Sampling.of(view, ring)._asdict(),
         "axis": direction_in(view, beam),
     }
     attrs["energy_in_series"] = int(
@@ -226,8 +247,27 @@ def tracks(
     return xarray.Dataset(variables, as_coordinates(places, sample) | {"id": wanted}, attrs)
 
 
-def thinning(view: View) -> int:
-    return int(np.prod([selection.every for selection in view.selections]))
+class Sampling(NamedTuple):
+    """What is known of the outputs' turns, beside their numbers. Tracks have it as attributes."""
+
+    # The selection keeps one output in so many.
+    every: int = 1
+    # Why the turns are a guess, and why there are none. Empty if they are known.
+    turns_guessed: str = ""
+    turns_unknown: str = ""
+
+    @staticmethod
+    def of(view: View, ring: Ring | None) -> "Sampling":
+        every = int(np.prod([selection.every for selection in view.selections]))
+        notes = note_on_turns(ring, ring is None and any(map(passage, itertools.islice(view, 1))))
+        text = " ".join(note.removeprefix("turn: ") for note in notes)
+        if ring is not None:
+            return Sampling(every, text if ring.is_inferred else "")
+        if text:
+            return Sampling(every, turns_unknown=text)
+        return Sampling(
+            every, "the series does not tell its turns, so each output is taken for one."
+        )
 
 
 def _variables(sample: Bunch, columns: Sequence[str] | None) -> dict[str, str]:
@@ -246,7 +286,7 @@ def _variables(sample: Bunch, columns: Sequence[str] | None) -> dict[str, str]:
     return keys
 
 
-def _as_ids(ids: Iterable[int], view: View) -> np.ndarray:
+def as_ids(ids: Iterable[int], view: View) -> np.ndarray:
     try:
         listed = [operator.index(one) for one in ids]
         wanted = np.array(listed, np.int64 if min(listed) < 0 else np.uint64)

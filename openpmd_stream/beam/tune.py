@@ -1,22 +1,27 @@
 """Fractional tunes from one monitor's turn-by-turn data."""
 
 import warnings
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas
 
-from ..codes.base import Convention
+from ..codes.base import RELATIVE, Convention
 from ..core.view import View, as_view
-from ..errors import ArgumentError
+from ..errors import ArgumentError, DamagedError, UnknownKeyError
+from ..parallel import Progress, Workers
 from ..problems import caller_level
+from ..reduce.engine import run
+from ..ring.finding import find_ring
 from ..text import one_line
 from . import spectrum
 from .direction import axes_across
-from .source import Source
+from .normal_modes import SAMPLED_TURNS, OneTurnMap, fit_map, plain_planes, sample_of
+from .source import Beam, Source, choose_beam
 from .statistics import moments
-from .summary import column, summaries, transverse_axes
-from .tracking import thinning
+from .summary import column, summaries
+from .tracking import Sampling, Tracks, ids_of, require_ids
 
 if TYPE_CHECKING:
     import xarray
@@ -24,6 +29,8 @@ if TYPE_CHECKING:
 NO_CLEAR_LINE = (
     f"tunes: NaN where the motion has no clear line, or fewer than {spectrum.FEWEST_TURNS} turns."
 )
+# A centroid that follows its own map this closely needs no particles to tell its modes.
+_LINEAR = 1e-3
 _ENERGIES = ("momentum_t", "pt", "delta", "gamma", "kinetic_energy")
 
 
@@ -34,18 +41,20 @@ def tunes(
     convention: Convention | None = None,
     axis: str | None = None,
     workers: int = 1,
+    allow_aliasing: bool = False,
 ) -> Any:
     """Find the fractional tunes of the beam's centroid, or of single particles.
 
-    This needs at least 8 evenly spaced turns of one monitor. If only every Nth turn is there, the
-    tunes are aliased, and you get a warning. The motion that follows the energy is taken out
-    first, so that the synchrotron line does not pass for a tune.
+    They are the tunes of the normal modes of the one-turn map, which is fitted to the motion. Each
+    is named after the plane that has most of its mode. Where no map fits, they are those of the
+    motion along each axis. This needs at least 8 successive turns of one monitor, and you get a
+    warning if the turns are a guess.
 
     Parameters
     ----------
     source : Series, path or xarray.Dataset
         A series for the centroid's tunes, or the result of `tracks` for each particle's. Of the
-        other parameters, tracks take only `axis`.
+        other parameters, tracks take only `axis` and `allow_aliasing`.
     species : str, optional
         The name of the species. Needed only if there are several.
     convention : {"impactx", "standard"}, optional
@@ -55,6 +64,8 @@ def tunes(
         The direction of travel, as in `moments`.
     workers : int, default 1
         How many local processes share the work, if the particles have to be read.
+    allow_aliasing : bool, default False
+        Accept one turn in every N. The tunes are then the fraction of N times the true ones.
 
     Returns
     -------
@@ -66,7 +77,7 @@ def tunes(
     Raises
     ------
     ValueError
-        If the turns are too few or unevenly spaced, if several monitors share the series (choose
+        If the turns are too few or not successive, if several monitors share the series (choose
         one with `monitors`), or if a Dataset does not come from `tracks`.
     KeyError
         If there is no such species.
@@ -79,7 +90,8 @@ def tunes(
     (0.52, 0.48)
     """
     if not hasattr(source, "data_vars"):
-        planes, notes = centroid_planes(as_view(source), species, convention, workers, axis)
+        view = as_view(source)
+        planes, notes = centroid_planes(view, species, convention, workers, axis, allow_aliasing)
         found = {name: spectrum.tunes_of(plane)[0] for name, plane in planes.items()}
         return _described(pandas.Series(found, name="tune"), notes)
     if "id" not in source.coords or "iteration" not in source.dims:  # type: ignore[union-attr]
@@ -89,7 +101,12 @@ def tunes(
         )
     data: Any = source if "id" in source.dims else source.expand_dims("id")  # type: ignore[union-attr]
     places = pandas.DataFrame({k: data[k].values for k in ("turn", "monitor") if k in data.coords})
-    require_every_turn("These tracks", places, data.sizes["iteration"], data.attrs.get("every", 1))
+    sampling = Sampling(
+        **{name: data.attrs[name] for name in Sampling._fields if name in data.attrs}
+    )
+    outputs = data.sizes["iteration"]
+    notes = require_every_turn("These tracks", places, outputs, sampling, allow_aliasing)
+    warn_of_guess("These tracks", sampling)
 
     def values(*names: str) -> Any:
         arrays = (data[name].transpose("id", "iteration").values for name in names if name in data)
@@ -98,19 +115,68 @@ def tunes(
     if axis not in (None, "x", "y", "z"):
         raise ArgumentError(f"axis is 'x', 'y' or 'z', not {axis!r}.")
     along = axis or data.attrs.get("axis", "z")
-    energy, table = values(*_ENERGIES, f"momentum_{along}", f"p{along}", f"u{along}"), {}
+    energy = values(*_ENERGIES, f"momentum_{along}", f"p{along}", f"u{along}")
     if energy is None and data.attrs.get("energy_in_series", True):
         warnings.warn(
             "These tracks have no energy, so where there is dispersion the synchrotron line can "
             "pass for a tune. Add 'delta' to their columns.",
             stacklevel=caller_level(),
         )
-    for name in axes_across(along):
-        position = values(f"position_{name}", name)
-        if position is not None:
-            momentum = values(f"momentum_{name}", f"p{name}")
-            table[name] = spectrum.tunes_of(spectrum.Plane(position, momentum, energy))
-    return _described(pandas.DataFrame(table, index=pandas.Index(data["id"].values, name="id")), [])
+    across, absent = axes_across(along), np.broadcast_to(np.nan, (data.sizes["id"], outputs))
+    arrays = [
+        values(*names)
+        for name in [*across, along]
+        for names in [(f"position_{name}", name), (f"momentum_{name}", f"p{name}")]
+    ]
+    rows = [absent if one is None else one for one in [*arrays[:5], energy]]
+    first, end = spans_of(rows)
+    ids = data["id"].values
+    earliest = np.flatnonzero(first == first.min(initial=outputs))
+    some = earliest[sample_of(ids[earliest])]
+    one_turn = fit_map(np.array([row[some, :SAMPLED_TURNS] for row in rows]))
+    each = np.full((2, len(ids)), np.nan)
+    for particles, turns in spectrum.groups(first, end):
+        planes_of_some = planes_in(np.array([row[particles, turns] for row in rows]), one_turn)
+        each[:, particles] = [spectrum.clear_lines(spectrum.signals(p)) for p in planes_of_some]
+    table = {name: each[k] for k, name in enumerate(across) if arrays[2 * k] is not None}
+    return _described(pandas.DataFrame(table, index=pandas.Index(ids, name="id")), notes)
+
+
+def spans_of(tracks: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Where each particle's first stretch of turns begins and ends."""
+    return spectrum.spans(tracks[0] if np.isfinite(tracks[0]).any() else tracks[2])
+
+
+def planes_in(tracks: np.ndarray, one_turn: OneTurnMap | None) -> list[spectrum.Plane]:
+    return one_turn.planes(tracks) if one_turn else plain_planes(tracks)
+
+
+def coordinates_along(along: str) -> list[str]:
+    """The six, in the order of a one-turn map."""
+    return [name for axis in [*axes_across(along), along] for name in (axis, f"p{axis}")]
+
+
+def sampled_ids(view: View, beam: Beam) -> np.ndarray:
+    """Those that the one-turn map is fitted to: some of the first output that has any."""
+    for iteration in view:
+        with suppress(DamagedError):  # the pass over the tracks reports it
+            bunch = beam.bunch_in(iteration)
+            if bunch is not None and bunch.reader.count:
+                require_ids(bunch)
+                found = [ids[sample_of(ids)] for ids in (ids_of(p, bunch) for p in bunch.pieces())]
+                ids = np.unique(np.concatenate(found))
+                return np.asarray(ids[sample_of(ids)])
+    raise ArgumentError(f"{view.label} has no particles. Choose iterations that have some.")
+
+
+def sampled_tracks(
+    view: View, beam: Beam, along: str, team: Workers, progress: Progress | None = None
+) -> np.ndarray:
+    """What the one-turn map is fitted to, by coordinate, particle and turn."""
+    numbers = view.readable_numbers()
+    early = view.select(stop=numbers[SAMPLED_TURNS]) if len(numbers) > SAMPLED_TURNS else view
+    reducer = Tracks(beam, coordinates_along(along), sampled_ids(view, beam), None, len(early))
+    return run(early, reducer, team, progress)[0].finished(early)[0].transpose(1, 2, 0)
 
 
 def _described(found: Any, notes: list[str]) -> Any:
@@ -126,29 +192,69 @@ def centroid_planes(
     convention: Convention | None,
     workers: int,
     axis: str | None,
+    allow_aliasing: bool,
 ) -> tuple[dict[str, spectrum.Plane], list[str]]:
     """And what there is to say of their turns."""
     table = summaries(view, species, convention=convention, workers=workers, axis=axis)
     if column(table, "x_mean") is None:
         table = moments(view, species, convention=convention, workers=workers, axis=axis)
-    return planes_from(table, view), [n for n in table.attrs["notes"] if n.startswith("turn:")]
+    sampling = Sampling.of(view, find_ring(view))
+    notes = require_every_turn(view.path, table, len(table), sampling, allow_aliasing)
+    warn_of_guess(view.path, sampling)
+    return _centroid_modes(table, view, workers), notes
 
 
 def planes_from(table: pandas.DataFrame, view: View) -> dict[str, spectrum.Plane]:
-    require_every_turn(view.path, table, len(table), thinning(view))
+    """The motion of the centroid in a table of one monitor's moments."""
+    require_every_turn(view.path, table, len(table), Sampling.of(view, find_ring(view)), False)
+    return _centroid_modes(table, view, 1)
 
-    def means(name: str) -> Any:
-        found = column(table, f"{name}_mean")
-        return None if found is None else found.to_numpy(float)[None]
 
-    along, across = table.attrs["axis"] or "z", transverse_axes(table)
-    planes = {axis: (means(axis), means(f"p{axis}"), means(f"p{along}")) for axis in across}
+def _centroid_modes(table: pandas.DataFrame, view: View, workers: int) -> dict[str, spectrum.Plane]:
+    along = table.attrs["axis"] or "z"
+    means = [column(table, f"{name}_mean") for name in coordinates_along(along)]
+    track = np.array([np.full(len(table), np.nan) if m is None else m for m in means], float)[
+        :, None
+    ]
+    (first,), (end,) = spans_of(track)
+    track = track[:, :, first:end]
+    planes, one_turn = plain_planes(track), fit_map(track)
+    if one_turn and one_turn.residual < _LINEAR:
+        planes = one_turn.planes(track)
+    elif _have_one_line(planes):
+        # Losses and decoherence bend the centroid's motion, but not that of the particles.
+        with suppress(ArgumentError, UnknownKeyError):
+            convention = RELATIVE if along == "t" else "standard"
+            beam, _ = choose_beam(view, table.attrs["species"], convention)
+            outputs = view.select(indices=table.index)
+            one_turn = fit_map(sampled_tracks(outputs, beam, along, Workers(workers))) or one_turn
+        planes = planes_in(track, one_turn)
     return {
-        axis: spectrum.Plane(*arrays) for axis, arrays in planes.items() if arrays[0] is not None
+        name: planes[k] for k, name in enumerate(axes_across(along)) if means[2 * k] is not None
     }
 
 
-def require_every_turn(label: str, places: pandas.DataFrame, outputs: int, every: int) -> None:
+def _have_one_line(planes: list[spectrum.Plane]) -> bool:
+    """Whether both show the same one, as where coupling lets one mode outweigh the other."""
+    (one,), (other,) = map(spectrum.tunes_of, planes)
+    gap = min(abs(one - other), abs(1 - one - other))
+    return bool(gap * planes[0].position.shape[1] < 1)
+
+
+def warn_of_guess(label: str, sampling: Sampling) -> None:
+    if sampling.turns_guessed:
+        warnings.warn(
+            f"{one_line(label)}: the tunes rest on a guess: {sampling.turns_guessed}",
+            stacklevel=caller_level(),
+        )
+
+
+def require_every_turn(
+    label: str, places: pandas.DataFrame, outputs: int, sampling: Sampling, allow_aliasing: bool
+) -> list[str]:
+    """Raise unless the outputs are successive turns of one monitor. Return the notes on them."""
+    if sampling.turns_unknown:
+        raise ArgumentError(f"{label} has no turns, and so no tunes: {sampling.turns_unknown}")
     if "monitor" in places and places["monitor"].nunique() > 1:
         if places["turn"].nunique() == 1:
             raise ArgumentError(
@@ -165,6 +271,7 @@ def require_every_turn(label: str, places: pandas.DataFrame, outputs: int, every
             f"{label}: a tune needs at least {spectrum.FEWEST_TURNS} turns, and there are "
             f"{outputs}. Select more."
         )
+    every = sampling.every
     if "turn" in places:
         gaps = np.unique(np.diff(places["turn"].to_numpy()))
         if len(gaps) > 1 or not gaps[0] >= 1:
@@ -174,9 +281,13 @@ def require_every_turn(label: str, places: pandas.DataFrame, outputs: int, every
                 "circumference to beam.monitors."
             )
         every = int(gaps[0])
-    if every > 1:
-        warnings.warn(
-            f"{one_line(label)}: only one turn in every {every} is here, which aliases the "
-            f"tunes: the result is the fraction of {every} times the tune. Use every turn.",
-            stacklevel=caller_level(),
+    notes = [f"turn: {sampling.turns_guessed}"] if sampling.turns_guessed else []
+    if every == 1:
+        return notes
+    aliased = f"only one turn in every {every} is here, which gives the fraction of {every} times"
+    if not allow_aliasing:
+        raise ArgumentError(
+            f"{label}: {aliased} the tune, and not the tune. Use every turn, or accept that with "
+            "allow_aliasing=True in Python."
         )
+    return [*notes, f"tunes: {aliased} the tune."]

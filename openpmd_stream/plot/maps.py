@@ -75,7 +75,7 @@ def frequency_map(
     """
     if not (isinstance(order, int) and 0 <= order <= _HIGHEST_ORDER):
         raise ArgumentError(f"order is a whole number from 0 to {_HIGHEST_ORDER}, not {order!r}.")
-    table, title = _footprint_of(source, species, axis, workers)
+    table, title = _footprint_of(source, species=species, axis=axis, workers=workers)
     one, other = _planes_of(table)
     figure, axes = one_panel(ax, title)
     axes.set(xlabel=f"fractional tune Q{one}", ylabel=f"fractional tune Q{other}")
@@ -95,18 +95,16 @@ def frequency_map(
     return figure
 
 
-def _footprint_of(
-    source: Any, species: str | None, axis: str | None, workers: int
-) -> tuple[pandas.DataFrame, str]:
+def _footprint_of(source: Any, **options: Any) -> tuple[pandas.DataFrame, str]:
     if isinstance(source, pandas.DataFrame):
         return source, ""
     view = as_view(source)
-    return footprint(view, species=species, axis=axis, workers=workers), figure_title(view)
+    return footprint(view, **options), figure_title(view)
 
 
 def _planes_of(table: pandas.DataFrame) -> list[str]:
     planes = [name for name in "xyz" if f"q{name}" in table and f"{name}0" in table]
-    if len(planes) != 2 or not {"diffusion", "lost_turn"} <= set(table):
+    if len(planes) != 2 or "diffusion" not in table:
         raise ArgumentError("The table lacks columns of beam.footprint. Pass its whole result.")
     return planes
 
@@ -192,6 +190,22 @@ def _room_at(places: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.asarray(distances.min(axis=1, initial=np.inf))
 
 
+def _amplitudes(table: pandas.DataFrame, planes: list[str]) -> tuple[list[pandas.Series], str, str]:
+    """With what they are, and their unit."""
+    unit = table.attrs.get("units", {}).get(f"{planes[0]}0", "m")
+    if not all(f"j{name}" in table and table[f"j{name}"].notna().any() for name in planes):
+        return [table[f"{name}0"] for name in planes], "position", unit
+    betas = table.attrs.get("beta")
+    if betas is None:  # a table that was saved and read again has no attrs
+        return [table[f"j{name}"] for name in planes], "action", f"{unit} rad"
+    # A plane in which nothing moves has no beta.
+    return (
+        [(2 * np.nan_to_num(betas[n]) * table[f"j{n}"]) ** 0.5 for n in planes],
+        "amplitude",
+        unit,
+    )
+
+
 def dynamic_aperture(
     source: Source | pandas.DataFrame,
     *,
@@ -200,7 +214,11 @@ def dynamic_aperture(
     workers: int = 1,
     ax: Axes | None = None,
 ) -> Figure:
-    """Plot where the particles started: survivors by their diffusion, the lost by their turn.
+    """Plot the particles' first amplitudes: survivors by their diffusion, the lost by their turn.
+
+    An amplitude is √(2βJ), with the action J of `beam.footprint`: how far from its closed orbit a
+    particle swings at this monitor, whether it starts with an offset or with an angle. If no
+    one-turn map fits the tracks there are no actions, and the axes show the first positions.
 
     Parameters
     ----------
@@ -223,22 +241,28 @@ def dynamic_aperture(
     Raises
     ------
     ValueError
-        If `beam.footprint` refuses the series.
+        If `beam.footprint` refuses the series, or it is a filtered copy, which has no losses.
 
     Examples
     --------
     >>> from openpmd_stream import plot
     >>> figure = plot.dynamic_aperture("sample_data/ring_bp5_group/monitor.bp")
     >>> figure.axes[0].get_xlabel()
-    'initial x [mm]'
+    'initial x amplitude [mm]'
     """
-    table, title = _footprint_of(source, species, axis, workers)
+    # No tune is shown, so it does not matter whether they are aliased.
+    options = {"species": species, "axis": axis, "workers": workers, "allow_aliasing": True}
+    table, title = _footprint_of(source, **options)
     one, other = _planes_of(table)
+    if "lost_turn" not in table:
+        raise ArgumentError(
+            "A dynamic aperture needs the footprint's lost_turn, which a filtered copy does not "
+            "have. Use the whole run, and choose particles with beam.footprint(where=)."
+        )
     figure, axes = one_panel(ax, title)
-    x, y, is_lost = table[f"{one}0"], table[f"{other}0"], table["lost_turn"].notna()
-    factor, unit = scaled(
-        np.append(x, y), table.attrs.get("units", {}).get(f"{one}0", "m"), axes.get_xlabel()
-    )
+    (x, y), what, unit = _amplitudes(table, [one, other])
+    is_lost = table["lost_turn"].notna()
+    factor, unit = scaled(np.append(x, y), unit, axes.get_xlabel())
     x, y = x * factor, y * factor
     if is_lost.any():
         turns = table["lost_turn"][is_lost]
@@ -249,6 +273,7 @@ def dynamic_aperture(
         axes.figure.colorbar(dots, ax=axes, label="turn of loss")
     diffusion = table["diffusion"]
     _draw_by_diffusion(axes, x[~is_lost], y[~is_lost], diffusion[~is_lost], diffusion)
-    axes.set(xlabel=label(f"initial {one}", unit), ylabel=label(f"initial {other}", unit))
+    axes.set(xlabel=label(f"initial {one} {what}", unit))
+    axes.set(ylabel=label(f"initial {other} {what}", unit))
     axes.set_title(f"{is_lost.sum()} of {len(table)} lost", fontsize=8, loc="right", color="0.35")
     return figure

@@ -23,11 +23,12 @@ def tune_spectrum(
     convention: Convention | None = None,
     axis: str | None = None,
     workers: int = 1,
+    allow_aliasing: bool = False,
     ax: Axes | None = None,
 ) -> Figure:
     """Plot the spectrum of the beam's centroid, with the tunes in the legend.
 
-    Like `beam.tunes`, this needs at least 8 evenly spaced turns of one monitor.
+    Like `beam.tunes`, this needs at least 8 successive turns of one monitor.
 
     Parameters
     ----------
@@ -42,6 +43,8 @@ def tune_spectrum(
         The direction of travel, as in `beam.moments`.
     workers : int, default 1
         How many local processes share the work, if the particles have to be read.
+    allow_aliasing : bool, default False
+        Accept one turn in every N. The tunes are then the fraction of N times the true ones.
     ax : matplotlib.axes.Axes, optional
         Draw there, and not in a new figure.
 
@@ -53,7 +56,7 @@ def tune_spectrum(
     Raises
     ------
     ValueError
-        If the turns are too few or unevenly spaced, or if several monitors share the series
+        If the turns are too few or not successive, or if several monitors share the series
         (choose one with `beam.monitors`).
     KeyError
         If there is no such species.
@@ -66,7 +69,7 @@ def tune_spectrum(
     ['x: 0.52...', 'y: 0.4...']
     """
     view = as_view(series)
-    planes, _ = centroid_planes(view, species, convention, workers, axis)
+    planes, _ = centroid_planes(view, species, convention, workers, axis, allow_aliasing)
     figure, axes = one_panel(ax, figure_title(view))
     draw_spectrum(axes, planes)
     return figure
@@ -118,6 +121,8 @@ def loss_map(path: Source, circumference: float | None = None, *, ax: Axes | Non
     ------
     FileNotFoundError
         If there is no particles_lost series at or beside `path`.
+    ValueError
+        For a selection of turns, since the places are stored for the whole run.
 
     Examples
     --------
@@ -175,7 +180,7 @@ def losses_by_turn(
     KeyError
         If the species or its `id` record is missing.
     ValueError
-        If the series does not tell its turns.
+        If the series does not tell its turns, or is a filtered copy.
 
     Examples
     --------
@@ -185,7 +190,8 @@ def losses_by_turn(
     ('turn', 'lost charge [pC]')
     """
     lost = losses(series, by="turn", species=species, workers=workers)
-    figure, axes = one_panel(ax, f"{lost['count'].sum()} macroparticles lost")
+    count = lost["count"].sum(skipna=False)
+    figure, axes = one_panel(ax, "" if np.isnan(count) else f"{count} macroparticles lost")
     draw_losses_by_turn(axes, lost)
     return figure
 
@@ -203,7 +209,11 @@ def draw_losses_by_turn(axes: Axes, lost: pandas.DataFrame) -> None:
     starts = turns[0] - spacing / 2 + width * np.arange(len(sums))
     axes.bar(starts, sums * factor, width, align="edge", color=COLOURS["y"])
     name = "lost charge" if has_charge else "lost macroparticles"
-    axes.set(xlabel="turn", ylabel=label(name if width == 1 else f"{name} in {width} turns", unit))
+    if lost.attrs.get("has_gaps"):
+        name += " in the selected turns"
+    elif width > 1:
+        name += f" in {width} turns"
+    axes.set(xlabel="turn", ylabel=label(name, unit))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     axes.grid(alpha=0.25)
     if not sums.any():

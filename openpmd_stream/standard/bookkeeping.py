@@ -1,6 +1,7 @@
 """The attributes that openpmd-api and we add to a file for our own use."""
 
 import json
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -50,11 +51,22 @@ def earlier_filters(attrs: Mapping[str, Any]) -> list[Any]:
     return [{}]  # it was thinned, though it does not say how
 
 
+def _conditions(attrs: Mapping[str, Any]) -> list[Any]:
+    """The `where` of each earlier filter that has one. True stands for one that is not known."""
+    found = (not isinstance(one, dict) or one.get("where", True) for one in earlier_filters(attrs))
+    return list(filter(None, found))
+
+
 def note_on_vanishing(attrs: Mapping[str, Any]) -> list[str]:
-    """For results that take a particle which is gone from an output for a lost one."""
-    if all(isinstance(one, dict) and not one.get("where", True) for one in earlier_filters(attrs)):
-        return []
-    return ["losses: this copy was filtered, so a particle may be filtered out, and not lost."]
+    """Empty unless the species holds only the particles that met a condition."""
+    note = "this copy was filtered, so a particle that is gone may be filtered out, and not lost"
+    return [note] if _conditions(attrs) else []
+
+
+def why_losses_are_unknown(attrs: Mapping[str, Any]) -> str | None:
+    """None if the particles that vanish are lost. A filter by id keeps the same ones throughout."""
+    names = {name for one in _conditions(attrs) for name in re.findall(r"\b[^\W\d]\w*", str(one))}
+    return None if names <= {"id", "and", "or", "not", "in", "xor"} else note_on_vanishing(attrs)[0]
 
 
 def mark_for(number: int) -> str:
