@@ -68,8 +68,8 @@ def footprint(
     """Find each particle's tunes, how they wander, and when it was lost.
 
     This is what a frequency map and a dynamic aperture are drawn from. It needs at least 8
-    successive turns of one monitor. The ids are taken in batches that fit into `max_memory`, and each
-    batch reads the series once.
+    successive turns of one monitor. The ids are taken in batches that fit into `max_memory`, and
+    each batch reads the series once.
 
     Parameters
     ----------
@@ -241,11 +241,21 @@ def _analyse(
     first, end = spans_of(tracks)
     starts = tracks[:, np.arange(len(first)), first]
     tracks = as_angles(tracks, momentum)
+    actions = np.full((2, len(first)), np.nan)
+    if one_turn is not None:
+        amplitudes = one_turn.amplitudes(as_angles(starts[:, :, None], momentum))
+        actions = np.abs(amplitudes[:2, :, 0]) ** 2 / 2
+        # A plane without a mode has no action if the particle rests in it, and else no known one.
+        actions[
+            np.isnan(one_turn.tunes[:2])[:, None] & ((starts[:4:2] != 0) | (starts[1:4:2] != 0))
+        ] = np.nan
     tunes, shifts = np.full((2, 2, len(first)), np.nan)
     for rows, span in spectrum.groups(first, end):
         half = (span.stop - span.start) // 2
         for k, plane in enumerate(planes_in(tracks[:, rows, span], one_turn)):
             tunes[k, rows] = spectrum.clear_lines(spectrum.signals(plane))
+            if plane.is_mode and plane.momentum is not None:
+                actions[k, rows] = (plane.position[:, 0] ** 2 + plane.momentum[:, 0] ** 2) / 2
             if half >= spectrum.FEWEST_TURNS:
                 early, late = (
                     spectrum.lines(spectrum.signals(plane.part(slice(None), turns)))
@@ -262,12 +272,4 @@ def _analyse(
         "lost_turn": np.append(turns, np.nan)[end],
     }
     columns |= {f"{names[row]}0": starts[row] for row in (0, 1, 2, 3, 5)}
-    actions = np.full((2, len(first)), np.nan)
-    if one_turn is not None:
-        amplitudes = one_turn.amplitudes(as_angles(starts[:, :, None], momentum))
-        actions = np.abs(amplitudes[:2, :, 0]) ** 2 / 2
-        # A plane without a mode has no action if the particle rests in it, and else no known one.
-        actions[
-            np.isnan(one_turn.tunes[:2])[:, None] & ((starts[:4:2] != 0) | (starts[1:4:2] != 0))
-        ] = np.nan
     return pandas.DataFrame(columns | {f"j{names[0]}": actions[0], f"j{names[2]}": actions[1]})

@@ -20,7 +20,7 @@ MIXER = np.uint64(0x9E3779B97F4A7C15)
 _TIME, _ENERGY = 4, 5
 _MOST_STEPS = 8192
 # The innermost particles are tried first, since their motion is the most linear.
-_CORES = (0.5, 0.9, 1.0)
+_CORES = (0.2, 0.5, 0.9, 1.0)
 # Fewer particles have too few amplitudes to tell a cubic term from a linear one.
 _ENOUGH_PARTICLES = 12
 # Relative to the coordinates' spread: rounding, and the most that a map may leave unexplained.
@@ -48,6 +48,11 @@ class OneTurnMap(NamedTuple):
     # With synchrotron motion: the map that takes the energy for a parameter.
     coasting: "OneTurnMap | None" = None
 
+    @property
+    def is_coupled(self) -> bool:
+        """Whether the two transverse planes are."""
+        return bool(np.nan_to_num(self.matrix[2:4, :2]).any())
+
     def amplitudes(self, tracks: np.ndarray) -> np.ndarray:
         """The complex amplitude of each mode, by particle and turn. It is 0 for one without."""
         modes = np.flatnonzero(np.isfinite(self.tunes))
@@ -55,7 +60,7 @@ class OneTurnMap(NamedTuple):
         moved = tracks[rows] - self.orbit[rows, None, None]
         if 2 not in modes and np.isfinite(self.orbit[_ENERGY]):
             moved -= self.dispersion[rows, None, None] * (tracks[_ENERGY] - self.orbit[_ENERGY])
-        vectors = self.vectors[np.ix_(rows, modes)]
+        vectors = self.vectors[rows][:, modes]
         basis = np.stack([vectors.real, vectors.imag], axis=2).reshape(len(rows), -1)
         scale = np.abs(basis).max(axis=1)
         normal = np.tensordot(np.linalg.inv(basis / scale[:, None]) / scale, moved, 1)
@@ -65,14 +70,13 @@ class OneTurnMap(NamedTuple):
 
     def planes(self, tracks: np.ndarray) -> list[Plane]:
         """The motion in the two transverse modes. All turns must be there."""
-        modes, energy = self.amplitudes(tracks), tracks[_ENERGY]
+        modes, energies = self.amplitudes(tracks), tracks[[_ENERGY, _ENERGY]]
         if self.coasting is not None:
             # Far out in the bucket, or outside it, the cavity's kick is not linear in the time.
             other = self.coasting.amplitudes(tracks)
-            is_better = self._misfit(other) < 0.25 * self._misfit(modes)
-            modes[:2, is_better] = other[:2, is_better]
-            synchrotron = (self.vectors[_ENERGY, 2] * modes[2]).real
-            energy = np.where(is_better[:, None], energy, synchrotron)
+            is_better = (self._misfit(other) < self._misfit(modes))[:, :, None]
+            modes[:2] = np.where(is_better, other[:2], modes[:2])
+            energies = np.where(is_better, energies, (self.vectors[_ENERGY, 2] * modes[2]).real)
         sizes = modes.std(axis=2)
         leak = np.clip(10 * self.residual, 1e-9, 1e-4)
         found = plain_planes(tracks)
@@ -80,12 +84,12 @@ class OneTurnMap(NamedTuple):
             # What an error of the fit lets through from a coupled mode is no motion of this one.
             is_coupled = np.nan_to_num(self.vectors[2 * k]) != 0
             modes[k, sizes[k] < leak * sizes[is_coupled].max(axis=0)] = 0
-            found[k] = Plane(modes[k].real, -modes[k].imag, energy)
+            found[k] = Plane(modes[k].real, -modes[k].imag, energies[k], is_mode=True)
         return found
 
     def _misfit(self, modes: np.ndarray) -> np.ndarray:
         turn = np.exp(2j * np.pi * np.nan_to_num(self.tunes[:2]))[:, None, None]
-        return np.asarray((modes[:2, :, 1:] - turn * modes[:2, :, :-1]).var(axis=2).sum(axis=0))
+        return np.asarray((modes[:2, :, 1:] - turn * modes[:2, :, :-1]).var(axis=2))
 
 
 def plain_planes(tracks: np.ndarray) -> list[Plane]:
@@ -195,7 +199,7 @@ def _terms(points: np.ndarray, degree: int) -> np.ndarray:
 
 
 def _independence(terms: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(np.linalg.qr(terms, "r").diagonal()) / np.linalg.norm(terms, axis=0))
+    return np.asarray(np.abs(np.diagonal(np.linalg.qr(terms, "r"))) / np.linalg.norm(terms, axis=0))
 
 
 def _linearised(

@@ -33,10 +33,14 @@ class Plane(NamedTuple):
     position: np.ndarray
     momentum: np.ndarray | None = None
     energy: np.ndarray | None = None
+    # Whether these are the coordinates of one normal mode.
+    is_mode: bool = False
 
     def part(self, rows: np.ndarray | slice, turns: slice) -> "Plane":
-        position, *others = self
-        return Plane(position[rows, turns], *(o if o is None else o[rows, turns] for o in others))
+        momentum, energy = (
+            o if o is None else o[rows, turns] for o in (self.momentum, self.energy)
+        )
+        return Plane(self.position[rows, turns], momentum, energy, self.is_mode)
 
 
 def spans(position: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -103,16 +107,20 @@ def signals(plane: Plane) -> np.ndarray:
         across = without(p, x)
         xx, pp = product(x, x), product(across, across)
         is_round = (pp > 1e-16 * product(p, p)) & (xx > 0)
+        x, p = x * np.sqrt(_ratio(1, xx))[:, None], across * np.sqrt(_ratio(is_round, pp))[:, None]
+        if plane.is_mode:
+            p = _conjugate_to(x, p)
+            size = np.sqrt(_ratio(1.0 + is_round, product(x, x) + product(p, p)))[:, None]
+            x, p = x * size, p * size
         found = np.empty(x.shape, complex)
-        found.real = x * np.sqrt(_ratio(1, xx))[:, None] * window
-        found.imag = across * -np.sqrt(_ratio(is_round, pp))[:, None] * window
+        found.real, found.imag = x * window, p * -window
         return found
 
     def peak(x: np.ndarray, p: np.ndarray) -> np.ndarray:
         windowed = circle(x, p)
         return np.asarray(np.abs(_sums(_folded(windowed), np.nan_to_num(lines(windowed)))[0]))
 
-    x, p, energy = map(centred, plane)
+    x, p, energy = map(centred, (plane.position, plane.momentum, plane.energy))
     if energy.any():
         square = without(centred(energy**2), energy)
         x_left, p_left = (without(without(values, energy), square) for values in (x, p))
@@ -134,6 +142,28 @@ def signals(plane: Plane) -> np.ndarray:
         x[is_dispersive], p[is_dispersive] = x_left[is_dispersive], p_left[is_dispersive]
         x[is_dispersive & (left < 1e-16)] = 0  # all of its motion was dispersive
     return circle(x, p)
+
+
+def _conjugate_to(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+    """The momentum with which each row's own one-turn map is a rotation, if it has such a map.
+
+    Near a half-integer a few turns cover little of the ellipse, so its moments miss its shape.
+    """
+    window = _window(x.shape[1] - 1)
+    pairs = np.stack([x[:, :-1], p[:, :-1], x[:, 1:], p[:, 1:]], axis=1)
+    pairs -= (pairs @ window)[:, :, None]
+    (xx, xp, x_x, x_p), (_, pp, p_x, p_p) = np.moveaxis(
+        pairs[:, :2] * window @ pairs.swapaxes(1, 2), 0, 2
+    )
+    # The map's terms, each times the same positive determinant.
+    shear = (x_x * pp - p_x * xp - p_p * xx + x_p * xp) / 2
+    drift, kick = p_x * xx - x_x * xp, x_p * pp - p_p * xp
+    square = -drift * kick - shear**2
+    is_stable = square > 1e-16
+    sine = np.copysign(np.sqrt(np.where(is_stable, square, 1)), drift)
+    return np.where(
+        is_stable[:, None], (shear / sine)[:, None] * x + (drift / sine)[:, None] * p, p
+    )
 
 
 def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0) -> np.ndarray:

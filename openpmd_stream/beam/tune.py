@@ -228,7 +228,8 @@ def _centroid_modes(table: pandas.DataFrame, view: View, workers: int) -> dict[s
             beam, _ = choose_beam(view, table.attrs["species"], convention)
             outputs = view.select(indices=table.index)
             one_turn = fit_map(sampled_tracks(outputs, beam, along, Workers(workers))) or one_turn
-        planes = planes_in(track, one_turn)
+        if one_turn and one_turn.is_coupled:
+            planes = one_turn.planes(track)
     return {
         name: planes[k] for k, name in enumerate(axes_across(along)) if means[2 * k] is not None
     }
@@ -237,8 +238,10 @@ def _centroid_modes(table: pandas.DataFrame, view: View, workers: int) -> dict[s
 def _have_one_line(planes: list[spectrum.Plane]) -> bool:
     """Whether both show the same one, as where coupling lets one mode outweigh the other."""
     (one,), (other,) = map(spectrum.tunes_of, planes)
-    gap = min(abs(one - other), abs(1 - one - other))
-    return bool(gap * planes[0].position.shape[1] < 1)
+    width = 1 / max(planes[0].position.shape[1], 1)
+    # A mode may turn the other way in the other plane. Near a half-integer all lines look so.
+    is_mirrored = abs(1 - one - other) < width < abs(one - 0.5)
+    return bool(abs(one - other) < width or is_mirrored)
 
 
 def warn_of_guess(label: str, sampling: Sampling) -> None:

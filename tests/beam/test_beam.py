@@ -156,7 +156,7 @@ def linear_map(tmp_path_factory):
             components[f"momentum/{axis}"] = (
                 -size / np.sqrt(beta) * (np.sin(phase) + alpha * np.cos(phase))
             )
-        beams[1 + 40 * turn] = components, {"s_ref": 25.2 * turn}
+        beams[1 + 40 * turn] = components, {"s_ref": 25.2 * turn, "period": turn}
     return write_beams(tmp_path_factory.mktemp("map") / "s.bp5", beams)
 
 
@@ -167,10 +167,13 @@ def test_tunes(linear_map):
     assert len(each) == 4 and all(row == right for row in each[["x", "y"]].to_numpy().tolist())
 
 
-def test_tunes_warn_of_aliasing_and_refuse_gaps_and_mixed_monitors(linear_map):
+def test_tunes_refuse_aliasing_gaps_and_mixed_monitors(linear_map):
     for source in linear_map.select(every=3), beam.tracks(linear_map.select(every=3)):
-        with pytest.warns(UserWarning, match="aliases"):
+        with pytest.raises(ValueError, match="allow_aliasing"):
             beam.tunes(source)
+        found = beam.tunes(source, allow_aliasing=True)
+        np.testing.assert_allclose(found["x"], 3 * 0.31234567, atol=1e-8)
+        assert "3 times the tune" in found.attrs["notes"][-1]
     for source, message in [
         (linear_map.select(indices=linear_map.indices[:10] + linear_map.indices[11:20]), "evenly"),
         (THREE_MONITORS, "3 monitors"),

@@ -115,7 +115,9 @@ def test_the_synchrotron_line_is_no_tune():
     np.testing.assert_allclose(beam.footprint(path)[["qx", "qy"]], each, atol=1e-12)
     assert abs(beam.tunes(path)["x"] - 0.5173) < 0.02
     by_delta = beam.tunes(beam.tracks(path, columns=["x", "px", "delta"]))
-    np.testing.assert_allclose(by_delta["x"], each["x"], atol=1e-4)
+    by_pt = beam.tunes(beam.tracks(path, columns=["x", "px", "pt"]))
+    np.testing.assert_allclose(by_delta["x"], by_pt["x"], atol=1e-4)
+    np.testing.assert_allclose(each["x"], beam.optics(path)["qx"], atol=1e-4)
     with pytest.warns(UserWarning, match="no energy"):
         beam.tunes(beam.tracks(path, columns=["x", "px"]))
 
@@ -138,6 +140,7 @@ NOISE = np.random.default_rng(0).normal(size=(2, 200))
         ((COS + 50 * SLOW + 20 * SLOW**2, SIN + 9 * SLOW, SLOW), 0.71),
         ((COS, SIN, 1e-3 * COS), 0.71),  # the energy echoes the betatron motion
         ((3 * SLOW, SLOW, SLOW), np.nan),
+        ((COS, SIN, np.cos(2 * np.pi * 0.3585 * N)), 0.71),  # its square lies near the tune
         (NOISE, np.nan),
         ((N, 1 + 0 * N), np.nan),
         ((np.log(2 + N), 1 / (2 + N)), np.nan),
@@ -195,7 +198,7 @@ def test_regular_orbits_have_their_rotation_number_and_chaotic_ones_stand_out(fo
 @pytest.mark.slow
 def test_batches_and_workers_do_not_change_a_footprint(henon, footprint):
     calls = []
-    options = {"max_memory": 60 * 40 * TURNS, "progress": lambda *a: calls.append(a)}
+    options = {"max_memory": 60 * 48 * TURNS, "progress": lambda *a: calls.append(a)}
     found = beam.footprint(henon, workers=2, **options)
     np.testing.assert_allclose(found, footprint, atol=1e-6)
     assert calls == [(done, 4 * TURNS) for done in range(1, 4 * TURNS + 1)]

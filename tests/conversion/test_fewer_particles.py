@@ -122,7 +122,10 @@ def test_a_share_of_a_ring_has_the_same_particles_and_tunes(tmp_path, name):
         assert set(thin["particles/beam/id"][...]) == chosen & set(whole["particles/beam/id"][...])
     each = beam.footprint(copy)
     assert 0 < each["lost_turn"].count() < len(each) == len(chosen)
-    np.testing.assert_allclose(each, beam.footprint(source).loc[each.index], atol=1e-12)
+    whole, actions = beam.footprint(source).loc[each.index], ["jx", "jy"]
+    np.testing.assert_allclose(each.drop(columns=actions), whole.drop(columns=actions), atol=1e-12)
+    # These rest on a map that is fitted to the particles that are there.
+    np.testing.assert_allclose(each[actions], whole[actions], rtol=1e-6)
 
 
 @pytest.mark.slow
@@ -133,7 +136,8 @@ def test_a_filter_that_empties_some_iterations(tmp_path, name):
     counts = [iteration["particles/beam"].count for iteration in ops.open(dest, strict=True)]
     assert counts == beam.moments(RING, where=where)["count"].tolist() and 0 in counts[1:-1]
     assert_matches_api(ops.open(dest), dest, attributes=False)
-    assert "not lost" in beam.losses(dest, by="turn").attrs["notes"][-1]
+    with pytest.raises(ValueError, match="not lost"):
+        beam.losses(dest, by="turn")
 
 
 @pytest.mark.slow
