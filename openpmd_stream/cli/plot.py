@@ -90,7 +90,8 @@ def command(
         beside = _read_for_losses(parent(first.path)) if kind == "losses" else ()
         place = path_outside(output, [*views.values(), *beside])
         _save(_draw(kind, views if others else first, given), place, output)
-        if given["turns"] is None:  # or else choosing them has said it
+        # Choosing turns says it too, and so does finding tunes.
+        if given["turns"] is None and kind not in ("tunes", "frequency-map", "dynamic-aperture"):
             _say_how_turns_were_told(first)
         finish([problem for view in views.values() for problem in view.known_problems()])
 
