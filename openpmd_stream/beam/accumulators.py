@@ -11,7 +11,7 @@ import numpy as np
 
 from ..codes.base import AXES
 from ..codes.hipace import NORMALISED
-from .bunch import SPEED_OF_LIGHT, SPINS, Bunch, Particles
+from .bunch import ELEMENTARY_CHARGE, SPEED_OF_LIGHT, SPINS, Bunch, Particles
 
 # A product of this width stays in the processor's cache, and BLAS starts no threads for it that
 # would compete with the other workers.
@@ -172,7 +172,8 @@ class MomentSums:
         self._spins = [name for name, path in SPINS.items() if path in self._reader.components]
         # In ImpactX's convention the energy is linear in pt, and so needs no sums of its own.
         energies = [] if self._is_relative else ["gamma", "kinetic_energy"]
-        self._names = [*bunch.coordinates, *self._spins, *energies]
+        times = ["time"] if not self._is_relative and "time" in self._reader.components else []
+        self._names = [*bunch.coordinates, *self._spins, *energies, *times]
         self.sums = Accumulator(len(self._names))
         self._charge = self._mass = 0.0
 
@@ -213,27 +214,44 @@ class MomentSums:
             row[f"{name}_mean"], row[f"sig_{name}"] = stats[name]
         for name in self._spins:  # ImpactX has only these spellings for them
             row[f"mean_{name}"], row[f"sigma_{name}"] = stats[name]
+        row["bunch_length"] = self._bunch_length(along, stats)
         notes = self._notes(along) if self.sums.weight else []
         if self.sums.count and not self.sums.weight:
             notes.append("every moment: the particles have no weight.")
         for k, name in enumerate(self._bunch.coordinates if self.sums.weight else ()):
             if not np.isfinite(mean[k]) and not self._bunch.why_undefined(name):
                 notes.append(f"{name}, and what needs it: a particle's value is not finite.")
-        if self._is_at_fixed_place(along, low, high):
+        if self._is_at_fixed_place(along):
             name = axes[along or 0]
             lengthwise = [f"sig_{name}", f"emittance_{name}", f"emittance_{name}n"]
             lengthwise += ["emittance_1", "emittance_2", "emittance_3"]
             row |= dict.fromkeys(lengthwise, np.nan)
             notes.append(
                 f"{', '.join(lengthwise)}: the particles were recorded as they passed one {name}. "
-                "The bunch's length is in the quantity `time`."
+                "Use bunch_length, or the quantity `time`."
             )
         axis = None if along is None or not self.sums.weight else axes[along]
         return Moments(row, notes, axis)
 
-    def _is_at_fixed_place(self, along: int | None, low: np.ndarray, high: np.ndarray) -> bool:
-        has_times = not self._is_relative and "time" in self._reader.components
-        return bool(has_times and along is not None and low[along] == high[along])
+    def _is_at_fixed_place(self, along: int | None) -> bool:
+        _, _, low, high = self.sums.result()
+        return bool("time" in self._names and along is not None and low[along] == high[along])
+
+    def _bunch_length(self, along: int | None, stats: dict[str, tuple[Any, Any]]) -> float:
+        if self._is_relative:
+            return float(length_from_t(self._reader.reference("beta_gamma_ref"), stats["t"][1]))
+        if self._is_at_fixed_place(along):
+            return self.speed(along) * float(stats["time"][1])
+        return np.nan if along is None else float(stats["xyz"[along]][1])
+
+    def speed(self, along: int | None) -> float:
+        """Along that axis, in the standard's convention: the mean momentum over the mean energy."""
+        if along is None or not self.sums.weight:
+            return np.nan
+        mean = self.sums.result()[0]
+        kinetic = mean[self._names.index("kinetic_energy")] * ELEMENTARY_CHARGE / SPEED_OF_LIGHT**2
+        moving_mass = self._mass / self.sums.weight + kinetic / self._reader.kilograms
+        return float(abs(mean[3 + along]) / (moving_mass or np.nan))
 
     def _notes(self, along: int | None) -> list[str]:
         notes = []
@@ -248,8 +266,8 @@ class MomentSums:
             notes.append("charge_C: the species does not say its charge, and no monitor beside it.")
         if along is None:
             notes.append(
-                "geometric emittances, beta and dispersion: the particles travel along no axis."
-                + NAME_AN_AXIS
+                "geometric emittances, beta, dispersion and bunch_length: the particles travel "
+                "along no axis." + NAME_AN_AXIS
             )
         return notes
 
@@ -272,6 +290,11 @@ def energies_from_pt(
         "gamma": (1 + kinetic, reference * spread),
         "kinetic_energy": (kinetic * rest_energy, reference * spread * rest_energy),
     }
+
+
+def length_from_t(reference: Any, spread: Any) -> Any:
+    """The rms length from the spread of t = c·Δt, where `reference` is beta_gamma_ref."""
+    return spread * reference / np.hypot(1, reference)
 
 
 def split_statistic(column: str) -> tuple[str, str] | None:
@@ -300,7 +323,7 @@ def units_of(bunch: Bunch, columns: Iterable[str]) -> dict[str, str]:
         "count|survival|transmission|turn|monitor|alpha_.|dispersion_p.": "1",
         "charge_C": charge,
         "weight": weight,
-        "s_ref|beta_.|dispersion_.": length,
+        "s_ref|bunch_length|beta_.|dispersion_.": length,
         r"emittance_\w+": f"{length} rad",
     }
     found = {}

@@ -108,6 +108,11 @@ class StoredSpecies:
     def is_normalised(self) -> bool:
         return is_normalised(self.content)
 
+    @property
+    def kilograms(self) -> float:
+        """In the unit of its masses."""
+        return ELECTRON_MASS if self.is_normalised else 1.0
+
     def reference(self, name: str) -> float:
         """One of ImpactX's attributes of the reference particle, or NaN."""
         attrs = self.content.attrs(self.species.path)
@@ -314,7 +319,7 @@ class Particles(Mapping[str, np.ndarray]):
             square = self.momentum_squared()
             # In this form a slow particle loses no digits, and a photon is right too.
             kinetic = np.where(square == 0, 0, square / (np.sqrt(square + rest**2) + rest))
-            kilograms = ELECTRON_MASS if self._reader.is_normalised else 1
+            kilograms = self._reader.kilograms
             return np.asarray(kinetic * (kilograms * SPEED_OF_LIGHT / ELEMENTARY_CHARGE))
         rest = np.where(rest == 0, np.nan, rest)
         if name == "gamma":

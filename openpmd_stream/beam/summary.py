@@ -20,7 +20,7 @@ from ..errors import UNREADABLE, ArgumentError, UnknownKeyError, nearest
 from ..parallel import Progress
 from ..reduce.tables import attribute_row, attribute_table
 from ..standard.bookkeeping import THINNED
-from .accumulators import Moments, MomentSums, energies_from_pt, spellings, units_of
+from .accumulators import Moments, MomentSums, energies_from_pt, length_from_t, spellings, units_of
 from .direction import axes_across
 from .filters import Selected
 from .source import Beam, charge_from_monitor, choose_beam, choose_convention
@@ -50,12 +50,17 @@ def _stores_summaries(species: Species) -> bool:
 
 def _derived(stored: Columns, rest_energy: float) -> dict[str, Any]:
     """The columns of `moments` that follow from stored ones, and are not stored themselves."""
-    reference, mean, spread = (column(stored, n) for n in ("beta_gamma_ref", "pt_mean", "sig_pt"))
-    if any(np.asarray(one).dtype.kind not in "iuf" for one in (reference, mean, spread)):
-        return {}
+
+    def numbers(*names: str) -> list[Any]:
+        values = [column(stored, name) for name in names]
+        return values if all(np.asarray(one).dtype.kind in "iuf" for one in values) else []
+
     found: dict[str, Any] = {}
-    for name, (centre, width) in energies_from_pt(reference, rest_energy, mean, spread).items():
-        found |= {f"{name}_mean": centre, f"sig_{name}": width}
+    if given := numbers("beta_gamma_ref", "pt_mean", "sig_pt"):
+        for name, (centre, width) in energies_from_pt(given[0], rest_energy, *given[1:]).items():
+            found |= {f"{name}_mean": centre, f"sig_{name}": width}
+    if given := numbers("beta_gamma_ref", "sig_t"):
+        found["bunch_length"] = length_from_t(*given)
     return {name: values for name, values in found.items() if name not in stored}
 
 
