@@ -11,7 +11,7 @@ import numpy as np
 
 from ..codes.base import AXES
 from ..codes.hipace import NORMALISED
-from .bunch import ELEMENTARY_CHARGE, SPEED_OF_LIGHT, SPINS, Bunch, Particles
+from .bunch import SPEED_OF_LIGHT, SPINS, Bunch, Particles
 
 # A product of this width stays in the processor's cache, and BLAS starts no threads for it that
 # would compete with the other workers.
@@ -22,7 +22,9 @@ _SAMPLED = 64
 _SYMPLECTIC = np.block([[np.zeros((3, 3)), np.eye(3)], [-np.eye(3), np.zeros((3, 3))]])
 
 Rows = np.ndarray | slice
-NAME_AN_AXIS = " Name one with axis= (--axis) to have them all the same."
+# The columns that only a beam along x or y has, which shows once its particles have been seen.
+ACROSS_Z = ("dispersion_z", "dispersion_pz", "betatron_emittance_z")
+NO_AXIS = "the particles travel along no axis. Name one with axis= (--axis)"
 
 
 class Accumulator:
@@ -110,6 +112,15 @@ def area(plane: np.ndarray) -> np.float64:
     return np.float64(np.sqrt(np.maximum(plane[0, 0] * plane[1, 1] - plane[0, 1] ** 2, 0)))
 
 
+def regression(
+    covariance: np.ndarray, rows: Sequence[int], on: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The slopes of some quantities against another, and their covariance without that part."""
+    coupling, spread = covariance[rows, on], covariance[on, on]
+    slopes = coupling / spread if spread else 0 * coupling
+    return slopes, covariance[np.ix_(rows, rows)] - np.outer(slopes, coupling)
+
+
 def twiss(
     covariance: np.ndarray,
     axes: str,
@@ -125,14 +136,16 @@ def twiss(
         row[f"emittance_{axis}"] = area(plane) / reference
         row[f"emittance_{axis}n"] = area(plane) / normalising
         if k != along:
-            coupling, spread = covariance[[k, k + 3], along + 3], covariance[along + 3, along + 3]
+            slope, betatron = regression(covariance, [k, k + 3], along + 3)
+            row[f"betatron_emittance_{axis}"] = area(betatron) / reference
             # Without a spread there is no dispersion to see. ImpactX then stores 0.
-            slope = 0 * coupling if is_relative and not spread else coupling / (spread or np.nan)
+            if not (is_relative or covariance[along + 3, along + 3]):
+                slope = np.full(2, np.nan)
             sign = -1 if is_relative else 1  # pt falls as the energy rises
             row[f"dispersion_{axis}"] = sign * slope[0] * reference
             row[f"dispersion_p{axis}"] = np.nan if np.isnan(reference) else sign * slope[1]
             if is_relative:
-                plane = plane - np.outer(slope, coupling)
+                plane = betatron
         size = area(plane) or np.float64(np.nan)
         row[f"beta_{axis}"] = plane[0, 0] * reference / size
         row[f"alpha_{axis}"] = -plane[0, 1] / size
@@ -172,14 +185,19 @@ class MomentSums:
         self._spins = [name for name, path in SPINS.items() if path in self._reader.components]
         # In ImpactX's convention the energy is linear in pt, and so needs no sums of its own.
         energies = [] if self._is_relative else ["gamma", "kinetic_energy"]
-        times = ["time"] if not self._is_relative and "time" in self._reader.components else []
-        self._names = [*bunch.coordinates, *self._spins, *energies, *times]
-        self.sums = Accumulator(len(self._names))
+        self._names = [*bunch.coordinates, *self._spins, *energies]
+        # Particles with times of their own may have been recorded at one place. The sums of those
+        # times and of the velocities then give the bunch's length, and come last.
+        self.has_times = not self._is_relative and "time" in self._reader.components
+        self.sums = Accumulator(len(self._names) + 4 * self.has_times)
         self._charge = self._mass = 0.0
 
     def add(self, piece: Particles, rows: Rows) -> None:
         weights = piece["w"][rows]
-        self.sums.add([piece[name][rows] for name in self._names], weights)
+        columns = [piece[name] for name in self._names]
+        if self.has_times:
+            columns += [*map(piece.velocity, "xyz"), piece.arrival_time()]
+        self.sums.add([column[rows] for column in columns], weights)
         self._charge += _total(piece.charge(), rows, weights)
         self._mass += _total(piece.mass(), rows, weights)
 
@@ -214,7 +232,7 @@ class MomentSums:
             row[f"{name}_mean"], row[f"sig_{name}"] = stats[name]
         for name in self._spins:  # ImpactX has only these spellings for them
             row[f"mean_{name}"], row[f"sigma_{name}"] = stats[name]
-        row["bunch_length"] = self._bunch_length(along, stats)
+        row["bunch_length"] = self._bunch_length(along, mean, spreads)
         notes = self._notes(along) if self.sums.weight else []
         if self.sums.count and not self.sums.weight:
             notes.append("every moment: the particles have no weight.")
@@ -230,28 +248,33 @@ class MomentSums:
                 f"{', '.join(lengthwise)}: the particles were recorded as they passed one {name}. "
                 "Use bunch_length, or the quantity `time`."
             )
+            if reason := self._bunch.why_undefined("kinetic_energy"):
+                notes.append(f"bunch_length: it needs the particles' speed, and {reason}.")
         axis = None if along is None or not self.sums.weight else axes[along]
         return Moments(row, notes, axis)
 
     def _is_at_fixed_place(self, along: int | None) -> bool:
         _, _, low, high = self.sums.result()
-        return bool("time" in self._names and along is not None and low[along] == high[along])
+        if not self.has_times or along is None:
+            return False
+        # Particles that were moved to one place are there only to within rounding.
+        return bool(high[along] - low[along] <= 1e-9 * SPEED_OF_LIGHT * (high[-1] - low[-1]))
 
-    def _bunch_length(self, along: int | None, stats: dict[str, tuple[Any, Any]]) -> float:
-        if self._is_relative:
-            return float(length_from_t(self._reader.reference("beta_gamma_ref"), stats["t"][1]))
+    def lengthwise(self) -> str | None:
+        """The quantity that tells the bunch's head from its tail: "t", an axis, or "time"."""
+        along = self.divisors()[0]
         if self._is_at_fixed_place(along):
-            return self.speed(along) * float(stats["time"][1])
-        return np.nan if along is None else float(stats["xyz"[along]][1])
+            return "time"
+        return None if along is None else AXES[self._reader.convention][along]
 
-    def speed(self, along: int | None) -> float:
-        """Along that axis, in the standard's convention: the mean momentum over the mean energy."""
-        if along is None or not self.sums.weight:
+    def _bunch_length(self, along: int | None, mean: np.ndarray, spreads: np.ndarray) -> float:
+        if along is None:
             return np.nan
-        mean = self.sums.result()[0]
-        kinetic = mean[self._names.index("kinetic_energy")] * ELEMENTARY_CHARGE / SPEED_OF_LIGHT**2
-        moving_mass = self._mass / self.sums.weight + kinetic / self._reader.kilograms
-        return float(abs(mean[3 + along]) / (moving_mass or np.nan))
+        if self._is_relative:
+            return float(length_from_t(self._reader.reference("beta_gamma_ref"), spreads[along]))
+        if self._is_at_fixed_place(along):
+            return float(abs(mean[-4:][along]) * spreads[-1])
+        return float(spreads[along])
 
     def _notes(self, along: int | None) -> list[str]:
         notes = []
@@ -263,12 +286,12 @@ class MomentSums:
         if reason := self._bunch.why_undefined("kinetic_energy"):
             notes.append(f"kinetic_energy: {reason}.")
         if np.isnan(self._charge):
-            notes.append("charge_C: the species does not say its charge, and no monitor beside it.")
+            reason = self._bunch.why_no_charge() or "a particle's charge or weight is not finite"
+            notes.append(f"charge_C: {reason}.")
         if along is None:
-            notes.append(
-                "geometric emittances, beta, dispersion and bunch_length: the particles travel "
-                "along no axis." + NAME_AN_AXIS
-            )
+            lacks_momenta = any(map(self._bunch.why_undefined, self._bunch.coordinates[3:]))
+            reason = "the direction of travel needs the momenta" if lacks_momenta else NO_AXIS
+            notes.append(f"geometric emittances, beta, dispersion and bunch_length: {reason}.")
         return notes
 
 
@@ -297,6 +320,37 @@ def length_from_t(reference: Any, spread: Any) -> Any:
     return spread * reference / np.hypot(1, reference)
 
 
+def derived(stored: Any, rest_energy: float) -> dict[str, Any]:
+    """The columns of `moments` that follow from stored ones, and are not stored themselves.
+
+    `stored` is a table, or one output's attributes.
+    """
+
+    def numbers(*names: str) -> list[Any]:
+        values = [column(stored, name) for name in names]
+        return values if all(np.asarray(one).dtype.kind in "iuf" for one in values) else []
+
+    found: dict[str, Any] = {}
+    if given := numbers("beta_gamma_ref", "pt_mean", "sig_pt"):
+        for name, (centre, width) in energies_from_pt(given[0], rest_energy, *given[1:]).items():
+            found |= {f"{name}_mean": centre, f"sig_{name}": width}
+    if given := numbers("beta_gamma_ref", "sig_t"):
+        found["bunch_length"] = length_from_t(*given)
+    for axis in "xy":
+        if given := numbers(f"sig_{axis}", f"dispersion_{axis}", "sig_pt", f"beta_{axis}"):
+            size, dispersion, spread, beta = given
+            # The stored beta is the square of the size without dispersion, over this emittance.
+            square = np.maximum(size**2 - np.nan_to_num(dispersion * spread) ** 2, 0)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                found[f"betatron_emittance_{axis}"] = square / beta
+    return {name: values for name, values in found.items() if name not in stored}
+
+
+def column(columns: Any, name: str) -> Any:
+    """Of a table or a mapping, under any of its spellings. None if it is not there."""
+    return next((columns[one] for one in spellings(name) if one in columns), None)
+
+
 def split_statistic(column: str) -> tuple[str, str] | None:
     """Into a quantity and "mean", "sig", "min" or "max". Either of ImpactX's spellings will do."""
     if match := re.fullmatch(r"(sig|sigma|mean|min|max)_(.+)", column):
@@ -316,15 +370,17 @@ def spellings(column: str) -> Sequence[str]:
 
 
 def units_of(bunch: Bunch, columns: Iterable[str]) -> dict[str, str]:
-    """Of those columns that `MomentSums.moments` gives."""
+    """Of those columns that `moments` and `slices` give."""
     length, weight = bunch.unit("x"), bunch.unit("w")
-    charge = NORMALISED if weight == NORMALISED else "C" if weight in ("1", "C") else f"C {weight}"
+    per = "" if weight in ("", "1", "C", NORMALISED) else f" {weight}"
     by_pattern = {
         "count|survival|transmission|turn|monitor|alpha_.|dispersion_p.": "1",
-        "charge_C": charge,
+        "sig_delta_uncorrelated": "1",
+        "charge_C": NORMALISED if weight == NORMALISED else f"C{per}",
+        "current": f"A{per}",
         "weight": weight,
         "s_ref|bunch_length|beta_.|dispersion_.": length,
-        r"emittance_\w+": f"{length} rad",
+        r"(betatron_)?emittance_\w+": f"{length} rad",
     }
     found = {}
     for column in columns:

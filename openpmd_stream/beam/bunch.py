@@ -6,10 +6,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from ..codes import beamphysics, smilei
 from ..codes.base import AXES, RELATIVE, Convention
-from ..codes.beamphysics import ALIVE, ELECTRON_MASS, SPECIES_TYPES, STATUS, WEIGHT
+from ..codes.beamphysics import ALIVE, CHARGE_STATES, ELECTRON_MASS, STATUS, WEIGHT
 from ..codes.hipace import PLASMA_LENGTH, PLASMA_MOMENTUM
-from ..codes.impactx import has_placeholders
+from ..codes.impactx import has_placeholders, has_summaries
 from ..codes.warpx import IONIZATION_LEVEL
 from ..core.component import Component, label_of, loader_of
 from ..core.groups import Iteration, Species
@@ -42,6 +43,28 @@ def path_of_coordinate(name: str) -> str:
     return f"position/{name}" if len(name) == 1 else f"momentum/{name[1]}"
 
 
+def has_only_summaries(species: Species) -> bool:
+    """Whether a monitor has written the moments of the beam, and left its particles out."""
+    return not species.count and "position" not in species and has_summaries(species.attrs)
+
+
+def describes_a_beam(summaries: Any) -> Any:
+    """Whether stored summaries are those of a beam that is not gone. They may be columns."""
+    charge, size = (summaries.get(name, np.nan) for name in ("charge_C", "sig_x"))
+    if any(np.asarray(one).dtype.kind not in "iuf" for one in (charge, size)):
+        return False
+    return (np.abs(charge) > 0) | (size > 0)
+
+
+def has_beam(species: Species) -> bool:
+    """Whether it has live particles, or the summaries of some."""
+    if has_only_summaries(species):
+        return bool(describes_a_beam(species.attrs))
+    if STATUS not in species:
+        return species.count > 0
+    return any(np.any(one.alive()) for one in Bunch(StoredSpecies(species, "standard")).pieces())
+
+
 class StoredSpecies:
     """`charge` is that of one particle, for a species whose own attributes lack it."""
 
@@ -59,6 +82,55 @@ class StoredSpecies:
         }
         self.weight_path = next((p for p in ("weighting", WEIGHT) if p in self.components), None)
         self._powers: dict[str, float] = {}
+
+    def require_particles(self) -> None:
+        """For what a monitor's summaries cannot give."""
+        if has_only_summaries(self.species):
+            raise ArgumentError(
+                f"{label_of(self.species)} holds the beam's summaries and not its particles, which "
+                "this needs. Use the summaries as they are, with stats or beam.moments, or let the "
+                "monitor write its particles."
+            )
+
+    @cached_property
+    def weight_is_charge(self) -> bool:
+        """Whether `w` is the size of a macroparticle's charge, and no number of particles."""
+        if self.weight_path != WEIGHT or self.content.root.code.weight_record == WEIGHT:
+            return False
+        names = "openPMDextension", "openPMDextension_original"  # the second is in a copy
+        is_declared = beamphysics.is_its_species(
+            map(self.content.root.text, names), self.species.attrs
+        )
+        return is_declared or record_unit(self.content, f"{self.species.path}/{WEIGHT}") == "C"
+
+    @cached_property
+    def why_weight_is_relative(self) -> str | None:
+        """The reason why `w` gives neither a number of particles nor a charge."""
+        code = self.content.root.code
+        if self.weight_path is None:
+            return "the particles' weights were not written" if code.may_omit_weights else None
+        if self.weight_path not in ("weighting", code.weight_record) and not self.weight_is_charge:
+            return f"the series does not say whether `{WEIGHT}` counts particles or is their charge"
+        return smilei.NO_SCALE if self.lacks_scale else None
+
+    @cached_property
+    def lacks_scale(self) -> bool:
+        """Whether its lengths and weights are in units of a frequency that the run left open."""
+        return smilei.lacks_scale(self.content.root.code, self.content.attrs(""))
+
+    @cached_property
+    def charge_path(self) -> str | None:
+        """Of the record with one particle's charge. Only its sign counts if `weight_is_charge`."""
+        if not self.weight_is_charge:
+            return "charge" if "charge" in self.components else None
+        # Beside a name that tells the charge, the record may be a placeholder of zeros.
+        paths = (path for path in CHARGE_STATES if path in self.components)
+        return next(paths, None) if np.isnan(self.common_charge) else None
+
+    @property
+    def species_type(self) -> str | None:
+        stated = self.species.attrs.get("speciesType")
+        return stated if isinstance(stated, str) else None
 
     def record_attrs(self, path: str) -> dict[str, Any]:
         return self.content.attrs(f"{self.species.path}/{path.partition('/')[0]}")
@@ -108,11 +180,6 @@ class StoredSpecies:
     def is_normalised(self) -> bool:
         return is_normalised(self.content)
 
-    @property
-    def kilograms(self) -> float:
-        """In the unit of its masses."""
-        return ELECTRON_MASS if self.is_normalised else 1.0
-
     def reference(self, name: str) -> float:
         """One of ImpactX's attributes of the reference particle, or NaN."""
         attrs = self.content.attrs(self.species.path)
@@ -122,9 +189,9 @@ class StoredSpecies:
 
     @cached_property
     def common_charge(self) -> float:
-        """For a species without the record: what a weight of 1 carries, or NaN."""
+        """Of one particle, for a species without the record, or NaN."""
         if not self.is_relative:
-            return 1.0 if self.weight_path == WEIGHT else np.nan  # that one is a charge already
+            return beamphysics.mass_and_charge(self.species_type)[1] * ELEMENTARY_CHARGE
         stored = self.reference("charge_ref")
         return stored if stored and not np.isnan(stored) else self._given_charge or np.nan
 
@@ -133,8 +200,7 @@ class StoredSpecies:
         """For a species without the record, or NaN."""
         if self.is_relative:
             return self.reference("mass_ref") or np.nan
-        mass, _ = SPECIES_TYPES.get(str(self.species.attrs.get("speciesType")), (np.nan, 0))
-        return mass
+        return beamphysics.mass_and_charge(self.species_type)[0]
 
     @property
     def rest_energy(self) -> float:
@@ -215,34 +281,56 @@ class Bunch:
         return None
 
     def _why_no_mass(self, name: str) -> str | None:
-        if "mass" not in self.reader.components:
-            return "the species has no mass record" if np.isnan(self.reader.common_mass) else None
-        is_massless = self.reader.constant("mass") == 0
-        return "the particles are massless" if is_massless and name != "kinetic_energy" else None
+        reader = self.reader
+        mass = reader.constant("mass") if "mass" in reader.components else reader.common_mass
+        if "mass" not in reader.components and np.isnan(reader.common_mass):
+            return self._lacks_record("mass")
+        return "the particles are massless" if mass == 0 and name != "kinetic_energy" else None
+
+    def why_no_charge(self) -> str | None:
+        """The reason why `Particles.charge` is NaN for every particle."""
+        reader = self.reader
+        if reader.charge_path or not np.isnan(reader.common_charge):
+            return reader.why_weight_is_relative
+        if reader.is_relative:
+            return "the species does not say its charge, and no monitor beside it does"
+        reason = self._lacks_record("charge")
+        return f"its sign is unknown, since {reason}" if reader.weight_is_charge else reason
+
+    def _lacks_record(self, record: str) -> str:
+        named = self.reader.species_type
+        also = f", and we do not know the {record} of its speciesType {named!r}" if named else ""
+        return f"the species has no {record} record{also}"
 
     def unit(self, name: str) -> str:
-        """That of a plain number is "1"."""
+        """That of a plain number is "1", and one that is unknown is ""."""
         reader = self.reader
         if name in self.coordinates[:3]:
+            if reader.lacks_scale:
+                return smilei.REFERENCE_LENGTH
             return PLASMA_LENGTH if reader.is_normalised else "m"
         if name in self.coordinates:
             in_si = PLASMA_MOMENTUM if reader.is_normalised else "kg m/s"
             return "1" if reader.is_relative else in_si
         path = reader.weight_path if name == "w" else self.stored_path(name)
-        if path == WEIGHT:  # Bmad states no dimension for it
+        is_weight = name == "w" or (path is not None and path == reader.weight_path)
+        if is_weight and reader.why_weight_is_relative:
+            return ""
+        if is_weight and reader.weight_is_charge:  # Bmad states no dimension for it
             return "C"
         if path is None:
             return "eV" if name == "kinetic_energy" else "1"
         return record_unit(reader.content, f"{reader.species.path}/{path.partition('/')[0]}")
 
     def mean_momentum(self) -> float:
-        """Of the whole bunch, which takes a pass of its own."""
+        """Of all live particles, which takes a pass of its own."""
         if self._mean_momentum is None:
             total = weight = 0.0
             # With a reader of its own, since this is called in the middle of another pass.
             for piece in Bunch(StoredSpecies(self.reader.species, self.reader.convention)).pieces():
-                weights = piece["w"] * piece.alive()
-                total += float(np.einsum("i,i", np.sqrt(piece.momentum_squared()), weights))
+                rows = piece.live_rows()
+                weights = piece["w"][rows]
+                total += float(np.einsum("i,i", np.sqrt(piece.momentum_squared()[rows]), weights))
                 weight += float(weights.sum())
             self._mean_momentum = total / weight if weight and total else np.nan
         return self._mean_momentum
@@ -277,7 +365,8 @@ class Particles(Mapping[str, np.ndarray]):
     def _compute(self, name: str) -> np.ndarray:
         bunch, reader = self._bunch, self._reader
         if name == "w":
-            return self._real(reader.weight_path) if reader.weight_path else np.ones(self.count)
+            weights = self._real(reader.weight_path) if reader.weight_path else np.ones(self.count)
+            return np.abs(weights) if reader.weight_is_charge else weights
         if bunch.why_undefined(name):
             return np.full(self.count, np.nan)
         if name in bunch.coordinates:
@@ -295,6 +384,8 @@ class Particles(Mapping[str, np.ndarray]):
         # ImpactX stores the reference particle's place in the lab there, which is not an offset.
         if not self._reader.is_relative and offset in self._reader.components:
             values = values + self._per_particle(offset)
+        if self._reader.lacks_scale and path.startswith("position"):
+            return values / SPEED_OF_LIGHT
         return values
 
     def _from_reference(self, name: str) -> np.ndarray:
@@ -319,7 +410,7 @@ class Particles(Mapping[str, np.ndarray]):
             square = self.momentum_squared()
             # In this form a slow particle loses no digits, and a photon is right too.
             kinetic = np.where(square == 0, 0, square / (np.sqrt(square + rest**2) + rest))
-            kilograms = self._reader.kilograms
+            kilograms = ELECTRON_MASS if self._reader.is_normalised else 1
             return np.asarray(kinetic * (kilograms * SPEED_OF_LIGHT / ELEMENTARY_CHARGE))
         rest = np.where(rest == 0, np.nan, rest)
         if name == "gamma":
@@ -334,20 +425,41 @@ class Particles(Mapping[str, np.ndarray]):
         return self._record_or("mass", self._reader.common_mass)
 
     def charge(self) -> np.ndarray | float:
-        """Of one real particle. For an ion, WarpX stores that of one level."""
-        charge = self._record_or("charge", self._reader.common_charge)
-        if IONIZATION_LEVEL in self._reader.components:
+        """What a weight of 1 carries: one real particle's charge, or its sign if `w` is a charge."""
+        reader = self._reader
+        if reader.why_weight_is_relative:
+            return np.nan
+        charge = self._record_or(reader.charge_path, reader.common_charge)
+        if reader.weight_is_charge:
+            return np.sign(charge)
+        if IONIZATION_LEVEL in reader.components:  # the record has the charge of one level
             return np.asarray(charge * self._real(IONIZATION_LEVEL))
         return charge
 
     def alive(self) -> np.ndarray | bool:
-        """BeamPhysics files keep lost particles, with a status other than 1."""
+        """BeamPhysics files keep lost and waiting particles, with a status other than 1."""
         if STATUS in self._reader.components:
             return np.asarray(self[STATUS] == ALIVE)
         return True
 
-    def _record_or(self, record: str, otherwise: float) -> np.ndarray | float:
-        if record not in self._reader.components:
+    def live_rows(self) -> np.ndarray | slice:
+        alive = self.alive()
+        return slice(None) if alive is True else np.flatnonzero(alive)
+
+    def arrival_time(self) -> np.ndarray:
+        """The record `time`, in seconds. An offset that all share is left out, to keep its digits."""
+        offset = self._reader.components.get("timeOffset")
+        if offset is None or offset.constant:
+            return self._real("time")
+        return np.asarray(self._real("time") + self._real("timeOffset"))
+
+    def velocity(self, axis: str) -> np.ndarray:
+        """In m/s, in the standard's convention."""
+        energy = np.sqrt(self.momentum_squared() + (self.mass() * SPEED_OF_LIGHT) ** 2)
+        return np.asarray(SPEED_OF_LIGHT * self[f"p{axis}"] / np.where(energy == 0, 1, energy))
+
+    def _record_or(self, record: str | None, otherwise: float) -> np.ndarray | float:
+        if record is None or record not in self._reader.components:
             return otherwise
         constant = self._reader.constant(record)
         return self._per_particle(record) if constant is None else constant

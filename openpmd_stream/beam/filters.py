@@ -1,13 +1,13 @@
 """Which particles of a bunch count: `where`, and the expressions that it is made of."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 
 import numpy as np
 
 from ..core.component import label_of
 from ..errors import ArgumentError, UnknownKeyError, nearest
-from .accumulators import Accumulator, MomentSums, Rows, split_statistic, units_of
+from .accumulators import ACROSS_Z, Accumulator, MomentSums, Rows, split_statistic, units_of
 from .bunch import PIECE, Bunch, Particles
 from .expressions import Expression
 
@@ -20,6 +20,8 @@ Filter = Expression | Function | None
 _SEEN_WHOLE = 1 << 21
 # The particles of one piece that a function is asked about again, and those kept for the end.
 _ASKED_ALONE, _MOST_KEPT = 6, 4096
+# Where an expression is tried for being linear: at 0, and then from far below to far above.
+_PROBES = np.pi * np.concatenate([[0], -np.logspace(9, -18, 28), np.logspace(-18, 9, 28)])
 
 
 class Formula:
@@ -53,8 +55,7 @@ class Formula:
         # The extremes of whole numbers, such as ids, which doubles would round.
         ends: dict[str, list[int]] = {}
         for piece in bunch.pieces():
-            alive = piece.alive()
-            rows = slice(None) if alive is True else np.flatnonzero(alive)
+            rows = piece.live_rows()
             if quantities:
                 columns = [piece[name][rows] for name in quantities]
                 sums.add(columns, piece["w"][rows])
@@ -92,8 +93,7 @@ class Formula:
 
     def _require_known(self, names: list[str], row: dict[str, float]) -> None:
         for name in names:
-            # Which planes have a dispersion shows only once the beam's direction is known.
-            if name not in row and name not in ("dispersion_z", "dispersion_pz"):
+            if name not in row and name not in ACROSS_Z:
                 choices = nearest(name, [*self._bunch.names(), *row])
                 raise UnknownKeyError(
                     f"{label_of(self._bunch.reader.species)} has no {name!r}; {choices}."
@@ -105,6 +105,17 @@ class Formula:
             lambda name: self._moments[name] if name in self._moments else piece[name]
         )
         return np.broadcast_to(result, piece.count)
+
+    def slope(self, names: Container[str]) -> float:
+        """Against a quantity that has any of these names, if it is linear in that alone; or NaN."""
+        if any(name not in names for name in self._expression.names if name not in self._moments):
+            return np.nan
+        found = self._expression.evaluate(lambda name: self._moments.get(name, _PROBES))
+        values = np.broadcast_to(found, _PROBES.shape).astype(float)
+        with np.errstate(all="ignore"):
+            slope, at_zero = (values[-1] - values[1]) / (_PROBES[-1] - _PROBES[1]), values[0]
+            is_linear = np.allclose(values - at_zero, slope * _PROBES, 1e-6, 1e-12 * abs(at_zero))
+        return float(slope) if is_linear and slope else np.nan
 
 
 class Quantity:

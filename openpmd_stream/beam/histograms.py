@@ -97,6 +97,7 @@ def histogram(
     each_bins = checked_bins(bins, range, len(wanted))
     require_room(view, each_bins, 1)
     beam, sample = choose_beam(view, species, convention)
+    sample.reader.require_particles()
     by_quantity = dict(zip(wanted, each_bins, strict=True))
     axes, progress = find_axes(view, beam, chosen, by_quantity, team, progress)
     reducer = _Histogram(beam, chosen, axes, find_ring(view), len(view.numbers))

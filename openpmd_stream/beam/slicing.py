@@ -14,10 +14,20 @@ from ..parallel import Progress, Workers
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring
-from .accumulators import MomentSums, units_of
+from ..standard.names import flat_name
+from .accumulators import NO_AXIS, Accumulator, MomentSums, regression, units_of
 from .binning import Axis, checked_bins, find_axes, require_room
-from .bunch import Place, as_coordinates, place_of, require_any_read
-from .filters import Filter, Quantity, Selected, Where, checked_filter
+from .bunch import (
+    SPEED_OF_LIGHT,
+    Bunch,
+    Particles,
+    Place,
+    as_coordinates,
+    path_of_coordinate,
+    place_of,
+    require_any_read,
+)
+from .filters import Filter, Formula, Quantity, Selected, Where, checked_filter
 from .source import Beam, Source, choose_beam
 
 if TYPE_CHECKING:
@@ -25,7 +35,7 @@ if TYPE_CHECKING:
 
 _MOST_SLICES = 10_000
 _ABOUT_AS_MANY_MOMENTS = 64
-_SUMS = ("count", "charge_C", "weight")
+_SUMS = ("count", "charge_C", "weight", "current")
 
 
 def slices(
@@ -76,7 +86,9 @@ def slices(
     -------
     xarray.Dataset
         The columns of `moments` and the `weight`, over the iteration and the quantity. They are
-        NaN for an empty slice. The coordinates are those of `histogram`.
+        NaN for an empty slice. The coordinates are those of `histogram`. There are two more:
+        `current` is in amperes and never negative, for slices along the bunch.
+        `sig_delta_uncorrelated` is the spread of `delta` without the slice's linear chirp.
 
     Raises
     ------
@@ -102,6 +114,7 @@ def slices(
         raise ArgumentError(f"There may be {_MOST_SLICES} slices at most. Give fewer bins.")
     require_room(view, [edges], _ABOUT_AS_MANY_MOMENTS)
     beam, sample = choose_beam(view, species, convention, axis)
+    sample.reader.require_particles()
     (along,), progress = find_axes(view, beam, chosen, {Quantity(quantity): edges}, team, progress)
     found = run(view, _Slices(beam, chosen, along, find_ring(view)), team, progress)
     require_any_read(view, found)
@@ -130,6 +143,69 @@ class _Sliced(NamedTuple):
     notes: list[str]
 
 
+class _Profile:
+    """What a slice has only as a part of the bunch, whose direction shows after the pass."""
+
+    def __init__(self, bunch: Bunch, axis: str | None, count: int) -> None:
+        self._bunch, self._whole = bunch, MomentSums(bunch, axis)
+        self._places = [*bunch.coordinates[:3], *(["time"] if self._whole.has_times else [])]
+        # For each slice: the sums of those and of delta, and of charge times velocity by axis.
+        self._sums = [Accumulator(len(self._places) + 1) for _ in range(count)]
+        self._flows = np.zeros((count, 3))
+        self.notes: list[str] = []
+
+    def add(self, piece: Particles, rows: np.ndarray, by_slice: list[np.ndarray]) -> None:
+        self._whole.add(piece, rows)
+        places = [piece.arrival_time() if name == "time" else piece[name] for name in self._places]
+        columns, weights = [*places, piece["delta"]], piece["w"]
+        axes = "" if self._bunch.reader.is_relative else "xyz"
+        flows = [weights * piece.charge() * piece.velocity(axis) for axis in axes]
+        for k, its_rows in enumerate(by_slice):
+            if len(its_rows):
+                self._sums[k].add([column[its_rows] for column in columns], weights[its_rows])
+                self._flows[k, : len(flows)] += [flow[its_rows].sum() for flow in flows]
+
+    def currents(self, formula: Formula, widths: np.ndarray, charges: np.ndarray) -> np.ndarray:
+        """`widths` are in the unit of the `formula` by which the bunch is sliced."""
+        bunch, name = self._bunch, self._whole.lengthwise()
+        if not self._whole.sums.count:
+            return np.zeros(len(widths))
+        if name is None:
+            return self._undefined("current", NO_AXIS)
+        path = name if name == "time" else path_of_coordinate(name)
+        slope = abs(formula.slope({name, path, flat_name(path)}))
+        if np.isnan(slope):
+            return self._undefined("current", f"it needs slices along the bunch, as by {name}")
+        if bunch.reader.is_normalised:
+            return self._undefined("current", "the run is in normalised units")
+        needs_speed = name not in ("t", "time")
+        if reason := bunch.why_no_charge() or (
+            needs_speed and bunch.why_undefined("kinetic_energy")
+        ):
+            return self._undefined("current", reason)
+        if needs_speed:
+            flows = self._flows[:, "xyz".index(name)]
+        else:
+            flows = charges * (SPEED_OF_LIGHT if name == "t" else 1)
+        return np.asarray(np.abs(flows) * slope / widths)
+
+    def uncorrelated_spreads(self) -> np.ndarray:
+        name = self._whole.lengthwise()
+        reason = self._bunch.why_undefined("delta") or (NO_AXIS if name is None else None)
+        if reason and self._whole.sums.count:
+            return self._undefined("sig_delta_uncorrelated", reason)
+        spreads = np.full(len(self._sums), np.nan)
+        for k, sums in enumerate(self._sums):
+            if name is not None and sums.count > 2:  # a line goes through any two
+                _, rest = regression(sums.result()[1], [-1], self._places.index(name))
+                spreads[k] = np.sqrt(np.maximum(rest[0, 0], 0))
+        return spreads
+
+    def _undefined(self, name: str, reason: str) -> np.ndarray:
+        self.notes.append(f"{name}: {reason}.")
+        return np.full(len(self._sums), np.nan)
+
+
 @dataclass
 class _Slices(Reducer[_Sliced, dict[int, _Sliced], dict[int, _Sliced]]):
     beam: Beam
@@ -142,11 +218,14 @@ class _Slices(Reducer[_Sliced, dict[int, _Sliced], dict[int, _Sliced]]):
 
     def measure(self, iteration: Iteration) -> _Sliced:
         place, bunch = place_of(iteration, self.ring), self.beam.bunch_in(iteration)
+        if bunch is not None:
+            bunch.reader.require_particles()
         if bunch is None or not bunch.reader.count:
             return _Sliced(place, {}, 0.0, [])
         direction, count = self.beam.axis, len(self.along.edges) - 1
         formula = self.along.quantity.on(bunch, direction)
         all_sums, outside = [MomentSums(bunch, direction) for _ in range(count)], 0.0
+        profile = _Profile(bunch, direction, count)
         for piece, chosen in Selected(bunch, self.where, direction):
             rows = np.arange(piece.count)[chosen]
             bins = self.along.bins_of(formula.values(piece)[chosen]).astype(np.int16)
@@ -156,10 +235,15 @@ class _Slices(Reducer[_Sliced, dict[int, _Sliced], dict[int, _Sliced]]):
             for moment_sums, its_rows in zip(all_sums, each, strict=True):
                 if len(its_rows):
                     moment_sums.add(piece, its_rows)
+            profile.add(piece, rows, each)
         found = [moment_sums.moments() for moment_sums in all_sums]
         names = dict.fromkeys(itertools.chain.from_iterable(one.row for one in found))
         columns = {name: np.array([one.row.get(name, np.nan) for one in found]) for name in names}
         notes = list(dict.fromkeys(note for one in found for note in one.notes))
+        widths = np.diff(self.along.edges)
+        columns["current"] = profile.currents(formula, widths, columns["charge_C"])
+        columns["sig_delta_uncorrelated"] = profile.uncorrelated_spreads()
+        notes += profile.notes
         return _Sliced(place, columns, outside, notes)
 
     def merge(self, state: dict[int, _Sliced], number: int, part: _Sliced) -> dict[int, _Sliced]:

@@ -115,14 +115,18 @@ def choose_beam(
 ) -> tuple[Beam, Bunch]:
     """And a sample of it."""
     sample = choose_species(view, species)
+    beam = beam_of(sample, view.path, convention, axis)
+    return beam, beam.bunch(sample)
+
+
+def beam_of(sample: Species, series_path: str, convention: str | None, axis: str | None) -> Beam:
     chosen = choose_convention(sample, convention)
     if axis not in (None, "x", "y", "z") or (axis and chosen == RELATIVE):
         raise ArgumentError(
             f"axis is 'x', 'y' or 'z', and only for the standard's convention, not {axis!r} for "
             f"{chosen}."
         )
-    beam = Beam(sample.path, chosen, axis, charge_from_monitor(sample, view.path))
-    return beam, beam.bunch(sample)
+    return Beam(sample.path, chosen, axis, charge_from_monitor(sample, series_path))
 
 
 def charge_from_monitor(sample: Species, series_path: str) -> float | None:

@@ -1,7 +1,9 @@
 """Moments of the beam in each iteration."""
 
 import math
+import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas
 
-from ..codes.base import AXES, Convention
+from ..codes.base import Convention
 from ..core.component import loader_of
 from ..core.groups import Iteration, Species
 from ..core.view import as_view
@@ -22,47 +24,91 @@ from ..ring.finding import find_ring
 from ..ring.turns import Ring, note_on_turns
 from . import accumulators
 from .accumulators import Moments, MomentSums, units_of
-from .bunch import Bunch, place_of, units_of_places
+from .bunch import Bunch, describes_a_beam, has_beam, has_only_summaries, place_of, units_of_places
 from .filters import Filter, Selected, Where, checked_filter
 from .source import Beam, Source, choose_beam
-from .survival import add_transmission, first_output, share
+from .survival import add_transmission, first_output, share, weight_of
 
 # Amplitudes, relative to the rms emittance, are counted in bins that are 0.1% wide.
 _LOWEST, _HIGHEST, _STEP = math.log(1e-9), math.log(1e12), 1e-3
 _BINS = int((_HIGHEST - _LOWEST) / _STEP)
+_OF_A_FRACTION = re.compile(r"(?:betatron_)?emittance_[xyzt]n?_(\d+(?:p\d+)?)")
+
+ONLY_SUMMARIES = "the monitor wrote only summaries of the beam, and not its particles"
 
 
-def checked_fraction(fraction: object) -> float | None:
-    if fraction is None:
-        return None
-    if not (isinstance(fraction, Real) and 0.01 <= float(fraction) <= 1):
-        raise ArgumentError(f"fraction is from 0.01 to 1, such as 0.99, not {fraction!r}.")
-    return float(fraction)
+def checked_fractions(given: object) -> list[float]:
+    """From None, one fraction or several."""
+    fractions = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    for fraction in fractions:
+        if not (isinstance(fraction, Real) and 0.01 <= float(fraction) <= 1):
+            raise ArgumentError(f"fraction is from 0.01 to 1, such as 0.99, not {fraction!r}.")
+    return list(dict.fromkeys(map(float, fractions)))
+
+
+def fractions_in(names: Iterable[str]) -> list[float]:
+    """Those that names such as `emittance_x_99p9` ask for."""
+    found = (_OF_A_FRACTION.fullmatch(name) for name in names)
+    return checked_fractions([float(one[1].replace("p", ".")) / 100 for one in found if one])
+
+
+def fraction_name(emittance: str, fraction: float) -> str:
+    return f"{emittance}_{100 * fraction:.10g}".replace(".", "p")
+
+
+class _Ellipse:
+    """The weight of one plane's particles, by their amplitude on ellipses of the rms shape."""
+
+    def __init__(
+        self, k: int, plane: np.ndarray, slopes: np.ndarray, names: dict[str, float]
+    ) -> None:
+        """`slopes` are the dispersion to take out, and `names` has each column's divisor."""
+        self.k, self.slopes, self.names = k, slopes, names
+        self._plane, self._area = plane, accumulators.area(plane)
+        self.has_area = bool(self._area > 0)
+        self._weights = np.zeros(_BINS if self.has_area else 0)
+
+    def add(self, x: np.ndarray, p: np.ndarray, weights: np.ndarray) -> None:
+        (xx, xp), (_, pp) = self._plane / self._area**2
+        amplitudes = np.maximum(pp * x * x - 2 * xp * x * p + xx * p * p, math.exp(_LOWEST))
+        bins = np.minimum((np.log(amplitudes) - _LOWEST) / _STEP, _BINS - 1).astype(np.intp)
+        self._weights += np.bincount(bins, weights, _BINS)
+
+    def holding(self, fraction: float) -> float:
+        return float(self._area * (_quantile(self._weights, fraction) if self.has_area else 1))
 
 
 def fractional_emittances(
-    selected: Selected, moment_sums: MomentSums, fraction: float
+    selected: Selected, moment_sums: MomentSums, fractions: Sequence[float]
 ) -> dict[str, float]:
-    """For each plane, the smallest ellipse of the rms shape around that share of the weight."""
+    """For each plane, the smallest ellipse of the rms shape around each share of the weight."""
     mean, covariance, _, _ = moment_sums.sums.result()
-    _, reference, normalising = moment_sums.divisors()
-    axes = AXES[selected.bunch.reader.convention]
-    areas = [accumulators.area(accumulators.plane_of(covariance, k)) for k in range(3)]
-    counts = {k: np.zeros(_BINS) for k in range(3) if areas[k] > 0}
-    for piece, rows in selected if counts else ():
-        for k, weights in counts.items():
-            (xx, xp), (_, pp) = accumulators.plane_of(covariance, k) / areas[k] ** 2
-            x, p = piece[axes[k]][rows] - mean[k], piece[f"p{axes[k]}"][rows] - mean[k + 3]
-            amplitudes = np.maximum(pp * x * x - 2 * xp * x * p + xx * p * p, math.exp(_LOWEST))
-            bins = np.minimum((np.log(amplitudes) - _LOWEST) / _STEP, _BINS - 1).astype(np.intp)
-            weights += np.bincount(bins, piece["w"][rows], _BINS)
-    row: dict[str, float] = {}
-    percent = f"{100 * fraction:.10g}".replace(".", "p")
-    for k, axis in enumerate(axes):
-        held = areas[k] * (_quantile(counts[k], fraction) if k in counts else 1)
-        row[f"emittance_{axis}_{percent}"] = held / reference
-        row[f"emittance_{axis}n_{percent}"] = held / normalising
-    return row
+    along, reference, normalising = moment_sums.divisors()
+    energy, coordinates = 5 if along is None else along + 3, selected.bunch.coordinates
+    ellipses = []
+    for k, axis in enumerate(coordinates[:3]):
+        names = {f"emittance_{axis}": reference, f"emittance_{axis}n": normalising}
+        plane = accumulators.plane_of(covariance, k)
+        if k == along and moment_sums.lengthwise() == "time":
+            plane = np.full((2, 2), np.nan)
+        ellipses.append(_Ellipse(k, plane, np.zeros(2), names))
+        if k + 3 != energy:
+            slopes, plane = accumulators.regression(covariance, [k, k + 3], energy)
+            ellipses.append(_Ellipse(k, plane, slopes, {f"betatron_emittance_{axis}": reference}))
+    to_fill = [one for one in ellipses if one.has_area]
+    for piece, rows in selected if to_fill else ():
+        centred = [piece[name][rows] - mean[k] for k, name in enumerate(coordinates)]
+        for one in to_fill:
+            x, p = centred[one.k], centred[one.k + 3]
+            if one.slopes.any():
+                x, p = x - one.slopes[0] * centred[energy], p - one.slopes[1] * centred[energy]
+            one.add(x, p, piece["w"][rows])
+    return {
+        fraction_name(name, fraction): one.holding(fraction) / divisor
+        for fraction in fractions
+        for one in ellipses
+        for name, divisor in one.names.items()
+    }
 
 
 def _quantile(weights: np.ndarray, fraction: float) -> float:
@@ -73,16 +119,32 @@ def _quantile(weights: np.ndarray, fraction: float) -> float:
 
 
 def measure(
-    bunch: Bunch, where: Filter = None, axis: str | None = None, fraction: float | None = None
+    bunch: Bunch, where: Filter = None, axis: str | None = None, fractions: Sequence[float] = ()
 ) -> Moments:
     """The moments of one output. The arguments are those of `moments`."""
+    if where is not None or fractions:
+        bunch.reader.require_particles()
+    elif has_only_summaries(bunch.reader.species):
+        return _from_summaries(bunch)
     selected, moment_sums = Selected(bunch, where, axis), MomentSums(bunch, axis)
     for piece, rows in selected:
         moment_sums.add(piece, rows)
     found = moment_sums.moments()
-    if fraction is not None:
-        found.row.update(fractional_emittances(selected, moment_sums, fraction))
+    if fractions:
+        found.row.update(fractional_emittances(selected, moment_sums, fractions))
+    if bunch.reader.count and not (moment_sums.sums.count or has_beam(bunch.reader.species)):
+        found.notes.append("every moment: no particle is alive, going by its particleStatus.")
     return found
+
+
+def _from_summaries(bunch: Bunch) -> Moments:
+    attrs = dict(bunch.reader.species.attrs)
+    attrs |= accumulators.derived(attrs, bunch.reader.rest_energy)
+    stored = {name: accumulators.column(attrs, name) for name in MomentSums(bunch).moments().row}
+    row = {name: float(one) if isinstance(one, Real) else np.nan for name, one in stored.items()}
+    row |= {"count": np.nan if describes_a_beam(attrs) else 0, "weight": weight_of(bunch)}
+    lacking = ", ".join(name for name, one in stored.items() if one is None and name != "weight")
+    return Moments(row, [f"{lacking}: {ONLY_SUMMARIES}."], "t")
 
 
 def moments(
@@ -92,7 +154,7 @@ def moments(
     where: Where = None,
     convention: Convention | None = None,
     axis: str | None = None,
-    fraction: float | None = None,
+    fraction: float | Sequence[float] | None = None,
     workers: int = 1,
     executor: Any = None,
     progress: Progress | None = None,
@@ -100,7 +162,8 @@ def moments(
     """Compute sizes, emittances, Twiss parameters, energy and charge for each iteration.
 
     The particles are read a piece at a time, so the beam need not fit in memory. The moments are
-    weighted, and are NaN once the beam is gone. docs/beam.md has the formulas.
+    weighted, and are NaN once the beam is gone. docs/beam.md has the formulas. If a monitor wrote
+    only summaries of the beam, the table has those.
 
     Parameters
     ----------
@@ -118,9 +181,9 @@ def moments(
     axis : {"x", "y", "z"}, optional
         The direction of travel, in the standard's convention. By default, that of the mean
         momentum in each iteration.
-    fraction : float, optional
+    fraction : float or list of float, optional
         Also give the emittances that hold this share of the beam, such as 0.99, in columns like
-        `emittance_x_99`. That reads the particles twice.
+        `emittance_x_99` and `betatron_emittance_x_99`. That reads the particles twice.
     workers : int, default 1
         How many local processes share the work.
     executor : concurrent.futures.Executor or distributed.Client, optional
@@ -132,9 +195,10 @@ def moments(
     -------
     pandas.DataFrame
         A row for each iteration number. The columns carry ImpactX's names, such as `x_mean`,
-        `sig_x`, `emittance_x`, `beta_x` and `charge_C`. `survival` is the weight relative to the
-        first output, and `transmission` relative to what was injected. `attrs` has the `units`
-        by column, `notes` on why any is NaN, the `convention` and the `axis`.
+        `sig_x`, `emittance_x`, `beta_x` and `charge_C`. `betatron_emittance_x` has the dispersion
+        removed, and `bunch_length` is the rms length in metres. `survival` is the weight relative
+        to the first output, and `transmission` relative to what was injected. `attrs` has the
+        `units` by column, `notes` on why any is NaN, the `convention` and the `axis`.
 
     Raises
     ------
@@ -143,7 +207,7 @@ def moments(
     ValueError
         If there are no particles, if there are several species and you name none, or if `where`
         does not give one bool for each particle, or is a function that needs the whole of a large
-        bunch.
+        bunch. Also for `where` or `fraction` on a monitor that wrote only summaries.
 
     Examples
     --------
@@ -159,7 +223,7 @@ def moments(
     view, chosen = as_view(series), checked_filter(where)
     beam, sample = choose_beam(view, species, convention, axis)
     ring = find_ring(view)
-    reducer = _Moments(beam, chosen, checked_fraction(fraction), ring)
+    reducer = _Moments(beam, chosen, checked_fractions(fraction), ring)
     table = run(view, reducer, Workers(workers, executor), progress)
     table.attrs["notes"] += note_on_turns(ring, "s_ref" in table)
     if "weight" in table:
@@ -167,7 +231,7 @@ def moments(
         at_start = _weight_in(first, reducer, table)
         unfiltered = at_start if where is None else _weight_in(first, replace(reducer, where=None))
         weights, counts = table.pop("weight"), table.pop("unfiltered")
-        if counts.any() and not table["count"].any():
+        if where is not None and counts.any() and not table["count"].any():
             table.attrs["notes"].append("every moment: no particle passes the filter.")
         table["survival"] = share(weights, at_start)
         add_transmission(table, share(weights, unfiltered), counts, view, beam, first)
@@ -186,7 +250,7 @@ def _weight_in(
     if table is not None and number in table.index:
         return float(table["weight"][number])
     with suppress(DamagedError):
-        return Selected(reducer.beam.bunch(first), reducer.where, reducer.beam.axis).weight()
+        return weight_of(reducer.beam.bunch(first), reducer.where, reducer.beam.axis)
     return np.nan
 
 
@@ -201,7 +265,7 @@ class _Gathered:
 class _Moments(Reducer[Moments, _Gathered, pandas.DataFrame]):
     beam: Beam
     where: Filter
-    fraction: float | None
+    fractions: list[float]
     ring: Ring | None
 
     def start(self) -> _Gathered:
@@ -214,7 +278,7 @@ class _Moments(Reducer[Moments, _Gathered, pandas.DataFrame]):
             return Moments(place | nothing, [], None)
         s = bunch.reader.reference("s_ref")
         place |= {} if np.isnan(s) else {"s_ref": s}
-        found = measure(bunch, self.where, self.beam.axis, self.fraction)
+        found = measure(bunch, self.where, self.beam.axis, self.fractions)
         return found._replace(row=place | found.row | {"unfiltered": bunch.reader.count})
 
     def merge(self, state: _Gathered, number: int, part: Moments) -> _Gathered:

@@ -12,56 +12,59 @@ import numpy as np
 import pandas
 
 from ..codes.base import RELATIVE, Convention
+from ..codes.beamphysics import STATUS
 from ..codes.impactx import has_summaries
 from ..core.component import label_of
 from ..core.groups import Iteration, Species, particle_paths
-from ..core.view import View
+from ..core.view import View, open_view
 from ..errors import UNREADABLE, ArgumentError, UnknownKeyError, nearest
 from ..parallel import Progress
 from ..reduce.tables import attribute_row, attribute_table
 from ..standard.bookkeeping import THINNED
-from .accumulators import Moments, MomentSums, energies_from_pt, length_from_t, spellings, units_of
+from ..storage.formats import is_stream
+from .accumulators import ACROSS_Z, Moments, MomentSums, derived, spellings, units_of
+from .accumulators import column as column
+from .bunch import Bunch, StoredSpecies, describes_a_beam, has_beam, has_only_summaries
 from .direction import axes_across
-from .filters import Selected
-from .source import Beam, charge_from_monitor, choose_beam, choose_convention
-from .statistics import measure, moments
-from .survival import add_transmission, first_output, share
+from .filters import checked_filter
+from .source import Beam, beam_of, choose_beam
+from .statistics import ONLY_SUMMARIES, fraction_name, fractions_in, measure, moments
+from .survival import (
+    ADDED,
+    Injection,
+    add_transmission,
+    first_output,
+    has_grown,
+    injection_of,
+    share,
+    weight_of,
+)
 
 _USUAL = ("sig_x", "sig_y", "emittance_x", "emittance_y")
 _OF_A_PLASMA_BEAM = ("charge_C", "kinetic_energy_mean", "sig_kinetic_energy")
-_NOT_SI = re.compile("ω_p|normalised|^C m|^eV$")
+_NOT_SI = re.compile("ω_|normalised|^C m|^eV$")
 
-# A table's columns, or one output's values.
-Columns = pandas.DataFrame | Mapping[str, Any]
-
-
-def column(columns: Columns, name: str) -> Any:
-    """Under any of its spellings. None if it is not there."""
-    return next((columns[one] for one in spellings(name) if one in columns), None)
+_SHARES = ("survival", "transmission")
 
 
-def _stores_summaries(species: Species) -> bool:
-    """Whether its attributes hold moments of the beam, or are all that it has."""
-    attrs = species.attrs
-    if len(attrs) and not particle_paths(species.components(), None, label_of(species)):
+def _takes_particles(species: Species, is_asked: bool) -> bool:
+    """Whether the columns are computed. `is_asked` says that an option or a column needs that."""
+    attrs, has_records = (
+        species.attrs,
+        particle_paths(species.components(), None, label_of(species)),
+    )
+    if is_asked:
+        StoredSpecies(species, RELATIVE).require_particles()
         return True
-    return has_summaries(attrs)
+    if has_only_summaries(species) or (len(attrs) and not has_records):
+        return False
+    # A thinned copy's summaries are those of the full beam.
+    return THINNED in attrs or not has_summaries(attrs)
 
 
-def _derived(stored: Columns, rest_energy: float) -> dict[str, Any]:
-    """The columns of `moments` that follow from stored ones, and are not stored themselves."""
-
-    def numbers(*names: str) -> list[Any]:
-        values = [column(stored, name) for name in names]
-        return values if all(np.asarray(one).dtype.kind in "iuf" for one in values) else []
-
-    found: dict[str, Any] = {}
-    if given := numbers("beta_gamma_ref", "pt_mean", "sig_pt"):
-        for name, (centre, width) in energies_from_pt(given[0], rest_energy, *given[1:]).items():
-            found |= {f"{name}_mean": centre, f"sig_{name}": width}
-    if given := numbers("beta_gamma_ref", "sig_t"):
-        found["bunch_length"] = length_from_t(*given)
-    return {name: values for name, values in found.items() if name not in stored}
+def _fractions(fraction: float | None, names: Sequence[str]) -> list[float]:
+    """The one that is given, and those that the names of the columns ask for."""
+    return [*([] if fraction is None else [fraction]), *fractions_in(names)]
 
 
 def _stored_amount(first: Species) -> tuple[str, float]:
@@ -80,20 +83,23 @@ def summaries(
     convention: Convention | None = None,
     workers: int = 1,
     progress: Progress | None = None,
+    *,
+    columns: Sequence[str] = (),
+    fraction: float | None = None,
     **only_from_particles: Any,
 ) -> pandas.DataFrame:
     """The stored summaries if there are any, since that reads no particle; else the moments.
 
-    Any further argument of `moments` that is not None takes the particles.
+    Any further argument of `moments` that is not None takes the particles. So does a name such as
+    `emittance_x_99` among the `columns` that will be asked for.
     """
     beam, sample = choose_beam(view, species, convention or RELATIVE)
-    reader = sample.reader
-    # A thinned copy's summaries are those of the full beam.
-    is_thinned = THINNED in reader.species.attrs and bool(reader.components)
-    is_special = any(value is not None for value in only_from_particles.values())
-    if recompute or is_special or is_thinned or not _stores_summaries(reader.species):
-        options: dict[str, Any] = {"convention": convention, "workers": workers}
-        return moments(view, species, progress=progress, **(options | only_from_particles))
+    reader, options = sample.reader, only_from_particles
+    options["fraction"] = _fractions(fraction, columns) or None
+    is_asked = recompute or any(value is not None for value in options.values())
+    if _takes_particles(reader.species, is_asked):
+        options |= {"convention": convention, "workers": workers}
+        return moments(view, species, progress=progress, **options)
     table = attribute_table(view, beam.path, None, progress)
     if "survival" not in table:
         first = first_output(view, beam.path)
@@ -103,7 +109,11 @@ def summaries(
             name, whole = "count", start.count
         table["survival"] = share(table[name], whole)
         add_transmission(table, table["survival"], table["count"], view, beam, first)
-    added = _derived(table, reader.rest_energy)
+    is_uncounted = describes_a_beam(table) & (table["count"] == 0)
+    if is_uncounted.any():
+        table["count"] = table["count"].mask(is_uncounted)
+        table.attrs["notes"].append(f"count: {ONLY_SUMMARIES}.")
+    added = derived(table, reader.rest_energy)
     table = table.assign(**added)
     table.attrs["units"] |= units_of(sample, {"survival", "transmission", *added} & set(table))
     table.attrs.update(convention="stored", species=beam.name, axis="t")
@@ -125,7 +135,8 @@ def choose_columns(
         return table
     across = transverse_axes(table)
     usual = ["count", *(f"{kind}_{axis}" for kind in ("sig", "emittance") for axis in across)]
-    usual += [name for name in table.columns if re.fullmatch(f"emittance_[{across}]_[0-9p]+", name)]
+    of_fraction = f"(betatron_)?emittance_[{across}]_[0-9p]+"
+    usual += [name for name in table.columns if re.fullmatch(of_fraction, name)]
     columns = {name: column(table, name) for name in ["turn", "monitor", *(names or usual)]}
     found = {name: values for name, values in columns.items() if values is not None}
     has_summaries = bool(found.keys() - {"turn", "monitor", "count"})
@@ -137,7 +148,9 @@ def choose_columns(
 def notes_on(table: pandas.DataFrame, shown: pandas.DataFrame) -> list[str]:
     how, axis, units = (table.attrs[name] for name in ("convention", "axis", "units"))
     if how == "stored":
-        notes = ["These are the summaries that the run stored; --recompute uses the particles."]
+        has_particles = table["count"].notna().all()
+        instead = "; --recompute uses the particles" if has_particles else ""
+        notes = [f"These are the summaries that the run stored{instead}."]
     else:
         along = f", for a beam along {axis}" if axis in ("x", "y") else ""
         notes = [f"Computed from the particles, in the {how} convention{along}."]
@@ -161,13 +174,25 @@ def units_of_shown(table: pandas.DataFrame, shown: pandas.DataFrame) -> dict[str
 
 
 class Summary:
-    """Knows what each name means: a stored attribute, a moment of the particles, or `survival`."""
+    """Knows what each name means: a stored attribute, a moment of the particles, or a share."""
 
     def __init__(
-        self, path: str, species: str | None, recompute: bool, names: Sequence[str]
+        self,
+        path: str,
+        species: str | None,
+        recompute: bool,
+        names: Sequence[str],
+        *,
+        where: str | None = None,
+        convention: Convention | None = None,
+        axis: str | None = None,
+        fraction: float | None = None,
     ) -> None:
         """`path` is that of the series, and `names` are the columns that will be asked for."""
-        self._path, self.species, self.recompute, self._names = path, species, recompute, names
+        self._path, self.species, self._names = path, species, names
+        self.where, self._convention, self._axis = checked_filter(where), convention, axis
+        self._fraction, self.fractions = fraction, _fractions(fraction, names)
+        self.recompute = bool(recompute or where is not None or axis or self.fractions)
         # None until an output has shown the one species that is meant.
         self.beam: Beam | None = None
         # The moments with their units, if they are to come from the particles.
@@ -175,8 +200,10 @@ class Summary:
         # Otherwise the same of the columns that follow from stored ones, and the energy they need.
         self.derived: dict[str, str] = {}
         self.rest_energy = np.nan
-        # What the first output with particles had. None until one has come.
+        # What the first output with a beam had. None until one has come.
         self._at_start: dict[str, float] | None = None
+        # What turns `survival` into `transmission`, and the macroparticles of the latest output.
+        self.injection, self._latest_count = Injection(), 0
 
     def species_in(self, iteration: Iteration) -> dict[str, Any]:
         """The one that the user has named, or else all."""
@@ -191,41 +218,55 @@ class Summary:
         if len(groups) != 1 or not isinstance(groups[0], Species):
             return
         (sample,) = groups
-        if self.recompute or not _stores_summaries(sample):
-            charge = charge_from_monitor(sample, self._path)
-            self.beam = Beam(sample.path, choose_convention(sample, None), charge=charge)
+        if _takes_particles(sample, self.recompute):
+            self.beam = beam_of(sample, self._path, self._convention, self._axis)
             bunch = self.beam.bunch(sample)
-            # Which planes have a dispersion shows only once the beam's direction is known.
-            more = ["dispersion_z", "dispersion_pz"] if "z" in bunch.coordinates else []
-            self.computed = units_of(bunch, [*MomentSums(bunch).moments().row, *more])
+            names = [*MomentSums(bunch).moments().row, *(() if self.beam.is_relative else ACROSS_Z)]
+            emittances = [n for n in names if re.fullmatch(r"(betatron_)?emittance_\D+", n)]
+            names += [fraction_name(name, one) for one in self.fractions for name in emittances]
+            self.computed = units_of(bunch, names)
             del self.computed["weight"], self.computed["count"]
         else:
             self.beam = Beam(sample.path, RELATIVE)  # whose names stored summaries have
             bunch = self.beam.bunch(sample)
             self.rest_energy = bunch.reader.rest_energy
-            self.derived = units_of(bunch, _derived(sample.attrs, self.rest_energy))
+            self.derived = units_of(bunch, derived(sample.attrs, self.rest_energy))
 
     @property
     def lacks_start(self) -> bool:
-        """Whether `survival` is wanted, and has nothing to be relative to yet."""
-        return "survival" in self._names and self._at_start is None
+        """Whether a share of the beam is wanted, and has nothing to be relative to yet."""
+        return any(name in self._names for name in _SHARES) and self._at_start is None
 
     def note_start(self, iteration: Iteration) -> None:
         """Give it every output, in order, as long as it `lacks_start`."""
         species = iteration.get(self.beam.path) if self.beam and self.lacks_start else None
-        if self.beam is None or not isinstance(species, Species) or not species.count:
+        if self.beam is None or not isinstance(species, Species):
             return
         self._at_start = {}  # if this one cannot be read, a later one must not take its place
+        if not has_beam(species):
+            self._at_start = None
+            return
+        bunch = self.beam.bunch(species)
         if self.computed:
-            self._at_start = {"weight": Selected(self.beam.bunch(species), None).weight()}
+            self._at_start = {"weight": weight_of(bunch, self.where, self.beam.axis)}
         else:
             self._at_start = dict([_stored_amount(species)])
+        if "transmission" in self._names:
+            self._note_injection(self.beam, bunch)
+
+    def _note_injection(self, beam: Beam, first: Bunch) -> None:
+        view = None if is_stream(self._path) else open_view(self._path, quiet=True)
+        found = injection_of(view, beam, first.reader.species, [])
+        if self.where is not None:  # then `survival` is relative to those that pass it
+            passing = weight_of(first, self.where, beam.axis) / (weight_of(first) or np.nan)
+            found = found._replace(share=found.share * passing)
+        self.injection = found
 
     def survival(self, row: "OutputRow") -> np.float64:
         if not self._at_start:
             return np.float64(np.nan)
         ((name, whole),) = self._at_start.items()
-        if not row.beam_count:
+        if not (row.beam_count or row.lacks_particles):
             return np.float64(0)
         if name == "weight":
             amount = row.moments.row.get("weight")
@@ -233,26 +274,40 @@ class Summary:
             amount = row.beam_count if name == "count" else row.attrs.get(name)
         return np.float64(np.nan if amount is None else amount) / (whole or np.nan)
 
+    def transmission(self, row: "OutputRow") -> np.float64:
+        """It is NaN from the output on that shows particles to have been added."""
+        survival = self.survival(row)
+        if has_grown(survival * self.injection.share) or row.beam_count > self._latest_count > 0:
+            self.injection = ADDED
+        self._latest_count = row.beam_count or self._latest_count
+        return survival * self.injection.share
+
     def require(self, name: str, iteration: Iteration) -> None:
         """Raise unless the name means something in this output."""
         groups, attrs = self.species_in(iteration), OutputRow(self, iteration).attrs
         known = [*attrs, *self.computed, "iteration", "count"]
         if self.beam is not None:
-            known.append("survival")
+            known += _SHARES
         if any(one in known for one in spellings(name)):
             return
-        if name == "transmission":
-            hint = "It needs the finished run. Use survival."
-        elif len(groups) > 1:
+        if len(groups) > 1:
             hint = f"Moments and survival need --species; {nearest('', groups)}."
         elif not groups:
             hint = "It has no particles. If some come later, name them with --species."
         else:
-            hint = "" if self.computed else "--recompute adds the moments of the particles."
+            may_add = not self.computed and not OutputRow(self, iteration).lacks_particles
+            hint = "--recompute adds the moments of the particles." if may_add else ""
         choices = nearest(name, dict.fromkeys(known))
         raise UnknownKeyError(f"{label_of(iteration)} has no {name!r}; {choices}. {hint}".strip())
 
     def usual_columns(self, first: "OutputRow") -> list[str]:
+        if self._fraction is None:
+            return self._usual_moments(first)
+        across = axes_across(first.moments.axis or "z")
+        names = [f"{kind}emittance_{axis}" for axis in across for kind in ("", "betatron_")]
+        return [*self._usual_moments(first), *(fraction_name(n, self._fraction) for n in names)]
+
+    def _usual_moments(self, first: "OutputRow") -> list[str]:
         found = (next((s for s in spellings(name) if s in first.attrs), None) for name in _USUAL)
         stored = [name for name in found if name]
         is_a_beam = first.beam is not None and "position" in first.beam and "momentum" in first.beam
@@ -280,8 +335,13 @@ class OutputRow:
         # Why the particles could not be measured, once that has been tried.
         self.fault: Exception | None = None
         self._moments: Moments | None = None
-        if iteration is None:
-            return
+        if iteration is not None:
+            self._read(iteration)
+        if summary.derived:
+            self.attrs.update(derived(self.attrs, summary.rest_energy))
+
+    def _read(self, iteration: Iteration) -> None:
+        summary = self._summary
         self.attrs.update(iteration.attrs)
         for group in reversed(summary.species_in(iteration).values()):
             self.attrs.update(group.attrs)
@@ -290,8 +350,11 @@ class OutputRow:
                 self.beam = group
         # As a table has them: the time is in SI units, and a list of one value is that value.
         self.attrs.update(attribute_row(iteration, "" if self.beam is None else self.beam.path))
-        if summary.derived:
-            self.attrs.update(_derived(self.attrs, summary.rest_energy))
+
+    @property
+    def lacks_particles(self) -> bool:
+        """Whether there is a beam, of which only summaries were written."""
+        return not self.count and THINNED not in self.attrs and bool(describes_a_beam(self.attrs))
 
     @property
     def beam_count(self) -> int:
@@ -304,11 +367,11 @@ class OutputRow:
         return self._moments
 
     def _measure(self) -> Moments:
-        beam = self._summary.beam
+        summary, beam = self._summary, self._summary.beam
         if beam is None or self.beam is None:
-            return Moments({"charge_C": 0.0}, [], None)
+            return Moments({"count": 0, "charge_C": 0.0}, [], None)
         try:
-            return measure(beam.bunch(self.beam))
+            return measure(beam.bunch(self.beam), summary.where, beam.axis, summary.fractions)
         except (*UNREADABLE, ArgumentError) as error:
             self.fault = error
             return Moments({}, [], None)
@@ -322,16 +385,24 @@ class OutputRow:
 
     def needs_particles(self, name: str) -> bool:
         computed = self._summary.computed
+        if name == "count":  # of those that pass the filter, and are alive
+            has_status = self.beam is not None and STATUS in self.beam
+            return bool(computed) and (has_status or self._summary.where is not None)
         return any(one in computed for one in spellings(name)) or (
-            name == "survival" and bool(computed)
+            name in _SHARES and bool(computed)
         )
 
     def value(self, name: str) -> Any:
         """None if this output does not have it."""
         if name == "count":
-            return self.count
-        if name == "survival" and (self._summary.computed or name not in self.attrs):
-            return self._summary.survival(self)
+            if self.needs_particles(name):
+                found = self.moments.row.get(name)
+                return None if found is None else self.count - self.beam_count + found
+            return None if self.lacks_particles else self.count
+        if name in _SHARES and (self._summary.computed or name not in self.attrs):
+            return (self._summary.survival if name == "survival" else self._summary.transmission)(
+                self
+            )
         if self.needs_particles(name):
             found = column(self.moments.row, name)
             return None if found is None else np.float64(found)

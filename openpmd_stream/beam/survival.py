@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas
 
+from ..codes.beamphysics import STATUS
 from ..codes.impactx import place_record
 from ..core.component import loader_of
 from ..core.groups import Species
@@ -13,6 +14,8 @@ from ..core.view import View
 from ..errors import DamagedError
 from ..standard.bookkeeping import note_on_vanishing
 from ..standard.units import time_of
+from .bunch import Bunch, has_beam, has_only_summaries
+from .filters import Filter, Selected
 from .source import Beam, lost_beside
 
 _SAME_PLACE = 1e-9
@@ -25,14 +28,25 @@ class Injection(NamedTuple):
     reason: str = ""
 
 
+ADDED = Injection(reason="particles are added during the run")
+
+
 def first_output(view: View, path: str) -> Species | None:
-    """Where the whole series first has the species, whatever is selected."""
+    """Where the whole series first has a beam of the species, whatever is selected."""
     for iteration in view.whole():
         with suppress(DamagedError):
             species = iteration.get(path)
-            if isinstance(species, Species) and species.count:
+            if isinstance(species, Species) and has_beam(species):
                 return species
     return None
+
+
+def weight_of(bunch: Bunch, where: Filter = None, axis: str | None = None) -> float:
+    """Of the live particles that pass the filter, or of the beam that its summaries describe."""
+    reader = bunch.reader
+    if where is None and has_only_summaries(reader.species):
+        return abs(reader.reference("charge_C") / reader.common_charge)
+    return Selected(bunch, where, axis).weight()
 
 
 def share(amount: pandas.Series, whole: float) -> pandas.Series:
@@ -51,21 +65,34 @@ def add_transmission(
 
     `counts` are the rows' particles before any filter.
     """
-    if first is None:
-        injection = Injection(reason="no output has particles")
-    elif note_on_vanishing(first.attrs):
-        injection = Injection(reason="this copy holds only the particles that passed a filter")
-    elif (of_first > 1 + 1e-9).any() or _rises(counts, view, beam):
-        injection = Injection(reason="particles are added during the run")
-    else:
-        injection = _injection(view, beam, first)
+    injection = injection_of(view, beam, first, counts.tolist(), float(of_first.max()))
     table["transmission"] = of_first * injection.share
     if injection.reason:
         table.attrs["notes"].append(f"transmission: {injection.reason}.")
 
 
-def _rises(counts: pandas.Series, view: View, beam: Beam) -> bool:
-    found, whole = counts.tolist(), view.whole()
+def injection_of(
+    view: View | None, beam: Beam, first: Species | None, counts: list[float], most: float = 1
+) -> Injection:
+    """`counts` and `most`, the largest survival, are of the outputs that have been seen.
+
+    A stream has no `view`.
+    """
+    if first is None:
+        return Injection(reason="no output has live particles")
+    if note_on_vanishing(first.attrs):
+        return Injection(reason="this copy holds only the particles that passed a filter")
+    if has_grown(most) or (view is not None and _rises(counts, view, beam)):
+        return ADDED
+    return _injection(view, beam, first)
+
+
+def has_grown(survival: float) -> bool:
+    return survival > 1 + 1e-9
+
+
+def _rises(found: list[float], view: View, beam: Beam) -> bool:
+    whole = view.whole()
     # A plasma code injects as it goes, also in the outputs that were not selected.
     if not beam.is_relative and len(whole.numbers) > len(found):
         found = []
@@ -76,24 +103,41 @@ def _rises(counts: pandas.Series, view: View, beam: Beam) -> bool:
     return bool((np.diff([count for count in found if count > 0]) > 0).any())
 
 
-def _injection(view: View, beam: Beam, first: Species) -> Injection:
+def _injection(view: View | None, beam: Beam, first: Species) -> Injection:
     if place_record(first):
         return Injection(reason="these are the lost particles")
-    s = beam.bunch(first).reader.reference("s_ref")
+    bunch = beam.bunch(first)
+    s = bunch.reader.reference("s_ref")
     if s == 0 or (np.isnan(s) and time_of(loader_of(first).content()) == 0):
-        return Injection(1.0)
+        return _live_share(bunch) if STATUS in bunch.reader.components else Injection(1.0)
     late = "the first output comes after the start of the run"
     if np.isnan(s):
         return Injection(reason=late)
     # It is written when the run ends, so beside an unfinished monitor it is an earlier run's.
-    lost = lost_beside(view) if view.index.writer_closed else None
+    lost = lost_beside(view) if view is not None and view.index.writer_closed else None
     if lost is None:
         return Injection(reason=f"{late}, and no particles_lost of a finished run lies beside it")
     try:
-        arrived = sum(float(piece["w"].sum()) for piece in beam.bunch(first).pieces())
-        return Injection(arrived / (arrived + _lost_before(lost, beam, first, s)))
+        arrived, before = weight_of(bunch), _lost_before(lost, beam, first, s)
     except DamagedError as error:
         return Injection(reason=str(error).rstrip("."))
+    if np.isnan(before):
+        return Injection(
+            reason="particles were lost right at the first monitor, which stores no ids to tell "
+            "whether they had passed it"
+        )
+    return Injection(arrived / ((arrived + before) or np.nan))
+
+
+def _live_share(bunch: Bunch) -> Injection:
+    """For a species that keeps its lost particles."""
+    try:
+        whole = sum(float(piece["w"].sum()) for piece in bunch.pieces())
+        if whole > 0:
+            return Injection(weight_of(bunch) / whole)
+    except DamagedError as error:
+        return Injection(reason=str(error).rstrip("."))
+    return Injection(reason="not all particles of the first output have a weight")
 
 
 def _lost_before(lost: View, beam: Beam, first: Species, s: float) -> float:
@@ -106,6 +150,8 @@ def _lost_before(lost: View, beam: Beam, first: Species, s: float) -> float:
                 places, weights = piece[str(record)], piece["w"]
                 total += float(weights[places < s - margin].sum())
                 here = np.flatnonzero(np.abs(places - s) <= margin)
+                if len(here) and has_only_summaries(first):
+                    return np.nan
                 for seen in beam.bunch(first).pieces() if len(here) else ():
                     here = here[~np.isin(piece["id"][here], seen["id"])]
                 total += float(weights[here].sum())

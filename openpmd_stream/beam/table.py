@@ -67,6 +67,7 @@ def dataframe(
     """
     chosen, group = checked_filter(where), _species_in(iteration, species)
     bunch = Bunch(StoredSpecies(group, choose_convention(group, convention)))
+    bunch.reader.require_particles()
     if quantities is None:
         quantities = [*bunch.coordinates, "w"]
     wanted = [

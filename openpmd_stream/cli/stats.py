@@ -65,7 +65,7 @@ def command(
         tables, units, notes = {}, [], []
         for run, view in views.items():
             with progress_bar("Reading") as progress:
-                table = summaries(view, progress=progress, **analysis)
+                table = summaries(view, progress=progress, columns=columns, **analysis)
             tables[run] = choose_columns(table, columns, view.path, few=write is _write_table)
             units.append(units_of_shown(table, tables[run]))
             its_notes = notes_on(table, tables[run])

@@ -5,12 +5,12 @@ such as normalised units, is a function of attributes in the producer's module. 
 a module here, and its `CODE` joins `KNOWN`. It imports no other package.
 """
 
-from . import fbpic, impactx, picongpu, warpx
+from . import fbpic, impactx, picongpu, smilei, warpx
 from .base import Code
 
 __all__ = ["KNOWN", "Code", "code_of"]
 
-KNOWN = (impactx.CODE, warpx.CODE, picongpu.CODE, fbpic.CODE)
+KNOWN = (impactx.CODE, warpx.CODE, picongpu.CODE, fbpic.CODE, smilei.CODE)
 _OTHER = Code("")
 
 

@@ -19,6 +19,10 @@ class Code(NamedTuple):
     convention: Convention = "standard"
     # The axis along which its beams usually travel, in the standard's convention.
     direction: str = "z"
+    # The record with the number of real particles in a macroparticle.
+    weight_record: str = "weighting"
+    # Whether its particles have weights even if that record is not written.
+    may_omit_weights: bool = False
     # Whether a file of a file-based series is finished once it is closed.
     closes_files_once: bool = False
     # Of the attribute `time`, if that is no time.

@@ -33,7 +33,7 @@ class Records:
     def __init__(self, bunch: Bunch) -> None:
         self._bunch, self._reader = bunch, bunch.reader
         self._is_relative = self._reader.is_relative
-        self._weighs_in_coulombs = self._reader.weight_path == "weight"
+        self._weighs_in_coulombs = self._reader.weight_is_charge
         self._require_meaning()
         # Known once particles have been seen.
         self.species_type: str | None = None
@@ -53,10 +53,13 @@ class Records:
 
     def _require_meaning(self) -> None:
         bunch = self._bunch
+        self._reader.require_particles()
         if not self._reader.count:
             raise self.refusal("it has no particles", "Choose another iteration.")
         if self._reader.is_normalised:
             raise self.refusal("it is in normalised units, not in SI")
+        if self._reader.why_weight_is_relative:
+            raise self.refusal(self._reader.why_weight_is_relative)
         if bunch.unit("w") not in ("1", "C"):
             raise self.refusal(
                 f"its weights are in {bunch.unit('w')}, as in a simulation with fewer than three "
@@ -91,7 +94,7 @@ class Records:
         self._identify(piece, mask)
         found = self._at_fixed_place(piece) if self._is_relative else self._at_fixed_time(piece)
         # The weight is the macroparticle's charge, and is positive for electrons too.
-        found["weight"] = piece["w"] * np.abs(piece.charge())
+        found["weight"] = piece["w"] * (1 if self._weighs_in_coulombs else np.abs(piece.charge()))
         found = {path: np.asarray(values[mask], np.float64) for path, values in found.items()}
         is_alive = np.broadcast_to(piece.alive(), piece.count)[mask]
         for path, values in found.items():
@@ -103,6 +106,8 @@ class Records:
         for path in "id", "particleStatus", *SPINS.values():
             if path in self._reader.components:
                 found[path] = piece[path][mask]
+        if self._weighs_in_coulombs and self._reader.charge_path:  # an ion's name does not tell it
+            found[self._reader.charge_path] = piece[self._reader.charge_path][mask]
         return found
 
     def _at_fixed_place(self, piece: Particles) -> dict[str, np.ndarray]:
@@ -125,16 +130,15 @@ class Records:
         return [path for path in others if path.partition("/")[0] not in _IMPLIED]
 
     def _identify(self, piece: Particles, mask: np.ndarray) -> None:
-        stated = self._reader.species.attrs.get("speciesType")
-        if self._weighs_in_coulombs and isinstance(stated, str):
-            self.species_type = stated
+        if self._weighs_in_coulombs and self._reader.species_type is not None:
+            self.species_type = self._reader.species_type
             return
         mass, charge = (
             np.broadcast_to(values, piece.count)[mask] if np.ndim(values) else np.array([values])
             for values in (piece.mass(), piece.charge())
         )
         if self._weighs_in_coulombs or np.isnan(mass).any() or np.isnan(charge).any():
-            raise self.refusal("the species does not say its mass and its charge")
+            raise self.refusal("the species does not say both its mass and its charge")
         name = species_type(mass[0], charge[0])
         if name is None:
             raise self.refusal(

@@ -101,7 +101,9 @@ def _all_quantities(bunch: Bunch) -> tuple[dict[str, str], list[str]]:
         else:
             quantities[name] = name
     quantities["w"] = "w"
-    if reader.weight_path is None:
+    if reader.why_weight_is_relative:
+        notes.append(f"w: it is only relative, since {reader.why_weight_is_relative}.")
+    elif reader.weight_path is None:
         notes.append("w: the species has no weights, so each particle counts as one real one.")
     for path, component in reader.components.items():
         if path in used:

@@ -112,6 +112,7 @@ def export(
     view = as_view(source).select(start=start, stop=stop, every=every)
     refuse_if_source(path, view)
     beam, sample = choose_beam(view, species, convention)
+    sample.reader.require_particles()
     result = Exported(path)
     with appearing_whole(path, overwrite) as hidden:
         if progress:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..beam.accumulators import NAME_AN_AXIS
+from ..beam.statistics import ONLY_SUMMARIES
 from ..beam.summary import OutputRow, Summary, column
 from ..core.component import label_of
 from ..core.groups import Iteration
@@ -69,6 +69,10 @@ class Notes:
 
     def on_values(self, summary: Summary, output: OutputRow, names: Sequence[str]) -> None:
         beam, computed = summary.beam, [name for name in names if output.needs_particles(name)]
+        if "transmission" in names and summary.injection.reason:
+            self.add(f"Note on transmission: {summary.injection.reason}.")
+        if "count" in names and output.lacks_particles:
+            self.add(f"Note on count: {ONLY_SUMMARIES}.")
         if beam is None or not computed:
             self._on_units(summary.derived, names)
             if THINNED in output.attrs:
@@ -79,7 +83,7 @@ class Notes:
         )
         self._on_units(summary.computed, computed)
         for note in output.notes(computed):
-            self.add(f"Note on {note.removesuffix(NAME_AN_AXIS)}")  # `watch` has no --axis
+            self.add(f"Note on {note}")
         if output.count > output.beam_count:
             self.add(f"Note on count: it is of all species, and the moments are of {beam.name}.")
         if output.fault and not self._has_named_fault:
