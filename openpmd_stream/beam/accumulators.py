@@ -342,7 +342,7 @@ def derived(stored: Any, rest_energy: float) -> dict[str, Any]:
             # The stored beta is the square of the size without dispersion, over this emittance.
             square = np.maximum(size**2 - np.nan_to_num(dispersion * spread) ** 2, 0)
             with np.errstate(divide="ignore", invalid="ignore"):
-                found[f"betatron_emittance_{axis}"] = square / beta
+                found[f"betatron_emittance_{axis}"] = np.where(size == 0, 0, square / beta)[()]
     return {name: values for name, values in found.items() if name not in stored}
 
 

@@ -99,7 +99,7 @@ class StoredSpecies:
             return False
         names = "openPMDextension", "openPMDextension_original"  # the second is in a copy
         is_declared = beamphysics.is_its_species(
-            map(self.content.root.text, names), self.species.attrs
+            map(self.content.root.text, names), {*self.species.attrs, *self.components}
         )
         return is_declared or record_unit(self.content, f"{self.species.path}/{WEIGHT}") == "C"
 
@@ -385,7 +385,7 @@ class Particles(Mapping[str, np.ndarray]):
         if not self._reader.is_relative and offset in self._reader.components:
             values = values + self._per_particle(offset)
         if self._reader.lacks_scale and path.startswith("position"):
-            return values / SPEED_OF_LIGHT
+            return np.asarray(values / SPEED_OF_LIGHT)
         return values
 
     def _from_reference(self, name: str) -> np.ndarray:
@@ -425,7 +425,7 @@ class Particles(Mapping[str, np.ndarray]):
         return self._record_or("mass", self._reader.common_mass)
 
     def charge(self) -> np.ndarray | float:
-        """What a weight of 1 carries: one real particle's charge, or its sign if `w` is a charge."""
+        """What a weight of 1 carries: a real particle's charge, or its sign if `w` is a charge."""
         reader = self._reader
         if reader.why_weight_is_relative:
             return np.nan
@@ -447,7 +447,7 @@ class Particles(Mapping[str, np.ndarray]):
         return slice(None) if alive is True else np.flatnonzero(alive)
 
     def arrival_time(self) -> np.ndarray:
-        """The record `time`, in seconds. An offset that all share is left out, to keep its digits."""
+        """The record `time`. An offset that all share is left out, to keep its digits."""
         offset = self._reader.components.get("timeOffset")
         if offset is None or offset.constant:
             return self._real("time")
@@ -456,7 +456,8 @@ class Particles(Mapping[str, np.ndarray]):
     def velocity(self, axis: str) -> np.ndarray:
         """In m/s, in the standard's convention."""
         energy = np.sqrt(self.momentum_squared() + (self.mass() * SPEED_OF_LIGHT) ** 2)
-        return np.asarray(SPEED_OF_LIGHT * self[f"p{axis}"] / np.where(energy == 0, 1, energy))
+        with np.errstate(invalid="ignore"):  # a lost particle may have any momentum
+            return np.asarray(SPEED_OF_LIGHT * self[f"p{axis}"] / np.where(energy == 0, 1, energy))
 
     def _record_or(self, record: str | None, otherwise: float) -> np.ndarray | float:
         if record is None or record not in self._reader.components:

@@ -39,7 +39,7 @@ ONLY_SUMMARIES = "the monitor wrote only summaries of the beam, and not its part
 
 def checked_fractions(given: object) -> list[float]:
     """From None, one fraction or several."""
-    fractions = [] if given is None else given if isinstance(given, list | tuple) else [given]
+    fractions: Any = given if isinstance(given, list | tuple) else [] if given is None else [given]
     for fraction in fractions:
         if not (isinstance(fraction, Real) and 0.01 <= float(fraction) <= 1):
             raise ArgumentError(f"fraction is from 0.01 to 1, such as 0.99, not {fraction!r}.")

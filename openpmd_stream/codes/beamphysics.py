@@ -40,10 +40,10 @@ _ALL_TYPES = SPECIES_TYPES | {
 }
 
 
-def is_its_species(extensions: Iterable[str | None], attrs: Container[str]) -> bool:
-    """By the root's `openPMDextension`, or else by the attributes that only it gives a species."""
-    is_declared = any("beamphysics" in (names or "").lower() for names in extensions)
-    return is_declared or ("speciesType" in attrs and any(name in attrs for name in CHARGES))
+def is_its_species(extensions: Iterable[str | None], names: Container[str]) -> bool:
+    """By the root's `openPMDextension`, or else by the `names` of its attributes and records."""
+    is_declared = any("beamphysics" in (text or "").lower() for text in extensions)
+    return is_declared or any(name in names for name in (STATUS, *CHARGES))
 
 
 def mass_and_charge(species_type: object) -> tuple[float, float]:

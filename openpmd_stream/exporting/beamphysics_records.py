@@ -138,7 +138,7 @@ class Records:
             for values in (piece.mass(), piece.charge())
         )
         if self._weighs_in_coulombs or np.isnan(mass).any() or np.isnan(charge).any():
-            raise self.refusal("the species does not say both its mass and its charge")
+            raise self.refusal("the species does not say its mass and its charge")
         name = species_type(mass[0], charge[0])
         if name is None:
             raise self.refusal(

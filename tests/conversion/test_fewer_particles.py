@@ -147,7 +147,8 @@ def test_stored_summaries_are_not_passed_off_as_the_copys(tmp_path):
     table = ops.open(dest).table("particles/beam", ["sig_x"])
     assert table["sig_x"].equals(ops.open(RING).table("particles/beam")["sig_x"])
     assert "full beam" in table.attrs["notes"][-1]
-    assert "full beam" in call("watch", dest).stderr
+    watched = call("watch", dest, "--json").stdout.splitlines()
+    np.testing.assert_allclose([json.loads(line)["sig_x"] for line in watched], right)
 
 
 @pytest.mark.slow

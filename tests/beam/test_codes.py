@@ -1,0 +1,211 @@
+"""Each producer's particles are read as it means them."""
+
+import json
+
+import h5py
+import numpy as np
+import pytest
+from support import DATA, RING, WARPX, call
+from support.beams import (
+    beamphysics_arrays,
+    write_beamphysics,
+    write_beams,
+    write_smilei,
+    write_summaries_of,
+)
+from support.watching import watch
+
+import openpmd_stream as ops
+from openpmd_stream import beam
+
+# These producers depart from openPMD 1.1, which our reader notes as repairs.
+pytestmark = pytest.mark.filterwarnings("ignore:.*repaired:openpmd_stream.ProblemWarning")
+C, E = 299792458.0, 1.602176634e-19
+
+
+def notes(table):
+    return " ".join(table.attrs["notes"])
+
+
+def printed(*words, status=0):
+    done = watch(*words[1:]) if words[0] == "watch" else call(*words, "--json")
+    assert done.returncode == status, done.stderr
+    return done.rows if words[0] == "watch" else json.loads(done.stdout)
+
+
+def test_smilei_weights_count_particles_also_in_a_copy(tmp_path):
+    path = write_smilei(tmp_path / "tracks.h5")
+    particles = 400 * 0.01 * 3.142077564e-4 * C**3 / 2e15
+    ops.convert(path, tmp_path / "copy.bp5")
+    for one in path, tmp_path / "copy.bp5":
+        table, found = beam.moments(one), beam.histogram(one, "px", 4)
+        assert table["charge_C"].item() == pytest.approx(-particles * E, rel=1e-6, abs=0)
+        assert table.attrs["axis"] == "x" and table.attrs["units"]["charge_C"] == "C"
+        assert float(found.sum()) == pytest.approx(particles) and found.attrs["units"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"records": ["weight"]}, "charge_C: the species has no charge record."),
+        ({"records": ["charge"]}, "charge_C: the particles' weights were not written."),
+        ({"frequency": 1.0}, "charge_C: the run set no reference_angular_frequency_SI"),
+    ],
+)
+def test_a_charge_that_smilei_does_not_tell_is_nan(tmp_path, options, reason):
+    path = write_smilei(tmp_path / "tracks.h5", **options)
+    table = beam.moments(path)
+    assert np.isnan(table["charge_C"].item()) and reason in notes(table)
+    assert beam.slices(path, "x", 3)["current"].isnull().all()
+    with pytest.raises(ValueError, match="cannot be a BeamPhysics file"):
+        ops.export(path, tmp_path / "bunch.h5")
+
+
+def test_smilei_without_a_frequency_has_no_metres(tmp_path):
+    table = beam.moments(write_smilei(tmp_path / "tracks.h5", frequency=1.0))
+    assert table["x_mean"].item() == pytest.approx(10, abs=0.2)
+    assert table.attrs["units"]["x_mean"] == table.attrs["units"]["bunch_length"] == "c/ω_r"
+
+
+def test_the_weight_of_an_unknown_producer_only_weighs(tmp_path):
+    arrays = {"position/x": np.array([0.0, 4]), "weight": np.array([3.0, 1]), "charge": [E, E]}
+    series = write_beams(tmp_path / "s.h5", {0: (arrays, {})}, "other")
+    table = beam.moments(series)
+    assert table["x_mean"].item() == 1 and np.isnan(table["charge_C"].item())
+    assert "does not say whether `weight` counts particles" in notes(table)
+    assert "needs the momenta" in notes(table) and "Name one" not in notes(table)
+    assert beam.histogram(series, "x", 2).attrs["units"] == ""
+
+
+def test_an_export_keeps_the_sign_of_the_charge(tmp_path):
+    last = ops.open(WARPX["rz"]).select(indices=[20])
+    ops.export(last, tmp_path / "bunch.h5", species="bunch")
+    ops.convert(tmp_path / "bunch.h5", tmp_path / "copy.bp5")
+    charge = beam.moments(last, "bunch")["charge_C"].item()
+    for name in "bunch.h5", "copy.bp5":
+        assert beam.moments(tmp_path / name)["charge_C"].item() / charge == pytest.approx(1)
+    assert charge < 0
+
+
+@pytest.mark.parametrize(
+    ("name", "sign", "mass_in_mev"),
+    [
+        ("electron", -1, 0.51099895),
+        ("Positron", 1, 0.51099895),
+        ("electron;", -1, 0.51099895),
+        ("antimuon", 1, 105.6583755),
+        ("anti-muon", 1, 105.6583755),
+        ("antiproton", -1, 938.272089),
+        ("anti-proton", -1, 938.272089),
+        ("deuteron", 1, 1875.612945),
+        ("neutron", 0, 939.565422),
+        ("H-", -1, 939.294087),
+        ("#12C+6", 1, np.nan),
+        ("O--", -1, np.nan),
+        ("Au", np.nan, np.nan),
+        ("other:anti-sigma", np.nan, np.nan),
+    ],
+)
+def test_the_species_type_tells_the_sign_and_the_mass(tmp_path, name, sign, mass_in_mev):
+    table = beam.moments(write_beamphysics(tmp_path / "b.h5", [{"pz": np.full(1000, 1e9)}], name))
+    np.testing.assert_allclose(table["charge_C"], sign * 1e-9)
+    np.testing.assert_allclose(table["gamma_mean"], np.hypot(1, 1e3 / mass_in_mev), rtol=1e-7)
+    assert (f"mass of its speciesType {name!r}" in notes(table)) == np.isnan(mass_in_mev)
+    assert ("charge_C: its sign is unknown" in notes(table)) == np.isnan(sign)
+
+
+@pytest.mark.parametrize("record", ["charge", "chargeState"])
+def test_an_ions_charge_state_gives_only_the_sign(tmp_path, record):
+    path = write_beamphysics(tmp_path / "ions.h5", [{}], "Au")
+    with h5py.File(path, "r+") as file:
+        file[f"data/0/particles/beam/{record}"] = np.full(1000, 79)
+    ops.export(path, tmp_path / "again.h5")
+    for one in path, tmp_path / "again.h5":
+        assert beam.moments(one)["charge_C"].item() / 1e-9 == pytest.approx(1)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e12])
+def test_lost_and_waiting_particles_spoil_nothing(tmp_path, value):
+    arrays = {k: v for k, v in beamphysics_arrays().items() if k != "species"}
+    arrays["status"][:100], arrays["status"][100:200] = 0, 3
+    for name in "x", "z", "px", "pz", "t":
+        arrays[name][:200] = value
+    mixed = write_beamphysics(tmp_path / "mixed.h5", [arrays])
+    live = write_beamphysics(tmp_path / "live.h5", [{k: v[200:] for k, v in arrays.items()}])
+    for where in None, "abs(delta) < sig_delta":
+        found, wanted = (beam.moments(p, where=where, fraction=0.9) for p in (mixed, live))
+        assert found.pop("transmission").item() == pytest.approx(
+            0.8 * wanted.pop("transmission").item()
+        )
+        np.testing.assert_allclose(found, wanted, rtol=1e-9)
+    found, wanted = (beam.slices(path, "z", 4).to_array() for path in (mixed, live))
+    np.testing.assert_allclose(found, wanted, rtol=1e-9)
+    assert np.isfinite(found.sel(variable=["current", "sig_delta_uncorrelated"])).all()
+    assert [row["count"] for row in printed("watch", mixed, "--timeout", 0)] == [800]
+
+
+def test_survival_begins_with_the_first_live_particles(tmp_path):
+    status = [np.zeros(1000, int), np.ones(1000, int), 1 + 2 * (np.arange(1000) < 250)]
+    path = write_beamphysics(tmp_path / "b.h5", [{"status": one} for one in status])
+    table = beam.moments(path)
+    assert table["survival"].tolist() == pytest.approx([0, 1, 0.75])
+    assert "no particle is alive" in notes(table) and "filter" not in notes(table)
+    rows = printed("watch", path, "--timeout", 0, "--columns", "survival")
+    assert [row["survival"] for row in rows[1:]] == pytest.approx([1, 0.75])
+
+
+@pytest.fixture(scope="module")
+def only_summaries(tmp_path_factory):
+    return write_summaries_of(RING, tmp_path_factory.mktemp("summaries") / "monitor.h5")
+
+
+def test_a_monitor_without_particles_has_the_beam_of_its_summaries(only_summaries):
+    names = ["charge_C", "survival", "transmission", "sig_x", "betatron_emittance_x"]
+    wanted, columns = beam.moments(RING)[names], ("--columns", ",".join(["count", *names]))
+    np.testing.assert_allclose(beam.moments(only_summaries)[names], wanted, rtol=1e-9)
+    for words in ["stats"], ["watch", "--timeout", 0]:
+        rows = printed(*words, only_summaries, *columns)
+        np.testing.assert_allclose([[row[n] for n in names] for row in rows], wanted, rtol=1e-9)
+        assert {row["count"] for row in rows} == {None}
+
+
+def test_an_alarm_goes_by_the_summaries_and_takes_no_count_for_zero(only_summaries):
+    survival = beam.moments(RING)["survival"]
+    watch = "watch", only_summaries, "--timeout", 0, "--stop-if"
+    stopped = printed(*watch, "survival < 0.902", status=4)[-1]["iteration"]
+    assert stopped == survival.index[survival < 0.902][0]
+    assert len(printed(*watch, "survival < 0.01")) == len(survival)
+    printed(*watch, "count == 0", status=1)
+
+
+def test_what_needs_particles_is_refused_on_summaries(only_summaries, tmp_path):
+    for function in (
+        lambda: beam.moments(only_summaries, where="x > 0"),
+        lambda: beam.moments(only_summaries, fraction=0.9),
+        lambda: beam.histogram(only_summaries, "x"),
+        lambda: beam.slices(only_summaries, "t"),
+        lambda: beam.dataframe(ops.open(only_summaries).at(0)),
+        lambda: ops.export(only_summaries, tmp_path / "all.parquet"),
+    ):
+        with pytest.raises(ValueError, match="summaries and not its particles"):
+            function()
+    for command in "stats", "watch":
+        done = call(command, only_summaries, "--recompute")
+        assert done.returncode and "summaries and not its particles" in done.stderr
+
+
+@pytest.mark.parametrize("source", ["ring", "at end", "thinned", "plasma"])
+def test_watch_gives_every_column_of_stats(source, tmp_path):
+    paths = {"ring": RING, "at end": next((DATA / "monitor_at_end").glob("monitor*"))}
+    path, more = paths.get(source, tmp_path / "copy.bp5"), []
+    if source == "thinned":
+        ops.convert(RING, path, where="x > 0")
+    elif source == "plasma":
+        path, more = WARPX["rz"], ["--species", "bunch"]
+    for options in [], ["--fraction", 0.999]:
+        wanted = printed("stats", path, *more, *options)
+        names = [name for name in wanted[0] if name not in ("turn", "monitor")]
+        found = printed("watch", path, *more, "--timeout", 0, "--columns", ",".join(names))
+        ours, theirs = ([[row[n] for n in names] for row in rows] for rows in (found, wanted))
+        np.testing.assert_allclose(np.array(ours, float), np.array(theirs, float), rtol=1e-12)
+    assert {"transmission", "bunch_length", "betatron_emittance_x_99p9"} < set(names)
