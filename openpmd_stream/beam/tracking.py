@@ -137,7 +137,7 @@ def matches(
     is_seen = np.zeros(len(ascending), bool)
     for piece in bunch.pieces() if len(ascending) else ():
         ids = ids_of(piece, bunch).astype(ascending.dtype, copy=False)
-        rows = np.flatnonzero((ids >= ascending[0]) & (ids <= ascending[-1]))
+        rows = np.flatnonzero((ids >= ascending[0]) & (ids <= ascending[-1]) & piece.alive())
         rows = rows[np.argsort(ids[rows])]  # searching in order is several times faster
         places = ascending.searchsorted(ids[rows])
         is_wanted = ascending[places] == ids[rows]

@@ -39,6 +39,10 @@ monitor = click.option(
 recompute = click.option(
     "--recompute", is_flag=True, help="Use the particles, not stored summaries."
 )
+emittance_fraction = click.option(
+    "--fraction", type=click.FloatRange(0.01, 1), metavar="F",
+    help="Add the emittances of this share of the beam, such as 0.99.",
+)  # fmt: skip
 until_timeout = click.option(
     "--until-timeout", is_flag=True, help="Go on when the writer closes a BP series."
 )
@@ -161,8 +165,11 @@ def selection(command: Command) -> Command:
 
 
 def analysis(command: Command) -> Command:
+    return which_beam(workers(command))
+
+
+def which_beam(command: Command) -> Command:
     for option in (
-        workers,
         click.option("--axis", type=click.Choice(["x", "y", "z"]),
                      help="The beam's direction.  [default: that of its momentum]"),
         where("Count only these particles, such as 'abs(x) < 3 * sig_x'."),

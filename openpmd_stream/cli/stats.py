@@ -33,8 +33,7 @@ _BINARY_SUFFIXES = (
 @series_argument("path", takes_more=True)
 @options.selection
 @options.analysis
-@click.option("--fraction", type=click.FloatRange(0.01, 1), metavar="F",
-              help="Add the emittances of this share of the beam, such as 0.99.")  # fmt: skip
+@options.emittance_fraction
 @options.columns()
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, by default with all columns.")
 @options.as_json

@@ -42,8 +42,8 @@ def _conditions(texts: tuple[str, ...]) -> "list[Condition]":
 @click.command("watch")
 @series_argument("path", shows_listing=False)  # it has a screen of its own
 @options.columns()
-@options.species
-@options.recompute
+@options.which_beam
+@options.emittance_fraction
 @options.monitor
 @click.option("--start", metavar="N|newest", callback=options.usage_checked(_start),
               help="Start at this iteration number, or at the newest.")  # fmt: skip

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..codes.hipace import PLASMA_LENGTH
 from ..standard.names import record_of
-from ..standard.units import axis_unit, is_normalised
+from ..standard.units import axis_unit, is_normalised, lacks_scale
 from .component import Component, Node
 
 
@@ -61,6 +61,8 @@ class OnGrid(Node):
     def axis_units(self) -> tuple[str, ...]:
         """The unit of each axis: mostly "m", but "s" for a time, and "" where it is unknown."""
         found = tuple(axis_unit(label, self._record) for label in self.axis_labels)
+        if lacks_scale(self._loader.content()):
+            return ("",) * len(found)
         if not is_normalised(self._loader.content()):
             return found
         return tuple(PLASMA_LENGTH if unit == "m" else unit for unit in found)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codes import hipace, warpx
+from ..codes import hipace, smilei, warpx
 from .content import Content
 from .names import record_of
 
@@ -41,6 +41,11 @@ def is_normalised(content: Content) -> bool:
     return any(hipace.states_normalised_units(content.attrs(f"particles/{n}")) for n in species)
 
 
+def lacks_scale(content: Content) -> bool:
+    """Whether the output's units depend on a frequency that the run has left open."""
+    return smilei.lacks_scale(content.root.code, content.attrs(""))
+
+
 def time_of(content: Content) -> float:
     """In `time_unit`."""
     attrs = content.attrs("")
@@ -48,6 +53,8 @@ def time_of(content: Content) -> float:
 
 
 def time_unit(content: Content) -> str:
+    if lacks_scale(content):
+        return smilei.REFERENCE_TIME
     return content.root.code.time_unit or (hipace.PLASMA_TIME if is_normalised(content) else "s")
 
 
@@ -58,6 +65,8 @@ def record_unit(content: Content, path: str) -> str:
     if dimension.dtype.kind not in "iuf" or len(dimension) != len(_BASE_UNITS):
         dimension = content.attrs(record).get("unitDimension", np.zeros(len(_BASE_UNITS)))
     name = units(dimension)
+    if lacks_scale(content):
+        return smilei.unit_without_scale(name)
     return hipace.normalised_unit(record, name) if is_normalised(content) else name
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from ..beam.expressions import Condition
 from ..beam.summary import OutputRow, Summary
+from ..codes.base import Convention
 from ..codes.impactx import period
 from ..core.component import label_of, loader_of
 from ..core.groups import Iteration
@@ -50,6 +51,10 @@ class WatchOptions(NamedTuple):
     until_timeout: bool = False
     conditions: Sequence[Condition] = ()
     pid: int | None = None
+    where: str | None = None
+    convention: Convention | None = None
+    axis: str | None = None
+    fraction: float | None = None
 
 
 class Listener(NamedTuple):
@@ -90,7 +95,14 @@ class Watch:
         self.alarm = Alarm(request.conditions, listener.warn) if request.conditions else None
         self._judged = self.alarm.names if self.alarm else []
         self._summary = Summary(
-            request.path, request.species, request.recompute, [*request.columns, *self._judged]
+            request.path,
+            request.species,
+            request.recompute,
+            [*request.columns, *self._judged],
+            where=request.where,
+            convention=request.convention,
+            axis=request.axis,
+            fraction=request.fraction,
         )
         self._is_stream = is_stream(request.path)
         self._unindexed = Unindexed(request.species)
@@ -290,7 +302,7 @@ class Watch:
 
     def _check_names(self, iteration: Iteration, output: OutputRow, one: Passage | None) -> None:
         request = self._request
-        if (request.species or request.recompute) and not iteration.particles:
+        if (request.species or self._summary.recompute) and not iteration.particles:
             if request.columns or self._judged:
                 self._notes.add("There are no particles yet. The names are checked when some come.")
             return
@@ -478,7 +490,7 @@ class Watch:
         if self._is_stream and "survival" in names:
             self._notes.add("Note on survival: it is relative to the first output that came here.")
         # Moments that nobody has asked for are no reason to fail.
-        if output.fault and (request.columns or request.recompute or self.alarm):
+        if output.fault and (request.columns or self._summary.recompute or self.alarm):
             loader_of(iteration).log.skip(iteration.index, output.fault)
 
 
