@@ -12,7 +12,7 @@ import numpy as np
 import pandas
 
 from ..codes.base import RELATIVE
-from ..codes.impactx import LOST, has_summaries, is_named_lost, place_record
+from ..codes.impactx import LOST, is_named_lost, place_record
 from ..core.component import label_of
 from ..core.description import sample_species
 from ..core.groups import Iteration, Species
@@ -29,7 +29,7 @@ from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..sources.paths import parent
 from ..standard.bookkeeping import why_losses_are_unknown
 from .accumulators import units_of
-from .bunch import ELEMENTARY_CHARGE, Bunch, StoredSpecies
+from .bunch import ELEMENTARY_CHARGE, Bunch, StoredSpecies, has_only_summaries
 from .normal_modes import MIXER
 from .source import (
     Beam,
@@ -58,8 +58,8 @@ def losses_by_turn(
     ring = find_ring(view, circumference)
     if ring is None:
         raise ArgumentError(
-            f"{view.path} does not tell its turns. Give the path of a monitor, and the "
-            "circumference if it is older ImpactX's."
+            f"{view.path} does not tell its turns. Give the path of a ring's monitor, or "
+            "the circumference."
         )
     _require_unfiltered(view, sample.reader.species)
     outputs, has_gaps = _with_predecessors(view)
@@ -138,19 +138,15 @@ class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
         turn = turn_columns(self.ring, passage(iteration)).get("turn")
         bunch = self.beam.bunch_in(iteration)
         if bunch is None or not bunch.reader.count:
-            total = None
-            if (
-                bunch
-                and "id" not in bunch.reader.components
-                and has_summaries(bunch.reader.species.attrs)
-            ):
-                total = bunch.reader.reference("charge_C")
+            is_summary = bunch is not None and has_only_summaries(bunch.reader.species)
+            total = bunch.reader.reference("charge_C") if bunch and is_summary else None
             return _Present(turn, np.empty(0, np.uint64), np.empty(0), total)
         require_ids(bunch)
         found = []
         for piece in bunch.pieces():
             ids = ids_of(piece, bunch).astype(np.uint64)
             rows = (ids * MIXER >> np.uint64(32)) % np.uint64(self.shares) == self.share
+            rows &= piece.alive()
             found.append((ids[rows], (piece["w"] * piece.charge())[rows]))
         ids, charges = map(np.concatenate, zip(*found, strict=True))
         order = np.argsort(ids)

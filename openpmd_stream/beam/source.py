@@ -178,17 +178,16 @@ def monitors(series: Source, circumference: float | None = None) -> list[Series]
     """Split a series into one view for each monitor that writes to it.
 
     In ImpactX, monitors with the same name share a series. They are told apart by the attributes
-    `period` and `s_ref`. Older ImpactX stores no `period`, so one repeat of the gaps in `s_ref`
-    is taken for one turn.
+    `period` and `s_ref`. Where no `period` advances, a turn ends when the reference particle is
+    back at its place in the lab.
 
     Parameters
     ----------
     series : Series or path
         A series, a view of one from `Series.select`, or its path.
     circumference : float, optional
-        The length of the ring in metres. It counts more than `period`. Give it for a lattice that
-        is written out turn after turn, and for older output if the monitors are evenly spaced or
-        only some turns were written.
+        The length of the ring in metres. It counts more than `period`. Give it if no `period`
+        advances, and the beam never comes back to its place or only some turns were written.
 
     Returns
     -------

@@ -261,8 +261,8 @@ def require_every_turn(
     if "monitor" in places and places["monitor"].nunique() > 1:
         if places["turn"].nunique() == 1:
             raise ArgumentError(
-                f"{label}: these iterations are of one pass, and a tune needs many turns. For a "
-                "ring that is written out turn after turn, give the circumference (beam.monitors, "
+                f"{label}: these iterations are of one pass, and a tune needs many turns. If the "
+                "lattice repeats within it, give that length as the circumference (beam.monitors, "
                 "or --circumference)."
             )
         raise ArgumentError(

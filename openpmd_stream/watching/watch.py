@@ -375,6 +375,8 @@ class Watch:
         lines = alarm.shortfalls()
         if self.ended == "disconnected":
             lines.append("--stop-if could not judge what the writer had not sent.")
+        elif self._arrivals.lags and self._request.pid is not None:
+            lines.append("--stop-if could not judge the latest outputs, which HDF5 has held back.")
         elif self._may_go_on():
             lines.append(
                 "--stop-if could not judge the rest of the run, which may still be going on. Give "

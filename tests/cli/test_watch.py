@@ -393,13 +393,20 @@ def test_the_recipe_cancels_a_run_and_what_it_has_started(tmp_path, started):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("counts", "status"), [([8, 8], 0), ([8, 1], 4)])
-def test_the_recipe_judges_one_hdf5_file_only_at_the_end(tmp_path, started, counts, status):
-    writer = ring_writer.words("m.h5", counts, encoding="group")
+def test_the_recipe_judges_one_json_file_only_at_the_end(tmp_path, started, counts, status):
+    writer = ring_writer.words("m.json", counts, encoding="group")
     late = ["bash", "-c", 'sleep 3; "$@"', "wrapper", *writer]
-    verdict, said = ending(started(job(tmp_path, "m.h5", "count < 2", *late)))
+    verdict, said = ending(started(job(tmp_path, "m.json", "count < 2", *late)))
     assert verdict == 1 and "cannot be read while it is written" in said
-    done = ending(started(job(tmp_path, "m.h5", "count < 2", *late, KEEP_UNWATCHED="1")))
+    done = ending(started(job(tmp_path, "m.json", "count < 2", *late, KEEP_UNWATCHED="1")))
     assert done[0] == status and len((tmp_path / "watch.log").read_text().splitlines()) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("counts", "status"), [([8, 8], 0), ([8, 1], 4)])
+def test_the_recipe_judges_one_hdf5_file(tmp_path, started, counts, status):
+    writer = ring_writer.words("m.h5", counts, encoding="group")
+    assert ending(started(job(tmp_path, "m.h5", "count < 2", *writer)))[0] == status
 
 
 @pytest.mark.parametrize("status", [0, 7])

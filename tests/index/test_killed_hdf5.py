@@ -350,6 +350,13 @@ def test_watch_says_that_it_lags(writer):
     assert "The view lags" in done.stderr and len(done.stdout.splitlines()) > 20
 
 
+def test_an_alarm_says_what_a_killed_writer_has_kept_from_it(writer):
+    run, path = writer()
+    run.do(STEPS).kill()
+    done = call("watch", path, "--pid", run.pid, "--stop-if", "count < 1")
+    assert done.returncode == 3 and "which HDF5 has held back" in done.stderr
+
+
 @pytest.mark.parametrize("name", ["c_%T.h5", "c.bp5"])
 def test_a_copy_follows_the_run_and_is_complete_at_its_end(writer, tmp_path, name):
     run, path = writer()

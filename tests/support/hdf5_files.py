@@ -142,6 +142,7 @@ class Writer:
     def __init__(self, path, superblock, **options):
         words = [sys.executable, __file__, str(path), str(superblock), json.dumps(options)]
         self._process = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.pid = self._process.pid
 
     def do(self, *orders):
         """Each is a number of steps to write, or a line of Python about `file`."""
