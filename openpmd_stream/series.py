@@ -1,5 +1,6 @@
 """`open`, and the `Series` that it returns: a thin face over a `View`."""
 
+import importlib.util
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from .core.component import Attrs
 from .core.groups import Iteration
 from .core.view import Face, open_view
-from .errors import Error
+from .errors import Error, MissingPackageError
 from .index.locate import PathLike
 from .parallel import Workers
 from .problems import Problem
@@ -349,8 +350,10 @@ class Series(Face):
         Returns
         -------
         xarray.Dataset
-            Particle variables have the dimensions (iteration, particle). They are padded to the
-            largest count with NaN, or 0 for integers, and `valid` masks the padding.
+            Particle variables have the dimensions (iteration, particle). Beside the records there
+            are `x`, `px` and the other coordinates as `beam` defines them, with offsets applied.
+            All are padded to the largest count with NaN, except ids, which stay integers and are
+            padded with 0. `valid` masks the padding. A mesh's coordinates are where its values lie.
 
         Raises
         ------
@@ -359,19 +362,23 @@ class Series(Face):
         KeyError
             If there is no such group.
         ValueError
-            If `group` is needed and left out, or a mesh changes its shape between iterations.
+            If `group` is needed and left out, an option cannot be honoured, or a mesh changes its
+            shape between iterations.
 
         Examples
         --------
         >>> import openpmd_stream as ops
         >>> series = ops.open("sample_data/ring_bp5_group/monitor.bp")
-        >>> x = series.to_xarray("particles/beam")["position_x"]
+        >>> x = series.to_xarray("particles/beam")["x"]
         >>> x.dims, x.shape
         (('iteration', 'particle'), (30, 200))
         """
-        from .xarray_backend import from_view
+        import xarray
 
-        return from_view(self._view, group, **options)
+        chunks = options.pop("chunks", None)
+        # By its registered name, since the engine builds on `beam`, which builds on this module.
+        dataset = xarray.open_dataset(self._view, engine="openpmd", group=group, **options)  # type: ignore[arg-type]
+        return dataset if chunks is None else _chunked(dataset, chunks, self.path)
 
     def close(self) -> None:
         """Close the open files, as the end of a ``with`` block does.
@@ -407,3 +414,22 @@ class Series(Face):
         with suppress(Error):
             return as_html(self._view)
         return None
+
+
+def _chunked(dataset: "xarray.Dataset", chunks: Any, path: str) -> "xarray.Dataset":
+    """Chunking afterwards makes Dask's keys depend on the index, and not just on the path."""
+    preferred: dict[Any, Any] = {}
+    for variable in dataset.data_vars.values():
+        preferred |= variable.encoding.get("preferred_chunks", {})
+    lazy = [name for name in dataset.variables if "preferred_chunks" in dataset[name].encoding]
+    try:
+        chunked = dataset[lazy].chunk(preferred | chunks if isinstance(chunks, dict) else chunks)
+    except (ImportError, ValueError) as error:  # which one depends on xarray's version
+        if importlib.util.find_spec("dask") is not None:
+            raise
+        raise MissingPackageError(
+            f"{path}: chunks needs Dask. Install it with `pip install 'openpmd-stream[dask]'`."
+        ) from error
+    for name in lazy:
+        dataset[name] = chunked[name].variable
+    return dataset

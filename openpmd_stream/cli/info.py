@@ -121,8 +121,8 @@ def _print(facts: dict[str, Any], problems: list[str]) -> None:
 
 
 def _describe_grid(grid: dict[str, Any]) -> str:
-    axes = [
-        f"{axis['label']} from {axis['from']:.4g} to {axis['to']:.4g} {axis['unit']}".rstrip()
-        for axis in grid["axes"]
-    ]
+    axes = []
+    for axis in grid["axes"]:
+        unit = {"": " (unit unknown)", "1": ""}.get(axis["unit"], f" {axis['unit']}")
+        axes.append(f"{axis['label']} from {axis['from']:.4g} to {axis['to']:.4g}{unit}")
     return f"{grid['geometry']}; {', '.join(axes)} in iteration {grid['iteration']}"

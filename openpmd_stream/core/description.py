@@ -6,7 +6,7 @@ from typing import Any
 from ..errors import UNREADABLE
 from ..text import printable
 from .component import loader_of
-from .grid import OnGrid, grid_shape
+from .grid import OnGrid, axes_of
 from .groups import Iteration, Species
 from .view import View
 
@@ -56,10 +56,11 @@ def grids(view: "View") -> dict[str, dict[str, Any]]:
         for name, mesh in _intact(iteration, "meshes").items():
             if not isinstance(mesh, OnGrid):
                 continue
-            columns = mesh.axis_labels, mesh.axis_units, mesh.offset, mesh.spacing, grid_shape(mesh)
+            columns = zip(mesh.axis_labels, mesh.axis_units, axes_of(mesh), strict=True)
             axes = [
-                {"label": label, "unit": unit, "cells": cells, "from": at, "to": at + cells * step}
-                for label, unit, at, step, cells in zip(*columns, strict=True)
+                {"label": label, "unit": unit, "cells": axis.cells}
+                | dict(zip(("from", "to"), axis.extent(), strict=True))
+                for label, unit, axis in columns
             ]
             found[name] = {"geometry": mesh.geometry, "iteration": iteration.index, "axes": axes}
     return found

@@ -1,13 +1,58 @@
 """Where a mesh's cells lie."""
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..codes.hipace import PLASMA_LENGTH
+from ..codes.picongpu import Bins, bins_of
 from ..standard.names import record_of
-from ..standard.units import axis_unit, is_normalised
+from ..standard.units import axis_unit, is_normalised, units
 from .component import Component, Node
+
+
+class Axis(NamedTuple):
+    """Where the cells and the values lie along one axis of a mesh."""
+
+    cells: int
+    offset: float
+    spacing: float
+    staggering: float
+    # Of all cells, if they do not follow from the offset and the spacing.
+    edges: tuple[float, ...] | None = None
+
+    def places(self, cells: np.ndarray | None = None) -> np.ndarray:
+        """Of the values in these cells, or in all."""
+        cells = np.arange(self.cells) if cells is None else cells
+        if self.edges is None:
+            return np.asarray(self.offset + (cells + self.staggering) * self.spacing)
+        edges, share = np.array(self.edges), self.staggering
+        return (1 - share) * edges[cells] + share * edges[cells + 1] if share else edges[cells]
+
+    def extent(self) -> tuple[float, float]:
+        """From the first cell's start to the last one's end, without overflow bins."""
+        if self.edges is None:
+            return self.offset, self.offset + self.cells * self.spacing
+        finite = list(filter(math.isfinite, self.edges))
+        return finite[0], finite[-1]
+
+
+def _binned_axis(bins: Bins, cells: int) -> Axis:
+    if bins.edges is None or not cells:  # all that we know is the number of each bin
+        return Axis(cells, 0.0, 1.0, 0.0)
+    finite = bins.edges[np.isfinite(bins.edges)]
+    step = float(finite[-1] - finite[0]) / (len(finite) - 1)
+    # The writer may have worked out even edges in single precision.
+    is_even = np.abs(finite - np.linspace(finite[0], finite[-1], len(finite))).max() <= min(
+        1e-6 * np.abs(finite).max(), 1e-3 * abs(step)
+    )
+    edges = tuple(bins.edges.tolist())
+    if not is_even:
+        return Axis(cells, edges[0], math.nan, 0.5, edges)
+    if len(finite) < len(edges):
+        return Axis(cells, edges[1] - step, step, 0.5, edges)
+    return Axis(cells, edges[0], step, 0.5)
 
 
 class OnGrid(Node):
@@ -43,8 +88,24 @@ class OnGrid(Node):
     def _lengths(self, name: str, default: float) -> tuple[float, ...]:
         values = self._per_axis(name, self._record.get(name, []), lambda _: default)
         unit = np.ravel(self._record.get("gridUnitSI", 1.0))
-        units = self._per_axis("gridUnitSI", np.resize(unit, len(values)), lambda _: 1.0)
-        return tuple(float(value) * float(unit) for value, unit in zip(values, units, strict=True))
+        factors = self._per_axis("gridUnitSI", np.resize(unit, len(values)), lambda _: 1.0)
+        return tuple(float(value) * float(by) for value, by in zip(values, factors, strict=True))
+
+    @property
+    def _bins(self) -> list[Bins | None]:
+        axes = zip(self.axis_labels, self._grid_shape, strict=True)
+        return [bins_of(self._record, label, cells) for label, cells in axes]
+
+    @property
+    def _axes(self) -> tuple[Axis, ...]:
+        shape, bins = self._grid_shape, self._bins
+        axes = {k: _binned_axis(one, shape[k]) for k, one in enumerate(bins) if one}
+        if len(axes) < len(shape):
+            stored = self.attrs.get("position", [0.0]) if isinstance(self, Component) else [0.0]
+            shifts = map(float, self._per_axis("position", stored, lambda _: 0.0))
+            grid = self._lengths("gridGlobalOffset", 0.0), self._lengths("gridSpacing", 1.0)
+            axes = dict(enumerate(map(Axis, shape, *grid, shifts))) | axes
+        return tuple(axes.values())
 
     @property
     def geometry(self) -> str:
@@ -60,32 +121,39 @@ class OnGrid(Node):
     @property
     def axis_units(self) -> tuple[str, ...]:
         """The unit of each axis: mostly "m", but "s" for a time, and "" where it is unknown."""
-        found = tuple(axis_unit(label, self._record) for label in self.axis_labels)
+        found = tuple(
+            axis_unit(label, self._record)
+            if bins is None
+            else (units(bins.dimension) if bins.dimension else "")
+            for label, bins in zip(self.axis_labels, self._bins, strict=True)
+        )
         if not is_normalised(self._loader.content()):
             return found
         return tuple(PLASMA_LENGTH if unit == "m" else unit for unit in found)
 
     @property
     def spacing(self) -> tuple[float, ...]:
-        """The size of a cell, in `axis_units`."""
-        return self._lengths("gridSpacing", 1.0)
+        """The size of a cell, in `axis_units`. NaN where a histogram's bins differ in size."""
+        return tuple(axis.spacing for axis in self._axes)
 
     @property
     def offset(self) -> tuple[float, ...]:
-        """Where the first cell begins, in `axis_units`."""
-        return self._lengths("gridGlobalOffset", 0.0)
+        """Where the first cell begins, in `axis_units`.
+
+        An overflow bin beside even bins counts as one of their size.
+        """
+        return tuple(axis.offset for axis in self._axes)
 
     @property
     def staggering(self) -> tuple[float, ...]:
         """Where in its cell a value sits, from 0 to 1. A record of components gives zeros."""
-        stored = self.attrs.get("position", [0.0]) if isinstance(self, Component) else [0.0]
-        return tuple(map(float, self._per_axis("position", stored, lambda _: 0.0)))
+        return tuple(axis.staggering for axis in self._axes)
 
     def coordinates(self) -> dict[str, np.ndarray]:
         """Work out where the values lie along each axis, in `axis_units`.
 
         A component's coordinates include its `staggering`. Those of a whole `Mesh` are where the
-        cells begin.
+        cells begin. A histogram's are the centres of its bins, and -inf and inf for overflow bins.
 
         Returns
         -------
@@ -100,17 +168,18 @@ class OnGrid(Node):
         >>> print(len(r), f"{r[0]:.2g}", f"{r[1]:.2g}")
         16 2.5e-07 7.5e-07
         """
-        axes = self.axis_labels, self._grid_shape, self.offset, self.spacing, self.staggering
-        return {
-            label: offset + (np.arange(cells) + shift) * spacing
-            for label, cells, offset, spacing, shift in zip(*axes, strict=True)
-        }
+        return dict(zip(self.axis_labels, map(Axis.places, self._axes), strict=True))
 
 
 class MeshComponent(Component, OnGrid):
     """A scalar mesh, or one component of a vector mesh."""
 
 
+def axes_of(mesh: OnGrid) -> tuple[Axis, ...]:
+    """One for each of its `axis_labels`."""
+    return mesh._axes  # noqa: SLF001 - for the layers above, and no promise to users
+
+
 def grid_shape(mesh: OnGrid) -> tuple[int, ...]:
     """The cells along each of its `axis_labels`."""
-    return mesh._grid_shape  # noqa: SLF001 - for the summary, and no promise to users
+    return tuple(axis.cells for axis in axes_of(mesh))

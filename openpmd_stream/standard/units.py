@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..codes import hipace, warpx
+from ..codes import hipace, picongpu, warpx
 from .content import Content
 from .names import record_of
 
-# Before openPMD 2.0, only its label tells an axis that is no length. "" is an unknown unit.
-_AXES = {"t|time": "s", "u[xyzr]?|gamma": "1", "theta|phi": "rad", "p[xyzr]?|omega|energy": ""}
+# Before openPMD 2.0, only its label tells what an axis is.
+_AXES = {"[xyzXYZ]": "m", "t|time": "s", "u[xyzr]?|gamma": "1", "theta|phi": "rad"}
+# These are lengths on a simulation's grid, but may be anything that a user has binned.
+_OTHER_LENGTHS = "[rRs]|rho|xi|zeta|[xyz][_ ]?[0-3]"
 
 _BASE_UNITS = ("m", "kg", "s", "A", "K", "mol", "cd")
 _NAMED_UNITS: dict[tuple[float, ...], str] = {
@@ -44,7 +46,18 @@ def is_normalised(content: Content) -> bool:
 def time_of(content: Content) -> float:
     """In `time_unit`."""
     attrs = content.attrs("")
-    return float(attrs["time"]) * float(attrs["timeUnitSI"])
+    is_left_out = not attrs["time"] and counts_time_in_steps(content)
+    time = content.number * float(attrs["dt"]) if is_left_out else float(attrs["time"])
+    return time * float(attrs["timeUnitSI"])
+
+
+def counts_time_in_steps(content: Content) -> bool:
+    """Whether its time follows from its number and `dt`, since the writer stores none."""
+    meshes = content.children.get("meshes", ()) if content.root.code is picongpu.CODE else ()
+    return len(meshes) == 1 and all(
+        path not in content.outline.lost and picongpu.is_phase_space(content.attrs(path))
+        for path in (f"meshes/{name}" for name in meshes)
+    )
 
 
 def time_unit(content: Content) -> str:
@@ -52,12 +65,17 @@ def time_unit(content: Content) -> str:
 
 
 def record_unit(content: Content, path: str) -> str:
-    """Of the values times `unitSI`, for a record or a component. A component's own word counts."""
+    """Of the values times `unitSI`, for a record or a component. A component's own word counts.
+
+    "" if it is unknown.
+    """
     record = record_of(path)
     dimension = np.ravel(content.attrs(path).get("unitDimension", []))
     if dimension.dtype.kind not in "iuf" or len(dimension) != len(_BASE_UNITS):
         dimension = content.attrs(record).get("unitDimension", np.zeros(len(_BASE_UNITS)))
-    name = units(dimension)
+    if record.startswith("meshes/"):
+        dimension = picongpu.value_dimension(content.attrs(record), dimension)
+    name = "" if dimension is None else units(dimension)
     return hipace.normalised_unit(record, name) if is_normalised(content) else name
 
 
@@ -69,4 +87,4 @@ def axis_unit(label: str, mesh: Mapping[str, Any]) -> str:
     known = next((unit for names, unit in _AXES.items() if re.fullmatch(names, label)), None)
     if known is not None:
         return known
-    return "" if warpx.is_histogram(mesh) and label not in ("x", "y", "z") else "m"
+    return "m" if re.fullmatch(_OTHER_LENGTHS, label) and not warpx.is_histogram(mesh) else ""

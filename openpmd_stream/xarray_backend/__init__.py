@@ -1,9 +1,8 @@
 """The xarray engine "openpmd". xarray imports every engine at start-up, so this file is light.
 
-It turns a `View` into datasets and trees. It may import reduce and the packages below that.
+It turns a `View` into datasets and trees. It may import beam and the packages below that.
 """
 
-import importlib.util
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import xarray
 from xarray.backends import BackendEntrypoint
 
-from ..errors import MissingPackageError
+from ..errors import ArgumentError
 from ..storage.formats import FOLDER_SUFFIXES
 
 if TYPE_CHECKING:
@@ -36,7 +35,7 @@ class OpenPMDBackend(BackendEntrypoint):
         # Other engines may want an HDF5 or JSON file, so only a pattern claims those.
         return name.endswith((*FOLDER_SUFFIXES, ".pmd")) or bool(re.search(r"%\d*T", name))
 
-    # xarray inspects this signature, and passes its decoders' keywords even where they do nothing.
+    # xarray inspects this signature, so it names each of xarray's decoders.
     def open_dataset(
         self,
         filename_or_obj: Any,
@@ -45,9 +44,10 @@ class OpenPMDBackend(BackendEntrypoint):
         group: str | None = None,
         iteration: int | None = None,
         iterations: Iterable[int] | slice | None = None,
-        mask_and_scale: bool = True,
+        mask_and_scale: bool | Mapping[str, bool] = True,
         max_memory: int | str = "2 GB",
-        coordinates: str = "cells",
+        coordinates: str = "values",
+        convention: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
         index_cache: bool = True,
         decode_times: Any = None,
@@ -56,11 +56,14 @@ class OpenPMDBackend(BackendEntrypoint):
         concat_characters: Any = None,
         use_cftime: Any = None,
     ) -> xarray.Dataset:
-        from .tree import OpenOptions, open_leaf
+        from .options import OpenOptions
+        from .tree import open_leaf
 
         request = OpenOptions.of(
-            drop_variables, iteration, iterations, mask_and_scale, max_memory, coordinates
-        )
+            drop_variables, iteration, iterations, mask_and_scale, max_memory, coordinates,
+            convention, decode_coords=decode_coords, decode_timedelta=decode_timedelta,
+            use_cftime=use_cftime,
+        )  # fmt: skip
         return open_leaf(_view(filename_or_obj, storage_options, index_cache), group, request)
 
     def open_groups_as_dict(
@@ -71,18 +74,21 @@ class OpenPMDBackend(BackendEntrypoint):
         group: str | None = None,
         iteration: int | None = None,
         iterations: Iterable[int] | slice | None = None,
-        mask_and_scale: bool = True,
+        mask_and_scale: bool | Mapping[str, bool] = True,
         max_memory: int | str = "2 GB",
-        coordinates: str = "cells",
+        coordinates: str = "values",
+        convention: str | None = None,
         storage_options: Mapping[str, Any] | None = None,
         index_cache: bool = True,
         **decoders: Any,
     ) -> dict[str, xarray.Dataset]:
-        from .tree import OpenOptions, open_groups
+        from .options import OpenOptions
+        from .tree import open_groups
 
         request = OpenOptions.of(
-            drop_variables, iteration, iterations, mask_and_scale, max_memory, coordinates
-        )
+            drop_variables, iteration, iterations, mask_and_scale, max_memory, coordinates,
+            convention, **decoders,
+        )  # fmt: skip
         return open_groups(_view(filename_or_obj, storage_options, index_cache), group, request)
 
     def open_datatree(self, filename_or_obj: Any, **options: Any) -> xarray.DataTree:
@@ -99,28 +105,9 @@ def _view(source: Any, storage_options: Mapping[str, Any] | None, index_cache: b
     view = given_view(source)
     if view is None:
         return open_view(source, index_cache=index_cache, storage_options=storage_options)
+    if storage_options is not None or not index_cache:
+        raise ArgumentError(
+            f"{view.path} is open already, so storage_options and index_cache cannot apply. "
+            "Pass them to ops.open."
+        )
     return view
-
-
-def from_view(
-    view: "View", group: str | None, chunks: Any = None, **options: Any
-) -> xarray.Dataset:
-    dataset = xarray.open_dataset(view, engine=OpenPMDBackend, group=group, **options)  # type: ignore[arg-type]
-    if chunks is None:
-        return dataset
-    # Chunking afterwards makes Dask's keys depend on the index, not on a path that stays the same.
-    preferred: dict[Any, Any] = {}
-    for variable in dataset.data_vars.values():
-        preferred |= variable.encoding.get("preferred_chunks", {})
-    lazy = [name for name in dataset.variables if "preferred_chunks" in dataset[name].encoding]
-    try:
-        chunked = dataset[lazy].chunk(preferred | chunks if isinstance(chunks, dict) else chunks)
-    except (ImportError, ValueError) as error:  # which one depends on xarray's version
-        if importlib.util.find_spec("dask") is not None:
-            raise
-        raise MissingPackageError(
-            f"{view.path}: chunks needs Dask. Install it with `pip install 'openpmd-stream[dask]'`."
-        ) from error
-    for name in lazy:
-        dataset[name] = chunked[name].variable
-    return dataset

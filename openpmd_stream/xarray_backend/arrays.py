@@ -10,11 +10,14 @@ import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing  # the place that xarray's guide for backends names
 
+from ..beam.bunch import Particles, path_of_coordinate
+from ..beam.source import Beam
 from ..core.component import loader_of
+from ..core.grid import Axis
 from ..core.groups import Iteration
 from ..core.indexing import Pick, read_outer
 from ..core.view import View
-from ..errors import TooLargeError
+from ..errors import ArgumentError, TooLargeError
 from ..sizes import format_size
 from ..sources.ahead import do_for_each
 from ..sources.cache import Cache
@@ -23,6 +26,9 @@ from ..storage.base import Array, fill_value
 _FIRST_ITERATIONS, _LATEST_ITERATIONS = 256, 8
 # An iteration's metadata grows with its blocks, of which a large plasma run has thousands.
 _MOST_BLOCKS = 100_000
+
+# A double holds every integer up to this one.
+_LARGEST_EXACT = 2**53
 
 _NAMED_BY_ARGUMENTS = "open_dataset-"
 
@@ -73,7 +79,6 @@ class RecentIterations:
 class ReadOptions(NamedTuple):
     iterations: RecentIterations
     numbers: np.ndarray
-    scale: bool
     most_bytes: int
 
 
@@ -130,11 +135,11 @@ class ComponentArray(ByIteration):
     """A component in each iteration, padded along its first axis where it is shorter or absent."""
 
     def __init__(
-        self, reading: ReadOptions, path: str, shape: tuple[int, ...], dtype: np.dtype
+        self, reading: ReadOptions, path: str, shape: tuple[int, ...], dtype: np.dtype, scale: bool
     ) -> None:
         label = f"{path} of {reading.iterations.view.path}"
         super().__init__(label, (len(reading.numbers), *shape), dtype, reading.most_bytes)
-        self._reading, self._path = reading, path
+        self._reading, self._path, self._scale = reading, path, scale
 
     def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
         iterations = self._reading.iterations
@@ -146,12 +151,49 @@ class ComponentArray(ByIteration):
         if isinstance(array, Array) and all(array.shape):
             stored = _count_below(picks[0], array.shape[0])
             inside = [picks[0][:stored], *picks[1:]]
-            out[:stored] = loader.watched(read_outer, array, inside, self._label)
+            values = loader.watched(read_outer, array, inside, self._label)
             iterations.count_blocks(len(array.blocks()) - 1)
-            factor = loader.attrs(self._path).get("unitSI", 1) if self._reading.scale else 1
+            factor = loader.attrs(self._path).get("unitSI", 1) if self._scale else 1
+            out[:stored] = values
             if factor != 1:
                 out[:stored] *= factor
+            elif self._scale and self.dtype.kind == "f":
+                self._require_exact(values)
         out[stored:] = fill_value(self.dtype)
+
+    def _require_exact(self, values: np.ndarray) -> None:
+        is_wide = values.dtype.kind in "iu" and values.dtype.itemsize == 8 and values.size
+        if is_wide and max(int(values.max()), -int(values.min())) > _LARGEST_EXACT:
+            raise ArgumentError(
+                f"{self._label} has integers that a float cannot hold, so it cannot be padded with "
+                "NaN. Open it with mask_and_scale={<its name>: False} to keep them as integers, "
+                "and use `valid` to mask the padding."
+            )
+
+
+class CoordinateArray(ByIteration):
+    """One of a beam's coordinates in each iteration. NaN where there is no live particle."""
+
+    def __init__(self, reading: ReadOptions, beam: Beam, name: str, length: int) -> None:
+        label = f"{name} of {beam.path} of {reading.iterations.view.path}"
+        shape = len(reading.numbers), length
+        super().__init__(label, shape, np.dtype(np.float64), reading.most_bytes)
+        self._reading, self._beam, self._name = reading, beam, name
+
+    def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
+        out[...] = np.nan
+        iterations, (pick,) = self._reading.iterations, picks
+        bunch = self._beam.bunch_in(iterations.get(int(self._reading.numbers[position])))
+        if bunch is None or bunch.why_undefined(self._name):
+            return
+        for rows in bunch.reader.ranges():
+            part = slice(_count_below(pick, rows.start), _count_below(pick, rows.stop))
+            wanted = _as_numbers(pick[part])
+            if len(wanted):
+                piece = Particles(bunch, slice(int(wanted[0]), int(wanted[-1]) + 1))
+                out[part] = np.where(piece.alive(), piece[self._name], np.nan)[wanted - wanted[0]]
+        stored = bunch.reader.components[path_of_coordinate(self._name)]
+        iterations.count_blocks(len(stored.blocks()) - 1)
 
 
 def _count_below(pick: Pick, limit: int) -> int:
@@ -176,15 +218,15 @@ class ValidArray(ByIteration):
 
 
 class AxisArray(ByIteration):
-    """Coordinates along an axis whose grid moves. `grids` has offset, staggering and spacing."""
+    """Coordinates along an axis whose grid moves. `axes` has None where the mesh is absent."""
 
-    def __init__(self, label: str, grids: np.ndarray, cells: int, most_bytes: int) -> None:
-        super().__init__(label, (len(grids), cells), np.dtype(np.float64), most_bytes)
-        self._grids = grids
+    def __init__(self, label: str, axes: list[Axis | None], cells: int, most_bytes: int) -> None:
+        super().__init__(label, (len(axes), cells), np.dtype(np.float64), most_bytes)
+        self._axes = axes
 
     def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
-        offset, shift, spacing = self._grids[position]
-        out[...] = offset + (_as_numbers(picks[0]) + shift) * spacing
+        axis = self._axes[position]
+        out[...] = np.nan if axis is None else axis.places(_as_numbers(picks[0]))
 
 
 class LazyVariable(xarray.Variable):

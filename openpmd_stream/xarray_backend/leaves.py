@@ -1,15 +1,22 @@
 """A species, a mesh or the iterations as a Dataset. A leaf sees each iteration once."""
 
+import math
+import re
+from collections import Counter
 from collections.abc import Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, get_args
 
 import numpy as np
 import xarray
 
+from ..beam.bunch import coordinates, path_of_coordinate
+from ..beam.source import Beam, choose_convention
+from ..codes.base import Convention
 from ..core.component import Component, label_of, loader_of
-from ..core.grid import MeshComponent
-from ..core.groups import Iteration
-from ..errors import ArgumentError
+from ..core.grid import Axis, MeshComponent, axes_of
+from ..core.groups import Iteration, Species
+from ..errors import ArgumentError, DamagedError
 from ..reduce.columns import Alike, Columns
 from ..reduce.tables import FrameBuilder, attribute_columns, attribute_row
 from ..standard.names import flat_name, flat_names, record_of
@@ -17,17 +24,29 @@ from ..standard.repairs import PATCHES
 from ..standard.units import record_unit, time_of, time_unit
 from ..storage.boxes import split, whole
 from ..text import printable
-from .arrays import AxisArray, ComponentArray, LazyVariable, ReadOptions, ValidArray
+from .arrays import (
+    AxisArray,
+    ComponentArray,
+    CoordinateArray,
+    LazyVariable,
+    ReadOptions,
+    ValidArray,
+)
+from .options import OpenOptions
 
 _CHUNK_BYTES = 64 << 20
 _DESCRIBED_ELSEWHERE = ("value", "shape", "unitSI")
+_COORDINATES = {name for one in get_args(Convention) for name in coordinates(one)}
+# Records that name particles, such as id, parent_id and parentId. A float would merge some.
+_IDS = re.compile(r"(?i:(.*_)?(id|idcpu)s?)|.*[a-z]I[dD]s?")
 
 
 class Leaf:
     """The scalar attributes of the node at `path`, over the iterations that have it."""
 
-    def __init__(self, path: str, dropped: frozenset[str], scale: bool) -> None:
-        self.path, self._dropped, self._scale = path, dropped, scale
+    def __init__(self, path: str, request: OpenOptions) -> None:
+        self.path, self._request, self._dropped = path, request, request.dropped
+        self._scales_time = request.scales("time")
         self.numbers: list[int] = []
         self._rows = FrameBuilder()
         self._ends: list[Iteration] = []
@@ -36,7 +55,7 @@ class Leaf:
         self.numbers.append(iteration.index)
         row = self._row(iteration) | turn
         content = loader_of(iteration).content()
-        row["time"] = time_of(content) if self._scale else content.attrs("")["time"]
+        row["time"] = time_of(content) if self._scales_time else content.attrs("")["time"]
         self._rows.add(iteration.index, row)
         self._ends[1:] = [iteration]  # keeps the first and the latest
 
@@ -46,7 +65,7 @@ class Leaf:
     def columns(self, alike: Alike) -> Columns | None:
         """None unless these, and seeing the first and the last, tell all that seeing each would."""
         columns = attribute_columns(alike, self.path)
-        if columns is not None and not self._scale:
+        if columns is not None and not self._scales_time:
             columns["time"] = alike.scalars("")["time"]
         return columns
 
@@ -71,7 +90,7 @@ class Leaf:
         for name, values in table.items():
             is_text = values.dtype.kind not in "biufc"
             if name in ("time", "count", "turn", "monitor"):
-                described = {"units": unit} if name == "time" and self._scale else {}
+                described = {"units": unit} if name == "time" and self._scales_time else {}
                 coords[str(name)] = "iteration", values.to_numpy(), described
             elif not (is_text and values.nunique(dropna=False) == 1):
                 attrs.pop(str(name), None)
@@ -86,14 +105,19 @@ class Leaf:
 
 
 class _ArrayLeaf(Leaf):
-    def __init__(self, path: str, dropped: frozenset[str], scale: bool) -> None:
-        super().__init__(path, dropped, scale)
+    def __init__(self, path: str, request: OpenOptions) -> None:
+        super().__init__(path, request)
         # By path: the dtype that holds every iteration's values, and a first and latest sample.
         self._dtypes: dict[str, np.dtype] = {}
         self._samples: dict[str, list[Iteration]] = {}
+        # By path: the values that all iterations store together. The rest of a variable is padding.
+        self._stored: Counter[str] = Counter()
 
     def _flat_name(self, path: str) -> str:
         raise NotImplementedError
+
+    def _scales(self, path: str) -> bool:
+        return self._request.scales(self._flat_name(path))
 
     def _arrays(self, iteration: Iteration) -> dict[str, Any]:
         content, found = loader_of(iteration).content(), {}
@@ -101,6 +125,7 @@ class _ArrayLeaf(Leaf):
             array = None if PATCHES in path else content.array(path)
             if array is None:
                 continue
+            self._stored[path] += 0 if array.fault else math.prod(array.shape)
             if self._dropped and self._flat_name(path) in self._dropped:
                 continue
             if array.fault:  # this names it; as a variable it has no shape, and raises when read
@@ -112,7 +137,7 @@ class _ArrayLeaf(Leaf):
             if not all(array.shape):  # an empty component's type means nothing
                 continue
             dtype = array.dtype
-            if dtype != np.float64 and self._scale and content.attrs(path)["unitSI"] != 1:
+            if dtype != np.float64 and self._scales(path) and content.attrs(path)["unitSI"] != 1:
                 dtype = np.result_type(dtype, np.float64)
             known_dtype = self._dtypes.setdefault(path, dtype)
             if known_dtype != dtype:
@@ -129,12 +154,18 @@ class _ArrayLeaf(Leaf):
         record = record_of(path)
         ends = [{**it[record].attrs, **it[path].attrs} for it in self._samples[path]]
         sample: Component = self._samples[path][0][path]
-        hidden = _DESCRIBED_ELSEWHERE if self._scale else ("value", "shape")
+        scale = self._scales(path)
+        hidden = _DESCRIBED_ELSEWHERE if scale else ("value", "shape")
         attrs = {k: v for k, v in unchanged(ends[0], ends[-1]).items() if k not in hidden}
-        if self._scale or ends[0]["unitSI"] == 1:
-            attrs["units"] = record_unit(loader_of(sample).content(), path)
+        unit = record_unit(loader_of(sample).content(), path)
+        if unit and (scale or ends[0]["unitSI"] == 1):
+            attrs["units"] = unit
         dtype = self._dtypes.get(path, sample.dtype)
-        array = ComponentArray(reading, path, shape, dtype)
+        is_padded = self._stored[path] < len(reading.numbers) * math.prod(shape)
+        is_id = _IDS.fullmatch(record.rpartition("/")[2])
+        if scale and is_padded and dtype.kind in "biu" and not is_id:
+            dtype = np.dtype(np.float64)
+        array = ComponentArray(reading, path, shape, dtype, scale)
         variable = LazyVariable(
             ["iteration", *dims], array.lazy(), storable(attrs | {"path": path})
         )
@@ -159,7 +190,8 @@ class SpeciesLeaf(_ArrayLeaf):
     _longest = 0
 
     def _flat_name(self, path: str) -> str:
-        return _unreserved(flat_name(path.removeprefix(self.path + "/")))
+        name = flat_name(path.removeprefix(self.path + "/"))
+        return f"{name}_record" if name in _COORDINATES else _unreserved(name)
 
     def see(self, iteration: Iteration, turn: dict[str, int]) -> None:
         for path, array in self._arrays(iteration).items():
@@ -185,7 +217,7 @@ class SpeciesLeaf(_ArrayLeaf):
                 lengths = free["shape"].ravel() if "shape" in free else np.empty(0)
             if not np.array_equal(lengths, columns["count"]):
                 return None
-            if array.dtype != np.float64 and self._scale:  # its unit decides on the variable's type
+            if array.dtype != np.float64 and self._scales(path):  # its unit decides on the type
                 first.attrs(path)
                 if "unitSI" in free and (free["unitSI"] != free["unitSI"][0]).any():
                     return None
@@ -193,30 +225,60 @@ class SpeciesLeaf(_ArrayLeaf):
 
     def see_between(self, alike: Alike, columns: Columns) -> None:
         self._longest = max(self._longest, int(columns["count"].max()))
+        between = int(columns["count"][1:-1].sum())
+        for path in alike.first.nodes_within(self.path):
+            if PATCHES not in path and alike.first.array(path) is not None:
+                self._stored[path] += between
         super().see_between(alike, columns)
 
     def _variables(
         self, reading: ReadOptions, counts: Any
     ) -> tuple[dict[str, Any], dict[str, Any]]:
+        if self._stored:  # also if every record is dropped
+            self._longest = max(self._longest, int(counts.max()))
         variables = {
             name: self._variable(reading, path, ["particle"], (self._longest,))
             for name, path in self._names(reading).items()
         }
+        if self._request.scale:
+            variables = self._coordinates(reading) | variables
         if variables:
             valid = ValidArray(counts.to_numpy(), self._longest, reading.most_bytes)
             variables["valid"] = _with_chunks(LazyVariable(["iteration", "particle"], valid.lazy()))
         return variables, {}
 
+    def _coordinates(self, reading: ReadOptions) -> dict[str, xarray.Variable]:
+        """Those of `beam` that the species stores."""
+        samples = [iteration[self.path] for iteration in self._ends]
+        if not isinstance(samples[0], Species):
+            return {}
+        beam = Beam(self.path, choose_convention(samples[0], self._request.convention))
+        bunches = []
+        for sample in samples:
+            with suppress(DamagedError):  # a read of that iteration raises it
+                bunches.append(beam.bunch(sample))
+        found = {}
+        for name in coordinates(beam.convention):
+            if f"{self.path}/{path_of_coordinate(name)}" not in self._stored:
+                continue
+            unit = bunches[0].unit(name) if bunches else ""
+            attrs = {"units": unit} if unit else {}
+            reasons = [bunch.why_undefined(name) for bunch in bunches]
+            if reasons and all(reasons):
+                attrs["comment"] = f"NaN, since {reasons[0]}."
+            array = CoordinateArray(reading, beam, name, self._longest)
+            found[name] = _with_chunks(LazyVariable(["iteration", "particle"], array.lazy(), attrs))
+        return found
+
 
 class MeshLeaf(_ArrayLeaf):
-    """A dimension's coordinate is where the cells begin, or `at_values` if all share a place."""
+    """A dimension's coordinate is where the values lie, if its components agree on that."""
 
-    def __init__(self, path: str, dropped: frozenset[str], scale: bool, at_values: bool) -> None:
-        super().__init__(path, dropped, scale)
-        self._at_values = at_values
+    def __init__(self, path: str, request: OpenOptions) -> None:
+        super().__init__(path, request)
         self._shapes: dict[str, tuple[int, ...]] = {}
-        # By path and iteration: offset, staggering and spacing of each axis.
-        self._grids: dict[str, dict[int, np.ndarray]] = {}
+        # By path and iteration.
+        self._grids: dict[str, dict[int, tuple[Axis, ...]]] = {}
 
     def _flat_name(self, path: str) -> str:
         return _unreserved(flat_name(path.removeprefix("meshes/")))
@@ -237,9 +299,10 @@ class MeshLeaf(_ArrayLeaf):
                     f"iteration={iteration.index}, or pass "
                     f"drop_variables={self._flat_name(path)!r}."
                 )
-            mesh = MeshComponent(loader_of(iteration), path, array)
-            grid = np.array([mesh.offset, mesh.staggering, mesh.spacing]).T
-            self._grids.setdefault(path, {})[iteration.index] = grid
+            grid = axes_of(MeshComponent(loader_of(iteration), path, array))
+            grids = self._grids.setdefault(path, {})
+            latest = next(reversed(grids.values()), grid)
+            grids[iteration.index] = latest if latest == grid else grid  # kept once if it stays
         super().see(iteration, turn)
 
     def _variables(
@@ -249,7 +312,7 @@ class MeshLeaf(_ArrayLeaf):
         coords: dict[str, Any] = {}
         lengths: dict[str, int] = {}
         # For each dimension: its cells, its unit, and the grids of the components that use it.
-        users: dict[str, tuple[int, str, list[np.ndarray]]] = {}
+        users: dict[str, tuple[int, str, list[list[Axis | None]]]] = {}
         for name, path in self._names(reading).items():
             sample = self._samples[path][0][path]
             labels, shape = sample.axis_labels, self._shapes[path]
@@ -257,8 +320,7 @@ class MeshLeaf(_ArrayLeaf):
             if dims:
                 parts = (f"{(k + 1) // 2}_{'re' if k % 2 else 'im'}" for k in range(1, shape[0]))
                 coords["mode"] = ["0", *parts]
-            absent = np.full((len(labels), 3), np.nan)
-            grids = np.array([self._grids[path].get(number, absent) for number in self.numbers])
+            grids = [self._grids[path].get(number) for number in reading.numbers.tolist()]
             for axis, (label, cells) in enumerate(zip(labels, shape[len(dims) :], strict=True)):
                 label = flat_name(printable(label))
                 if not label or label in (*dims, name, "iteration", "time"):
@@ -267,30 +329,31 @@ class MeshLeaf(_ArrayLeaf):
                 usual_cells = lengths.setdefault(label, cells)
                 dim = label if usual_cells == cells else f"{label}_{name}"
                 unit = sample.axis_units[axis]
-                users.setdefault(dim, (cells, unit, []))[2].append(grids[:, axis])
-                coords[f"{label}_{name}"] = _axis(reading, dim, grids[:, axis], cells, unit, True)
+                axes = [grid[axis] if grid else None for grid in grids]
+                users.setdefault(dim, (cells, unit, []))[2].append(axes)
+                coords[f"{label}_{name}"] = _axis(reading, dim, axes, cells, unit, True)
                 dims.append(dim)
             variables[name] = self._variable(reading, path, dims, shape)
-        for dim, (cells, unit, grids_of_each) in users.items():
-            first, *others = grids_of_each
-            is_shared = all(np.array_equal(first, other, equal_nan=True) for other in others)
-            at_values = self._at_values and is_shared
-            chosen = first if at_values else first * [1, 0, 1]
+        for dim, (cells, unit, of_each) in users.items():
+            by_iteration = [list(filter(None, axes)) for axes in zip(*of_each, strict=True)]
+            is_shared = all(axis == axes[0] for axes in by_iteration for axis in axes)
+            at_values = self._request.at_values and is_shared
+            chosen = [axes[0] if axes else None for axes in by_iteration]
+            if not at_values:
+                chosen = [axis._replace(staggering=0.0) if axis else None for axis in chosen]
             coords.setdefault(dim, _axis(reading, dim, chosen, cells, unit, at_values))
         return variables, coords
 
 
 def _axis(
-    reading: ReadOptions, dim: str, grids: np.ndarray, cells: int, unit: str, at_values: bool
+    reading: ReadOptions, dim: str, axes: list[Axis | None], cells: int, unit: str, at_values: bool
 ) -> xarray.Variable:
     attrs = {"long_name": f"{dim} of the values" if at_values else f"{dim} of the cell's origin"}
-    if unit:
-        attrs["units"] = unit
-    known = grids[~np.isnan(grids).any(axis=1)]
-    if len(known) and (known == known[0]).all():
-        offset, shift, spacing = known[0]
-        return xarray.Variable(dim, offset + (np.arange(cells) + shift) * spacing, attrs)
-    moving = AxisArray(dim, grids, cells, reading.most_bytes)
+    attrs |= {"units": unit} if unit else {"comment": "The unit is unknown."}
+    known = list(filter(None, axes))
+    if known and all(axis == known[0] for axis in known):
+        return xarray.Variable(dim, known[0].places(), attrs)
+    moving = AxisArray(dim, axes, cells, reading.most_bytes)
     return LazyVariable(["iteration", dim], moving.lazy(), attrs)
 
 

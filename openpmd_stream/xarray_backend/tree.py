@@ -1,6 +1,6 @@
 """Scan a series' metadata once, and build the groups that were asked for."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,52 +9,20 @@ import xarray
 from ..core.component import loader_of
 from ..core.description import sample_iterations
 from ..core.groups import Iteration
-from ..core.view import View, as_view
+from ..core.view import View
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..reduce.columns import Alike, take_alike, turns_of
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.turns import Ring, passage, turn_columns
-from ..sizes import parse_size
 from ..sources.url import Url
 from ..storage.base import within
 from ..storage.formats import TEXT_FORMATS
 from .arrays import ReadOptions, RecentIterations
 from .leaves import Leaf, MeshLeaf, SpeciesLeaf, storable
+from .options import OpenOptions
 
 _ITERATIONS = "iterations"
-
-
-class OpenOptions(NamedTuple):
-    dropped: frozenset[str]
-    iteration: int | None
-    iterations: Iterable[int] | slice | None
-    scale: bool
-    most_bytes: int
-    at_values: bool
-
-    @staticmethod
-    def of(
-        drop: Any, iteration: Any, iterations: Any, scale: Any, max_memory: Any, coordinates: Any
-    ) -> "OpenOptions":
-        if iteration is not None and iterations is not None:
-            raise ArgumentError("Give iteration= or iterations=, not both.")
-        if coordinates not in ("cells", "values"):
-            raise ArgumentError(f"coordinates is 'cells' or 'values', not {coordinates!r}.")
-        dropped = frozenset([drop] if isinstance(drop, str) else () if drop is None else drop)
-        most_bytes, at_values = parse_size(max_memory), coordinates == "values"
-        return OpenOptions(
-            dropped, iteration, iterations, scale is not False, most_bytes, at_values
-        )
-
-    def select(self, source: Any) -> View:
-        whole, part = as_view(source), self.iterations
-        if isinstance(part, slice):
-            view = whole.select(start=part.start, stop=part.stop, every=part.step or 1)
-        else:
-            view = whole.select(indices=part if self.iteration is None else [self.iteration])
-        view.require_iterations()
-        return view
 
 
 def open_leaf(source: Any, group: str | None, request: OpenOptions) -> xarray.Dataset:
@@ -178,10 +146,10 @@ class _Leaves(Reducer[_Seen, None, dict[str, Leaf]]):
 
 def _new_leaf(name: str, request: OpenOptions) -> Leaf:
     if name.startswith("meshes/"):
-        return MeshLeaf(name, request.dropped, request.scale, request.at_values)
+        return MeshLeaf(name, request)
     if name.startswith("particles/"):
-        return SpeciesLeaf(name, request.dropped, request.scale)
-    return Leaf("", request.dropped, request.scale)
+        return SpeciesLeaf(name, request)
+    return Leaf("", request)
 
 
 def _build(
@@ -193,10 +161,16 @@ def _build(
     iterations = RecentIterations(view, keeps_any=view.index.format not in TEXT_FORMATS)
     datasets = {}
     for name, leaf in leaves.items():
-        reading = ReadOptions(iterations, np.sort(leaf.numbers), request.scale, request.most_bytes)
+        reading = ReadOptions(iterations, np.sort(leaf.numbers), request.most_bytes)
         dataset = leaf.dataset(reading)
-        datasets[name] = dataset if request.iteration is None else _single(dataset)
+        if request.iteration is not None:
+            dataset = _single(dataset)
+        datasets[name] = dataset if request.keeps_coords else dataset.reset_coords()
         datasets[name].set_close(iterations.close)
+    if datasets:
+        found = [(str(n), one) for data in datasets.values() for n, one in data.variables.items()]
+        stored = [name for name, one in found if "path" in one.attrs or name == "time"]
+        request.require_scalable(stored, [name for name, _ in found], view.path)
     return datasets
 
 

@@ -194,6 +194,7 @@ def test_where_particles_are_added_nothing_is_called_transmitted_or_surviving(tm
     ("labels", "more", "units"),
     [
         (["t", "x"], {}, ("s", "m")),
+        (["energy bin", "r"], {}, ("", "m")),
         (["uz", "z*z"], {"function_abscissa": "z*z"}, ("1", "")),
         (
             ["a", "b"],
@@ -218,10 +219,10 @@ def test_an_axis_that_is_no_length(tmp_path, labels, more, units):
     assert [(axis["unit"], axis["to"]) for axis in axes] == [(units[0], 2), (units[1], 3)]
 
 
-def test_xarray_can_give_the_places_of_the_values():
+def test_xarray_gives_the_places_of_the_values():
     options = {"engine": "openpmd", "group": "meshes/E", "iteration": 10}
-    cells = xarray.open_dataset(WARPX["2d"], **options)
-    values = xarray.open_dataset(WARPX["2d"], coordinates="values", **options)
+    cells = xarray.open_dataset(WARPX["2d"], coordinates="cells", **options)
+    values = xarray.open_dataset(WARPX["2d"], **options)
     places = ops.open(WARPX["2d"])[10]["meshes/E/x"].coordinates()["z"]
     np.testing.assert_array_equal(values["z"], places)
     np.testing.assert_allclose(places - cells["z"], (places[1] - places[0]) / 2)
