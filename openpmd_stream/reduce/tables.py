@@ -18,7 +18,7 @@ from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..standard.bookkeeping import FULL_BEAM_NOTE, THINNED
 from ..standard.content import Content, is_in_record
 from ..standard.names import normalise
-from ..standard.units import time_of, time_unit
+from ..standard.units import counts_time_in_steps, time_of, time_unit
 from .columns import Alike, Columns, Paths, scalars_of, take_alike, turns_of
 from .engine import Reducer, run
 
@@ -247,7 +247,7 @@ def attribute_row(iteration: Iteration, path: str) -> Row:
 def attribute_columns(alike: Alike, path: str) -> Columns | None:
     """`attribute_row` for many iterations. None if it takes a look at each."""
     outline, times = alike.outline, alike.scalars("")
-    if is_in_record(path):
+    if is_in_record(path) or counts_time_in_steps(alike.first):
         return None
     with np.errstate(all="ignore"):
         columns: Columns = {"time": np.float64(times["time"]) * np.float64(times["timeUnitSI"])}

@@ -104,4 +104,5 @@ def test_phase_space_in_a_moving_window(tmp_path, name):
     np.testing.assert_allclose(mesh.coordinates()["y"], [2.25e-6, 2.75e-6, 3.25e-6])
     np.testing.assert_allclose(data["y"][:2, 0], [0.25e-6, 2.25e-6])
     np.testing.assert_allclose(data["pz"], [0, 2e-22], atol=1e-36)
-    np.testing.assert_allclose(data["time"], np.arange(20) * 2e-16)
+    for times in data["time"], series.table()["time"]:
+        np.testing.assert_allclose(times, np.arange(20) * 2e-16)
