@@ -154,13 +154,12 @@ sys.setprofile(send)
 
 
 def for_h5py(folder):
-    """A series that our decoder leaves to h5py, since each file has a user block."""
+    """A series that needs h5py, since its root and its beam have a big-endian attribute."""
     path = monitor.write(folder / "m_%T.h5")
-    for file in folder.glob("m_*.h5"):
-        with h5py.File(file) as old, h5py.File(folder / "new", "w", userblock_size=512) as new:
-            new.attrs.update(old.attrs)
-            old.copy("data", new)
-        os.replace(folder / "new", file)
+    for name in folder.glob("m_*.h5"):
+        with h5py.File(name, "a") as file:
+            for node in file, *(one["particles/beam"] for one in file["data"].values()):
+                node.attrs.create("odd", 1, dtype=">i4")
     return path
 
 

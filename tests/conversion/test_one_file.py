@@ -185,17 +185,23 @@ def test_verify_names_a_changed_value_and_a_changed_root(source, tmp_path, suffi
 @BOTH
 @pytest.mark.parametrize("memory", [1000, "256 MB"])
 @pytest.mark.parametrize("damaged", [1, 939])
-def test_an_iteration_that_fails_halfway_leaves_nothing(tmp_path, suffix, memory, damaged):
+def test_an_iteration_that_fails_halfway_is_written_again_without_its_damage(
+    tmp_path, suffix, memory, damaged
+):
     source = monitor.write(tmp_path / "s.h5", steps=4, particles=400)
     spoil_last_chunk(source, f"data/{damaged}/particles/beam/weighting", 100)
     dest = tmp_path / f"one.{suffix}"
     report = ops.convert(source, dest, memory=memory)
-    assert report.unreadable == [damaged] and not report.complete
-    assert len([monitor.check(one, 400) for one in ops.open(dest, strict=True)]) == 3
-    assert_matches_api(ops.open(dest), dest)
+    copy = ops.open(dest)
+    assert report.lost and not report.complete and copy.indices == [1, 939, 1877, 2815]
+    assert len([monitor.check(one, 400) for one in copy if one.index != damaged]) == 3
+    kept, step = copy[damaged].particles["beam"], damaged // monitor.STRIDE
+    assert "weighting" not in kept
+    assert kept["qm"][...].tolist() == monitor.expected(step, "qm", 400).tolist()
+    assert_matches_api(copy, dest)
     before = fingerprint(dest) or dest.stat().st_mtime_ns
     again = ops.convert(source, dest, resume=True)
-    assert (again.converted, again.unreadable) == ([], [damaged])
+    assert not again.converted and again.lost
     assert before == (fingerprint(dest) or dest.stat().st_mtime_ns)
 
 
