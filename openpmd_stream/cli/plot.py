@@ -13,11 +13,12 @@ if TYPE_CHECKING:
     from ..core.view import View
 
 _ANALYSIS = ("species", "convention", "where")
+_SCALE = ("limits", "log", "vmin", "vmax")
 # Each kind's function in openpmd_stream.plot, and the options that it takes.
 _KINDS = {
     "overview": ("overview", (*_ANALYSIS, "axis", "recompute", "workers")),
-    "evolution": ("evolution", (*_ANALYSIS, "axis", "recompute", "workers", "columns")),
-    "phase-space": ("phase_space", (*_ANALYSIS, "iteration", "plane", "bins")),
+    "evolution": ("evolution", (*_ANALYSIS, "axis", "recompute", "workers", "columns", "fraction")),
+    "phase-space": ("phase_space", (*_ANALYSIS, "iteration", "plane", "bins", *_SCALE)),
     "spectrum": ("spectrum", (*_ANALYSIS, "iteration", "quantity", "bins")),
     "waterfall": ("waterfall", (*_ANALYSIS, "axis", "workers", "quantity", "bins")),
     "slices": ("slices", (*_ANALYSIS, "axis", "iteration", "quantity", "bins", "columns")),
@@ -26,17 +27,33 @@ _KINDS = {
     "dynamic-aperture": ("dynamic_aperture", ("species", "axis", "workers")),
     "losses": ("loss_map", ("circumference",)),
     "losses-by-turn": ("losses_by_turn", ("species", "workers")),
-    "mesh": ("mesh_slice", ("mesh", "iteration", "across", "at")),
+    "mesh": ("mesh_slice", ("mesh", "iteration", "across", "at", *_SCALE)),
 }
 # A kind refuses one of these that it does not take. Without --kind, the first that fits is drawn.
 _PARTICULAR = (
-    *("columns", "plane", "mesh", "across", "at", "order", "quantity"),
+    *("columns", "plane", "mesh", "across", "at", "order", "quantity", "fraction", *_SCALE),
     *("iteration", "bins", "where", "axis", "convention", "species"),
 )
 
 
 def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None:
     return None if text is None else tuple(options.split_names(text))
+
+
+def _limits(texts: tuple[str, ...]) -> dict[str, tuple[float | None, ...]] | None:
+    found: dict[str, tuple[float | None, ...]] = {}
+    for text in (one for several in texts for one in options.split_names(several)):
+        name, _, ends = (part.strip() for part in text.rpartition("="))
+        try:
+            pair = tuple(float(end) if end.strip() else None for end in ends.split(":"))
+        except ValueError:
+            pair = ()
+        if not name or len(pair) != 2:
+            raise ArgumentError(f"write x=-1e-3:1e-3, or x=0: for an open end, not {text!r}.")
+        if name in found:
+            raise ArgumentError(f"{name} is given twice.")
+        found[name] = pair
+    return found or None
 
 
 @click.command("plot")
@@ -48,6 +65,8 @@ def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None
 )
 @options.selection
 @options.analysis
+@click.option("--fraction", type=click.FloatRange(0.01, 1), metavar="F",
+              help="Add the emittances of this share of the beam, such as 0.99.")  # fmt: skip
 @options.columns()
 @click.option("--iteration", type=click.IntRange(0), metavar="N",
               help="The one to draw.  [default: the last]")  # fmt: skip
@@ -59,6 +78,12 @@ def _pair(_: click.Context, __: Any, text: str | None) -> tuple[str, ...] | None
 @click.option("--mesh", metavar="PATH", help="The component to slice, such as E/z.")
 @click.option("--across", metavar="AXIS", help="Cut a mesh across this axis.")
 @click.option("--at", type=float, metavar="M", help="Cut it here.  [default: the middle]")
+@click.option("--limits", multiple=True, metavar="AXIS=A:B",
+              callback=options.usage_checked(_limits),
+              help="Show this part of a phase space or a mesh. It may be repeated.")  # fmt: skip
+@click.option("--log", is_flag=True, help="Use a logarithmic scale for a density or a mesh.")
+@click.option("--vmin", type=float, metavar="V", help="The low end of that scale.")
+@click.option("--vmax", type=float, metavar="V", help="Its high end.")
 def command(
     path: str, others: list[str], kind: str | None, output: str | None, **given: Any
 ) -> None:
@@ -72,6 +97,7 @@ def command(
     from ..sources.paths import parent
 
     given = {name: value for name, value in given.items() if value != []}
+    given["log"] = given["log"] or None  # a flag that is off asks for no kind
     if others and kind not in (None, "evolution"):
         raise click.UsageError("Several series go with --kind evolution.")
     kind = _choose_kind("evolution" if others else kind, given)

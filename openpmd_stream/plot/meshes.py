@@ -1,44 +1,68 @@
-"""The figure of a mesh, and its panel with a line or a plane, of which a bounded part is read."""
+"""The figure of a mesh, and its panel with a line or a plane. Cells are read a piece at a time."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm, SymLogNorm
 from matplotlib.figure import Figure
 
 from ..beam.source import Source
 from ..core.component import label_of, loader_of
-from ..core.grid import MeshComponent
+from ..core.grid import MeshComponent, grid_shape
 from ..core.view import as_view
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..standard.names import flat_name, record_of
 from ..standard.units import record_unit
+from ..storage.boxes import Box, split, whole
+from .images import Limits, Scale, cell_edges, checked_limits, draw_image, extremes, outstanding
 from .style import describe_output, figure_title, label, literal, one_panel, scaled
 
-_MOST_PIXELS = 2000
+_MOST_BLOCKS = 2000
+_CELLS_PER_PIECE = 1 << 20
+# The highest mode's crest is then missed by 0.12% at most.
+_ANGLES_PER_MODE = 64
+
+
+class Span(NamedTuple):
+    """One axis of a cut, whose cells are taken together in blocks if there are many."""
+
+    centres: np.ndarray
+    edges: np.ndarray
+    unit: str
 
 
 class Cut(NamedTuple):
     name: str
     title: str
+    # A plane has a value for each block. A line has two rows: the lowest and the highest values.
     values: np.ndarray
     unit: str
-    # For each axis that is left: the places along it, and their unit.
-    places: dict[str, tuple[np.ndarray, str]]
+    spans: dict[str, Span]
 
     @property
-    def peak(self) -> float:
-        return float(np.abs(self.values[np.isfinite(self.values)]).max(initial=0))
+    def is_blank(self) -> bool:
+        return not (np.abs(self.values) > 0).any()
+
+
+class Peak(NamedTuple):
+    height: float
+    cell: tuple[int, ...]
 
 
 def can_be_drawn(mesh: MeshComponent) -> bool:
     return bool(mesh.size) and 1 <= len(mesh.axis_labels) <= 3
 
 
-def cut_of(mesh: MeshComponent, across: str | None = None, at: float | None = None) -> Cut:
+def cut_of(
+    mesh: MeshComponent,
+    across: str | None = None,
+    at: float | None = None,
+    limits: Limits | None = None,
+) -> Cut:
     places = mesh.coordinates()
-    has_modes = mesh.ndim > len(places)
     title = path = mesh.path.removeprefix("meshes/")
     if not can_be_drawn(mesh):
         raise ArgumentError(
@@ -53,36 +77,127 @@ def cut_of(mesh: MeshComponent, across: str | None = None, at: float | None = No
             f"{label_of(mesh)} is drawn whole. To cut it at a place, name the axis too."
         )
     if len(places) == 3:
-        across = across or ("y" if "y" in places else next(iter(places)))
-    key: list[int | slice] = []
-    left: dict[str, tuple[np.ndarray, str]] = {}
+        across = across or _usually_across(mesh)
+    limits = checked_limits(limits, [name for name in places if name != across], label_of(mesh))
+    cells: list[range] = []
+    spans: dict[str, Span] = {}
     for axis, (name, values) in enumerate(places.items()):
         unit = mesh.axis_units[axis]
         if name == across:
             cell = len(values) // 2 if at is None else _cell_at(mesh, axis, values, at)
             factor, shown = scaled(values, unit)
             title += f" at {name} = {values[cell] * factor:.3g} {shown}".rstrip()
-            key.append(cell)
+            cells.append(range(cell, cell + 1))
         else:
-            key.append(slice(None, None, math.ceil(len(values) / _MOST_PIXELS)))
-            left[name] = values[key[-1]], unit
-    if has_modes:  # at an angle of zero, the real parts of the modes add up
-        modes = mesh.read((slice(None), *key), si=True)
-        field = modes[0] + modes[1::2].sum(axis=0)
+            cells.append(_cells_within(mesh, axis, values, *limits.get(name, (None, None))))
+            spans[name] = _span(values, cells[-1], mesh.spacing[axis], unit)
+    if _has_modes(mesh):
         title += " at θ = 0"
-    else:
-        field = mesh.read(tuple(key), si=True)
-    field = (np.abs(field) if np.iscomplexobj(field) else field).astype(float)
+    shape = [len(span.centres) for span in spans.values()]
+    low, high = (one.reshape(shape) for one in _extremes_of_blocks(mesh, cells))
+    field = np.stack([low, high]) if len(spans) == 1 else outstanding(low, high)
     return Cut(
-        path, title, field, record_unit(loader_of(mesh).content(), record_of(mesh.path)), left
+        path, title, field, record_unit(loader_of(mesh).content(), record_of(mesh.path)), spans
     )
+
+
+def _usually_across(mesh: MeshComponent) -> str:
+    return "y" if "y" in mesh.axis_labels else mesh.axis_labels[0]
+
+
+def _has_modes(mesh: MeshComponent) -> bool:
+    return mesh.ndim > len(mesh.axis_labels)
+
+
+def _cells_within(
+    mesh: MeshComponent, axis: int, places: np.ndarray, low: float | None, high: float | None
+) -> range:
+    is_inside = places >= (-np.inf if low is None else low)
+    is_inside &= places <= (np.inf if high is None else high)
+    if not is_inside.any():
+        reach = f"{places.min():.6g} to {places.max():.6g} {mesh.axis_units[axis]}".rstrip()
+        raise ArgumentError(
+            f"{label_of(mesh)} has no cell within the limits of {mesh.axis_labels[axis]}. Choose "
+            f"limits that hold some of {reach}."
+        )
+    return range(int(is_inside.argmax()), len(places) - int(is_inside[::-1].argmax()))
+
+
+def _block_size(cells: range) -> int:
+    return math.ceil(len(cells) / _MOST_BLOCKS)
+
+
+def _span(places: np.ndarray, cells: range, spacing: float, unit: str) -> Span:
+    bounds = np.append(cells[:: _block_size(cells)], cells.stop)
+    centres = (places[bounds[:-1]] + places[bounds[1:] - 1]) / 2
+    edges = (places[np.maximum(bounds - 1, 0)] + places[np.minimum(bounds, len(places) - 1)]) / 2
+    if cells.start == 0:
+        edges[0] = cell_edges(places[:2], spacing)[0]
+    if cells.stop == len(places):
+        edges[-1] = cell_edges(places[-2:], spacing)[-1]
+    return Span(centres, edges, unit)
+
+
+def _pieces(mesh: MeshComponent, box: Box) -> Iterator[tuple[Box, np.ndarray]]:
+    """In SI units. The first axis is that of the modes, and has length 1 if there are none."""
+    modes = (slice(None),) if _has_modes(mesh) else ()
+    for piece in split(box, _CELLS_PER_PIECE // (len(mesh) if modes else 1)):
+        values = mesh.read((*modes, *piece.slices), si=True)
+        values = values.astype(complex if np.iscomplexobj(values) else float, copy=False)
+        yield piece, np.where(np.isfinite(values), values, np.nan).reshape(-1, *piece.extent)
+
+
+def _at_angle(modes: np.ndarray, angle: float) -> np.ndarray:
+    """Mode 0 comes first, and then the cosine's and the sine's part of each further one."""
+    field = modes[0]
+    for k in range(1, len(modes)):
+        field = field + modes[k] * (math.cos if k % 2 else math.sin)((k + 1) // 2 * angle)
+    return np.asarray(np.abs(field) if np.iscomplexobj(field) else field)
+
+
+def _extremes_of_blocks(mesh: MeshComponent, cells: list[range]) -> tuple[np.ndarray, np.ndarray]:
+    shape = [math.ceil(len(one) / _block_size(one)) for one in cells]
+    low, high = np.full(shape, np.nan), np.full(shape, np.nan)
+    box = Box(tuple(one.start for one in cells), tuple(map(len, cells)))
+    for piece, modes in _pieces(mesh, box):
+        starts, blocks = [], []
+        for one, offset, length in zip(cells, piece.offset, piece.extent, strict=True):
+            size = _block_size(one)
+            first, into = divmod(offset - one.start, size)  # a piece may begin inside a block
+            starts.append(np.maximum(np.arange(-into, length, size), 0))
+            blocks.append(slice(first, first + len(starts[-1])))
+        key = tuple(blocks)
+        its_low, its_high = extremes(_at_angle(modes, 0), starts)
+        low[key], high[key] = np.fmin(low[key], its_low), np.fmax(high[key], its_high)
+    return low, high
+
+
+def peak_of(mesh: MeshComponent) -> Peak:
+    """The largest finite magnitude in any cell, at any angle. NaN if there is none."""
+    peak = Peak(np.nan, ())
+    for piece, modes in _pieces(mesh, whole(grid_shape(mesh))):
+        sizes = np.abs(_at_angle(modes, 0))
+        if len(modes) > 1:  # only a few cells can be higher at another angle
+            may_be_higher = np.abs(modes).sum(axis=0) > np.fmax.reduce(sizes, axis=None)
+            few, highest = modes[:, may_be_higher], sizes[may_be_higher]
+            for angle in np.linspace(0, 2 * np.pi, len(modes) // 2 * _ANGLES_PER_MODE + 1):
+                highest = np.fmax(highest, np.abs(_at_angle(few, angle)))
+            sizes[may_be_higher] = highest
+        if not np.isnan(sizes).all():
+            cell = np.unravel_index(np.nanargmax(sizes), sizes.shape)
+            if not sizes[cell] <= peak.height:
+                peak = Peak(float(sizes[cell]), tuple(np.add(piece.offset, cell).tolist()))
+    return peak
 
 
 def _cell_at(mesh: MeshComponent, axis: int, places: np.ndarray, at: float) -> int:
     start, step = mesh.offset[axis], mesh.spacing[axis]
     # A node-centred mesh has a value on the box's far wall, and no cell beyond it.
     cells = len(places) - (mesh.staggering[axis] == 0 and len(places) > 1) / 2
-    low, high = sorted([start, start + cells * step])
+    ends = [start, start + cells * step]
+    if not np.allclose(np.diff(places), step, atol=0):  # uneven bins
+        ends = cell_edges(places)[[0, -1]].tolist()
+    low, high = min(*ends, places.min()), max(*ends, places.max())
     if not low - 1e-6 * abs(step) <= at <= high + 1e-6 * abs(step):
         unit = mesh.axis_units[axis]
         raise ArgumentError(
@@ -92,35 +207,64 @@ def _cell_at(mesh: MeshComponent, axis: int, places: np.ndarray, at: float) -> i
     return int(np.abs(places - at).argmin())
 
 
-def draw_cut(axes: Axes, cut: Cut, along: str = "z") -> None:
-    factor, shown = scaled(cut.values, cut.unit, axes.get_ylabel() if cut.values.ndim == 1 else "")
-    field, places, text = cut.values * factor, cut.places, label(cut.name, shown)
+def draw_cut(axes: Axes, cut: Cut, along: str = "z", scale: Scale | None = None) -> None:
+    scale, spans = scale or Scale(), cut.spans
+    sizes = cut.values if scale.vmax is None else [scale.vmin or 0, scale.vmax]
+    factor, shown = scaled(sizes, cut.unit, axes.get_ylabel() if len(spans) == 1 else "")
+    field, text = cut.values * factor, label(cut.name, shown)
     axes.set_title(literal(cut.title), fontsize=10)
-    if len(places) == 2 and next(iter(places)) == along:  # beams travel from left to right
-        field, places = field.T, dict(reversed(places.items()))
-    positions, texts = [], []
-    for name, so_far in zip(reversed(places), (axes.get_xlabel(), axes.get_ylabel()), strict=False):
-        values, unit = places[name]
-        factor, shown = scaled(values, unit, so_far)
-        positions.append(values * factor)
+    if len(spans) == 2 and next(iter(spans)) == along:  # beams travel from left to right
+        field, spans = field.T, dict(reversed(spans.items()))
+    centres, edges, texts = [], [], []
+    for name, so_far in zip(reversed(spans), (axes.get_xlabel(), axes.get_ylabel()), strict=False):
+        span = spans[name]
+        stretch, shown = scaled(span.centres, span.unit, so_far)
+        centres.append(span.centres * stretch)
+        edges.append(span.edges * stretch)
         texts.append(label(name, shown))
-    if field.ndim == 1:
-        axes.plot(positions[0], field)
-        axes.set(xlabel=texts[0], ylabel=text)
+    norm = scale.norm(field, factor)
+    if len(spans) == 2:
+        is_signed = (field < 0).any() and (field > 0).any() and (scale.vmin or -1) < 0
+        draw_image(axes, edges, field, text, norm, "RdBu_r" if is_signed else "viridis")
+        axes.set(xlabel=texts[0], ylabel=texts[1], facecolor="0.85")
         return
-    finite = field[np.isfinite(field)]
-    reach = np.abs(finite).max(initial=0)
-    signed = finite.min(initial=0) < 0 < finite.max(initial=0)
-    colours = {"cmap": "RdBu_r", "vmin": -reach, "vmax": reach} if signed else {"cmap": "viridis"}
-    image = axes.pcolormesh(*positions, field, shading="nearest", rasterized=True, **colours)
-    axes.set(xlabel=texts[0], ylabel=texts[1], facecolor="0.85")
-    axes.figure.colorbar(image, ax=axes, label=text)
+    axes.plot(*_through_extremes(centres[0], *field))
+    axes.set(xlabel=texts[0], ylabel=text)
+    if isinstance(norm, SymLogNorm):
+        axes.set_yscale("symlog", linthresh=norm.linthresh)
+    elif isinstance(norm, LogNorm):
+        axes.set_ylim(norm.vmin, 2 * (norm.vmax or 1))
+        axes.set_yscale("log")
+    if scale.vmin is not None:
+        axes.set_ylim(bottom=norm.vmin)
+    if scale.vmax is not None:
+        axes.set_ylim(norm.vmin, norm.vmax)
+
+
+def _through_extremes(
+    centres: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A line through both ends of each block, which looks like the line through all cells."""
+    if np.array_equal(low, high, equal_nan=True):
+        return centres, low
+    is_falling = np.gradient(low + high) < 0
+    return centres.repeat(2), np.where(is_falling, [high, low], [low, high]).T.ravel()
 
 
 def cut_along(mesh: MeshComponent, along: str) -> Cut:
-    """One that holds the axis along which the beam travels."""
+    """One that holds the axis along which the beam travels.
+
+    It goes through the middle, or through the peak if there is nothing in the middle.
+    """
+    if len(mesh.axis_labels) < 3:
+        return cut_of(mesh)
     needs_turning = along == "y" and sorted(mesh.axis_labels) == list("xyz")
-    return cut_of(mesh, "z" if needs_turning else None)
+    across = "z" if needs_turning else _usually_across(mesh)
+    cut = cut_of(mesh, across)
+    if cut.is_blank and (peak := peak_of(mesh)).height > 0:
+        cell = peak.cell[mesh.axis_labels.index(across)]
+        return cut_of(mesh, across, mesh.coordinates()[across][cell])
+    return cut
 
 
 def mesh_slice(
@@ -130,12 +274,17 @@ def mesh_slice(
     *,
     across: str | None = None,
     at: float | None = None,
+    limits: Limits | None = None,
+    log: bool = False,
+    vmin: float | None = None,
+    vmax: float | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Plot one component of a mesh, or a cut through it.
 
-    At most 2,000 cells are read along each axis. A thetaMode mesh is shown at θ = 0, and complex
-    values by their magnitude.
+    Every cell of the cut is read, a piece at a time. Where several cells share a pixel, it shows
+    their extreme, so a spike or a laser keeps its height. A thetaMode mesh is shown at θ = 0, and
+    complex values by their magnitude.
 
     Parameters
     ----------
@@ -150,6 +299,15 @@ def mesh_slice(
         it has no y, and other meshes are drawn whole.
     at : float, optional
         Where to cut, in the axis' unit, which is mostly metres. By default, in the middle.
+    limits : dict of str to (float, float), optional
+        Read and show only this part, such as ``{"z": (0, 5e-6)}``, in the axes' units. None leaves
+        an end open.
+    log : bool, default False
+        Use a logarithmic scale for the values. It spans up to eight decades, or four for each sign
+        if there are negative values.
+    vmin, vmax : float, optional
+        The ends of that scale, in the mesh's unit without a prefix, such as V/m. For values of
+        both signs, `vmax` alone sets both.
     ax : matplotlib.axes.Axes, optional
         Draw there, and not in a new figure.
 
@@ -163,8 +321,8 @@ def mesh_slice(
     KeyError
         If there is no such iteration, component or axis.
     ValueError
-        If the mesh is empty or has more than three axes, or `at` lies outside it or is given for
-        a mesh that is drawn whole.
+        If the mesh is empty or has more than three axes, `at` or `limits` lie outside it, `at` is
+        given for a mesh that is drawn whole, or a pair of limits does not rise.
 
     Examples
     --------
@@ -173,7 +331,7 @@ def mesh_slice(
     >>> print(figure.axes[0].get_title())
     E/z at θ = 0
     """
-    view = as_view(series)
+    view, scale = as_view(series), Scale(log, vmin, vmax)
     view.require_iterations()
     output = view.at(-1) if iteration is None else view[iteration]
     found = {flat_name(name): one for name, one in output.meshes.components().items()}
@@ -184,7 +342,7 @@ def mesh_slice(
         raise UnknownKeyError(
             f"{label_of(output)} has no mesh component {mesh or 'at all'}; {choices}."
         )
-    cut = cut_of(component, across, at)
+    cut = cut_of(component, across, at, limits)
     figure, axes = one_panel(ax, figure_title(view, describe_output(view, output)))
-    draw_cut(axes, cut)
+    draw_cut(axes, cut, scale=scale)
     return figure

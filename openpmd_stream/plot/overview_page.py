@@ -27,10 +27,9 @@ from ..core.groups import Iteration
 from ..core.view import View, as_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError
 from ..standard.units import time_of, time_unit
-from ..storage.memory import spread
 from .bunches import choose_bunch
-from .meshes import Cut, can_be_drawn, cut_along, draw_cut
-from .phase_spaces import Density, Plane, default_planes, densities, draw_density
+from .meshes import Cut, can_be_drawn, cut_along, draw_cut, peak_of
+from .phase_spaces import Plane, Portrait, default_planes, draw_portrait, portraits
 from .rings import draw_losses, draw_spectrum
 from .style import describe_filter, describe_output, figure_title, literal, new_figure
 from .trends import abscissa_of, draw_columns, panels_of
@@ -38,8 +37,8 @@ from .trends import abscissa_of, draw_columns, panels_of
 Panel = Callable[[Axes], None]
 
 _MOST_PANELS = 9
+_MOST_ALONG_A_LINE = 12
 _FIELDS_BESIDE_A_BEAM = 3
-_OUTPUTS_FOR_A_PEAK = 100
 _WITHOUT_DATA = (*UNREADABLE, NotFoundError, UnknownKeyError, ArgumentError)
 
 
@@ -55,9 +54,11 @@ def overview(
 ) -> Figure:
     """Plot one page that suits the series. Start here for a first look at a run.
 
-    A ring gets its turns, tunes and losses. A beam line gets the energy, the bunch length and the
-    normalised emittance along s. A plasma run gets the fields that are not zero, and its beam
-    against time. The page has at most nine panels, and leaves out those without data.
+    A ring gets its turns, tunes and losses. A beam line gets the energy, the bunch length, the
+    normalised emittance, β and the dispersion along s. Both get the share of the injected beam
+    that is left, or of the first output if that is unknown. A plasma run gets the fields that are
+    not zero, the first one's peak over all cells, and its beam against time. The page has at most
+    twelve panels, and leaves out those without data.
 
     Parameters
     ----------
@@ -112,10 +113,11 @@ def overview(
     cuts = list(itertools.islice(_cuts_that_show_something(last, along), room))
     panels: list[Panel] = [functools.partial(draw_cut, cut=cut, along=along) for cut in cuts]
     if cuts and len(view.numbers) > 1:
-        panels.append(_peak_panel(view, last, cuts[0], along))
+        panels.append(_peak_panel(view, last, cuts[0]))
     if table is not None:
         bunch = choose_bunch(view, None, species, convention)
-        panels += _beam_panels(view, table, bunch, where, along)[: _MOST_PANELS - len(panels)]
+        most = _MOST_ALONG_A_LINE if abscissa_of([table]).name == "s_ref" else _MOST_PANELS
+        panels += _beam_panels(view, table, bunch, where, along)[: most - len(panels)]
     if not panels:
         raise ArgumentError(
             f"{view.path} has nothing to plot but zeros. `openpmd-stream info` lists its records."
@@ -143,23 +145,23 @@ def _cuts_that_show_something(output: Iteration, along: str) -> Iterator[Cut]:
         return name not in (f"E/{along}", f"E{along}", "rho"), not name.startswith("E")
 
     cuts = (cut_along(part, along) for part in sorted(parts, key=rank) if can_be_drawn(part))
-    return (cut for cut in cuts if cut.peak)
+    return (cut for cut in cuts if not cut.is_blank)
 
 
-def _peak_panel(view: View, last: Iteration, shown: Cut, along: str) -> Panel:
-    """The largest value in the plane of the first panel, against time."""
+def _peak_panel(view: View, last: Iteration, shown: Cut) -> Panel:
+    """The largest value in the whole mesh of the first panel, against time."""
     rows = {}
-    for iteration in view.select(indices=spread(view.indices, _OUTPUTS_FOR_A_PEAK)):
+    for iteration in view:
         try:
             mesh = iteration.meshes.get(shown.name)
             if isinstance(mesh, MeshComponent) and can_be_drawn(mesh):
-                peak = (shown if iteration.index == last.index else cut_along(mesh, along)).peak
+                peak = peak_of(mesh).height
                 rows[iteration.index] = {"time": time_of(loader_of(mesh).content()), "peak": peak}
         except UNREADABLE as error:
             view.log.skip(iteration.index, error)
     table = pandas.DataFrame.from_dict(rows, "index")
     table.attrs["units"] = {"time": time_unit(loader_of(last).content()), "peak": shown.unit}
-    return _trend(table, f"peak |{shown.name}| in this cut", ("peak",))
+    return _trend(table, f"peak |{shown.name}|", ("peak",))
 
 
 def _trend(table: pandas.DataFrame, title: str, names: tuple[str, ...]) -> Panel:
@@ -180,10 +182,10 @@ def _beam_panels(
     if abscissa == "turn":
         panels = trends("size", "emittance", "survival") + phases + trends("centroid")
         return panels + _ring_panels(view, table, where)
-    has_changed = table["survival"].nunique() > 1 and np.ptp(table["survival"].dropna()) > 1e-9
     if abscissa == "s_ref":
-        last = "survival" if has_changed else "centroid"
-        return trends("energy", "length", "normalised", "spread", "size", last) + phases
+        optics = trends("size", "beta", "dispersion", "spread", "centroid", "survival")
+        return trends("energy", "length", "normalised") + optics + phases
+    has_changed = table["survival"].nunique() > 1 and np.ptp(table["survival"].dropna()) > 1e-9
     second = ["survival"] if has_changed else []
     phases = [by_axis[name] for name in sorted(by_axis, key=lambda name: name != along)]
     return trends("energy", "normalised") + phases + trends(*second, "spread", "size", "length")
@@ -199,14 +201,15 @@ def _phase_panels(
     planes, extent = _with_known_extent(planes, table, bunch)
     title = literal(describe_output(view, bunch.reader.species))
 
-    def draw(axes: Axes, density: Density) -> None:
-        draw_density(axes, density)
+    def draw(axes: Axes, portrait: Portrait) -> None:
+        draw_portrait(axes, portrait)
         axes.set_title(title, fontsize=10)
 
-    found = densities(bunch, planes, checked_filter(where), extent=extent)
+    count = table["count"].get(loader_of(bunch.reader.species).number)
+    found = portraits(bunch, planes, checked_filter(where), count=count, extent=extent)
     return {
-        axis: functools.partial(draw, density=density)
-        for (axis, _), density in zip(planes, found, strict=True)
+        axis: functools.partial(draw, portrait=portrait)
+        for (axis, _), portrait in zip(planes, found, strict=True)
     }
 
 

@@ -21,6 +21,7 @@ from .bunches import (
     only_its_iteration,
     place_in_bunch,
 )
+from .images import Scale, cell_edges, draw_image
 from .phase_spaces import axis_label
 from .style import COLOURS, describe_filter, figure_title, label, one_panel, write_across
 from .trends import abscissa_of
@@ -172,17 +173,10 @@ def waterfall(
             "Choose it with beam.monitors(series)[k] (--monitor K)."
         )
     factor, text, _ = axis_label(sample, quantity, edges, axes.get_ylabel())
-    cells = _cells_around(abscissa.of(places))
-    image = axes.pcolormesh(cells, edges * factor, found.values.T, cmap="magma", rasterized=True)
+    grid, weights = [cell_edges(abscissa.of(places)), edges * factor], found.values.T
+    per_bin = _weight_label(found.attrs["units"], " per bin")
+    draw_image(axes, grid, weights, per_bin, Scale().norm(weights), "magma")
     abscissa.label_axis(axes)
     axes.set_ylabel(text)
     axes.ticklabel_format(axis="y", useOffset=False)
-    axes.figure.colorbar(image, ax=axes, label=_weight_label(found.attrs["units"], " per bin"))
     return figure
-
-
-def _cells_around(centres: np.ndarray) -> np.ndarray:
-    if len(centres) == 1:
-        return np.asarray(centres[0] + np.array([-0.5, 0.5]))
-    between = (centres[1:] + centres[:-1]) / 2
-    return np.asarray(np.r_[2 * centres[0] - between[0], between, 2 * centres[-1] - between[-1]])

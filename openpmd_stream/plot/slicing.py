@@ -25,6 +25,9 @@ from .bunches import (
 from .phase_spaces import axis_label
 from .style import colour_of, label, literal, one_panel, scaled, write_across
 
+# These add up over the particles, so they are right however few a slice has.
+_SUMS = ("count", "weight", "charge_C", "current")
+
 
 def slices(
     series: Source,
@@ -41,7 +44,8 @@ def slices(
 ) -> Figure:
     """Plot moments along the bunch at one iteration, over the shape of its profile.
 
-    Slices with fewer than 10 particles are left out, since their moments are mostly noise.
+    The moments of slices with fewer than 10 particles are left out, since they are mostly noise.
+    The current, the charge and the count are shown for all.
 
     Parameters
     ----------
@@ -50,7 +54,8 @@ def slices(
     iteration : int, optional
         An iteration number. By default, the last that still has a beam.
     columns : sequence of str, optional
-        Names of `beam.moments` that share a unit. By default, the normalised emittances.
+        Variables of `beam.slices` that share a unit, such as "current". By default, the normalised
+        emittances.
     quantity : str, optional
         What to slice along. By default "t" for ImpactX, and else "z - z_mean", or the like
         for a beam along another axis.
@@ -110,7 +115,8 @@ def slices(
     units = {found[name].attrs["units"] for name in names}
     if len(units) > 1:
         raise ArgumentError(f"{title} differ in their units. Plot them one by one.")
-    shown = found[names].where(found["count"] >= FEWEST_PARTICLES)
+    is_full = found["count"] >= FEWEST_PARTICLES
+    shown = found[names].assign({n: found[n].where(is_full) for n in names if n not in _SUMS})
     factor, unit = scaled(shown.to_array(), units.pop(), axes.get_ylabel())
     profile = found["weight"].values / np.diff(edges)
     behind: dict[str, Any] = {

@@ -25,7 +25,7 @@ from ..text import one_line
 COLOURS = {"x": "#0072B2", "y": "#D55E00", "t": "#009E73", "z": "#009E73", "": "#333333"}
 _PREFIXES = {-5: "f", -4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G", 4: "T"}
 _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-_TAKES_PREFIX = ("m", "m rad", "rad", "s", "C", "V/m", "T", "V", "J", "A/m^2", "C/m^3", "eV")
+_TAKES_PREFIX = ("m", "m rad", "rad", "s", "C", "V/m", "T", "V", "J", "A", "A/m^2", "C/m^3", "eV")
 
 
 class _Figure(Figure):

@@ -1,6 +1,7 @@
 """How a beam changes along its run: panels that draw the columns of tables, and their figures."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -154,6 +155,7 @@ def evolution(
     workers: int = 1,
     where: Where = None,
     axis: str | None = None,
+    fraction: float | None = None,
     ax: Axes | None = None,
 ) -> Figure:
     """Plot how the beam changes along a run, or along several.
@@ -167,8 +169,9 @@ def evolution(
         A series, a view of one from `Series.select`, or its path. Several runs are labelled by the
         dict's keys, or by what differs in their paths.
     columns : sequence of str, optional
-        What to plot, such as "beta_x", in one panel each. By default: sizes, emittances and
-        survival.
+        What to plot, such as "beta_x", in one panel each: any column that `openpmd-stream stats`
+        gives. By default: sizes, emittances, and the share of the injected beam, or of the first
+        output if that is unknown.
     species : str, optional
         The name of the species. Needed only if there are several.
     recompute : bool, default False
@@ -182,6 +185,9 @@ def evolution(
         Chooses the particles to count, as in `beam.moments`.
     axis : {"x", "y", "z"}, optional
         The direction of travel, as in `beam.moments`.
+    fraction : float, optional
+        Add the emittances that hold this share of the beam, as in `beam.moments`. For 0.99 they are
+        columns such as "emittance_x_99", and by default they get a panel of their own.
     ax : matplotlib.axes.Axes, optional
         Draw all `columns` there, and not in a new figure.
 
@@ -205,8 +211,9 @@ def evolution(
     ['beta_x [m]', 'beta_y [m]']
     """
     views = labelled(series)
+    options: dict[str, Any] = {"where": where, "axis": axis, "fraction": fraction}
     tables = {
-        run: summaries(view, species, recompute, convention, workers, where=where, axis=axis)
+        run: summaries(view, species, recompute, convention, workers, **options)
         for run, view in views.items()
     }
     names = [columns] if isinstance(columns, str) else list(columns or [])
@@ -225,7 +232,8 @@ def evolution(
         figure, _ = one_panel(ax, "")
         draw_columns(ax, tables, names, ", ".join(names))
         return figure
-    panels = {name: (name,) for name in names} or panels_of(tables, "size", "emittance", "survival")
+    usual = "size", "emittance", "fraction", "survival"
+    panels = {name: (name,) for name in names} or panels_of(tables, *usual)
     if not panels:
         raise ArgumentError(
             f"{view.label} has no beam sizes to plot. Name what to plot with columns= (--columns)."
@@ -240,28 +248,38 @@ def evolution(
     return figure
 
 
+def _share_panel(tables: Sequence[pandas.DataFrame]) -> tuple[str, list[str]]:
+    """Particles may have been lost before the first output, so the title says what counts as 1."""
+    if all("transmission" in table and table["transmission"].notna().any() for table in tables):
+        return "share of the injected beam", ["transmission"]
+    if any((table["survival"] > 1 + 1e-9).any() for table in tables):
+        return "weight / first output's", ["survival"]
+    return "share of the first output", ["survival"]
+
+
 def panels_of(tables: Tables, *topics: str) -> Panels:
     """Those for which the tables have any value."""
     first = next(iter(tables.values()))
-    along, across = first.attrs["axis"] or "z", transverse_axes(first)
+    across = transverse_axes(first)
     if any(transverse_axes(table) != across for table in tables.values()):
         raise ArgumentError(
             "These runs' beams travel along different axes. Name what to plot with columns= "
             "(--columns), or plot them one by one."
         )
-    has_grown = any((table["survival"] > 1 + 1e-9).any() for table in tables.values())
+    held = [name for name in first if re.fullmatch(f"emittance_[{across}]_[0-9p]+", str(name))]
+    percent = str(held[0]).rpartition("_")[2].replace("p", ".") if held else ""
     known = {
         "size": ("rms size", [f"sig_{axis}" for axis in across]),
         "emittance": ("emittance", [f"emittance_{axis}" for axis in across]),
         "normalised": ("normalised emittance", [f"emittance_{axis}n" for axis in across]),
+        "fraction": (f"{percent}% emittance", list(map(str, held))),
+        "beta": ("β function", [f"beta_{axis}" for axis in across]),
+        "dispersion": ("dispersion", [f"dispersion_{axis}" for axis in across]),
         "centroid": ("centroid", [f"{axis}_mean" for axis in across]),
-        "length": ("rms bunch length", [f"sig_{along}"]),
+        "length": ("rms bunch length", ["bunch_length"]),
         "energy": ("mean kinetic energy", ["kinetic_energy_mean"]),
         "spread": ("rms energy spread", ["sig_kinetic_energy"]),
-        "survival": (
-            "weight / first output's" if has_grown else "surviving fraction",
-            ["survival"],
-        ),
+        "survival": _share_panel(list(tables.values())),
     }
 
     def has_values(name: str) -> bool:

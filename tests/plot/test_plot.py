@@ -27,7 +27,7 @@ def test_evolution_is_by_turn_and_in_units():
     assert labels(figure) == [
         ("turn", "rms size [mm]"),
         ("turn", "emittance [µm rad]"),
-        ("turn", "surviving fraction"),
+        ("turn", "share of the injected beam"),
     ]
     np.testing.assert_allclose(
         figure.axes[0].lines[0].get_xydata(), np.c_[range(30), 1e3 * table["sig_x"]]
@@ -113,7 +113,7 @@ def test_the_overview_suits_a_beam_line_and_a_plasma_run(tmp_path):
     shown = [axes.get_title() for axes in figure.axes[:3]]
     last = ops.open(WARPX["2d"]).at(-1).meshes
     assert shown[0] == "E/z" and all(last[name][...].any() for name in shown)
-    assert labels(figure)[3][0] == "time [fs]" and y_labels(figure)[3] == "peak |E/z| in this cut"
+    assert labels(figure)[3][0] == "time [fs]" and y_labels(figure)[3] == "peak |E/z|"
 
 
 @pytest.mark.parametrize("path", [RING, WARPX["2d"]], ids=name_of)
@@ -187,6 +187,7 @@ def test_several_runs_are_labelled(tmp_path):
         "--kind spectrum --where x>0 --bins 9",
         "--kind waterfall --quantity delta",
         "--kind slices --columns sig_x --iteration 52",
+        "--fraction 0.9 --columns emittance_x_90",
         "--kind frequency-map",
         "--kind dynamic-aperture --turns :20",
         "--kind losses-by-turn",
@@ -256,3 +257,50 @@ def test_a_screen_is_sliced_in_time_and_its_dead_particles_do_not_count(tmp_path
     assert plot.slices(series, bins=3).axes[0].get_xlabel().startswith("time - ⟨time⟩")
     assert plot.spectrum(series, quantity="x").axes[0].get_ylabel().startswith("charge")
     assert ops.beam.moments(series, where=lambda p: p["pz"] > p["pz"].mean())["count"][0] == 50
+
+
+def slow_line(path, first_s):
+    """Protons at a tenth of the speed of light, of which ten are lost before each later output."""
+    dice, gamma = np.random.default_rng(0), 1 / np.sqrt(1 - 0.1**2)
+    names = [f"{record}/{axis}" for record in ("position", "momentum") for axis in "xyt"]
+    reference = REFERENCE | {"beta_ref": 0.1, "gamma_ref": gamma, "beta_gamma_ref": 0.1 * gamma}
+    outputs = {
+        n: (
+            {name: dice.normal(0, 0.1, 50 - 10 * n) for name in names},
+            {"s_ref": first_s + n**2, **reference},
+        )
+        for n in range(4)
+    }
+    return write_beams(path, outputs), [records for records, _ in outputs.values()]
+
+
+def curves(figure):
+    return {axes.get_ylabel(): axes.lines[0].get_ydata() for axes in figure.axes if axes.lines}
+
+
+def test_a_beam_line_shows_its_true_length_and_its_optics(tmp_path):
+    path, outputs = slow_line(tmp_path / "s.h5", 0.0)
+    shown, table = curves(plot.overview(path)), ops.beam.moments(path)
+    lengths = [1e3 * 0.1 * records["position/t"].std() for records in outputs]
+    np.testing.assert_allclose(shown["rms bunch length [mm]"], lengths)
+    np.testing.assert_allclose(shown["β function [m]"], table["beta_x"])
+
+
+@pytest.mark.parametrize(("first_s", "whole"), [(0.0, "injected beam"), (2.0, "first output")])
+def test_a_share_says_what_it_is_of(tmp_path, first_s, whole):
+    path, _ = slow_line(tmp_path / "s.h5", first_s)
+    for figure in plot.overview(path), plot.evolution(path):
+        np.testing.assert_allclose(curves(figure)[f"share of the {whole}"], [1, 0.8, 0.6, 0.4])
+
+
+def test_evolution_takes_a_fraction():
+    held = 1e6 * ops.beam.moments(RING, fraction=0.995)["emittance_x_99p5"]
+    shown = curves(plot.evolution(RING, fraction=0.995))
+    np.testing.assert_allclose(shown["99.5% emittance [µm rad]"], held)
+    shown = curves(plot.evolution(RING, ["emittance_x_99p5"], fraction=0.995))
+    np.testing.assert_allclose(shown["emittance_x_99p5 [µm rad]"], held)
+
+
+def test_thin_slices_keep_their_sums():
+    counts = plot.slices(RING, 52, columns=["count"], bins=30).axes[0].lines[0].get_ydata()
+    assert counts.min() < 10 and counts.sum() == 198
