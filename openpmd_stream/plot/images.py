@@ -81,7 +81,9 @@ class Scale:
         if not self.log or low == high == 0:
             return Normalize(low, high)
         if low < 0:
-            return SymLogNorm(max(-low, high) * _DEPTH_OF_EACH_SIGN, vmin=low, vmax=high)
+            # At a power of ten, or else the ticks would crowd around zero.
+            linear = 10.0 ** math.floor(math.log10(max(-low, high) * _DEPTH_OF_EACH_SIGN))
+            return SymLogNorm(linear, vmin=low, vmax=high)
         if not self.vmin:
             low = max(float(finite.min(initial=high, where=finite > 0)), high * _DEPTH)
         return LogNorm(low if low < high else high / 10, high)
@@ -137,7 +139,7 @@ class _Image(QuadMesh):
         (y, x), to_pixels = self._edges, self.get_transform().transform
         rows = _one_start_per_pixel(to_pixels(np.c_[np.full(len(y), x[-1]), y])[:, 1])
         columns = _one_start_per_pixel(to_pixels(np.c_[x, np.full(len(x), y[-1])])[:, 0])
-        values = np.ma.filled(np.ma.asarray(self.get_array()), np.nan)
+        values: np.ndarray = np.ma.filled(np.ma.asarray(self.get_array()), np.nan)
         if (len(rows), len(columns)) == values.shape:
             super().draw(renderer)
             return

@@ -303,8 +303,8 @@ def mesh_slice(
         Read and show only this part, such as ``{"z": (0, 5e-6)}``, in the axes' units. None leaves
         an end open.
     log : bool, default False
-        Use a logarithmic scale for the values. It spans up to eight decades, or four for each sign
-        if there are negative values.
+        Use a logarithmic scale for the values. It spans up to eight decades, or four to five for
+        each sign if there are negative values.
     vmin, vmax : float, optional
         The ends of that scale, in the mesh's unit without a prefix, such as V/m. For values of
         both signs, `vmax` alone sets both.

@@ -184,7 +184,8 @@ def _beam_panels(
         return panels + _ring_panels(view, table, where)
     if abscissa == "s_ref":
         optics = trends("size", "beta", "dispersion", "spread", "centroid", "survival")
-        return trends("energy", "length", "normalised") + optics + phases
+        emittance = trends("normalised") or trends("emittance")
+        return trends("energy", "length") + emittance + optics + phases
     has_changed = table["survival"].nunique() > 1 and np.ptp(table["survival"].dropna()) > 1e-9
     second = ["survival"] if has_changed else []
     phases = [by_axis[name] for name in sorted(by_axis, key=lambda name: name != along)]

@@ -93,8 +93,8 @@ def portraits(
     elif extent is None:
         extent = extent_of(selected, quantities, None)
     axes = [
-        Axis(one, _edges(*ends, (limits or {}).get(one.text, (None, None)), bins))
-        for one, ends in zip(quantities, extent.tolist(), strict=True)
+        Axis(one, _edges(low, high, (limits or {}).get(one.text, (None, None)), bins))
+        for one, (low, high) in zip(quantities, extent.tolist(), strict=True)
     ]
     grids = [axes[at : at + 2] for at in range(0, len(axes), 2)]
     binned = weights_in(selected, grids) if columns is None else []
@@ -154,7 +154,7 @@ def draw_portrait(axes: Axes, portrait: Portrait, scale: Scale | None = None) ->
         filled = np.where(shares.T == 0, np.nan, shares.T)
         draw_image(axes, edges, filled, "% of the beam per bin", (scale or Scale()).norm(filled))
     else:
-        _draw_points(axes, *points, shares=shares)
+        _draw_points(axes, points[0], points[1], shares)
         axes.update_datalim(np.column_stack([one[[0, -1]] for one in edges]))
         axes.margins(0)
 

@@ -293,6 +293,11 @@ def test_a_share_says_what_it_is_of(tmp_path, first_s, whole):
         np.testing.assert_allclose(curves(figure)[f"share of the {whole}"], [1, 0.8, 0.6, 0.4])
 
 
+def test_losses_before_the_first_output_count():
+    shares = curves(plot.overview(DATA / "monitor_at_end" / "monitor.bp5"))
+    assert shares["share of the injected beam"][[0, -1]] == pytest.approx([44 / 60, 39 / 60])
+
+
 def test_evolution_takes_a_fraction():
     held = 1e6 * ops.beam.moments(RING, fraction=0.995)["emittance_x_99p5"]
     shown = curves(plot.evolution(RING, fraction=0.995))
