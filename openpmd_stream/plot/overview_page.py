@@ -207,6 +207,7 @@ def _phase_panels(
         axes.set_title(title, fontsize=10)
 
     count = table["count"].get(loader_of(bunch.reader.species).number)
+    count = None if count is None or np.isnan(count) else int(count)
     found = portraits(bunch, planes, checked_filter(where), count=count, extent=extent)
     return {
         axis: functools.partial(draw, portrait=portrait)

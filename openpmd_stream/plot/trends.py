@@ -186,8 +186,8 @@ def evolution(
     axis : {"x", "y", "z"}, optional
         The direction of travel, as in `beam.moments`.
     fraction : float, optional
-        Add the emittances that hold this share of the beam, as in `beam.moments`. For 0.99 they are
-        columns such as "emittance_x_99", and by default they get a panel of their own.
+        Add the emittances that hold this share of the beam, as in `beam.moments`. They get panels
+        of their own. A column such as "emittance_x_99" needs no `fraction`.
     ax : matplotlib.axes.Axes, optional
         Draw all `columns` there, and not in a new figure.
 
@@ -212,11 +212,11 @@ def evolution(
     """
     views = labelled(series)
     options: dict[str, Any] = {"where": where, "axis": axis, "fraction": fraction}
+    names = [columns] if isinstance(columns, str) else list(columns or [])
     tables = {
-        run: summaries(view, species, recompute, convention, workers, **options)
+        run: summaries(view, species, recompute, convention, workers, columns=names, **options)
         for run, view in views.items()
     }
-    names = [columns] if isinstance(columns, str) else list(columns or [])
     for run, table in tables.items():
         for name in names:
             values = column(table, name)
@@ -232,7 +232,7 @@ def evolution(
         figure, _ = one_panel(ax, "")
         draw_columns(ax, tables, names, ", ".join(names))
         return figure
-    usual = "size", "emittance", "fraction", "survival"
+    usual = "size", "emittance", "fraction", "betatron fraction", "survival"
     panels = {name: (name,) for name in names} or panels_of(tables, *usual)
     if not panels:
         raise ArgumentError(
@@ -273,6 +273,7 @@ def panels_of(tables: Tables, *topics: str) -> Panels:
         "emittance": ("emittance", [f"emittance_{axis}" for axis in across]),
         "normalised": ("normalised emittance", [f"emittance_{axis}n" for axis in across]),
         "fraction": (f"{percent}% emittance", list(map(str, held))),
+        "betatron fraction": (f"{percent}% betatron emittance", [f"betatron_{n}" for n in held]),
         "beta": ("β function", [f"beta_{axis}" for axis in across]),
         "dispersion": ("dispersion", [f"dispersion_{axis}" for axis in across]),
         "centroid": ("centroid", [f"{axis}_mean" for axis in across]),

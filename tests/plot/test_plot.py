@@ -299,11 +299,39 @@ def test_losses_before_the_first_output_count():
 
 
 def test_evolution_takes_a_fraction():
-    held = 1e6 * ops.beam.moments(RING, fraction=0.995)["emittance_x_99p5"]
+    table = ops.beam.moments(RING, fraction=0.995)
+    held, betatron = (1e6 * table[f"{kind}emittance_x_99p5"] for kind in ("", "betatron_"))
     shown = curves(plot.evolution(RING, fraction=0.995))
+    np.testing.assert_allclose(shown["99.5% betatron emittance [µm rad]"], betatron)
     np.testing.assert_allclose(shown["99.5% emittance [µm rad]"], held)
-    shown = curves(plot.evolution(RING, ["emittance_x_99p5"], fraction=0.995))
+    shown = curves(plot.evolution(RING, ["emittance_x_99p5"]))
     np.testing.assert_allclose(shown["emittance_x_99p5 [µm rad]"], held)
+
+
+def test_a_beam_that_grows_has_no_share(tmp_path):
+    parts = {n: {"position/x": np.arange(n + 2.0), "momentum/x": np.ones(n + 2)} for n in (0, 3)}
+    series = write_beams(tmp_path / "s.h5", {n: (one, {}) for n, one in parts.items()}, "other")
+    assert curves(plot.overview(series))["weight / first output's"].tolist() == [1, 2.5]
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_every_column_of_stats_can_be_plotted(recompute):
+    rows = json.loads(run("stats", RING, "--json", *["--recompute"] * recompute).stdout)
+    names = [name for name in rows[0] if name != "iteration"]
+    axes = Figure().subplots()
+    plot.evolution(RING, names, recompute=recompute, ax=axes)
+    drawn = {line.get_label(): line.get_ydata() for line in axes.lines}
+    assert {"bunch_length", "betatron_emittance_x", "transmission"} <= drawn.keys()
+    for name in names:
+        values = np.array([row[name] for row in rows], float)
+        np.testing.assert_allclose(drawn.get(name, np.nan), values, err_msg=name)
+
+
+def test_the_current_is_in_amperes():
+    axes = plot.slices(RING, 52, columns=["current"], bins=30).axes[0]
+    expected = ops.beam.slices(ops.open(RING).select(indices=[52]), "t", 30)["current"][0]
+    assert axes.get_ylabel() == "current [A]"
+    np.testing.assert_allclose(axes.lines[0].get_ydata(), expected)
 
 
 def test_thin_slices_keep_their_sums():
