@@ -253,7 +253,8 @@ def test_a_screen_is_sliced_in_time_and_its_dead_particles_do_not_count(tmp_path
     records |= {"position/z": np.ones(400), "momentum/z": np.arange(400.0) + 1e3}
     records |= {"time": dice.normal(size=400), "weight": np.ones(400)}
     records["particleStatus"] = (np.arange(400) < 100).astype(int)
-    series = write_beams(tmp_path / "s.h5", {0: (records, {})}, software="other")
+    as_beamphysics = {"speciesType": "electron", "totalCharge": 400.0}
+    series = write_beams(tmp_path / "s.h5", {0: (records, as_beamphysics)}, software="other")
     assert plot.slices(series, bins=3).axes[0].get_xlabel().startswith("time - ⟨time⟩")
     assert plot.spectrum(series, quantity="x").axes[0].get_ylabel().startswith("charge")
     assert ops.beam.moments(series, where=lambda p: p["pz"] > p["pz"].mean())["count"][0] == 50
