@@ -89,10 +89,10 @@ class Scale:
         return LogNorm(low if low < high else high / 10, high)
 
 
-def cell_edges(centres: np.ndarray, lone_width: float = 1) -> np.ndarray:
+def cell_edges(centres: np.ndarray) -> np.ndarray:
     """Halfway between the centres, which need not be evenly spaced."""
     if len(centres) == 1:
-        return np.asarray(centres[0] + lone_width * np.array([-0.5, 0.5]))
+        return np.asarray(centres[0] + np.array([-0.5, 0.5]))
     between = (centres[1:] + centres[:-1]) / 2
     return np.asarray(np.r_[2 * centres[0] - between[0], between, 2 * centres[-1] - between[-1]])
 

@@ -1,5 +1,6 @@
 """The figure of a mesh, and its panel with a line or a plane. Cells are read a piece at a time."""
 
+import bisect
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,13 +12,13 @@ from matplotlib.figure import Figure
 
 from ..beam.source import Source
 from ..core.component import label_of, loader_of
-from ..core.grid import MeshComponent, grid_shape
+from ..core.grid import Axis, MeshComponent, axes_of, grid_shape
 from ..core.view import as_view
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..standard.names import flat_name, record_of
 from ..standard.units import record_unit
 from ..storage.boxes import Box, split, whole
-from .images import Limits, Scale, cell_edges, checked_limits, draw_image, extremes, outstanding
+from .images import Limits, Scale, checked_limits, draw_image, extremes, outstanding
 from .style import describe_output, figure_title, label, literal, one_panel, scaled
 
 _MOST_BLOCKS = 2000
@@ -62,7 +63,7 @@ def cut_of(
     at: float | None = None,
     limits: Limits | None = None,
 ) -> Cut:
-    places = mesh.coordinates()
+    places = dict(zip(mesh.axis_labels, axes_of(mesh), strict=True))
     title = path = mesh.path.removeprefix("meshes/")
     if not can_be_drawn(mesh):
         raise ArgumentError(
@@ -81,16 +82,19 @@ def cut_of(
     limits = checked_limits(limits, [name for name in places if name != across], label_of(mesh))
     cells: list[range] = []
     spans: dict[str, Span] = {}
-    for axis, (name, values) in enumerate(places.items()):
-        unit = mesh.axis_units[axis]
+    for (name, stored), unit in zip(places.items(), mesh.axis_units, strict=True):
+        axis = _with_finite_edges(stored)
         if name == across:
-            cell = len(values) // 2 if at is None else _cell_at(mesh, axis, values, at)
-            factor, shown = scaled(values, unit)
-            title += f" at {name} = {values[cell] * factor:.3g} {shown}".rstrip()
+            cell = axis.cells // 2 if at is None else _cell_at(mesh, name, axis, at)
+            factor, shown = scaled(axis.places(np.array([0, axis.cells - 1])), unit)
+            title += f" at {name} = {_place(stored, cell) * factor:.3g} {shown}".rstrip()
             cells.append(range(cell, cell + 1))
         else:
-            cells.append(_cells_within(mesh, axis, values, *limits.get(name, (None, None))))
-            spans[name] = _span(values, cells[-1], mesh.spacing[axis], unit)
+            cells.append(_cells_within(mesh, name, axis, *limits.get(name, (None, None))))
+            spans[name] = _span(axis, cells[-1], unit)
+            ends = cells[-1][0], cells[-1][-1]
+            if not all(math.isfinite(_place(stored, cell)) for cell in ends):
+                title += f", with overflow bins in {name}"
     if _has_modes(mesh):
         title += " at θ = 0"
     shape = [len(span.centres) for span in spans.values()]
@@ -109,33 +113,52 @@ def _has_modes(mesh: MeshComponent) -> bool:
     return mesh.ndim > len(mesh.axis_labels)
 
 
+def _with_finite_edges(axis: Axis) -> Axis:
+    """An overflow bin is drawn as wide as its neighbour."""
+    if axis.edges is None:
+        return axis
+    edges = list(axis.edges)
+    for end, near, far in (0, 1, 2), (-1, -2, -3):
+        if math.isinf(edges[end]):
+            edges[end] = 2 * edges[near] - edges[far]
+    return axis._replace(edges=tuple(edges))
+
+
+def _place(axis: Axis, cell: int) -> float:
+    return float(axis.places(np.array([cell]))[0])
+
+
+def _between(mesh: MeshComponent, name: str, low: float, high: float) -> str:
+    unit = mesh.axis_units[mesh.axis_labels.index(name)]
+    return f"{label_of(mesh)} reaches from {low:.6g} to {high:.6g} {unit}".rstrip()
+
+
 def _cells_within(
-    mesh: MeshComponent, axis: int, places: np.ndarray, low: float | None, high: float | None
+    mesh: MeshComponent, name: str, axis: Axis, low: float | None, high: float | None
 ) -> range:
-    is_inside = places >= (-np.inf if low is None else low)
-    is_inside &= places <= (np.inf if high is None else high)
-    if not is_inside.any():
-        reach = f"{places.min():.6g} to {places.max():.6g} {mesh.axis_units[axis]}".rstrip()
+    sign, cells = -1 if axis.spacing < 0 else 1, range(axis.cells)
+    ends = -math.inf if low is None else low, math.inf if high is None else high
+    first, last = sorted(sign * end for end in ends)
+    start = bisect.bisect_left(cells, first, key=lambda cell: sign * _place(axis, cell))
+    stop = bisect.bisect_right(cells, last, key=lambda cell: sign * _place(axis, cell))
+    if start == stop:
         raise ArgumentError(
-            f"{label_of(mesh)} has no cell within the limits of {mesh.axis_labels[axis]}. Choose "
-            f"limits that hold some of {reach}."
+            f"{_between(mesh, name, *sorted(axis.extent()))}, and has no cell within the limits of "
+            f"{name}. Widen them."
         )
-    return range(int(is_inside.argmax()), len(places) - int(is_inside[::-1].argmax()))
+    return cells[start:stop]
 
 
 def _block_size(cells: range) -> int:
     return math.ceil(len(cells) / _MOST_BLOCKS)
 
 
-def _span(places: np.ndarray, cells: range, spacing: float, unit: str) -> Span:
+def _span(axis: Axis, cells: range, unit: str) -> Span:
     bounds = np.append(cells[:: _block_size(cells)], cells.stop)
-    centres = (places[bounds[:-1]] + places[bounds[1:] - 1]) / 2
-    edges = (places[np.maximum(bounds - 1, 0)] + places[np.minimum(bounds, len(places) - 1)]) / 2
-    if cells.start == 0:
-        edges[0] = cell_edges(places[:2], spacing)[0]
-    if cells.stop == len(places):
-        edges[-1] = cell_edges(places[-2:], spacing)[-1]
-    return Span(centres, edges, unit)
+    centres = (axis.places(bounds[:-1]) + axis.places(bounds[1:] - 1)) / 2
+    if axis.edges is None:  # a value colours half a cell to each side
+        return Span(centres, axis.places(bounds - 0.5), unit)
+    return Span(centres, np.array(axis.edges)[bounds], unit)
 
 
 def _pieces(mesh: MeshComponent, box: Box) -> Iterator[tuple[Box, np.ndarray]]:
@@ -190,21 +213,19 @@ def peak_of(mesh: MeshComponent) -> Peak:
     return peak
 
 
-def _cell_at(mesh: MeshComponent, axis: int, places: np.ndarray, at: float) -> int:
-    start, step = mesh.offset[axis], mesh.spacing[axis]
-    # A node-centred mesh has a value on the box's far wall, and no cell beyond it.
-    cells = len(places) - (mesh.staggering[axis] == 0 and len(places) > 1) / 2
-    ends = [start, start + cells * step]
-    if not np.allclose(np.diff(places), step, atol=0):  # uneven bins
-        ends = cell_edges(places)[[0, -1]].tolist()
-    low, high = min(*ends, places.min()), max(*ends, places.max())
-    if not low - 1e-6 * abs(step) <= at <= high + 1e-6 * abs(step):
-        unit = mesh.axis_units[axis]
+def _cell_at(mesh: MeshComponent, name: str, axis: Axis, at: float) -> int:
+    start, end = axis.extent()
+    if axis.staggering == 0 and axis.cells > 1 and axis.edges is None:
+        end -= axis.spacing / 2  # the last value is on the box's far wall, with no cell beyond it
+    (low, high), margin = sorted([start, end]), 1e-6 * abs(end - start) / axis.cells
+    if not low - margin <= at <= high + margin:
         raise ArgumentError(
-            f"{label_of(mesh)} reaches from {low:.6g} to {high:.6g} {unit} along "
-            f"{mesh.axis_labels[axis]}, so it cannot be cut at {at:g}. Choose a place within it."
+            f"{_between(mesh, name, low, high)} along {name}, so it cannot be cut at {at:g}. "
+            "Choose a place within it."
         )
-    return int(np.abs(places - at).argmin())
+    if axis.edges is None:
+        return int(np.abs(axis.places() - at).argmin())
+    return bisect.bisect_right(axis.edges[1:-1], at)
 
 
 def draw_cut(axes: Axes, cut: Cut, along: str = "z", scale: Scale | None = None) -> None:
@@ -262,8 +283,8 @@ def cut_along(mesh: MeshComponent, along: str) -> Cut:
     across = "z" if needs_turning else _usually_across(mesh)
     cut = cut_of(mesh, across)
     if cut.is_blank and (peak := peak_of(mesh)).height > 0:
-        cell = peak.cell[mesh.axis_labels.index(across)]
-        return cut_of(mesh, across, mesh.coordinates()[across][cell])
+        k = mesh.axis_labels.index(across)
+        return cut_of(mesh, across, _place(_with_finite_edges(axes_of(mesh)[k]), peak.cell[k]))
     return cut
 
 

@@ -15,7 +15,7 @@ from openpmd_stream import plot
 from openpmd_stream.plot import meshes
 
 
-def write_fields(path, fields, labels, geometry=None):
+def write_fields(path, fields, labels, geometry=None, **attrs):
     """One output of E/y for each field. Cell k lies at k metres."""
     series = io.Series(str(path), io.Access.create)
     for number, field in enumerate(fields):
@@ -24,6 +24,8 @@ def write_fields(path, fields, labels, geometry=None):
         mesh = iteration.meshes["E"]
         mesh.axis_labels = list(labels)
         mesh.grid_spacing, mesh.grid_global_offset = [1.0] * len(labels), [0.0] * len(labels)
+        for name, value in attrs.items():
+            mesh.set_attribute(name, value)
         if geometry:
             mesh.geometry = geometry
         mesh["y"].position = [0.0] * len(labels)
@@ -127,6 +129,21 @@ def test_a_mesh_takes_a_scale_and_limits(tmp_path):
     assert (axes.get_xlim(), axes.get_ylim()) == ((0.5, 2.5), (1.5, 4.5))
     line = plot.mesh_slice(path, None, 0, across="z", log=True, vmin=0.01, vmax=100).axes[0]
     assert (line.get_yscale(), line.get_ylim()) == ("log", (0.01, 100))
+
+
+def test_uneven_bins_and_overflow_bins_are_drawn_where_they_lie(tmp_path):
+    field = np.arange(10.0).reshape(2, 5)
+    bins = {"a_bin_edges": [-1.0, 0.0, 1.0], "E_bin_edges": [10.0, 12.0, 20.0, 50.0]}
+    bins |= {"a_units": [0.0] * 7, "E_units": [2.0, 1, -2, 0, 0, 0, 0]}
+    path = write_fields(tmp_path / "s.h5", [field], "aE", **bins)
+    axes = plot.mesh_slice(path).axes[0]
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("E [J]", "a")
+    assert axes.get_title() == "E/y, with overflow bins in E"
+    assert axes.collections[0].get_coordinates()[0, :, 0].tolist() == [8, 10, 12, 20, 50, 80]
+    np.testing.assert_array_equal(axes.collections[0].get_array(), field)
+    line = plot.mesh_slice(path, across="E", at=21).axes[0].lines[0]
+    np.testing.assert_array_equal(line.get_ydata(), field[:, 3])
+    assert plot.mesh_slice(path, limits={"E": (10, 50)}).axes[0].get_xlim() == (10, 50)
 
 
 def test_the_ends_of_a_scale_are_without_a_prefix():

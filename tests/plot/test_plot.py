@@ -9,7 +9,7 @@ import openpmd_api as io
 import pytest
 from matplotlib.figure import Figure
 from support import BEAM_LOST, DATA, REAL, RING, SAMPLES, THREE_MONITORS, WARPX, name_of, run
-from support.beams import write_beams
+from support.beams import write_beamphysics, write_beams
 
 import openpmd_stream as ops
 from openpmd_stream import plot
@@ -247,14 +247,11 @@ def test_runs_in_different_units_do_not_share_an_axis():
         plot.evolution(runs[1:], ["sig_x"])
 
 
+@pytest.mark.filterwarnings("ignore:.*root attribute openPMDextension")  # as that library writes it
 def test_a_screen_is_sliced_in_time_and_its_dead_particles_do_not_count(tmp_path):
-    dice = np.random.default_rng(0)
-    records = {f"{r}/{a}": dice.normal(size=400) for r in ("position", "momentum") for a in "xy"}
-    records |= {"position/z": np.ones(400), "momentum/z": np.arange(400.0) + 1e3}
-    records |= {"time": dice.normal(size=400), "weight": np.ones(400)}
-    records["particleStatus"] = (np.arange(400) < 100).astype(int)
-    as_beamphysics = {"speciesType": "electron", "totalCharge": 400.0}
-    series = write_beams(tmp_path / "s.h5", {0: (records, as_beamphysics)}, software="other")
+    screen = {"count": 400, "z": np.ones(400), "pz": np.arange(400.0) + 1e3}
+    screen |= {"t": np.random.default_rng(0).normal(size=400), "status": 1 * (np.arange(400) < 100)}
+    series = write_beamphysics(tmp_path / "s.h5", [screen])
     assert plot.slices(series, bins=3).axes[0].get_xlabel().startswith("time - ⟨time⟩")
     assert plot.spectrum(series, quantity="x").axes[0].get_ylabel().startswith("charge")
     assert ops.beam.moments(series, where=lambda p: p["pz"] > p["pz"].mean())["count"][0] == 50
