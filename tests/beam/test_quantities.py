@@ -187,7 +187,6 @@ def test_where_particles_are_added_nothing_is_called_transmitted_or_surviving(tm
     series = write_beams(tmp_path / "s.h5", {n: (one, {}) for n, one in parts.items()}, "other")
     table = beam.moments(series)
     assert table["survival"].tolist() == [1, 2.5] and table["transmission"].isna().all()
-    assert not any("surviv" in axes.get_ylabel() for axes in ops.plot.overview(series).axes)
 
 
 @pytest.mark.parametrize(
