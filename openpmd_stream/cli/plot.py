@@ -27,11 +27,12 @@ _KINDS = {
     "dynamic-aperture": ("dynamic_aperture", ("species", "axis", "workers")),
     "losses": ("loss_map", ("circumference",)),
     "losses-by-turn": ("losses_by_turn", ("species", "workers")),
-    "mesh": ("mesh_slice", ("mesh", "iteration", "across", "at", *_SCALE)),
+    "mesh": ("mesh_slice", ("mesh", "iteration", "across", "at", "theta", *_SCALE)),
 }
 # A kind refuses one of these that it does not take. Without --kind, the first that fits is drawn.
 _PARTICULAR = (
-    *("columns", "plane", "mesh", "across", "at", "order", "quantity", "fraction", *_SCALE),
+    *("columns", "plane", "mesh", "across", "at", "theta", "order", "quantity", "fraction"),
+    *_SCALE,
     *("iteration", "bins", "where", "axis", "convention", "species"),
 )
 
@@ -78,6 +79,7 @@ def _limits(texts: tuple[str, ...]) -> dict[str, tuple[float | None, ...]] | Non
 @click.option("--mesh", metavar="PATH", help="The component to slice, such as E/z.")
 @click.option("--across", metavar="AXIS", help="Cut a mesh across this axis.")
 @click.option("--at", type=float, metavar="M", help="Cut it here.  [default: the middle]")
+@click.option("--theta", type=float, metavar="RAD", help="The angle of an RZ mesh.  [default: 0]")
 @click.option("--limits", multiple=True, metavar="AXIS=A:B",
               callback=options.usage_checked(_limits),
               help="Show this part of a phase space or a mesh. It may be repeated.")  # fmt: skip

@@ -51,6 +51,7 @@ class Cut(NamedTuple):
 class Peak(NamedTuple):
     height: float
     cell: tuple[int, ...]
+    theta: float = 0.0
 
 
 def can_be_drawn(mesh: MeshComponent) -> bool:
@@ -62,6 +63,7 @@ def cut_of(
     across: str | None = None,
     at: float | None = None,
     limits: Limits | None = None,
+    theta: float | None = None,
 ) -> Cut:
     places = dict(zip(mesh.axis_labels, axes_of(mesh), strict=True))
     title = path = mesh.path.removeprefix("meshes/")
@@ -77,6 +79,12 @@ def cut_of(
         raise ArgumentError(
             f"{label_of(mesh)} is drawn whole. To cut it at a place, name the axis too."
         )
+    if theta is not None and not (_has_modes(mesh) and math.isfinite(theta)):
+        raise ArgumentError(
+            f"{label_of(mesh)} cannot be shown at θ = {theta}. Give theta only for a thetaMode "
+            "mesh, as a finite angle in radians."
+        )
+    theta = theta or 0.0
     if len(places) == 3:
         across = across or _usually_across(mesh)
     limits = checked_limits(limits, [name for name in places if name != across], label_of(mesh))
@@ -96,9 +104,9 @@ def cut_of(
             if not all(math.isfinite(_place(stored, cell)) for cell in ends):
                 title += f", with overflow bins in {name}"
     if _has_modes(mesh):
-        title += " at θ = 0"
+        title += f" at θ = {theta:.3g}"
     shape = [len(span.centres) for span in spans.values()]
-    low, high = (one.reshape(shape) for one in _extremes_of_blocks(mesh, cells))
+    low, high = (one.reshape(shape) for one in _extremes_of_blocks(mesh, cells, theta))
     field = np.stack([low, high]) if len(spans) == 1 else outstanding(low, high)
     return Cut(
         path, title, field, record_unit(loader_of(mesh).content(), record_of(mesh.path)), spans
@@ -178,7 +186,9 @@ def _at_angle(modes: np.ndarray, angle: float) -> np.ndarray:
     return np.asarray(np.abs(field) if np.iscomplexobj(field) else field)
 
 
-def _extremes_of_blocks(mesh: MeshComponent, cells: list[range]) -> tuple[np.ndarray, np.ndarray]:
+def _extremes_of_blocks(
+    mesh: MeshComponent, cells: list[range], theta: float
+) -> tuple[np.ndarray, np.ndarray]:
     shape = [math.ceil(len(one) / _block_size(one)) for one in cells]
     low, high = np.full(shape, np.nan), np.full(shape, np.nan)
     box = Box(tuple(one.start for one in cells), tuple(map(len, cells)))
@@ -190,7 +200,7 @@ def _extremes_of_blocks(mesh: MeshComponent, cells: list[range]) -> tuple[np.nda
             starts.append(np.maximum(np.arange(-into, length, size), 0))
             blocks.append(slice(first, first + len(starts[-1])))
         key = tuple(blocks)
-        its_low, its_high = extremes(_at_angle(modes, 0), starts)
+        its_low, its_high = extremes(_at_angle(modes, theta), starts)
         low[key], high[key] = np.fmin(low[key], its_low), np.fmax(high[key], its_high)
     return low, high
 
@@ -200,16 +210,20 @@ def peak_of(mesh: MeshComponent) -> Peak:
     peak = Peak(np.nan, ())
     for piece, modes in _pieces(mesh, whole(grid_shape(mesh))):
         sizes = np.abs(_at_angle(modes, 0))
+        angles = np.linspace(0, 2 * np.pi, len(modes) // 2 * _ANGLES_PER_MODE + 1)
         if len(modes) > 1:  # only a few cells can be higher at another angle
             may_be_higher = np.abs(modes).sum(axis=0) > np.fmax.reduce(sizes, axis=None)
             few, highest = modes[:, may_be_higher], sizes[may_be_higher]
-            for angle in np.linspace(0, 2 * np.pi, len(modes) // 2 * _ANGLES_PER_MODE + 1):
+            for angle in angles:
                 highest = np.fmax(highest, np.abs(_at_angle(few, angle)))
             sizes[may_be_higher] = highest
         if not np.isnan(sizes).all():
             cell = np.unravel_index(np.nanargmax(sizes), sizes.shape)
             if not sizes[cell] <= peak.height:
-                peak = Peak(float(sizes[cell]), tuple(np.add(piece.offset, cell).tolist()))
+                there = modes[(slice(None), *cell)]
+                theta = angles[np.argmax([abs(_at_angle(there, angle)) for angle in angles])]
+                place = tuple(np.add(piece.offset, cell).tolist())
+                peak = Peak(float(sizes[cell]), place, float(theta))
     return peak
 
 
@@ -275,8 +289,13 @@ def _through_extremes(
 def cut_along(mesh: MeshComponent, along: str) -> Cut:
     """One that holds the axis along which the beam travels.
 
-    It goes through the middle, or through the peak if there is nothing in the middle.
+    It goes through the middle, or through the peak if there is nothing in the middle. Likewise,
+    modes are summed at θ = 0, or at the peak's angle if that shows less than half of the peak.
     """
+    if _has_modes(mesh):
+        cut, peak = cut_of(mesh), peak_of(mesh)
+        is_faint = peak.height > 0 and not (np.abs(cut.values) >= peak.height / 2).any()
+        return cut_of(mesh, theta=peak.theta) if is_faint else cut
     if len(mesh.axis_labels) < 3:
         return cut_of(mesh)
     needs_turning = along == "y" and sorted(mesh.axis_labels) == list("xyz")
@@ -295,6 +314,7 @@ def mesh_slice(
     *,
     across: str | None = None,
     at: float | None = None,
+    theta: float | None = None,
     limits: Limits | None = None,
     log: bool = False,
     vmin: float | None = None,
@@ -304,8 +324,8 @@ def mesh_slice(
     """Plot one component of a mesh, or a cut through it.
 
     Every cell of the cut is read, a piece at a time. Where several cells share a pixel, it shows
-    their extreme, so a spike or a laser keeps its height. A thetaMode mesh is shown at θ = 0, and
-    complex values by their magnitude.
+    their extreme, so a spike or a laser keeps its height. Complex values are shown by their
+    magnitude.
 
     Parameters
     ----------
@@ -320,6 +340,8 @@ def mesh_slice(
         it has no y, and other meshes are drawn whole.
     at : float, optional
         Where to cut, in the axis' unit, which is mostly metres. By default, in the middle.
+    theta : float, optional
+        The angle in radians at which the modes of a thetaMode mesh are summed. By default 0.
     limits : dict of str to (float, float), optional
         Read and show only this part, such as ``{"z": (0, 5e-6)}``, in the axes' units. None leaves
         an end open.
@@ -343,7 +365,8 @@ def mesh_slice(
         If there is no such iteration, component or axis.
     ValueError
         If the mesh is empty or has more than three axes, `at` or `limits` lie outside it, `at` is
-        given for a mesh that is drawn whole, or a pair of limits does not rise.
+        given for a mesh that is drawn whole, `theta` for one without modes, or a pair of limits
+        does not rise.
 
     Examples
     --------
@@ -363,7 +386,7 @@ def mesh_slice(
         raise UnknownKeyError(
             f"{label_of(output)} has no mesh component {mesh or 'at all'}; {choices}."
         )
-    cut = cut_of(component, across, at, limits)
+    cut = cut_of(component, across, at, limits, theta)
     figure, axes = one_panel(ax, figure_title(view, describe_output(view, output)))
     draw_cut(axes, cut, scale=scale)
     return figure

@@ -150,7 +150,7 @@ def draw_losses(axes: Axes, lost: pandas.DataFrame) -> None:
     factor, unit = scaled(sums, "C", axes.get_ylabel())
     axes.bar(edges[:-1], sums * factor, np.diff(edges), align="edge", color=COLOURS["y"])
     along = "s along the ring [m]" if length else "s since the start [m]"
-    axes.set(xlabel=along, ylabel=label("lost charge", unit), xlim=(0, end))
+    axes.set(xlabel=along, ylabel=label("lost charge", unit), xlim=(-0.01 * end, 1.01 * end))
     axes.grid(alpha=0.25)
 
 

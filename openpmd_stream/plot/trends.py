@@ -92,6 +92,8 @@ def draw_columns(axes: Axes, tables: Tables, names: Sequence[str], title: str) -
     for one in curves:
         style: dict[str, Any] = {"color": colour_of(names[one.name])}
         dashes = one.monitor
+        # A projected emittance is pale beside its betatron part, which has the same colour.
+        is_projected = f"betatron_{names[one.name]}" in names
         if len(tables) > 1:  # the colour tells the run, and the dashes the plane
             style["color"], dashes = _colour_of_run(one.run, len(tables)), one.name
         axes.plot(
@@ -100,6 +102,7 @@ def draw_columns(axes: Axes, tables: Tables, names: Sequence[str], title: str) -
             _LINE_STYLES[dashes % len(_LINE_STYLES)],
             marker="." if len(one.table) <= 40 else "",
             linewidth=1.2,
+            alpha=0.35 if is_projected else None,
             label=literal(", ".join(one.legend)) if one.monitor < len(_LINE_STYLES) else None,
             **style,
         )
@@ -257,6 +260,12 @@ def _share_panel(tables: Sequence[pandas.DataFrame]) -> tuple[str, list[str]]:
     return "share of the first output", ["survival"]
 
 
+def _has_dispersion(table: pandas.DataFrame, emittance: str) -> bool:
+    """Enough for the two emittances to be told apart in a picture."""
+    betatron = f"betatron_{emittance}"
+    return betatron in table and bool((table[betatron] < 0.98 * table[emittance]).any())
+
+
 def panels_of(tables: Tables, *topics: str) -> Panels:
     """Those for which the tables have any value."""
     first = next(iter(tables.values()))
@@ -268,9 +277,11 @@ def panels_of(tables: Tables, *topics: str) -> Panels:
         )
     held = [name for name in first if re.fullmatch(f"emittance_[{across}]_[0-9p]+", str(name))]
     percent = str(held[0]).rpartition("_")[2].replace("p", ".") if held else ""
+    projected = [f"emittance_{axis}" for axis in across]
+    betatron = [f"betatron_{name}" for name in projected if _has_dispersion(first, name)]
     known = {
         "size": ("rms size", [f"sig_{axis}" for axis in across]),
-        "emittance": ("emittance", [f"emittance_{axis}" for axis in across]),
+        "emittance": ("emittance", projected + betatron),
         "normalised": ("normalised emittance", [f"emittance_{axis}n" for axis in across]),
         "fraction": (f"{percent}% emittance", list(map(str, held))),
         "betatron fraction": (f"{percent}% betatron emittance", [f"betatron_{n}" for n in held]),

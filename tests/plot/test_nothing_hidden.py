@@ -109,6 +109,29 @@ def test_the_peak_of_modes_is_over_all_angles(tmp_path):
     np.testing.assert_allclose(peaks, 1 + np.hypot(3, 4), rtol=1.2e-3)
 
 
+def test_a_field_that_vanishes_at_the_angle_zero_is_shown(tmp_path):
+    field = np.zeros((3, 4, 6))
+    field[2, 1, 3] = 5  # 5 sin θ
+    path = write_fields(tmp_path / "s.h5", [field], "rz", io.Geometry.thetaMode)
+    axes = plot.overview(path).axes[0]
+    assert axes.get_title() == "E/y at θ = 1.57"
+    assert axes.collections[0].get_array().max() == pytest.approx(5)
+    drawn = plot.mesh_slice(path, theta=np.pi / 6).axes[0].collections[0].get_array()
+    assert drawn.max() == pytest.approx(2.5)
+    assert (
+        run("plot", path, "--kind", "mesh", "--theta", 1, "-o", tmp_path / "a.png").returncode == 0
+    )
+    with pytest.raises(ValueError, match="only for a thetaMode"):
+        plot.mesh_slice(WARPX["3d"], theta=1)
+
+
+def test_a_ring_with_dispersion_shows_both_emittances():
+    table = ops.beam.moments(RING)
+    lines = {line.get_label(): line for line in panel(plot.overview(RING), "emittance").lines}
+    ratio = lines["betatron_emittance_x"].get_ydata() / lines["emittance_x"].get_ydata()
+    np.testing.assert_allclose(ratio, table["betatron_emittance_x"] / table["emittance_x"])
+
+
 def test_a_mesh_takes_a_scale_and_limits(tmp_path):
     field = np.outer(10.0 ** np.arange(-3, 2), np.arange(4))
     path = write_fields(tmp_path / "s.h5", [field, field - 1, field * 0], "xz")
