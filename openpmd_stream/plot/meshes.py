@@ -220,7 +220,7 @@ def peak_of(mesh: MeshComponent) -> Peak:
         if not np.isnan(sizes).all():
             cell = np.unravel_index(np.nanargmax(sizes), sizes.shape)
             if not sizes[cell] <= peak.height:
-                there = modes[(slice(None), *cell)]
+                there = np.moveaxis(modes, 0, -1)[cell]
                 theta = angles[np.argmax([abs(_at_angle(there, angle)) for angle in angles])]
                 place = tuple(np.add(piece.offset, cell).tolist())
                 peak = Peak(float(sizes[cell]), place, float(theta))
