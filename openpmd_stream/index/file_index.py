@@ -12,6 +12,7 @@ from ..sources.ahead import map_ahead
 from ..sources.cache import Cache
 from ..sources.descriptors import our_share
 from ..sources.identity import FileStat, replaced, stat_of
+from ..sources.latency import LatencyMonitor
 from ..sources.paths import exists
 from ..standard.root import Root
 from ..storage.base import Store
@@ -62,6 +63,7 @@ class FileIndex(SeriesIndex):
         self._is_hdf5 = self.path.endswith(HDF5_SUFFIXES)
         # The matcher of its format, once there is one.
         self._layouts: Any = None
+        self._latency_monitor = LatencyMonitor()
         self._list()
 
     def _list(self) -> None:
@@ -137,7 +139,7 @@ class FileIndex(SeriesIndex):
         if self._is_hdf5:
             from ..storage.hdf5 import matching
 
-            self._layouts = self._layouts or matching.MemberMatcher()
+            self._layouts = self._layouts or matching.MemberMatcher(self._latency_monitor)
             numbers = numbers[: self._layouts.batch]
         else:
             from ..storage.members import MemberMatcher

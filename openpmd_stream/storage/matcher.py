@@ -14,6 +14,8 @@ Result = TypeVar("Result")
 
 # For the metadata of one batch, unless a single step has more.
 BATCH_BYTES = 1 << 20
+# That are learned side by side, on slow storage.
+MOST_SAMPLES = 4
 _MOST_LAYOUTS, _MOST_LAYOUT_BYTES = 64, 4 << 20
 # Learning costs about three full decodings. It takes credit, which matches earn, and misses slowly.
 _FIRST_CREDIT, _MOST_CREDIT, _CREDIT_FOR_A_MATCH, _CREDIT_FOR_A_MISS = 8, 16, 1 / 4, 1 / 32

@@ -26,14 +26,13 @@ from .bp5.positions import alone_at_zero, holds_more, overlap, stretches_of
 from .bp5.store import Bp5Store
 from .detect import folder_stat
 from .layout import LARGEST_STEP_BYTES, Layout, MatchedStep, Stream, Streams
-from .matcher import BATCH_BYTES, Matcher
+from .matcher import BATCH_BYTES, MOST_SAMPLES, Matcher
 from .memory import spread
 
 _CONTEXT = "member"
 # The sizes of md.idx, mmd.0 and md.0, which begin a member's bytes.
 _SIZES = struct.Struct("<3Q")
 _FIRST_GUESS_BYTES, _SPARE_BYTES = 32 << 10, 1 << 10
-_MOST_SAMPLES = 4
 # The one attribute outside its iteration that changes from member to member.
 _SNAPSHOT = "/data/snapshot"
 
@@ -198,7 +197,7 @@ class MemberMatcher:
         joined = [member.data if member is not None else b"" for member in members]
         data, sizes = b"".join(joined), list(map(len, joined))
         if latency_monitor.is_slow():  # the full decoder takes many rounds for each
-            map_together(open_ahead, self.matcher.likely_samples(_CONTEXT, sizes)[:_MOST_SAMPLES])
+            map_together(open_ahead, self.matcher.likely_samples(_CONTEXT, sizes)[:MOST_SAMPLES])
         matches = self.matcher.match(_CONTEXT, data, sizes, learn)
         steps: list[MatchedStep | None] = [None] * len(members)
         for kind, layout in enumerate(matches.layouts):

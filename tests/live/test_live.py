@@ -176,3 +176,13 @@ def test_a_restart_that_rewrites_delivered_files_is_noticed(tmp_path):
     monitor.write(tmp_path / "m_%06T.bp5", steps=5, first=3, particles=7)
     with pytest.raises(ops.Error, match="new run"):
         next(run)
+
+
+def test_an_index_that_is_created_after_its_metadata_is_not_damaged(tmp_path, monkeypatch):
+    index = monitor.write(tmp_path / "m.bp4", 1, 2) / "md.idx"
+    whole = index.read_bytes()
+    index.unlink()
+    monkeypatch.setattr("openpmd_stream.storage.bp.store._INDEX_DELAY_SECONDS", PATIENCE)
+    monkeypatch.setattr(time, "sleep", lambda seconds: index.write_bytes(whole))
+    series = ops.open(index.parent)
+    assert len(series) == 1 and not series.problems

@@ -1,6 +1,7 @@
 """The files of a BP folder, and what BP5 and BP4 stores do alike."""
 
 import os
+import time
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ from .step import BpStep
 from .withdrawn import WithdrawnStep, has_withdrawn_arrays, is_withdrawn
 
 STEPS_AHEAD, BYTES_AHEAD = 256, 8 << 20
+_INDEX_DELAY_SECONDS = 1.0
 _STEPS_REMEMBERED = 8
 _ARRAYS_REMEMBERED = 4
 # Attributes come last in a step, and those of a run's first step hold its date.
@@ -174,13 +176,22 @@ class BpStore(Store):
 
     def _take_index(self, header: Header | None) -> None:
         if header is None:  # a writer leaves the index empty until its first step has ended
-            index = self.folder.stat("md.idx")
+            index = self.folder.stat("md.idx") or self._late_index()
             self.writer_closed = index is None or index.size > 0
             header = self._current_header()  # the writer may have filled it meanwhile
         if header is not None:
             self.writer_closed = not header.writer_active
         self._metadata_size = self.folder.metadata.size()
         self._read_index(header)
+
+    def _late_index(self) -> FileStat | None:
+        """BP4 creates each file in a thread of its own, so a new md.0 can be ahead of md.idx."""
+        metadata = self.folder.stat("md.0")
+        age = abs(time.time() - metadata.modified / 1e9) if metadata else _INDEX_DELAY_SECONDS
+        if age >= _INDEX_DELAY_SECONDS:
+            return None
+        time.sleep(_INDEX_DELAY_SECONDS - age)
+        return self.folder.stat("md.idx")
 
     def refresh(self) -> None:
         # Reopening sees a replaced file, and makes NFS drop what it has cached.
