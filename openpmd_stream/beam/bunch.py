@@ -50,10 +50,12 @@ def has_only_summaries(species: Species) -> bool:
 
 def describes_a_beam(summaries: Any) -> Any:
     """Whether stored summaries are those of a beam that is not gone. They may be columns."""
-    charge, size = (summaries.get(name, np.nan) for name in ("charge_C", "sig_x"))
-    if any(np.asarray(one).dtype.kind not in "iuf" for one in (charge, size)):
+    found = [summaries.get(name, np.nan) for name in ("charge_C", "sig_x", "x_min", "x_max")]
+    if any(np.asarray(one).dtype.kind not in "iuf" for one in found):
         return False
-    return (np.abs(charge) > 0) | (size > 0)
+    charge, size, low, high = found
+    # A beam without charge has no weighted moments, but it has extremes.
+    return (np.abs(charge) > 0) | (size > 0) | (high > low)
 
 
 def has_beam(species: Species) -> bool:

@@ -160,7 +160,12 @@ def _parameters(one_turn: OneTurnMap, names: list[str], beam: Beam) -> dict[str,
 
 def _why_undefined(one_turn: OneTurnMap, names: list[str]) -> list[str]:
     reasons = [f"q{name}: no particle moves in {name}." for name in names[:4:2]]
-    reasons.append("qs: the tracks show no synchrotron oscillation.")
+    reasons.append(
+        "qs: the energies change, but not as in a synchrotron oscillation about the middle of the "
+        "beam. The other values are those at a fixed energy."
+        if one_turn.kick_residual
+        else "qs: the tracks show no synchrotron oscillation."
+    )
     notes = [why for why, tune in zip(reasons, one_turn.tunes, strict=True) if np.isnan(tune)]
     if np.isnan(one_turn.dispersion).all():
         notes.append("dispersion: the particles' energies do not differ enough to show it.")

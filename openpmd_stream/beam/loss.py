@@ -1,6 +1,7 @@
 """Where the beam was lost, from ImpactX's particles_lost series, or in which turn, from the ids."""
 
 import bisect
+import functools
 import itertools
 import warnings
 from collections.abc import Iterator
@@ -62,6 +63,7 @@ def losses_by_turn(
             "the circumference."
         )
     _require_unfiltered(view, sample.reader.species)
+    view = _whole_turns(view, ring)
     outputs, has_gaps = _with_predecessors(view)
     passes = max(1, -(-sample.reader.count // _IDS_IN_A_PASS))
     parts = [
@@ -74,6 +76,8 @@ def losses_by_turn(
     rows = rows[rows.pop("iteration").isin(view.numbers)]
     table = rows.groupby("turn").sum(min_count=1)
     notes = note_on_turns(ring, False)
+    if not has_gaps and (np.diff(table.index) > 1).any():
+        notes.append("turn: not all are stored, so a row has the losses since the row before it.")
     if table["count"].isna().any():
         notes.append("count: the monitor stores no particles, so only the lost charge is known.")
     else:
@@ -97,6 +101,25 @@ def _of_its_monitors(view: View) -> list[int]:
     selected = set(view.numbers)
     monitors = (one.numbers for one in split_by_monitor(view.whole()))
     return sorted(itertools.chain(*(one for one in monitors if not selected.isdisjoint(one))))
+
+
+def _whole_turns(view: View, ring: Ring) -> View:
+    """With all that its monitors wrote in its turns, since a row stands for a whole turn."""
+    if not view.selections:
+        return view
+    whole, known, chosen = view.whole(), _of_its_monitors(view), set(view.numbers)
+
+    @functools.cache
+    def turn_of(number: int) -> int | None:
+        with suppress(*UNREADABLE):  # the pass over the ids reports it
+            return turn_columns(ring, passage(whole[number])).get("turn")
+        return None
+
+    for order in known, known[::-1]:
+        for one, other in itertools.pairwise(order):
+            if one in chosen and other not in chosen and turn_of(other) == turn_of(one) is not None:
+                chosen.add(other)
+    return whole.select(indices=chosen)
 
 
 def _with_predecessors(view: View) -> tuple[View, bool]:

@@ -21,6 +21,8 @@ _TIME, _ENERGY = 4, 5
 _MOST_STEPS = 8192
 # The innermost particles are tried first, since their motion is the most linear.
 _CORES = (0.2, 0.5, 0.9, 1.0)
+# The shares of the steps that are tried until the cavity's kick is fitted this well.
+_AROUND_THE_MIDDLE, _LINEAR_KICK = (1.0, 0.3, 0.1, 0.03), 1e-5
 # Fewer particles have too few amplitudes to tell a cubic term from a linear one.
 _ENOUGH_PARTICLES = 12
 # Relative to the coordinates' spread: rounding, and the most that a map may leave unexplained.
@@ -45,6 +47,8 @@ class OneTurnMap(NamedTuple):
     vectors: np.ndarray
     # The rms share of the transverse motion that the fit does not explain.
     residual: float
+    # The same share of the energy's change in a turn. It is 0 if the energy stays.
+    kick_residual: float = 0.0
     # With synchrotron motion: the map that takes the energy for a parameter.
     coasting: "OneTurnMap | None" = None
 
@@ -125,8 +129,20 @@ def fit_map(tracks: np.ndarray) -> OneTurnMap | None:
     coasting = _fit(*steps, across, [*across, _ENERGY]) if has_spread else None
     coasting = coasting or _fit(*steps, across, across)
     every = [*across, _TIME, _ENERGY]
-    bunched = _fit(*steps, every, every) if moves[_TIME:].all() else None
-    return bunched._replace(coasting=coasting) if bunched else coasting
+    if not moves[_TIME:].all():
+        return coasting
+    # A long bunch reaches past where the cavity's kick is linear, or into the next bucket.
+    delays = np.abs([before[:, _TIME], after[:, _TIME]] - np.median(before[:, _TIME])).max(axis=0)
+    fits = []
+    for share in _AROUND_THE_MIDDLE:
+        near = delays <= np.quantile(delays, share)
+        if fitted := _fit(before[near], after[near], particles[near], every, every):
+            fits.append(fitted._replace(coasting=coasting))
+            if fitted.kick_residual < _LINEAR_KICK:
+                break
+    if fits:
+        return min(fits, key=lambda one: one.kick_residual)
+    return coasting and coasting._replace(kick_residual=1.0)
 
 
 def _coordinates_of(planes: np.ndarray | list[int]) -> list[int]:
@@ -152,11 +168,11 @@ def _fit(
         matrix, orbit, residuals = fitted
         modes = _modes(matrix[:, :size], scale)
         # The energy hardly changes in a turn, so its residual is held against that change.
-        is_kicked = (
-            _TIME not in rows or residuals[-1] < _WORST_RESIDUAL * (end - start)[:, -1].std()
-        )
+        kick_residual = 0.0
+        if _TIME in rows:
+            kick_residual = float(residuals[-1] / ((end - start)[:, -1].std() or np.nan))
         residual = float(residuals[np.array(rows) < _TIME].max())
-        if modes is None or residual > _WORST_RESIDUAL or not is_kicked:
+        if modes is None or residual > _WORST_RESIDUAL or not kick_residual < _WORST_RESIDUAL:
             continue
         found = OneTurnMap(
             matrix=np.full((6, 6), np.nan),
@@ -165,6 +181,7 @@ def _fit(
             tunes=np.full(3, np.nan),
             vectors=np.full((6, 3), np.nan, complex),
             residual=residual,
+            kick_residual=kick_residual,
         )
         planes, across = [row // 2 for row in rows[::2]], [row for row in rows if row < _TIME]
         found.matrix[np.ix_(rows, given)] = matrix * scale[:size, None] / scale

@@ -62,6 +62,16 @@ def _takes_particles(species: Species, is_asked: bool) -> bool:
     return THINNED in attrs or not has_summaries(attrs)
 
 
+def _are_not_stored(names: Sequence[str], bunch: Bunch) -> bool:
+    """Whether any is a moment that only the particles give, such as an eigen-emittance."""
+    if not (names and bunch.reader.count):
+        return False
+    attrs = dict(bunch.reader.species.attrs)
+    stored = {"count": 0, **attrs, **derived(attrs, bunch.reader.rest_energy)}
+    lacking = [name for name in names if column(stored, name) is None]
+    return any(column(MomentSums(bunch).moments().row, name) is not None for name in lacking)
+
+
 def _fractions(fraction: float | None, names: Sequence[str]) -> list[float]:
     """The one that is given, and those that the names of the columns ask for."""
     return [*([] if fraction is None else [fraction]), *fractions_in(names)]
@@ -90,14 +100,14 @@ def summaries(
 ) -> pandas.DataFrame:
     """The stored summaries if there are any, since that reads no particle; else the moments.
 
-    Any further argument of `moments` that is not None takes the particles. So does a name such as
-    `emittance_x_99` among the `columns` that will be asked for.
+    Any further argument of `moments` that is not None takes the particles. So does a moment that
+    is not stored, such as `emittance_x_99`, among the `columns` that will be asked for.
     """
     beam, sample = choose_beam(view, species, convention or RELATIVE)
     reader, options = sample.reader, only_from_particles
     options["fraction"] = _fractions(fraction, columns) or None
     is_asked = recompute or any(value is not None for value in options.values())
-    if _takes_particles(reader.species, is_asked):
+    if _takes_particles(reader.species, is_asked) or _are_not_stored(columns, sample):
         options |= {"convention": convention, "workers": workers}
         return moments(view, species, progress=progress, **options)
     table = attribute_table(view, beam.path, None, progress)
@@ -218,7 +228,10 @@ class Summary:
         if len(groups) != 1 or not isinstance(groups[0], Species):
             return
         (sample,) = groups
-        if _takes_particles(sample, self.recompute):
+        stored = Beam(sample.path, RELATIVE)  # whose names stored summaries have
+        if _takes_particles(sample, self.recompute) or _are_not_stored(
+            self._names, stored.bunch(sample)
+        ):
             self.beam = beam_of(sample, self._path, self._convention, self._axis)
             bunch = self.beam.bunch(sample)
             names = [*MomentSums(bunch).moments().row, *(() if self.beam.is_relative else ACROSS_Z)]
@@ -227,7 +240,7 @@ class Summary:
             self.computed = units_of(bunch, names)
             del self.computed["weight"], self.computed["count"]
         else:
-            self.beam = Beam(sample.path, RELATIVE)  # whose names stored summaries have
+            self.beam = stored
             bunch = self.beam.bunch(sample)
             self.rest_energy = bunch.reader.rest_energy
             self.derived = units_of(bunch, derived(sample.attrs, self.rest_energy))

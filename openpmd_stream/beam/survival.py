@@ -12,7 +12,7 @@ from ..core.component import loader_of
 from ..core.groups import Species
 from ..core.view import View
 from ..errors import DamagedError
-from ..standard.bookkeeping import note_on_vanishing
+from ..standard.bookkeeping import note_on_vanishing, why_losses_are_unknown
 from ..standard.units import time_of
 from .bunch import Bunch, has_beam, has_only_summaries
 from .filters import Filter, Selected
@@ -67,6 +67,8 @@ def add_transmission(
     """
     injection = injection_of(view, beam, first, counts.tolist(), float(of_first.max()))
     table["transmission"] = of_first * injection.share
+    if first is not None and (why := why_losses_are_unknown(first.attrs)):
+        table.attrs["notes"].append(f"survival: {why}.")
     if injection.reason:
         table.attrs["notes"].append(f"transmission: {injection.reason}.")
 

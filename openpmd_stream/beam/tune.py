@@ -31,6 +31,10 @@ NO_CLEAR_LINE = (
 )
 # A centroid that follows its own map this closely needs no particles to tell its modes.
 _LINEAR = 1e-3
+# In bins of the spectrum. Two planes whose tunes are merely close differ by more.
+_SAME_LINE = 0.2
+# Anything nearer may be the shared line itself, broadened by losses.
+_OTHER_LINE = 3.0
 _ENERGIES = ("momentum_t", "pt", "delta", "gamma", "kinetic_energy")
 
 
@@ -161,6 +165,8 @@ def sampled_ids(view: View, beam: Beam) -> np.ndarray:
     for iteration in view:
         with suppress(DamagedError):  # the pass over the tracks reports it
             bunch = beam.bunch_in(iteration)
+            if bunch is not None:
+                bunch.reader.require_particles()
             if bunch is not None and bunch.reader.count:
                 require_ids(bunch)
                 found = [ids[sample_of(ids)] for ids in (ids_of(p, bunch) for p in bunch.pieces())]
@@ -201,6 +207,11 @@ def centroid_planes(
     sampling = Sampling.of(view, find_ring(view))
     notes = require_every_turn(view.path, table, len(table), sampling, allow_aliasing)
     warn_of_guess(view.path, sampling)
+    if "survival" in table and table["survival"].std() > 1e-9:
+        notes.append(
+            "tunes: the centroid jumps where particles are lost, which can move its lines by about "
+            f"{0.5 / len(table):.1g}. beam.optics gives the tunes of the lattice."
+        )
     return _centroid_modes(table, view, workers), notes
 
 
@@ -217,7 +228,8 @@ def _centroid_modes(table: pandas.DataFrame, view: View, workers: int) -> dict[s
         :, None
     ]
     (first,), (end,) = spans_of(track)
-    track = track[:, :, first:end]
+    if end > first:
+        track = track[:, :, first:end]
     planes, one_turn = plain_planes(track), fit_map(track)
     if one_turn and one_turn.residual < _LINEAR:
         planes = one_turn.planes(track)
@@ -230,6 +242,8 @@ def _centroid_modes(table: pandas.DataFrame, view: View, workers: int) -> dict[s
             one_turn = fit_map(sampled_tracks(outputs, beam, along, Workers(workers))) or one_turn
         if one_turn and one_turn.is_coupled:
             planes = one_turn.planes(track)
+        else:
+            planes = _with_weaker_mode(planes)
     return {
         name: planes[k] for k, name in enumerate(axes_across(along)) if means[2 * k] is not None
     }
@@ -242,6 +256,26 @@ def _have_one_line(planes: list[spectrum.Plane]) -> bool:
     # A mode may turn the other way in the other plane. Near a half-integer all lines look so.
     is_mirrored = abs(1 - one - other) < width < abs(one - 0.5)
     return bool(abs(one - other) < width or is_mirrored)
+
+
+def _with_weaker_mode(planes: list[spectrum.Plane]) -> list[spectrum.Plane]:
+    """If one line is in both planes, the weaker plane's own is in what the other leaves of it."""
+    motion = [np.vstack([plane.position, plane.momentum]).T for plane in planes]  # type: ignore[list-item]
+    if not np.isfinite(motion).all():
+        return planes
+    motion = [one - one.mean(axis=0) for one in motion]
+    weak, strong = np.argsort([np.linalg.det(one.T @ one) for one in motion])
+    left = motion[weak] - motion[strong] @ np.linalg.lstsq(motion[strong], motion[weak], None)[0]
+    cleaned = planes[weak]._replace(position=left[None, :, 0], momentum=left[None, :, 1])
+    shared, seen, own = (spectrum.tunes_of(p)[0] for p in (planes[strong], planes[weak], cleaned))
+
+    def bins_from_shared(tune: float) -> float:
+        return float(min(abs(tune - shared), abs(1 - tune - shared)) * len(left))
+
+    is_there = left[:, 0].std() > _LINEAR * motion[weak][:, 0].std()
+    if is_there and bins_from_shared(seen) < _SAME_LINE and bins_from_shared(own) > _OTHER_LINE:
+        return [cleaned if k == weak else plane for k, plane in enumerate(planes)]
+    return planes
 
 
 def warn_of_guess(label: str, sampling: Sampling) -> None:

@@ -26,6 +26,7 @@ _LABEL_STYLE: dict[str, Any] = {
     "bbox": {"facecolor": "white", "edgecolor": "none", "pad": 1},
 }  # fmt: skip
 _PLACES_ON_A_LINE, _MOST_DOTS_AVOIDED = 60, 2000
+_STEADY = -5.0
 _DIFFUSION = "tune diffusion, log₁₀ |ΔQ|"
 _GREYS = LinearSegmentedColormap.from_list("lost", ["0.75", "0.0"])
 
@@ -130,6 +131,7 @@ def _draw_by_diffusion(
     axes.scatter(x[~known], y[~known], color="0.45", **style)
     if known.any():
         low, high = of_all.quantile([0.01, 1])
+        high = max(high, _STEADY)  # or rounding errors would get the colour of chaos
         dots = axes.scatter(x[known], y[known], c=diffusion[known], cmap="turbo", **style)
         dots.set_clim(min(low, high - 1), high)
         axes.figure.colorbar(dots, ax=axes, label=_DIFFUSION)

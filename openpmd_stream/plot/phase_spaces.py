@@ -40,6 +40,7 @@ class Portrait(NamedTuple):
 
 
 def default_planes(bunch: Bunch) -> list[Plane]:
+    bunch.reader.require_particles()
     stored = bunch.reader.components
     axes = [a for a in bunch.coordinates[:3] if not any(map(bunch.why_undefined, (a, f"p{a}")))]
     axes = [a for a in axes if not stored[f"position/{a}"].constant] or axes

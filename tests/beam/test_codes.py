@@ -209,3 +209,17 @@ def test_watch_gives_every_column_of_stats(source, tmp_path):
         ours, theirs = ([[row[n] for n in names] for row in rows] for rows in (found, wanted))
         np.testing.assert_allclose(np.array(ours, float), np.array(theirs, float), rtol=1e-12)
     assert {"transmission", "bunch_length", "betatron_emittance_x_99p9"} < set(names)
+
+
+@pytest.mark.parametrize("words", [["stats"], ["watch", "--timeout", 0]])
+def test_a_moment_that_is_not_stored_comes_from_the_particles(words):
+    rows = printed(*words, RING, "--columns", "emittance_1")
+    np.testing.assert_allclose(
+        [row["emittance_1"] for row in rows], beam.moments(RING)["emittance_1"]
+    )
+
+
+@pytest.mark.parametrize("function", [beam.footprint, beam.optics, ops.plot.phase_space])
+def test_tracks_and_phase_spaces_name_the_lack_of_particles(only_summaries, function):
+    with pytest.raises(ValueError, match="summaries and not its particles"):
+        function(only_summaries)

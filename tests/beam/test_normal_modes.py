@@ -221,3 +221,62 @@ def test_only_a_filter_by_id_leaves_a_copy_its_losses(tmp_path):
     lost = beam.footprint(RING, where="(id >> 24) % 2 == 0")["lost_turn"].count()
     assert beam.losses(half, by="turn")["count"].sum() == lost > 0
     assert beam.footprint(half)["lost_turn"].count() == lost
+
+
+@pytest.mark.parametrize("length", [0.3, 3, 5])
+def test_a_bunch_longer_than_the_bucket_has_the_same_optics(tmp_path, length):
+    z = gaussian(200) * [[1], [1], [1], [1], [100 * length], [1]]
+
+    def step(z):
+        z = lattice() @ z
+        z[5] -= 3e-3 * np.sin(z[4])
+        return z
+
+    ring = beam.optics(track(tmp_path, step, z, 100))
+    right = eigentunes(lattice(cavity=3e-3), [0.394, 0.02])
+    assert ring[["qx", "qs"]].tolist() == pytest.approx(right, abs=1e-5)
+
+
+def test_energies_that_wander_are_not_called_still(tmp_path):
+    dice = np.random.default_rng(0)
+
+    def step(z):
+        return lattice() @ z + np.eye(6)[:, 5:] * dice.normal(0, 1e-5, z.shape[1])
+
+    assert "energies change" in beam.optics(track(tmp_path, step, gaussian())).attrs["notes"][0]
+
+
+@pytest.mark.parametrize(("qy", "skew"), [(0.345, 0.02), (0.393, 0)])
+def test_summaries_of_a_beam_that_loses_particles_have_both_tunes(tmp_path, qy, skew):
+    matrix, z, outputs = lattice(0.393, qy, skew), gaussian(200), {}
+    z[0] += 2e-2
+    names = [f"{prefix}{axis}_mean" for axis in "xyt" for prefix in ("", "p")]
+    for turn in range(128):
+        attrs = dict(zip(names, z.mean(axis=1), strict=True)) | {"sig_x": z[0].std()}
+        attrs |= {"s_ref": 25 * turn, "period": turn, "charge_C": 1e-12 * z.shape[1]}
+        outputs[1 + 50 * turn] = {"position/x": z[0]}, attrs
+        z = (matrix @ z)[:, 3 * (turn % 8 == 0) :]
+        z *= 1 + 0.01 * np.sin(turn**2)  # no map fits this
+    found = beam.tunes(beams.write_beams(tmp_path / "m.bp5", outputs))
+    assert found.tolist() == pytest.approx(eigentunes(matrix, [0.393, qy]), abs=1e-3)
+    assert "beam.optics" in found.attrs["notes"][0]
+
+
+@pytest.mark.parametrize("selection", [{"every": 2}, {"start": 60}, {"every": 5}])
+def test_a_row_of_losses_is_a_whole_turn(selection):
+    series = ops.open(SAMPLES / "ring_three_monitors" / "monitor.bp4")
+    whole, some = (beam.losses(one, by="turn") for one in (series, series.select(**selection)))
+    assert some["count"].sum() and some["count"].equals(whole["count"][some.index])
+
+
+def test_a_beam_without_charge_is_not_gone(tmp_path):
+    attrs = {"charge_C": 0, "sig_x": np.nan, "x_mean": np.nan, "x_min": -1, "x_max": 1}
+    outputs = {
+        1 + 50 * turn: ({"position/x": np.ones(2)}, attrs | {"s_ref": 25 * turn, "period": turn})
+        for turn in range(10)
+    }
+    series = beams.write_beams(tmp_path / "m.h5", outputs)
+    assert beam.tunes(series).isna().all()
+    assert (
+        beam.moments(beams.write_summaries_of(series.path, tmp_path / "s.h5"))["count"].isna().all()
+    )
