@@ -129,6 +129,9 @@ class Job:
 
     def compare_again(self) -> None:
         """At the end of a run that was followed: its writer may have gone back to earlier files."""
+        if self.view.index.members is not None:
+            # Files that a new run has removed are still open here, and would compare as equal.
+            self.view.index.require_current()
         self._source_check = SourceCheck(self.view.index, thorough=self._may_be_complete())
         self._rewrite_outdated(self.done)
 
