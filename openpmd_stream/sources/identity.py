@@ -159,7 +159,7 @@ class Identity:
             has_lost_bytes = now is None or now.size < known.size
             if has_lost_bytes and self._only_lost_bytes(path):
                 raise cut_short(path, now)
-            self.require_appended()
+            self.require_appended(path)
         elif self.sealed and now is not None and now.changed != known.changed:
             # New permissions or links explain that, but could also hide a rewrite.
             if self.fingerprint is not None and not self.fingerprint.samples_stand():
@@ -173,15 +173,17 @@ class Identity:
             return False
         return anchor.has_same_bytes(stat_of(self.anchor))
 
-    def require_appended(self) -> None:
-        """The files have changed. Raise unless this run has added to them."""
+    def require_appended(self, changed: str | None = None) -> None:
+        """The files, or the one named, have changed. Raise unless this run has added to them."""
         anchor, fingerprint = stat_of(self.anchor), self.fingerprint
         if anchor is None or fingerprint is None:
             raise replaced(self.path)
         if not (fingerprint.may_have_been_appended_to() and fingerprint.samples_stand()):
             raise replaced(self.path)
-        self._stats = {self.anchor: anchor}
+        if changed == self.anchor and anchor.has_same_bytes(self._stats.get(changed)):
+            return  # another thread has counted this append, and readers give up after two
         self.appends += 1
+        self._stats = {self.anchor: anchor}
 
     def check_linked(self, path: str) -> None:
         """Raise if a file that the series links to was written after the series was opened."""

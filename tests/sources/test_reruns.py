@@ -4,6 +4,8 @@ import os
 import pickle
 import shutil
 import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,7 +21,8 @@ from support.runs import KINDS, run_of, runs_in
 
 import openpmd_stream as ops
 from openpmd_stream.index import store_index
-from openpmd_stream.sources import latency
+from openpmd_stream.index.locate import open_index
+from openpmd_stream.sources import identity, latency
 
 
 def rerun(path, how, numbers=range(4), run=2, cells=8):
@@ -300,3 +303,21 @@ def test_looking_in_the_middle_of_an_append_does_no_harm(tmp_path, name):
             assert run_of(series[1]) == 1
     series.refresh()
     assert series.indices == [0, 1, 2, 3] and series.problems == []
+
+
+def test_an_append_that_many_threads_notice_counts_once(tmp_path, monkeypatch):
+    path = runs.write(tmp_path / "group.h5", range(3))
+    found = open_index(str(path)).store.identity
+    runs.write(path, [3], append=True)
+    meeting, stat_of = threading.Barrier(4, timeout=60), identity.stat_of
+    one_by_one, require_appended = threading.Lock(), found.require_appended
+
+    def after_all_have_noticed(*arguments):
+        meeting.wait()
+        with one_by_one:
+            require_appended(*arguments)
+
+    monkeypatch.setattr(found, "require_appended", after_all_have_noticed)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(found.check, [str(path)] * 4, [stat_of(str(path))] * 4))
+    assert found.appends == 1
