@@ -101,9 +101,9 @@ def plain_planes(tracks: np.ndarray) -> list[Plane]:
     return [Plane(tracks[row], tracks[row + 1], tracks[_ENERGY]) for row in (0, 2)]
 
 
-def sample_of(ids: np.ndarray) -> np.ndarray:
+def sample_of(ids: np.ndarray, most: int = SAMPLED_PARTICLES) -> np.ndarray:
     """The places of those that a fit goes by. The order of the ids does not matter."""
-    return np.argsort(ids.astype(np.uint64) * MIXER)[:SAMPLED_PARTICLES]
+    return np.argsort(ids.astype(np.uint64) * MIXER)[:most]
 
 
 def fit_map(tracks: np.ndarray) -> OneTurnMap | None:

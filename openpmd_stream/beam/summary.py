@@ -20,7 +20,7 @@ from ..core.view import View, open_view
 from ..errors import UNREADABLE, ArgumentError, UnknownKeyError, nearest
 from ..parallel import Progress
 from ..reduce.tables import attribute_row, attribute_table
-from ..standard.bookkeeping import THINNED
+from ..standard.bookkeeping import THINNED, why_losses_are_unknown
 from ..storage.formats import is_stream
 from .accumulators import ACROSS_Z, Moments, MomentSums, derived, spellings, units_of
 from .accumulators import column as column
@@ -256,6 +256,8 @@ class Summary:
         if self.beam is None or not isinstance(species, Species):
             return
         self._at_start = {}  # if this one cannot be read, a later one must not take its place
+        if why_losses_are_unknown(species.attrs):
+            return
         if not has_beam(species):
             self._at_start = None
             return

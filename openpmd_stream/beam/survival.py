@@ -68,6 +68,7 @@ def add_transmission(
     injection = injection_of(view, beam, first, counts.tolist(), float(of_first.max()))
     table["transmission"] = of_first * injection.share
     if first is not None and (why := why_losses_are_unknown(first.attrs)):
+        table["survival"] = np.nan
         table.attrs["notes"].append(f"survival: {why}.")
     if injection.reason:
         table.attrs["notes"].append(f"transmission: {injection.reason}.")

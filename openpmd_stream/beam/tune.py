@@ -1,7 +1,9 @@
 """Fractional tunes from one monitor's turn-by-turn data."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from .normal_modes import SAMPLED_TURNS, OneTurnMap, fit_map, plain_planes, samp
 from .source import Beam, Source, choose_beam
 from .statistics import moments
 from .summary import column, summaries
-from .tracking import Sampling, Tracks, ids_of, require_ids
+from .tracking import Sampling, Tracks, are_among, ids_of, require_ids
 
 if TYPE_CHECKING:
     import xarray
@@ -35,6 +37,7 @@ _LINEAR = 1e-3
 _SAME_LINE = 0.2
 # Anything nearer may be the shared line itself, broadened by losses.
 _OTHER_LINE = 3.0
+_MOST_SURVIVORS = 1 << 20
 _ENERGIES = ("momentum_t", "pt", "delta", "gamma", "kinetic_energy")
 
 
@@ -51,8 +54,9 @@ def tunes(
 
     They are the tunes of the normal modes of the one-turn map, which is fitted to the motion. Each
     is named after the plane that has most of its mode. Where no map fits, they are those of the
-    motion along each axis. This needs at least 8 successive turns of one monitor, and you get a
-    warning if the turns are a guess.
+    motion along each axis. The centroid is that of the particles that survive, if some are lost
+    within at most 1,024 turns. This needs at least 8 successive turns of one monitor, and you get
+    a warning if the turns are a guess.
 
     Parameters
     ----------
@@ -207,21 +211,49 @@ def centroid_planes(
     sampling = Sampling.of(view, find_ring(view))
     notes = require_every_turn(view.path, table, len(table), sampling, allow_aliasing)
     warn_of_guess(view.path, sampling)
-    if "survival" in table and table["survival"].std() > 1e-9:
+    has_jumps = _centroid_jumps(table)
+    is_of_survivors = False
+    if has_jumps and len(table) <= SAMPLED_TURNS:
+        with suppress(ArgumentError, UnknownKeyError):
+            table, is_of_survivors = _moments_of_survivors(table, view, workers), True
+    if is_of_survivors:
+        notes.append("tunes: those of the centroid of the particles that are in every output.")
+    elif has_jumps:
         notes.append(
-            "tunes: the centroid jumps where particles are lost, which can move its lines by about "
-            f"{0.5 / len(table):.1g}. beam.optics gives the tunes of the lattice."
+            "tunes: the centroid jumps where particles are lost, which limits their resolution to "
+            f"about {0.5 / len(table):.1g}."
         )
-    return _centroid_modes(table, view, workers), notes
+
+    def needs_map(planes: list[spectrum.Plane]) -> bool:
+        return is_of_survivors or _have_one_line(planes) or _is_near_half_integer(planes)
+
+    return _centroid_modes(table, view, workers, needs_map)[0], notes
 
 
-def planes_from(table: pandas.DataFrame, view: View) -> dict[str, spectrum.Plane]:
-    """The motion of the centroid in a table of one monitor's moments."""
+def planes_from(table: pandas.DataFrame, view: View) -> tuple[dict[str, spectrum.Plane], float]:
+    """The motion of the centroid in a table of one monitor's moments, as far as that tells it.
+
+    With it comes the resolution of its tunes, or 0 if nothing blurs its lines.
+    """
     require_every_turn(view.path, table, len(table), Sampling.of(view, find_ring(view)), False)
-    return _centroid_modes(table, view, 1)
+    planes, has_map = _centroid_modes(table, view, 1, _have_one_line)
+    do_lines_merge = not has_map and _is_near_half_integer(list(planes.values()))
+    return planes, 0.5 / len(table) if do_lines_merge or _centroid_jumps(table) else 0
 
 
-def _centroid_modes(table: pandas.DataFrame, view: View, workers: int) -> dict[str, spectrum.Plane]:
+def _beam_in(table: pandas.DataFrame, view: View) -> Beam:
+    along = table.attrs["axis"] or "z"
+    how = (RELATIVE, None) if along == "t" else ("standard", along)
+    return choose_beam(view, table.attrs["species"], *how)[0]
+
+
+def _centroid_modes(
+    table: pandas.DataFrame,
+    view: View,
+    workers: int,
+    needs_map: Callable[[list[spectrum.Plane]], bool],
+) -> tuple[dict[str, spectrum.Plane], bool]:
+    """And whether a map gave them. `needs_map` says if that is worth reading the particles."""
     along = table.attrs["axis"] or "z"
     means = [column(table, f"{name}_mean") for name in coordinates_along(along)]
     track = np.array([np.full(len(table), np.nan) if m is None else m for m in means], float)[
@@ -230,23 +262,60 @@ def _centroid_modes(table: pandas.DataFrame, view: View, workers: int) -> dict[s
     (first,), (end,) = spans_of(track)
     if end > first:
         track = track[:, :, first:end]
-    planes, one_turn = plain_planes(track), fit_map(track)
-    if one_turn and one_turn.residual < _LINEAR:
-        planes = one_turn.planes(track)
-    elif _have_one_line(planes):
+    planes, own = plain_planes(track), fit_map(track)
+    one_turn = own if own and own.residual < _LINEAR else None
+    if not one_turn and needs_map(planes):
         # Losses and decoherence bend the centroid's motion, but not that of the particles.
         with suppress(ArgumentError, UnknownKeyError):
-            convention = RELATIVE if along == "t" else "standard"
-            beam, _ = choose_beam(view, table.attrs["species"], convention)
-            outputs = view.select(indices=table.index)
-            one_turn = fit_map(sampled_tracks(outputs, beam, along, Workers(workers))) or one_turn
-        if one_turn and one_turn.is_coupled:
-            planes = one_turn.planes(track)
-        else:
-            planes = _with_weaker_mode(planes)
-    return {
-        name: planes[k] for k, name in enumerate(axes_across(along)) if means[2 * k] is not None
-    }
+            outputs, beam = view.select(indices=table.index), _beam_in(table, view)
+            one_turn = fit_map(sampled_tracks(outputs, beam, along, Workers(workers)))
+    if not one_turn and _have_one_line(planes):
+        one_turn = own if own and own.is_coupled else None
+        planes = _with_weaker_mode(planes)
+    planes = one_turn.planes(track) if one_turn else planes
+    across = enumerate(axes_across(along))
+    return {name: planes[k] for k, name in across if means[2 * k] is not None}, bool(one_turn)
+
+
+def _centroid_jumps(table: pandas.DataFrame) -> bool:
+    """Whether particles leave or join the beam, other than all at once."""
+    amounts = (table[name][table[name] > 0] for name in ("count", "survival") if name in table)
+    return any(len(one) and np.ptp(one) > 1e-9 for one in amounts)
+
+
+def _moments_of_survivors(table: pandas.DataFrame, view: View, workers: int) -> pandas.DataFrame:
+    outputs, beam = view.select(indices=table.index), _beam_in(table, view)
+    stays = partial(_has_id_among, _survivors(outputs, beam))
+    return moments(
+        outputs, beam.name, where=stays, convention=beam.convention, axis=beam.axis, workers=workers
+    )
+
+
+def _survivors(outputs: View, beam: Beam) -> np.ndarray:
+    """The ascending ids of those that live in every output with any, or a large sample of them."""
+    kept: np.ndarray | None = None
+    for iteration in outputs:
+        bunch = beam.bunch_in(iteration)
+        if bunch is None or not bunch.reader.count:
+            continue
+        require_ids(bunch)
+        found: list[np.ndarray] = []
+        for piece in bunch.pieces():
+            if len(ids := ids_of(piece, bunch)[piece.live_rows()]):
+                found.append(ids if kept is None else ids[are_among(ids, kept)])
+            if sum(map(len, found)) > 2 * _MOST_SURVIVORS:
+                ids = np.concatenate(found)
+                found = [ids[sample_of(ids, _MOST_SURVIVORS)]]
+        if found:
+            ids = np.unique(np.concatenate(found))
+            kept = np.sort(ids[sample_of(ids, _MOST_SURVIVORS)])
+    if kept is None or not len(kept):
+        raise ArgumentError(f"{outputs.label} has no particle that is in every output.")
+    return kept
+
+
+def _has_id_among(ascending: np.ndarray, particles: Mapping[str, np.ndarray]) -> np.ndarray:
+    return are_among(particles["id"].astype(ascending.dtype, copy=False), ascending)
 
 
 def _have_one_line(planes: list[spectrum.Plane]) -> bool:
@@ -256,6 +325,12 @@ def _have_one_line(planes: list[spectrum.Plane]) -> bool:
     # A mode may turn the other way in the other plane. Near a half-integer all lines look so.
     is_mirrored = abs(1 - one - other) < width < abs(one - 0.5)
     return bool(abs(one - other) < width or is_mirrored)
+
+
+def _is_near_half_integer(planes: list[spectrum.Plane]) -> bool:
+    """So near that the lines at q and 1 - q merge, which only a map keeps apart."""
+    turns = planes[0].position.shape[1]
+    return any(abs(spectrum.tunes_of(plane)[0] - 0.5) * turns < 2 for plane in planes)
 
 
 def _with_weaker_mode(planes: list[spectrum.Plane]) -> list[spectrum.Plane]:

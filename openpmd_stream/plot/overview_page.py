@@ -237,7 +237,8 @@ def _ring_panels(view: View, table: pandas.DataFrame, where: Where) -> list[Pane
     first = table[table["monitor"] == table["monitor"].iloc[0]] if "monitor" in table else table
     with suppress(ArgumentError, UserWarning), warnings.catch_warnings(action="error"):
         # An aliased spectrum is better left out.
-        panels.append(functools.partial(draw_spectrum, planes=planes_from(first, view)))
+        planes, resolution = planes_from(first, view)
+        panels.append(functools.partial(draw_spectrum, planes=planes, resolution=resolution))
     if where is not None:  # the losses are those of the whole beam
         return panels
     with suppress(*_WITHOUT_DATA):

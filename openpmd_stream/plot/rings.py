@@ -1,5 +1,7 @@
 """Figures of a ring's centroid and of its losses."""
 
+import math
+
 import numpy as np
 import pandas
 from matplotlib.axes import Axes
@@ -66,7 +68,7 @@ def tune_spectrum(
     >>> from openpmd_stream import plot
     >>> figure = plot.tune_spectrum("sample_data/ring_bp5_group/monitor.bp")
     >>> [line.get_label() for line in figure.axes[0].lines]
-    ['x: 0.52...', 'y: 0.4...']
+    ['x: 0.5173', 'y: 0.4833']
     """
     view = as_view(series)
     planes, _ = centroid_planes(view, species, convention, workers, axis, allow_aliasing)
@@ -75,7 +77,9 @@ def tune_spectrum(
     return figure
 
 
-def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane]) -> None:
+def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane], resolution: float = 0) -> None:
+    digits = min(math.ceil(-math.log10(resolution)), 4) if resolution else 4
+    error = f" ± {resolution:.{digits}f}" if resolution >= 1e-4 else ""
     floors = []
     for name, plane in planes.items():
         for rows, turns in spectrum.groups(*spectrum.spans(plane.position)):
@@ -85,7 +89,9 @@ def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane]) -> None:
             if not amplitude.any():
                 continue
             (tune,) = spectrum.clear_lines(windowed)
-            text = f"{name}: no clear line" if np.isnan(tune) else f"{name}: {tune:.4f}"
+            text = f"{name}: " + (
+                "no clear line" if np.isnan(tune) else f"{tune:.{digits}f}{error}"
+            )
             shown = tunes <= (1 if windowed.imag.any() else 0.5)
             relative = amplitude[shown] / amplitude.max()
             axes.semilogy(tunes[shown], relative, color=COLOURS[name], linewidth=1, label=text)

@@ -8,7 +8,7 @@ from ..core.component import label_of
 from ..core.groups import Iteration
 from ..errors import ArgumentError, UnknownKeyError, nearest
 from ..ring.turns import NO_TURNS, PLACES, Passage, Ring, note_on_inferred_turns
-from ..standard.bookkeeping import FULL_BEAM_NOTE, THINNED
+from ..standard.bookkeeping import FULL_BEAM_NOTE, THINNED, why_losses_are_unknown
 
 _MOST_NOTES = 50
 
@@ -71,6 +71,8 @@ class Notes:
         beam, computed = summary.beam, [name for name in names if output.needs_particles(name)]
         if "transmission" in names and summary.injection.reason:
             self.add(f"Note on transmission: {summary.injection.reason}.")
+        if "survival" in names and (why := why_losses_are_unknown(output.attrs)):
+            self.add(f"Note on survival: {why}.")
         if "count" in names and output.lacks_particles:
             self.add(f"Note on count: {ONLY_SUMMARIES}.")
         if beam is None or not computed:

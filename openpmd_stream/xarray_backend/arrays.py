@@ -3,6 +3,7 @@
 import math
 import uuid
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import xarray
 from xarray.backends import BackendArray
 from xarray.core import indexing  # the place that xarray's guide for backends names
 
-from ..beam.bunch import Particles, path_of_coordinate
+from ..beam.bunch import Bunch, Particles, path_of_coordinate
 from ..beam.source import Beam
 from ..core.component import loader_of
 from ..core.grid import Axis
@@ -182,18 +183,58 @@ class CoordinateArray(ByIteration):
 
     def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
         out[...] = np.nan
-        iterations, (pick,) = self._reading.iterations, picks
-        bunch = self._beam.bunch_in(iterations.get(int(self._reading.numbers[position])))
+        bunch = _bunch_at(self._reading, self._beam, position)
         if bunch is None or bunch.why_undefined(self._name):
             return
-        for rows in bunch.reader.ranges():
-            part = slice(_count_below(pick, rows.start), _count_below(pick, rows.stop))
-            wanted = _as_numbers(pick[part])
-            if len(wanted):
-                piece = Particles(bunch, slice(int(wanted[0]), int(wanted[-1]) + 1))
-                out[part] = np.where(piece.alive(), piece[self._name], np.nan)[wanted - wanted[0]]
+        for part, piece, rows in _picked(bunch, picks[0]):
+            out[part] = np.where(piece.alive(), piece[self._name], np.nan)[rows]
         stored = bunch.reader.components[path_of_coordinate(self._name)]
-        iterations.count_blocks(len(stored.blocks()) - 1)
+        self._reading.iterations.count_blocks(len(stored.blocks()) - 1)
+
+
+class AliveArray(ByIteration):
+    """`valid` for a species that keeps its lost particles."""
+
+    def __init__(self, reading: ReadOptions, beam: Beam, length: int) -> None:
+        shape = len(reading.numbers), length
+        super().__init__("valid", shape, np.dtype(bool), reading.most_bytes)
+        self._reading, self._beam = reading, beam
+
+    def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
+        out[...] = False
+        bunch = _bunch_at(self._reading, self._beam, position)
+        for part, piece, rows in _picked(bunch, picks[0]) if bunch else ():
+            out[part] = np.broadcast_to(piece.alive(), piece.count)[rows]
+
+
+class AliveCount(ByIteration):
+    """`count` for a species that keeps its lost particles."""
+
+    def __init__(self, reading: ReadOptions, beam: Beam) -> None:
+        super().__init__("count", (len(reading.numbers),), np.dtype(np.int64), reading.most_bytes)
+        self._reading, self._beam = reading, beam
+
+    def _fill(self, position: int, picks: list[Pick], out: np.ndarray) -> None:
+        bunch = _bunch_at(self._reading, self._beam, position)
+        pieces = bunch.pieces() if bunch else ()
+        out[...] = sum(np.broadcast_to(piece.alive(), piece.count).sum() for piece in pieces)
+
+
+def _bunch_at(reading: ReadOptions, beam: Beam, position: int) -> Bunch | None:
+    return beam.bunch_in(reading.iterations.get(int(reading.numbers[position])))
+
+
+def _picked(bunch: Bunch, pick: Pick) -> Iterator[tuple[slice, Particles, np.ndarray]]:
+    """For each piece: which of the picked particles it has, and their rows in it."""
+    for rows in bunch.reader.ranges():
+        part = slice(_count_below(pick, rows.start), _count_below(pick, rows.stop))
+        wanted = _as_numbers(pick[part])
+        if len(wanted):
+            yield (
+                part,
+                Particles(bunch, slice(int(wanted[0]), int(wanted[-1]) + 1)),
+                wanted - wanted[0],
+            )
 
 
 def _count_below(pick: Pick, limit: int) -> int:

@@ -8,11 +8,13 @@ from contextlib import suppress
 from typing import Any, get_args
 
 import numpy as np
+import pandas
 import xarray
 
-from ..beam.bunch import coordinates, path_of_coordinate
+from ..beam.bunch import coordinates, describes_a_beam, path_of_coordinate
 from ..beam.source import Beam, choose_convention
 from ..codes.base import Convention
+from ..codes.beamphysics import STATUS
 from ..core.component import Component, label_of, loader_of
 from ..core.grid import Axis, MeshComponent, axes_of
 from ..core.groups import Iteration, Species
@@ -25,7 +27,10 @@ from ..standard.units import record_unit, time_of, time_unit
 from ..storage.boxes import split, whole
 from ..text import printable
 from .arrays import (
+    AliveArray,
+    AliveCount,
     AxisArray,
+    ByIteration,
     ComponentArray,
     CoordinateArray,
     LazyVariable,
@@ -76,14 +81,14 @@ class Leaf:
         self._rows.add_columns(alike.numbers[1:-1], inner)
 
     def _variables(
-        self, reading: ReadOptions, counts: Any
+        self, reading: ReadOptions, table: pandas.DataFrame
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """The lazy variables, and their coordinates."""
         return {}, {}
 
     def dataset(self, reading: ReadOptions) -> xarray.Dataset:
         table = self._rows.frame()
-        variables, coords = self._variables(reading, table.get("count"))
+        variables, coords = self._variables(reading, table)
         attrs = unchanged(self._ends[0][self.path].attrs, self._ends[-1][self.path].attrs)
         coords["iteration"] = reading.numbers
         unit = time_unit(loader_of(self._ends[0]).content())
@@ -91,7 +96,7 @@ class Leaf:
             is_text = values.dtype.kind not in "biufc"
             if name in ("time", "count", "turn", "monitor"):
                 described = {"units": unit} if name == "time" and self._scales_time else {}
-                coords[str(name)] = "iteration", values.to_numpy(), described
+                coords.setdefault(str(name), ("iteration", values.to_numpy(), described))
             elif not (is_text and values.nunique(dropna=False) == 1):
                 attrs.pop(str(name), None)
                 key = flat_name(printable(name))
@@ -232,20 +237,29 @@ class SpeciesLeaf(_ArrayLeaf):
         super().see_between(alike, columns)
 
     def _variables(
-        self, reading: ReadOptions, counts: Any
+        self, reading: ReadOptions, table: pandas.DataFrame
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         if self._stored:  # also if every record is dropped
-            self._longest = max(self._longest, int(counts.max()))
+            self._longest = max(self._longest, int(table["count"].max()))
         variables = {
             name: self._variable(reading, path, ["particle"], (self._longest,))
             for name, path in self._names(reading).items()
         }
         if self._request.scale:
             variables = self._coordinates(reading) | variables
+        coords: dict[str, Any] = {}
+        valid: ByIteration = ValidArray(
+            table["count"].to_numpy(), self._longest, reading.most_bytes
+        )
+        if self._request.scale and f"{self.path}/{STATUS}" in self._stored:
+            beam = Beam(self.path, "standard")
+            valid = AliveArray(reading, beam, self._longest)
+            coords["count"] = LazyVariable(["iteration"], AliveCount(reading, beam).lazy())
+        elif (is_uncounted := describes_a_beam(table) & (table["count"] == 0)).any():
+            coords["count"] = "iteration", table["count"].mask(is_uncounted).to_numpy()
         if variables:
-            valid = ValidArray(counts.to_numpy(), self._longest, reading.most_bytes)
             variables["valid"] = _with_chunks(LazyVariable(["iteration", "particle"], valid.lazy()))
-        return variables, {}
+        return variables, coords
 
     def _coordinates(self, reading: ReadOptions) -> dict[str, xarray.Variable]:
         """Those of `beam` that the species stores."""
@@ -306,7 +320,7 @@ class MeshLeaf(_ArrayLeaf):
         super().see(iteration, turn)
 
     def _variables(
-        self, reading: ReadOptions, counts: Any
+        self, reading: ReadOptions, table: pandas.DataFrame
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         variables: dict[str, Any] = {}
         coords: dict[str, Any] = {}

@@ -169,6 +169,20 @@ def test_a_monitor_without_particles_has_the_beam_of_its_summaries(only_summarie
         assert {row["count"] for row in rows} == {None}
 
 
+def test_xarray_does_not_count_a_beam_of_summaries_as_empty(only_summaries):
+    assert ops.open(only_summaries).to_xarray()["count"].isnull().all()
+
+
+def test_a_particle_that_leaves_a_cut_is_not_lost(tmp_path):
+    cut, by_id = tmp_path / "cut_%T.bp5", tmp_path / "ids_%T.bp5"
+    ops.convert(RING, cut, where="abs(x) < 1e-3")
+    ops.convert(RING, by_id, where="(id >> 24) % 2 == 0")
+    assert beam.moments(cut)["survival"].isna().all() and "filtered" in notes(beam.moments(cut))
+    assert beam.moments(by_id)["survival"].is_monotonic_decreasing
+    done = watch(cut, "--timeout", 0, "--stop-if", "survival < 0.9")
+    assert done.returncode not in (0, 4) and "filtered" in done.stderr
+
+
 def test_an_alarm_goes_by_the_summaries_and_takes_no_count_for_zero(only_summaries):
     survival = beam.moments(RING)["survival"]
     watch = "watch", only_summaries, "--timeout", 0, "--stop-if"

@@ -237,6 +237,13 @@ def test_a_bunch_longer_than_the_bucket_has_the_same_optics(tmp_path, length):
     assert ring[["qx", "qs"]].tolist() == pytest.approx(right, abs=1e-5)
 
 
+def test_the_overview_says_how_far_losses_may_move_its_tunes():
+    (axes,) = [one for one in plot.overview(RING).axes if one.get_xlabel() == "fractional tune"]
+    for text, right in zip(axes.get_legend().get_texts(), beam.tunes(RING), strict=True):
+        tune, error = map(float, text.get_text()[3:].split(" ± "))
+        assert abs(tune - right) <= error == 0.02
+
+
 def test_energies_that_wander_are_not_called_still(tmp_path):
     dice = np.random.default_rng(0)
 
@@ -259,7 +266,19 @@ def test_summaries_of_a_beam_that_loses_particles_have_both_tunes(tmp_path, qy, 
         z *= 1 + 0.01 * np.sin(turn**2)  # no map fits this
     found = beam.tunes(beams.write_beams(tmp_path / "m.bp5", outputs))
     assert found.tolist() == pytest.approx(eigentunes(matrix, [0.393, qy]), abs=1e-3)
-    assert "beam.optics" in found.attrs["notes"][0]
+    assert "resolution" in found.attrs["notes"][0]
+
+
+@pytest.mark.parametrize("turns", [12, 30])
+@pytest.mark.parametrize(("qx", "qy", "skew"), [(0.517, 0.483, 0), (0.393, 0.325, 0.02)])
+def test_losses_do_not_move_the_centroids_tunes(tmp_path, qx, qy, skew, turns):
+    matrix = lattice(qx, qy, skew)
+    series = track(tmp_path, matrix, gaussian(200), turns, lambda z, turn: np.abs(z[0]) < 4e-3)
+    assert series.at(-1)["particles/beam"].count < 180
+    right = eigentunes(matrix, [qx, qy])
+    assert beam.tunes(series).tolist() == pytest.approx(right, abs=1e-5)
+    ops.convert(series, tmp_path / "cut_%T.bp5", where="abs(x) < 3e-3")
+    assert beam.tunes(tmp_path / "cut_%T.bp5").tolist() == pytest.approx(right, abs=1e-5)
 
 
 @pytest.mark.parametrize("selection", [{"every": 2}, {"start": 60}, {"every": 5}])

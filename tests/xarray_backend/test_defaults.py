@@ -70,6 +70,8 @@ def test_a_particle_that_is_not_alive_has_no_coordinates(tmp_path):
     layouts.write(tmp_path / "s.h5", fill, indices=[0])
     data = opened(tmp_path / "s.h5")
     assert data["x"].mean() == 2 and data["position_x"].max() == 500 and not data["x_record"].any()
+    assert data["valid"].values.tolist() == [[True, False, True]] and data["count"].item() == 2
+    assert opened(tmp_path / "s.h5", mask_and_scale=False)["count"].item() == 3
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "i4", "u4", "i8", "u8"])
