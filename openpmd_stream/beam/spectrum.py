@@ -200,7 +200,9 @@ def clear_lines(windowed: np.ndarray) -> np.ndarray:
     # The transform of the real part, which is the position, follows from those at q and at -q.
     ahead, behind = (np.take_along_axis(transform, bins, axis=1) for bins in (at, -at))
     at_line, *below = np.abs(ahead + behind.conjugate()).T
-    oscillates = (speed * turns >= _SLOWEST) & (at_line > 1.3 * np.median(below, axis=0))
+    # Near a half-integer the position beats, and may rest for all of a short run.
+    rises = (at_line > 1.3 * np.median(below, axis=0)) | ((0.5 - speed) * turns < 0.5)
+    oscillates = (speed * turns >= _SLOWEST) & rises
     # A random walk has slow bumps too. A slow line is nearly pure, or far above the slower.
     is_pure = peaks**2 > _PURE * power
     is_no_walk = (speed > _SLOW_TUNE) | is_pure | (at_line > 5 * np.max(below, axis=0))

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas
@@ -23,7 +23,7 @@ from .normal_modes import SAMPLED_TURNS, OneTurnMap, fit_map, plain_planes, samp
 from .source import Beam, Source, choose_beam
 from .statistics import moments
 from .summary import column, summaries
-from .tracking import Sampling, Tracks, are_among, ids_of, require_ids
+from .tracking import Sampling, Tracks, are_among, ids_of, not_unique, require_ids
 
 if TYPE_CHECKING:
     import xarray
@@ -99,7 +99,7 @@ def tunes(
     """
     if not hasattr(source, "data_vars"):
         view = as_view(source)
-        planes, notes = centroid_planes(view, species, convention, workers, axis, allow_aliasing)
+        planes, _, notes = centroid_of(view, species, convention, workers, axis, allow_aliasing)
         found = {name: spectrum.tunes_of(plane)[0] for name, plane in planes.items()}
         return _described(pandas.Series(found, name="tune"), notes)
     if "id" not in source.coords or "iteration" not in source.dims:  # type: ignore[union-attr]
@@ -196,15 +196,21 @@ def _described(found: Any, notes: list[str]) -> Any:
     return found
 
 
-def centroid_planes(
+class Centroid(NamedTuple):
+    planes: dict[str, spectrum.Plane]
+    # How far its tunes may be off. It is 0 if nothing blurs their lines.
+    resolution: float
+    notes: list[str]
+
+
+def centroid_of(
     view: View,
     species: str | None,
     convention: Convention | None,
     workers: int,
     axis: str | None,
     allow_aliasing: bool,
-) -> tuple[dict[str, spectrum.Plane], list[str]]:
-    """And what there is to say of their turns."""
+) -> Centroid:
     table = summaries(view, species, convention=convention, workers=workers, axis=axis)
     if column(table, "x_mean") is None:
         table = moments(view, species, convention=convention, workers=workers, axis=axis)
@@ -216,29 +222,37 @@ def centroid_planes(
     if has_jumps and len(table) <= SAMPLED_TURNS:
         with suppress(ArgumentError, UnknownKeyError):
             table, is_of_survivors = _moments_of_survivors(table, view, workers), True
-    if is_of_survivors:
-        notes.append("tunes: those of the centroid of the particles that are in every output.")
-    elif has_jumps:
-        notes.append(
-            "tunes: the centroid jumps where particles are lost, which limits their resolution to "
-            f"about {0.5 / len(table):.1g}."
-        )
 
     def needs_map(planes: list[spectrum.Plane]) -> bool:
         return is_of_survivors or _have_one_line(planes) or _is_near_half_integer(planes)
 
-    return _centroid_modes(table, view, workers, needs_map)[0], notes
+    planes, has_map = _centroid_modes(table, view, workers, needs_map)
+    resolution = _resolution(planes, has_map, has_jumps and not is_of_survivors)
+    if is_of_survivors:
+        notes.append("tunes: those of the centroid of the particles that are in every output.")
+    if resolution:
+        cause = "jumps where particles are lost" if has_jumps else "is near a half-integer"
+        notes.append(f"tunes: their resolution is about {resolution:.1g}, as the centroid {cause}.")
+    return Centroid(planes, resolution, notes)
 
 
-def planes_from(table: pandas.DataFrame, view: View) -> tuple[dict[str, spectrum.Plane], float]:
-    """The motion of the centroid in a table of one monitor's moments, as far as that tells it.
-
-    With it comes the resolution of its tunes, or 0 if nothing blurs its lines.
-    """
-    require_every_turn(view.path, table, len(table), Sampling.of(view, find_ring(view)), False)
+def centroid_in(table: pandas.DataFrame, view: View) -> Centroid:
+    """As far as a table of one monitor's moments tells it, without a pass over all particles."""
+    notes = require_every_turn(
+        view.path, table, len(table), Sampling.of(view, find_ring(view)), False
+    )
     planes, has_map = _centroid_modes(table, view, 1, _have_one_line)
-    do_lines_merge = not has_map and _is_near_half_integer(list(planes.values()))
-    return planes, 0.5 / len(table) if do_lines_merge or _centroid_jumps(table) else 0
+    return Centroid(planes, _resolution(planes, has_map, _centroid_jumps(table)), notes)
+
+
+def _resolution(planes: dict[str, spectrum.Plane], has_map: bool, has_jumps: bool) -> float:
+    both = list(planes.values())
+    if not both:
+        return 0
+    turns: int = both[0].position.shape[1]
+    if (has_jumps or not has_map) and _is_near_half_integer(both):
+        return 2 / turns  # the line may be the one at 1 - q
+    return 0.5 / turns if has_jumps else 0
 
 
 def _beam_in(table: pandas.DataFrame, view: View) -> Beam:
@@ -263,12 +277,14 @@ def _centroid_modes(
     if end > first:
         track = track[:, :, first:end]
     planes, own = plain_planes(track), fit_map(track)
-    one_turn = own if own and own.residual < _LINEAR else None
-    if not one_turn and needs_map(planes):
+    # Over a few turns, some map fits nearly any motion.
+    is_linear = own and own.residual < _LINEAR
+    one_turn = own if is_linear else None
+    if (not is_linear or track.shape[2] < 2 * spectrum.FEWEST_TURNS) and needs_map(planes):
         # Losses and decoherence bend the centroid's motion, but not that of the particles.
         with suppress(ArgumentError, UnknownKeyError):
             outputs, beam = view.select(indices=table.index), _beam_in(table, view)
-            one_turn = fit_map(sampled_tracks(outputs, beam, along, Workers(workers)))
+            one_turn = fit_map(sampled_tracks(outputs, beam, along, Workers(workers))) or one_turn
     if not one_turn and _have_one_line(planes):
         one_turn = own if own and own.is_coupled else None
         planes = _with_weaker_mode(planes)
@@ -307,7 +323,9 @@ def _survivors(outputs: View, beam: Beam) -> np.ndarray:
                 ids = np.concatenate(found)
                 found = [ids[sample_of(ids, _MOST_SURVIVORS)]]
         if found:
-            ids = np.unique(np.concatenate(found))
+            ids, counts = np.unique(np.concatenate(found), return_counts=True)
+            if (counts > 1).any():
+                raise not_unique(bunch, ids[counts > 1][0])
             kept = np.sort(ids[sample_of(ids, _MOST_SURVIVORS)])
     if kept is None or not len(kept):
         raise ArgumentError(f"{outputs.label} has no particle that is in every output.")

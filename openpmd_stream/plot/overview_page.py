@@ -16,9 +16,10 @@ from ..beam import losses
 from ..beam.bunch import SPEED_OF_LIGHT, Bunch
 from ..beam.direction import usual_direction
 from ..beam.filters import Where, checked_filter
+from ..beam.normal_modes import SAMPLED_TURNS
 from ..beam.source import Source
 from ..beam.summary import summaries
-from ..beam.tune import planes_from
+from ..beam.tune import centroid_in
 from ..codes.base import Convention
 from ..core.component import loader_of
 from ..core.description import sample_species
@@ -237,8 +238,10 @@ def _ring_panels(view: View, table: pandas.DataFrame, where: Where) -> list[Pane
     first = table[table["monitor"] == table["monitor"].iloc[0]] if "monitor" in table else table
     with suppress(ArgumentError, UserWarning), warnings.catch_warnings(action="error"):
         # An aliased spectrum is better left out.
-        planes, resolution = planes_from(first, view)
-        panels.append(functools.partial(draw_spectrum, planes=planes, resolution=resolution))
+        centroid = centroid_in(first, view)
+        # Sharper ones would take a pass over all particles.
+        is_best = not centroid.resolution or len(first) > SAMPLED_TURNS
+        panels.append(functools.partial(draw_spectrum, centroid=centroid, names_tunes=is_best))
     if where is not None:  # the losses are those of the whole beam
         return panels
     with suppress(*_WITHOUT_DATA):

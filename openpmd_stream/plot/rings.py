@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..beam import losses, spectrum
 from ..beam.source import Source
-from ..beam.tune import centroid_planes
+from ..beam.tune import Centroid, centroid_of
 from ..codes.base import Convention
 from ..core.view import as_view
 from .style import COLOURS, figure_title, label, one_panel, scaled, write_across
@@ -71,13 +71,14 @@ def tune_spectrum(
     ['x: 0.5173', 'y: 0.4833']
     """
     view = as_view(series)
-    planes, _ = centroid_planes(view, species, convention, workers, axis, allow_aliasing)
+    centroid = centroid_of(view, species, convention, workers, axis, allow_aliasing)
     figure, axes = one_panel(ax, figure_title(view))
-    draw_spectrum(axes, planes)
+    draw_spectrum(axes, centroid)
     return figure
 
 
-def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane], resolution: float = 0) -> None:
+def draw_spectrum(axes: Axes, centroid: Centroid, names_tunes: bool = True) -> None:
+    planes, resolution, _ = centroid
     digits = min(math.ceil(-math.log10(resolution)), 4) if resolution else 4
     error = f" ± {resolution:.{digits}f}" if resolution >= 1e-4 else ""
     floors = []
@@ -89,9 +90,8 @@ def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane], resolution: flo
             if not amplitude.any():
                 continue
             (tune,) = spectrum.clear_lines(windowed)
-            text = f"{name}: " + (
-                "no clear line" if np.isnan(tune) else f"{tune:.{digits}f}{error}"
-            )
+            found = "no clear line" if np.isnan(tune) else f"{tune:.{digits}f}{error}"
+            text = f"{name}: {found}" if names_tunes else name
             shown = tunes <= (1 if windowed.imag.any() else 0.5)
             relative = amplitude[shown] / amplitude.max()
             axes.semilogy(tunes[shown], relative, color=COLOURS[name], linewidth=1, label=text)
@@ -101,7 +101,8 @@ def draw_spectrum(axes: Axes, planes: dict[str, spectrum.Plane], resolution: flo
     axes.grid(alpha=0.25)
     if floors:
         axes.set_ylim(max(min(floors) / 3, 1e-6), 2)
-        axes.legend(fontsize=9, framealpha=0.7)
+        hint = None if names_tunes else "for the tunes: --kind tunes"
+        axes.legend(fontsize=9, framealpha=0.7, title=hint, title_fontsize=8, ncols=1 + bool(hint))
     else:
         write_across(axes, "the centroid does not oscillate")
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -17,6 +18,8 @@ from ..beam.source import Runs, labelled
 from ..beam.summary import column, summaries, transverse_axes
 from ..codes.base import Convention
 from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..problems import caller_level
+from ..text import one_line
 from .style import (
     colour_of,
     describe_filter,
@@ -228,6 +231,10 @@ def evolution(
                 raise UnknownKeyError(
                     f"{views[run].path} has no numeric column {name!r}; {choices}."
                 )
+            if values.isna().all():
+                notes = " ".join(f"Note on {note}" for note in table.attrs["notes"])
+                message = f"{views[run].label} has no value of {name} to draw. {notes}"
+                warnings.warn(one_line(message), stacklevel=caller_level())
     (first, view), *others = views.items()
     if ax is not None:
         if not names:

@@ -16,7 +16,7 @@ from support.beams import (
 from support.watching import watch
 
 import openpmd_stream as ops
-from openpmd_stream import beam
+from openpmd_stream import beam, plot
 
 # These producers depart from openPMD 1.1, which our reader notes as repairs.
 pytestmark = pytest.mark.filterwarnings("ignore:.*repaired:openpmd_stream.ProblemWarning")
@@ -179,6 +179,8 @@ def test_a_particle_that_leaves_a_cut_is_not_lost(tmp_path):
     ops.convert(RING, by_id, where="(id >> 24) % 2 == 0")
     assert beam.moments(cut)["survival"].isna().all() and "filtered" in notes(beam.moments(cut))
     assert beam.moments(by_id)["survival"].is_monotonic_decreasing
+    with pytest.warns(UserWarning, match="no value of survival.*filtered"):
+        plot.evolution(cut, "survival")
     done = watch(cut, "--timeout", 0, "--stop-if", "survival < 0.9")
     assert done.returncode not in (0, 4) and "filtered" in done.stderr
 

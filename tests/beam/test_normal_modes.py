@@ -237,11 +237,25 @@ def test_a_bunch_longer_than_the_bucket_has_the_same_optics(tmp_path, length):
     assert ring[["qx", "qs"]].tolist() == pytest.approx(right, abs=1e-5)
 
 
-def test_the_overview_says_how_far_losses_may_move_its_tunes():
-    (axes,) = [one for one in plot.overview(RING).axes if one.get_xlabel() == "fractional tune"]
-    for text, right in zip(axes.get_legend().get_texts(), beam.tunes(RING), strict=True):
-        tune, error = map(float, text.get_text()[3:].split(" ± "))
-        assert abs(tune - right) <= error == 0.02
+def test_a_figure_names_only_tunes_that_it_can_stand_for(tmp_path):
+    def legend(figure):
+        (axes,) = [one for one in figure.axes if one.get_xlabel() == "fractional tune"]
+        return [text.get_text() for text in axes.get_legend().get_texts()]
+
+    assert legend(plot.overview(RING)) == ["x", "y"]
+    summaries = beams.write_summaries_of(RING, tmp_path / "monitor.h5")
+    for text, right in zip(legend(plot.tune_spectrum(summaries)), beam.tunes(RING), strict=True):
+        tune, error = map(float, text[3:].split(" ± "))
+        assert abs(tune - right) <= error < 0.1
+
+
+def test_ids_that_repeat_tell_no_survivors(tmp_path):
+    z, outputs = gaussian(), {}
+    for turn in range(16):
+        records = {"id": np.arange(z.shape[1]) // 2, "position/x": z[0], "momentum/x": z[1]}
+        outputs[turn], z = (records, {"s_ref": 25 * turn, "period": turn}), (lattice() @ z)[:, 1:]
+    (note, *_) = beam.tunes(beams.write_beams(tmp_path / "s.bp5", outputs)).attrs["notes"]
+    assert "resolution" in note
 
 
 def test_energies_that_wander_are_not_called_still(tmp_path):
@@ -279,6 +293,13 @@ def test_losses_do_not_move_the_centroids_tunes(tmp_path, qx, qy, skew, turns):
     assert beam.tunes(series).tolist() == pytest.approx(right, abs=1e-5)
     ops.convert(series, tmp_path / "cut_%T.bp5", where="abs(x) < 3e-3")
     assert beam.tunes(tmp_path / "cut_%T.bp5").tolist() == pytest.approx(right, abs=1e-5)
+
+
+def test_a_line_whose_position_beats_is_no_drift():
+    turn, phases = np.arange(12), np.linspace(0, np.pi, 200)[:, None]
+    motion = np.exp(-2j * np.pi * 0.5173 * turn + 1j * phases)
+    windowed = motion.conjugate() * np.hanning(14)[1:-1] / 6.5
+    np.testing.assert_allclose(spectrum.clear_lines(windowed), 0.5173, atol=1e-6)
 
 
 @pytest.mark.parametrize("selection", [{"every": 2}, {"start": 60}, {"every": 5}])
