@@ -297,9 +297,9 @@ def test_losses_do_not_move_the_centroids_tunes(tmp_path, qx, qy, skew, turns):
 
 def test_a_line_whose_position_beats_is_no_drift():
     turn, phases = np.arange(12), np.linspace(0, np.pi, 200)[:, None]
-    motion = np.exp(-2j * np.pi * 0.5173 * turn + 1j * phases)
+    motion = np.exp(-2j * np.pi * 0.5173 * turn + 1j * phases) + 0.15 * np.cos(1.6 * turn)
     windowed = motion.conjugate() * np.hanning(14)[1:-1] / 6.5
-    np.testing.assert_allclose(spectrum.clear_lines(windowed), 0.5173, atol=1e-6)
+    np.testing.assert_allclose(spectrum.clear_lines(windowed), 0.5173, atol=2e-3)
 
 
 @pytest.mark.parametrize("selection", [{"every": 2}, {"start": 60}, {"every": 5}])
