@@ -48,13 +48,14 @@ def check_iterations(
     checker = _Checker(
         sink.target, view.path, view.index.members is None, _history_of(view), sink.shared()
     )
-    pairs = _pairs(sink, view, numbers, workers)
+    references = portable_references(view, numbers, workers)
+    pairs = _pairs(sink, view, references, workers)
     if workers.checked().inline:
         check = functools.partial(checker, budget=MemoryBudget(sink.target.memory))
         outcomes = map_ahead(check, pairs, most_at_once)
     else:
         outcomes = ordered_map(checker, pairs, workers)
-    with closing(outcomes):
+    with closing(references), closing(outcomes):
         for done, compared in enumerate(outcomes, 1):
             outcome = _with_checksums(compared, sink)
             if not outcome.differences:  # or else they are those of a copy that cannot stay
@@ -64,9 +65,11 @@ def check_iterations(
             yield outcome
 
 
-def _pairs(sink: Sink, view: View, numbers: Iterable[int], workers: Workers) -> Iterator[_Pair]:
+def _pairs(
+    sink: Sink, view: View, references: Iterable[Reference], workers: Workers
+) -> Iterator[_Pair]:
     members = view.index.members
-    for reference in portable_references(view, numbers, workers):
+    for reference in references:
         number, stored = reference.number, sink.read_back(reference.number)
         yield _Pair(
             reference,

@@ -14,7 +14,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from ..storage.base import Array, Tree, Value, encode, within
 from ..storage.boxes import split as split_box
 from ..storage.boxes import whole
 from ..storage.chunk_cache import with_chunk_cache
+from ..storage.memory import MemoryArray
 from . import durable, lock
 from .options import Place, hidden_path
 
@@ -282,10 +283,11 @@ def values_digest(tree: Tree, number: int | None = None) -> str:
     """Of one iteration's attributes and arrays, or all. It tells where one file has changed."""
     digest, group = hashlib.sha256(), "" if number is None else f"/data/{number}"
     for path in sorted(path for path in tree.attrs if within(path, group)):
-        attrs = tree.attrs[path]
-        digest.update(
-            b"".join([encode(f"{path}/{n}") + _bytes_of(attrs[n]) for n in sorted(attrs)])
-        )
+        attrs, start, parts = tree.attrs[path], encode(path), list[Any]()
+        for name, label in _in_order(tuple(attrs)):
+            value = attrs[name]
+            parts += start, label, value if type(value) is np.float64 else _bytes_of(value)
+        digest.update(b"".join(parts))
     for path in sorted(path for path in tree.arrays if within(path, group)):
         array = tree.arrays[path]
         # The file's SHA-256 is the proof, so here a sum that is three times as fast will do.
@@ -296,8 +298,15 @@ def values_digest(tree: Tree, number: int | None = None) -> str:
     return digest.hexdigest()[:16]
 
 
-def _pieces(array: Array) -> Iterator[np.ndarray]:
+@functools.lru_cache(64)
+def _in_order(names: tuple[str, ...]) -> list[tuple[str, bytes]]:
+    return [(name, encode(f"/{name}")) for name in sorted(names)]
+
+
+def _pieces(array: Array) -> Iterable[np.ndarray]:
     """The cells that were written, in an order that the size of a piece has no part in."""
+    if type(array) is MemoryArray and not array.has_holes():
+        return [array.read_all()]
     boxes = sorted(array.blocks()) if array.has_holes() else [whole(array.shape)]
     cells, cached = _BYTES_AT_ONCE // array.dtype.itemsize, with_chunk_cache(array)
     return (cached.read(piece.ranges) for box in boxes for piece in split_box(box, cells))

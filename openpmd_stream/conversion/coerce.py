@@ -53,27 +53,33 @@ def coerce(draft: Draft, kind: str) -> None:
     for path, array in list(draft.arrays.items()):
         _coerce_array(draft, path, array, kind)
     _coerce_groups(draft, kind)
-    for path, attrs in draft.attrs.items():
-        names = "".join(attrs)
-        has_plain_names = "/" not in names and (names + path).isascii()
-        for name, value in list(attrs.items()):
-            if has_plain_names and _fits_every_format(value) and name != SNAPSHOT:
-                continue
-            label = f"attribute {name} of {draft.short(path) or 'the series'}"
-            coerced, change = _coerce_attribute(value, kind)
-            if kind != "hdf5" and ("/" in name or not is_utf8(name + path)):
-                coerced, change = None, "has a name that BP cannot hold"
-            elif kind != "hdf5" and (path, name) == ("/data", SNAPSHOT):
-                coerced, change = None, "has a name that openpmd-api reserves in BP"
-            elif name in _ALWAYS_LISTS and change == _LIST_OF_ONE:
-                change = None
-            if coerced is None:
-                del attrs[name]
-                draft.dropped.append(f"{label} {change}, and is left out.")
-                continue
-            attrs[name] = coerced
-            if change:
-                draft.changed.append(f"{label} {change}.")
+    for path in draft.attrs:
+        coerce_attributes(draft, path, kind)
+
+
+def coerce_attributes(draft: Draft, path: str, kind: str) -> None:
+    """Those of one node."""
+    attrs = draft.attrs[path]
+    names = "".join(attrs)
+    has_plain_names = "/" not in names and (names + path).isascii()
+    for name, value in list(attrs.items()):
+        if has_plain_names and _fits_every_format(value) and name != SNAPSHOT:
+            continue
+        coerced, change = _coerce_attribute(value, kind)
+        if kind != "hdf5" and ("/" in name or not is_utf8(name + path)):
+            coerced, change = None, "has a name that BP cannot hold"
+        elif kind != "hdf5" and (path, name) == ("/data", SNAPSHOT):
+            coerced, change = None, "has a name that openpmd-api reserves in BP"
+        elif name in _ALWAYS_LISTS and change == _LIST_OF_ONE:
+            change = None
+        label = f"attribute {name} of {draft.short(path) or 'the series'}"
+        if coerced is None:
+            del attrs[name]
+            draft.dropped.append(f"{label} {change}, and is left out.")
+            continue
+        attrs[name] = coerced
+        if change:
+            draft.changed.append(f"{label} {change}.")
 
 
 def coerce_to_variable_based(draft: Draft) -> None:

@@ -18,6 +18,8 @@ from .options import Target
 from .stored import Readable
 
 _DAMAGE = (DamagedError, UnsupportedError)
+_DOUBLE = np.float64
+_NUMBERS = np.ndarray, np.number
 _NO_CHANGES = np.empty(0, np.intp)
 _MOST_DIFFERENCES = 5
 _SHOWN_LETTERS = 60
@@ -87,7 +89,9 @@ def _compare(draft: Draft, copy: Tree, target: Target, history: History) -> Iter
     for remark in copy.remarks:
         yield Difference("other", f"{draft.short(remark.path)} in the copy {remark.text}")
     for node in {**draft.attrs, **copy.attrs}:
-        yield from _compare_attributes(draft, node, copy.attrs.get(node, {}), history)
+        own, stored = draft.attrs.get(node, {}), copy.attrs.get(node, {})
+        if own.keys() != stored.keys() or changed_names(stored, own):
+            yield from _compare_attributes(draft, node, stored, history)
     for node in {**draft.arrays, **copy.arrays}:
         if node not in copy.arrays or node not in draft.arrays:
             yield _on_one_side(draft, node, draft.short(node), in_source=node in draft.arrays)
@@ -172,12 +176,27 @@ def _may_differ(draft: Draft, node: str, name: str, value: Value, history: Histo
     return name == "date" and value in history.dates
 
 
+def changed_names(old: Attributes, new: Attributes) -> list[str]:
+    """Those of `new` that `old` lacks, or has with another value."""
+    changed = []
+    for name, value in new.items():
+        known = old.get(name)
+        # Most are doubles, of which only zeros and NaN need a look at their bits.
+        if type(known) is type(value) is _DOUBLE and value and value == value:
+            if value != known:
+                changed.append(name)
+        elif known is None or not same_value(known, value):
+            changed.append(name)
+    return changed
+
+
 def same_value(wanted: Value, stored: Value) -> bool:
-    # Most are doubles. Only zeros and NaN need a look at their bits.
-    if type(wanted) is type(stored) is np.float64 and wanted and wanted == wanted:
-        return bool(wanted == stored)
     if wanted is stored:  # the decoder shares small values that have the same type and bytes
         return True
+    if type(wanted) is type(stored) and isinstance(wanted, _NUMBERS):
+        is_alike = wanted.dtype == stored.dtype and wanted.shape == stored.shape
+        if is_alike and wanted.dtype.kind in "iuf" and wanted.itemsize <= 8:
+            return bytes(wanted.data) == bytes(stored.data)
     if isinstance(wanted, str | list) or isinstance(stored, str | list):
         return type(wanted) is type(stored) and bool(wanted == stored)
     one, other = np.asarray(wanted), np.asarray(stored)

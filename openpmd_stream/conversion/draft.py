@@ -2,24 +2,28 @@
 
 import math
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import NamedTuple
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
+from typing import Any, NamedTuple
 
 from ..core.loader import Loader
 from ..core.view import View
 from ..errors import UNREADABLE
-from ..index.reference import Reference
+from ..index.base import in_batches
+from ..index.reference import Reference, StepReference
 from ..parallel import Workers
 from ..parallel.workers import is_helper
 from ..problems import ProblemLog
+from ..sources.ahead import map_ahead
 from ..sources.descriptors import our_share
 from ..standard.bookkeeping import RENUMBERED, TURNS, UNFINISHED, mark_for, numbering_mark
 from ..standard.content import Constant, Content
 from ..storage.base import Array, Attributes, Value, within
 from ..storage.boxes import Box, split, whole, without_overlap
-from ..storage.bp.array import as_block_array
+from ..storage.bp.array import Stacked, as_block_array, read_together
 from ..storage.chunk_cache import with_chunk_cache
+from ..storage.memory import MemoryArray
 from .options import PathFilter, Target
 
 # So many files at once keep one core busy when a request takes a few milliseconds.
@@ -41,6 +45,8 @@ class Draft(NamedTuple):
     dropped: list[str]
     # Attributes, by path and name, that the writer adds of its own accord.
     added: set[tuple[str, str]]
+    # Drafts that have the same one differ only in their numbers and in the lengths of arrays.
+    plan_id: bytes | None = None
 
     @property
     def group(self) -> str:
@@ -169,6 +175,21 @@ def for_one_pass(array: Array, target: Target) -> Array:
     return with_chunk_cache(array, target.piece_cells(1))
 
 
+def in_memory(arrays: Mapping[str, Array], most_bytes: int) -> dict[str, Array] | None:
+    """The same arrays, read with few requests. None if they are larger, or have holes."""
+    size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
+    if size > most_bytes or any(array.has_holes() for array in arrays.values()):
+        return None
+    stacked = ((path, one) for path, one in arrays.items() if type(one) is Stacked)
+    values = read_together((p, one.dtype, (one.file, one.shape, one.pieces)) for p, one in stacked)
+    held: dict[str, Array] = {}
+    for path, array in arrays.items():
+        is_one_block = type(array) is Stacked and len(array.pieces) == 1
+        blocks = None if is_one_block or array.compressed else array.blocks()
+        held[path] = MemoryArray(values[path] if path in values else array.read_all(), blocks)
+    return held
+
+
 def stored_bytes(draft: Draft) -> int:
     """About what the file will take, uncompressed."""
     data = sum(
@@ -211,14 +232,29 @@ def room_for(draft: Draft, budget: MemoryBudget | None) -> AbstractContextManage
 
 
 def portable_references(
-    view: View, numbers: Iterable[int], workers: Workers
-) -> Iterator[Reference]:
-    for number in numbers:
-        try:
-            reference = view.index.reference(number)
-            yield reference if workers.inline else reference.portable()
-        except UNREADABLE as error:
-            view.log.add("unreadable", str(error), number)
+    view: View, numbers: Iterable[int], workers: Workers, may_wait: bool = False
+) -> Generator[Reference, None, None]:
+    """Through layouts where they have one. If `numbers` `may_wait`, none is asked for early."""
+    index = view.index
+
+    def confirmed(row: tuple[int, StepReference | None]) -> tuple[int, StepReference | None]:
+        return row if row[1] is None or index.confirm(row[1], will_read=False) else (row[0], None)
+
+    if may_wait:
+        rows: Generator[Any, None, None] = ((number, None) for number in numbers)
+    else:
+        matches = in_batches(partial(index.match, attributes=True), numbers)
+        rows = map_ahead(confirmed, matches, index.most_open_at_once)
+    with closing(rows):
+        for number, matched in rows:
+            try:
+                if matched is not None:
+                    yield matched if workers.inline else matched.with_layouts()
+                    continue
+                reference = index.reference(number)
+                yield reference if workers.inline else reference.portable()
+            except UNREADABLE as error:
+                view.log.add("unreadable", str(error), number)
 
 
 def can_read(view: View, target: Target, number: int) -> bool:

@@ -136,6 +136,11 @@ class Target(NamedTuple):
             else {}
         )
 
+    @property
+    def small_bytes(self) -> int:
+        """An iteration with no more values than this is read at once, and held in memory."""
+        return self.piece_cells(1) // 8
+
     def piece_cells(self, item_bytes: int) -> int:
         """Source, copy, a writer's buffer and a codec may each hold a piece at once."""
         return max(1, min(self.memory // 8, 32 << 20) // item_bytes)

@@ -24,7 +24,6 @@ class Outcome(NamedTuple):
     bytes_written: int = 0
     # Set in place of a problem if the file system failed, which says nothing about the source.
     failure: AccessError | None = None
-    is_synced: bool = False
     origin: Origin | None = None
     # Of its file in the copy, if it has one of its own.
     hashes: Hashes | None = None

@@ -63,6 +63,10 @@ class Shared:
         # By the path within an iteration.
         self._attributes: dict[str, dict[str, _Known]] = {}
         self._arrays: dict[str, _Known] = {}
+        # The plan of the latest draft, if that has fitted as it was. So will the next one of it.
+        self._fitting_plan: bytes | None = None
+        # The number of the draft that `coerce` saw last, unless it changed that.
+        self._unchanged: int | None = None
 
     def add(
         self, number: int, attrs: Mapping[str, Attributes], arrays: Mapping[str, Array]
@@ -88,19 +92,28 @@ class Shared:
                 self.outside.arrays.setdefault(path, array)
 
     def add_draft(self, draft: Draft) -> None:
+        if self._fits(draft):
+            return
         self.add(draft.number, draft.attrs, draft.arrays)
+        self._fitting_plan = draft.plan_id if self._unchanged == draft.number else None
         self.added_outside |= {one for one in draft.added if not within(one[0], draft.group)}
 
     def coerce(self, draft: Draft, is_source_one_file: bool = False) -> None:
         """The first iteration is what the others go by, so it is left as it is."""
+        notes = len(draft.changed) + len(draft.dropped)
         if self._first is not None and self._first < draft.number:
             self._move_to_folders(draft)
             self._keep_outside(draft)
         if not (is_source_one_file and self._first == draft.number):
             self._add_outside(draft)
-        if self._is_variable_based:
+        if self._is_variable_based and not self._fits(draft):
             self._coerce_arrays(draft)
             self._coerce_attributes(draft)
+        is_unchanged = len(draft.changed) + len(draft.dropped) == notes
+        self._unchanged = draft.number if is_unchanged else None
+
+    def _fits(self, draft: Draft) -> bool:
+        return draft.plan_id is not None and draft.plan_id == self._fitting_plan
 
     def folders(self) -> list[str]:
         """The groups of meshes and of particles that the root names."""

@@ -1,20 +1,21 @@
 """One iteration of a copy, read through the storage layer alone, under the paths of its draft."""
 
-import functools
 from collections.abc import Generator, Iterable
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..errors import UNREADABLE, DamagedError
+from ..index.member import MemberLayouts, open_member, require_whole_member
 from ..index.reference import StepReference
+from ..index.store_index import StoreIndex
 from ..parallel import Workers, ordered_map
 from ..sources.ahead import map_ahead
 from ..standard.bookkeeping import BOOLEANS, INTERNAL, is_bookkeeping, is_marked, with_booleans
 from ..standard.root import Root
-from ..storage.base import Attributes, Tree, within
-from ..storage.detect import open_store, release, require_finished
+from ..storage.base import Attributes, Step, Tree, within
+from ..storage.detect import open_store, release, require_finished, store_stat
 from .checksums import Hashes, hashes_of, values_digest
-from .draft import most_at_once
+from .draft import in_memory, most_at_once
 
 
 class Readable(Protocol):
@@ -40,8 +41,21 @@ class StoredFile(NamedTuple):
     path: str
     # Its files, from the copy's folder, if they are known.
     listed: tuple[str, ...] = ()
+    # If it is one of many that are being written: their layouts, and its iteration.
+    alike: tuple[MemberLayouts, int] | None = None
 
-    def tree(self) -> Tree:
+    def _matched(self) -> Step | None:
+        if self.alike is None or self.alike[0].pauses(1):
+            return None
+        (layouts, number), path, stat = self.alike, self.path, store_stat(self.path)
+
+        def open_whole(_: int) -> StoreIndex:
+            return require_whole_member(path, number, stat).member or open_member(path, stat)
+
+        step: Any = layouts.match([number], lambda _: path, lambda _: stat, open_whole)[0]
+        return step if step and step.owner.is_whole(step.layout, stat, True, True) else None
+
+    def _decoded(self) -> Step:
         store = require_finished(self.path)[1] or open_store(self.path)
         if len(store) != 1 or store.step(0).fault:
             raise DamagedError(
@@ -49,7 +63,10 @@ class StoredFile(NamedTuple):
             )
         if fault := next(store.faults(), store.repair):
             raise DamagedError(fault)
-        tree = store.step(0).read([""])
+        return store.step(0)
+
+    def tree(self) -> Tree:
+        tree = (self._matched() or self._decoded()).read([""])
         attrs: dict[str, Attributes] = {
             node: dict(with_booleans(stored, tree.attrs.get(BOOLEANS + node)).items())
             for node, stored in tree.attrs.items()
@@ -119,10 +136,18 @@ class StoredIteration(NamedTuple):
 
 
 class ReadOnce:
-    """It keeps the tree, for a second use after the comparison."""
+    """It keeps the tree for a second use, with its values if they take at most so many bytes."""
 
-    def __init__(self, stored: Readable) -> None:
-        self.tree, self.release = functools.cache(stored.tree), stored.release
+    def __init__(self, stored: Readable, most_bytes: int) -> None:
+        self._stored, self._most_bytes, self.release = stored, most_bytes, stored.release
+        self._tree: Tree | None = None
+
+    def tree(self) -> Tree:
+        if self._tree is None:
+            tree = self._stored.tree()
+            held = in_memory(tree.arrays, self._most_bytes)
+            self._tree = tree._replace(arrays=held or tree.arrays)
+        return self._tree
 
 
 class StoredOutside(NamedTuple):

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from collections.abc import Collection, Generator, Iterable, Sequence
 from contextlib import closing, suppress
 from typing import Any, cast
 
@@ -12,19 +12,18 @@ from ..sources.ahead import map_ahead
 from ..sources.cache import Cache
 from ..sources.descriptors import our_share
 from ..sources.identity import FileStat, replaced, stat_of
-from ..sources.latency import LatencyMonitor
 from ..sources.paths import exists
 from ..standard.root import Root
-from ..storage.base import Store
 from ..storage.bp.store import folder_sizes
 from ..storage.detect import is_open_hdf5, release, store_stat
 from ..storage.formats import FILE_SUFFIXES, HDF5_SUFFIXES
-from ..storage.layout import Layout, MatchedStep
+from ..storage.layout import Layout
 from ..storage.matcher import knows_layouts
 from .base import SeriesIndex, in_batches
 from .leftovers import Leftovers
 from .member import (
     Inspected,
+    MemberLayouts,
     MemberReference,
     open_member,
     open_member_left_open,
@@ -61,9 +60,7 @@ class FileIndex(SeriesIndex):
         self._left_open: dict[int, FileStat] = {}
         self._opened: Cache[int, StoreIndex] = Cache(4)
         self._is_hdf5 = self.path.endswith(HDF5_SUFFIXES)
-        # The matcher of its format, once there is one.
-        self._layouts: Any = None
-        self._latency_monitor = LatencyMonitor()
+        self._layouts = MemberLayouts(self._is_hdf5)
         self._list()
 
     def _list(self) -> None:
@@ -128,62 +125,37 @@ class FileIndex(SeriesIndex):
                 return self._opened.put(number, member)
         return None
 
-    def _match_members(
-        self,
-        numbers: Sequence[int],
-        wanted: tuple[str, ...] | None,
-        open_whole: Callable[[int], tuple[Store, Root]],
-    ) -> tuple[list[str | None], Sequence[MatchedStep | None]]:
-        """The paths of the first few, and their steps. Each format's code loads only now."""
-        members = self.members
-        if self._is_hdf5:
-            from ..storage.hdf5 import matching
-
-            self._layouts = self._layouts or matching.MemberMatcher(self._latency_monitor)
-            numbers = numbers[: self._layouts.batch]
-        else:
-            from ..storage.members import MemberMatcher
-
-            self._layouts = self._layouts or MemberMatcher()
-        paths = [members.path(n) if self._may_match(n) else None for n in numbers]
-        if not self._is_hdf5:
-            return paths, self._layouts.match(paths, open_whole)
-        # Files that are alike have one size, and as many digits in their numbers.
-        keys = [32 * stat.size + len(str(n)) if (stat := members.stat(n)) else 0 for n in numbers]
-        return paths, self._layouts.match(paths, open_whole, keys, wanted)
-
     def match(
         self, numbers: Sequence[int], attributes: bool, paths: Collection[str] = ()
     ) -> list[StepReference | None]:
         members, wanted = self.members, None if attributes else tuple(sorted(paths))
         has_layouts = wanted != () if self._is_hdf5 else not self.path.endswith(FILE_SUFFIXES)
-        if not has_layouts or (self._layouts and self._layouts.matcher.pauses(len(numbers))):
+        if not has_layouts or self._layouts.pauses(len(numbers)):
             return [None] * len(numbers)
         is_first, self._was_asked = not self._was_asked, True
         if is_first and len(numbers) == 1 and not knows_layouts():
             return [None]  # it may be the only one, and learning would read it twice
 
-        def open_whole(k: int) -> tuple[Store, Root]:
-            number = numbers[k]
+        def open_whole(number: int) -> StoreIndex:
             member = self._look_at(number) or self._opened.get(number)
             if number not in self._whole:
                 raise DamagedError("only a whole member gives a layout")
-            member = member or self._reopen(number)
-            root = member.root()
-            if list(member.numbers) != [number] or member.problems() or root.variable_based:
-                raise ValueError("its iteration is not the one that its name says")
-            return member.store, root
+            return member or self._reopen(number)
 
-        files, steps = self._match_members(numbers, wanted, open_whole)
+        def path_of(number: int) -> str | None:
+            return members.path(number) if self._may_match(number) else None
+
+        steps = self._layouts.match(numbers, path_of, members.stat, open_whole, wanted)
         found: list[StepReference | None] = []
         is_ours: dict[Layout, bool] = {}
-        for number, path, step in zip(numbers, files, steps, strict=False):
+        for number, step in zip(numbers, steps, strict=False):
             if step is not None and step.layout not in is_ours:
                 is_ours[step.layout] = self._leftovers.is_of_this_run(step.layout.root)
             stat = members.stat(number)
-            if not (step and path and stat and is_ours[step.layout] and step.number == str(number)):
+            if not (step and step.owner and stat and is_ours[step.layout]):
                 found.append(None)
                 continue
+            path = step.owner.path
             root = step.layout.root
             found.append(
                 StepReference(

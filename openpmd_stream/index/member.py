@@ -1,13 +1,17 @@
 """One file of a file-based series."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 from ..errors import DamagedError, ReplacedError, UnfinishedError
 from ..problems import Problem, ProblemLog
 from ..sources.identity import FileStat, replaced, stat_of
+from ..sources.latency import LatencyMonitor
 from ..standard.content import Content
+from ..standard.root import Root
 from ..storage.base import Array, Store
 from ..storage.detect import open_store, require_finished, stat_as_read
+from ..storage.layout import MatchedStep
 from .reference import StepReference
 from .run_dates import FirstFile
 from .store_index import StoreIndex
@@ -148,3 +152,52 @@ def _inner_number(member: StoreIndex, number: int) -> int:
     raise DamagedError(
         f"{member.path} does not hold iteration {number}, as its name says. Open it on its own."
     )
+
+
+class MemberLayouts:
+    """Matches the members of one series. Each format's code loads only when it is needed."""
+
+    def __init__(self, is_hdf5: bool) -> None:
+        self._is_hdf5, self._latency_monitor = is_hdf5, LatencyMonitor()
+        self._of_format: Any = None
+
+    def pauses(self, count: int) -> bool:
+        return bool(self._of_format and self._of_format.matcher.pauses(count))
+
+    def match(
+        self,
+        numbers: Sequence[int],
+        path_of: Callable[[int], str | None],
+        stat_of: Callable[[int], FileStat | None],
+        open_whole: Callable[[int], StoreIndex],
+        wanted: tuple[str, ...] | None = None,
+    ) -> list[MatchedStep | None]:
+        """For the first few. The `owner` of each has yet to show that it is whole.
+
+        `open_whole` raises unless the member is. `wanted` are the arrays that a layout must cover.
+        """
+
+        def sample(k: int) -> tuple[Store, Root]:
+            member = open_whole(numbers[k])
+            root = member.root()
+            if list(member.numbers) != [numbers[k]] or member.problems() or root.variable_based:
+                raise ValueError("its iteration is not the one that its name says")
+            return member.store, root
+
+        if self._is_hdf5:
+            from ..storage.hdf5 import matching
+
+            self._of_format = self._of_format or matching.MemberMatcher(self._latency_monitor)
+            numbers = numbers[: self._of_format.batch]
+            # Files that are alike have one size, and as many digits in their numbers.
+            keys = [32 * stat.size + len(str(n)) if (stat := stat_of(n)) else 0 for n in numbers]
+            steps = self._of_format.match(list(map(path_of, numbers)), sample, keys, wanted)
+        else:
+            from ..storage.members import MemberMatcher
+
+            self._of_format = self._of_format or MemberMatcher()
+            steps = self._of_format.match(list(map(path_of, numbers)), sample)
+        return [
+            step if step and step.number == str(number) else None
+            for number, step in zip(numbers, steps, strict=False)
+        ]

@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from .workers import HELPER_NAME, is_helper, mark_as_helper, most_requests, standing_in_for_helper
 
@@ -111,6 +111,31 @@ def helpers(unfinished: Iterable[Task] = (), must_end: bool = False) -> Iterator
                 have_ended = not late
         finally:
             _thread_pool.leave(wait=have_ended)
+
+
+class Background:
+    """One call at a time on a helper, while the caller goes on. It has to `wait` for the last."""
+
+    def __init__(self) -> None:
+        self._running: list[Task] = []
+        self._pool = ExitStack()
+
+    def start(self, call: Callable[[], object]) -> None:
+        """Once the one before has ended, whose error it raises."""
+        self.wait()
+        if most_requests() == 1:
+            call()
+            return
+        self._pool.enter_context(helpers(self._running, must_end=True))
+        self._running.append(Task(call))
+
+    def wait(self) -> None:
+        try:
+            with self._pool:
+                for task in self._running:
+                    task.result()
+        finally:
+            self._running.clear()
 
 
 @functools.cache

@@ -3,19 +3,20 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
 from ..problems import ProblemLog
+from ..sources.cache import Cache
 from ..storage import limits
 from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.layout import ArrayField, MatchedStep, NodeFields
 from ..storage.memory import LostNode
 from . import repairs
-from .bookkeeping import is_marked, numbering_in
+from .bookkeeping import MARKS, is_marked, numbering_in
 from .paths import standard_paths
 from .repairs import PATCHES
 from .root import Root
@@ -73,6 +74,10 @@ class Outline:
         self.vanished: list[str] = []
         # Above its records. None until somebody has looked.
         self.needs_no_repair: bool | None = None
+        # The nodes that are right as they are stored, whatever values their fields have.
+        self.plain: set[str] = set()
+        # For the converter: what it has worked out for these iterations.
+        self.plans: Cache[Hashable, Any] = Cache(4)
         self._fields: dict[str, NodeFields] = {}
         self._counted: dict[str, str | None] = {}
 
@@ -140,6 +145,10 @@ class Content:
             self._noter("")(note)
         if log.strict:
             self.inspect()
+
+    @property
+    def shares_outline(self) -> bool:
+        return bool(self._matched)
 
     @functools.cached_property
     def steps(self) -> list[Tree]:
@@ -232,11 +241,33 @@ class Content:
         return deep_enough and not self.children[node]
 
     def attrs(self, node: str) -> dict[str, Value]:
-        if node not in self._attrs:
-            attrs = dict(self._stored(node).items())
-            self._repair(node, attrs, self._noter(node))
-            self._attrs[node] = attrs
-        return self._attrs[node]
+        attrs = self._attrs.get(node)
+        if attrs is None and node in self.outline.plain:
+            attrs = self._attrs[node] = self.outline.fields(node).values(self._matched)
+        elif attrs is None:
+            attrs = self._attrs[node] = self._repaired(node)
+        return attrs
+
+    def _repaired(self, node: str) -> dict[str, Value]:
+        stored, note, notes = self._stored(node), self._noter(node), []
+
+        def noted(message: str) -> None:
+            notes.append(message)
+            note(message)
+
+        attrs = dict(stored.items())
+        self._repair(node, attrs, noted)
+        is_as_stored = not notes and all(attrs[name] is stored.get(name) for name in attrs)
+        if self._matched and is_as_stored and not self._is_judged_by_values(node):
+            self.outline.plain.add(node)
+        return attrs
+
+    def _is_judged_by_values(self, node: str) -> bool:
+        """Marks and constants are, and so a mesh of constants. Others go by names and types."""
+        below = self.children.get(node, ()) if node.startswith("meshes/") else ()
+        nodes = [node, *(f"{node}/{name}" for name in below)]
+        described = (self.outline.attrs.get(one, {}) for one in nodes)
+        return any(name in attrs for attrs in described for name in ("value", *MARKS))
 
     def _repair(self, node: str, attrs: dict[str, Value], note: repairs.Note) -> None:
         stored = self._stored_array(node)

@@ -213,7 +213,7 @@ def _reals(attrs: Editable, name: str, default: np.ndarray, note: Note) -> None:
         _replace(attrs, name, default, note)
     elif numbers.dtype.kind != "f":
         _replace(attrs, name, numbers.astype(np.float64), note, keep=False)
-    else:
+    elif attrs[name].ndim != 1:
         attrs[name] = numbers  # BP4 stores a list of one as a scalar, which is no fault
 
 

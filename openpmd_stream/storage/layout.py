@@ -6,6 +6,7 @@ free ones pass the checks that the decoder would make. A step that does not matc
 time, since the full decoder then reads it.
 """
 
+import functools
 import os
 import re
 from collections.abc import Callable, Hashable, Sequence
@@ -23,6 +24,7 @@ from .memory import children_of
 LARGEST_STEP_BYTES = 4 << 20
 WORD = np.dtype("<u8")
 _X87_BYTES = 10
+_FEW_FIELDS = 12
 _BYTES_COMPARED_AT_ONCE = 96 << 10
 _NUMBERED = r"([^/]*/data/)(\d{1,19})(?=/|$)"
 _NUMBERED_TEXT, _NUMBERED_BYTES = re.compile(_NUMBERED, re.ASCII), re.compile(encode(_NUMBERED))
@@ -176,6 +178,17 @@ class Layout:
         }
         return Tree(attrs, cast(dict[str, Array], self.arrays))
 
+    @functools.cached_property
+    def nodes(self) -> list[tuple[tuple[str, ...], "NodeFields", str | None]]:
+        """Each one's path, cut at the iteration's number, and any attribute that it names."""
+        found: list[tuple[tuple[str, ...], NodeFields, str | None]] = []
+        for node, stored in self.attrs.items():
+            match = _NUMBERED_TEXT.match(node) if self.number else None
+            is_parent = self.number in stored and _NUMBERED_TEXT.fullmatch(f"{node}/{self.number}")
+            parts = (match[1], node[match.end() :]) if match else (node,)
+            found.append((parts, NodeFields(stored), self.number if is_parent else None))
+        return found
+
     def _plan_checks(self, data: bytes, fields: Fields) -> None:
         self._links = np.array(fields.links, np.intp).reshape(-1, 2).T.copy()
         self._distances = np.subtract(*at_every_byte(data, WORD)[self._links])
@@ -267,8 +280,8 @@ class MatchedStep(Step):
         return self.streams
 
     def arrays(self) -> dict[str, Array]:
-        fields = self.layout.arrays
-        return {self._renumbered(name): fields[name].array(self) for name in fields}
+        fields, group, cut = self.layout.arrays, self.group, len(self.layout.group)
+        return {group + name[cut:]: fields[name].array(self) for name in fields}
 
     def peek(self, path: str) -> Array | bool:
         """A layout without attributes may also lack some arrays."""
@@ -279,23 +292,16 @@ class MatchedStep(Step):
         assert self.owner is not None
         return self.owner.step(self._position)
 
-    def _renumbered(self, name: str) -> str:
-        match = _NUMBERED_TEXT.match(name) if self.number else None
-        return name if match is None else f"{match[1]}{self.number}{name[match.end() :]}"
-
     def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
         if not self.layout.has_attributes:
             return self.decoded().read(paths, arrays)
         attrs: dict[str, Any] = {}
-        for node, stored in self.layout.attrs.items():
-            if not stored:  # an empty group
-                attrs.setdefault(self._renumbered(node), {})
-            for key, value in stored.items():
-                own_node, _, own_key = self._renumbered(f"{node}/{key}").rpartition("/")
-                is_free = isinstance(value, AttributeField)
-                attrs.setdefault(own_node, {})[own_key] = (
-                    value.value(self.data) if is_free else value
-                )
+        steps, number = (self,), self.number
+        for (head, *tail), fields, name in self.layout.nodes:
+            values = fields.values(steps)
+            if name is not None:
+                values[number] = values.pop(name)
+            attrs[head + number + tail[0] if tail else head] = values
         return Tree(attrs, self.arrays() if arrays else {})
 
     def read_except(self, parent: str) -> Tree:
@@ -341,8 +347,20 @@ class NodeFields:
                 alike.setdefault((field.step, field.dtype), {})[name] = field.offset
         # Single numbers of one type in one step are read together.
         self._numbers = [(*key, list(own), np.array([*own.values()])) for key, own in alike.items()]
+        self._spans = [(one.step, slice(one.offset, one.end)) for one in self.free.values()]
+        self._latest: tuple[list[bytes] | None, dict[str, Value]] = None, {}
 
     def values(self, steps: Sequence[MatchedStep]) -> dict[str, Value]:
+        """Those of a record mostly stay the same through a run, and are then not decoded again."""
+        if len(self.free) > _FEW_FIELDS:
+            return self._decoded(steps)
+        key, (known, attrs) = [steps[step].data[span] for step, span in self._spans], self._latest
+        if key != known:
+            attrs = self._decoded(steps)
+            self._latest = key, attrs
+        return attrs.copy()
+
+    def _decoded(self, steps: Sequence[MatchedStep]) -> dict[str, Value]:
         attrs = self.attrs.copy()
         for step, dtype, names, offsets in self._numbers:
             attrs.update(zip(names, at_every_byte(steps[step].data, dtype)[offsets], strict=True))

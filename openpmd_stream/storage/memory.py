@@ -23,6 +23,12 @@ class MemoryArray(Array):
     def read(self, picks: Sequence[range]) -> np.ndarray:
         return np.array(self._values[as_slices(picks)])
 
+    def read_all(self) -> np.ndarray:
+        return self._values.copy()
+
+    def written_cells(self) -> int | None:
+        return self._values.size if self._written is None else super().written_cells()
+
     def blocks(self) -> list[Box]:
         return super().blocks() if self._written is None else list(self._written)
 

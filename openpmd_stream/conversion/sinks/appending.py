@@ -10,19 +10,20 @@ from typing import NamedTuple
 
 from ...core.loader import Loader
 from ...errors import UNREADABLE, AccessError
+from ...index.base import in_batches
 from ...index.reference import Reference, StepReference
 from ...index.store_index import StoreIndex
 from ...parallel import ordered_map
+from ...parallel.threads import Background
 from ...problems import ProblemLog
 from ...sources.ahead import map_ahead
 from ...standard.root import Root
-from ...storage.base import Tree
+from ...storage.base import Step, Tree
 from ...storage.detect import open_store, release
-from ...storage.memory import MemoryArray
 from .. import writers
 from ..checksums import FileHash, Origin, values_digest
 from ..compare import Difference, History, differences
-from ..draft import Draft, most_at_once, portable_references, stored_bytes
+from ..draft import Draft, in_memory, most_at_once, portable_references, stored_bytes
 from ..options import ParticleChoice, PathFilter, Target
 from ..outcome import Outcome, not_arrived, not_read, origin_of, problems_of
 from ..salvage import with_second_try
@@ -50,25 +51,27 @@ class Prepared(NamedTuple):
 
 def prepared_drafts(work: Work, target: Target) -> Generator[Prepared, None, None]:
     view, workers = work.view, work.workers
-    references = portable_references(view, work.numbers, workers)
-    here = _Preparer(target, view.path, target.piece_cells(1) // 8, is_sent=False)
-    if work.total is None:  # looking ahead would wait for the simulation
-        yield from map(here, references)
-    elif workers.inline:
-        yield from map_ahead(here, references, most_at_once)
-    else:
-        there = _Preparer(target, view.path, target.piece_cells(1) // 2, is_sent=True)
-        with closing(ordered_map(there, references, workers)) as results:
-            for one in results:
-                was_too_large = one.outcome.read and one.draft is None
-                yield here(view.index.reference(one.outcome.number)) if was_too_large else one
+    references = portable_references(view, work.numbers, workers, work.total is None)
+    here = _Preparer(target, view.path, target.small_bytes, is_sent=False)
+    with closing(references):
+        if work.total is None:  # looking ahead would wait for the simulation
+            yield from map(here, references)
+        elif workers.inline:
+            yield from map_ahead(here, references, most_at_once)
+        else:
+            there = _Preparer(target, view.path, target.piece_cells(1) // 2, is_sent=True)
+            with closing(ordered_map(there, references, workers)) as results:
+                for one in results:
+                    was_too_large = one.outcome.read and one.draft is None
+                    number = one.outcome.number
+                    yield here(view.index.reference(number)) if was_too_large else one
 
 
 def redrafted(earlier: Contents, number: int, target: Target, origin: Origin | None) -> Prepared:
     """An iteration of an earlier copy, as it is. Without an `origin`, nothing vouches for it."""
     assert earlier.index is not None
     whole = target._replace(paths=PathFilter(), particles=ParticleChoice())
-    prepare = _Preparer(whole, earlier.path, target.piece_cells(1) // 8, is_sent=False)
+    prepare = _Preparer(whole, earlier.path, target.small_bytes, is_sent=False)
     try:
         prepared = prepare(earlier.index.reference(number)._replace(is_left_open=False))
     except UNREADABLE as error:
@@ -95,11 +98,9 @@ class _Preparer:
         draft = writers.prepare(
             loader, self.target, writers.choose_writer(self.target), is_thorough
         )
-        arrays = draft.arrays
-        is_small = stored_bytes(draft) <= self.most_bytes
-        is_in_memory = is_small and not any(array.has_holes() for array in arrays.values())
-        if is_in_memory:
-            arrays.update({path: MemoryArray(one.read_all()) for path, one in arrays.items()})
+        held = in_memory(draft.arrays, self.most_bytes)
+        is_in_memory = held is not None
+        draft.arrays.update(held or {})
         outcome = Outcome(reference.number, True, loader.log.problems(), origin=origin_of(loader))
         if is_in_memory or self.is_sent:
             return Prepared(outcome, draft if is_in_memory else None, is_in_memory)
@@ -128,6 +129,7 @@ class Appending:
         # Written, and not yet compared.
         self._batch: list[tuple[Draft, Outcome]] = []
         self._batch_bytes = 0
+        self._background = Background()
 
     def take(self, drafts: Iterable[Prepared], one_by_one: bool) -> Iterator[list[Outcome]]:
         """While a run is followed, its files may be deleted as soon as they are reported."""
@@ -176,6 +178,7 @@ class Appending:
             return not_read(prepared.outcome.number, error)
 
     def _take_back(self) -> None:
+        self._background.wait()
         self._close_writer()
         self._batch, self._batch_bytes, self._index = [], 0, None
         self._series.cut(self.latest, self._numbers)
@@ -193,13 +196,15 @@ class Appending:
         before, batch = self.latest, self._batch
         self.latest = Checkpoint.of(self._path, before.iterations + len(batch))
         self._batch, self._batch_bytes = [], 0
-        for data in self.data_hashes:
-            data.read_up_to(self.latest.sizes[-1])
         # The first at once: a job that is killed again and again must still get on.
-        is_due = time.monotonic() - self._recorded_at >= _SECONDS_BETWEEN_CHECKPOINTS
-        if is_urgent or is_due or not self._recorded.iterations:
+        is_urgent = is_urgent or not self._recorded.iterations
+        origins = None
+        if is_urgent or time.monotonic() - self._recorded_at >= _SECONDS_BETWEEN_CHECKPOINTS:
             self._work.state.require_owner(self._target.place)
-            self._record()
+            origins = self._due_origins()
+        self._background.start(partial(self._secure, self.latest, origins))
+        if is_urgent or not self._series.is_bp:  # the next batch would change an HDF5 file
+            self._background.wait()
         outcomes = [one._replace(problems=one.problems + problems_of(d)) for d, one in batch]
         growth = sum(self.latest.sizes) - sum(before.sizes)
         return [outcomes[0]._replace(bytes_written=growth), *outcomes[1:]]
@@ -214,7 +219,7 @@ class Appending:
             raise not_arrived(f"Iteration {drafts[0].number}", destination, found) from error
         for draft, reference in zip(drafts, references, strict=True):
             own = draft.without_shared_part(self._target)
-            stored = ReadOnce(StoredIteration(reference, _NOTHING))
+            stored = ReadOnce(StoredIteration(reference, _NOTHING), self._target.small_bytes)
             found = differences(own, stored, self._target, History())
             if found:
                 raise not_arrived(f"Iteration {draft.number}", destination, found)
@@ -225,19 +230,40 @@ class Appending:
 
     def _references(self, numbers: list[int]) -> Iterable[StepReference]:
         if not self._series.is_bp:  # listing all of an HDF5 file would take ever longer
-            steps, root = (open_store(self._path).step(0),), Root({}, _NOTHING)
-            return [StepReference(self._path, n, root, f"/data/{n}", steps) for n in numbers]
+            store, root = open_store(self._path), Root({}, _NOTHING)
+            groups = [f"/data/{number}" for number in numbers]
+            steps: list[Step | None] = []
+            while len(steps) < len(groups):
+                steps += store.match_groups(groups[len(steps) :], None)
+            return [
+                StepReference(self._path, number, root, group, (step or store.step(0),))
+                for number, group, step in zip(numbers, groups, steps, strict=True)
+            ]
         if self._index is None:
             self._index = StoreIndex(open_store(self._path))
         else:
             self._index.refresh()
-        return list(map(self._index.reference, numbers))
+        index = self._index
+        rows = in_batches(partial(index.match, attributes=True), numbers, len(numbers))
+        return [matched or index.reference(number) for number, matched in rows]
+
+    def _secure(self, latest: Checkpoint, origins: dict[int, Origin] | None) -> None:
+        """Hash what is written, and record a checkpoint if it comes with its `origins`."""
+        for data in self.data_hashes:
+            data.read_up_to(latest.sizes[-1])
+        if origins is not None:
+            self._series.add_checkpoint(latest, origins)
+
+    def _due_origins(self) -> dict[int, Origin] | None:
+        """Those for a checkpoint at `latest`, unless that has one."""
+        origins = self._origins if self.latest != self._recorded else None
+        self._origins, self._recorded, self._recorded_at = {}, self.latest, time.monotonic()
+        return origins
 
     def _record(self) -> None:
-        if self.latest != self._recorded:
-            self._series.add_checkpoint(self.latest, self._origins)
-            self._origins = {}
-        self._recorded, self._recorded_at = self.latest, time.monotonic()
+        self._background.wait()
+        if (origins := self._due_origins()) is not None:
+            self._series.add_checkpoint(self.latest, origins)
 
     def _close_writer(self) -> None:
         writer, self._writer = self._writer, None

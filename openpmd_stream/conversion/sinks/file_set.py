@@ -4,18 +4,20 @@ import functools
 import itertools
 import os
 import time
-from collections.abc import Generator, Iterable
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
 
 from ...core.loader import Loader
 from ...core.view import View
 from ...errors import UNREADABLE, AccessError, Error
-from ...index.member import require_whole_member
+from ...index.member import MemberLayouts, require_whole_member
 from ...index.pattern import Pattern
 from ...index.reference import Reference
 from ...index.removal import removable_members, require_member
 from ...parallel import ordered_map
+from ...parallel.threads import Background
 from ...parallel.workers import is_helper
 from ...problems import ProblemLog, name_iterations
 from ...sources.ahead import map_ahead
@@ -24,7 +26,7 @@ from ...storage.detect import release
 from .. import durable, writers
 from ..checksums import ChecksumFiles, Hashes, agree, hashes_of
 from ..compare import Difference, History, differences
-from ..draft import Draft, MemoryBudget, most_at_once, portable_references, room_for
+from ..draft import Draft, MemoryBudget, in_memory, most_at_once, portable_references, room_for
 from ..options import Target
 from ..outcome import (
     Outcome,
@@ -37,7 +39,7 @@ from ..outcome import (
 )
 from ..salvage import with_second_try
 from ..state import State
-from ..stored import StoredFile
+from ..stored import ReadOnce, StoredFile
 from .base import Sink, Work
 
 _BATCH_BYTES = 128 << 20
@@ -91,15 +93,20 @@ class FileSet(Sink):
         # Enough batches for every worker, and for the progress to move.
         fitting = min(_BATCH_BYTES // max(work.typical_bytes, 1), _LARGEST_BATCH)
         size = max(1, min(fitting, (work.total or 0) // (8 * work.workers.number)))
-        references = portable_references(work.view, work.numbers, work.workers)
+        references = portable_references(work.view, work.numbers, work.workers, work.total is None)
         batches = iter(lambda: list(itertools.islice(references, size)), [])
         files = self.checksum_files
+        layouts = MemberLayouts(self.target.format == "hdf5")
         copier = _Copier(
-            self.target, self._pattern, self.scratch_prefix, files, work.verify, work.state
+            self.target, self._pattern, self.scratch_prefix, files, work.verify, work.state, layouts
         )
+        if work.workers.inline and work.total is not None:
+            results = copier.overlapping(batches)
+        else:
+            results = ordered_map(copier, batches, work.workers)
         due = time.monotonic()
         try:
-            with closing(ordered_map(copier, batches, work.workers)) as results:
+            with closing(references), closing(results):
                 for outcomes in results:
                     if (started := time.monotonic()) >= due:
                         files.merge(is_writing=True)
@@ -140,6 +147,29 @@ class FileSet(Sink):
         return map(self._pattern.member_path, view.index.numbers)
 
 
+class _Batch(ExitStack):
+    """Files that lie in a hidden folder, which is removed on leaving."""
+
+    def __init__(self, pattern: Pattern, scratch_prefix: str) -> None:
+        super().__init__()
+        self.folder = self.enter_context(durable.scratch_folder(pattern.folder, scratch_prefix))
+        self._pattern, self.outcomes = pattern, list[Outcome]()
+
+    def path_of(self, number: int) -> str:
+        return os.path.join(self.folder, self._pattern.member_name(number))
+
+    def sync(self) -> None:
+        """Hash and sync those for which that is not done yet."""
+        paths = []
+        for at, outcome in enumerate(self.outcomes):
+            if outcome.read and outcome.hashes is None:
+                paths.append(self.path_of(outcome.number))
+                self.outcomes[at] = _hashed(outcome, paths[-1], durable.start_writeback)
+        # Syncing a batch takes one commit of the file system's journal, not one for each file.
+        for path in paths:
+            durable.sync_all(path)
+
+
 @dataclass
 class _Copier:
     """Writes in a hidden folder, verifies, syncs, and only then renames into place."""
@@ -150,52 +180,104 @@ class _Copier:
     checksum_files: ChecksumFiles
     verify: bool
     state: State
+    layouts: MemberLayouts
     latency_monitor: LatencyMonitor = field(default_factory=LatencyMonitor)
 
     def __call__(self, references: list[Reference]) -> list[Outcome]:
+        with self._writing(), self._write_all(references) as batch:
+            batch.sync()
+            return self._publish(batch)
+
+    def overlapping(
+        self, batches: Iterable[list[Reference]]
+    ) -> Generator[list[Outcome], None, None]:
+        """The same for each. A helper hashes and syncs one batch while the next is written."""
+        background, waiting = Background(), deque[_Batch]()
+
+        def publish_oldest() -> list[Outcome]:
+            with self._writing(), waiting.popleft() as batch:
+                background.wait()
+                if waiting:
+                    background.start(waiting[0].sync)
+                return self._publish(batch)
+
         try:
-            with durable.scratch_folder(self.pattern.folder, self.scratch_prefix) as scratch:
-                return self._copy(references, scratch)
+            for references in batches:
+                try:
+                    with self._writing():
+                        waiting.append(self._write_all(references))
+                except BaseException:
+                    with suppress(Error):  # the first error says more
+                        if waiting:
+                            publish_oldest()
+                    raise
+                if len(waiting) > 1:
+                    yield publish_oldest()
+                else:
+                    with self._writing():
+                        background.start(waiting[0].sync)
+            while waiting:
+                yield publish_oldest()
+        finally:
+            with ExitStack() as stack, suppress(Error, OSError):
+                for batch in waiting:
+                    stack.enter_context(batch)
+                background.wait()
+
+    def _write_all(self, references: list[Reference]) -> _Batch:
+        with ExitStack() as stack:
+            batch = stack.enter_context(_Batch(self.pattern, self.scratch_prefix))
+            layouts = self.layouts if len(references) > 1 else None
+            write = functools.partial(self._write, batch, MemoryBudget(self.target.memory), layouts)
+            ahead = map_ahead(write, references, most_at_once, True, self.latency_monitor)
+            with closing(ahead):
+                batch.outcomes += ahead
+            stack.pop_all()
+        return batch
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
         except Error:
             raise
         except Exception as error:  # each library has its own kinds
             self.state.require_owner(self.pattern)  # another job would have removed our files
             raise write_error(self.pattern.path, error) from error
 
-    def _copy(self, references: list[Reference], scratch: str) -> list[Outcome]:
-        pattern = self.pattern
-        write = functools.partial(self._write, scratch, MemoryBudget(self.target.memory))
-        with closing(
-            map_ahead(write, references, most_at_once, True, self.latency_monitor)
-        ) as results:
-            outcomes = list(results)
-        written = {pattern.member_name(one.number): one for one in outcomes if one.read}
-        # Syncing a batch takes one commit of the file system's journal, not one for each file.
-        for name, outcome in written.items():
-            if not outcome.is_synced:
-                durable.sync_all(os.path.join(scratch, name))
+    def _publish(self, batch: _Batch) -> list[Outcome]:
+        pattern, written = self.pattern, [one for one in batch.outcomes if one.read]
         self.state.require_owner(pattern)
         if written:
-            note = self.checksum_files.write_note(scratch, checksums_of(written.values()))
-            durable.publish(scratch, written, pattern.folder, self.latency_monitor)
+            note = self.checksum_files.write_note(batch.folder, checksums_of(written))
+            names = [pattern.member_name(one.number) for one in written]
+            durable.publish(batch.folder, names, pattern.folder, self.latency_monitor)
             self.checksum_files.confirm(note)
-        return outcomes
+        return batch.outcomes
 
-    def _write(self, scratch: str, budget: MemoryBudget, reference: Reference) -> Outcome:
-        path = os.path.join(scratch, self.pattern.member_name(reference.number))
+    def _write(
+        self,
+        batch: _Batch,
+        budget: MemoryBudget,
+        layouts: MemberLayouts | None,
+        reference: Reference,
+    ) -> Outcome:
+        path = batch.path_of(reference.number)
         log, writer = ProblemLog(self.state.source, quiet=True), writers.choose_writer(self.target)
-        loader = Loader(reference, log)
+        loader, most_bytes = Loader(reference, log), self.target.small_bytes
 
         def write(is_thorough: bool) -> tuple[Draft, list[Difference]]:
             if is_thorough:
                 durable.remove(path)
             draft = writers.prepare(loader, self.target, writer, is_thorough)
             with room_for(draft, budget):
+                draft.arrays.update(in_memory(draft.arrays, most_bytes) or {})
                 writers.write(draft, path, self.target)
-                stored = StoredFile(path)
-                return draft, differences(
-                    draft, stored, self.target, History()
-                ) if self.verify else []
+                if not self.verify:
+                    return draft, []
+                alike = None if layouts is None else (layouts, reference.number)
+                stored = ReadOnce(StoredFile(path, alike=alike), most_bytes)
+                return draft, differences(draft, stored, self.target, History())
 
         try:
             draft, found = with_second_try(write)
@@ -204,15 +286,10 @@ class _Copier:
             return not_read(reference.number, error)
         if found:
             raise not_arrived(f"Iteration {reference.number}", self.pattern.path, found)
-        hashes = hashes_of(path)
-        syncs_now = is_helper()  # the other helpers go on meanwhile
-        size = durable.sync_all(path) if syncs_now else durable.start_writeback(path)
-        return Outcome(
-            reference.number,
-            True,
-            problems_of(draft, log),
-            bytes_written=size,
-            is_synced=syncs_now,
-            origin=origin_of(loader),
-            hashes=hashes,
-        )
+        outcome = Outcome(reference.number, True, problems_of(draft, log), origin=origin_of(loader))
+        # On a slow file system, the other helpers go on meanwhile.
+        return _hashed(outcome, path, durable.sync_all) if is_helper() else outcome
+
+
+def _hashed(outcome: Outcome, path: str, send_to_disk: Callable[[str], int]) -> Outcome:
+    return outcome._replace(hashes=hashes_of(path), bytes_written=send_to_disk(path))

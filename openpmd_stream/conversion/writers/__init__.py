@@ -13,8 +13,9 @@ from ...core.loader import Loader
 from ...real_api import real_openpmd_api
 from ..coerce import coerce, coerce_to_variable_based
 from ..draft import Draft, make_draft
+from ..layout_plan import plan_from
 from ..losses import name_what_is_missing
-from ..options import ParticleChoice, Target
+from ..options import ParticleChoice, PathFilter, Target
 from ..salvage import leave_out_damage
 from .codecs import codec_for
 
@@ -59,6 +60,20 @@ def library_for(target: Target) -> str:
 
 def prepare(loader: Loader, target: Target, writer: str, is_thorough: bool = False) -> Draft:
     """If it `is_thorough`, it reads every value to find what is damaged."""
+    content = loader.content()
+    is_as_stored = target._replace(paths=PathFilter()).keeps_everything and writer != "api"
+    if is_thorough or not (is_as_stored and content.shares_outline):
+        return _prepare_in_full(loader, target, writer, is_thorough)
+    plan = content.outline.plans.get(target)
+    draft = plan.draft(content) if plan else None
+    if draft is None:
+        draft = _prepare_in_full(loader, target, writer, False)
+        if plan := plan_from(content, draft, target):
+            content.outline.plans.put(target, plan)
+    return draft
+
+
+def _prepare_in_full(loader: Loader, target: Target, writer: str, is_thorough: bool) -> Draft:
     content = loader.content()
     draft = make_draft(content, target)
     name_what_is_missing(content, draft, target.paths)

@@ -8,7 +8,7 @@ from adios2 import bindings
 
 from ...standard.bookkeeping import BOOLEANS, GROUP_TABLE, INTERNAL, SNAPSHOT
 from ...storage.base import Array, Value
-from ..compare import same_value
+from ..compare import changed_names
 from ..draft import Draft, for_one_pass, pieces, without_number
 from ..options import Target
 from .bp import PARAMETERS, SOURCE_ERRORS, BpAppender
@@ -38,7 +38,9 @@ class Appender(BpAppender):
         self._io.SetParameters(_parameters(target))
         self._variables: dict[str, Any] = {}
         # The latest value of each attribute, since only changes are stored.
-        self._attributes: dict[str, Value] = {}
+        self._attributes: dict[str, dict[str, Value]] = {}
+        # The entries in the table of groups that the latest draft had, with the id of its plan.
+        self._groups: tuple[bytes | None, list[str]] = None, []
         self._placeholders = Placeholders()
         # adios2 reads a deferred array only when it flushes.
         self._deferred: list[np.ndarray] = []
@@ -84,17 +86,20 @@ class Appender(BpAppender):
         io.RemoveAllAttributes()  # the bindings cannot declare one to be modifiable
         for name in () if latest else _FLAGS:
             io.DefineAttribute(f"{INTERNAL}/{name}", np.array(1, np.uint8))
+        group = draft.group
         for path, attrs in draft.attrs.items():
-            node = without_number(path, draft.group)
-            for key, value in attrs.items():
-                name = f"{node}/{key}"
-                if name not in latest or not same_value(latest[name], value):
-                    latest[name] = value
-                    self._define(name, value)
+            node = without_number(path, group)
+            known = latest.setdefault(node, {})
+            for key in changed_names(known, attrs):
+                known[key] = attrs[key]
+                self._define(f"{node}/{key}", attrs[key])
+        if draft.plan_id is None or draft.plan_id != self._groups[0]:
+            paths = ["", *(node for node in draft.nodes() if node not in draft.arrays)]
+            names = [f"{GROUP_TABLE}/{without_number(path, group).lstrip('/')}" for path in paths]
+            self._groups = draft.plan_id, names
         # A group exists in the steps that name it here.
         step = np.array(self._step, np.uint64)
-        for path in ["", *(node for node in draft.nodes() if node not in draft.arrays)]:
-            name = f"{GROUP_TABLE}/{without_number(path, draft.group).lstrip('/')}"
+        for name in self._groups[1]:
             io.DefineAttribute(name, step)
         io.DefineAttribute(f"/data/{SNAPSHOT}", np.array([draft.number], np.uint64))
 

@@ -4,12 +4,12 @@ import io
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5g, h5o, h5s, h5t
+from h5py import h5a, h5d, h5g, h5o, h5p, h5s, h5t
 
 from ...storage.base import Array, Attributes, Value, encode, fill_value, within
 from ...storage.boxes import Box, corners, split, tiles, whole
@@ -164,8 +164,9 @@ def _fill(
     for node in paths:
         if node in arrays:
             parent, _, name = node.rpartition("/")
-            if not (_group(nodes, parent).links.exists(encode(name)) and may_exist):
-                nodes[node] = _dataset(file, node, arrays[node], target, output)
+            above, link = _group(nodes, parent), encode(name)
+            if not (may_exist and above.links.exists(link)):
+                nodes[node] = _dataset(above, link, arrays[node], target, output)
         owner = _group(nodes, node)
         for name, values in stored.get(node, {}).items():
             if not (may_exist and h5a.exists(owner, encode(name))):
@@ -180,7 +181,7 @@ def _group(nodes: dict[str, Any], path: str) -> Any:
     return nodes[path]
 
 
-def _dataset(file: Any, path: str, array: Array, target: Target, output: Output) -> Any:
+def _dataset(group: Any, name: bytes, array: Array, target: Target, output: Output) -> Any:
     options: dict[str, Any] = {}
     holes, boxes = array.has_holes(), pieces(array, target)
     if array.shape and all(array.shape) and (holes or target.compress):
@@ -193,17 +194,19 @@ def _dataset(file: Any, path: str, array: Array, target: Target, output: Output)
             options |= {"compression": "gzip", "compression_opts": 4, "shuffle": True}
     if holes:
         options["fillvalue"] = fill_value(array.dtype)
-    if array.dtype.kind == "b":
-        dataset = h5py.h5d.create(file.id, encode(path), _boolean(), h5s.create_simple(array.shape))
+    if options and array.dtype.kind != "b":
+        dataset = h5py.Group(group).create_dataset(name, array.shape, array.dtype, **options).id
     else:
-        dataset = file.create_dataset(encode(path), array.shape, array.dtype, **options).id
+        kind = _type(array.dtype, is_logical=True)
+        dataset = h5d.create(group, name, kind, _space(array.shape), _timeless())
     source = for_one_pass(array, target)
     for box in boxes:
-        space = dataset.get_space()
-        if array.shape:
+        if box.extent == array.shape:
+            dataset.write(h5s.ALL, h5s.ALL, source.read_all())
+        else:
+            space = dataset.get_space()
             space.select_hyperslab(box.offset, box.extent)
-        memory = h5s.create_simple(box.extent) if array.shape else h5s.ALL
-        dataset.write(memory, space, source.read(box.ranges))
+            dataset.write(_space(box.extent), space, source.read(box.ranges))
         output.check()
     return dataset
 
@@ -217,12 +220,31 @@ def _as_array(value: Value) -> np.ndarray:
 
 def _attribute(node: Any, name: str, values: np.ndarray) -> None:
     kind = _type(values.dtype)
-    space = h5s.create_simple(values.shape) if values.ndim else h5s.create(h5s.SCALAR)
-    h5a.create(node, encode(name), kind, space).write(values, mtype=kind)
+    h5a.create(node, encode(name), kind, _space(values.shape)).write(values, mtype=kind)
 
 
-def _type(dtype: np.dtype) -> Any:
-    return _boolean() if dtype.kind == "b" else h5t.py_create(dtype)
+@lru_cache(64)
+def _space(shape: tuple[int, ...]) -> Any:
+    return h5s.create_simple(shape) if shape else h5s.create(h5s.SCALAR)
+
+
+def _type(dtype: np.dtype, is_logical: bool = False) -> Any:
+    if dtype.kind == "b":
+        return _boolean()
+    # Types that differ only in their metadata count as equal, so those are not cached.
+    is_plain = dtype.metadata is None and dtype.kind in "iufc"
+    return _number_type(dtype) if is_plain else h5t.py_create(dtype, is_logical)
+
+
+_number_type = cache(h5t.py_create)
+
+
+@cache
+def _timeless() -> Any:
+    """As h5py's own datasets are, so that equal copies have equal bytes."""
+    properties = h5p.create(h5p.DATASET_CREATE)
+    properties.set_obj_track_times(False)
+    return properties
 
 
 @cache
