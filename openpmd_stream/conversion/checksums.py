@@ -27,8 +27,8 @@ from ..storage.base import Array, Tree, Value, encode, within
 from ..storage.boxes import split as split_box
 from ..storage.boxes import whole
 from ..storage.chunk_cache import with_chunk_cache
-from ..storage.memory import MemoryArray
 from . import durable, lock
+from .draft import HeldArray
 from .options import Place, hidden_path
 
 SUFFIX = ".sha256"
@@ -305,7 +305,7 @@ def _in_order(names: tuple[str, ...]) -> list[tuple[str, bytes]]:
 
 def _pieces(array: Array) -> Iterable[np.ndarray]:
     """The cells that were written, in an order that the size of a piece has no part in."""
-    if type(array) is MemoryArray and not array.has_holes():
+    if type(array) is HeldArray and not array.has_holes():
         return [array.read_all()]
     boxes = sorted(array.blocks()) if array.has_holes() else [whole(array.shape)]
     cells, cached = _BYTES_AT_ONCE // array.dtype.itemsize, with_chunk_cache(array)

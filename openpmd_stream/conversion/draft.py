@@ -2,10 +2,11 @@
 
 import math
 import threading
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from functools import partial
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..core.loader import Loader
 from ..core.view import View
@@ -17,6 +18,7 @@ from ..parallel.workers import is_helper
 from ..problems import ProblemLog
 from ..sources.ahead import map_ahead
 from ..sources.descriptors import our_share
+from ..sources.latency import LatencyMonitor
 from ..standard.bookkeeping import RENUMBERED, TURNS, UNFINISHED, mark_for, numbering_mark
 from ..standard.content import Constant, Content
 from ..storage.base import Array, Attributes, Value, within
@@ -175,6 +177,13 @@ def for_one_pass(array: Array, target: Target) -> Array:
     return with_chunk_cache(array, target.piece_cells(1))
 
 
+class HeldArray(MemoryArray):
+    """Whoever reads it whole gets its own values, and must not change them."""
+
+    def read_all(self) -> np.ndarray:
+        return self._values
+
+
 def in_memory(arrays: Mapping[str, Array], most_bytes: int) -> dict[str, Array] | None:
     """The same arrays, read with few requests. None if they are larger, or have holes."""
     size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
@@ -186,7 +195,7 @@ def in_memory(arrays: Mapping[str, Array], most_bytes: int) -> dict[str, Array] 
     for path, array in arrays.items():
         is_one_block = type(array) is Stacked and len(array.pieces) == 1
         blocks = None if is_one_block or array.compressed else array.blocks()
-        held[path] = MemoryArray(values[path] if path in values else array.read_all(), blocks)
+        held[path] = HeldArray(values[path] if path in values else array.read_all(), blocks)
     return held
 
 
@@ -235,7 +244,13 @@ def portable_references(
     view: View, numbers: Iterable[int], workers: Workers, may_wait: bool = False
 ) -> Generator[Reference, None, None]:
     """Through layouts where they have one. If `numbers` `may_wait`, none is asked for early."""
-    index = view.index
+    index, latency_monitor = view.index, LatencyMonitor()
+
+    def match(batch: Sequence[int]) -> list[StepReference | None]:
+        # Learning a layout of HDF5 takes a hundred requests in turn, which helpers would overlap.
+        if index.store is not None and index.store.format == "hdf5" and latency_monitor.is_slow():
+            return [None] * len(batch)
+        return index.match(batch, attributes=True)
 
     def confirmed(row: tuple[int, StepReference | None]) -> tuple[int, StepReference | None]:
         return row if row[1] is None or index.confirm(row[1], will_read=False) else (row[0], None)
@@ -243,8 +258,7 @@ def portable_references(
     if may_wait:
         rows: Generator[Any, None, None] = ((number, None) for number in numbers)
     else:
-        matches = in_batches(partial(index.match, attributes=True), numbers)
-        rows = map_ahead(confirmed, matches, index.most_open_at_once)
+        rows = map_ahead(confirmed, in_batches(match, numbers), index.most_open_at_once)
     with closing(rows):
         for number, matched in rows:
             try:

@@ -23,9 +23,6 @@ class MemoryArray(Array):
     def read(self, picks: Sequence[range]) -> np.ndarray:
         return np.array(self._values[as_slices(picks)])
 
-    def read_all(self) -> np.ndarray:
-        return self._values.copy()
-
     def written_cells(self) -> int | None:
         return self._values.size if self._written is None else super().written_cells()
 
