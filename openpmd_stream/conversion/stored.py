@@ -12,7 +12,7 @@ from ..parallel import Workers, ordered_map
 from ..sources.ahead import map_ahead
 from ..standard.bookkeeping import BOOLEANS, INTERNAL, is_bookkeeping, is_marked, with_booleans
 from ..standard.root import Root
-from ..storage.base import Attributes, Step, Tree, within
+from ..storage.base import Attributes, Step, Tree
 from ..storage.detect import open_store, release, require_finished, store_stat
 from .checksums import Hashes, hashes_of, values_digest
 from .draft import in_memory, most_at_once
@@ -99,7 +99,7 @@ class StoredIteration(NamedTuple):
         reference = self.reference
         if isinstance(reference, str):
             raise DamagedError(reference)
-        inside, own, _ = reference.stored()
+        inside = reference.stored_tree()
         group = f"/data/{reference.number}"
         attrs = self.outside.attrs | {
             f"{group}/{node}".rstrip("/"): dict(stored.items())
@@ -107,11 +107,8 @@ class StoredIteration(NamedTuple):
         }
         arrays = self.outside.arrays | {f"{group}/{n}": one for n, one in inside.arrays.items()}
         if reference.root.variable_based:  # each step has its own arrays outside the iteration
-            listed = reference.steps[0].read([""]).arrays
-            arrays |= {
-                path: one for path, one in listed.items() if not within(path, reference.group)
-            }
-        remarks = [*self.outside.remarks, *(remark for tree in own for remark in tree.remarks)]
+            arrays |= reference.steps[0].arrays_outside(reference.group)
+        remarks = [*self.outside.remarks, *inside.remarks]
         return Tree(attrs, arrays, remarks)
 
     def release(self) -> None:

@@ -1,8 +1,8 @@
 """How to load one iteration, in this process or another, without scanning its series."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..errors import UNREADABLE, DamagedError
 from ..problems import ProblemLog
@@ -11,8 +11,10 @@ from ..standard.content import Content, Outline
 from ..standard.root import Root
 from ..storage.base import Array, Attributes, Step, Tree
 from ..storage.bp.array import join_arrays
-from ..storage.layout import ArrayField, MatchedStep
+from ..storage.layout import ArrayField, MatchedStep, NodeFields
 from ..storage.memory import MemoryStep
+
+Result = TypeVar("Result")
 
 
 class Reference(Protocol):
@@ -157,10 +159,12 @@ class StepReference(NamedTuple):
     def _own_steps(self) -> list[Tree]:
         return [step.read(self._paths()) for step in self.steps]
 
-    def shared_outline(self) -> tuple[Outline, tuple[MatchedStep, ...]] | None:
-        """The outline of all iterations with these layouts, and the steps that it refers to."""
+    def _once_for_layouts(
+        self, make: Callable[["StepReference"], Result]
+    ) -> tuple[Result, tuple[MatchedStep, ...]] | None:
+        """What `make` gives with fields in place of values, and the steps that those refer to."""
         steps: tuple[Any, ...] = self.history + self.steps
-        key: list[object] = [self.root.structure]
+        key: list[object] = [make, self.root.structure]
         for step in steps:
             if type(step) is not MatchedStep or not step.layout.has_attributes:
                 return None
@@ -168,13 +172,29 @@ class StepReference(NamedTuple):
         if len(self.steps) > 1 or self.superseded or self.root.field_path is not None:
             return None
         layout = steps[-1].layout
-        outline = layout.conclusions.get(tuple(key))
-        if outline is None:
+        found = layout.conclusions.get(tuple(key))
+        if found is None:
             fields = [MemoryStep(step.layout.tree(k)) for k, step in enumerate(steps)]
             group = layout.group or self.group
             of_fields = self._replace(group=group, steps=(fields[-1],), history=tuple(fields[:-1]))
-            outline = layout.conclusions.put(tuple(key), of_fields.outline()[0])
-        return outline, steps
+            found = layout.conclusions.put(tuple(key), make(of_fields))
+        return found, steps
+
+    def shared_outline(self) -> tuple[Outline, tuple[MatchedStep, ...]] | None:
+        """The outline of all iterations with these layouts, and the steps that it refers to."""
+        return self._once_for_layouts(_outline_of)
+
+    def stored_tree(self) -> Tree:
+        """The iteration before any repair, with the remarks of its own steps."""
+        shared = self._once_for_layouts(_fields_of)
+        if shared is None:
+            tree, own, _ = self.stored()
+            return tree._replace(remarks=[remark for one in own for remark in one.remarks])
+        (nodes, arrays), steps = shared
+        return Tree(
+            {node: fields.values(steps) for node, fields in nodes.items()},
+            {node: field.array(steps[-1]) for node, field in arrays.items()},
+        )
 
     def outline(self) -> tuple[Outline, list[Tree]]:
         tree, own, vanished = self.stored()
@@ -206,6 +226,15 @@ class StepReference(NamedTuple):
         prefix = self.group + "/"
         arrays = (path for tree in trees for path in tree.arrays if path.startswith(prefix))
         return (constants - {""}) | {path.removeprefix(prefix) for path in arrays}
+
+
+def _outline_of(reference: StepReference) -> Outline:
+    return reference.outline()[0]
+
+
+def _fields_of(reference: StepReference) -> tuple[dict[str, NodeFields], dict[str, Any]]:
+    attrs, arrays, _ = reference.stored()[0]
+    return {node: NodeFields(stored) for node, stored in attrs.items()}, arrays
 
 
 def _below(group: str, trees: list[Tree]) -> dict[str, Attributes]:

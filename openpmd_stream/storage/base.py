@@ -253,6 +253,10 @@ class Step(ABC):
         """Also raises if they cannot be listed."""
         return bool(self.read([""]).arrays)
 
+    def arrays_outside(self, group: str) -> dict[str, Array]:
+        arrays = self.read([""]).arrays
+        return {path: arrays[path] for path in arrays if not within(path, group)}
+
     def census(self) -> Census | None:
         """A quicker look at the names than decoding them, where the format allows one."""
         return None

@@ -17,7 +17,7 @@ import numpy as np
 from ..sources.cache import Cache
 from ..sources.source import Source, Span
 from . import long_double
-from .base import Array, Attributes, DeferredArray, Pieces, Step, Tree, Value, encode
+from .base import Array, Attributes, DeferredArray, Pieces, Step, Tree, Value, encode, within
 from .memory import children_of
 
 # A step with more metadata than this is left to the full decoder, which reads it in pieces.
@@ -282,6 +282,11 @@ class MatchedStep(Step):
     def arrays(self) -> dict[str, Array]:
         fields, group, cut = self.layout.arrays, self.group, len(self.layout.group)
         return {group + name[cut:]: fields[name].array(self) for name in fields}
+
+    def arrays_outside(self, group: str) -> dict[str, Array]:
+        if self.layout.has_attributes and all(within(name, group) for name in self.layout.arrays):
+            return {}
+        return super().arrays_outside(group)
 
     def peek(self, path: str) -> Array | bool:
         """A layout without attributes may also lack some arrays."""
