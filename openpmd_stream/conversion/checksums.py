@@ -21,6 +21,7 @@ import numpy as np
 from ..errors import DamagedError
 from ..index.pattern import Pattern
 from ..index.removal import BP_FILE
+from ..sources.ahead import map_ahead
 from ..sources.folders import source_at
 from ..sources.paths import join, names_in, split, status_of
 from ..storage.base import Array, Tree, Value, encode, within
@@ -155,7 +156,7 @@ class ChecksumFiles:
 
     def _read(self, names: list[str]) -> Checksums:
         # The notes first: another shard that removes one has put it into the files by then.
-        notes = [self._read_note(name) for name in names]
+        notes = list(map_ahead(self._read_note, names))
         found = read_checksums(self._place)
         for note in notes:
             found.update(note)

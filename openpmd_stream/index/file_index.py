@@ -152,10 +152,10 @@ class FileIndex(SeriesIndex):
             if step is not None and step.layout not in is_ours:
                 is_ours[step.layout] = self._leftovers.is_of_this_run(step.layout.root)
             stat = members.stat(number)
-            if not (step and step.owner and stat and is_ours[step.layout]):
+            if not (step and stat and is_ours[step.layout]):
                 found.append(None)
                 continue
-            path = step.owner.path
+            path = members.path(number)
             root = step.layout.root
             found.append(
                 StepReference(

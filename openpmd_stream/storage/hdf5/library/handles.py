@@ -19,7 +19,7 @@ from ....sources.url import Url
 from ...base import encode
 
 _METADATA_CACHE_BYTES = 256 << 10
-_AHEAD_BYTES = 8 << 10
+_AHEAD_BYTES, _SLOW_AHEAD_BYTES = 8 << 10, 32 << 10
 
 
 # By the identity's token. Opening a file once more would be a request.
@@ -42,7 +42,7 @@ class _Stream(SourceStream):
     def __init__(self, source: Source) -> None:
         super().__init__(source)
         # HDF5 reads its metadata in crumbs, which mostly lie side by side.
-        self._crumbs = Window(source, 0, self.size, ahead=_AHEAD_BYTES)
+        self._crumbs = Window(source, 0, self.size)
         # HDF5 may swallow what a read raises, or report it as damage, so it is kept here.
         self.failure: BaseException | None = None
 
@@ -58,7 +58,8 @@ class _Stream(SourceStream):
             if count >= _AHEAD_BYTES // 2:
                 self.source.read_into(at, target)
             else:
-                target[:] = self._crumbs.read(at, count)
+                ahead = _SLOW_AHEAD_BYTES if self.source.is_slow() else _AHEAD_BYTES
+                target[:] = self._crumbs.read(at, count, ahead)
         except BaseException as error:
             self.failure = self.failure or error
             raise
