@@ -32,6 +32,7 @@ from .cache import ScanMemory, is_of_use, rescue_of
 from .group_scan import GroupScan
 from .pattern import recorded_circumference, state_path_of
 from .reference import StepReference
+from .rescue_problems import lost_outputs, problems_of
 from .scan import Scan, end_fault, faults_at_end
 from .variable_scan import VariableScan
 
@@ -53,16 +54,10 @@ _NOT_CLOSED = (
     "The finished iterations can be read."
 )
 _PARTLY = "some values are lost, and the rest can be read."
-_NOT_WHOLE = "the file lists them, but does not hold all of their metadata, or no proof of that."
-_AFRESH = "If the run goes on, copy it afresh at its end, when the true numbers are there."
-_DAMAGED = "their metadata is damaged, and only what is intact can be read."
 _REOPENED = (
     "a later run has opened the file, and has not closed it. If it wrote any iteration again, the "
     "arrays of that one may hold other values, and nothing shows which. If it only added new ones, "
     "all are right."
-)
-_WENT_BACK = (
-    "the writer has gone back to earlier iterations, so any of them may lack what it added last."
 )
 LEFT_OPEN = (
     "the writer has not closed the file: it is still running, was killed, or ended without "
@@ -395,20 +390,17 @@ class StoreIndex(SeriesIndex):
         superseded = tuple(map(self.store.step, self._scan.replaced.get(number, ())))
         rescued = self.store.rescued
         are_doubtful = self.store.was_reopened or bool(rescued and rescued.are_doubtful)
-        is_left_open = number == self._left_open or are_doubtful
-        facts = self._steps_from_cache > 0, is_left_open
-        numbering = rescued.numbering if rescued and number in self._guessed else ""
         return StepReference(
             self.path,
             number,
             self._root,
             group,
             steps,
-            earlier,
-            superseded,
-            *facts,
-            None,
-            numbering,
+            history=earlier,
+            superseded=superseded,
+            is_recalled=self._steps_from_cache > 0,
+            is_left_open=number == self._left_open or are_doubtful,
+            numbering=rescued.numbering if rescued and number in self._guessed else "",
         )
 
     def reference(self, number: int) -> StepReference:
@@ -422,7 +414,8 @@ class StoreIndex(SeriesIndex):
     ) -> list[StepReference | None]:
         root, groups = self._root, list(map(self._scan.group, numbers))
         wanted = None if attributes else tuple(filter(None, map(root.stored_path, sorted(paths))))
-        if wanted == () or root.variable_based or root.field_path or self._left_open is not None:
+        is_in_doubt = self._left_open is not None or self.store.was_reopened
+        if wanted == () or root.variable_based or root.field_path or is_in_doubt:
             return [None] * len(numbers)
         steps = self.store.match_groups(groups, wanted)
         return [
@@ -497,7 +490,9 @@ class StoreIndex(SeriesIndex):
         if self._held_back:
             count = len(self.store) - self._scanned
             found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
-        found += self._rescue_problems()
+        found += self._unflushed()
+        if self.store.rescued:
+            found += problems_of(self.store.rescued, self.numbers)
         if self.store.was_reopened and len(self.numbers) > 1:
             found.append(Problem("unfinished", _REOPENED, tuple(self.numbers)))
         elif self._left_open is not None:
@@ -515,32 +510,15 @@ class StoreIndex(SeriesIndex):
         causes = self.with_some_data.items()
         return grouped("unreadable", [(n, f"{_PARTLY} {cause}") for n, cause in causes])
 
-    def _rescue_problems(self) -> list[Problem]:
-        rescued, found = self.store.rescued, []
-        if self.store.unflushed and self._may_grow:
-            found.append(Problem("unreadable", self.store.unflushed))
-        if rescued is None:
-            return found
-        if rescued.damaged:
-            found.append(Problem("unreadable", _DAMAGED, tuple(rescued.damaged)))
-        if rescued.loss:
-            found.append(Problem("unreadable", rescued.loss))
-        if rescued.lost:
-            found.append(Problem("unreadable", _NOT_WHOLE, tuple(rescued.lost)))
-        if rescued.are_doubtful:
-            found.append(Problem("unfinished", _WENT_BACK, tuple(self.numbers)))
-        if rescued.guessed:
-            how = rescued.numbering
-            message = f"the file does not hold their numbers. They are numbered {how}. {_AFRESH}"
-            found.append(Problem("repaired", message, tuple(sorted(rescued.guessed))))
-        return found
+    def _unflushed(self) -> list[Problem]:
+        cause = self.store.unflushed
+        return [Problem("unreadable", cause)] if cause and self._may_grow else []
 
     def unfinished_output(self) -> list[Problem]:
         if self.writer_closed:
             return []
-        if self.store.rescued or self.store.unflushed:
-            lost = [one for one in self._rescue_problems() if one.kind == "unreadable"]
-            return [one for one in lost if one.message != _DAMAGED]
+        if (rescued := self.store.rescued) or self.store.unflushed:
+            return self._unflushed() + (lost_outputs(rescued) if rescued else [])
         last = (*self.written[-1:],)
         cut_off = [
             self._scan.doubt(),
