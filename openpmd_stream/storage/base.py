@@ -64,6 +64,8 @@ class Array(ABC):
     shape: tuple[int, ...]
     dtype: np.dtype
     compressed = False
+    # If so, its blocks may hold unwritten cells too, as HDF5's chunks do.
+    nan_is_unwritten = False
     # Why it cannot be read at all, if that is known beforehand.
     fault: str | None = None
 
@@ -128,6 +130,10 @@ class DeferredArray(Array):
     @property
     def compressed(self) -> bool:  # type: ignore[override]
         return self.decoded.compressed
+
+    @property
+    def nan_is_unwritten(self) -> bool:  # type: ignore[override]
+        return self.decoded.nan_is_unwritten
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
         return self.decoded.read(picks)

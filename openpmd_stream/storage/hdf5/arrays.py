@@ -169,6 +169,13 @@ def inline_array(dataset: Dataset) -> Array:
 
 
 def array_of(label: str, file: Source, dataset: Dataset, chunks: Chunks) -> Array:
+    array = _array_of(label, file, dataset, chunks)
+    if dataset.is_filled_with_nan:
+        array.nan_is_unwritten = True
+    return array
+
+
+def _array_of(label: str, file: Source, dataset: Dataset, chunks: Chunks) -> Array:
     dtype, shape = dataset.dtype, dataset.shape
     if not shape:
         return BlockArray(label, dtype, (), [Block(whole(()), file, dataset.address)])

@@ -29,6 +29,7 @@ class Dataset(NamedTuple):
     filters: tuple[int, ...] = ()
     # The values, if they lie in the header or there are none.
     inline: bytes | None = None
+    is_filled_with_nan: bool = False
 
     @property
     def grid(self) -> tuple[int, ...]:
@@ -79,7 +80,8 @@ def dataset_of(node: Node) -> Dataset:
         if not (is_possible and shape and item_bytes == dtype.itemsize):
             raise ValueError("its chunks do not fit its shape and type")
         (address,) = word_at(storage, 3)
-        return Dataset(dtype, shape, places, address, tuple(chunk), _filters(node, dtype))
+        filters, has_nan = _filters(node, dtype), _is_filled_with_nan(node, dtype)
+        return Dataset(dtype, shape, places, address, tuple(chunk), filters, None, has_nan)
     if kind == _COMPACT:
         stated = int.from_bytes(storage[2:4], "little")
         found = Dataset(dtype, shape, places, inline=storage[4 : 4 + stated])
@@ -89,6 +91,15 @@ def dataset_of(node: Node) -> Dataset:
     if stated != size or (found.inline is not None and len(found.inline) != size):
         raise ValueError("its size does not fit its shape and type")
     return found
+
+
+def _is_filled_with_nan(node: Node, dtype: np.dtype) -> bool:
+    for _, body in node.messages.get(FILL, ()) if dtype.kind in "fc" else ():
+        at = 4 if body[0] < 3 else 2  # of the value's size, if there is a value
+        value = body[at + 4 : at + 4 + dtype.itemsize]
+        if int.from_bytes(body[at : at + 4], "little") == len(value) == dtype.itemsize:
+            return bool(np.isnan(np.frombuffer(value, dtype)[0]))
+    return False
 
 
 def _filters(node: Node, dtype: np.dtype) -> tuple[int, ...]:

@@ -124,6 +124,7 @@ class LibraryArray(InChunks):
             chosen = np.zeros(1, self.dtype)
             properties.get_fill_value(chosen)
             if np.array_equal(chosen[0], fill_value(self.dtype), equal_nan=True):
+                self.nan_is_unwritten = self.dtype.kind in "fc"
                 self._written = self._stored_chunks(dataset, properties.get_chunk())
         if self._written is not None:
             self._written_cells = sum(math.prod(box.extent) for box in self._written)
