@@ -1,5 +1,6 @@
 import shlex
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -17,6 +18,42 @@ def _shard(text: str | None) -> tuple[int, int] | None:
     return parse_shard(text)
 
 
+def _by_axis(texts: tuple[str, ...], parse: Callable[[str], Any], example: str) -> dict[str, Any]:
+    found = {}
+    for text in (part for one in texts for part in one.split(",")):
+        label, _, value = (word.strip() for word in text.partition("="))
+        if label in found:
+            raise ArgumentError(f"The axis {label} is given twice.")
+        try:
+            found[label] = parse(value if label else "")
+        except ValueError:
+            raise ArgumentError(f"{text!r} is not like {example}.") from None
+    return found
+
+
+def _ends(text: str) -> Any:
+    if ":" not in text:
+        return float(text)
+    low, high = (float(end) if end.strip() else None for end in text.split(":"))
+    return low, high
+
+
+def _box(texts: tuple[str, ...]) -> dict[str, Any]:
+    from ..conversion.options import FieldChoice
+
+    box = _by_axis(texts, _ends, "z=0:5e-6, z=0: or y=0")
+    FieldChoice.checked(box, None, None)
+    return box
+
+
+def _stride(texts: tuple[str, ...]) -> int | dict[str, int]:
+    from ..conversion.options import FieldChoice
+
+    is_for_all = len(texts) == 1 and texts[0].isdecimal()
+    stride = int(texts[0]) if is_for_all else _by_axis(texts, int, "2, or z=4,x=2")
+    return stride if FieldChoice.checked(None, stride, None).stride else 1
+
+
 @click.command("convert")
 @series_argument("source")
 @click.argument("dest")
@@ -29,6 +66,13 @@ def _shard(text: str | None) -> tuple[int, int] | None:
 @click.option("--species", metavar="NAME", help="Thin only this one.  [default: all]")
 @click.option("--convention", type=click.Choice(["impactx", "standard"]),
               help="What --where's coordinates mean.  [default: by the producer]")  # fmt: skip
+@click.option("--box", multiple=True, metavar="AXIS=LO:HI", callback=options.usage_checked(_box),
+              help="Keep this part of the meshes, or the plane AXIS=AT.")  # fmt: skip
+@click.option("--stride", multiple=True, metavar="[AXIS=]N",
+              callback=options.usage_checked(_stride),
+              help="Keep every Nth cell of the meshes. For outputs, use --every.")  # fmt: skip
+@click.option("--dtype", type=click.Choice(["float32", "float64"]),
+              help="Store floating-point meshes in this type.")  # fmt: skip
 @click.option("--compress", is_flag=True, help="Lossless: blosc or bzip2 for BP, gzip for HDF5.")
 @click.option("--verify/--no-verify", default=True, help="Read each file back.  [default: verify]")
 @completeness.option(by_default=False)
@@ -111,6 +155,9 @@ def _refuse_partial_copy(monitor: int | None, turns: Any, settings: dict[str, An
         "--exclude": bool(settings["exclude"]),
         "--where": settings["where"] is not None,
         "--fraction": (settings["fraction"] or 1) < 1,
+        "--box": bool(settings["box"]),
+        "--stride": settings["stride"] != 1,
+        "--dtype": settings["dtype"] is not None,
     }
     clashing = [name for name, given in is_given.items() if given]
     if clashing:

@@ -16,7 +16,7 @@ from ..sources.identity import FileStat, stat_of
 from ..sources.paths import files_of, join, real_path
 from ..sources.url import Url
 from ..storage.formats import is_stream
-from .options import ParticleChoice
+from .options import FieldChoice, ParticleChoice
 from .report import Report
 from .sinks import Sink
 from .state import describe
@@ -74,6 +74,8 @@ def account_for(report: Report, view: View, sink: Sink) -> None:
         report.left_out.append(f"the paths {', '.join(target.paths.exclude)}")
     if target.particles != ParticleChoice():
         report.left_out.append(f"particles ({target.particles.describe()})")
+    if target.fields != FieldChoice():
+        report.left_out.append(f"part of the fields ({target.fields.describe()})")
     known = {_any_padding(view.path), _any_padding(target.place.path)}
     # A server is asked for nothing but the series.
     is_alone = isinstance(view.path, Url) or is_stream(view.path)

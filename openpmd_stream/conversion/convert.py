@@ -1,6 +1,6 @@
 """Copy a series to a file for each iteration, or to one file."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -19,7 +19,15 @@ from ..sizes import parse_size
 from ..storage.formats import is_stream
 from .following import Following, copy_stream
 from .job import Job
-from .options import OneFile, ParticleChoice, PathFilter, Settings, Target, parse_destination
+from .options import (
+    FieldChoice,
+    OneFile,
+    ParticleChoice,
+    PathFilter,
+    Settings,
+    Target,
+    parse_destination,
+)
 from .plan import parse_shard
 from .report import Report, losses
 
@@ -41,6 +49,9 @@ def convert(
     fraction: float | None = None,
     species: str | None = None,
     convention: str | None = None,
+    box: Mapping[str, float | tuple[float | None, float | None]] | None = None,
+    stride: int | Mapping[str, int] = 1,
+    dtype: Any = None,
     compress: bool = False,
     verify: bool = True,
     resume: bool = False,
@@ -91,6 +102,14 @@ def convert(
         Apply `where` and `fraction` to this species alone, and copy the others whole.
     convention : {"impactx", "standard"}, optional
         What the coordinates in `where` mean, as in `beam.moments`.
+    box : dict, optional
+        Keep only this part of the meshes, such as ``{"z": (0, 5e-6)}``, in their `axis_units`.
+        Both ends count, None is an open end, and one number is the nearest plane.
+    stride : int or dict, default 1
+        Keep every Nth cell along each axis of the meshes, or along some, as in ``{"z": 4}``.
+        For every Nth output, use `every`.
+    dtype : {"float32", "float64"}, optional
+        Store floating-point meshes in this type, and complex ones as two of it.
     compress : bool, default False
         Compress without loss: gzip for HDF5, and for BP blosc, or bzip2 if openpmd-api lacks that.
     verify : bool, default True
@@ -132,7 +151,8 @@ def convert(
     FileExistsError
         If files match `destination` already, and you gave neither `resume` nor `overwrite`.
     ValueError
-        If `destination` cannot be the name of a copy, or the options contradict each other.
+        If `destination` cannot be the name of a copy, or the options contradict each other. Also if
+        no mesh has an axis or a cell of `box`, or a value would overflow `dtype`.
     ImportError
         If `compress` needs what the installed openpmd-api lacks.
     VerificationError
@@ -160,7 +180,8 @@ def convert(
             f"memory={memory!r} is in bytes, and too small. Write it like '256 MB'."
         )
     particles = ParticleChoice.checked(where, fraction, species, convention)
-    target = Target(place, kind, PathFilter.of(include, exclude), compress, budget, particles)
+    paths, fields = PathFilter.of(include, exclude), FieldChoice.checked(box, stride, dtype)
+    target = Target(place, kind, paths, compress, budget, particles, fields=fields)
     if shard and isinstance(place, OneFile):
         raise ArgumentError(
             f"--shard cannot go with {destination}: one file has one writer. Use --workers, or a "

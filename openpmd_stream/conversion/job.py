@@ -25,7 +25,7 @@ from ..sources.ahead import map_ahead
 from ..sources.paths import files_of
 from . import lock, plan
 from .accounting import FailedReads, SourceCheck, account_for, account_for_deleted, deleted_from
-from .options import Settings, Target
+from .options import FieldChoice, Settings, Target
 from .outcome import Outcome, write_error
 from .report import Report
 from .resume import EarlierFiles, require_continuation
@@ -66,6 +66,7 @@ class Job:
         self._sink.refuse_if_source(self.view, removing=settings.overwrite)
         plan.require_matching_globs(self.view, self.target)
         plan.require_particles(self.view, self.target.particles)
+        self._require_fields()
         if self._may_be_complete() and not settings.following:
             self.view = replace(self.view, index=self.view.index.from_source_alone())
         self._source_check = SourceCheck(self.view.index, thorough=self._may_be_complete())
@@ -73,6 +74,14 @@ class Job:
             with self._writing():
                 self._held.enter_context(lock.claim(self.target.place, settings.shard))
         return self
+
+    def _require_fields(self) -> None:
+        if self.target.fields == FieldChoice():
+            return
+        # The iterations that the box has met may have been copied and deleted.
+        stored = self._sink.state_if_readable() if self._settings.resume else None
+        if not (stored and stored.fields == self.target.fields and self._sink.paths()):
+            plan.require_fields(self.view, self.target, may_grow=self._settings.following)
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         with self._held, closing(self._sink):
@@ -230,7 +239,7 @@ class Job:
             raise WriteError(
                 f"{report.destination} needs about {format_size(report.expected_bytes)}, and its "
                 f"disk has {format_size(report.free_bytes)} free. Make room, choose another disk, "
-                "or copy less with --every, --exclude or --compress."
+                "or copy less with --every, --exclude, --box or --compress."
             )
 
     def _begin(self) -> None:

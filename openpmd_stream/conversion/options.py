@@ -1,11 +1,16 @@
 """Where a copy goes, and what is kept in it."""
 
 import fnmatch
+import math
 import os
 import re
 import shlex
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..errors import ArgumentError
 from ..index.locate import PathLike, absolute
@@ -75,6 +80,94 @@ class ParticleChoice(NamedTuple):
         return ", ".join(f"{name} {value}" for name, value in given.items() if value)
 
 
+class FieldChoice(NamedTuple):
+    """Which cells of the meshes a copy keeps, and in what type."""
+
+    # Each axis with its two ends, which are equal for a plane and infinite where it is open.
+    box: tuple[tuple[str, float, float], ...] = ()
+    # One for all axes, or one for each of some.
+    stride: int | tuple[tuple[str, int], ...] = ()
+    dtype: str | None = None
+
+    @staticmethod
+    def checked(box: Any, stride: Any, dtype: Any) -> "FieldChoice":
+        return FieldChoice(_checked_box(box), _checked_stride(stride), _checked_dtype(dtype))
+
+    @property
+    def drops_cells(self) -> bool:
+        return bool(self.box or self.stride)
+
+    @property
+    def labels(self) -> set[str]:
+        """Of the axes that it names."""
+        strides = () if isinstance(self.stride, int) else self.stride
+        return {one[0] for one in self.box} | {one[0] for one in strides}
+
+    def stride_along(self, label: str | None) -> int:
+        if label is None:
+            return 1
+        return self.stride if isinstance(self.stride, int) else dict(self.stride).get(label, 1)
+
+    def as_plain(self) -> dict[str, Any]:
+        """The arguments of `checked`, as JSON can hold them."""
+        box = {a: [None if math.isinf(end) else end for end in ends] for a, *ends in self.box}
+        stride = self.stride if isinstance(self.stride, int) else dict(self.stride)
+        return {"box": box or None, "stride": stride or None, "dtype": self.dtype}
+
+    def describe(self) -> str:
+        """Such as "box z=0.0:5e-06, stride 2"."""
+        box = [f"{a}={low}" + f":{high}" * (low != high) for a, low, high in self.box]
+        stride = self.stride
+        strides = [str(stride)] if isinstance(stride, int) else [f"{a}={n}" for a, n in stride]
+        given = {"box": " ".join(box), "stride": " ".join(strides), "dtype": self.dtype}
+        return ", ".join(f"{name} {value}" for name, value in given.items() if value)
+
+
+def _checked_box(box: Any) -> tuple[tuple[str, float, float], ...]:
+    if box is None:
+        return ()
+    with suppress(TypeError, ValueError, AttributeError, OverflowError):
+        found = []
+        for label, given in sorted(box.items()):
+            low, high = (given, given) if isinstance(given, Real) else given
+            ends = -math.inf if low is None else low, math.inf if high is None else high
+            low, high = (float(end) + 0.0 for end in ends)
+            is_text = isinstance(given, str | bytes)
+            if is_text or not (isinstance(label, str) and low < math.inf and high > -math.inf):
+                raise ValueError
+            found.append((label, low, high))
+        return tuple(found)
+    raise ArgumentError(
+        f"The box {box!r} does not give each axis two ends or one place. Write it like "
+        "{'z': (0, 5e-6), 'y': 0}, with None for an open end."
+    )
+
+
+def _checked_stride(stride: Any) -> int | tuple[tuple[str, int], ...]:
+    if stride is None:
+        return ()
+    by_label = stride if isinstance(stride, Mapping) else {"": stride}
+    for label, step in by_label.items():
+        if not (isinstance(label, str) and isinstance(step, Integral) and 1 <= int(step) < 2**31):
+            raise ArgumentError(
+                f"stride is a whole number from 1 up, or one for each of some axes such as "
+                f"{{'z': 4}}, not {stride!r}."
+            )
+    steps = tuple(sorted((label, int(step)) for label, step in by_label.items() if step > 1))
+    return steps if isinstance(stride, Mapping) or not steps else int(stride)
+
+
+def _checked_dtype(dtype: Any) -> str | None:
+    if dtype is None:
+        return None
+    with suppress(TypeError, ValueError, SyntaxError):
+        if np.dtype(dtype).name in ("float32", "float64"):
+            return str(np.dtype(dtype).name)
+    raise ArgumentError(
+        f"dtype is 'float32' or 'float64', not {dtype!r}. Complex meshes get two of that type."
+    )
+
+
 class OneFile(NamedTuple):
     """A destination without %T."""
 
@@ -109,6 +202,7 @@ class Target(NamedTuple):
     memory: int = 256_000_000
     particles: ParticleChoice = ParticleChoice()
     turns: Recorded | None = None
+    fields: FieldChoice = FieldChoice()
 
     @property
     def is_variable_based(self) -> bool:
@@ -116,7 +210,10 @@ class Target(NamedTuple):
 
     @property
     def keeps_everything(self) -> bool:
-        return self.paths == PathFilter() and self.particles == ParticleChoice()
+        return self == self.keeping_everything()
+
+    def keeping_everything(self) -> "Target":
+        return self._replace(paths=PathFilter(), particles=ParticleChoice(), fields=FieldChoice())
 
     def encoding_attributes(self) -> dict[str, str]:
         if isinstance(self.place, Pattern):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from ..core.loader import Loader
@@ -10,6 +11,7 @@ from ..standard.bookkeeping import UNFINISHED, is_marked, mark_for
 from ..storage.base import Array
 from ..storage.bp.array import BlockArray, as_block_array
 from ..storage.memory import UnreadableArray
+from .cropping import needed_cells
 from .draft import Draft, for_one_pass, pieces
 from .options import ParticleChoice, PathFilter, Target
 
@@ -27,12 +29,17 @@ def with_second_try(work: Callable[[bool], Result]) -> Result:
 def leave_out_damage(draft: Draft, loader: Loader, target: Target, is_thorough: bool) -> None:
     """Raises if no value is left. The copy is marked, so that a restored source replaces it."""
     first, has_values = None, False
+    needed = needed_cells(draft, loader, target)
+
+    def damage_in(path: str, array: Array) -> DamagedError | None:
+        return _damage_in(needed(path, array), target, is_thorough)
+
     for path, array in list(draft.arrays.items()):
-        error = None if array.fault else _damage_in(array, target, is_thorough)
+        error = None if array.fault else damage_in(path, array)
         if error is None:
             has_values |= not array.fault and all(array.shape)
             continue
-        first, rest = first or error, _intact_blocks(array, target, is_thorough)
+        first, rest = first or error, _intact_blocks(array, partial(damage_in, path))
         draft.arrays[path] = rest or UnreadableArray(error)
         if rest is not None:
             has_values = True
@@ -64,7 +71,7 @@ def _damage_in(array: Array, target: Target, is_thorough: bool) -> DamagedError 
     return None
 
 
-def _intact_blocks(array: Array, target: Target, is_thorough: bool) -> Array | None:
+def _intact_blocks(array: Array, damage_in: Callable[[Array], DamagedError | None]) -> Array | None:
     """The same array, with holes in place of its damaged blocks. None if it has no others."""
     try:
         whole = as_block_array(array)
@@ -78,5 +85,5 @@ def _intact_blocks(array: Array, target: Target, is_thorough: bool) -> Array | N
     def of(chosen: list) -> BlockArray:
         return BlockArray(whole.label, whole.dtype, whole.shape, chosen)
 
-    intact = [one for one in blocks if _damage_in(of([one]), target, is_thorough) is None]
+    intact = [one for one in blocks if damage_in(of([one])) is None]
     return of(intact) if intact else None

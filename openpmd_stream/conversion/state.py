@@ -16,7 +16,7 @@ from ..ring.finding import find_ring
 from ..sources.paths import exists, join, parent, real_path
 from ..standard.bookkeeping import Recorded
 from ..storage.formats import is_stream
-from .options import ParticleChoice, PathFilter, Place, Target
+from .options import FieldChoice, ParticleChoice, PathFilter, Place, Target
 
 VERSION = 3
 
@@ -77,6 +77,7 @@ class State(NamedTuple):
     particles: ParticleChoice = ParticleChoice()
     # All outputs that a file-based source has had, if `every` counts them: some may be deleted.
     outputs: tuple[range, ...] = ()
+    fields: FieldChoice = FieldChoice()
 
     @staticmethod
     def of(view: View, target: Target) -> "State":
@@ -97,6 +98,7 @@ class State(NamedTuple):
             source_files=SourceFiles.of(view, view.numbers),
             particles=target.particles,
             outputs=_outputs_of(view),
+            fields=target.fields,
         )
 
     def continuing(self, stored: "State") -> "State":
@@ -127,7 +129,8 @@ class State(NamedTuple):
 
     def to_text(self) -> str:
         fields = self._asdict() | self.paths._asdict() | self.particles._asdict()
-        del fields["paths"], fields["particles"]
+        fields |= self.fields.as_plain()
+        del fields["paths"], fields["particles"], fields["fields"]
         fields["selections"] = [selection._asdict() for selection in self.selections]
         fields["source_files"] = self.source_files and self.source_files._asdict()
         fields["outputs"] = [[one.start, one.stop, one.step] for one in self.outputs]
@@ -172,6 +175,8 @@ class State(NamedTuple):
             return f"was made with other paths (include {include}, exclude {exclude})"
         if self.particles != wanted.particles:
             return f"was made with other particles ({self.particles.describe() or 'all'})"
+        if self.fields != wanted.fields:
+            return f"was made with other fields ({self.fields.describe() or 'whole'})"
         if self.compress != wanted.compress:
             return f"was made {'with' if self.compress else 'without'} compression"
         return None
@@ -208,6 +213,7 @@ def _from_fields(fields: dict[str, Any]) -> State:
         where, particles.fraction, particles.species, particles.convention
     )._replace(recorded_where=recorded)
     known.update(selections=selections, paths=paths, particles=checked)
+    known["fields"] = FieldChoice.checked(*map(fields.get, FieldChoice._fields))
     if known.get("source_files") is not None:
         files = known["source_files"]
         known["source_files"] = SourceFiles(

@@ -225,7 +225,7 @@ def _compare(
         place = _with_padding_on_disk(place)
     target, state = Target(place, kind, memory=parse_size(memory)), State.read(place.state_path)
     if state is not None:
-        target = target._replace(paths=state.paths, particles=state.particles)
+        target = target._replace(paths=state.paths, particles=state.particles, fields=state.fields)
         view = replace(view, selections=view.selections or state.selections)
     sink = sink_for(target, may_be_unfinished=False)
     sink.refuse_if_source(view)

@@ -1,6 +1,7 @@
 """Where a mesh's cells lie."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from ..codes.hipace import PLASMA_LENGTH
 from ..codes.picongpu import Bins, bins_of
 from ..standard.names import record_of
 from ..standard.units import axis_unit, is_normalised, lacks_scale, units
-from .component import Component, Node
+from .component import Component, Node, loader_of
+from .loader import Loader
 
 
 class Axis(NamedTuple):
@@ -185,3 +187,39 @@ def axes_of(mesh: OnGrid) -> tuple[Axis, ...]:
 def grid_shape(mesh: OnGrid) -> tuple[int, ...]:
     """The cells along each of its `axis_labels`."""
     return tuple(axis.cells for axis in axes_of(mesh))
+
+
+def mesh_components(loader: Loader) -> dict[str, list[MeshComponent]]:
+    """By the path of their mesh. A component that damage has taken raises when it is used."""
+    content = loader.content()
+    found: dict[str, list[MeshComponent]] = {}
+    for path, below in content.children.items():
+        if path.startswith("meshes/") and not below and (array := content.array(path)):
+            found.setdefault(record_of(path), []).append(MeshComponent(loader, path, array))
+    return found
+
+
+def has_plain_grid(mesh: OnGrid) -> bool:
+    """Whether its writer has named an axis, and its offset and spacing say where the cells lie."""
+    is_named = any(label != f"axis{k}" for k, label in enumerate(mesh.axis_labels))
+    is_usable = all(
+        (axis.spacing or axis.cells == 1)
+        and math.isfinite(axis.offset + axis.spacing + axis.staggering)
+        for axis in axes_of(mesh)
+    )
+    return is_named and is_usable and not any(mesh._bins)  # noqa: SLF001
+
+
+def with_per_axis(
+    component: MeshComponent, name: str, change: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> np.ndarray:
+    """A new value for a grid attribute, in the stored order and unit, and at least as a double.
+
+    `change` gets the old one, and works in the order of the array's axes.
+    """
+    record = loader_of(component).attrs(record_of(component.path))
+    stored = np.ravel((component.attrs if name == "position" else record).get(name, []))
+    default = 1.0 if name == "gridSpacing" else 0.0
+    old = component._per_axis(name, stored, lambda _: default)  # noqa: SLF001
+    new = change(np.array(old, np.promote_types(stored.dtype, np.float64)))
+    return new[::-1].copy() if record.get("dataOrder") == "F" else new

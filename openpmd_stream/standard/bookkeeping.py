@@ -24,6 +24,9 @@ FULL_BEAM_NOTE = (
     "stored summaries: they describe the full beam, of which this copy holds only some particles."
 )
 
+# On a mesh: the boxes, strides and types that it has been through.
+REDUCED = "openpmdStreamReductions"
+
 UNFINISHED = "openpmdStreamUnfinished"
 RENUMBERED = "openpmdStreamNumbering"
 # Each names the iteration that it is about.
@@ -75,6 +78,15 @@ def earlier_filters(attrs: Mapping[str, Any]) -> list[Any]:
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         return list(json.loads(attrs[THINNED])["filters"])
     return [{}]  # it was thinned, though it does not say how
+
+
+def earlier_reductions(attrs: Mapping[str, Any]) -> list[Any]:
+    """Those that a mesh with these attributes has been through, first to last."""
+    if REDUCED not in attrs:
+        return []
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        return list(json.loads(attrs[REDUCED])["reductions"])
+    return [{}]
 
 
 def _conditions(attrs: Mapping[str, Any]) -> list[Any]:

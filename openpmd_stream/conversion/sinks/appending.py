@@ -23,7 +23,7 @@ from .. import writers
 from ..checksums import FileHash, Origin, values_digest
 from ..compare import Difference, History, differences
 from ..draft import Draft, most_at_once, portable_references, stored_bytes
-from ..options import ParticleChoice, PathFilter, Target
+from ..options import Target
 from ..outcome import Outcome, not_arrived, not_read, origin_of, problems_of
 from ..salvage import with_second_try
 from ..shared import Shared
@@ -67,7 +67,7 @@ def prepared_drafts(work: Work, target: Target) -> Generator[Prepared, None, Non
 def redrafted(earlier: Contents, number: int, target: Target, origin: Origin | None) -> Prepared:
     """An iteration of an earlier copy, as it is. Without an `origin`, nothing vouches for it."""
     assert earlier.index is not None
-    whole = target._replace(paths=PathFilter(), particles=ParticleChoice())
+    whole = target.keeping_everything()
     prepare = _Preparer(whole, earlier.path, target.piece_cells(1) // 8, is_sent=False)
     try:
         prepared = prepare(earlier.index.reference(number)._replace(is_left_open=False))

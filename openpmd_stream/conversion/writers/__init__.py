@@ -12,9 +12,10 @@ from typing import Protocol
 from ...core.loader import Loader
 from ...real_api import real_openpmd_api
 from ..coerce import coerce, coerce_to_variable_based
+from ..cropping import crop
 from ..draft import Draft, make_draft
 from ..losses import name_what_is_missing
-from ..options import ParticleChoice, Target
+from ..options import FieldChoice, ParticleChoice, Target
 from ..salvage import leave_out_damage
 from .codecs import codec_for
 
@@ -63,6 +64,8 @@ def prepare(loader: Loader, target: Target, writer: str, is_thorough: bool = Fal
     draft = make_draft(content, target)
     name_what_is_missing(content, draft, target.paths)
     leave_out_damage(draft, loader, target, is_thorough)
+    if target.fields != FieldChoice():
+        crop(draft, loader, target)
     if target.particles != ParticleChoice():
         from ..thinning import thin  # here, since it brings pandas
 
