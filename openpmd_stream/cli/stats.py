@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TextIO
@@ -19,7 +20,10 @@ if TYPE_CHECKING:
     from ..core.view import View
 
 Writer = Callable[["pandas.DataFrame", TextIO], None]
+# A table, the units of its columns, and the notes on it.
+Shown = tuple["pandas.DataFrame", dict[str, str], list[str]]
 
+_UNSET = (None, False)
 _ANALYSIS = ("species", "recompute", "convention", "workers", "where", "axis", "fraction")
 _TEXT_SUFFIXES = ("", "txt", "text", "dat", "log", "out")
 # Text under such a name would mislead, even if it was asked for with --csv or --json.
@@ -34,6 +38,8 @@ _BINARY_SUFFIXES = (
 @options.selection
 @options.analysis
 @options.emittance_fraction
+@click.option("--fields", is_flag=True,
+              help="Tabulate the meshes.  [default: if there are no particles]")  # fmt: skip
 @options.columns()
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, by default with all columns.")
 @options.as_json
@@ -42,6 +48,7 @@ _BINARY_SUFFIXES = (
 def command(
     path: str,
     others: list[str],
+    fields: bool,
     columns: list[str],
     as_csv: bool,
     as_json: bool,
@@ -50,12 +57,20 @@ def command(
 ) -> None:
     """Tabulate the beam by turn: the summaries that the run stored, or moments of its particles.
 
+    Of a series of fields, it gives each component's minimum, maximum and rms.
+
     With OTHERS, as for a parameter scan, the column `run` tells the series apart.
     """
-    from ..beam.summary import choose_columns, notes_on, summaries, units_of_shown
+    from ..core.description import sample_species
+    from ..reduce.fields import has_meshes
 
     write = _writer_for(as_csv, as_json, output)
     analysis = {name: given.pop(name) for name in _ANALYSIS}
+    of_a_beam = [
+        f"--{name}" for name, value in analysis.items() if name != "workers" and value not in _UNSET
+    ]
+    if fields and of_a_beam:
+        raise click.UsageError(f"--fields cannot go with {of_a_beam[0]}, which is about particles.")
     with options.open_runs([path, *others], **given) as views:
         if output is not None:
             from ..exporting.destination import path_outside
@@ -63,11 +78,12 @@ def command(
             output = path_outside(output, views.values())
         tables, units, notes = {}, [], []
         for run, view in views.items():
-            with progress_bar("Reading") as progress:
-                table = summaries(view, progress=progress, columns=columns, **analysis)
-            tables[run] = choose_columns(table, columns, view.path, few=write is _write_table)
-            units.append(units_of_shown(table, tables[run]))
-            its_notes = notes_on(table, tables[run])
+            if fields or (not (of_a_beam or sample_species(view)) and has_meshes(view)):
+                tables[run], its_units, its_notes = _of_fields(view, columns, analysis["workers"])
+            else:
+                few = write is _write_table
+                tables[run], its_units, its_notes = _of_beam(view, columns, few, analysis)
+            units.append(its_units)
             if given["turns"] is not None:  # choosing them has warned already
                 its_notes = [note for note in its_notes if not note.startswith("Note on turn:")]
             notes += [f"{run}: {note}" if run else note for note in its_notes]
@@ -85,6 +101,32 @@ def command(
             for note in notes:
                 complain(one_line(note))
         finish([problem for view in views.values() for problem in view.known_problems()])
+
+
+def _of_beam(view: "View", columns: list[str], few: bool, analysis: dict[str, Any]) -> Shown:
+    from ..beam.summary import choose_columns, notes_on, summaries, units_of_shown
+
+    with progress_bar("Reading") as progress:
+        table = summaries(view, progress=progress, columns=columns, **analysis)
+    shown = choose_columns(table, columns, view.path, few)
+    return shown, units_of_shown(table, shown), notes_on(table, shown)
+
+
+def _of_fields(view: "View", columns: list[str], workers: int) -> Shown:
+    from ..reduce.fields import field_summaries
+
+    with progress_bar("Reading") as progress:
+        table = field_summaries(view, columns, workers, progress)
+    units, by_unit = table.attrs["units"], dict[str, list[str]]()
+    for name, unit in units.items():
+        by_unit.setdefault(unit or "an unknown unit", []).append(
+            re.sub("_(min|max|rms)$", "", name)
+        )
+    notes = [
+        f"{'Without a unit' if unit == '1' else f'In {unit}'}: {', '.join(dict.fromkeys(names))}."
+        for unit, names in by_unit.items()
+    ]
+    return table, units, notes + table.attrs["notes"]
 
 
 def _writer_for(as_csv: bool, as_json: bool, output: str | None) -> Writer | None:
