@@ -105,7 +105,7 @@ class _Picked(Array):
     def __init__(self, source: Array, picks: Sequence[range], target: Target) -> None:
         self._source, self._picks, self._target = source, picks, target
         self.shape, self.dtype = tuple(map(len, picks)), source.dtype
-        self.compressed = source.compressed
+        self.compressed = source.compressed and all(self.shape)
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
         return self._source.read(_among(self._picks, picks))
@@ -185,7 +185,7 @@ def _rounded(values: np.ndarray, dtype: np.dtype, label: str) -> np.ndarray:
             if (too_large := old[np.isinf(new) & np.isfinite(old)]).size:
                 raise ArgumentError(
                     f"{label} has the value {too_large[0]!s}, which would overflow {new.dtype}. "
-                    "Start again with --overwrite, and without --dtype or with --exclude for it."
+                    "Make a new copy without --dtype, or leave that mesh out with --exclude."
                 )
     return result
 

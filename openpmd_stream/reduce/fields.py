@@ -152,7 +152,7 @@ def _summarise(component: MeshComponent, array: Array) -> tuple[float, float, fl
         raise _UndefinedError("has no written cell")
     factor = float(component.attrs.get("unitSI", 1))
     ends = [end * (abs(factor) if array.dtype.kind == "c" else factor) for end in sums.ends]
-    return min(ends), max(ends), sums.rms() * abs(factor)
+    return min(ends) + 0.0, max(ends) + 0.0, sums.rms() * abs(factor)
 
 
 def _written(array: Array, mode_axes: int, is_constant: bool) -> Iterable[Box]:

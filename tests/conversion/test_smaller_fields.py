@@ -194,6 +194,16 @@ def test_damage_outside_the_box_costs_nothing(tmp_path):
     assert ops.open(tmp_path / "c.h5")[0]["meshes/E/x"][...].tolist() == VALUES[5:8, :8].tolist()
 
 
+def test_damage_beside_a_compressed_mesh_that_the_box_misses(tmp_path, source):
+    ops.convert(source, tmp_path / "s.h5", stop=1, compress=True)
+    with h5py.File(tmp_path / "s.h5", "r+") as file:
+        file["data/0/meshes/counts"].id.write_direct_chunk((0,), b"no gzip")
+        file["data/0/meshes/a"].attrs["gridGlobalOffset"] = [100.0, 100.0]
+    with pytest.warns(ops.ProblemWarning):
+        ops.convert(tmp_path / "s.h5", tmp_path / "c_%T.bp5", box={"z": (5, 7)})
+    assert sorted(ops.open(tmp_path / "c_%T.bp5")[0].meshes) == ["E", "fine"]
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [
