@@ -276,6 +276,22 @@ def shapes(bench: Bench) -> None:
         row(f"`{' '.join([command, name, *options[:1]])}`", ours, f"300 MB: {met}")
 
 
+def fields(bench: Bench) -> None:
+    side = bench.size(800, 64)
+    series = bench.input("m_%T.bp5", "mesh", side, side // 4)
+    table(f"A {side}³ mesh of doubles", "Command | Ours | Target")
+    smaller = ["--box", f"z=0:{side // 2}", "--stride", "2", "--dtype", "float32"]
+    for command, name, *options in (
+        ("convert", "m_%T.bp5", *smaller),
+        ("convert", "m.h5", "--dtype", "float32"),
+    ):
+        ours = bench.write([*COMMAND, command, series.path, bench.out / name, *options])
+        met = verdict(ours.megabytes < 300)
+        row(f"`{' '.join([command, name, *options])}`", ours, f"300 MB: {met}")
+    ours = bench.measure([*COMMAND, "stats", series.path])
+    row("`stats`", ours, f"300 MB: {verdict(ours.megabytes < 300)}")
+
+
 def growth(bench: Bench) -> None:
     small, large = (
         bench.input("m.bp", "sparse", bench.size(n, n // 20), 100) for n in (1000, 10_000)
@@ -383,6 +399,7 @@ PARTS = [
     mesh_plane,
     physics,
     shapes,
+    fields,
     growth,
     full_size,
     requests,

@@ -106,6 +106,7 @@ class _Picked(Array):
         self._source, self._picks, self._target = source, picks, target
         self.shape, self.dtype = tuple(map(len, picks)), source.dtype
         self.compressed = source.compressed and all(self.shape)
+        self.nan_is_unwritten = source.nan_is_unwritten
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
         return self._source.read(_among(self._picks, picks))
@@ -154,6 +155,7 @@ class _Rounded(Array):
     def __init__(self, source: Array, dtype: np.dtype, label: str) -> None:
         self._source, self._label = source, label
         self.shape, self.dtype, self.compressed = source.shape, dtype, source.compressed
+        self.nan_is_unwritten = source.nan_is_unwritten
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
         return self._read(self._source.read, picks)

@@ -187,7 +187,7 @@ class HeldArray(MemoryArray):
 def in_memory(arrays: Mapping[str, Array], most_bytes: int) -> dict[str, Array] | None:
     """The same arrays, read with few requests. None if they are larger, or have holes."""
     size = sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays.values())
-    if size > most_bytes or any(array.has_holes() for array in arrays.values()):
+    if size > most_bytes or any(one.has_holes() or one.nan_is_unwritten for one in arrays.values()):
         return None
     stacked = ((path, one) for path, one in arrays.items() if type(one) is Stacked)
     values = read_together((p, one.dtype, (one.file, one.shape, one.pieces)) for p, one in stacked)

@@ -7,7 +7,7 @@ import openpmd_api as io
 import pandas
 import pytest
 from click.testing import CliRunner
-from support import DATA, RING
+from support import DATA, RING, layouts
 
 import openpmd_stream as ops
 from openpmd_stream.cli import commands
@@ -117,3 +117,15 @@ def test_particles_come_first():
     assert stats(source, "--fields", "--species", species).exit_code == 2
     with pytest.raises(ValueError, match="no meshes"):
         stats(RING, "--fields")
+
+
+def test_unwritten_cells_stay_out_through_copies_of_copies(tmp_path):
+    layouts.write(tmp_path / "s.bp5", layouts.blocks, indices=[0])
+    ops.convert(tmp_path / "s.bp5", tmp_path / "one.h5")
+    ops.convert(tmp_path / "one.h5", tmp_path / "two.h5")
+    ops.convert(tmp_path / "two.h5", tmp_path / "three.h5", dtype="float32")
+    right, *others = (
+        triple(rows(tmp_path / name, "--fields")[0], "rho")
+        for name in ("s.bp5", "two.h5", "three.h5")
+    )
+    assert others == [pytest.approx(right)] * 2

@@ -184,7 +184,8 @@ def _group(nodes: dict[str, Any], path: str) -> Any:
 def _dataset(group: Any, name: bytes, array: Array, target: Target, output: Output) -> Any:
     options: dict[str, Any] = {}
     holes, boxes = array.has_holes(), pieces(array, target)
-    if array.shape and all(array.shape) and (holes or target.compress):
+    is_filled = holes or array.nan_is_unwritten
+    if array.shape and all(array.shape) and (is_filled or target.compress):
         options["chunks"] = chunk_shape(array)
         if holes:  # block by block, a chunk would be read and written again for each of its blocks
             most_cells = target.piece_cells(array.dtype.itemsize)
@@ -192,7 +193,7 @@ def _dataset(group: Any, name: bytes, array: Array, target: Target, output: Outp
             boxes = (box for chunk in chunks for box in split(chunk, most_cells))
         if target.compress:
             options |= {"compression": "gzip", "compression_opts": 4, "shuffle": True}
-    if holes:
+    if is_filled:
         options["fillvalue"] = fill_value(array.dtype)
     if options and array.dtype.kind != "b":
         dataset = h5py.Group(group).create_dataset(name, array.shape, array.dtype, **options).id
