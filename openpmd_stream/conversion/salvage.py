@@ -1,8 +1,9 @@
 """Take what is damaged out of a draft, so that the rest of its iteration can be copied."""
 
-import math
 from collections.abc import Callable
 from typing import TypeVar
+
+import numpy as np
 
 from ..core.loader import Loader
 from ..errors import DamagedError
@@ -70,13 +71,17 @@ def _intact_blocks(array: Array, target: Target, is_thorough: bool) -> Array | N
         whole = as_block_array(array)
     except DamagedError:
         return None
-    blocks = whole.stored_blocks if whole else ()
     # Where blocks overlap, one that is gone would bare the older values below it.
-    if not whole or whole.written_cells() != sum(math.prod(one.box.extent) for one in blocks):
+    if not whole or whole.may_overlap:
         return None
+    blocks = whole.stored_blocks
 
-    def of(chosen: list) -> BlockArray:
-        return BlockArray(whole.label, whole.dtype, whole.shape, chosen)
+    def of(rows: np.ndarray | slice) -> BlockArray:
+        return BlockArray(whole.label, whole.dtype, whole.shape, blocks.take(rows))
 
-    intact = [one for one in blocks if _damage_in(of([one]), target, is_thorough) is None]
-    return of(intact) if intact else None
+    files, starts, sizes = blocks.ranges(whole.dtype.itemsize)
+    is_intact = starts + sizes <= np.array([file.size() for file, _ in blocks.files])[files]
+    # Only unpacking can show further damage.
+    for row in np.flatnonzero(is_intact & blocks.are_packed).tolist() if is_thorough else ():
+        is_intact[row] = _damage_in(of(slice(row, row + 1)), target, is_thorough) is None
+    return of(np.flatnonzero(is_intact)) if is_intact.any() else None

@@ -126,7 +126,7 @@ class _Filled:
     def _touches(self, cells: list[range]) -> bool:
         if any(overlap(cells, box) for box in self._recent):
             return True
-        return any(index.near(cells) for _, index in self._indexed)
+        return any(len(index.near(cells)) for _, index in self._indexed)
 
 
 class Written:

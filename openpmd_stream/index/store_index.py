@@ -110,9 +110,9 @@ def require_data(arrays: Iterable[Array], thorough: bool) -> bool:
         if blocked is None:
             stored.require_bytes()
             continue
-        for file, start, size in blocked.stored_ranges():
-            if file.path not in ends or start + size > ends[file.path][1]:
-                ends[file.path] = file, start + size
+        for file, end in blocked.ends():
+            if file.path not in ends or end > ends[file.path][1]:
+                ends[file.path] = file, end
     chosen = list(ends.values()) if thorough else spread(list(ends.values()), FEW_DATA_FILES)
     do_for_each(lambda one: one[0].require(0, one[1]), chosen)
     return len(chosen) == len(ends)

@@ -1,7 +1,8 @@
 """Rectangular parts of an array: their geometry, which touch a region, and what they cover."""
 
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,10 @@ _SMALL_GRID_CELLS = 1 << 18
 _GRID_CELLS_PER_BOX = 64
 # Halving cuts some boxes in two. Boxes that all cross each other would never get fewer.
 _MOST_HALVINGS_PER_BOX = 2
+# Marking the boxes' corners on the grid beats painting each box, from so many for each corner.
+_BOXES_PER_CORNER = 64
+# Building an index takes about as long as so many searches without one.
+_SEARCHES_WITHOUT_INDEX = 64
 
 
 class Box(NamedTuple):
@@ -27,6 +32,23 @@ class Box(NamedTuple):
     @property
     def ranges(self) -> list[range]:
         return [range(at, at + n) for at, n in zip(self.offset, self.extent, strict=True)]
+
+
+class Corners(NamedTuple):
+    """Where many boxes start and end, with one row for each box."""
+
+    starts: np.ndarray
+    ends: np.ndarray
+
+    def boxes(self) -> list[Box]:
+        offsets, extents = self.starts.tolist(), (self.ends - self.starts).tolist()
+        return list(map(Box, map(tuple, offsets), map(tuple, extents)))
+
+    def cells(self) -> int:
+        """Those that several boxes share count several times."""
+        cells = (self.ends - self.starts).prod(axis=1)
+        # In two halves, so that no sum overflows.
+        return (int((cells >> 32).sum()) << 32) + int((cells & 0xFFFFFFFF).sum())
 
 
 def overlap(picks: Sequence[range], box: Box) -> tuple[list[range], tuple[slice, ...]] | None:
@@ -51,10 +73,11 @@ def as_slices(picks: Sequence[range]) -> tuple[slice, ...]:
     return tuple(slice(pick.start, pick.stop, pick.step) for pick in picks)
 
 
-def corners(boxes: Sequence[Box]) -> tuple[np.ndarray, np.ndarray]:
-    """Where the boxes start and end, with one row for each box."""
+def corners(boxes: Sequence[Box] | Corners) -> Corners:
+    if isinstance(boxes, Corners):
+        return boxes
     starts = np.array([box.offset for box in boxes], np.int64)
-    return starts, starts + np.array([box.extent for box in boxes], np.int64)
+    return Corners(starts, starts + np.array([box.extent for box in boxes], np.int64))
 
 
 def tiles(picks: Sequence[range], tile: Sequence[int], shape: Sequence[int]) -> Iterator[Box]:
@@ -96,28 +119,45 @@ def _product(ranges: Sequence[range]) -> Iterator[tuple[int, ...]]:
 
 
 class BoxIndex:
-    """Neighbours form groups, and a search looks only into the groups whose bounds it touches."""
+    """Neighbours form groups, and a search looks only into the groups whose bounds it touches.
 
-    def __init__(self, boxes: Sequence[Box]) -> None:
-        starts, ends = corners(boxes)
-        size = max(_SMALLEST_GROUP, math.isqrt(len(boxes)))
+    The first few searches look at all boxes instead, since most arrays are read only once.
+    """
+
+    def __init__(self, boxes: Sequence[Box] | Corners) -> None:
+        self._corners = corners(boxes)
+        self._searches = 0
+        self._groups = self._grouped([np.arange(len(self._corners.starts))])
+
+    def _grouped(self, parts: Iterable[np.ndarray]) -> "_Groups":
+        starts, ends = self._corners
         # The arrays have one row for each axis, since NumPy is slow along short rows.
-        self._groups = [
-            (members, starts[members].T.copy(), ends[members].T.copy())
-            for members in _neighbours(np.arange(len(boxes)), starts, ends, size)
-        ]
-        self._starts = np.array([low.min(axis=1) for _, low, _ in self._groups]).T.copy()
-        self._ends = np.array([high.max(axis=1) for _, _, high in self._groups]).T.copy()
+        groups = [(part, starts[part].T.copy(), ends[part].T.copy()) for part in parts]
+        lows = np.array([low.min(axis=1) for _, low, _ in groups]).T.copy()
+        return _Groups(groups, lows, np.array([high.max(axis=1) for _, _, high in groups]).T.copy())
 
-    def near(self, picks: Sequence[range]) -> list[int]:
+    def near(self, picks: Sequence[range]) -> np.ndarray:
         """The positions, ascending, of the boxes that reach into the bounds of `picks`."""
+        self._searches += 1
+        if self._searches == _SEARCHES_WITHOUT_INDEX:
+            count = len(self._corners.starts)
+            size = max(_SMALLEST_GROUP, math.isqrt(count))
+            self._groups = self._grouped(_neighbours(np.arange(count), *self._corners, size))
         first = np.array([pick[0] for pick in picks], np.int64)[:, None]
         last = np.array([pick[-1] for pick in picks], np.int64)[:, None]
-        found: list[int] = []
-        for group in _touching(self._starts, self._ends, first, last).tolist():
-            members, starts, ends = self._groups[group]
-            found += members[_touching(starts, ends, first, last)].tolist()
-        return sorted(found)
+        groups, lows, highs = self._groups
+        found = [np.empty(0, np.intp)]
+        for group in _touching(lows, highs, first, last).tolist():
+            members, starts, ends = groups[group]
+            found.append(members[_touching(starts, ends, first, last)])
+        return np.sort(np.concatenate(found))
+
+
+class _Groups(NamedTuple):
+    # The positions of each group's boxes, and their starts and ends. Then the groups' bounds.
+    members: list[tuple[np.ndarray, np.ndarray, np.ndarray]]
+    starts: np.ndarray
+    ends: np.ndarray
 
 
 def _touching(
@@ -140,16 +180,53 @@ def _neighbours(
         yield from _neighbours(half, starts, ends, size)
 
 
-def covered_cells(boxes: Sequence[Box]) -> int | None:
+def covered_cells(boxes: Sequence[Box] | Corners) -> int | None:
     """The size of the union of `boxes`, or None if they are too irregular to tell cheaply."""
-    if len(boxes) <= 1:
+    if not isinstance(boxes, Corners) and len(boxes) <= 1:
         return sum(math.prod(box.extent) for box in boxes)
-    return _count(*corners(boxes)) if boxes[0].extent else 1
+    starts, ends = boxes = corners(boxes)
+    if len(starts) <= 1:
+        return boxes.cells()
+    return _count(starts, ends) if starts.shape[1] else 1
 
 
-def without_overlap(boxes: Sequence[Box]) -> Iterator[Box]:
+def coarse_tiles(boxes: Corners, most: int) -> Iterator[Box]:
+    """At most so many boxes that fill the bounds of `boxes`, cut along some of their edges."""
+    sides = [itertools.pairwise(axis.tolist()) for axis in _coarse_edges(boxes, most)]
+    for tile in itertools.product(*sides):
+        yield Box(tuple(low for low, _ in tile), tuple(high - low for low, high in tile))
+
+
+def merge_neighbours(boxes: Corners, most: int) -> Corners:
+    """Join boxes that share a whole face, and start in the same one of the `coarse_tiles`."""
+    starts, ends = boxes
+    edges = _coarse_edges(boxes, most)
+    for axis in reversed(range(len(edges))):
+        others = [k for k in range(len(edges)) if k != axis]
+        tile = edges[axis].searchsorted(starts[:, axis], "right")
+        lines = np.vstack([tile, starts[:, others].T, ends[:, others].T])
+        order = np.lexsort([starts[:, axis], *lines])
+        starts, ends, lines = starts[order], ends[order], lines[:, order]
+        is_apart = (lines[:, 1:] != lines[:, :-1]).any(axis=0)
+        is_apart |= starts[1:, axis] != ends[:-1, axis]
+        starts, ends = starts[np.append(True, is_apart)], ends[np.append(is_apart, True)]
+    order = np.lexsort(starts.T[::-1])
+    return Corners(starts[order], ends[order])
+
+
+def _coarse_edges(boxes: Corners, most: int) -> list[np.ndarray]:
+    """The first axes are cut first, since that keeps rows whole."""
+    chosen = []
+    for edges in _edges(*boxes):
+        count = min(most, len(edges) - 1)
+        chosen.append(edges[np.arange(count + 1) * (len(edges) - 1) // count])
+        most //= count
+    return chosen
+
+
+def without_overlap(boxes: Sequence[Box] | Corners) -> Iterator[Box]:
     """Boxes that cover the same cells, each of them once."""
-    waiting = [corners(boxes)]
+    waiting: list[tuple[np.ndarray, np.ndarray]] = [corners(boxes)]
     while waiting:
         starts, ends = waiting.pop()
         low, high = starts.min(axis=0), ends.max(axis=0)
@@ -178,16 +255,30 @@ def _count(starts: np.ndarray, ends: np.ndarray) -> int | None:
 
 
 def _edges(starts: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
-    return [np.union1d(low, high) for low, high in zip(starts.T, ends.T, strict=True)]
+    both = (np.sort(np.concatenate(axis)) for axis in zip(starts.T, ends.T, strict=True))
+    return [axis[np.append(True, axis[1:] != axis[:-1])] for axis in both]
 
 
 def _count_on_grid(starts: np.ndarray, ends: np.ndarray, edges: list[np.ndarray]) -> int:
-    grid = np.zeros([len(axis) - 1 for axis in edges], bool)
-    lows = np.array([axis.searchsorted(starts[:, k]) for k, axis in enumerate(edges)]).T
-    highs = np.array([axis.searchsorted(ends[:, k]) for k, axis in enumerate(edges)]).T
-    for low, high in zip(lows.tolist(), highs.tolist(), strict=True):
-        grid[tuple(map(slice, low, high))] = True
-    cells = grid
+    shape = [len(axis) - 1 for axis in edges]
+    lows = np.array([axis.searchsorted(starts[:, k]) for k, axis in enumerate(edges)])
+    highs = np.array([axis.searchsorted(ends[:, k]) for k, axis in enumerate(edges)])
+    cells = np.zeros(shape, bool)
+    if (highs - lows == 1).all():  # as with a regular grid of blocks
+        cells[tuple(lows)] = True
+    elif len(starts) < _BOXES_PER_CORNER << len(shape):
+        for low, high in zip(lows.T.tolist(), highs.T.tolist(), strict=True):
+            cells[tuple(map(slice, low, high))] = True
+    else:
+        # With a sign at each corner, running sums give the number of boxes in each cell.
+        depth = np.zeros([length + 1 for length in shape], np.int32)
+        for sides in itertools.product((0, 1), repeat=len(shape)):
+            corner = tuple((lows, highs)[side][k] for k, side in enumerate(sides))
+            places = np.ravel_multi_index(corner, depth.shape)
+            np.add.at(depth.reshape(-1), places, np.int32((-1) ** sum(sides)))
+        for k in range(len(shape)):
+            np.cumsum(depth, axis=k, out=depth)
+        cells = depth[tuple(map(slice, shape))] > 0
     for axis in reversed(edges):
         cells = np.einsum("...i,i->...", cells, np.diff(axis))
     return int(cells)

@@ -6,6 +6,7 @@ free ones pass the checks that the decoder would make. A step that does not matc
 time, since the full decoder then reads it.
 """
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Hashable, Sequence
@@ -49,6 +50,17 @@ class Stream:
                 return flushes[k] + location
             location -= flushes[k + 1]
         return flushes[-1] + location
+
+    def positions(self, locations: np.ndarray, far: int) -> np.ndarray:
+        """The `position` of each of these words, but at most `far`, which is below 2**62."""
+        locations = np.minimum(locations, np.uint64(far)).view(np.int64)
+        if len(self._flushes) == 1:
+            return np.asarray(np.minimum(locations + min(self.start, far), far))
+        sums = itertools.accumulate(self._flushes[1::2], initial=0)
+        before = np.array([min(size, far + 1) for size in sums], np.int64)
+        starts = np.array([min(start, far) for start in self._flushes[::2]], np.int64)
+        flush = before.searchsorted(locations, "right") - 1
+        return np.asarray(np.minimum(starts[flush] + locations - before[flush], far))
 
 
 class Streams(dict[int, Stream]):

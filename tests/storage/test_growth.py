@@ -217,9 +217,9 @@ def test_the_geometry_of_irregular_boxes(rank):
     assert covered_cells(boxes) == written.sum()
     assert np.array_equal(times_written(without_overlap(boxes), written.shape), written)
     index = BoxIndex(boxes)
-    for box in boxes[:20]:
+    for box in boxes[:80]:
         near = [k for k, other in enumerate(boxes) if touch(box, other)]
-        assert index.near(box.ranges) == near
+        assert index.near(box.ranges).tolist() == near
 
 
 def touch(one, other):
@@ -229,6 +229,8 @@ def touch(one, other):
 
 def test_a_search_looks_at_few_boxes(monkeypatch):
     index = BoxIndex([Box((5 * i, 5 * j), (4, 4)) for i, j in np.ndindex(200, 200)])
+    for _ in range(100):  # the first searches do without groups
+        index.near([range(4), range(4)])
     looked_at = []
 
     def counted(starts, *others):
@@ -236,7 +238,7 @@ def test_a_search_looks_at_few_boxes(monkeypatch):
         return _touching(starts, *others)
 
     monkeypatch.setattr("openpmd_stream.storage.boxes._touching", counted)
-    assert index.near([range(500, 504), range(500, 504)]) == [100 * 200 + 100]
+    assert index.near([range(500, 504), range(500, 504)]).tolist() == [100 * 200 + 100]
     assert sum(looked_at) < 1000
 
 

@@ -10,12 +10,15 @@ from ...errors import DamagedError, UnsupportedError
 from ...sources.source import Request, Source
 from .. import limits
 from ..base import Array, Chunk, DeferredArray, Pieces, fill_value
-from ..boxes import Box, BoxIndex, as_slices, covered_cells, overlap
+from ..boxes import Box, BoxIndex, Corners, as_slices, corners, covered_cells, overlap
 from ..memory import UnreadableArray
-from .blocks import Block, StridedReads
+from .blocks import Block, Blocks, StridedReads, read_small_blocks
 
 JOINED = 2**64 - 2
-_MANY_BLOCKS = 32
+# Up to so many blocks are quicker to take one by one than as columns.
+_FEW_BLOCKS = 64
+# The columns that plan a read take a few hundred bytes for each block.
+_BLOCKS_AT_ONCE = 1 << 14
 # For fewer, memory is taken before it is known that the file has them.
 FEW_CELLS = 1 << 16
 
@@ -23,43 +26,26 @@ FEW_CELLS = 1 << 16
 class BlockArray(Array):
     """Where blocks overlap, the later one wins."""
 
-    def __init__(
-        self, label: str, dtype: np.dtype, shape: tuple[int, ...], blocks: Iterable[Block]
-    ) -> None:
-        self.label, self.dtype = label, dtype
-        self._blocks = [block for block in blocks if 0 not in block.box.extent]
-        self.declared_shape = shape
-        self._is_filled = False
-        if len(self._blocks) == 1:  # the usual case, which leaves nothing to check
-            (offset, extent), _, _, stored_bytes, _ = self._blocks[0]
-            if extent == shape and stored_bytes is None and not any(offset):
-                self.shape, self._is_filled = shape, math.prod(shape) <= limits.CELLS
-                if self._is_filled:
-                    return
+    def __init__(self, label: str, dtype: np.dtype, shape: tuple[int, ...], blocks: Blocks) -> None:
+        self.label, self.dtype, self.declared_shape = label, dtype, shape
+        if np.count_nonzero(blocks.extents) < blocks.extents.size:
+            blocks = blocks.take(np.flatnonzero(blocks.extents.all(axis=1)))
         if JOINED in shape:
-            shape = self._stack(shape.index(JOINED))
-        self.shape = shape
+            shape, blocks = _stack(shape, blocks)
+        self.shape, self._blocks = shape, blocks
         cells = math.prod(length or 1 for length in shape)
         if cells > limits.CELLS:
             limits.check(label, "cells", cells, limits.CELLS)
-        for block in self._blocks:
-            self.compressed = self.compressed or block.stored_bytes is not None
-            offset, extent = block.box
-            is_whole = extent == shape and not any(offset)
-            if not is_whole and not _fits(block.box, shape):
-                raise DamagedError(
-                    f"{label} has a block of {extent} at {offset}, outside its shape {shape}. "
-                    "The metadata is damaged: restore a backup into another folder."
-                )
-
-    def _stack(self, axis: int) -> tuple[int, ...]:
-        shape, length = list(self.declared_shape), 0
-        for position, block in enumerate(self._blocks):
-            offset = tuple(length if k == axis else 0 for k in range(len(shape)))
-            self._blocks[position] = block._replace(box=Box(offset, block.box.extent))
-            length += block.box.extent[axis]
-        shape[axis] = length
-        return tuple(shape)
+        lengths, extents = np.array(shape, np.uint64), blocks.extents
+        is_outside = (extents > lengths) | (blocks.offsets > lengths - extents)
+        if np.count_nonzero(is_outside):
+            offset, extent = next(iter(blocks.take(np.flatnonzero(is_outside.any(axis=1))))).box
+            raise DamagedError(
+                f"{label} has a block of {extent} at {offset}, outside its shape {shape}. "
+                "The metadata is damaged: restore a backup into another folder."
+            )
+        self.compressed = bool(np.count_nonzero(blocks.are_packed))
+        self._is_filled = len(blocks) == 1 and tuple(extents[0].tolist()) == shape
 
     @staticmethod
     def join(parts: Sequence["BlockArray"]) -> "BlockArray":
@@ -71,63 +57,65 @@ class BlockArray(Array):
                 "joined. Read them with adios2."
             )
         shapes = [part.declared_shape for part in parts]
-        blocks = [block for part in parts for block in part.stored_blocks]
-        limits.check(last.label, "blocks", len(blocks), limits.BLOCKS)
+        blocks = [part.stored_blocks for part in parts]
+        limits.check(last.label, "blocks", sum(map(len, blocks)), limits.BLOCKS)
         shape = tuple(max(lengths) for lengths in zip(*shapes, strict=True))
-        return BlockArray(last.label, last.dtype, shape, blocks)
+        return BlockArray(last.label, last.dtype, shape, Blocks.join(blocks))
 
     @property
-    def stored_blocks(self) -> Sequence[Block]:
+    def stored_blocks(self) -> Blocks:
         return self._blocks
 
     def blocks(self) -> list[Box]:
-        return [block.box for block in self._blocks]
+        return self._blocks.corners().boxes()
 
     @property
     def is_joined(self) -> bool:
         """Whether its blocks have no place of their own, and are stacked as they come."""
         return JOINED in self.declared_shape
 
-    def _stored_bytes(self, block: Block) -> int:
-        return block.stored_bytes or math.prod(block.box.extent) * self.dtype.itemsize
-
-    def ends(self) -> list[tuple[str, int]]:
-        """Each block's file, and where in it the block ends."""
-        return [(b.file.path, b.position + self._stored_bytes(b)) for b in self._blocks]
+    def ends(self) -> list[tuple[Source, int]]:
+        """The files of its blocks, each with the place at which the last block there ends."""
+        files, starts, sizes = self._blocks.ranges(self.dtype.itemsize)
+        ends = np.zeros(len(self._blocks.files), np.int64)
+        np.maximum.at(ends, files, starts + sizes)
+        pairs = zip(self._blocks.files, ends.tolist(), strict=True)
+        return [(file, end) for (file, _), end in pairs if end]
 
     def stored_ranges(self) -> Iterator[tuple[Source, int, int]]:
         """Each block's file, with its start and size there."""
-        return ((block.file, block.position, self._stored_bytes(block)) for block in self._blocks)
+        for file, start, size in zip(*self._blocks.ranges(self.dtype.itemsize), strict=True):
+            yield self._blocks.files[file][0], int(start), int(size)
 
     def require_bytes(self) -> None:
-        for file, start, size in self.stored_ranges():
-            file.require(start, size)
+        for file, end in self.ends():
+            file.require(0, end)
 
     def written_cells(self) -> int | None:
         return math.prod(self.shape) if self._is_filled else self._covered_cells
 
     @cached_property
     def _covered_cells(self) -> int | None:
-        return covered_cells(self.blocks())
+        return covered_cells(self._blocks.corners())
 
     @cached_property
-    def _may_overlap(self) -> bool:
-        return self.written_cells() != sum(math.prod(b.box.extent) for b in self._blocks)
+    def may_overlap(self) -> bool:
+        return self.written_cells() != self._blocks.corners().cells()
 
     @cached_property
     def _index(self) -> BoxIndex:
-        return BoxIndex([block.box for block in self._blocks])
+        return BoxIndex(self._blocks.corners())
 
-    def _near(self, picks: Sequence[range]) -> list[Block]:
-        if len(self._blocks) < _MANY_BLOCKS:
-            return self._blocks
-        return [self._blocks[position] for position in self._index.near(picks)]
+    def _near(self, picks: Sequence[range]) -> np.ndarray:
+        count = len(self._blocks)
+        is_all = count <= _FEW_BLOCKS // 8 or tuple(map(len, picks)) == self.shape
+        return np.arange(count) if is_all else self._index.near(picks)
 
     def stacked(self) -> "Stacked | None":
         """The same array, if it is one plain block."""
-        if not (self._is_filled and self.shape):
+        if self.compressed or not (self._is_filled and self.shape):
             return None
-        _, file, position, _, _ = self._blocks[0]
+        ((_, file, position, _, _),) = self._blocks
         return Stacked(self.label, self.dtype, self.shape, file, [(position, self.shape[0])])
 
     def read(self, picks: Sequence[range]) -> np.ndarray:
@@ -137,30 +125,38 @@ class BlockArray(Array):
         out = limits.allocate(shape, self.dtype, self.label)
         if self.has_holes():
             out[...] = fill_value(self.dtype)
-        hits = [(block, hit) for block in self._near(picks) if (hit := overlap(picks, block.box))]
-        batch = StridedReads(len(hits))
-        for block, (in_block, in_result) in hits:
-            target = out[in_result] if shape else out
+        rows = self._near(picks)
+        is_in_turn = len(rows) > 1 and self.may_overlap
+        if len(rows) > _FEW_BLOCKS and not is_in_turn:
+            parts = (rows[at : at + _BLOCKS_AT_ONCE] for at in range(0, len(rows), _BLOCKS_AT_ONCE))
+            rows = np.concatenate(
+                [part[read_small_blocks(self._blocks.take(part), picks, out)] for part in parts]
+            )
+        batch = StridedReads(len(rows))
+        for row, block in zip(rows.tolist(), self._blocks.take(rows), strict=True):
+            if (hit := overlap(picks, block.box)) is None:
+                continue
+            in_block, target = hit[0], out[hit[1]] if shape else out
             if block.stored_bytes is None:
                 batch.add(block.file, block.position, block.box.extent, in_block, target)
             else:
                 from .operators import decompress_or_recall
 
-                target[...] = decompress_or_recall(self.label, block, self.dtype)[
-                    as_slices(in_block)
-                ]
-            if len(hits) > 1 and self._may_overlap:
+                values = decompress_or_recall(self.label, block, self.dtype, (self._blocks, row))
+                target[...] = values[as_slices(in_block)]
+            if is_in_turn:
                 batch.fetch()
         batch.fetch()
         return out
 
     def parts(self, picks: Sequence[range]) -> Iterator[Chunk]:
-        blocks = self._near(picks)
-        if not self._may_overlap:  # in this order, a pass ends one block before it begins the next
-            blocks = sorted(blocks, key=lambda block: block.box.offset)
-        for block in blocks:
+        rows = self._near(picks)
+        # In this order, a pass ends one block before it begins the next.
+        if len(rows) > 1 and not self.may_overlap:
+            rows = rows[np.lexsort(self._blocks.offsets[rows].T[::-1])]
+        for row, block in zip(rows.tolist(), self._blocks.take(rows), strict=True):
             is_packed = block.stored_bytes is not None
-            yield Chunk(id(block), block.box, partial(self._read_block, block), is_packed)
+            yield Chunk(row, block.box, partial(self._read_block, block), is_packed)
 
     def _read_block(self, block: Block, picks: Sequence[range]) -> np.ndarray:
         if block.stored_bytes is not None:
@@ -174,11 +170,20 @@ class BlockArray(Array):
         return out
 
 
+def _stack(shape: tuple[int, ...], blocks: Blocks) -> tuple[tuple[int, ...], Blocks]:
+    """The shape of a joined array, and its blocks at their places."""
+    axis, placed = shape.index(JOINED), Blocks(blocks.table.copy("F"), blocks.files)
+    lengths = placed.extents[:, axis]
+    placed.offsets[...] = 0
+    placed.offsets[1:, axis] = lengths[:-1].cumsum()
+    return (*shape[:axis], sum(lengths.tolist()), *shape[axis + 1 :]), placed
+
+
 class Stacked(BlockArray):
     """The usual array: its blocks fill it in order along the first axis, and lie in one file.
 
-    It is mostly just read whole, so its list of blocks is made on demand. `pieces` has the position
-    and the number of rows of each. Its maker has checked its number of cells.
+    It is mostly just read whole, so its table is made on demand. `pieces` has the position
+    and the number of rows of each block. Its maker has checked its number of cells.
     """
 
     _is_filled = True
@@ -191,13 +196,20 @@ class Stacked(BlockArray):
         self.shape = self.declared_shape = shape
 
     @cached_property
-    def _blocks(self) -> list[Block]:  # type: ignore[override]
-        blocks, first, rest = [], 0, self.shape[1:]
-        for position, rows in self.pieces:
-            box = Box((first, *(0 for _ in rest)), (rows, *rest))
-            blocks.append(Block(box, self.file, position))
+    def _blocks(self) -> Blocks:  # type: ignore[override]
+        places = zip(self._boxes(), self.pieces, strict=True)
+        blocks = [Block(box, self.file, position) for box, (position, _) in places]
+        return Blocks.of(len(self.shape), blocks)
+
+    def _boxes(self) -> list[Box]:
+        boxes, first, rest = [], 0, self.shape[1:]
+        for _, rows in self.pieces:
+            boxes.append(Box((first, *(0 for _ in rest)), (rows, *rest)))
             first += rows
-        return blocks
+        return boxes
+
+    def blocks(self) -> list[Box]:
+        return self._boxes()
 
     def stacked(self) -> "Stacked":
         return self
@@ -214,6 +226,9 @@ class Stacked(BlockArray):
     def stored_ranges(self) -> Iterator[tuple[Source, int, int]]:
         row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         return ((self.file, position, rows * row_bytes) for position, rows in self.pieces)
+
+    def ends(self) -> list[tuple[Source, int]]:
+        return [(self.file, max(start + size for _, start, size in self.stored_ranges()))]
 
 
 def read_together(arrays: Iterable[tuple[str, np.dtype, Pieces]]) -> dict[str, np.ndarray]:
@@ -239,16 +254,18 @@ def _requests(pieces: Sequence[tuple[int, int]], out: np.ndarray) -> list[Reques
     return requests
 
 
-def _fits(box: Box, shape: tuple[int, ...]) -> bool:
-    return len(box.extent) == len(box.offset) == len(shape) and all(
-        at + n <= length for at, n, length in zip(*box, shape, strict=True)
-    )
-
-
 def as_block_array(array: Array) -> BlockArray | None:
     """The array with its blocks decoded, or None if it has none in the data files."""
     decoded = array.decoded if isinstance(array, DeferredArray) else array
     return decoded if isinstance(decoded, BlockArray) else None
+
+
+def corners_of(array: Array) -> Corners:
+    """Those of `array.blocks()`, without an object for each block where they may be many."""
+    blocked = as_block_array(array)
+    if blocked is None or isinstance(blocked, Stacked):
+        return corners(array.blocks())
+    return blocked.stored_blocks.corners()
 
 
 def first_block(array: Array) -> tuple[Source, int, int] | None:
@@ -277,6 +294,13 @@ def join_arrays(parts: Sequence[Array]) -> Array:
     """Arrays of one name, in the order written. Only blocks add up; otherwise the last stands."""
     if len(parts) == 1:
         return parts[0]
+    last = parts[-1]
+    if isinstance(last, DeferredArray) and all(isinstance(one, DeferredArray) for one in parts):
+        return DeferredArray(last.label, last.dtype, partial(_join_now, parts))
+    return _join_now(parts)
+
+
+def _join_now(parts: Sequence[Array]) -> Array:
     parts = [part.decoded if isinstance(part, DeferredArray) else part for part in parts]
     blocked = [part for part in parts if isinstance(part, BlockArray)]
     return BlockArray.join(blocked) if len(blocked) == len(parts) else parts[-1]

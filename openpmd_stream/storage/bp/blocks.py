@@ -1,14 +1,16 @@
-"""Read picked cells of C-ordered blocks, weighing each request against the bytes that it skips."""
+"""An array's blocks as columns, and reading picked cells of them in few requests."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ...sources.ahead import do_for_each
 from ...sources.source import Request, Source
-from ..boxes import Box
+from ..boxes import Box, Corners
+from ..layout import at_every_byte
 
 # A batch is bounded by these two, so that memory does not grow with the number of rows.
 _SCRATCH_BYTES = 4 << 20
@@ -21,15 +23,111 @@ _REQUEST_BYTES = 32 << 10
 # So few requests go out together and cost little. For them, only tiny gaps are read through.
 _FEW_REQUESTS = 64
 _TINY_GAP_BYTES = 256
+# Blocks of which so little is needed are read side by side, and NumPy puts their rows in place.
+_SMALL_BLOCK_BYTES = 64 << 10
+_SMALL_GAP_BYTES = 4 << 10
+_ROWS_AT_ONCE = 1 << 16
+
+# No file is this long. Larger positions and sizes are cut to it, so that their sums fit 63 bits.
+FAR = 1 << 61
+# The stored size of a block that is not compressed.
+PLAIN = 2**64 - 1
 
 
 class Block(NamedTuple):
+    """One row of `Blocks`, for a block that is handled by itself."""
+
     box: Box
     file: Source
     position: int
     # Of a compressed block only.
     stored_bytes: int | None = None
     operator: str | None = None
+
+
+class Blocks:
+    """A table with a row of 64-bit words for each block, in the order in which they were written.
+
+    A row has the offset and the extent, each with a word for an axis, then the position, the
+    stored size or `PLAIN`, and which of the `files` the block is in. Each of those comes with the
+    operator that the metadata names.
+    """
+
+    def __init__(self, table: np.ndarray, files: Sequence[tuple[Source, str | None]]) -> None:
+        # Column by column in memory, since NumPy is slow along short rows.
+        self.table, self.files = np.asfortranarray(table), files
+        self.rank = (table.shape[1] - 3) // 2
+
+    @staticmethod
+    def of(rank: int, blocks: Sequence[Block]) -> "Blocks":
+        files: dict[tuple[Source, str | None], int] = {}
+        rows = [
+            (
+                *box.offset,
+                *box.extent,
+                min(position, FAR),
+                PLAIN if size is None else min(size, FAR),
+                files.setdefault((file, operator), len(files)),
+            )
+            for box, file, position, size, operator in blocks
+        ]
+        return Blocks(np.array(rows, np.uint64).reshape(-1, 2 * rank + 3), list(files))
+
+    @staticmethod
+    def join(parts: Sequence["Blocks"]) -> "Blocks":
+        files: dict[tuple[str, str | None], tuple[int, tuple[Source, str | None]]] = {}
+        numbers = [
+            files.setdefault((file.path, operator), (len(files), (file, operator)))[0]
+            for part in parts
+            for file, operator in part.files
+        ]
+        firsts = np.cumsum([0, *(len(part.files) for part in parts[:-1])])
+        table = np.concatenate([part.table for part in parts])
+        places = np.repeat(firsts, list(map(len, parts))) + table[:, -1].astype(np.intp)
+        table[:, -1] = np.array(numbers, np.uint64)[places]
+        return Blocks(table, [file for _, file in files.values()])
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def take(self, rows: np.ndarray | slice) -> "Blocks":
+        """`rows` are numbers, or a slice."""
+        columns = self.table.T
+        taken = columns[:, rows] if isinstance(rows, slice) else columns.take(rows, axis=1)
+        return Blocks(taken.T, self.files)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return self.table[:, : self.rank]
+
+    @property
+    def extents(self) -> np.ndarray:
+        return self.table[:, self.rank : -3]
+
+    @property
+    def are_packed(self) -> np.ndarray:
+        return np.asarray(self.table[:, -2] != np.uint64(PLAIN))
+
+    # The rest is for blocks that are known to lie within their array.
+
+    def corners(self) -> Corners:
+        starts = self.offsets.view(np.int64)
+        return Corners(starts, starts + self.extents.view(np.int64))
+
+    def ranges(self, item_bytes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The number of each block's file, and its start and size there."""
+        positions, stored, files = self.table[:, -3:].view(np.int64).T
+        cells = np.minimum(self.extents.view(np.int64).prod(axis=1), FAR // item_bytes)
+        return files, positions, np.where(stored > 0, stored, cells * item_bytes)
+
+    def __iter__(self) -> Iterator[Block]:
+        rank = self.rank
+        for first in range(0, len(self.table), _MOST_REQUESTS):
+            for *box, position, size, number in self.table[first : first + _MOST_REQUESTS].tolist():
+                file, operator = self.files[number]
+                stored_bytes = None if size == PLAIN else size
+                place = Box(tuple(box[:rank]), tuple(box[rank:]))
+                yield Block(place, file, position, stored_bytes, operator)
 
 
 class ByteRanges(Protocol):
@@ -69,17 +167,23 @@ class StridedReads:
             stride *= length
         span, outer_axes = _layout(steps, out, _TINY_GAP_BYTES)
         if span == out.nbytes and out.flags.c_contiguous:  # the usual case needs no plan
-            self._add_exact(file, position, out)
+            self.add_range(file, position, out)
             return
         is_few = math.prod(out.shape[:outer_axes]) <= self._few_requests
         self._plan(file, position, steps, out, _TINY_GAP_BYTES if is_few else _REQUEST_BYTES)
+
+    def add_range(self, file: ByteRanges, position: int, out: np.ndarray) -> None:
+        """Cells that lie in the file as they do in `out`."""
+        if self._request_count >= _MOST_REQUESTS:
+            self.fetch()
+        self._request(file, position, out.reshape(-1).view(np.uint8))
 
     def _plan(
         self, file: ByteRanges, position: int, steps: list[int], out: np.ndarray, small_gap: int
     ) -> None:
         span, outer_axes = _layout(steps, out, small_gap)
         if span == out.nbytes and out.flags.c_contiguous:
-            self._add_exact(file, position, out)
+            self.add_range(file, position, out)
         elif not outer_axes and (span <= _LONGEST_SCRATCH_REQUEST or not out.ndim):
             self._add_with_gaps(file, position, span, steps, out)
         elif not outer_axes and len(out) > 1:
@@ -89,12 +193,6 @@ class StridedReads:
         else:
             for row in range(len(out)):
                 self._plan(file, position + row * steps[0], steps[1:], out[row, ...], small_gap)
-
-    def _add_exact(self, file: ByteRanges, position: int, out: np.ndarray) -> None:
-        """Cells that lie in the file as they do in `out`."""
-        if self._request_count >= _MOST_REQUESTS:
-            self.fetch()
-        self._request(file, position, out.reshape(-1).view(np.uint8))
 
     def _add_with_gaps(
         self, file: ByteRanges, position: int, span: int, steps: list[int], out: np.ndarray
@@ -142,3 +240,143 @@ def _layout(steps: list[int], out: np.ndarray, small_gap: int) -> tuple[int, int
                 outer_axes = axis + 1
             span += (out.shape[axis] - 1) * steps[axis]
     return span, outer_axes
+
+
+def read_small_blocks(blocks: Blocks, picks: Sequence[range], out: np.ndarray) -> np.ndarray:
+    """Fill a new `out` from those blocks of which little is picked. Gives the rows of the others.
+
+    No two blocks may overlap.
+    """
+    # From here on there is a row for each axis.
+    starts, ends = (corner.T for corner in blocks.corners())
+    origin, step, length = np.array(
+        [(pick.start, pick.step if len(pick) > 1 else 1, len(pick)) for pick in picks], np.int64
+    ).T[..., None]
+    firsts = np.maximum(-((origin - starts) // step), 0)
+    counts = np.minimum(-((origin - ends) // step), length) - firsts
+    is_hit = (counts > 0).all(axis=0)
+    # The bytes from one cell of a block to the next, along each axis.
+    strides = np.full_like(starts, out.itemsize)
+    for axis in reversed(range(out.ndim - 1)):
+        strides[axis] = strides[axis + 1] * (ends[axis + 1] - starts[axis + 1])
+    files, positions, sizes = blocks.ranges(out.itemsize)
+    positions = positions + ((origin + firsts * step - starts) * strides).sum(axis=0)
+    strides *= step
+    spans = ((counts - 1) * strides).sum(axis=0) + out.itemsize
+    is_small = (spans <= _SMALL_BLOCK_BYTES) & (sizes <= FAR // 2) & ~blocks.are_packed
+    small = np.flatnonzero(is_hit & is_small)
+    small = small[np.lexsort([positions[small], files[small]])]
+    out_strides = np.array(out.strides, np.int64)
+    targets = (firsts * out_strides[:, None]).sum(axis=0)
+    out_bytes, picked = out.reshape(-1).view(np.uint8), counts.prod(axis=0) * out.itemsize
+    out_spans = ((counts - 1) * out_strides[:, None]).sum(axis=0) + out.itemsize
+    is_dense = (spans == picked) & (out_spans == picked)
+    columns = (column[small] for column in (files, positions, targets, picked * is_dense))
+    small = small[_read_long_runs(blocks, out_bytes, *columns)]
+    # Neighbours along the last axis are copied as one row, unless the picks skip cells there.
+    outer_axes = out.ndim - 1 if step[-1, 0] == 1 else out.ndim
+    row_bytes = counts[outer_axes:].prod(axis=0) * out.itemsize
+    reader = _NeighbourReads(blocks, files[small], positions[small], spans[small])
+    for batch in reader.batches(picked[small] // row_bytes[small]):
+        scratch, sources = reader.read(batch)
+        own = small[batch]
+        outer = counts[:outer_axes, own]
+        sources = _row_starts(sources, outer, strides[:outer_axes, own])
+        places = _row_starts(targets[own], outer, out_strides[:outer_axes, None])
+        _copy_rows(scratch, sources, out_bytes, places, row_bytes[own].repeat(outer.prod(axis=0)))
+    return np.flatnonzero(is_hit & ~is_small)
+
+
+def _read_long_runs(
+    blocks: Blocks, out: np.ndarray,
+    files: np.ndarray, starts: np.ndarray, places: np.ndarray, sizes: np.ndarray,
+) -> np.ndarray:  # fmt: skip
+    """Read ranges that follow each other both in a file and in `out`. Gives a mask of the others.
+
+    A size of 0 stands for cells that are no range.
+    """
+    is_apart = (files[1:] != files[:-1]) | (sizes[1:] == 0) | (sizes[:-1] == 0)
+    is_apart |= (np.diff(starts) != sizes[:-1]) | (np.diff(places) != sizes[:-1])
+    firsts = np.flatnonzero(np.append(True, is_apart)[: len(files)])
+    totals = np.add.reduceat(sizes, firsts)
+    is_long, reads = totals > _REQUEST_BYTES, StridedReads()
+    runs = np.transpose([files[firsts], starts[firsts], places[firsts], totals])
+    for file, start, at, size in runs[is_long].tolist():
+        reads.add_range(blocks.files[file][0], start, out[at : at + size])
+    reads.fetch()
+    return np.repeat(~is_long, np.diff(firsts, append=len(files)))
+
+
+def _row_starts(starts: np.ndarray, counts: np.ndarray, strides: np.ndarray) -> np.ndarray:
+    """For boxes with these starts, the start of each row. The others have a row for each axis."""
+    if (counts == counts[:, :1]).all() and (strides == strides[:, :1]).all():
+        # The boxes are alike, so the rows of one are the pattern for all.
+        pattern = np.zeros(1, np.int64)
+        for count, stride in zip(counts[:, 0], strides[:, 0], strict=True):
+            pattern = np.add.outer(pattern, np.arange(count) * stride).reshape(-1)
+        return np.add.outer(starts, pattern).reshape(-1)
+    boxes = np.arange(len(starts))
+    for count, stride in zip(counts, np.broadcast_to(strides, counts.shape), strict=True):
+        repeats = count[boxes]
+        boxes = boxes.repeat(repeats)
+        within = np.arange(len(boxes)) - (repeats.cumsum() - repeats).repeat(repeats)
+        starts = starts.repeat(repeats) + within * stride[boxes]
+    return starts
+
+
+class _NeighbourReads:
+    """Short ranges, sorted by file and start. Those that lie close together share a request."""
+
+    def __init__(
+        self, blocks: Blocks, files: np.ndarray, starts: np.ndarray, sizes: np.ndarray
+    ) -> None:
+        self._sources, self._files, self._starts, self._sizes = blocks.files, files, starts, sizes
+        gaps = np.append(-1, starts[1:] - (starts + sizes)[:-1])[: len(starts)]
+        self._is_apart = (gaps < 0) | (gaps > _SMALL_GAP_BYTES)
+        self._is_apart[1:] |= files[1:] != files[:-1]
+        # Where each would end if all requests lay end to end.
+        self._ends = (sizes + np.where(self._is_apart, 0, gaps)).cumsum()
+        self._is_apart[1:] |= np.diff(self._ends // _LONGEST_SCRATCH_REQUEST) > 0
+        self._scratch = np.empty(0, np.uint8)
+
+    def batches(self, rows: np.ndarray) -> Iterator[slice]:
+        """Each is bounded in bytes, and in the `rows` that its ranges are cut into."""
+        numbers = self._ends // _SCRATCH_BYTES + rows.cumsum() // _ROWS_AT_ONCE
+        firsts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+        return itertools.starmap(slice, itertools.pairwise([*firsts, len(rows)]))
+
+    def read(self, batch: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Memory that holds these ranges until the next call, and where each starts in it."""
+        sizes = self._sizes[batch]
+        ends = self._ends[batch] - (self._ends[batch.start] - sizes[0])
+        places = ends - sizes
+        if len(self._scratch) < ends[-1]:
+            self._scratch = np.empty(ends[-1], np.uint8)
+        firsts = np.flatnonzero(np.append(True, self._is_apart[batch][1:]))
+        lasts = np.append(firsts[1:], len(sizes)) - 1
+        columns = self._files[batch][firsts], self._starts[batch][firsts], places[firsts]
+        reads = StridedReads()
+        for file, start, at, end in np.transpose([*columns, ends[lasts]]).tolist():
+            reads.add_range(self._sources[file][0], start, self._scratch[at:end])
+        reads.fetch()
+        return self._scratch, places
+
+
+def _copy_rows(
+    source: np.ndarray, starts: np.ndarray, out: np.ndarray, places: np.ndarray, sizes: np.ndarray
+) -> None:
+    """Copy `sizes` bytes from each start to each place.
+
+    NumPy moves items of one size. The head and the tail of a row cover it if each is at least half
+    of it, so a few sizes do for all rows.
+    """
+    while len(sizes):
+        size, longest = int(sizes.min()), int(sizes.max())
+        items, targets = (at_every_byte(one, np.dtype(f"V{size}")) for one in (source, out))
+        if size == longest:
+            targets[places] = items[starts]
+            return
+        now = sizes <= 2 * size
+        for shift in 0, sizes[now] - size:
+            targets[places[now] + shift] = items[starts[now] + shift]
+        starts, places, sizes = starts[~now], places[~now], sizes[~now]

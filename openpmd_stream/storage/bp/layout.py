@@ -13,11 +13,13 @@ from ..base import Array, Pieces, Tree
 from ..boxes import Box
 from ..layout import WORD, ArrayField, Fields, Layout, MatchedStep, at_every_byte
 from .array import BlockArray, Stacked
-from .blocks import Block
+from .blocks import Block, Blocks
 from .step import ZEROED_SECTOR
 
 # Lengths are limited so that no sum or product of them overflows.
 _CELL_BITS, _MOST_BYTES = 56, 1 << 61
+# With more blocks in one entry, decoding them as columns is quicker than a layout.
+MOST_BLOCKS_IN_LAYOUT = 128
 
 # From the offset and size of a field in its step to its offset in the bytes of a layout.
 Place = Callable[[int, int], int]
@@ -103,7 +105,7 @@ class _BlocksField(ArrayField):
                 size = own[-1] if self._is_compressed else None
                 position = stream.position(own[2 * rank])
                 blocks.append(Block(box, stream.file, position, size, self._operators[k]))
-        return BlockArray(label, self.dtype, words[:rank], blocks)
+        return BlockArray(label, self.dtype, words[:rank], Blocks.of(rank, blocks))
 
 
 class BpLayout(Layout):

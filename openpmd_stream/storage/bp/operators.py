@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -18,19 +19,18 @@ _BLOSC_HEADER, _OLD_BLOSC_HEADER = 23, 8
 # Reading a few arrays piece by piece must not unpack their blocks each time. Beyond this many
 # bytes, only the latest block is kept.
 _KEPT_BYTES = 64 << 20
-_recent: Cache[int, tuple[Block, np.ndarray]] = Cache(16)
+_recent: Cache[Hashable, np.ndarray] = Cache(16)
 
 
-def decompress_or_recall(label: str, block: Block, dtype: np.dtype) -> np.ndarray:
-    kept = _recent.get(id(block))
+def decompress_or_recall(label: str, block: Block, dtype: np.dtype, key: Hashable) -> np.ndarray:
+    """`key` tells the block from all others, also from those of other arrays."""
+    kept = _recent.get(key)
     if kept is not None:
-        return kept[1]
-    others = filter(None, map(_recent.get, _recent.keys()))
-    if sum(values.nbytes for _, values in others) > _KEPT_BYTES:
+        return kept
+    others = map(_recent.get, _recent.keys())
+    if sum(values.nbytes for values in others if values is not None) > _KEPT_BYTES:
         _recent.clear()
-    values = decompress(label, block, dtype)
-    _recent.put(id(block), (block, values))  # with the block, so that its id is not reused
-    return values
+    return _recent.put(key, decompress(label, block, dtype))
 
 
 def decompress(label: str, block: Block, dtype: np.dtype) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import itertools
 import struct
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,12 @@ from ...sources.source import Span
 from .. import limits, long_double
 from ..base import Array, Value, decode
 from ..boxes import Box
-from ..bp.array import JOINED, BlockArray, SingleText, Stacked, unsupported_array
-from ..bp.blocks import Block
+from ..bp.array import BlockArray, SingleText, Stacked, unsupported_array
+from ..bp.blocks import FAR, PLAIN, Block, Blocks
 from ..bp.folder import BpFolder
-from ..bp.layout import BlockField, BpFields
+from ..bp.layout import MOST_BLOCKS_IN_LAYOUT, BlockField, BpFields
 from ..bp.step import ZEROED_SECTOR
+from ..layout import WORD, at_every_byte
 from ..memory import MemoryArray
 
 _MODULUS = 1 << 16
@@ -24,6 +26,10 @@ LONGEST_TEXT = _MODULUS - 1
 # What follows the strings: two tagged offsets, and in a variable an empty list of dimensions.
 _TRAILER_BYTES = (18, 22)
 _MOST_PLACES_TRIED = 100_000
+# With more sets, one of each of the first few kinds is decoded, and the like ones as columns.
+_FEW_SETS = 16
+_MOST_KINDS_OF_SETS = 16
+_SETS_AT_ONCE = 1 << 12
 
 LONG_DOUBLE, STRING, STRINGS = 7, 9, 12
 DTYPES: dict[int, np.dtype] = {
@@ -37,6 +43,8 @@ DTYPES: dict[int, np.dtype] = {
 _ONE_FOR_EACH_WRITER = 2**64 - 3
 _VALUE, _MIN, _MAX, _OFFSET, _DIMENSIONS = 0, 1, 2, 3, 4
 _PAYLOAD, _SUBFILE, _STEP, _OPERATOR, _MIN_MAX = 6, 7, 8, 11, 12
+# Nothing else in a set depends on what follows these.
+_FREE_TAGS = _STEP, _MIN, _MAX, _OFFSET, _PAYLOAD
 _U16, _U32, _U64 = (struct.Struct(code).unpack_from for code in ("<H", "<I", "<Q"))
 # How ADIOS2 lays out an attribute: step, subfile, one dimension, then the value.
 _USUAL_ATTRIBUTE = struct.Struct("<5xB4xB4xBB2xQ16xB").unpack_from
@@ -161,32 +169,120 @@ def read_variable(folder: BpFolder, name: str, data: bytes, at: int, end: int, o
         usual = _usual_block(folder, label, data, at, code)
         if usual is not None:
             return usual
-    shape: tuple[int, ...] | None = None
-    blocks = []
-    while at < end:  # the stored number of sets is wrong when ranks wrote different numbers
-        following = at + 5 + _U32(data, at + 1)[0]
-        if following > end:
-            raise ValueError("a block runs past its entry")
-        found = _characteristics(label, data, at, following, code)
-        at, dimensions = following, found.dimensions
-        if not dimensions and found.value is not None:
+    return _read_blocks(folder, label, data, _bounds_of_sets(label, data, at, end), code, order)
+
+
+def _bounds_of_sets(label: str, data: bytes, at: int, end: int) -> Sequence[int]:
+    """The stored number of sets is wrong when ranks wrote different numbers."""
+    size = 5 + _U32(data, at + 1)[0] if at < end else 1
+    count, rest = divmod(end - at, size)
+    if _FEW_SETS < count <= limits.BLOCKS and not rest:
+        lengths = np.ndarray(count, "<u4", data, at + 1, (size,))
+        if (lengths == size - 5).all():
+            return range(at, end + 1, size)
+    bounds, length_at = [at], _U32
+    while at < end:
+        at += 5 + length_at(data, at + 1)[0]
+        bounds.append(at)
+    if len(bounds) == 1:
+        raise ValueError("a variable has no blocks")
+    if at > end:
+        raise ValueError("a block runs past its entry")
+    limits.check(label, "blocks", len(bounds) - 1, limits.BLOCKS)
+    return bounds
+
+
+def _read_blocks(
+    folder: BpFolder, label: str, data: bytes, bounds: Sequence[int], code: int, order: int
+) -> Array:
+    count, shape = len(bounds) - 1, tuple[int, ...]()
+    table, operators = np.empty(0, np.uint64), dict[str | None, int]()
+    like = _LikeSets(data, bounds) if count > _FEW_SETS else None
+    for k in like.waiting() if like else range(count):
+        places = dict[int, Span]() if like and like.has_tries else None
+        found = _characteristics(label, data, bounds[k], bounds[k + 1], code, places)
+        if not found.dimensions and found.value is not None:
             is_text = code == STRING
             return SingleText(label, found.value) if is_text else MemoryArray(np.array(found.value))
         if not found.position:  # a data file begins with a header
             raise ValueError("a block has no position")
-        extent, declared, offset = (dimensions[k::3][::order] for k in range(3))
+        extent, declared, offset = (found.dimensions[k::3][::order] for k in range(3))
         if _ONE_FOR_EACH_WRITER in declared or code == STRING:
             return unsupported_array(label, "a single value for each writer")
         if not any(declared) and all(extent):
             return unsupported_array(label, "a local array, with no global shape")
-        shape = tuple(map(max, zip(shape, declared, strict=True))) if shape else declared
-        box = Box((0,) * len(offset) if JOINED in declared else offset, extent)
-        file = folder.data(found.subfile)
-        blocks.append(Block(box, file, found.position, found.stored_bytes, found.operator))
-    if shape is None:
-        raise ValueError("a variable has no blocks")
-    limits.check(label, "blocks", len(blocks), limits.BLOCKS)
-    return BlockArray(label, DTYPES[code], shape, blocks)
+        if not k:
+            shape, table = declared, np.empty((count, 2 * len(declared) + 3), np.uint64, "F")
+        shape = tuple(map(max, zip(shape, declared, strict=True)))
+        size = PLAIN if found.stored_bytes is None else min(found.stored_bytes, FAR)
+        # Until the files are known, the last column has the operator and the subfile.
+        operator = operators.setdefault(found.operator, len(operators)) << 32
+        row = *offset, *extent, min(found.position, FAR), size, operator | found.subfile
+        table[k] = np.array(row, np.uint64)
+        if like and places and any(declared) and _VALUE not in places:
+            like.fill(table, k, places, order)
+    numbers, names = table[:, -1], list(operators)
+    keys = sorted({int(numbers[0]), *numbers[1:][numbers[1:] != numbers[:-1]].tolist()})
+    numbers[...] = np.array(keys, np.uint64).searchsorted(numbers)
+    files = [(folder.data(key & 0xFFFFFFFF), names[key >> 32]) for key in keys]
+    return BlockArray(label, DTYPES[code], shape, Blocks(table, files))
+
+
+class _LikeSets:
+    """Finds the sets that differ from a decoded one only in numbers that do not steer decoding."""
+
+    def __init__(self, data: bytes, bounds: Sequence[int]) -> None:
+        is_even = isinstance(bounds, range)
+        edges = np.arange(bounds[0], bounds[-1] + 1, bounds[1] - bounds[0]) if is_even else bounds
+        self._data, edges = data, np.asarray(edges, np.int64)
+        self._starts, self._sizes = edges[:-1], np.diff(edges)
+        self._is_waiting = np.ones(len(self._starts), bool)
+        self.has_tries = True
+
+    def waiting(self) -> Iterator[int]:
+        """In order, those that `fill` has not taken."""
+        for _ in range(_MOST_KINDS_OF_SETS):
+            k = int(self._is_waiting.argmax())
+            if not self._is_waiting[k]:
+                return
+            self._is_waiting[k] = False
+            yield k
+        self.has_tries = False
+        yield from np.flatnonzero(self._is_waiting).tolist()
+
+    def fill(self, table: np.ndarray, model: int, places: dict[int, Span], order: int) -> None:
+        """The rows of the sets that are like `model`, whose row is filled and has these places."""
+        data, start, size = self._data, int(self._starts[model]), int(self._sizes[model])
+        words = range(places[_DIMENSIONS][0] + 3, places[_DIMENSIONS][1], 8)
+        boxes = [*words[2::3][::order], *words[::3][::order]]
+        free, size_at = _free_spans_of_block(data, places)
+        free += [(at, at + 8) for at in boxes]
+        free += [places[tag] for tag in (*_FREE_TAGS, _SUBFILE) if tag in places]
+        is_fixed = np.ones(size, bool)
+        for low, high in free:
+            is_fixed[low - start : high - start] = False
+        rows = np.flatnonzero(self._is_waiting & (self._sizes == size))
+        mask, wanted = is_fixed * np.uint8(255), np.frombuffer(data, np.uint8, size, start)
+        far = np.uint64(FAR)
+        for first in range(0, len(rows), _SETS_AT_ONCE):
+            part = rows[first : first + _SETS_AT_ONCE]
+            sets = at_every_byte(data, np.dtype(f"V{size}"))[self._starts[part]]
+
+            def column(at: int, dtype: np.dtype = WORD, sets: np.ndarray = sets) -> np.ndarray:
+                return np.ndarray(len(sets), dtype, sets, at - start, (size,))
+
+            differs = ((sets.view(np.uint8).reshape(-1, size) ^ wanted) & mask).any(axis=1)
+            is_like = ~differs & (column(places[_PAYLOAD][0]) > 0)
+            # The rows of the others are written again when their turn comes.
+            for k, at in enumerate(boxes):
+                table[:, k][part] = column(at)
+            positions, stored, files = table[:, -3:].T
+            positions[part] = np.minimum(column(places[_PAYLOAD][0]), far)
+            stored[part] = stored[model] if size_at is None else np.minimum(column(size_at), far)
+            files[part] = files[model] >> np.uint64(32) << np.uint64(32)
+            if _SUBFILE in places:
+                files[part] |= column(places[_SUBFILE][0], np.dtype("<u4"))
+            self._is_waiting[part[is_like]] = False
 
 
 def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) -> Array | None:
@@ -200,7 +296,7 @@ def _usual_block(folder: BpFolder, label: str, data: bytes, at: int, code: int) 
     if (offset, extent) == (0, length):
         return Stacked(label, DTYPES[code], (length,), folder.data(subfile), [(position, length)])
     block = Block(Box((offset,), (extent,)), folder.data(subfile), position)
-    return BlockArray(label, DTYPES[code], (length,), [block])
+    return BlockArray(label, DTYPES[code], (length,), Blocks.of(1, [block]))
 
 
 def add_fields(fields: BpFields, data: bytes, start: int, end: int, is_array: bool) -> None:
@@ -215,10 +311,10 @@ def add_fields(fields: BpFields, data: bytes, start: int, end: int, is_array: bo
     while at < end:
         following, places = at + 5 + _U32(data, at + 1)[0], dict[int, Span]()
         found, at = _characteristics(name, data, at, following, code, places), following
-        fields.free += [
-            places[tag] for tag in (_STEP, _MIN, _MAX, _OFFSET, _PAYLOAD) if tag in places
-        ]
+        fields.free += [places[tag] for tag in _FREE_TAGS if tag in places]
         if is_array:
+            if len(blocks) == MOST_BLOCKS_IN_LAYOUT:
+                raise ValueError("it has too many blocks")
             blocks.append(_block_field(fields, data, found, places))
             continue
         if places[_PAYLOAD][1] != following or places[_OFFSET][1] + 9 != following:
@@ -240,21 +336,28 @@ def _block_field(
     if not found.dimensions or _VALUE in places:
         raise ValueError("it has a variable of an unusual kind")
     words = range(places[_DIMENSIONS][0] + 3, places[_DIMENSIONS][1], 8)
-    if _MIN_MAX in places:
-        fields.free.append((places[_MIN_MAX][0] + 2, places[_MIN_MAX][1]))
-    size_at = None
-    if _OPERATOR in places:
-        at, end = places[_OPERATOR]
-        at += 2 + data[at]
-        length_at = at + 3 + 24 * data[at]
-        fields.free += [(at + 3, length_at), (length_at + 2, end)]
-        size_at = length_at + 10
-        if size_at + 8 > end:
-            raise ValueError("its operator is described in an unusual way")
+    free, size_at = _free_spans_of_block(data, places)
+    fields.free += free
     location_at = places[_PAYLOAD][0]
     return BlockField(
         words[1::3], words[::3], words[2::3], location_at, found.subfile, size_at, found.operator
     )
+
+
+def _free_spans_of_block(data: bytes, places: dict[int, Span]) -> tuple[list[Span], int | None]:
+    """The numbers in its statistics and its operator, and where its stored size lies."""
+    free, size_at = [], None
+    if _MIN_MAX in places:
+        free.append((places[_MIN_MAX][0] + 2, places[_MIN_MAX][1]))
+    if _OPERATOR in places:
+        at, end = places[_OPERATOR]
+        at += 2 + data[at]
+        length_at = at + 3 + 24 * data[at]
+        free += [(at + 3, length_at), (length_at + 2, end)]
+        size_at = length_at + 10
+        if size_at + 8 > end:
+            raise ValueError("its operator is described in an unusual way")
+    return free, size_at
 
 
 def _characteristics(

@@ -188,7 +188,8 @@ class Bp4Store(BpStore):
         start, subfile = group.position if group else HEADER_BYTES, 0
         if group is not None and group.rank:  # then the index has a wrong position for it
             arrays = Bp4Step(self.folder, row).read([""]).arrays.values()
-            file, start = max(end for a in arrays if isinstance(a, BlockArray) for end in a.ends())
+            ends = (end for one in arrays if isinstance(one, BlockArray) for end in one.ends())
+            file, start = max((source.path, end) for source, end in ends)
             subfile = int(file.rpartition(".")[2])
         places, before = [], None
         step = group.step if group else row.number

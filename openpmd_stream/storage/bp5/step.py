@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...errors import UNREADABLE, DamagedError, UnsupportedError
-from ...sources.source import Source, Span, Window
+from ...sources.source import Span, Window
 from ..base import Census, Value
 from ..bp.folder import BpFolder
 from ..bp.layout import BpFields, Place
@@ -73,12 +73,10 @@ class Bp5Step(BpStep):
             writers = Writers(self._folder, self._record)
             for writer, (at, size) in enumerate(blocks[: self._record.writers]):
                 if size:
-                    body, locate = (
-                        (at + BLOCK_HEADER, size - BLOCK_HEADER),
-                        functools.partial(writers.locate, writer),
-                    )
+                    body = at + BLOCK_HEADER, size - BLOCK_HEADER
+                    stream = functools.partial(writers.__getitem__, writer)
                     tables.append(
-                        VariableTable(window, *body, self._formats, locate, self._column_major)
+                        VariableTable(window, *body, self._formats, stream, self._column_major)
                     )
             return tables
         has_old_layout = False
@@ -276,9 +274,6 @@ class Writers(Streams):
         file = folder.data_named_at(subfiles_at + 8 * writer)
         stream = self[writer] = Stream(file, self._words[count * writer : count * (writer + 1)])
         return stream
-
-    def locate(self, writer: int, location: int) -> tuple[Source, int]:
-        return self[writer].file, self[writer].position(location)
 
 
 def block_sizes(record: StepRecord, head: bytes) -> Sequence[int]:

@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...sources.source import Source, Span, Window
+from ...sources.source import Span, Window
 from .. import limits, long_double
 from ..base import Array, DeferredArray, decode, encode
 from ..boxes import Box
 from ..bp.array import JOINED, BlockArray, SingleText, Stacked, unsupported_array
-from ..bp.blocks import Block
-from ..bp.layout import BlockField, BpFields, Place
+from ..bp.blocks import FAR, PLAIN, Block, Blocks
+from ..bp.layout import MOST_BLOCKS_IN_LAYOUT, BlockField, BpFields, Place
 from ..bp.step import ZEROED_SECTOR, Decoded, Table, runs
+from ..layout import WORD, Stream
 from ..memory import MemoryArray
 from . import zeros
 from .formats import (
@@ -44,8 +45,6 @@ _COMPRESSED = "MetaArrayOp"
 _UNITS = ("/unitSI", "UnitSI")
 _FOREIGN_LONG_DOUBLES = "long doubles"
 
-# From a block's location in its writer's output to the file and the position in it.
-_Locate = Callable[[int], tuple[Source, int]]
 # With its name and its label for messages; then as `_describe` says.
 _Variable = tuple[FfsField, str, str, str, np.dtype | str]
 
@@ -65,11 +64,12 @@ class VariableTable(Table):
         start: int,
         size: int,
         formats: FfsFormats,
-        locate: _Locate,
+        stream: Callable[[], Stream],
         column_major: bool,
     ) -> None:
+        """`stream` tells where the writer's blocks lie."""
         self._window, self._start, self._size = window, start, size
-        self._locate, self._column_major = locate, column_major
+        self._stream, self._column_major = stream, column_major
         self._head = window.read(start - BLOCK_HEAD.size, BLOCK_HEAD.size)
         self._words_of_bits, self._bits_at, self._data_bytes = VARIABLES_HEAD.unpack(
             self._read(0, VARIABLES_HEAD.size)
@@ -197,6 +197,8 @@ class VariableTable(Table):
             if field.offset + len(slot) > tail_at:
                 raise ValueError("a slot lies in the block's tail")
             rank, count, _, *pointers = struct.unpack_from(f"<{len(slot) // 8}Q", slot)
+            if count > MOST_BLOCKS_IN_LAYOUT:
+                raise ValueError("it has too many blocks")
             slot_at = place(self._start + field.offset, len(slot))
             if base_at is not None:
                 used = (k for k, pointer in enumerate(pointers, 3) if pointer)
@@ -276,12 +278,16 @@ class VariableTable(Table):
         self.format.latest_use = tokens, slots
         return slots
 
-    def _words(self, at: int, count: int) -> tuple[int, ...]:
-        if not count:
-            return ()
+    def _pointed_to(self, at: int, words: int) -> bytes:
         if not at:
             raise ValueError("a null pointer in a variable")
-        return struct.unpack(f"<{count}Q", self._read(at, 8 * count, _TAIL_BYTES))
+        return self._read(at, 8 * words, _TAIL_BYTES)
+
+    def _words(self, at: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}Q", self._pointed_to(at, count))
+
+    def _columns(self, at: int, rows: int, columns: int = 1) -> np.ndarray:
+        return np.ndarray((rows, columns), WORD, self._pointed_to(at, rows * columns))
 
     def _text(self, slot: bytes) -> str:
         """The slot points to it, and a zero ends it."""
@@ -314,25 +320,26 @@ class VariableTable(Table):
         if is_one_plain_block and is_packed and not self._column_major:
             words = self._words(shape_at, 3 * rank + 1)  # the usual case, in one go
             shape, extent, offset = words[:rank], words[rank : 2 * rank], words[2 * rank : -1]
-            file, position = self._locate(words[-1])
+            file, position = self._stream().file, self._stream().position(words[-1])
             if extent == shape and 0 < math.prod(shape) <= limits.CELLS and not any(offset):
                 return Stacked(label, dtype, shape, file, [(position, shape[0])])
-            return BlockArray(label, dtype, shape, [Block(Box(offset, extent), file, position)])
-        shape = self._words(shape_at, rank)
-        extents = self._words(extents_at, rank * count)
-        offsets = (0,) * len(extents) if JOINED in shape else self._words(offsets_at, rank * count)
-        sizes: Sequence[int | None] = (None,) * count
+            block = Block(Box(offset, extent), file, position)
+            return BlockArray(label, dtype, shape, Blocks.of(rank, [block]))
+        shape, order = self._words(shape_at, rank), -1 if self._column_major else 1
+        extents = self._columns(extents_at, count, rank)
+        table = np.zeros((count, 2 * rank + 3), np.uint64, "F")
+        table[:, rank:-3] = extents[:, ::order]
+        if JOINED not in shape:
+            table[:, :rank] = self._columns(offsets_at, count, rank)[:, ::order]
+        table[:, -2] = PLAIN
         if is_compressed:
             (sizes_at,) = struct.unpack_from("<Q", slot, _SLOT.size)
-            sizes = self._words(sizes_at, count)
-        order = -1 if self._column_major else 1
-        blocks = []
-        for k, location in enumerate(self._words(locations_at, count)):
-            extent = extents[k * rank : (k + 1) * rank][::order]
-            if all(extent):
-                box = Box(offsets[k * rank : (k + 1) * rank][::order], extent)
-                blocks.append(Block(box, *self._locate(location), sizes[k]))
-        return BlockArray(label, dtype, shape[::order], blocks)
+            table[:, -2:-1] = np.minimum(self._columns(sizes_at, count), np.uint64(FAR))
+        locations, files = self._columns(locations_at, count), []
+        if extents.all(axis=1).any():
+            table[:, -3:-2] = self._stream().positions(locations, FAR)
+            files.append((self._stream().file, None))
+        return BlockArray(label, dtype, shape[::order], Blocks(table, files))
 
 
 def live_fields(bits: bytes) -> Sequence[int]:

@@ -4,11 +4,12 @@ Whole blocks have zeros too: padding, the high bytes of a number, a value of 0. 
 looks at something that cannot be zero. All raise ValueError.
 """
 
-import itertools
 import re
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from ...sources.source import Window
 from .. import limits
@@ -135,27 +136,27 @@ def require_whole_variables(block: MetadataBlock, arrays: Iterable[Array]) -> No
 
 def require_own_places(arrays: Sequence[BlockArray], data_bytes: int) -> None:
     """Raise if blocks share bytes of a data file, or do not add up to `data_bytes`."""
-    ranges = sorted(
-        (file.path, start, start + size)
-        for array in arrays
-        for file, start, size in array.stored_ranges()
-    )
-    gaps = [
-        next_start - end
-        for (path, _, end), (next_path, next_start, _) in itertools.pairwise(ranges)
-        if path == next_path
-    ]
-    if min(gaps, default=0) < 0:
+    numbers: dict[str, int] = {}
+    columns = [np.empty((3, 0), np.int64)]
+    for array in arrays:
+        blocks = array.stored_blocks
+        own = [numbers.setdefault(file.path, len(numbers)) for file, _ in blocks.files]
+        files, starts, sizes = blocks.ranges(array.dtype.itemsize)
+        columns.append(np.array([np.array(own, np.int64)[files], starts, sizes]))
+    ranges = np.concatenate(columns, axis=1)
+    files, starts, sizes = ranges[:, np.lexsort(ranges[::-1])]
+    gaps = (starts[1:] - (starts + sizes)[:-1])[files[1:] == files[:-1]]
+    if (gaps < 0).any():
         raise ValueError("the locations of its arrays are zeros")
     # A block whose extent is zeros leaves data that nothing accounts for, beyond any alignment.
-    padding = sum(min(gap, _MOST_ALIGNMENT) for gap in gaps) + _MOST_ALIGNMENT * bool(ranges)
-    if sum(end - start for _, start, end in ranges) + padding < data_bytes:
+    padding = int(np.minimum(gaps, _MOST_ALIGNMENT).sum()) + _MOST_ALIGNMENT * bool(len(sizes))
+    if sum(sizes.tolist()) + padding < data_bytes:
         raise ValueError("the extents of its arrays are zeros")
 
 
 def require_own_offsets(array: BlockArray, empty_blocks: int) -> None:
     """A writer that fills a sector with blocks at the origin means to overwrite the whole array."""
-    at_origin = sum(not any(box.offset) for box in array.blocks())
+    at_origin = np.count_nonzero(~array.stored_blocks.offsets.any(axis=1))
     # The extents lie right before the offsets, and a sector may cut a block at each of its ends.
     zero_bytes = _WORD * len(array.shape) * (at_origin + empty_blocks + 2)
     if at_origin > 1 and zero_bytes >= len(ZEROED_SECTOR) and array.has_holes():

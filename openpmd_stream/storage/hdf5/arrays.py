@@ -15,7 +15,7 @@ from .. import limits
 from ..base import Array, Chunk, Stream
 from ..boxes import Box, as_slices, split, tiles, whole
 from ..bp.array import BlockArray, Stacked
-from ..bp.blocks import Block, StridedReads
+from ..bp.blocks import Block, Blocks, StridedReads
 from ..memory import MemoryArray, middle
 from .datasets import DEFLATE, SHUFFLE, Chunks, Dataset
 
@@ -171,7 +171,7 @@ def inline_array(dataset: Dataset) -> Array:
 def array_of(label: str, file: Source, dataset: Dataset, chunks: Chunks) -> Array:
     dtype, shape = dataset.dtype, dataset.shape
     if not shape:
-        return BlockArray(label, dtype, (), [Block(whole(()), file, dataset.address)])
+        return BlockArray(label, dtype, (), Blocks.of(0, [Block(whole(()), file, dataset.address)]))
     if not dataset.filters and (dataset.chunk or shape)[1:] == shape[1:]:
         runs = runs_of_rows(dataset, shape[0], chunks.addresses.tolist())
         if len(runs) <= _MOST_PIECES:
