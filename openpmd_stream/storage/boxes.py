@@ -238,6 +238,9 @@ def without_overlap(boxes: Sequence[Box] | Corners) -> Iterator[Box]:
 
 
 def _count(starts: np.ndarray, ends: np.ndarray) -> int | None:
+    if starts.shape[1] == 1:  # which end belongs to which start makes no difference
+        lows, highs = np.sort(starts[:, 0]), np.sort(ends[:, 0])
+        return int((highs - np.maximum(lows, np.append(0, highs[:-1]))).sum())
     cells, halvings_left = 0, _MOST_HALVINGS_PER_BOX * len(starts)
     waiting = [(starts, ends)]
     while waiting:

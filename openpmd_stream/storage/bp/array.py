@@ -126,17 +126,22 @@ class BlockArray(Array):
         if self.has_holes():
             out[...] = fill_value(self.dtype)
         rows = self._near(picks)
+        if len(rows) <= _FEW_BLOCKS or not shape:
+            self._read_each(rows, picks, out)
+            return out
+        for first in range(0, len(rows), _BLOCKS_AT_ONCE):
+            part = rows[first : first + _BLOCKS_AT_ONCE]
+            others = read_small_blocks(self._blocks.take(part), picks, out, self.may_overlap)
+            self._read_each(part[others], picks, out)
+        return out
+
+    def _read_each(self, rows: np.ndarray, picks: Sequence[range], out: np.ndarray) -> None:
         is_in_turn = len(rows) > 1 and self.may_overlap
-        if len(rows) > _FEW_BLOCKS and not is_in_turn:
-            parts = (rows[at : at + _BLOCKS_AT_ONCE] for at in range(0, len(rows), _BLOCKS_AT_ONCE))
-            rows = np.concatenate(
-                [part[read_small_blocks(self._blocks.take(part), picks, out)] for part in parts]
-            )
         batch = StridedReads(len(rows))
         for row, block in zip(rows.tolist(), self._blocks.take(rows), strict=True):
             if (hit := overlap(picks, block.box)) is None:
                 continue
-            in_block, target = hit[0], out[hit[1]] if shape else out
+            in_block, target = hit[0], out[hit[1]] if picks else out
             if block.stored_bytes is None:
                 batch.add(block.file, block.position, block.box.extent, in_block, target)
             else:
@@ -147,7 +152,6 @@ class BlockArray(Array):
             if is_in_turn:
                 batch.fetch()
         batch.fetch()
-        return out
 
     def parts(self, picks: Sequence[range]) -> Iterator[Chunk]:
         rows = self._near(picks)

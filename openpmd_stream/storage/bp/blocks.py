@@ -242,11 +242,10 @@ def _layout(steps: list[int], out: np.ndarray, small_gap: int) -> tuple[int, int
     return span, outer_axes
 
 
-def read_small_blocks(blocks: Blocks, picks: Sequence[range], out: np.ndarray) -> np.ndarray:
-    """Fill a new `out` from those blocks of which little is picked. Gives the rows of the others.
-
-    No two blocks may overlap.
-    """
+def read_small_blocks(
+    blocks: Blocks, picks: Sequence[range], out: np.ndarray, may_overlap: bool
+) -> np.ndarray:
+    """Fill a C-ordered `out` from the blocks of which little is picked. Gives the others' rows."""
     # From here on there is a row for each axis.
     starts, ends = (corner.T for corner in blocks.corners())
     origin, step, length = np.array(
@@ -265,16 +264,20 @@ def read_small_blocks(blocks: Blocks, picks: Sequence[range], out: np.ndarray) -
     spans = ((counts - 1) * strides).sum(axis=0) + out.itemsize
     is_small = (spans <= _SMALL_BLOCK_BYTES) & (sizes <= FAR // 2) & ~blocks.are_packed
     small = np.flatnonzero(is_hit & is_small)
-    small = small[np.lexsort([positions[small], files[small]])]
+    if may_overlap and len(small) < np.count_nonzero(is_hit):
+        return np.flatnonzero(is_hit)
     out_strides = np.array(out.strides, np.int64)
     targets = (firsts * out_strides[:, None]).sum(axis=0)
     out_bytes, picked = out.reshape(-1).view(np.uint8), counts.prod(axis=0) * out.itemsize
-    out_spans = ((counts - 1) * out_strides[:, None]).sum(axis=0) + out.itemsize
-    is_dense = (spans == picked) & (out_spans == picked)
-    columns = (column[small] for column in (files, positions, targets, picked * is_dense))
-    small = small[_read_long_runs(blocks, out_bytes, *columns)]
+    if not may_overlap:
+        small = small[np.lexsort([positions[small], files[small]])]
+        out_spans = ((counts - 1) * out_strides[:, None]).sum(axis=0) + out.itemsize
+        is_dense = (spans == picked) & (out_spans == picked)
+        columns = (column[small] for column in (files, positions, targets, picked * is_dense))
+        small = small[_read_long_runs(blocks, out_bytes, *columns)]
     # Neighbours along the last axis are copied as one row, unless the picks skip cells there.
-    outer_axes = out.ndim - 1 if step[-1, 0] == 1 else out.ndim
+    # Where blocks overlap, each cell is a row, since only rows of one size are copied in order.
+    outer_axes = out.ndim - 1 if step[-1, 0] == 1 and not may_overlap else out.ndim
     row_bytes = counts[outer_axes:].prod(axis=0) * out.itemsize
     reader = _NeighbourReads(blocks, files[small], positions[small], spans[small])
     for batch in reader.batches(picked[small] // row_bytes[small]):
@@ -325,7 +328,7 @@ def _row_starts(starts: np.ndarray, counts: np.ndarray, strides: np.ndarray) -> 
 
 
 class _NeighbourReads:
-    """Short ranges, sorted by file and start. Those that lie close together share a request."""
+    """Short ranges in files. Those that follow each other closely share a request."""
 
     def __init__(
         self, blocks: Blocks, files: np.ndarray, starts: np.ndarray, sizes: np.ndarray
