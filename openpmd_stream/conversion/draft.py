@@ -17,8 +17,8 @@ from ..sources.descriptors import our_share
 from ..standard.bookkeeping import RENUMBERED, TURNS, UNFINISHED, mark_for, numbering_mark
 from ..standard.content import Constant, Content
 from ..storage.base import Array, Attributes, Value, within
-from ..storage.boxes import Box, split, whole, without_overlap
-from ..storage.bp.array import as_block_array
+from ..storage.boxes import Box, coarse_tiles, merge_neighbours, split, whole, without_overlap
+from ..storage.bp.array import Stacked, as_block_array, corners_of
 from ..storage.chunk_cache import with_chunk_cache
 from .options import PathFilter, Target
 
@@ -30,6 +30,9 @@ _OPEN_FILES = 4
 _LEAST_BYTES = 16_000_000
 # See `Target.piece_cells`.
 _COPIES = 8
+# An array keeps so many blocks however small they are, or one for each so many of its bytes.
+_BLOCKS_ALWAYS_KEPT = 256
+_BYTES_PER_BLOCK = 256 << 10
 
 
 class Draft(NamedTuple):
@@ -146,15 +149,14 @@ def pieces(array: Array, target: Target) -> Iterator[Box]:
 
 
 def _regions(array: Array, target: Target) -> Iterable[Box]:
-    everything, has_holes = whole(array.shape), array.has_holes()
-    # HDF5 is written row by row. BP takes any boxes, so there it pays to follow the compression.
-    if not (has_holes or (array.compressed and target.format != "hdf5")):
+    # HDF5 is written row by row. BP takes any boxes, so there the source's blocks can stay.
+    if array.has_holes():
+        return kept_blocks(array)
+    everything = whole(array.shape)
+    if target.format == "hdf5":
         return [everything]
-    blocks, written = array.blocks(), array.written_cells()
-    blocks_overlap = written is not None and written < sum(math.prod(box.extent) for box in blocks)
-    if blocks_overlap:
-        return without_overlap(blocks) if has_holes else [everything]
-    if has_holes or as_block_array(array) is not None:
+    blocks = kept_blocks(array)
+    if len(blocks) > 1 or not array.compressed or as_block_array(array) is not None:
         return blocks
     # Compressed HDF5 chunks: rows will do if one piece holds a whole row of chunks.
     first = next(array.parts(everything.ranges)).box
@@ -164,6 +166,25 @@ def _regions(array: Array, target: Target) -> Iterable[Box]:
     return (part.box for part in array.parts(everything.ranges))
 
 
+def kept_blocks(array: Array) -> list[Box]:
+    """The blocks that a copy has, unless memory cuts them further. docs/copies.md has the rule."""
+    if not all(array.shape):
+        return []
+    blocked = as_block_array(array)
+    is_columns = blocked is not None and not isinstance(blocked, Stacked)
+    if not is_columns and len(boxes := array.blocks()) <= 1:  # the usual case, without NumPy
+        return boxes
+    blocks, written = corners_of(array), array.written_cells()
+    count, cells, size = len(blocks.starts), blocks.cells(), math.prod(array.shape)
+    overlaps = written is not None and written < cells
+    most = max(_BLOCKS_ALWAYS_KEPT, min(cells, size) * array.dtype.itemsize // _BYTES_PER_BLOCK)
+    if written == size and (overlaps or count > most):
+        return list(coarse_tiles(blocks, min(count, most)))
+    if overlaps:
+        return list(without_overlap(blocks))
+    return (merge_neighbours(blocks, most) if count > most else blocks).boxes()
+
+
 def for_one_pass(array: Array, target: Target) -> Array:
     """`array` for reading each cell once, within the memory budget."""
     return with_chunk_cache(array, target.piece_cells(1))
@@ -171,11 +192,12 @@ def for_one_pass(array: Array, target: Target) -> Array:
 
 def stored_bytes(draft: Draft) -> int:
     """About what the file will take, uncompressed."""
-    data = sum(
-        min(sum(math.prod(box.extent) for box in array.blocks()), math.prod(array.shape))
-        * array.dtype.itemsize
-        for array in draft.arrays.values()
-    )
+    data = 0
+    for array in draft.arrays.values():
+        cells = array.written_cells()
+        if cells is None:
+            cells = min(corners_of(array).cells(), math.prod(array.shape))
+        data += cells * array.dtype.itemsize
     return data + sum(100 * len(attrs) for attrs in draft.attrs.values())
 
 
