@@ -22,7 +22,7 @@ from ...storage.memory import MemoryArray
 from .. import writers
 from ..checksums import FileHash, Origin, values_digest
 from ..compare import Difference, History, differences
-from ..draft import Draft, most_at_once, portable_references, stored_bytes
+from ..draft import Draft, kept_blocks, most_at_once, portable_references, stored_bytes
 from ..options import ParticleChoice, PathFilter, Target
 from ..outcome import Outcome, not_arrived, not_read, origin_of, problems_of
 from ..salvage import with_second_try
@@ -99,7 +99,8 @@ class _Preparer:
         is_small = stored_bytes(draft) <= self.most_bytes
         is_in_memory = is_small and not any(array.has_holes() for array in arrays.values())
         if is_in_memory:
-            arrays.update({path: MemoryArray(one.read_all()) for path, one in arrays.items()})
+            for path, one in arrays.items():
+                arrays[path] = MemoryArray(one.read_all(), kept_blocks(one))
         outcome = Outcome(reference.number, True, loader.log.problems(), origin=origin_of(loader))
         if is_in_memory or self.is_sent:
             return Prepared(outcome, draft if is_in_memory else None, is_in_memory)
