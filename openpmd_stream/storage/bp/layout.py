@@ -18,8 +18,8 @@ from .step import ZEROED_SECTOR
 
 # Lengths are limited so that no sum or product of them overflows.
 _CELL_BITS, _MOST_BYTES = 56, 1 << 61
-# With more blocks in one entry, decoding them as columns is quicker than a layout.
-MOST_BLOCKS_IN_LAYOUT = 128
+# With more blocks in an array, decoding them as columns is quicker than a layout.
+MOST_BLOCKS_IN_LAYOUT = 256
 
 # From the offset and size of a field in its step to its offset in the bytes of a layout.
 Place = Callable[[int, int], int]

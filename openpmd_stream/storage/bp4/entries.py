@@ -3,6 +3,7 @@
 import itertools
 import struct
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -199,8 +200,7 @@ def _read_blocks(
     table, operators = np.empty(0, np.uint64), dict[str | None, int]()
     like = _LikeSets(data, bounds) if count > _FEW_SETS else None
     for k in like.waiting() if like else range(count):
-        places = dict[int, Span]() if like and like.has_tries else None
-        found = _characteristics(label, data, bounds[k], bounds[k + 1], code, places)
+        found = _characteristics(label, data, bounds[k], bounds[k + 1], code)
         if not found.dimensions and found.value is not None:
             is_text = code == STRING
             return SingleText(label, found.value) if is_text else MemoryArray(np.array(found.value))
@@ -219,8 +219,11 @@ def _read_blocks(
         operator = operators.setdefault(found.operator, len(operators)) << 32
         row = *offset, *extent, min(found.position, FAR), size, operator | found.subfile
         table[k] = np.array(row, np.uint64)
-        if like and places and any(declared) and _VALUE not in places:
-            like.fill(table, k, places, order)
+        if like and like.has_tries and any(declared) and found.value is None:
+            with suppress(ValueError):  # an unusual set is no model for others
+                places: dict[int, Span] = {}
+                _characteristics(label, data, bounds[k], bounds[k + 1], code, places)
+                like.fill(table, k, places, order)
     numbers, names = table[:, -1], list(operators)
     keys = sorted({int(numbers[0]), *numbers[1:][numbers[1:] != numbers[:-1]].tolist()})
     numbers[...] = np.array(keys, np.uint64).searchsorted(numbers)

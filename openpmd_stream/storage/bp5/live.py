@@ -20,6 +20,7 @@ from ..layout import LARGEST_STEP_BYTES
 from ..matcher import for_each_step
 from .attributes import attribute_count
 from .formats import ID_BYTES, ROW, VARIABLES_HEAD, FfsFormats, FieldRows
+from .ranks import FEW_WRITERS
 from .records import StepRecord
 from .step import BLOCK_HEADER, MOSTLY_SKIPPED_BYTES, SMALL_BYTES, Bp5Step, block_sizes
 from .variables import FIELDS_BEFORE_VARIABLES, SLOT_BYTES, live_fields
@@ -162,6 +163,8 @@ class LiveParts:
 
     def _live(self, metadata: Prefetched, record: StepRecord) -> _Live:
         _, size, writers = record[:3]
+        if writers > FEW_WRITERS:
+            raise ValueError("it has too many writers")
         if size > MOSTLY_SKIPPED_BYTES * writers:
             self._metadata.expect_scattered_reads()
         live, at = _Live(metadata, record), 8 + 16 * writers

@@ -94,9 +94,9 @@ class Positions:
         stored_subfiles = index.read(record.subfiles_at, 8 * record.writers)
         stored_positions = index.read(record.positions_at, 8 * count * record.writers)
         subfiles = struct.unpack(f"<{record.writers}Q", stored_subfiles)
-        stretches = []
+        stretches, data_bytes = [], step.data_bytes()
         for writer, words in enumerate(struct.iter_unpack(f"<{count}Q", stored_positions)):
-            stretches += stretches_of(subfiles[writer], words, step.data_bytes(writer))
+            stretches += stretches_of(subfiles[writer], words, data_bytes[writer])
         return stretches
 
     def _overlap_earlier_steps(self, position: int, first_starts: dict[int, int]) -> bool:

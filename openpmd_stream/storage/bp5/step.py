@@ -8,13 +8,14 @@ from typing import Any, Self
 import numpy as np
 
 from ...errors import UNREADABLE, DamagedError, UnsupportedError
-from ...sources.source import Span, Window
+from ...sources.source import Source, Span, Window
 from ..base import Census, Value
+from ..bp.blocks import FAR
 from ..bp.folder import BpFolder
 from ..bp.layout import BpFields, Place
 from ..bp.step import CROWDED, BpStep, Table, decoding
-from ..layout import Stream, Streams
-from . import zeros
+from ..layout import WORD, Stream, Streams
+from . import ranks, zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
 from .formats import BLOCK_HEAD, ID_BYTES, VARIABLES_HEAD, FfsFormats
 from .records import StepRecord
@@ -25,6 +26,7 @@ BLOCK_HEADER = BLOCK_HEAD.size
 SMALL_BYTES = 12 << 10
 MOSTLY_SKIPPED_BYTES = 256 << 10
 _ATTRIBUTES_AHEAD = 64 << 10
+_HEADS_AHEAD = 1 << 20
 _NEIGHBOURS = 32
 _MOST_PADDING = 64
 
@@ -67,18 +69,10 @@ class Bp5Step(BpStep):
         return known
 
     def _open_tables(self, arrays: bool) -> list[Table]:
+        if arrays:
+            return self._open_variables()
         window, blocks = self._blocks()
         tables: list[Table] = []
-        if arrays:
-            writers = Writers(self._folder, self._record)
-            for writer, (at, size) in enumerate(blocks[: self._record.writers]):
-                if size:
-                    body = at + BLOCK_HEADER, size - BLOCK_HEADER
-                    stream = functools.partial(writers.__getitem__, writer)
-                    tables.append(
-                        VariableTable(window, *body, self._formats, stream, self._column_major)
-                    )
-            return tables
         has_old_layout = False
         for at, size in blocks[self._record.writers :]:
             if not size:
@@ -96,6 +90,27 @@ class Bp5Step(BpStep):
         if has_old_layout:
             tables.append(DecodedTable(self._changed_old_attributes()))
         return tables
+
+    def _open_variables(self) -> list[Table]:
+        window, blocks = self._blocks()
+        blocks, writers = blocks[: self._record.writers], Writers(self._folder, self._record)
+        end = sum(blocks[-1]) if blocks else 0
+        is_crowd = len(blocks) > ranks.FEW_WRITERS and end <= ranks.MOST_BYTES
+        if is_crowd:  # in a window of its own, which nothing else moves
+            window = Window(window.file, window.start, end, data=window.read(0, end))
+        formats, column_major = self._formats, self._column_major
+
+        def table_of(writer: int) -> VariableTable:
+            (at, size), stream = blocks[writer], functools.partial(writers.__getitem__, writer)
+            body = at + BLOCK_HEADER, size - BLOCK_HEADER
+            return VariableTable(window, *body, formats, stream, column_major)
+
+        if is_crowd and self._record.positions_at:
+            data = window.read(0, end)
+            table = ranks.RanksTable(data, blocks, table_of, writers.locate, column_major)
+            if table.has_only_arrays:
+                return [table]
+        return [table_of(writer) for writer, (_, size) in enumerate(blocks) if size]
 
     def old_attributes(self) -> dict[bytes, Value]:
         """Those in the older layout, in which each block repeats all attributes so far."""
@@ -159,15 +174,16 @@ class Bp5Step(BpStep):
                 return
 
     @decoding
-    def data_bytes(self, writer: int) -> int:
-        """How much a writer put into its data file in this step."""
-        window, blocks = self._blocks()
-        at, size = blocks[writer]
-        if not size:
-            return 0
-        head = window.read(at + BLOCK_HEADER, VARIABLES_HEAD.size)
-        _, _, data_size = VARIABLES_HEAD.unpack(head)
-        return int(data_size)
+    def data_bytes(self) -> list[int]:
+        """How much each writer put into its data file in this step."""
+        (window, blocks), writers = self._blocks(), self._record.writers
+        # Where many heads lie close together, one request takes several.
+        is_dense = writers > ranks.FEW_WRITERS and window.size < writers * SMALL_BYTES
+        ahead, head = _HEADS_AHEAD if is_dense else 0, VARIABLES_HEAD
+        return [
+            head.unpack(window.read(at + BLOCK_HEADER, head.size, ahead))[2] if size else 0
+            for at, size in blocks[:writers]
+        ]
 
     @decoding
     def census(self) -> Census | None:
@@ -186,6 +202,8 @@ class Bp5Step(BpStep):
 
     def _variable_tables(self) -> Iterator[tuple[int, int, VariableTable]]:
         """Each with its writer, and the offset of its block."""
+        if self._record.writers > ranks.FEW_WRITERS:
+            raise ValueError("it has too many writers")
         blocks = self._blocks()[1][: self._record.writers]
         places = [(writer, at) for writer, (at, size) in enumerate(blocks) if size]
         for (writer, at), table in zip(places, self.tables(True), strict=True):
@@ -227,10 +245,16 @@ class Bp5Step(BpStep):
     def metadata_cost(self) -> tuple[int, int]:
         """This step's bytes in md.0 and mmd.0, and how many more a next with new names has."""
         size, growth, layouts = self._record.size, 0, set()
-        for table in self.tables(True):
+        kinds: list[tuple[Table, int]] = []
+        for one in self.tables(True):
+            if isinstance(one, ranks.RanksTable):
+                kinds += [(kind.model, len(kind.writers)) for kind in one.kinds]
+            else:
+                kinds.append((one, 1))
+        for table, writers in kinds:
             if isinstance(table, VariableTable) and table.count:
                 slots, described = table.growth()
-                growth += slots
+                growth += writers * slots
                 key = table.format.size, described
                 if key not in layouts:  # ranks share formats
                     layouts.add(key)
@@ -274,6 +298,24 @@ class Writers(Streams):
         file = folder.data_named_at(subfiles_at + 8 * writer)
         stream = self[writer] = Stream(file, self._words[count * writer : count * (writer + 1)])
         return stream
+
+    def locate(
+        self, writers: np.ndarray, locations: np.ndarray
+    ) -> tuple[list[Source], np.ndarray, np.ndarray]:
+        """For locations up to `FAR`: the files, which of them each is in, and its position."""
+        index, (_, _, count, flushes, positions_at, subfiles_at) = self._folder.index, self._record
+        stored = np.frombuffer(index.read(positions_at, 8 * (2 * flushes + 1) * count), WORD)
+        words = np.minimum(stored, np.uint64(FAR)).astype(np.int64).reshape(count, -1).T
+        positions = np.full(len(writers), -1)
+        for start, size in zip(words[:-1:2], words[1::2], strict=True):
+            is_here = (positions < 0) & (locations < size[writers])
+            positions = np.where(is_here, start[writers] + locations, positions)
+            locations = np.maximum(locations - size[writers], 0)
+        positions = np.where(positions < 0, words[-1][writers] + locations, positions)
+        subfiles = np.frombuffer(index.read(subfiles_at, 8 * count), WORD)
+        numbers = sorted(set(subfiles.tolist()))
+        files = np.array(numbers, np.uint64).searchsorted(subfiles)[writers]
+        return list(map(self._folder.data, numbers)), files, np.minimum(positions, FAR)
 
 
 def block_sizes(record: StepRecord, head: bytes) -> Sequence[int]:

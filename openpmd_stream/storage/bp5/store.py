@@ -22,6 +22,7 @@ from ..matcher import Matches, no_matches
 from .formats import FfsFormats
 from .live import LiveParts
 from .positions import Positions
+from .ranks import FEW_WRITERS
 from .records import StepRecord, StepRecords, rows_like
 from .step import Bp5Step, Writers
 
@@ -237,7 +238,7 @@ class Bp5Store(BpStore):
         return Writers(self.folder, self._records[position])
 
     def _match(self, positions: Sequence[int], numbered: bool, attributes: bool) -> Matches:
-        if self._column_major:
+        if self._column_major or self._records[positions[0]].writers > FEW_WRITERS:
             return no_matches(len(positions))
         return self._match_live_parts(positions) if numbered else self._match_whole(positions)
 

@@ -57,6 +57,17 @@ class _Slots(NamedTuple):
     variables: list[_Variable]
 
 
+class ArraySlot(NamedTuple):
+    field: FfsField
+    name: str
+    label: str
+    dtype: np.dtype
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.field.type.startswith(_COMPRESSED)
+
+
 class VariableTable(Table):
     def __init__(
         self,
@@ -95,7 +106,7 @@ class VariableTable(Table):
         # What the live slots point to comes right after the bits, and then the attributes.
         return live_fields(self._read(self._bits_at, size, ahead=size + _TAIL_BYTES))
 
-    def _require_whole(self) -> None:
+    def require_whole(self) -> None:
         """Zeros decode without an error, into fewer variables, empty blocks or other places."""
         if self._is_whole:
             return
@@ -197,7 +208,7 @@ class VariableTable(Table):
             if field.offset + len(slot) > tail_at:
                 raise ValueError("a slot lies in the block's tail")
             rank, count, _, *pointers = struct.unpack_from(f"<{len(slot) // 8}Q", slot)
-            if count > MOST_BLOCKS_IN_LAYOUT:
+            if len(fields.blocks.get(name, ())) + count > MOST_BLOCKS_IN_LAYOUT:
                 raise ValueError("it has too many blocks")
             slot_at = place(self._start + field.offset, len(slot))
             if base_at is not None:
@@ -214,7 +225,7 @@ class VariableTable(Table):
                 )
 
     def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
-        self._require_whole()
+        self.require_whole()
         for first in range(0, self.count, _BATCH):
             tokens = self._live[first : first + _BATCH]
             yield [encode(_describe(field.name)[0]) for field in self.format.fields(tokens)], tokens
@@ -227,7 +238,7 @@ class VariableTable(Table):
 
     def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         if tokens is None:  # or else they come from `batches`, which has looked
-            self._require_whole()
+            self.require_whole()
         for variable, slot in self._slots(self._live if tokens is None else tokens):
             field, name, label, kind, dtype = variable
             if not isinstance(dtype, str):
@@ -245,6 +256,18 @@ class VariableTable(Table):
             else:
                 array = unsupported_array(label, dtype)
             found.arrays.setdefault(name, []).append(array)
+
+    def array_slots(self) -> list[ArraySlot]:
+        """Of those live variables that are arrays."""
+        return [
+            ArraySlot(field, name, label, dtype)
+            for (field, name, label, _, dtype), _ in self._slots(self._live)
+            if not isinstance(dtype, str)
+        ]
+
+    def array(self, slot: ArraySlot) -> BlockArray:
+        field, _, label, dtype = slot
+        return self._array(label, field, self._slot_bytes(field.offset, field.size), dtype)
 
     def _slots(self, tokens: Sequence[int]) -> Iterator[tuple[_Variable, bytes]]:
         for run in runs(tokens, 8, _BATCH):
