@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import sparse_monitor
-from support import beams, monitor
+from support import beams, many_blocks, monitor
 
 
 def write_bp4(path: str, turns: int, particles: int) -> None:
@@ -125,6 +125,8 @@ def main(path: str, kind: str, turns: int, particles: int) -> None:
         write_protons(path, particles)
     elif kind == "mesh":
         write_mesh(path, side=turns, block=particles)
+    elif kind in ("blocks1d", "blocks3d"):
+        many_blocks.write(path, rank=int(kind[-2]), side=turns, writers=particles)
     elif kind == "killed":
         monitor.start(path, steps=turns, particles=particles, die=True).wait()
     elif kind == "adios2":

@@ -106,5 +106,27 @@ def plane_viewer(path: str, side: int) -> None:
     _time_plane(lambda: series.get_field("E", "x", iteration=0, slice_across="x")[0], side)
 
 
+def _check_blocks(values: np.ndarray) -> None:
+    assert np.array_equal(values.reshape(-1)[::STRIDE], np.arange(0, values.size, STRIDE))
+
+
+def blocks_ours(path: str, _: int) -> None:
+    import openpmd_stream as ops
+
+    _check_blocks(ops.open(path)[0]["meshes/E/x" if "blocks3d" in path else X][...])
+
+
+def blocks_api(path: str, _: int) -> None:
+    import openpmd_api as io
+
+    series = io.Series(path, io.Access.read_only)
+    iteration = series.iterations[0]
+    is_mesh = "blocks3d" in path
+    record = iteration.meshes["E"] if is_mesh else iteration.particles["beam"]["position"]
+    values = record["x"].load_chunk()
+    series.flush()
+    _check_blocks(values)
+
+
 if __name__ == "__main__":
     globals()[sys.argv[1]](sys.argv[2], int(sys.argv[3]))

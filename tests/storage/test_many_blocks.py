@@ -1,16 +1,18 @@
 """Arrays with many blocks give what NumPy gives, and their copies keep enough of them."""
 
 import itertools
+import shutil
 import struct
 import sys
 
 import numpy as np
 import openpmd_api as io
 import pytest
-from support import DATA, layouts
+from support import DATA, layouts, many_blocks
 
 import openpmd_stream as ops
 from openpmd_stream.sources.latency import counting
+from openpmd_stream.storage import detect
 from openpmd_stream.storage.boxes import Box, corners, covered_cells, merge_neighbours
 
 pytestmark = [
@@ -141,6 +143,95 @@ def test_one_block_of_many_lies_outside(tmp_path, engine, offset):
     (source / "md.0").write_bytes(metadata.replace(word, struct.pack("<Q", offset)))
     with pytest.raises(ops.DamagedError, match="outside its shape"):
         rho_of(source)[...]
+
+
+@pytest.mark.parametrize(("rank", "side"), [(1, 900), (3, 9)])
+def test_many_ranks(tmp_path, rank, side):
+    source = tmp_path / "s.bp5"
+    many_blocks.write(str(source), rank, side, writers=300)
+    series = io.Series(str(source), io.Access.read_only)
+    iteration = series.iterations[0]
+    theirs = (iteration.meshes["E"] if rank > 1 else iteration.particles["beam"]["position"])["x"]
+    values, chunks = theirs.load_chunk(), theirs.available_chunks()
+    series.close()
+    assert len({one.source_id for one in chunks}) == 300
+    with counting() as counts:
+        ours = ops.open(source)[0]["meshes/E/x" if rank > 1 else "particles/beam/position/x"]
+        assert np.array_equal(ours[...], values)
+    assert counts.reads < 100
+    assert ours.blocks() == [Box(tuple(one.offset), tuple(one.extent)) for one in chunks]
+
+
+def arrays_in(path):
+    """Of each step, with errors in place of what cannot be read."""
+
+    def attempt(work):
+        try:
+            return work()
+        except ops.Error as error:
+            return type(error)
+
+    def described(array):
+        if array.fault or np.prod(array.shape, dtype=float) > 1e6:
+            return array.shape
+        return array.shape, array.blocks(), array.read_all().tobytes()
+
+    def of_step(position):
+        arrays = store.step(position).read([""]).arrays
+        return {name: attempt(lambda one=one: described(one)) for name, one in arrays.items()}
+
+    store = detect.open_store(str(path))
+    return [attempt(lambda k=k: of_step(k)) for k in range(min(len(store), 3))]
+
+
+@pytest.mark.parametrize("kind", ["real", "mesh", "flushes", "compressed"])
+def test_one_table_for_all_ranks_agrees_with_a_table_for_each(tmp_path, monkeypatch, kind):
+    source = tmp_path / "s.bp5"
+    if kind == "real":
+        shutil.copytree(DATA / "four_ranks/beam.bp5", source)
+    elif kind == "mesh":
+        many_blocks.write(str(source), 3, 3, writers=9)
+    else:
+        options = layouts.compressed("blosc") if kind == "compressed" else None
+        write(source, (20, 20), regular((20, 20), 5), options=options, flush_every=5)
+    intact, dice = (source / "md.0").read_bytes(), np.random.default_rng(0)
+    for trial in range(150):
+        data, at = bytearray(intact), 8 * int(dice.integers(len(intact) // 8))
+        if trial % 3 == 1:
+            data[at : at + 512] = bytes(len(data[at : at + 512]))
+        elif trial:
+            data[at + dice.choice([0, 0, 1, 7])] = dice.choice([0, 1, 2, 8, 255])
+        (source / "md.0").write_bytes(data)
+        found = []
+        for few in 0, 1000:
+            monkeypatch.setattr("openpmd_stream.storage.bp5.ranks.FEW_WRITERS", few)
+            found.append(arrays_in(source))
+        assert found[0] == found[1], (trial, at)
+        assert trial or all(isinstance(one, tuple) for one in found[0][0].values())
+
+
+@pytest.mark.parametrize("statistics", [0, 1])
+@pytest.mark.parametrize("codec", [None, "blosc"])
+def test_like_sets_of_bp4_agree_with_decoding_each(tmp_path, monkeypatch, statistics, codec):
+    source, options = (
+        tmp_path / "s.bp4",
+        {"engine": {"parameters": {"StatsLevel": str(statistics)}}},
+    )
+    if codec:
+        options["dataset"] = {"operators": [{"type": codec}]}
+    write(source, (30, 30), regular((30, 30), 5), options={"adios2": options})
+    intact, dice = (source / "md.0").read_bytes(), np.random.default_rng(0)
+    first = intact.index(b"/data/0/meshes/rho")
+    for trial in range(150):
+        data, at = bytearray(intact), first + int(dice.integers(3000))
+        data[at] = dice.choice([0, 1, 4, 255]) if trial else data[at]
+        (source / "md.0").write_bytes(data)
+        found = []
+        for few in 0, 1000:
+            monkeypatch.setattr("openpmd_stream.storage.bp4.entries._FEW_SETS", few)
+            found.append(arrays_in(source))
+        assert found[0] == found[1], (trial, at)
+        assert trial or all(isinstance(one, tuple) for one in found[0][0].values())
 
 
 @pytest.mark.parametrize("name", ["m_%T.bp5", "m.bp5", "m_%T.bp4"])
