@@ -317,7 +317,7 @@ def _row_starts(starts: np.ndarray, counts: np.ndarray, strides: np.ndarray) -> 
         pattern = np.zeros(1, np.int64)
         for count, stride in zip(counts[:, 0], strides[:, 0], strict=True):
             pattern = np.add.outer(pattern, np.arange(count) * stride).reshape(-1)
-        return np.add.outer(starts, pattern).reshape(-1)
+        return np.ravel(starts[:, None] + pattern)
     boxes = np.arange(len(starts))
     for count, stride in zip(counts, np.broadcast_to(strides, counts.shape), strict=True):
         repeats = count[boxes]
