@@ -22,7 +22,7 @@ from .variables import SLOT_BYTES, ArraySlot, VariableTable
 # With more writers, this is quicker than a table for each, and than a layout.
 FEW_WRITERS = 64
 # Their variable blocks are held in memory.
-MOST_BYTES = 128 << 20
+MOST_BYTES = 64 << 20
 
 # From writers and locations in their output to files, which of those each is in, and where.
 Locate = Callable[[np.ndarray, np.ndarray], tuple[list[Source], np.ndarray, np.ndarray]]
