@@ -1,9 +1,10 @@
 """Take what is damaged out of a draft, so that the rest of its iteration can be copied."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
+
+import numpy as np
 
 from ..core.loader import Loader
 from ..errors import DamagedError
@@ -77,13 +78,17 @@ def _intact_blocks(array: Array, damage_in: Callable[[Array], DamagedError | Non
         whole = as_block_array(array)
     except DamagedError:
         return None
-    blocks = whole.stored_blocks if whole else ()
     # Where blocks overlap, one that is gone would bare the older values below it.
-    if not whole or whole.written_cells() != sum(math.prod(one.box.extent) for one in blocks):
+    if not whole or whole.may_overlap:
         return None
+    blocks = whole.stored_blocks
 
-    def of(chosen: list) -> BlockArray:
-        return BlockArray(whole.label, whole.dtype, whole.shape, chosen)
+    def of(rows: np.ndarray | slice) -> BlockArray:
+        return BlockArray(whole.label, whole.dtype, whole.shape, blocks.take(rows))
 
-    intact = [one for one in blocks if damage_in(of([one])) is None]
-    return of(intact) if intact else None
+    files, starts, sizes = blocks.ranges(whole.dtype.itemsize)
+    is_intact = starts + sizes <= np.array([file.size() for file, _ in blocks.files])[files]
+    # Only unpacking can show further damage.
+    for row in np.flatnonzero(is_intact & blocks.are_packed).tolist():
+        is_intact[row] = damage_in(of(slice(row, row + 1))) is None
+    return of(np.flatnonzero(is_intact)) if is_intact.any() else None

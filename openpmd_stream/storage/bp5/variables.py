@@ -9,14 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...sources.source import Source, Span, Window
+from ...sources.source import Span, Window
 from .. import limits, long_double
 from ..base import Array, DeferredArray, decode, encode
 from ..boxes import Box
 from ..bp.array import JOINED, BlockArray, SingleText, Stacked, unsupported_array
-from ..bp.blocks import Block
-from ..bp.layout import BlockField, BpFields, Place
+from ..bp.blocks import FAR, PLAIN, Block, Blocks
+from ..bp.layout import MOST_BLOCKS_IN_LAYOUT, BlockField, BpFields, Place
 from ..bp.step import ZEROED_SECTOR, Decoded, Table, runs
+from ..layout import WORD, Stream
 from ..memory import MemoryArray
 from . import zeros
 from .formats import (
@@ -44,8 +45,6 @@ _COMPRESSED = "MetaArrayOp"
 _UNITS = ("/unitSI", "UnitSI")
 _FOREIGN_LONG_DOUBLES = "long doubles"
 
-# From a block's location in its writer's output to the file and the position in it.
-_Locate = Callable[[int], tuple[Source, int]]
 # With its name and its label for messages; then as `_describe` says.
 _Variable = tuple[FfsField, str, str, str, np.dtype | str]
 
@@ -58,6 +57,17 @@ class _Slots(NamedTuple):
     variables: list[_Variable]
 
 
+class ArraySlot(NamedTuple):
+    field: FfsField
+    name: str
+    label: str
+    dtype: np.dtype
+
+    @property
+    def is_compressed(self) -> bool:
+        return self.field.type.startswith(_COMPRESSED)
+
+
 class VariableTable(Table):
     def __init__(
         self,
@@ -65,11 +75,12 @@ class VariableTable(Table):
         start: int,
         size: int,
         formats: FfsFormats,
-        locate: _Locate,
+        stream: Callable[[], Stream],
         column_major: bool,
     ) -> None:
+        """`stream` tells where the writer's blocks lie."""
         self._window, self._start, self._size = window, start, size
-        self._locate, self._column_major = locate, column_major
+        self._stream, self._column_major = stream, column_major
         self._head = window.read(start - BLOCK_HEAD.size, BLOCK_HEAD.size)
         self._words_of_bits, self._bits_at, self._data_bytes = VARIABLES_HEAD.unpack(
             self._read(0, VARIABLES_HEAD.size)
@@ -95,7 +106,7 @@ class VariableTable(Table):
         # What the live slots point to comes right after the bits, and then the attributes.
         return live_fields(self._read(self._bits_at, size, ahead=size + _TAIL_BYTES))
 
-    def _require_whole(self) -> None:
+    def require_whole(self) -> None:
         """Zeros decode without an error, into fewer variables, empty blocks or other places."""
         if self._is_whole:
             return
@@ -197,6 +208,8 @@ class VariableTable(Table):
             if field.offset + len(slot) > tail_at:
                 raise ValueError("a slot lies in the block's tail")
             rank, count, _, *pointers = struct.unpack_from(f"<{len(slot) // 8}Q", slot)
+            if len(fields.blocks.get(name, ())) + count > MOST_BLOCKS_IN_LAYOUT:
+                raise ValueError("it has too many blocks")
             slot_at = place(self._start + field.offset, len(slot))
             if base_at is not None:
                 used = (k for k, pointer in enumerate(pointers, 3) if pointer)
@@ -212,7 +225,7 @@ class VariableTable(Table):
                 )
 
     def batches(self) -> Iterator[tuple[list[bytes], Sequence[int]]]:
-        self._require_whole()
+        self.require_whole()
         for first in range(0, self.count, _BATCH):
             tokens = self._live[first : first + _BATCH]
             yield [encode(_describe(field.name)[0]) for field in self.format.fields(tokens)], tokens
@@ -225,7 +238,7 @@ class VariableTable(Table):
 
     def decode(self, tokens: Sequence[int] | None, found: Decoded) -> None:
         if tokens is None:  # or else they come from `batches`, which has looked
-            self._require_whole()
+            self.require_whole()
         for variable, slot in self._slots(self._live if tokens is None else tokens):
             field, name, label, kind, dtype = variable
             if not isinstance(dtype, str):
@@ -243,6 +256,18 @@ class VariableTable(Table):
             else:
                 array = unsupported_array(label, dtype)
             found.arrays.setdefault(name, []).append(array)
+
+    def array_slots(self) -> list[ArraySlot]:
+        """Of those live variables that are arrays."""
+        return [
+            ArraySlot(field, name, label, dtype)
+            for (field, name, label, _, dtype), _ in self._slots(self._live)
+            if not isinstance(dtype, str)
+        ]
+
+    def array(self, slot: ArraySlot) -> BlockArray:
+        field, _, label, dtype = slot
+        return self._array(label, field, self._slot_bytes(field.offset, field.size), dtype)
 
     def _slots(self, tokens: Sequence[int]) -> Iterator[tuple[_Variable, bytes]]:
         for run in runs(tokens, 8, _BATCH):
@@ -276,12 +301,16 @@ class VariableTable(Table):
         self.format.latest_use = tokens, slots
         return slots
 
-    def _words(self, at: int, count: int) -> tuple[int, ...]:
-        if not count:
-            return ()
+    def _pointed_to(self, at: int, words: int) -> bytes:
         if not at:
             raise ValueError("a null pointer in a variable")
-        return struct.unpack(f"<{count}Q", self._read(at, 8 * count, _TAIL_BYTES))
+        return self._read(at, 8 * words, _TAIL_BYTES)
+
+    def _words(self, at: int, count: int) -> tuple[int, ...]:
+        return struct.unpack(f"<{count}Q", self._pointed_to(at, count))
+
+    def _columns(self, at: int, rows: int, columns: int = 1) -> np.ndarray:
+        return np.ndarray((rows, columns), WORD, self._pointed_to(at, rows * columns))
 
     def _text(self, slot: bytes) -> str:
         """The slot points to it, and a zero ends it."""
@@ -314,25 +343,26 @@ class VariableTable(Table):
         if is_one_plain_block and is_packed and not self._column_major:
             words = self._words(shape_at, 3 * rank + 1)  # the usual case, in one go
             shape, extent, offset = words[:rank], words[rank : 2 * rank], words[2 * rank : -1]
-            file, position = self._locate(words[-1])
+            file, position = self._stream().file, self._stream().position(words[-1])
             if extent == shape and 0 < math.prod(shape) <= limits.CELLS and not any(offset):
                 return Stacked(label, dtype, shape, file, [(position, shape[0])])
-            return BlockArray(label, dtype, shape, [Block(Box(offset, extent), file, position)])
-        shape = self._words(shape_at, rank)
-        extents = self._words(extents_at, rank * count)
-        offsets = (0,) * len(extents) if JOINED in shape else self._words(offsets_at, rank * count)
-        sizes: Sequence[int | None] = (None,) * count
+            block = Block(Box(offset, extent), file, position)
+            return BlockArray(label, dtype, shape, Blocks.of(rank, [block]))
+        shape, order = self._words(shape_at, rank), -1 if self._column_major else 1
+        extents = self._columns(extents_at, count, rank)
+        table = np.zeros((count, 2 * rank + 3), np.uint64, "F")
+        table[:, rank:-3] = extents[:, ::order]
+        if JOINED not in shape:
+            table[:, :rank] = self._columns(offsets_at, count, rank)[:, ::order]
+        table[:, -2] = PLAIN
         if is_compressed:
             (sizes_at,) = struct.unpack_from("<Q", slot, _SLOT.size)
-            sizes = self._words(sizes_at, count)
-        order = -1 if self._column_major else 1
-        blocks = []
-        for k, location in enumerate(self._words(locations_at, count)):
-            extent = extents[k * rank : (k + 1) * rank][::order]
-            if all(extent):
-                box = Box(offsets[k * rank : (k + 1) * rank][::order], extent)
-                blocks.append(Block(box, *self._locate(location), sizes[k]))
-        return BlockArray(label, dtype, shape[::order], blocks)
+            table[:, -2:-1] = np.minimum(self._columns(sizes_at, count), np.uint64(FAR))
+        locations, files = self._columns(locations_at, count), []
+        if extents.all(axis=1).any():
+            table[:, -3:-2] = self._stream().positions(locations, FAR)
+            files.append((self._stream().file, None))
+        return BlockArray(label, dtype, shape[::order], Blocks(table, files))
 
 
 def live_fields(bits: bytes) -> Sequence[int]:
