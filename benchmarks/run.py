@@ -230,6 +230,20 @@ def mesh_plane(bench: Bench) -> None:
         compare(work, ours, "openPMD-viewer", theirs, 1)
 
 
+def many_blocks(bench: Bench) -> None:
+    table("Reading an array of many blocks", COMPARISON)
+    for work, rank, side in (
+        ("particles", 1, bench.size(100_000, 1000)),
+        ("a mesh", 3, bench.size(47, 10)),
+    ):
+        for engine, writers in ("bp5", 1), ("bp5", bench.size(4096, 64)), ("bp4", 1):
+            series = bench.input(f"m.{engine}", f"blocks{rank}d", side, writers)
+            ours, theirs = (bench.measure(_task(f"blocks_{n}", series)) for n in ("ours", "api"))
+            ranks = f" from {writers} ranks" if writers > 1 else ""
+            name = f"{side**rank} blocks of {work} in {engine.upper()}{ranks}"
+            compare(name, ours, "openpmd-api", theirs, 1)
+
+
 def _analysis(name: str, series: Input) -> list[object]:
     return [sys.executable, HERE / "physics_tasks.py", name, *series]
 
@@ -397,6 +411,7 @@ PARTS = [
     slow_file_system,
     long_series,
     mesh_plane,
+    many_blocks,
     physics,
     shapes,
     fields,
