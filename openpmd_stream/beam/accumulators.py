@@ -1,8 +1,10 @@
 """The moments of some particles: their sums, the optics that follow, and the row of a table.
 
-The covariance is of the three positions, and then of their momenta.
+The covariance is of the three positions, and then of their momenta. Sums and optics are of one
+bunch, or of several along a first axis, and each bunch gets the same digits either way.
 """
 
+import itertools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,10 +15,10 @@ from ..codes.base import AXES
 from ..codes.hipace import NORMALISED
 from .bunch import SPEED_OF_LIGHT, SPINS, Bunch, Particles
 
-# A product of this width stays in the processor's cache, and BLAS starts no threads for it that
-# would compete with the other workers.
-_BLOCK = 512
-_BLOCKS_AT_ONCE = 16
+# So many particles at once stay in the processor's cache.
+_AT_ONCE = 8192
+# For a product with more terms BLAS starts threads, which would compete with the other workers.
+_MOST_TERMS = 1 << 18
 _SAMPLED = 64
 
 _SYMPLECTIC = np.block([[np.zeros((3, 3)), np.eye(3)], [-np.eye(3), np.zeros((3, 3))]])
@@ -27,145 +29,194 @@ ACROSS_Z = ("dispersion_z", "dispersion_pz", "betatron_emittance_z")
 NO_AXIS = "the particles travel along no axis. Name one with axis= (--axis)"
 
 
+class Sums(NamedTuple):
+    """The scatter is the covariance times the weight."""
+
+    weight: Any
+    mean: np.ndarray
+    scatter: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+
+    @property
+    def covariance(self) -> np.ndarray:
+        return np.asarray(self.scatter / np.asarray(self.weight)[..., None, None])
+
+
 class Accumulator:
     """Sums are always taken about a mean, so a large offset costs no precision."""
 
     def __init__(self, size: int) -> None:
         self.count, self.weight = 0, 0.0
-        self._mean, self._scatter = np.zeros(size), np.zeros((size, size))
-        self._low, self._high = np.full(size, np.inf), np.full(size, -np.inf)
+        nothing = np.full(size, np.nan)
+        self._sums = Sums(np.nan, nothing, np.full((size, size), np.nan), nothing, nothing)
 
     def add(self, columns: Sequence[np.ndarray], weights: np.ndarray) -> None:
         """`columns` has an array for each quantity."""
         self.count += len(weights)
-        weight = float(weights.sum())
-        if not weight:
+        if not len(weights):
             return
-        self._low = np.minimum(self._low, [column.min() for column in columns])
-        self._high = np.maximum(self._high, [column.max() for column in columns])
-        with np.errstate(invalid="ignore"):
-            near_mean = _rough_mean(columns, weights)
-            products = _products(columns, near_mean, weights)
-            rest = products[-1, :-1] / weight
-            scatter = products[:-1, :-1] - np.outer(rest, rest) * weight
-            shift = (near_mean - self._mean) + rest
-            total = self.weight + weight
-            self._scatter += scatter + np.outer(shift, shift) * (self.weight * weight / total)
-            self._mean += shift * (weight / total)
-        self.weight = total
+        old, new = self._sums, Sums(*(one[0] for one in sums_of(columns, weights, [len(weights)])))
+        if not new.weight:
+            return
+        if self.weight:
+            total = old.weight + new.weight
+            with np.errstate(invalid="ignore", divide="ignore"):
+                shift = new.mean - old.mean
+                between = np.outer(shift, shift) * (old.weight * new.weight / total)
+                new = Sums(
+                    total,
+                    old.mean + shift * (new.weight / total),
+                    old.scatter + (new.scatter + between),
+                    np.minimum(old.low, new.low),
+                    np.maximum(old.high, new.high),
+                )
+        self._sums, self.weight = new, float(new.weight)
 
     def result(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Mean, covariance, minimum and maximum; NaN if there was no weight."""
-        if not self.weight:
-            nothing = np.full_like(self._mean, np.nan)
-            return nothing, np.full_like(self._scatter, np.nan), nothing, nothing
-        return self._mean, self._scatter / self.weight, self._low, self._high
+        sums = self._sums
+        if self.count and not self.weight and not np.isnan(sums.weight):  # the weights cancel
+            return Accumulator(len(sums.mean)).result()
+        return sums.mean, sums.covariance, sums.low, sums.high
 
 
-def _rough_mean(columns: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    """From a sample that has the heaviest particle. It is exact if all values are the same."""
-    rows = np.append(np.arange(0, len(weights), -(-len(weights) // _SAMPLED)), weights.argmax())
+def sums_of(columns: Sequence[np.ndarray], weights: np.ndarray, counts: Sequence[int]) -> Sums:
+    """Of bunches that lie end to end, with `counts` particles. None of them is empty."""
+    edges = [0, *itertools.accumulate(counts)]
+    starts, size = np.array(edges[:-1]), len(columns)
+    spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
+    low, high = np.empty((2, len(counts), size))
+    for k, column in enumerate(columns):
+        low[:, k], high[:, k] = (one.reduceat(column, starts) for one in (np.minimum, np.maximum))
+    weight = np.array([weights[rows].sum() for rows in spans])
+    heaviest = starts + [weights[rows].argmax() for rows in spans]
+    are_equal = np.minimum.reduceat(weights, starts) == weights[heaviest]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        sampled = starts[:, None] + np.outer(counts, np.arange(_SAMPLED)) // _SAMPLED
+        origins = _rough_means(columns, weights, np.column_stack([sampled, heaviest]))
+        room = np.empty((2, size + 1, min(max(counts), _AT_ONCE)))
+        room[0, -1] = 1
+        products = np.zeros((len(counts), size + 1, size + 1))
+        for rows, origin, is_equal, total in zip(
+            spans, origins.tolist(), are_equal.tolist(), products, strict=True
+        ):
+            _add_products(total, columns, origin, None if is_equal else weights, rows, room)
+        products *= np.where(are_equal, weights[heaviest], 1)[:, None, None]
+        rest = products[:, -1, :-1] / weight[:, None]
+        scatter = products[:, :-1, :-1] - rest[:, None] * rest[..., None] * weight[:, None, None]
+        return Sums(weight, origins + rest, scatter, low, high)
+
+
+def _rough_means(
+    columns: Sequence[np.ndarray], weights: np.ndarray, rows: np.ndarray
+) -> np.ndarray:
+    """From samples that end with the heaviest particle. Exact if all values are the same."""
     sample = np.array([column[rows] for column in columns], np.float64)
-    shares = np.abs(weights[rows]) / (np.abs(weights[rows]).sum() or 1)
-    return np.asarray(sample[:, -1] + (sample - sample[:, -1:]) @ shares)
+    shares = np.abs(weights[rows])
+    moved = ((sample - sample[..., -1:]) * shares).sum(axis=-1) / shares.sum(axis=-1)
+    return np.asarray((sample[..., -1] + np.where(shares.any(axis=-1), moved, 0)).T)
 
 
-def _products(columns: Sequence[np.ndarray], origin: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _add_products(
+    total: np.ndarray,
+    columns: Sequence[np.ndarray],
+    origin: Sequence[float],
+    weights: np.ndarray | None,
+    rows: slice,
+    room: np.ndarray,
+) -> None:
     """The weighted sums of all products of the columns less `origin`, and a last one of ones."""
-    size, count = len(columns) + 1, len(weights)
-    block = min(_BLOCK, count)
-    width = block * min(_BLOCKS_AT_ONCE, -(-count // block))
-    (values, scaled), total = np.empty((2, size, width)), np.zeros((size, size))
-    values[-1] = 1
-    for first in range(0, count, width):
-        rows = slice(first, first + width)
-        filled = len(weights[rows])
+    block = 1 << (_MOST_TERMS // total.size).bit_length() - 1
+    for first in range(rows.start, rows.stop, room.shape[2]):
+        end = min(first + room.shape[2], rows.stop)
+        values, scaled = room[0, :, : end - first], room[1, :, : end - first]
         for k, column in enumerate(columns):
-            np.subtract(column[rows], origin[k], out=values[k, :filled])
-        end = -(-filled // block) * block  # the last block is filled up with zeros
-        values[:, filled:end] = scaled[:, filled:end] = 0
-        np.multiply(values[:, :filled], weights[rows], out=scaled[:, :filled])
-        left, right = (
-            one.reshape(size, -1, block).swapaxes(0, 1)
-            for one in (scaled[:, :end], values[:, :end])
-        )
-        total += (left @ right.swapaxes(1, 2)).sum(axis=0)
-    return total
+            np.subtract(column[first:end], origin[k], values[k], dtype=np.float64)
+        # The row of ones is left out on the right. For a square, NumPy would take a slower routine.
+        left = values if weights is None else np.multiply(values, weights[first:end], scaled)
+        for at in range(0, end - first, block):
+            total[:, :-1] += left[:, at : at + block] @ values[:-1, at : at + block].T
 
 
-def direction(mean: np.ndarray, covariance: np.ndarray) -> int | None:
-    """The axis along which a beam travels: its mean momentum is more than the rms of the others.
+def directions(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """The axis along which a beam travels, or -1: its mean momentum is more than the others' rms.
 
     It is also more than half of its own spread, unlike that of particles which only oscillate.
     """
-    momenta, spreads = np.nan_to_num(mean[3:6]), np.nan_to_num(np.diagonal(covariance)[3:6])
-    axis = int(np.abs(momenta).argmax())
-    others = np.delete(momenta**2 + spreads, axis)
-    return axis if momenta[axis] ** 2 > max(others.max(), spreads[axis] / 4) else None
+    momenta = np.nan_to_num(mean[..., 3:6])
+    spreads = np.nan_to_num(np.diagonal(covariance, 0, -2, -1)[..., 3:6])
+    axis = np.abs(momenta).argmax(axis=-1)
+    is_own = np.arange(3) == axis[..., None]
+    rivals = np.where(is_own, spreads / 4, momenta**2 + spreads)
+    return np.where((momenta**2).max(axis=-1) > rivals.max(axis=-1), axis, -1)
 
 
 def plane_of(covariance: np.ndarray, axis: int) -> np.ndarray:
-    return covariance[axis:6:3, axis:6:3]
+    return covariance[..., axis:6:3, axis:6:3]
 
 
-def area(plane: np.ndarray) -> np.float64:
-    return np.float64(np.sqrt(np.maximum(plane[0, 0] * plane[1, 1] - plane[0, 1] ** 2, 0)))
+def area(plane: np.ndarray) -> Any:
+    return np.sqrt(np.maximum(plane[..., 0, 0] * plane[..., 1, 1] - np.square(plane[..., 0, 1]), 0))
+
+
+def _or_nan(values: Any) -> Any:
+    """NaN in place of 0."""
+    return np.where(values == 0, np.nan, values)[()]
 
 
 def regression(
     covariance: np.ndarray, rows: Sequence[int], on: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The slopes of some quantities against another, and their covariance without that part."""
-    coupling, spread = covariance[rows, on], covariance[on, on]
-    slopes = coupling / spread if spread else 0 * coupling
-    return slopes, covariance[np.ix_(rows, rows)] - np.outer(slopes, coupling)
+    coupling, spread = covariance[..., rows, on], covariance[..., on, on, None]
+    slopes = coupling / np.where(spread == 0, np.inf, spread)
+    own = covariance[..., rows, :][..., rows]
+    return slopes, own - slopes[..., None] * coupling[..., None, :]
 
 
 def twiss(
     covariance: np.ndarray,
     axes: str,
     along: int,
-    reference: float,
-    normalising: float,
+    reference: Any,
+    normalising: Any,
     is_relative: bool,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """Momenta are divided by `reference` for angles, and by `normalising` for invariants."""
-    row: dict[str, float] = {}
+    row: dict[str, Any] = {}
     for k, axis in enumerate(axes):
         plane = plane_of(covariance, k)
-        row[f"emittance_{axis}"] = area(plane) / reference
-        row[f"emittance_{axis}n"] = area(plane) / normalising
+        size = area(plane)
+        row[f"emittance_{axis}"], row[f"emittance_{axis}n"] = size / reference, size / normalising
         if k != along:
             slope, betatron = regression(covariance, [k, k + 3], along + 3)
             row[f"betatron_emittance_{axis}"] = area(betatron) / reference
-            # Without a spread there is no dispersion to see. ImpactX then stores 0.
-            if not (is_relative or covariance[along + 3, along + 3]):
-                slope = np.full(2, np.nan)
-            sign = -1 if is_relative else 1  # pt falls as the energy rises
-            row[f"dispersion_{axis}"] = sign * slope[0] * reference
-            row[f"dispersion_p{axis}"] = np.nan if np.isnan(reference) else sign * slope[1]
-            if is_relative:
-                plane = betatron
-        size = area(plane) or np.float64(np.nan)
-        row[f"beta_{axis}"] = plane[0, 0] * reference / size
-        row[f"alpha_{axis}"] = -plane[0, 1] / size
+            if is_relative:  # pt falls as the energy rises
+                slope, plane, size = -slope, betatron, area(betatron)
+            else:  # without a spread there is no dispersion to see, but ImpactX then stores 0
+                slope[covariance[..., along + 3, along + 3] == 0] = np.nan
+            row[f"dispersion_{axis}"] = slope[..., 0] * reference
+            row[f"dispersion_p{axis}"] = np.where(np.isnan(reference), np.nan, slope[..., 1])[()]
+        size = _or_nan(size)
+        row[f"beta_{axis}"] = plane[..., 0, 0] * reference / size
+        row[f"alpha_{axis}"] = -plane[..., 0, 1] / size
     return row
 
 
-def eigen_emittances(covariance: np.ndarray, normalising: float) -> dict[str, float]:
+def eigen_emittances(covariance: np.ndarray, normalising: Any) -> dict[str, Any]:
     """Normalised, and ascending as ImpactX has them."""
-    names = "emittance_1", "emittance_2", "emittance_3"
-    phase_space = covariance[:6, :6]
-    if not np.isfinite(phase_space).all():
-        return dict.fromkeys(names, np.nan)
+    is_finite = np.isfinite(covariance[..., :6, :6]).all(axis=(-2, -1))
+    phase_space = np.where(is_finite[..., None, None], covariance[..., :6, :6], 0)
     # Positions and momenta may be 20 orders apart. This balances them, and is symplectic.
-    sizes = np.sqrt(np.abs(np.diagonal(phase_space)))
-    has_area = sizes[:3] * sizes[3:] > 0
-    ratios = np.sqrt(np.where(has_area, sizes[3:], 1) / np.where(has_area, sizes[:3], 1))
-    scale = np.concatenate([ratios, 1 / ratios])
-    balanced = phase_space * np.outer(scale, scale)
+    sizes = np.sqrt(np.abs(np.diagonal(phase_space, 0, -2, -1)))
+    has_area = sizes[..., :3] * sizes[..., 3:] > 0
+    ratios = np.sqrt(np.where(has_area, sizes[..., 3:], 1) / np.where(has_area, sizes[..., :3], 1))
+    scale = np.concatenate([ratios, 1 / ratios], axis=-1)
+    balanced = phase_space * (scale[..., None] * scale[..., None, :])
     values = np.sort(np.abs(np.linalg.eigvals(balanced @ _SYMPLECTIC)))
-    return dict(zip(names, values[::2] / normalising, strict=True))
+    values[~is_finite] = np.nan
+    return {f"emittance_{k + 1}": values[..., 2 * k] / normalising for k in range(3)}
 
 
 class Moments(NamedTuple):
@@ -192,47 +243,118 @@ class MomentSums:
         self.sums = Accumulator(len(self._names) + 4 * self.has_times)
         self._charge = self._mass = 0.0
 
-    def add(self, piece: Particles, rows: Rows) -> None:
-        weights = piece["w"][rows]
+    def _columns(self, piece: Particles) -> list[np.ndarray]:
         columns = [piece[name] for name in self._names]
         if self.has_times:
             columns += [*map(piece.velocity, "xyz"), piece.arrival_time()]
-        self.sums.add([column[rows] for column in columns], weights)
+        return columns
+
+    def add(self, piece: Particles, rows: Rows) -> None:
+        weights = piece["w"][rows]
+        self.sums.add([column[rows] for column in self._columns(piece)], weights)
         self._charge += _total(piece.charge(), rows, weights)
         self._mass += _total(piece.mass(), rows, weights)
 
+    def of_each(self, joined: Particles, counts: Sequence[int]) -> list[np.ndarray]:
+        """The charge, the mass and the `Sums` of bunches like this one that lie end to end."""
+        weights = joined["w"]
+        sums = sums_of(self._columns(joined), weights, counts)
+        edges = itertools.pairwise([0, *itertools.accumulate(counts)])
+        spans = list(itertools.starmap(slice, edges))
+        totals = [
+            np.array([_total(values, rows, weights[rows]) for rows in spans])
+            if isinstance(values, np.ndarray)
+            else values * sums.weight
+            for values in (joined.charge(), joined.mass())
+        ]
+        return [*(0.0 + one for one in totals), *sums]
+
+    def columns_of(
+        self, counts: np.ndarray, summed: Sequence[np.ndarray], beta_gamma: Any, rest_energy: Any
+    ) -> tuple[dict[str, Any], np.ndarray]:
+        """The rows for what `of_each` gave, and which bunches have the notes and axis of this one.
+
+        The rows of the others mean nothing. The last two arguments are of the reference particle.
+        """
+        charge, mass, sums = summed[0], summed[1], Sums(*summed[2:])
+        along = self.divisors()[0]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            result = sums.mean, sums.covariance, sums.low, sums.high
+            row = {"count": counts, "charge_C": charge, "weight": sums.weight}
+            row |= self._optics(result, along, mass, sums.weight, beta_gamma, rest_energy)
+        is_alike = (np.isfinite(sums.mean) == np.isfinite(self.sums.result()[0])).all(axis=1)
+        is_alike &= (sums.weight != 0) & (np.isnan(charge) == np.isnan(self._charge))
+        if not (self._is_relative or self._axis):
+            is_alike &= directions(*result[:2]) == (-1 if along is None else along)
+        return row, is_alike & (bool(self.sums.weight) and not self.has_times)
+
     def divisors(self) -> tuple[int | None, float, float]:
         """The beam's direction, and the momenta that give geometric and normalised emittances."""
-        if self._is_relative:
-            return 2, 1.0, 1 / (self._reader.reference("beta_gamma_ref") or np.nan)
         mean, covariance, _, _ = self.sums.result()
-        along = "xyz".index(self._axis) if self._axis else direction(mean, covariance)
-        reference = np.nan if along is None else abs(mean[3 + along]) or np.nan
-        rest = self._mass / self.sums.weight * SPEED_OF_LIGHT if self.sums.weight else 0
-        return along, float(reference), rest or np.nan
+        along = self._along(mean, covariance)
+        beta_gamma = self._reader.reference("beta_gamma_ref")
+        return along, *self._divisors(mean, along, self._mass, self.sums.weight, beta_gamma)
 
-    def moments(self) -> Moments:
-        mean, covariance, low, high = self.sums.result()
-        along, reference, normalising = self.divisors()
-        axes = AXES[self._reader.convention]
-        row = {"count": self.sums.count, "charge_C": self._charge, "weight": self.sums.weight}
-        with np.errstate(divide="ignore", invalid="ignore"):
-            spreads = np.sqrt(np.maximum(np.diagonal(covariance), 0))
-            for k, name in enumerate(self._bunch.coordinates):
-                row |= {f"{name}_mean": mean[k], f"sig_{name}": spreads[k]}
-                row |= {f"{name}_min": low[k], f"{name}_max": high[k]}
-            planes = 2 if along is None else along
-            row |= twiss(covariance, axes, planes, reference, normalising, self._is_relative)
-            row |= eigen_emittances(covariance, normalising)
+    def _along(self, mean: np.ndarray, covariance: np.ndarray) -> int | None:
+        if self._is_relative:
+            return 2
+        along = "xyz".index(self._axis) if self._axis else int(directions(mean, covariance))
+        return None if along < 0 else along
+
+    def _divisors(
+        self, mean: np.ndarray, along: int | None, mass: Any, weight: Any, beta_gamma: Any
+    ) -> tuple[Any, Any]:
+        if self._is_relative:
+            return 1.0, 1 / _or_nan(beta_gamma)
+        reference = np.nan if along is None else _or_nan(np.abs(mean[..., 3 + along]))
+        return reference, _or_nan(mass / _or_nan(weight) * SPEED_OF_LIGHT)
+
+    def _optics(
+        self,
+        result: Sequence[np.ndarray],
+        along: int | None,
+        mass: Any,
+        weight: Any,
+        beta_gamma: Any,
+        rest_energy: Any,
+    ) -> dict[str, Any]:
+        mean, covariance, low, high = result
+        reference, normalising = self._divisors(mean, along, mass, weight, beta_gamma)
+        spreads = np.sqrt(np.maximum(np.diagonal(covariance, 0, -2, -1), 0))
+        mean, spreads, low, high = mean.T, spreads.T, low.T, high.T
+        axes, row = AXES[self._reader.convention], dict[str, Any]()
+        for k, name in enumerate(self._bunch.coordinates):
+            row |= {f"{name}_mean": mean[k], f"sig_{name}": spreads[k]}
+            row |= {f"{name}_min": low[k], f"{name}_max": high[k]}
+        planes = 2 if along is None else along
+        row |= twiss(covariance, axes, planes, reference, normalising, self._is_relative)
+        row |= eigen_emittances(covariance, normalising)
         stats = {name: (mean[k], spreads[k]) for k, name in enumerate(self._names)}
         if self._is_relative:
-            beta_gamma = self._reader.reference("beta_gamma_ref")
-            stats |= energies_from_pt(beta_gamma, self._reader.rest_energy, *stats["pt"])
+            stats |= energies_from_pt(beta_gamma, rest_energy, *stats["pt"])
         for name in "gamma", "kinetic_energy":
             row[f"{name}_mean"], row[f"sig_{name}"] = stats[name]
         for name in self._spins:  # ImpactX has only these spellings for them
             row[f"mean_{name}"], row[f"sigma_{name}"] = stats[name]
-        row["bunch_length"] = self._bunch_length(along, mean, spreads)
+        if along is None:
+            row["bunch_length"] = np.nan
+        elif self._is_relative:
+            row["bunch_length"] = length_from_t(beta_gamma, spreads[along])
+        elif self._is_at_fixed_place(along):
+            row["bunch_length"] = abs(mean[-4:][along]) * spreads[-1]
+        else:
+            row["bunch_length"] = spreads[along]
+        return row
+
+    def moments(self) -> Moments:
+        result = mean, covariance, _, _ = self.sums.result()
+        along, axes = self._along(mean, covariance), AXES[self._reader.convention]
+        beta_gamma = self._reader.reference("beta_gamma_ref")
+        row = {"count": self.sums.count, "charge_C": self._charge, "weight": self.sums.weight}
+        with np.errstate(divide="ignore", invalid="ignore"):
+            row |= self._optics(
+                result, along, self._mass, self.sums.weight, beta_gamma, self._reader.rest_energy
+            )
         notes = self._notes(along) if self.sums.weight else []
         if self.sums.count and not self.sums.weight:
             notes.append("every moment: the particles have no weight.")
@@ -254,9 +376,9 @@ class MomentSums:
         return Moments(row, notes, axis)
 
     def _is_at_fixed_place(self, along: int | None) -> bool:
-        _, _, low, high = self.sums.result()
         if not self.has_times or along is None:
             return False
+        _, _, low, high = self.sums.result()
         # Particles that were moved to one place are there only to within rounding.
         return bool(high[along] - low[along] <= 1e-9 * SPEED_OF_LIGHT * (high[-1] - low[-1]))
 
@@ -266,15 +388,6 @@ class MomentSums:
         if self._is_at_fixed_place(along):
             return "time"
         return None if along is None else AXES[self._reader.convention][along]
-
-    def _bunch_length(self, along: int | None, mean: np.ndarray, spreads: np.ndarray) -> float:
-        if along is None:
-            return np.nan
-        if self._is_relative:
-            return float(length_from_t(self._reader.reference("beta_gamma_ref"), spreads[along]))
-        if self._is_at_fixed_place(along):
-            return float(abs(mean[-4:][along]) * spreads[-1])
-        return float(spreads[along])
 
     def _notes(self, along: int | None) -> list[str]:
         notes = []
@@ -308,7 +421,7 @@ def energies_from_pt(
 
     `reference` is beta_gamma_ref, and the last two are of pt. They may be columns.
     """
-    kinetic = reference**2 / (np.hypot(1, reference) + 1) - reference * mean
+    kinetic = reference * reference / (np.hypot(1, reference) + 1) - reference * mean
     return {
         "gamma": (1 + kinetic, reference * spread),
         "kinetic_energy": (kinetic * rest_energy, reference * spread * rest_energy),

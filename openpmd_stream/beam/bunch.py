@@ -43,6 +43,11 @@ def path_of_coordinate(name: str) -> str:
     return f"position/{name}" if len(name) == 1 else f"momentum/{name[1]}"
 
 
+def rest_energy_of(mass: Any) -> Any:
+    """In eV, from kilograms."""
+    return mass * SPEED_OF_LIGHT**2 / ELEMENTARY_CHARGE
+
+
 def has_only_summaries(species: Species) -> bool:
     """Whether a monitor has written the moments of the beam, and left its particles out."""
     return not species.count and "position" not in species and has_summaries(species.attrs)
@@ -207,7 +212,7 @@ class StoredSpecies:
     @property
     def rest_energy(self) -> float:
         """In eV, going by `common_mass`."""
-        return self.common_mass * SPEED_OF_LIGHT**2 / ELEMENTARY_CHARGE
+        return float(rest_energy_of(self.common_mass))
 
     def why_not_stored(self, coordinate: str) -> str | None:
         path = path_of_coordinate(coordinate)
@@ -470,9 +475,12 @@ class Particles(Mapping[str, np.ndarray]):
     def _in_si(self, path: str) -> np.ndarray:
         """A component has several names, and is read once for all of them."""
         if path not in self._stored:
-            rows = ... if self.count == self._reader.count else self.rows  # which is quicker
-            self._stored[path] = np.asarray(self._reader.component(path).read(rows, si=True))
+            self._stored[path] = self._read(path)
         return self._stored[path]
+
+    def _read(self, path: str) -> np.ndarray:
+        rows = ... if self.count == self._reader.count else self.rows  # which is quicker
+        return np.asarray(self._reader.component(path).read(rows, si=True))
 
     def _real(self, path: str) -> np.ndarray:
         return np.asarray(self._in_si(path), np.float64)
@@ -484,6 +492,24 @@ class Particles(Mapping[str, np.ndarray]):
             return self._real(path)
         with np.errstate(divide="ignore", invalid="ignore"):
             return np.asarray(self._real(path) / self["w"] ** power)
+
+
+class JoinedParticles(Particles):
+    """Those of several iterations, end to end. `bunch` is one of them, and tells what they mean.
+
+    `stored` has the values of the components that will be needed, apart from constant ones.
+    """
+
+    def __init__(self, bunch: Bunch, count: int, stored: Mapping[str, np.ndarray]) -> None:
+        super().__init__(bunch, slice(0, count))
+        self._joined = stored
+
+    def _read(self, path: str) -> np.ndarray:
+        component = self._reader.components[path]
+        if component.constant:
+            return np.full(self.count, component.read(0, si=True))
+        values, factor = self._joined[component.path], component.attrs["unitSI"]
+        return values if factor == 1 else values * np.float64(factor)
 
 
 def place_of(iteration: Iteration, ring: Ring | None) -> Place:

@@ -26,6 +26,7 @@ from . import accumulators
 from .accumulators import Moments, MomentSums, units_of
 from .bunch import Bunch, describes_a_beam, has_beam, has_only_summaries, place_of, units_of_places
 from .filters import Filter, Selected, Where, checked_filter
+from .small_bunches import SmallBunches
 from .source import Beam, Source, choose_beam
 from .survival import add_transmission, first_output, share, weight_of
 
@@ -280,6 +281,10 @@ class _Moments(Reducer[Moments, _Gathered, pandas.DataFrame]):
         place |= {} if np.isnan(s) else {"s_ref": s}
         found = measure(bunch, self.where, self.beam.axis, self.fractions)
         return found._replace(row=place | found.row | {"unfiltered": bunch.reader.count})
+
+    def together(self) -> SmallBunches | None:
+        is_plain = self.where is None and not self.fractions
+        return SmallBunches(self.beam, self.ring) if is_plain else None
 
     def merge(self, state: _Gathered, number: int, part: Moments) -> _Gathered:
         state.rows.add(number, part.row)

@@ -42,6 +42,7 @@ class Loader:
     # The stored arrays and their groups, if a layout tells where they lie.
     _matched = _NOT_MATCHED
     _to_send: Reference | None = None
+    _will_be_used = False
 
     def __init__(self, reference: Reference, log: ProblemLog, usual: Collection[str] = ()) -> None:
         """`usual` are the arrays that a loop has read whole in each of the last iterations."""
@@ -175,10 +176,14 @@ class Loader:
         self._fetched, self._whole, self._usual = None, {}, ()
         return len(self.accesses.found if self._content is None else self._content.children)
 
+    def keep_metadata(self) -> None:
+        """It will be read after the loop has moved on."""
+        self._will_be_used = True
+
     def unused_bytes(self) -> int:
         """Of the metadata that it holds, if nobody has asked it for anything."""
         step, _ = self._matched
-        is_used = self.accesses.found or self._content or self._to_send
+        is_used = self.accesses.found or self._content or self._to_send or self._will_be_used
         return 0 if step is None or is_used else len(step.data)
 
     def drop_metadata(self) -> None:

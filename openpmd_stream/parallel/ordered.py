@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 # Quick items travel in batches, which grow until one takes about this long.
 _BATCH_SECONDS = 0.05
-_LARGEST_BATCH = 64
+_LARGEST_BATCH = 256
 
 
 # On a worker, a batch's items pass through this, which can fetch ahead what the later ones need.

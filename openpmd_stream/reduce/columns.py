@@ -1,6 +1,7 @@
-"""Attributes and lengths of many iterations at once, for those that share an outline."""
+"""Attributes, lengths and small arrays of many iterations that share an outline."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,12 +16,13 @@ from ..parallel import Progress
 from ..problems import ProblemLog
 from ..ring.turns import Ring
 from ..sources.ahead import map_ahead
+from ..sources.source import Request, Source
 from ..standard.bookkeeping import MARKS
 from ..standard.content import Content, Outline, is_in_record
 from ..storage.layout import WORD, MatchedStep, numbers_at
 
 # Iterations wait for others of their kind until their metadata takes so much.
-_WAITING_BYTES = 4 << 20
+WAITING_BYTES = 4 << 20
 
 # By name: an array with a value for each iteration, or else one value that all of them have.
 Columns = dict[str, Any]
@@ -32,20 +34,20 @@ class Alike:
     """Some iterations with one outline, in ascending order."""
 
     def __init__(self, outline: Outline, references: Sequence[StepReference]) -> None:
-        self.outline, self._references = outline, references
+        self.outline, self.references = outline, references
         self.numbers = np.array([one.number for one in references], np.uint64)
         self._stored: dict[str, dict[str, np.ndarray]] = {}
 
     def _step_of_each(self, k: int) -> list[Any]:
         """Their steps count from the first that they inherit from."""
-        if k in (-1, len(self._references[0].history)):
-            return [one.steps[0] for one in self._references]
-        return [one.history[k] for one in self._references]
+        if k in (-1, len(self.references[0].history)):
+            return [one.steps[0] for one in self.references]
+        return [one.history[k] for one in self.references]
 
     @functools.cached_property
     def first(self) -> Content:
         """It keeps what it repairs to itself."""
-        reference = self._references[0]
+        reference = self.references[0]
         return reference.load(ProblemLog(reference.path, quiet=True))
 
     @property
@@ -84,6 +86,31 @@ class Alike:
         return numbers_at(self._step_of_each(-1), np.array([field.length_at]), WORD)[:, 0].astype(
             np.int64
         )
+
+    def some(self, rows: np.ndarray) -> "Alike":
+        return Alike(self.outline, [self.references[row] for row in rows.tolist()])
+
+    def joined(self, nodes: Sequence[str], counts: Sequence[int]) -> dict[str, np.ndarray] | None:
+        """The values of stored arrays, with the iterations end to end.
+
+        None unless each is uncompressed, has no gaps, and has the length that `counts` gives.
+        """
+        fields: list[Any] = [self.outline.arrays[node] for node in nodes]
+        arrays = [np.empty(sum(counts), field.dtype) for field in fields]
+        requests: dict[Source, list[Request]] = {}
+        start = 0
+        for step, count in zip(self._step_of_each(-1), counts, strict=True):
+            for field, values in zip(fields, arrays, strict=True):
+                found = field.pieces(step)
+                if not found or found[1] != (count,):
+                    return None
+                own, at = requests.setdefault(found[0], []), start
+                for position, length in found[2]:
+                    own.append((position, values[at : (at := at + length)]))
+            start += count
+        for file, own in requests.items():
+            file.read_many(sorted(own, key=operator.itemgetter(0)))
+        return dict(zip(nodes, arrays, strict=True))
 
     def paths(self) -> Paths | None:
         """Empty if they have no path length. None unless all of them tell it in the same way."""
@@ -153,7 +180,7 @@ def take_alike(
         waiting.setdefault(shared[0], []).append(reference)
         last: MatchedStep = shared[1][-1]
         size += len(last.data)
-        if size > _WAITING_BYTES:
+        if size > WAITING_BYTES:
             hand_over()
             size = 0
             if progress:

@@ -1,25 +1,49 @@
 """One pass over a view: in order, on any number of workers, and past damaged iterations."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
 
 from ..core.component import loader_of
 from ..core.groups import Iteration
 from ..core.loop import in_turn, loaders
 from ..core.view import View
-from ..errors import DamagedError, Error
+from ..errors import UNREADABLE, DamagedError, Error
+from ..index.base import LARGEST_BATCH
+from ..index.reference import StepReference
 from ..parallel import Progress, Workers, ordered_map
 from ..problems import Problem, ProblemLog
 from ..sources.ahead import map_ahead
+from ..sources.latency import LatencyMonitor
+from ..standard.content import Outline
+from ..storage.layout import MatchedStep
+from .columns import WAITING_BYTES, Alike
 
 Part = TypeVar("Part")
 State = TypeVar("State")
 Result = TypeVar("Result")
 
 _IN_THIS_PROCESS = Workers()
+# A pass keeps up to twice this much freed memory for its next arrays.
+_REUSED_BYTES = 16 << 20
+
+
+class Together(Protocol):
+    """Measures iterations that share an outline. It is pickled, and holds no user's function."""
+
+    def is_small(self, outline: Outline, step: MatchedStep) -> bool:
+        """Whether an iteration should wait for others."""
+
+    def parts(self, alike: Alike) -> dict[int, Any]:
+        """By number, just as `measure` would give them. That is called for any that is left out.
+
+        An iteration with damage or a repair has to be left out, so that `measure` reports it.
+        """
 
 
 class Reducer(ABC, Generic[Part, State, Result]):
@@ -34,6 +58,10 @@ class Reducer(ABC, Generic[Part, State, Result]):
     @abstractmethod
     def measure(self, iteration: Iteration) -> Part:
         """Read one iteration, perhaps on a worker. A DamagedError here skips the iteration."""
+
+    def together(self) -> "Together | None":
+        """How to measure many small iterations at once, if there is a way."""
+        return None
 
     @abstractmethod
     def merge(self, state: State, number: int, part: Part) -> State:
@@ -59,7 +87,8 @@ def run(
     earlier = 0 if numbers is None else len(view.numbers) - len(numbers)
     if progress and earlier:
         progress(earlier, total)
-    with closing(map_iterations(view, _Attempt(reducer), workers, numbers)) as outcomes:
+    together = None if view.log.strict else reducer.together()
+    with closing(map_iterations(view, _Attempt(reducer), workers, numbers, together)) as outcomes:
         for done, (number, part, error) in enumerate(outcomes, earlier + 1):
             if error is None:
                 state = reducer.merge(state, number, part)
@@ -88,17 +117,16 @@ def map_iterations(
     function: Callable[[Iteration], Result],
     workers: Workers,
     numbers: Sequence[int] | None = None,
+    together: Together | None = None,
 ) -> Generator[Result, None, None]:
     """`function` of each iteration. Errors pass; problems that workers find join the view's."""
     is_inline, chosen = workers.checked().inline, view.numbers if numbers is None else numbers
     # A worker has no store to ask for attributes that turn out to be needed.
-    iterations: Iterator[Iteration] = map(
-        Iteration, loaders(view.index, view.log, chosen, attributes=not is_inline)
-    )
-    if not is_inline:
-        iterations = _sendable(iterations)
+    attributes = not is_inline or together is not None
+    iterations = map(Iteration, loaders(view.index, view.log, chosen, attributes))
+    items: Iterator[Any] = _measured(together, iterations) if is_inline else _sendable(iterations)
     for result, problems in ordered_map(
-        _WithProblems(function, view.log), iterations, workers, _feed
+        _WithProblems(function, view.log), items, workers, partial(_feed, together)
     ):
         view.log.merge(problems)
         yield result
@@ -115,8 +143,58 @@ def _sendable(iterations: Iterator[Iteration]) -> Iterator[Iteration]:
     return map_ahead(look, iterations)
 
 
-def _feed(batch: list[Iteration]) -> Iterator[Iteration]:
-    return map(Iteration, in_turn(map(loader_of, batch)))
+# An iteration, or else the outcome of one that was measured together with others.
+_Item = Iteration | tuple[int, Any, None]
+
+
+def _feed(together: Together | None, batch: list[Iteration]) -> Iterator[_Item]:
+    return _measured(together, map(Iteration, in_turn(map(loader_of, batch))))
+
+
+def _measured(together: Together | None, iterations: Iterator[Iteration]) -> Iterator[_Item]:
+    """In order. On slow storage none waits, since the loop then reads ahead for them."""
+    # glibc hands freed arrays back to the system, and faulting them in again costs more than
+    # reading them. It stops that for sizes up to that of the largest one that it has seen freed.
+    np.empty(_REUSED_BYTES, np.uint8)
+    waiting: list[tuple[Iteration, Outline, StepReference]] = []
+    size, latency_monitor = 0, LatencyMonitor()
+    for iteration in iterations if together else ():
+        assert together is not None
+        loader, shared = loader_of(iteration), None
+        reference = loader.reference
+        if type(reference) is StepReference and not latency_monitor.is_slow():
+            with suppress(*UNREADABLE):
+                shared = reference.shared_outline()
+        if shared and together.is_small(shared[0], shared[1][-1]):
+            loader.keep_metadata()
+            waiting.append((iteration, shared[0], reference))  # type: ignore[arg-type]
+            size += len(shared[1][-1].data)
+            if size < WAITING_BYTES and len(waiting) < LARGEST_BATCH:
+                continue
+            yield from _outcomes(together, waiting)
+        else:
+            yield from _outcomes(together, waiting)
+            yield iteration
+        waiting, size = [], 0
+    yield from iterations if together is None else _outcomes(together, waiting)
+
+
+def _outcomes(
+    together: Together, waiting: list[tuple[Iteration, Outline, StepReference]]
+) -> Iterable[_Item]:
+    groups: dict[Outline, list[StepReference]] = {}
+    for _, outline, reference in waiting:
+        groups.setdefault(outline, []).append(reference)
+    parts: dict[int, Any] = {}
+    for outline, references in groups.items():
+        with suppress(Error):  # the iteration concerned meets it again, at its turn
+            alike = Alike(outline, references)
+            parts |= together.parts(alike) if alike.needs_no_repair else {}
+    waiting.reverse()
+    while waiting:  # so that none is kept once it has been read
+        iteration = waiting.pop()[0]
+        number = iteration.index
+        yield (number, parts[number], None) if number in parts else iteration
 
 
 class _WithProblems:
@@ -128,7 +206,9 @@ class _WithProblems:
     def __reduce__(self) -> tuple[Any, ...]:
         return _WithProblems, (self._function, None)
 
-    def __call__(self, iteration: Iteration) -> tuple[Any, list[Problem]]:
+    def __call__(self, iteration: _Item) -> tuple[Any, list[Problem]]:
+        if isinstance(iteration, tuple):
+            return iteration, []
         result = self._function(iteration)
         log = loader_of(iteration).log
         return result, [] if log is self._home else log.problems()
