@@ -1,6 +1,7 @@
 """Each particle's tunes, their diffusion and its fate, for a beam of any size."""
 
 from collections.abc import Iterable
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,9 @@ from . import spectrum
 from .direction import direction_in
 from .filters import Filter, Selected, Where, checked_filter
 from .linear_optics import NO_MAP, NO_MOMENTUM, as_angles, betas_of, reference_momentum, turns_in
-from .normal_modes import SAMPLED_TURNS, OneTurnMap, fit_map
+from .normal_modes import OneTurnMap, fit_map
 from .source import Beam, Source, choose_beam
+from .track_store import TrackStore
 from .tracking import (
     AllIds,
     Ids,
@@ -39,7 +41,6 @@ from .tune import (
     planes_in,
     require_every_turn,
     sampled_ids,
-    sampled_tracks,
     spans_of,
     warn_of_guess,
 )
@@ -47,7 +48,9 @@ from .tune import (
 # About what a row of the result takes while it is put together.
 _ROW_BYTES = 256
 # Particles whose tracks are turned round at once, for the analysis.
-_VALUES_AT_ONCE = 1 << 19
+_VALUES_AT_ONCE = 1 << 18
+# So many turns at once stay in the processor's cache meanwhile.
+_TURNS_AT_ONCE = 128
 _LEAST_DIFFUSION = 1e-16
 
 
@@ -68,8 +71,8 @@ def footprint(
     """Find each particle's tunes, how they wander, and when it was lost.
 
     This is what a frequency map and a dynamic aperture are drawn from. It needs at least 8
-    successive turns of one monitor. The ids are taken in batches that fit into `max_memory`, and
-    each batch reads the series once.
+    successive turns of one monitor. It lists the ids, and then reads the coordinates once. Tracks
+    that exceed `max_memory`, at 48 bytes for each particle and turn, wait in a temporary file.
 
     Parameters
     ----------
@@ -89,13 +92,14 @@ def footprint(
     allow_aliasing : bool, default False
         Accept one turn in every N. The tunes are then the fraction of N times the true ones.
     max_memory : int or str, default "500 MB"
-        For the tracks of one batch, in bytes or as text. More makes for fewer passes.
+        For the tracks, in bytes or as text.
     workers : int, default 1
-        How many local processes share the work.
+        How many local processes share the reading.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Do the work there. Its workers must see the files under the same paths.
     progress : callable, optional
-        Called as ``progress(done, total)``, counting the iterations of all passes.
+        Called as ``progress(done, total)``, counting the iterations three times: for the ids, the
+        coordinates and the analysis.
 
     Returns
     -------
@@ -116,6 +120,8 @@ def footprint(
         with `monitors`), the ids are not unique, or no particle passes `where`.
     MemoryError
         If `max_memory` does not hold one particle's track, or is far below the result's size.
+    OSError
+        If the temporary folder has no room for the tracks.
 
     Examples
     --------
@@ -137,36 +143,32 @@ def footprint(
     sampling, places = turns_in(view, beam)
     notes = require_every_turn(view.path, places, len(places), sampling, allow_aliasing)
     warn_of_guess(view.path, sampling)
-    passes = 1 + max(1, -(-(sample.reader.count if among is None else len(among)) // batch))
     finder = AllIds(beam, _SizeLimit(view.path, budget), among)
-    found = run(view, finder, team, part_of(progress, 0, passes))
+    found = run(view, finder, team, part_of(progress, 0, 3))
     if among is not None:
         require_found(view, among[~are_among(among, found.ids)])
     sampled = sampled_ids(view, beam)
     followed, deltas = _at_start(view, beam, found, chosen)
-    batches = np.array_split(followed, -(-len(followed) // batch))
     # The map is that of the whole beam, so that no result depends on which particles are chosen.
-    is_in_batch = len(batches) == 1 and are_among(sampled.astype(followed.dtype), followed).all()
-    fitted = None if is_in_batch else sampled_tracks(view, beam, along, team)
-    ring, parts = find_ring(view), []
-    for position, wanted in enumerate(batches, 1):
-        reducer = Tracks(beam, names, wanted, ring, outputs)
-        its_progress = part_of(progress, position, 1 + len(batches))
-        values, read = run(view, reducer, team, its_progress)[0].finished(view)
+    sampled = sampled.astype(followed.dtype)
+    wanted = np.concatenate([followed, sampled[~are_among(sampled, followed)]])
+    order = wanted.argsort()
+    columns = order[wanted.searchsorted(sampled, sorter=order)]
+    parts, report, told = [], part_of(progress, 2, 3), 0
+    with closing(TrackStore(view.path, outputs, len(followed), batch, columns)) as store:
+        reducer = Tracks(beam, names, wanted, find_ring(view), outputs, store)
+        run(view, reducer, team, part_of(progress, 1, 3))
+        of_sample, read = store.finished(view)
         if len(read) < len(places):  # damage has shown only now
             places = pandas.DataFrame(read.values())
             require_every_turn(view.path, places, len(places), sampling, allow_aliasing)
-        if position == 1:
-            if fitted is None:
-                columns = wanted.searchsorted(sampled.astype(wanted.dtype))
-                fitted = values[:SAMPLED_TURNS, :, columns].transpose(1, 2, 0)
-            momentum = reference_momentum(fitted, beam)
-            one_turn = fit_map(as_angles(fitted, momentum))
-        turns, step = _turns_of(places, sampling), max(1, _VALUES_AT_ONCE // len(read))
-        for first in range(0, len(wanted), step):
-            some = values[:, :, first : first + step]
-            parts.append(_analyse(some, names, turns, one_turn, momentum))
-        del values, some  # before the next batch takes its room
+        fitted = of_sample.transpose(1, 2, 0)
+        momentum = reference_momentum(fitted, beam)
+        one_turn, turns = fit_map(as_angles(fitted, momentum)), _turns_of(places, sampling)
+        for end, values in store.tracks(max(1, _VALUES_AT_ONCE // len(read))):
+            parts.append(_analyse(values, names, turns, one_turn, momentum))
+            if report and (done := outputs * end // len(followed)) > told:
+                report(told := done, outputs)
     table = pandas.concat(parts).set_axis(pandas.Index(followed, name="id"))
     table.insert(len(table.columns) - 2, "delta0", deltas)
     axes, starts = names[:4:2], [*names[:4], names[5], "delta"]
@@ -210,7 +212,7 @@ def _at_start(view: View, beam: Beam, found: Ids, where: Filter) -> tuple[np.nda
 
 
 class _SizeLimit:
-    """The result, and the list of ids, may take a few times what a batch does."""
+    """The result, and the list of ids, may take a few times what the tracks do."""
 
     def __init__(self, path: str, budget: int) -> None:
         self._path, self._most = path, max(4 * budget, 2 << 30) // _ROW_BYTES
@@ -237,7 +239,10 @@ def _analyse(
     momentum: float | None,
 ) -> pandas.DataFrame:
     """`values` are by turn, quantity and particle."""
-    tracks = np.ascontiguousarray(values.transpose(1, 2, 0))
+    tracks = np.empty((*values.shape[1:], len(values)))
+    for turn in range(0, len(values), _TURNS_AT_ONCE):
+        some = slice(turn, turn + _TURNS_AT_ONCE)
+        tracks[:, :, some] = values[some].transpose(1, 2, 0)
     first, end = spans_of(tracks)
     starts = tracks[:, np.arange(len(first)), first]
     tracks = as_angles(tracks, momentum)

@@ -3,6 +3,7 @@
 Arrays have a row for each particle, and a column for each turn.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ _NEWTON_STEPS = 3
 # So many values at once stay in the processor's cache.
 _VALUES_AT_ONCE = 1 << 15
 _STRIDE = 32
-_POWERS = np.vander(np.arange(_STRIDE, dtype=complex), 3, increasing=True)
+_POWERS = np.vander(np.arange(_STRIDE, dtype=complex), 3, increasing=True).T.copy()
 # A line is clear if it stands this far above the spectrum's median, which noise does not, or if
 # it has this share of the power, for the sake of short signals.
 _ABOVE_NOISE, _MOST_OF_THE_POWER = 4.5, 0.8
@@ -71,8 +72,9 @@ def tunes_of(plane: Plane) -> np.ndarray:
     return found
 
 
+@functools.lru_cache(8)
 def _window(turns: int) -> np.ndarray:
-    """Hann's, with a sum of 1."""
+    """Hann's, with a sum of 1. It is shared, and must not be changed."""
     return np.asarray(np.sin(np.pi * (np.arange(turns) + 0.5) / turns) ** 2 * (2 / turns))
 
 
@@ -150,10 +152,14 @@ def _conjugate_to(x: np.ndarray, p: np.ndarray) -> np.ndarray:
     Near a half-integer a few turns cover little of the ellipse, so its moments miss its shape.
     """
     window = _window(x.shape[1] - 1)
-    pairs = np.stack([x[:, :-1], p[:, :-1], x[:, 1:], p[:, 1:]], axis=1)
-    pairs -= (pairs @ window)[:, :, None]
-    (xx, xp, x_x, x_p), (_, pp, p_x, p_p) = np.moveaxis(
-        pairs[:, :2] * window @ pairs.swapaxes(1, 2), 0, 2
+    # Those of a step's start are centred, which makes that needless for its end.
+    weighted = np.empty((len(x), 2, len(window)))
+    for k, values in enumerate((x[:, :-1], p[:, :-1])):
+        np.subtract(values, np.einsum("ij,j->i", values, window)[:, None], out=weighted[:, k])
+    weighted *= window
+    (xx, xp), (_, pp), (x_x, p_x), (x_p, p_p) = (
+        (weighted @ values[:, :, None])[:, :, 0].T
+        for values in (x[:, :-1], p[:, :-1], x[:, 1:], p[:, 1:])
     )
     # The map's terms, each times the same positive determinant.
     shear = (x_x * pp - p_x * xp - p_p * xx + x_p * xp) / 2
@@ -161,9 +167,8 @@ def _conjugate_to(x: np.ndarray, p: np.ndarray) -> np.ndarray:
     square = -drift * kick - shear**2
     is_stable = square > 1e-16
     sine = np.copysign(np.sqrt(np.where(is_stable, square, 1)), drift)
-    return np.where(
-        is_stable[:, None], (shear / sine)[:, None] * x + (drift / sine)[:, None] * p, p
-    )
+    of_x, of_p = np.where(is_stable, shear / sine, 0), np.where(is_stable, drift / sine, 1)
+    return np.asarray(of_x[:, None] * x + of_p[:, None] * p)
 
 
 def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0) -> np.ndarray:
@@ -174,8 +179,11 @@ def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0) -
 
 def transform_of(windowed: np.ndarray, padding: int = 2) -> tuple[np.ndarray, np.ndarray]:
     """Tunes from 0 to 1, and each row's complex amplitudes there."""
-    size = padding * windowed.shape[1]
-    return np.arange(size) / size, np.fft.fft(windowed, size)
+    rows, turns = windowed.shape
+    # NumPy transforms several rows at once, but only if it need not pad them itself.
+    padded = np.zeros((rows, padding * turns), complex)
+    padded[:, :turns] = windowed
+    return np.arange(padding * turns) / (padding * turns), np.fft.fft(padded)
 
 
 def lines(windowed: np.ndarray) -> np.ndarray:
@@ -234,10 +242,17 @@ def _folded(windowed: np.ndarray) -> np.ndarray:
 
 def _sums(folded: np.ndarray, tunes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Of signal(n) exp(-2 pi i q n), of that times n, and of that times n squared."""
-    within = np.arange(_STRIDE)
     starts = _STRIDE * (np.arange(folded.shape[1]) - folded.shape[1] / 2)
-    phase = -2j * np.pi * tunes[:, None]
-    powers = np.exp(phase * within)[:, :, None] * _POWERS
-    plain, once, twice = np.moveaxis(folded @ powers, 2, 0) * np.exp(phase * starts)
+    phase = -2j * np.pi * tunes
+    powers = _progression(1, np.exp(phase), _STRIDE)[:, None] * _POWERS
+    at_starts = _progression(np.exp(phase * starts[0]), np.exp(phase * _STRIDE), len(starts))
+    plain, once, twice = (powers @ folded.swapaxes(1, 2)).swapaxes(0, 1) * at_starts
     first = starts * plain + once
     return plain.sum(axis=1), first.sum(axis=1), (starts * (first + once) + twice).sum(axis=1)
+
+
+def _progression(first: np.ndarray | float, ratios: np.ndarray, length: int) -> np.ndarray:
+    """A geometric one for each row. Products are several times quicker than exponentials."""
+    terms = np.empty((len(ratios), length), complex)
+    terms[:, 0], terms[:, 1:] = first, ratios[:, None]
+    return np.asarray(terms.cumprod(axis=1))

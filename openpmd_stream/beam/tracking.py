@@ -30,6 +30,7 @@ from .bunch import (
     place_of,
 )
 from .direction import direction_in
+from .normal_modes import MIXER
 from .source import Beam, Source, choose_beam
 
 if TYPE_CHECKING:
@@ -129,23 +130,46 @@ def require_found(view: View, absent: np.ndarray) -> None:
         )
 
 
+def _slots(ids: np.ndarray, size: int) -> np.ndarray:
+    """In a hash table whose size is a power of two."""
+    mixed = ids.astype(np.uint64) * MIXER
+    mixed ^= mixed >> np.uint64(32)
+    return np.asarray(mixed * MIXER >> np.uint64(65 - size.bit_length())).view(np.int64)
+
+
+def hash_table(ascending: np.ndarray) -> np.ndarray:
+    """The places of most of these ids. It takes up to 32 bytes for each."""
+    table = np.zeros(4 << len(ascending).bit_length(), np.min_scalar_type(len(ascending)))
+    table[_slots(ascending, len(table))] = np.arange(len(ascending))
+    return table
+
+
 def matches(
-    bunch: Bunch, ascending: np.ndarray
+    bunch: Bunch, ascending: np.ndarray, table: np.ndarray | None = None
 ) -> Iterator[tuple[Particles, np.ndarray, np.ndarray]]:
-    """Each piece that has any of these ids, its rows with them, and their places among the ids."""
+    """Each piece that has any of these ids, its rows with them, and their places among the ids.
+
+    Their `hash_table` spares most of the search.
+    """
     require_ids(bunch)
-    is_seen = np.zeros(len(ascending), bool)
+    is_seen, seen = np.zeros(len(ascending), bool), 0
     for piece in bunch.pieces() if len(ascending) else ():
         ids = ids_of(piece, bunch).astype(ascending.dtype, copy=False)
-        rows = np.flatnonzero((ids >= ascending[0]) & (ids <= ascending[-1]) & piece.alive())
+        is_wanted = (ids >= ascending[0]) & (ids <= ascending[-1]) & piece.alive()
+        places = np.zeros(len(ids), np.intp)
+        if table is not None:
+            places[:] = table[_slots(ids, len(table))]
+        rows = np.flatnonzero(is_wanted & (ascending[places] != ids))
         rows = rows[np.argsort(ids[rows])]  # searching in order is several times faster
-        places = ascending.searchsorted(ids[rows])
-        is_wanted = ascending[places] == ids[rows]
-        rows, places = rows[is_wanted], places[is_wanted]
-        is_repeat = is_seen[places] | (np.diff(places, prepend=-1) == 0)
-        if is_repeat.any():
-            raise not_unique(bunch, ascending[places[is_repeat.argmax()]])
-        is_seen[places] = True
+        places[rows] = ascending.searchsorted(ids[rows])
+        is_wanted[rows] = ascending[places[rows]] == ids[rows]
+        rows = np.flatnonzero(is_wanted)
+        places = places if len(rows) == len(ids) else places[rows]
+        was_seen = is_seen[places]
+        is_seen[places], seen = True, seen + len(places)
+        if np.count_nonzero(is_seen) < seen:
+            ordered = np.sort(np.concatenate([places, places[was_seen]]))
+            raise not_unique(bunch, ascending[ordered[np.diff(ordered).argmin()]])
         if len(rows):
             yield piece, rows, places
 
@@ -338,24 +362,32 @@ class Tracks(Reducer[_Row, _Table, _Table]):
     wanted: np.ndarray
     ring: Ring | None
     iterations: int
+    # What takes the values, if not an array in memory.
+    stack: Stack | None = None
 
     def __post_init__(self) -> None:
         self._order = np.argsort(self.wanted)
         self._ascending = self.wanted[self._order]
+        self._table = hash_table(self._ascending)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker only measures."""
+        return Tracks, (self.beam, self.quantities, self.wanted, self.ring, self.iterations)
 
     def start(self) -> _Table:
         shape = len(self.quantities), len(self.wanted)
-        return Stack(self.iterations, shape), np.zeros(len(self.wanted), bool)
+        return self.stack or Stack(self.iterations, shape), np.zeros(len(self.wanted), bool)
 
     def measure(self, iteration: Iteration) -> _Row:
         values = np.full((len(self.quantities), len(self.wanted)), np.nan)
         found = np.zeros(len(self.wanted), bool)
         bunch = self.beam.bunch_in(iteration) if len(self.wanted) else None
-        for piece, rows, places in () if bunch is None else matches(bunch, self._ascending):
+        matched = () if bunch is None else matches(bunch, self._ascending, self._table)
+        for piece, rows, places in matched:
             columns = self._order[places]
             found[columns] = True
             for name, target in zip(self.quantities, values, strict=True):
-                target[columns] = piece[name][rows]
+                target[columns] = piece[name] if len(rows) == piece.count else piece[name][rows]
         return _Row(values, place_of(iteration, self.ring), found)
 
     def merge(self, state: _Table, number: int, part: _Row) -> _Table:

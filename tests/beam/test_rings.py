@@ -201,7 +201,8 @@ def test_batches_and_workers_do_not_change_a_footprint(henon, footprint):
     options = {"max_memory": 60 * 48 * TURNS, "progress": lambda *a: calls.append(a)}
     found = beam.footprint(henon, workers=2, **options)
     np.testing.assert_allclose(found, footprint, atol=1e-6)
-    assert calls == [(done, 4 * TURNS) for done in range(1, 4 * TURNS + 1)]
+    assert calls[: 2 * TURNS] == [(done, 3 * TURNS) for done in range(1, 2 * TURNS + 1)]
+    assert calls == sorted(set(calls)) and calls[-1] == (3 * TURNS, 3 * TURNS)
     with pytest.raises(MemoryError, match="max_memory"):
         beam.footprint(henon, max_memory=100)
     with pytest.raises(ValueError, match="3 monitors"):
