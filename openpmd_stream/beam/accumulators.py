@@ -20,6 +20,7 @@ _AT_ONCE = 8192
 # For a product with more terms BLAS starts threads, which would compete with the other workers.
 _MOST_TERMS = 1 << 18
 _SAMPLED = 64
+_ROUNDING = 1e-14
 
 _SYMPLECTIC = np.block([[np.zeros((3, 3)), np.eye(3)], [-np.eye(3), np.zeros((3, 3))]])
 
@@ -95,16 +96,17 @@ def sums_of(columns: Sequence[np.ndarray], weights: np.ndarray, counts: Sequence
     with np.errstate(invalid="ignore", divide="ignore"):
         sampled = starts[:, None] + np.outer(counts, np.arange(_SAMPLED)) // _SAMPLED
         origins = _rough_means(columns, weights, np.column_stack([sampled, heaviest]))
-        room = np.empty((2, size + 1, min(max(counts), _AT_ONCE)))
-        room[0, -1] = 1
-        products = np.zeros((len(counts), size + 1, size + 1))
+        height = -(-(size + 1) // 4) * 4  # BLAS is quickest with rows in fours
+        room = np.empty((2, height, min(max(counts), _AT_ONCE)))
+        room[:, size:], room[0, size] = 0, 1
+        products = np.zeros((len(counts), height, size))
         for rows, origin, is_equal, total in zip(
             spans, origins.tolist(), are_equal.tolist(), products, strict=True
         ):
             _add_products(total, columns, origin, None if is_equal else weights, rows, room)
         products *= np.where(are_equal, weights[heaviest], 1)[:, None, None]
-        rest = products[:, -1, :-1] / weight[:, None]
-        scatter = products[:, :-1, :-1] - rest[:, None] * rest[..., None] * weight[:, None, None]
+        rest = products[:, size] / weight[:, None]
+        scatter = products[:, :size] - rest[:, None] * rest[..., None] * weight[:, None, None]
         return Sums(weight, origins + rest, scatter, low, high)
 
 
@@ -126,17 +128,19 @@ def _add_products(
     rows: slice,
     room: np.ndarray,
 ) -> None:
-    """The weighted sums of all products of the columns less `origin`, and a last one of ones."""
-    block = 1 << (_MOST_TERMS // total.size).bit_length() - 1
+    """The weighted sums of the products of the columns less `origin`, and then of each alone."""
+    size, block = len(columns), 1 << (_MOST_TERMS // total.size).bit_length() - 1
     for first in range(rows.start, rows.stop, room.shape[2]):
         end = min(first + room.shape[2], rows.stop)
-        values, scaled = room[0, :, : end - first], room[1, :, : end - first]
+        values = left = room[0, :, : end - first]
         for k, column in enumerate(columns):
             np.subtract(column[first:end], origin[k], values[k], dtype=np.float64)
-        # The row of ones is left out on the right. For a square, NumPy would take a slower routine.
-        left = values if weights is None else np.multiply(values, weights[first:end], scaled)
+        if weights is not None:
+            left = room[1, :, : end - first]
+            left[size] = weights[first:end]
+            np.multiply(values[:size], left[size], left[:size])
         for at in range(0, end - first, block):
-            total[:, :-1] += left[:, at : at + block] @ values[:-1, at : at + block].T
+            total += left[:, at : at + block] @ values[:size, at : at + block].T
 
 
 def directions(mean: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -157,7 +161,10 @@ def plane_of(covariance: np.ndarray, axis: int) -> np.ndarray:
 
 
 def area(plane: np.ndarray) -> Any:
-    return np.sqrt(np.maximum(plane[..., 0, 0] * plane[..., 1, 1] - np.square(plane[..., 0, 1]), 0))
+    """0 for particles on a line, whatever rounding has left of the determinant."""
+    product = plane[..., 0, 0] * plane[..., 1, 1]
+    square = product - np.square(plane[..., 0, 1])
+    return np.sqrt(np.where(square < _ROUNDING * np.abs(product), 0, square))
 
 
 def _or_nan(values: Any) -> Any:
@@ -172,7 +179,8 @@ def regression(
     coupling, spread = covariance[..., rows, on], covariance[..., on, on, None]
     slopes = coupling / np.where(spread == 0, np.inf, spread)
     own = covariance[..., rows, :][..., rows]
-    return slopes, own - slopes[..., None] * coupling[..., None, :]
+    rest = own - slopes[..., None] * coupling[..., None, :]
+    return slopes, np.where(np.abs(rest) < _ROUNDING * np.abs(own), 0, rest)
 
 
 def twiss(

@@ -1,4 +1,4 @@
-"""The moments of many small bunches at once.
+"""The moments of many small bunches at once. One is small if it is read in one piece.
 
 Iterations are *alike* if they agree in every attribute that gives their particles a meaning. The
 first is then measured as any other, which shows what has to be read and what the notes are. The
@@ -25,11 +25,9 @@ from ..standard.repairs import PATCHES
 from ..standard.units import counts_time_in_steps
 from ..storage.layout import MatchedStep
 from .accumulators import Moments, MomentSums
-from .bunch import Bunch, JoinedParticles, rest_energy_of
+from .bunch import PIECE, Bunch, JoinedParticles, rest_energy_of
 from .source import Beam
 
-# A larger bunch takes longer to sum than to look up.
-_SMALL = 1 << 15
 # The particles that are joined at once. They stay in the processor's cache.
 _JOINED = 1 << 15
 # Fewer iterations are quicker one by one.
@@ -45,7 +43,7 @@ class SmallBunches(NamedTuple):
     def is_small(self, outline: Outline, step: MatchedStep) -> bool:
         counted = outline.counted_array(self.beam.path)
         field: Any = counted and outline.arrays[counted]
-        return bool(field and 0 < field.length(step.data) <= _SMALL and field.pieces(step))
+        return bool(field and 0 < field.length(step.data) <= PIECE and field.pieces(step))
 
     def parts(self, alike: Alike) -> dict[int, Moments]:
         found: dict[int, Moments] = {}

@@ -13,7 +13,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Quick items travel in batches, which grow until one takes about this long.
-_BATCH_SECONDS = 0.05
+_BATCH_SECONDS = 0.1
 _LARGEST_BATCH = 256
 
 
@@ -26,14 +26,14 @@ class _Task(Generic[Item, Result]):
         self._function, self._feed, self._most_requests = function, feed, most_requests
 
     def __call__(self, items: list[Item]) -> tuple[list[Result], float]:
-        """The results, and the seconds that the function took."""
-        results, seconds = [], []
+        """The results, and the seconds of work. Waiting for the feed's reads is none."""
+        results, seconds, busy = [], [], time.thread_time()
         with capped_at(self._most_requests):
             for item in self._feed(items):
                 start = time.perf_counter()
                 results.append(self._function(item))
                 seconds.append(time.perf_counter() - start)
-        return results, sum(seconds)
+        return results, max(sum(seconds), time.thread_time() - busy)
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # unlike pickle, it sends lambdas and a notebook's functions

@@ -1,5 +1,6 @@
 """Small bunches are summed together, and large footprints wait in a file. Neither may show."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -162,3 +163,13 @@ def test_room_that_runs_out_is_an_error_and_a_kill_leaves_nothing(ring, tmp_path
     kill = "progress = lambda done, total: done > total / 2 and os.kill(os.getpid(), 9)"
     assert footprint_in_a_process(ring, tmp_path, kill).returncode == -signal.SIGKILL
     assert os.listdir(tmp_path) == [] and os.listdir(ring.parent) == ["m.bp5"]
+
+
+def test_two_particles_have_no_emittance_whatever_the_rounding(tmp_path):
+    pairs = {
+        number: ({path: values[:2] for path, values in arrays.items()}, attrs)
+        for number, (arrays, attrs) in itertools.islice(outputs("xyt"), 12)
+    }
+    table = beam.moments(beams.write_beams(tmp_path / "m.bp5", pairs))
+    assert (table[["emittance_x", "emittance_t", "betatron_emittance_y"]] == 0).all(axis=None)
+    assert table[["beta_x", "alpha_y", "beta_t"]].isna().all(axis=None)
