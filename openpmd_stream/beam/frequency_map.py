@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas
 from ..codes.base import Convention
 from ..core.view import View, as_view
 from ..errors import ArgumentError, DamagedError, TooLargeError
-from ..parallel import Progress, Workers
+from ..parallel import Progress, Workers, ordered_map
 from ..parallel.workers import part_of
 from ..reduce.engine import run
 from ..ring.finding import find_ring
@@ -94,7 +95,7 @@ def footprint(
     max_memory : int or str, default "500 MB"
         For the tracks, in bytes or as text.
     workers : int, default 1
-        How many local processes share the reading.
+        How many local processes share the work.
     executor : concurrent.futures.Executor or distributed.Client, optional
         Do the work there. Its workers must see the files under the same paths.
     progress : callable, optional
@@ -154,7 +155,7 @@ def footprint(
     wanted = np.concatenate([followed, sampled[~are_among(sampled, followed)]])
     order = wanted.argsort()
     columns = order[wanted.searchsorted(sampled, sorter=order)]
-    parts, report, told = [], part_of(progress, 2, 3), 0
+    parts, report, particles, told = [], part_of(progress, 2, 3), 0, 0
     with closing(TrackStore(view.path, outputs, len(followed), batch, columns)) as store:
         reducer = Tracks(beam, names, wanted, find_ring(view), outputs, store)
         run(view, reducer, team, part_of(progress, 1, 3))
@@ -165,10 +166,15 @@ def footprint(
         fitted = of_sample.transpose(1, 2, 0)
         momentum = reference_momentum(fitted, beam)
         one_turn, turns = fit_map(as_angles(fitted, momentum)), _turns_of(places, sampling)
-        for end, values in store.tracks(max(1, _VALUES_AT_ONCE // len(read))):
-            parts.append(_analyse(values, names, turns, one_turn, momentum))
-            if report and (done := outputs * end // len(followed)) > told:
-                report(told := done, outputs)
+        analyse = partial(_analyse, names=names, turns=turns, one_turn=one_turn, momentum=momentum)
+        tracks = store.tracks(max(1, _VALUES_AT_ONCE // len(read)))
+        analysed = ordered_map(analyse, tracks if team.inline else map(np.copy, tracks), team)
+        with closing(analysed):
+            for part in analysed:
+                parts.append(part)
+                particles += len(part)
+                if report and (done := outputs * particles // len(followed)) > told:
+                    report(told := done, outputs)
     table = pandas.concat(parts).set_axis(pandas.Index(followed, name="id"))
     table.insert(len(table.columns) - 2, "delta0", deltas)
     axes, starts = names[:4:2], [*names[:4], names[5], "delta"]

@@ -67,7 +67,9 @@ class OneTurnMap(NamedTuple):
         vectors = self.vectors[rows][:, modes]
         basis = np.stack([vectors.real, vectors.imag], axis=2).reshape(len(rows), -1)
         scale = np.abs(basis).max(axis=1)
-        normal = np.tensordot(np.linalg.inv(basis / scale[:, None]) / scale, moved, 1)
+        # A product for each particle, since BLAS would start threads for one of them all.
+        inverse = np.linalg.inv(basis / scale[:, None]) / scale
+        normal = (inverse @ moved.swapaxes(0, 1)).swapaxes(0, 1)
         found = np.zeros((3, *tracks.shape[1:]), complex)
         found.real[modes], found.imag[modes] = normal[::2], -normal[1::2]
         return found
@@ -81,7 +83,8 @@ class OneTurnMap(NamedTuple):
             is_better = (self._misfit(other) < self._misfit(modes))[:, :, None]
             modes[:2] = np.where(is_better, other[:2], modes[:2])
             energies = np.where(is_better, energies, (self.vectors[_ENERGY, 2] * modes[2]).real)
-        sizes = modes.std(axis=2)
+        moved = (modes - modes.mean(axis=2, keepdims=True)).view(float)
+        sizes = np.sqrt(np.einsum("ijk,ijk->ij", moved, moved))  # only their ratios count
         leak = np.clip(10 * self.residual, 1e-9, 1e-4)
         found = plain_planes(tracks)
         for k in np.flatnonzero(np.isfinite(self.tunes[:2])):

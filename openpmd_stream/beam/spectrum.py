@@ -106,24 +106,33 @@ def signals(plane: Plane) -> np.ndarray:
 
     def circle(x: np.ndarray, p: np.ndarray) -> np.ndarray:
         """Shear and stretch the ellipse into a circle of radius 1."""
-        across = without(p, x)
-        xx, pp = product(x, x), product(across, across)
-        is_round = (pp > 1e-16 * product(p, p)) & (xx > 0)
-        x, p = x * np.sqrt(_ratio(1, xx))[:, None], across * np.sqrt(_ratio(is_round, pp))[:, None]
+        weighted = x * window
+        xx, xp = _dot(weighted, x), _dot(weighted, p)
+        slope = _ratio(xp, xx)
+        across = p - x * slope[:, None]
+        weighted_across = across * window
+        pp = _dot(weighted_across, across)
+        is_round = (pp > 1e-16 * (pp + slope * xp)) & (xx > 0)
+        # The factors are worked out for each row, and applied to its turns only once.
+        to_x, to_p = np.sqrt(_ratio(1, xx)), np.sqrt(_ratio(is_round, pp))
+        of_x, of_p, size = np.zeros(len(x)), np.ones(len(x)), np.ones(len(x))
         if plane.is_mode:
-            p = _conjugate_to(x, p)
-            size = np.sqrt(_ratio(1.0 + is_round, product(x, x) + product(p, p)))[:, None]
-            x, p = x * size, p * size
+            of_x, of_p = _conjugate_to(x, across, np.array([to_x, to_p]))
+            size = np.sqrt(_ratio(1.0 + is_round, (xx > 0) * (1 + of_x**2) + is_round * of_p**2))
         found = np.empty(x.shape, complex)
-        found.real, found.imag = x * window, p * -window
+        np.multiply(weighted, (to_x * size)[:, None], found.real)
+        weighted *= (-of_x * to_x * size)[:, None]
+        weighted_across *= (of_p * to_p * size)[:, None]
+        np.subtract(weighted, weighted_across, found.imag)
         return found
 
     def peak(x: np.ndarray, p: np.ndarray) -> np.ndarray:
         windowed = circle(x, p)
         return np.asarray(np.abs(_sums(_folded(windowed), np.nan_to_num(lines(windowed)))[0]))
 
-    x, p, energy = map(centred, (plane.position, plane.momentum, plane.energy))
-    if energy.any():
+    x, p, energy = centred(plane.position), centred(plane.momentum), plane.energy
+    if energy is not None and (energy.max(axis=1) > energy.min(axis=1)).any():
+        energy = centred(energy)
         square = without(centred(energy**2), energy)
         x_left, p_left = (without(without(values, energy), square) for values in (x, p))
         left = _ratio(product(x_left, x_left), product(x, x), otherwise=1)
@@ -146,20 +155,27 @@ def signals(plane: Plane) -> np.ndarray:
     return circle(x, p)
 
 
-def _conjugate_to(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+def _dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Of each row."""
+    return np.asarray(np.einsum("ij,ij->i", one, other))
+
+
+def _conjugate_to(
+    x: np.ndarray, p: np.ndarray, scales: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The momentum with which each row's own one-turn map is a rotation, if it has such a map.
 
-    Near a half-integer a few turns cover little of the ellipse, so its moments miss its shape.
+    It is given as its shares of the centred `x` and `p`, each times its `scales`. Near a
+    half-integer a few turns cover little of the ellipse, so its moments miss its shape.
     """
     window = _window(x.shape[1] - 1)
-    # Those of a step's start are centred, which makes that needless for its end.
-    weighted = np.empty((len(x), 2, len(window)))
-    for k, values in enumerate((x[:, :-1], p[:, :-1])):
-        np.subtract(values, np.einsum("ij,j->i", values, window)[:, None], out=weighted[:, k])
-    weighted *= window
-    (xx, xp), (_, pp), (x_x, p_x), (x_p, p_p) = (
-        (weighted @ values[:, :, None])[:, :, 0].T
-        for values in (x[:, :-1], p[:, :-1], x[:, 1:], p[:, 1:])
+    ends = x[:, :-1], p[:, :-1], x[:, 1:], p[:, 1:]
+    means = [np.einsum("ij,j->i", values, window) for values in ends]
+    weighted = ends[0] * window, ends[1] * window
+    xx, xp, x_x, x_p, pp, p_x, p_p = (
+        (_dot(weighted[j], ends[k]) - means[j] * means[k]) * scales[j] * scales[k % 2]
+        for j in (0, 1)
+        for k in range(j, 4)
     )
     # The map's terms, each times the same positive determinant.
     shear = (x_x * pp - p_x * xp - p_p * xx + x_p * xp) / 2
@@ -167,8 +183,7 @@ def _conjugate_to(x: np.ndarray, p: np.ndarray) -> np.ndarray:
     square = -drift * kick - shear**2
     is_stable = square > 1e-16
     sine = np.copysign(np.sqrt(np.where(is_stable, square, 1)), drift)
-    of_x, of_p = np.where(is_stable, shear / sine, 0), np.where(is_stable, drift / sine, 1)
-    return np.asarray(of_x[:, None] * x + of_p[:, None] * p)
+    return np.where(is_stable, shear / sine, 0), np.where(is_stable, drift / sine, 1)
 
 
 def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0) -> np.ndarray:
@@ -198,7 +213,9 @@ def clear_lines(windowed: np.ndarray) -> np.ndarray:
     spectrum = np.abs(transform)
     found, turns = _strongest(windowed, tunes, spectrum), windowed.shape[1]
     peaks = spectrum.max(axis=1)
-    is_above_noise = peaks > _ABOVE_NOISE * np.median(spectrum[:, :: -(-turns // 128)], axis=1)
+    some = np.sort(spectrum[:, :: -(-turns // 128)])  # which is quicker than `median`
+    median = (some[:, (some.shape[1] - 1) // 2] + some[:, some.shape[1] // 2]) / 2
+    is_above_noise = peaks > _ABOVE_NOISE * median
     # A real row of power 1 has two lines of a half each, and a complex one has the power 2.
     power = np.where(windowed.imag.any(axis=1), 2, 0.5)
     has_line = is_above_noise | (peaks**2 > _MOST_OF_THE_POWER * power)

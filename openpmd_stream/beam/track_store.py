@@ -76,8 +76,8 @@ class TrackStore(Stack):
         self._places[number] = place
         return self
 
-    def tracks(self, at_once: int) -> Iterator[tuple[int, np.ndarray]]:
-        """How many particles are done, and the latest ones by turn, coordinate and particle."""
+    def tracks(self, at_once: int) -> Iterator[np.ndarray]:
+        """Some particles at a time, by turn, coordinate and particle. Copy what you keep."""
         turns = len(self._places)
         for first, count in self._blocks():
             block = self._block[: turns * _COORDINATES * count]
@@ -91,7 +91,7 @@ class TrackStore(Stack):
                         room = room[size:]
             values = block.reshape(turns, _COORDINATES, count)
             for at in range(0, count, at_once):
-                yield first + min(at + at_once, count), values[:, :, at : at + at_once]
+                yield values[:, :, at : at + at_once]
 
     def close(self) -> None:
         if self._file is not None:
