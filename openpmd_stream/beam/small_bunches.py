@@ -25,7 +25,7 @@ from ..standard.repairs import PATCHES
 from ..standard.units import counts_time_in_steps
 from ..storage.layout import MatchedStep
 from .accumulators import Moments, MomentSums
-from .bunch import PIECE, Bunch, JoinedParticles, rest_energy_of
+from .bunch import PIECE, Bunch, JoinedParticles, Particles, rest_energy_of
 from .source import Beam
 
 # The particles that are joined at once. They stay in the processor's cache.
@@ -89,8 +89,8 @@ class SmallBunches(NamedTuple):
         loader = Loader(reference, ProblemLog(reference.path, quiet=True))
         bunch = self.beam.bunch(Species(loader, self.beam.path))
         moment_sums = MomentSums(bunch, self.beam.axis)
-        for piece in bunch.pieces():
-            moment_sums.add(piece, slice(None))
+        (first,) = bunch.pieces()
+        moment_sums.add(first, slice(None))
         _, notes, axis = moment_sums.moments()
         turns = turns_of(self.ring, alike.numbers, alike.paths())
         reader = bunch.reader
@@ -104,9 +104,7 @@ class SmallBunches(NamedTuple):
             return
         counts = self._counts(alike)
         nodes = [node for node in loader.accesses.whole if node in alike.outline.arrays]
-        summed, is_read = _sums(alike, nodes, counts, bunch, moment_sums)
-        if not summed:
-            return
+        summed, is_read = _sums(alike, nodes, counts, bunch, first, moment_sums)
         stored, own = alike.scalars(self.beam.path), alike.scalars("")
         s, beta_gamma, mass, charge = (
             np.nan if np.isnan(reader.reference(name)) else np.asarray(stored[name], float)
@@ -126,13 +124,18 @@ class SmallBunches(NamedTuple):
 
 
 def _sums(
-    alike: Alike, nodes: list[str], counts: np.ndarray, bunch: Bunch, moment_sums: MomentSums
+    alike: Alike,
+    nodes: list[str],
+    counts: np.ndarray,
+    bunch: Bunch,
+    first: Particles,
+    moment_sums: MomentSums,
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """As `MomentSums.of_each` has them, and which of the iterations could be read."""
-    summed: list[np.ndarray] = []
-    is_read = np.zeros(len(counts), bool)
-    borders = np.flatnonzero(np.diff(counts.cumsum() // _JOINED)) + 1
-    for rows in np.split(np.arange(len(counts)), borders):
+    summed = [one.repeat(len(counts), 0) for one in moment_sums.of_each(first, [first.count])]
+    is_read = np.arange(len(counts)) == 0
+    borders = np.flatnonzero(np.diff(counts[1:].cumsum() // _JOINED)) + 1
+    for rows in np.split(np.arange(1, len(counts)), borders):
         lengths = counts[rows].tolist()
         try:
             stored = alike.some(rows).joined(nodes, lengths)
@@ -140,7 +143,6 @@ def _sums(
             continue
         if stored is not None:
             found = moment_sums.of_each(JoinedParticles(bunch, sum(lengths), stored), lengths)
-            summed = summed or [np.zeros((len(counts), *one.shape[1:])) for one in found]
             for target, values in zip(summed, found, strict=True):
                 target[rows] = values
             is_read[rows] = True
