@@ -14,6 +14,7 @@ from support.beams import write_beamphysics, write_beams
 import openpmd_stream as ops
 from openpmd_stream import plot
 from openpmd_stream.core.component import loader_of
+from openpmd_stream.reduce.columns import Alike
 
 REFERENCE = {"beta_gamma_ref": 100, "mass_ref": 1e-30, "charge_ref": 1e-19}
 
@@ -124,7 +125,12 @@ def test_the_overview_reads_each_array_at_most_twice(path, monkeypatch):
         reads[loader_of(component).log.path, loader_of(component).number, component.path] += 1
         return read(component, key)
 
+    def counted_together(alike, nodes, counts, joined=Alike.joined):
+        reads.update((one.path, one.number, node) for one in alike.references for node in nodes)
+        return joined(alike, nodes, counts)
+
     monkeypatch.setattr(ops.Component, "__getitem__", counted)
+    monkeypatch.setattr(Alike, "joined", counted_together)
     plot.overview(path, recompute=True)
     assert max(reads.values()) == 2
 
