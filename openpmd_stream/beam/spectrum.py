@@ -3,6 +3,7 @@
 Arrays have a row for each particle, and a column for each turn.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ _NEWTON_STEPS = 3
 # So many values at once stay in the processor's cache.
 _VALUES_AT_ONCE = 1 << 15
 _STRIDE = 32
-_POWERS = np.vander(np.arange(_STRIDE, dtype=complex), 3, increasing=True)
+_POWERS = np.vander(np.arange(_STRIDE, dtype=complex), 3, increasing=True).T.copy()
 # A line is clear if it stands this far above the spectrum's median, which noise does not, or if
 # it has this share of the power, for the sake of short signals.
 _ABOVE_NOISE, _MOST_OF_THE_POWER = 4.5, 0.8
@@ -71,8 +72,9 @@ def tunes_of(plane: Plane) -> np.ndarray:
     return found
 
 
+@functools.lru_cache(8)
 def _window(turns: int) -> np.ndarray:
-    """Hann's, with a sum of 1."""
+    """Hann's, with a sum of 1. It is shared, and must not be changed."""
     return np.asarray(np.sin(np.pi * (np.arange(turns) + 0.5) / turns) ** 2 * (2 / turns))
 
 
@@ -104,24 +106,33 @@ def signals(plane: Plane) -> np.ndarray:
 
     def circle(x: np.ndarray, p: np.ndarray) -> np.ndarray:
         """Shear and stretch the ellipse into a circle of radius 1."""
-        across = without(p, x)
-        xx, pp = product(x, x), product(across, across)
-        is_round = (pp > 1e-16 * product(p, p)) & (xx > 0)
-        x, p = x * np.sqrt(_ratio(1, xx))[:, None], across * np.sqrt(_ratio(is_round, pp))[:, None]
+        weighted = x * window
+        xx, xp = _dot(weighted, x), _dot(weighted, p)
+        slope = _ratio(xp, xx)
+        across = p - x * slope[:, None]
+        weighted_across = across * window
+        pp = _dot(weighted_across, across)
+        is_round = (pp > 1e-16 * (pp + slope * xp)) & (xx > 0)
+        # The factors are worked out for each row, and applied to its turns only once.
+        to_x, to_p = np.sqrt(_ratio(1, xx)), np.sqrt(_ratio(is_round, pp))
+        of_x, of_p, size = np.zeros(len(x)), np.ones(len(x)), np.ones(len(x))
         if plane.is_mode:
-            p = _conjugate_to(x, p)
-            size = np.sqrt(_ratio(1.0 + is_round, product(x, x) + product(p, p)))[:, None]
-            x, p = x * size, p * size
+            of_x, of_p = _conjugate_to(x, across, np.array([to_x, to_p]))
+            size = np.sqrt(_ratio(1.0 + is_round, (xx > 0) * (1 + of_x**2) + is_round * of_p**2))
         found = np.empty(x.shape, complex)
-        found.real, found.imag = x * window, p * -window
+        np.multiply(weighted, (to_x * size)[:, None], found.real)
+        weighted *= (-of_x * to_x * size)[:, None]
+        weighted_across *= (of_p * to_p * size)[:, None]
+        np.subtract(weighted, weighted_across, found.imag)
         return found
 
     def peak(x: np.ndarray, p: np.ndarray) -> np.ndarray:
         windowed = circle(x, p)
         return np.asarray(np.abs(_sums(_folded(windowed), np.nan_to_num(lines(windowed)))[0]))
 
-    x, p, energy = map(centred, (plane.position, plane.momentum, plane.energy))
-    if energy.any():
+    x, p, energy = centred(plane.position), centred(plane.momentum), plane.energy
+    if energy is not None and (energy.max(axis=1) > energy.min(axis=1)).any():
+        energy = centred(energy)
         square = without(centred(energy**2), energy)
         x_left, p_left = (without(without(values, energy), square) for values in (x, p))
         left = _ratio(product(x_left, x_left), product(x, x), otherwise=1)
@@ -144,16 +155,27 @@ def signals(plane: Plane) -> np.ndarray:
     return circle(x, p)
 
 
-def _conjugate_to(x: np.ndarray, p: np.ndarray) -> np.ndarray:
+def _dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Of each row."""
+    return np.asarray(np.einsum("ij,ij->i", one, other))
+
+
+def _conjugate_to(
+    x: np.ndarray, p: np.ndarray, scales: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The momentum with which each row's own one-turn map is a rotation, if it has such a map.
 
-    Near a half-integer a few turns cover little of the ellipse, so its moments miss its shape.
+    It is given as its shares of the centred `x` and `p`, each times its `scales`. Near a
+    half-integer a few turns cover little of the ellipse, so its moments miss its shape.
     """
     window = _window(x.shape[1] - 1)
-    pairs = np.stack([x[:, :-1], p[:, :-1], x[:, 1:], p[:, 1:]], axis=1)
-    pairs -= (pairs @ window)[:, :, None]
-    (xx, xp, x_x, x_p), (_, pp, p_x, p_p) = np.moveaxis(
-        pairs[:, :2] * window @ pairs.swapaxes(1, 2), 0, 2
+    ends = x[:, :-1], p[:, :-1], x[:, 1:], p[:, 1:]
+    means = [np.einsum("ij,j->i", values, window) for values in ends]
+    weighted = ends[0] * window, ends[1] * window
+    xx, xp, x_x, x_p, pp, p_x, p_p = (
+        (_dot(weighted[j], ends[k]) - means[j] * means[k]) * scales[j] * scales[k % 2]
+        for j in (0, 1)
+        for k in range(j, 4)
     )
     # The map's terms, each times the same positive determinant.
     shear = (x_x * pp - p_x * xp - p_p * xx + x_p * xp) / 2
@@ -161,9 +183,7 @@ def _conjugate_to(x: np.ndarray, p: np.ndarray) -> np.ndarray:
     square = -drift * kick - shear**2
     is_stable = square > 1e-16
     sine = np.copysign(np.sqrt(np.where(is_stable, square, 1)), drift)
-    return np.where(
-        is_stable[:, None], (shear / sine)[:, None] * x + (drift / sine)[:, None] * p, p
-    )
+    return np.where(is_stable, shear / sine, 0), np.where(is_stable, drift / sine, 1)
 
 
 def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0) -> np.ndarray:
@@ -174,8 +194,11 @@ def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0) -
 
 def transform_of(windowed: np.ndarray, padding: int = 2) -> tuple[np.ndarray, np.ndarray]:
     """Tunes from 0 to 1, and each row's complex amplitudes there."""
-    size = padding * windowed.shape[1]
-    return np.arange(size) / size, np.fft.fft(windowed, size)
+    rows, turns = windowed.shape
+    # NumPy transforms several rows at once, but only if it need not pad them itself.
+    padded = np.zeros((rows, padding * turns), complex)
+    padded[:, :turns] = windowed
+    return np.arange(padding * turns) / (padding * turns), np.fft.fft(padded)
 
 
 def lines(windowed: np.ndarray) -> np.ndarray:
@@ -190,7 +213,9 @@ def clear_lines(windowed: np.ndarray) -> np.ndarray:
     spectrum = np.abs(transform)
     found, turns = _strongest(windowed, tunes, spectrum), windowed.shape[1]
     peaks = spectrum.max(axis=1)
-    is_above_noise = peaks > _ABOVE_NOISE * np.median(spectrum[:, :: -(-turns // 128)], axis=1)
+    some = np.sort(spectrum[:, :: -(-turns // 128)])  # which is quicker than `median`
+    median = (some[:, (some.shape[1] - 1) // 2] + some[:, some.shape[1] // 2]) / 2
+    is_above_noise = peaks > _ABOVE_NOISE * median
     # A real row of power 1 has two lines of a half each, and a complex one has the power 2.
     power = np.where(windowed.imag.any(axis=1), 2, 0.5)
     has_line = is_above_noise | (peaks**2 > _MOST_OF_THE_POWER * power)
@@ -234,10 +259,17 @@ def _folded(windowed: np.ndarray) -> np.ndarray:
 
 def _sums(folded: np.ndarray, tunes: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Of signal(n) exp(-2 pi i q n), of that times n, and of that times n squared."""
-    within = np.arange(_STRIDE)
     starts = _STRIDE * (np.arange(folded.shape[1]) - folded.shape[1] / 2)
-    phase = -2j * np.pi * tunes[:, None]
-    powers = np.exp(phase * within)[:, :, None] * _POWERS
-    plain, once, twice = np.moveaxis(folded @ powers, 2, 0) * np.exp(phase * starts)
+    phase = -2j * np.pi * tunes
+    powers = _progression(1, np.exp(phase), _STRIDE)[:, None] * _POWERS
+    at_starts = _progression(np.exp(phase * starts[0]), np.exp(phase * _STRIDE), len(starts))
+    plain, once, twice = (powers @ folded.swapaxes(1, 2)).swapaxes(0, 1) * at_starts
     first = starts * plain + once
     return plain.sum(axis=1), first.sum(axis=1), (starts * (first + once) + twice).sum(axis=1)
+
+
+def _progression(first: np.ndarray | float, ratios: np.ndarray, length: int) -> np.ndarray:
+    """A geometric one for each row. Products are several times quicker than exponentials."""
+    terms = np.empty((len(ratios), length), complex)
+    terms[:, 0], terms[:, 1:] = first, ratios[:, None]
+    return np.asarray(terms.cumprod(axis=1))
