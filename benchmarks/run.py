@@ -142,8 +142,8 @@ def throughput(bench: Bench) -> None:
     one, two = (
         bench.measure([sys.executable, "-c", MOMENTS, series.path, n, series.turns]) for n in (1, 2)
     )
-    compare("`beam.moments`", one, "plain reads", plain, 0.5)
-    compare("`beam.moments`, 2 workers", two, "1 worker", one, 1.6)
+    compare("`beam.moments`", one, "plain reads", plain, 1 / 1.5)
+    compare("`beam.moments`, 2 workers", two, "1 worker", one, 1.7)
     copied = bench.write(["sh", "-c", f"cp -r {shlex.join([series.path, str(bench.out)])} && sync"])
     compare(
         "Convert, `--no-verify`",
@@ -249,16 +249,22 @@ def _analysis(name: str, series: Input) -> list[object]:
 
 
 def physics(bench: Bench) -> None:
+    series = bench.input("m.bp5", "variable", bench.size(4000, 100), 1000)
+    table("Moments of a small bunch", COMPARISON)
+    ours = bench.measure([sys.executable, "-c", MOMENTS, series.path, 1, series.turns])
+    work = f"{series.particles} particles, {series.turns} turns"
+    compare(work, ours, "reading its arrays", bench.read("ours", series, 1), 0.4)
+
     series = bench.input("m.bp5", "henon", bench.size(1024, 64), bench.size(10_000, 500))
     table("A footprint on the Hénon map", COMPARISON)
     ours, theirs = (bench.measure(_analysis(n, series)) for n in ("footprint", "footprint_nafflib"))
-    compare(f"{series.particles} particles, {series.turns} turns", ours, "nafflib", theirs, 3)
+    compare(f"{series.particles} particles, {series.turns} turns", ours, "nafflib", theirs, 7)
 
     table("Memory", "Work | Ours | Target")
     large = bench.input("m.bp5", "henon", bench.size(1000, 32), bench.size(100_000, 5000))
     bunch = bench.input("m.bp5", "bunch", 1, bench.size(50_000_000, 500_000))
     for name, series, megabytes in (
-        ("footprint", large, 1000),
+        ("footprint", large, 715),
         ("histogram", bunch, 300),
         ("slices", bunch, 300),
     ):
