@@ -5,45 +5,52 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from ..sources.ahead import do_for_each
+from ..sources.descriptors import with_room
 from ..sources.latency import LatencyMonitor
 from ..sources.paths import files_of, names_in
 from ..storage.detect import release
 
 _NOT_OFFERED = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 _ASIDE = ".old"
+# Windows syncs only what is open for writing.
+_WRITABLE = os.O_RDWR | getattr(os, "O_BINARY", 0)
+_BYTES_AT_ONCE = 1 << 20
 
 
-def start_writeback(path: str) -> int:
-    """Let the disk start on a member while the next is prepared. Returns its size."""
-    size = 0
-    for file in files_of(path):
-        descriptor = os.open(file, os.O_RDONLY)
-        try:
-            size += os.fstat(descriptor).st_size
-            if hasattr(os, "posix_fadvise"):
-                os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        finally:
-            os.close(descriptor)
-    return size
+def read_and_flush(path: str, take: Callable[[bytes], object], waits: bool) -> int:
+    """Hand a new file's bytes to `take`, and sync it, or else only let the disk start on it.
 
-
-def sync(path: str) -> int:
-    """Returns the size of a file, and 0 for a folder."""
-    is_folder = os.path.isdir(path)
-    if is_folder and sys.platform == "win32":  # it cannot open one
-        return 0
-    # Windows syncs only what is open for writing.
-    descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+    Returns its size.
+    """
+    descriptor = with_room(os.open, path, _WRITABLE)
     try:
-        size = 0 if is_folder else os.fstat(descriptor).st_size
-        _flush(descriptor)
+        size = left = os.fstat(descriptor).st_size
+        while left and (piece := os.read(descriptor, min(left, _BYTES_AT_ONCE))):
+            take(piece)
+            left -= len(piece)
+        if waits:
+            _flush(descriptor)
+        elif hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
     finally:
         os.close(descriptor)
     return size
+
+
+def sync(path: str, is_folder: bool | None = None) -> None:
+    """Telling whether it `is_folder` saves a request."""
+    is_folder = os.path.isdir(path) if is_folder is None else is_folder
+    if is_folder and sys.platform == "win32":  # it cannot open one
+        return
+    descriptor = with_room(os.open, path, os.O_RDONLY if is_folder else _WRITABLE)
+    try:
+        _flush(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _flush(descriptor: int) -> None:
@@ -68,9 +75,10 @@ def _if_offered() -> Iterator[None]:
             raise
 
 
-def sync_all(path: str) -> int:
-    """A file, or a folder and its files. Returns their size."""
-    return sum(map(sync, dict.fromkeys([*files_of(path), path])))
+def sync_all(path: str) -> None:
+    """A file, or a folder and its files."""
+    for one in dict.fromkeys([*files_of(path), path]):
+        sync(one)
 
 
 def rename(old: str, new: str) -> None:

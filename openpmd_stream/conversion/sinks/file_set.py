@@ -1,13 +1,17 @@
 """A copy with a file for each iteration. A name that matches its pattern is always whole."""
 
 import functools
+import hashlib
 import itertools
 import os
+import shutil
+import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ...core.loader import Loader
 from ...core.view import View
@@ -22,9 +26,10 @@ from ...parallel.workers import is_helper
 from ...problems import ProblemLog, name_iterations
 from ...sources.ahead import map_ahead
 from ...sources.latency import LatencyMonitor
+from ...sources.paths import files_of, names_in
 from ...storage.detect import release
 from .. import durable, writers
-from ..checksums import ChecksumFiles, Hashes, agree, hashes_of
+from ..checksums import ChecksumFiles, Hashes, agree
 from ..compare import Difference, History, differences
 from ..draft import Draft, MemoryBudget, in_memory, most_at_once, portable_references, room_for
 from ..options import Target
@@ -43,7 +48,8 @@ from ..stored import ReadOnce, StoredFile
 from .base import Sink, Work
 
 _BATCH_BYTES = 128 << 20
-_LARGEST_BATCH = 32
+_LARGEST_BATCH = 128
+_LEAST_LOCAL_BYTES = 1 << 30
 # The checksum file is written whole, so a long one waits for this many times what that takes.
 _SECONDS_BETWEEN_MERGES, _PAUSE_TO_MERGE = 2.0, 50
 
@@ -150,24 +156,39 @@ class FileSet(Sink):
 class _Batch(ExitStack):
     """Files that lie in a hidden folder, which is removed on leaving."""
 
-    def __init__(self, pattern: Pattern, scratch_prefix: str) -> None:
+    def __init__(self, pattern: Pattern, scratch_prefix: str, are_folders: bool) -> None:
         super().__init__()
+        self._are_folders, self._unsynced = are_folders, list[tuple[str, bool]]()
         self.folder = self.enter_context(durable.scratch_folder(pattern.folder, scratch_prefix))
         self._pattern, self.outcomes = pattern, list[Outcome]()
 
     def path_of(self, number: int) -> str:
         return os.path.join(self.folder, self._pattern.member_name(number))
 
+    def hashed(self, outcome: Outcome, syncs_now: bool) -> Outcome:
+        """Each file is opened once for its hash, and for sending it to the disk."""
+        name, hashes, size = self._pattern.member_name(outcome.number), {}, 0
+        inside = sorted(names_in(self.path_of(outcome.number))) if self._are_folders else []
+        for file in [f"{name}/{one}" for one in inside] or [name]:
+            path, digest = os.path.join(self.folder, file), hashlib.sha256()
+            size += durable.read_and_flush(path, digest.update, syncs_now)
+            hashes[file] = digest.hexdigest()
+            self._unsynced += [] if syncs_now else [(path, False)]
+        if inside and syncs_now:
+            durable.sync(self.path_of(outcome.number), is_folder=True)
+        elif inside:
+            self._unsynced.append((self.path_of(outcome.number), True))
+        return outcome._replace(hashes=hashes, bytes_written=size)
+
     def sync(self) -> None:
         """Hash and sync those for which that is not done yet."""
-        paths = []
-        for at, outcome in enumerate(self.outcomes):
-            if outcome.read and outcome.hashes is None:
-                paths.append(self.path_of(outcome.number))
-                self.outcomes[at] = _hashed(outcome, paths[-1], durable.start_writeback)
+        self.outcomes = [
+            self.hashed(one, syncs_now=False) if one.read and one.hashes is None else one
+            for one in self.outcomes
+        ]
         # Syncing a batch takes one commit of the file system's journal, not one for each file.
-        for path in paths:
-            durable.sync_all(path)
+        for path, is_folder in self._unsynced:
+            durable.sync(path, is_folder)
 
 
 @dataclass
@@ -226,7 +247,8 @@ class _Copier:
 
     def _write_all(self, references: list[Reference]) -> _Batch:
         with ExitStack() as stack:
-            batch = stack.enter_context(_Batch(self.pattern, self.scratch_prefix))
+            are_folders = self.target.format != "hdf5"
+            batch = stack.enter_context(_Batch(self.pattern, self.scratch_prefix, are_folders))
             layouts = self.layouts if len(references) > 1 else None
             write = functools.partial(self._write, batch, MemoryBudget(self.target.memory), layouts)
             ahead = map_ahead(write, references, most_at_once, True, self.latency_monitor)
@@ -271,8 +293,12 @@ class _Copier:
                 durable.remove(path)
             draft = writers.prepare(loader, self.target, writer, is_thorough)
             with room_for(draft, budget):
-                draft.arrays.update(in_memory(draft.arrays, most_bytes) or {})
-                writers.write(draft, path, self.target)
+                held = in_memory(draft.arrays, most_bytes)
+                draft.arrays.update(held or {})
+                if held is not None and is_helper() and _has_local_room():
+                    _write_by_way_of_local_disk(draft, path, self.target)
+                else:
+                    writers.write(draft, path, self.target)
                 if not self.verify:
                     return draft, []
                 alike = None if layouts is None else (layouts, reference.number)
@@ -288,8 +314,22 @@ class _Copier:
             raise not_arrived(f"Iteration {reference.number}", self.pattern.path, found)
         outcome = Outcome(reference.number, True, problems_of(draft, log), origin=origin_of(loader))
         # On a slow file system, the other helpers go on meanwhile.
-        return _hashed(outcome, path, durable.sync_all) if is_helper() else outcome
+        return batch.hashed(outcome, syncs_now=True) if is_helper() else outcome
 
 
-def _hashed(outcome: Outcome, path: str, send_to_disk: Callable[[str], int]) -> Outcome:
-    return outcome._replace(hashes=hashes_of(path), bytes_written=send_to_disk(path))
+@functools.cache
+def _has_local_room() -> bool:
+    with suppress(OSError):
+        return shutil.disk_usage(tempfile.gettempdir()).free > _LEAST_LOCAL_BYTES
+    return False
+
+
+def _write_by_way_of_local_disk(draft: Draft, path: str, target: Target) -> None:
+    """The libraries hold Python's lock while they wait, so helpers could not overlap requests."""
+    with tempfile.TemporaryDirectory(prefix="openpmd-stream-") as folder:
+        local = os.path.join(folder, os.path.basename(path))
+        writers.write(draft, local, target)
+        if target.format != "hdf5":
+            os.mkdir(path)
+        for file in files_of(local):
+            Path(path + file.removeprefix(local)).write_bytes(Path(file).read_bytes())

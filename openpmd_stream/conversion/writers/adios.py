@@ -22,7 +22,7 @@ def _parameters(target: Target) -> dict[str, str]:
     parameters = PARAMETERS | {"AsyncOpen": "off"} | target.bp4_buffer()
     if target.format == "bp5":
         # Arrays from this size up go to the file from our memory, without a copy in between.
-        parameters |= {"BufferChunkSize": "1Mb", "MinDeferredSize": "64Kb"}
+        parameters |= {"BufferChunkSize": "1Mb", "MinDeferredSize": "4Kb"}
     if target.is_variable_based:
         parameters["StripeSize"] = "8"  # a step is not padded to 4 kB
     return parameters
