@@ -172,10 +172,11 @@ def footprint(
         with closing(analysed):
             for part in analysed:
                 parts.append(part)
-                particles += len(part)
+                particles += len(part["turns"])
                 if report and (done := outputs * particles // len(followed)) > told:
                     report(told := done, outputs)
-    table = pandas.concat(parts).set_axis(pandas.Index(followed, name="id"))
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    table = pandas.DataFrame(joined, pandas.Index(followed, name="id"))
     table.insert(len(table.columns) - 2, "delta0", deltas)
     axes, starts = names[:4:2], [*names[:4], names[5], "delta"]
     actions = [f"j{name}" for name in axes]
@@ -243,8 +244,8 @@ def _analyse(
     turns: np.ndarray,
     one_turn: OneTurnMap | None,
     momentum: float | None,
-) -> pandas.DataFrame:
-    """`values` are by turn, quantity and particle."""
+) -> dict[str, np.ndarray]:
+    """The columns for some particles. `values` are by turn, quantity and particle."""
     tracks = np.empty((*values.shape[1:], len(values)))
     for turn in range(0, len(values), _TURNS_AT_ONCE):
         some = slice(turn, turn + _TURNS_AT_ONCE)
@@ -264,12 +265,13 @@ def _analyse(
     for rows, span in spectrum.groups(first, end):
         half = (span.stop - span.start) // 2
         for k, plane in enumerate(planes_in(tracks[:, rows, span], one_turn)):
-            tunes[k, rows] = spectrum.clear_lines(spectrum.signals(plane))
+            windowed = spectrum.signals(plane)
+            tunes[k, rows] = spectrum.clear_lines(windowed)
             if plane.is_mode and plane.momentum is not None:
                 actions[k, rows] = (plane.position[:, 0] ** 2 + plane.momentum[:, 0] ** 2) / 2
             if half >= spectrum.FEWEST_TURNS:
                 early, late = (
-                    spectrum.lines(spectrum.signals(plane.part(slice(None), turns)))
+                    spectrum.lines(spectrum.part_of_signals(windowed, turns))
                     for turns in (slice(half), slice(-half, None))
                 )
                 shifts[k, rows] = (late - early + 0.5) % 1 - 0.5
@@ -283,4 +285,4 @@ def _analyse(
         "lost_turn": np.append(turns, np.nan)[end],
     }
     columns |= {f"{names[row]}0": starts[row] for row in (0, 1, 2, 3, 5)}
-    return pandas.DataFrame(columns | {f"j{names[0]}": actions[0], f"j{names[2]}": actions[1]})
+    return columns | {f"j{names[0]}": actions[0], f"j{names[2]}": actions[1]}

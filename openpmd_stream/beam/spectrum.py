@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 FEWEST_TURNS = 8
-_NEWTON_STEPS = 3
+_NEWTON_STEPS = 2
 # So many values at once stay in the processor's cache.
-_VALUES_AT_ONCE = 1 << 15
+_VALUES_AT_ONCE = 1 << 16
 _STRIDE = 32
 _POWERS = np.vander(np.arange(_STRIDE, dtype=complex), 3, increasing=True).T.copy()
 # A line is clear if it stands this far above the spectrum's median, which noise does not, or if
@@ -155,6 +155,15 @@ def signals(plane: Plane) -> np.ndarray:
     return circle(x, p)
 
 
+def part_of_signals(windowed: np.ndarray, turns: slice) -> np.ndarray:
+    """Some turns of what `signals` gave, centred and windowed on their own."""
+    whole = _window(windowed.shape[1])[turns]
+    window = _window(len(whole))
+    part = windowed[:, turns] * (window / whole)
+    part -= part.sum(axis=1)[:, None] * window
+    return np.asarray(part)
+
+
 def _dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Of each row."""
     return np.asarray(np.einsum("ij,ij->i", one, other))
@@ -187,16 +196,15 @@ def _conjugate_to(
 
 
 def _ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0) -> np.ndarray:
-    return np.asarray(
-        np.divide(above, below, out=np.full(len(below), float(otherwise)), where=below > 0)
-    )
+    is_defined = below > 0
+    return np.where(is_defined, above / np.where(is_defined, below, 1), otherwise)
 
 
 def transform_of(windowed: np.ndarray, padding: int = 2) -> tuple[np.ndarray, np.ndarray]:
-    """Tunes from 0 to 1, and each row's complex amplitudes there."""
+    """Tunes from 0 to 1, and each row's complex amplitudes there, in single precision."""
     rows, turns = windowed.shape
     # NumPy transforms several rows at once, but only if it need not pad them itself.
-    padded = np.zeros((rows, padding * turns), complex)
+    padded = np.zeros((rows, padding * turns), np.complex64)
     padded[:, :turns] = windowed
     return np.arange(padding * turns) / (padding * turns), np.fft.fft(padded)
 
@@ -237,13 +245,18 @@ def clear_lines(windowed: np.ndarray) -> np.ndarray:
 def _strongest(windowed: np.ndarray, tunes: np.ndarray, spectrum: np.ndarray) -> np.ndarray:
     # A drift must not hide a weaker line.
     slowest = int(np.ceil(_SLOWEST * len(tunes) / windowed.shape[1]))
-    found = tunes[slowest + spectrum[:, slowest : 1 - slowest].argmax(axis=1)]
+    at = slowest + spectrum[:, slowest : 1 - slowest].argmax(axis=1)
+    # Near its top, the logarithm of a line is nearly a parabola.
+    around = np.take_along_axis(spectrum, (at[:, None] + [-1, 0, 1]) % len(tunes), axis=1)
+    before, top, after = np.log(np.maximum(around, 1e-30), dtype=float).T
+    shift = _ratio(after - before, 4 * top - 2 * (before + after))
+    found = tunes[at] + tunes[1] * np.clip(shift, -1, 1)
     folded = _folded(windowed)
     for _ in range(_NEWTON_STEPS):  # to the maximum of the power, between the FFT's bins
         value, first, second = _sums(folded, found)
         rise = (value.conjugate() * first).imag
         bend = (value.conjugate() * second).real - np.abs(first) ** 2
-        bend += 2 * _ratio(rise**2, np.abs(value) ** 2)  # its logarithm is nearly a parabola
+        bend += 2 * _ratio(rise**2, np.abs(value) ** 2)
         found = found + np.clip(_ratio(rise, bend) / (2 * np.pi), -tunes[1], tunes[1])
     found = np.where(windowed.imag.any(axis=1), found, np.minimum(found, 1 - found))
     return np.where(windowed.real.any(axis=1), found % 1, np.nan)
