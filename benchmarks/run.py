@@ -258,7 +258,7 @@ def physics(bench: Bench) -> None:
     series = bench.input("m.bp5", "henon", bench.size(1024, 64), bench.size(10_000, 500))
     table("A footprint on the Hénon map", COMPARISON)
     ours, theirs = (bench.measure(_analysis(n, series)) for n in ("footprint", "footprint_nafflib"))
-    compare(f"{series.particles} particles, {series.turns} turns", ours, "nafflib", theirs, 7)
+    compare(f"{series.particles} particles, {series.turns} turns", ours, "nafflib", theirs, 3)
 
     table("Memory", "Work | Ours | Target")
     large = bench.input("m.bp5", "henon", bench.size(1000, 32), bench.size(100_000, 5000))

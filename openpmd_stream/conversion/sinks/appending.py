@@ -13,7 +13,7 @@ from ...errors import UNREADABLE, AccessError
 from ...index.base import in_batches
 from ...index.reference import Reference, StepReference
 from ...index.store_index import StoreIndex
-from ...parallel import ordered_map
+from ...parallel import Workers, ordered_map
 from ...parallel.threads import Background
 from ...problems import ProblemLog
 from ...sources.ahead import map_ahead
@@ -51,6 +51,9 @@ class Prepared(NamedTuple):
 
 def prepared_drafts(work: Work, target: Target) -> Generator[Prepared, None, None]:
     view, workers = work.view, work.workers
+    is_light = target.keeps_everything and work.typical_bytes <= target.small_bytes
+    if is_light and workers.executor is None:  # sending values costs more than reading them
+        workers = Workers()
     references = portable_references(view, work.numbers, workers, work.total is None)
     here = _Preparer(target, view.path, target.small_bytes, is_sent=False)
     with closing(references):
