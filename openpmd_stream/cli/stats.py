@@ -105,10 +105,17 @@ def command(
 
 def _of_beam(view: "View", columns: list[str], few: bool, analysis: dict[str, Any]) -> Shown:
     from ..beam.summary import choose_columns, notes_on, summaries, units_of_shown
+    from ..core.description import grids
+    from ..errors import UnknownKeyError, add_to_message
 
     with progress_bar("Reading") as progress:
         table = summaries(view, progress=progress, columns=columns, **analysis)
-    shown = choose_columns(table, columns, view.path, few)
+    try:
+        shown = choose_columns(table, columns, view.path, few)
+    except UnknownKeyError as error:
+        if grids(view):
+            add_to_message(error, "The columns of its meshes need --fields.")
+        raise
     return shown, units_of_shown(table, shown), notes_on(table, shown)
 
 

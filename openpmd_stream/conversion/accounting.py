@@ -16,6 +16,7 @@ from ..sources.identity import FileStat, stat_of
 from ..sources.paths import files_of, join, real_path
 from ..sources.url import Url
 from ..storage.formats import is_stream
+from .cropping import OUTSIDE
 from .options import FieldChoice, ParticleChoice
 from .report import Report
 from .sinks import Sink
@@ -76,6 +77,12 @@ def account_for(report: Report, view: View, sink: Sink) -> None:
         report.left_out.append(f"particles ({target.particles.describe()})")
     if target.fields != FieldChoice():
         report.left_out.append(f"part of the fields ({target.fields.describe()})")
+    first = min(held, default=None)
+    if any(p.message.endswith(OUTSIDE) and p.iterations[0] == first for p in report.problems):
+        report.notes.append(
+            "openPMD-viewer shows only the fields of the first iteration, which has lost some. "
+            "If the window reaches the box later, begin the copy there with --start."
+        )
     known = {_any_padding(view.path), _any_padding(target.place.path)}
     # A server is asked for nothing but the series.
     is_alone = isinstance(view.path, Url) or is_stream(view.path)

@@ -20,6 +20,7 @@ from .options import FieldChoice, Target
 
 # In cells. A value on the box's edge is inside, even if its grid is stored in single precision.
 _ROUNDING = 1e-3
+OUTSIDE = "has no value in the chosen cells, and is left out."
 
 
 class Grid(NamedTuple):
@@ -267,7 +268,7 @@ def _crop_mesh(
         for held in draft.attrs, draft.arrays:
             for path in [path for path in held if within(path, draft.path_of(node))]:
                 del held[path]
-        draft.changed.append(f"{node} has no value in the chosen cells, and is left out.")
+        draft.changed.append(f"{node} {OUTSIDE}")
     return True
 
 

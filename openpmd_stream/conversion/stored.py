@@ -1,6 +1,6 @@
 """One iteration of a copy, read through the storage layer alone, under the paths of its draft."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -41,19 +41,8 @@ class StoredFile(NamedTuple):
     path: str
     # Its files, from the copy's folder, if they are known.
     listed: tuple[str, ...] = ()
-    # If it is one of many that are being written: their layouts, and its iteration.
-    alike: tuple[MemberLayouts, int] | None = None
-
-    def _matched(self) -> Step | None:
-        if self.alike is None or self.alike[0].pauses(1):
-            return None
-        (layouts, number), path, stat = self.alike, self.path, store_stat(self.path)
-
-        def open_whole(_: int) -> StoreIndex:
-            return require_whole_member(path, number, stat).member or open_member(path, stat)
-
-        step: Any = layouts.match([number], lambda _: path, lambda _: stat, open_whole)[0]
-        return step if step and step.owner.is_whole(step.layout, stat, True, True) else None
+    # Its one step, if a layout has shown that the file is whole.
+    matched: Step | None = None
 
     def _decoded(self) -> Step:
         store = require_finished(self.path)[1] or open_store(self.path)
@@ -66,7 +55,7 @@ class StoredFile(NamedTuple):
         return store.step(0)
 
     def tree(self) -> Tree:
-        tree = (self._matched() or self._decoded()).read([""])
+        tree = (self.matched or self._decoded()).read([""])
         attrs: dict[str, Attributes] = {
             node: dict(with_booleans(stored, tree.attrs.get(BOOLEANS + node)).items())
             for node, stored in tree.attrs.items()
@@ -87,6 +76,26 @@ class StoredFile(NamedTuple):
 
     def portable(self) -> "StoredFile":
         return self
+
+
+def files_with_layouts(paths: Mapping[int, str], layouts: MemberLayouts) -> Iterator[StoredFile]:
+    """Those at `paths`, by iteration. One alone is not worth a layout."""
+    numbers = list(paths)
+    if len(numbers) < 2 or layouts.pauses(len(numbers)):
+        yield from map(StoredFile, paths.values())
+        return
+    stats = {number: store_stat(path) for number, path in paths.items()}
+
+    def open_whole(number: int) -> StoreIndex:
+        path, stat = paths[number], stats[number]
+        return require_whole_member(path, number, stat).member or open_member(path, stat)
+
+    while numbers:
+        steps: list[Any] = layouts.match(numbers, paths.get, stats.get, open_whole)
+        for number, step in zip(numbers, steps, strict=False):
+            is_whole = step and step.owner.is_whole(step.layout, stats[number], True, True)
+            yield StoredFile(paths[number], matched=step if is_whole else None)
+        numbers = numbers[len(steps) :]
 
 
 class StoredIteration(NamedTuple):

@@ -1,5 +1,6 @@
 """The minimum, maximum and rms of each mesh component, by iteration."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -37,8 +38,12 @@ class _UndefinedError(Exception):
 
 
 def has_meshes(view: View) -> bool:
-    """In its first or last iteration."""
-    return any(mesh_components(loader_of(one)) for one in sample_iterations(view))
+    """In any iteration: a moving window may only pass through the box of a copy."""
+    for iteration in itertools.chain(sample_iterations(view), view):
+        with suppress(*UNREADABLE):
+            if mesh_components(loader_of(iteration)):
+                return True
+    return False
 
 
 def field_summaries(

@@ -138,9 +138,9 @@ def constant(
 def stated_shape(attrs: Attributes) -> tuple[int, ...] | None:
     """A constant's, unless it is missing or cannot be one."""
     numbers = _as_numbers(attrs.get("shape"))
-    if numbers is None or not all(0 <= n < _UNDEFINED and n % 1 == 0 for n in numbers.tolist()):
-        return None
-    return tuple(map(int, numbers.tolist()))
+    lengths = [] if numbers is None else numbers.tolist()
+    is_possible = lengths and all(0 <= n < _UNDEFINED and n % 1 == 0 for n in lengths)
+    return tuple(map(int, lengths)) if is_possible else None
 
 
 def text(attrs: Editable, note: Note) -> None:
@@ -192,7 +192,7 @@ def _set_aside(attrs: Editable, name: str) -> None:
 
 def _as_numbers(value: Value) -> np.ndarray | None:
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "iuf" and value.size:
-        return np.ravel(value)
+        return value.ravel()
     return None
 
 

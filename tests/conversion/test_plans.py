@@ -82,10 +82,10 @@ def test_a_repair_that_only_some_values_need_is_made_in_each(tmp_path, fast_disk
 
 @pytest.mark.parametrize("suffix", ["bp5", "bp4", "h5"])
 def test_reading_back_through_a_layout_finds_a_changed_value(tmp_path, monkeypatch, suffix):
-    source, write = monitor.write(tmp_path / "s.bp5", 64, encoding="variable"), writers.write
+    source, write = monitor.write(tmp_path / "s.bp5", 320, encoding="variable"), writers.write
 
     def spoil(draft, path, target):
-        if draft.number == monitor.index_of(50):
+        if draft.number == monitor.index_of(130):
             species = draft.attrs[f"{draft.group}/particles/beam"]
             spoilt = species | {"s_ref": species["s_ref"] + 1}
             draft = draft._replace(attrs=draft.attrs | {f"{draft.group}/particles/beam": spoilt})
@@ -94,4 +94,4 @@ def test_reading_back_through_a_layout_finds_a_changed_value(tmp_path, monkeypat
     monkeypatch.setattr(writers, "write", spoil)
     with pytest.raises(ops.VerificationError, match="s_ref"):
         ops.convert(source, tmp_path / "c" / f"m_%T.{suffix}")
-    assert len(ops.open(tmp_path / "c" / f"m_%T.{suffix}")) == 48
+    assert len(ops.open(tmp_path / "c" / f"m_%T.{suffix}")) == 120

@@ -1,6 +1,8 @@
 """On a slow file system several files are written at once, with the same guarantees."""
 
 import os
+import shutil
+import tempfile
 import threading
 
 import pytest
@@ -101,3 +103,18 @@ print(ops.convert(*sys.argv[1:]).complete)
 """
     source = runs.write(tmp_path / "run" / "variable.bp5", range(200))
     assert run_python(code, source, dest) == "True"
+
+
+def test_what_a_kill_leaves_in_the_temporary_folder_goes_on_resuming(tmp_path, dest, monkeypatch):
+    source, local = runs.write(tmp_path / "run" / "variable.bp5", range(32)), tmp_path / "local"
+    local.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(local))
+    seen = set()
+    watch_writes(monkeypatch, lambda draft: seen.update(os.listdir(local)))
+    ops.convert(source, dest)
+    assert seen and not os.listdir(local)
+    for name in *seen, "openpmd-stream-of-another-job":
+        (local / name).mkdir()
+    shutil.rmtree(next(dest.parent.glob("m_*")))
+    assert ops.convert(source, dest, resume=True).complete
+    assert os.listdir(local) == ["openpmd-stream-of-another-job"]

@@ -264,3 +264,11 @@ def test_the_viewer_and_the_validator_on_modes(tmp_path):
     for path, records in source[last].particles.items():
         copied = ops.open(tmp_path / "few")[last].particles[path]
         assert copied["position/x"][...].tobytes() == records["position/x"][...].tobytes()
+
+
+def test_a_box_that_misses_both_ends_of_the_run(tmp_path, source):
+    options = {"box": {"z": (22, 28)}, "include": "meshes/E"}
+    assert "--start" in str(ops.convert(source, tmp_path / "all.h5", **options))
+    assert "--start" not in str(ops.convert(source, tmp_path / "late.h5", start=1, **options))
+    done = CliRunner().invoke(commands, ["stats", str(tmp_path / "all.h5"), "--json"])
+    assert [row["E_y_max"] for row in json.loads(done.stdout)] == [None, 0.1, None]

@@ -30,8 +30,16 @@ from ...sources.paths import files_of, names_in
 from ...storage.detect import release
 from .. import durable, writers
 from ..checksums import ChecksumFiles, Hashes, agree
-from ..compare import Difference, History, differences
-from ..draft import Draft, MemoryBudget, in_memory, most_at_once, portable_references, room_for
+from ..compare import History, differences
+from ..draft import (
+    Draft,
+    MemoryBudget,
+    in_memory,
+    most_at_once,
+    portable_references,
+    room_for,
+    stored_bytes,
+)
 from ..options import Target
 from ..outcome import (
     Outcome,
@@ -44,11 +52,11 @@ from ..outcome import (
 )
 from ..salvage import with_second_try
 from ..state import State
-from ..stored import ReadOnce, StoredFile
+from ..stored import ReadOnce, StoredFile, files_with_layouts
 from .base import Sink, Work
 
 _BATCH_BYTES = 128 << 20
-_LARGEST_BATCH = 128
+_LARGEST_BATCH, _READ_BACK_TOGETHER = 128, 32
 _LEAST_LOCAL_BYTES = 1 << 30
 # The checksum file is written whole, so a long one waits for this many times what that takes.
 _SECONDS_BETWEEN_MERGES, _PAUSE_TO_MERGE = 2.0, 50
@@ -121,6 +129,7 @@ class FileSet(Sink):
                     yield outcomes
         finally:
             self._forget()
+            copier.remove_local_leftovers()
 
     def read_back(self, number: int) -> StoredFile:
         return StoredFile(self._pattern.member_path(number))
@@ -249,13 +258,20 @@ class _Copier:
         with ExitStack() as stack:
             are_folders = self.target.format != "hdf5"
             batch = stack.enter_context(_Batch(self.pattern, self.scratch_prefix, are_folders))
-            layouts = self.layouts if len(references) > 1 else None
-            write = functools.partial(self._write, batch, MemoryBudget(self.target.memory), layouts)
-            ahead = map_ahead(write, references, most_at_once, True, self.latency_monitor)
+            write = functools.partial(self._write_group, batch, MemoryBudget(self.target.memory))
+            groups = self._groups(references)
+            ahead = map_ahead(write, groups, most_at_once, True, self.latency_monitor)
             with closing(ahead):
-                batch.outcomes += ahead
+                batch.outcomes += itertools.chain.from_iterable(ahead)
             stack.pop_all()
         return batch
+
+    def _groups(self, references: list[Reference]) -> Iterator[list[Reference]]:
+        """The first file shows whether storage is slow. If so, each goes to a helper on its own."""
+        was_slow = self.latency_monitor.is_slow()
+        yield references[:1]
+        size = 1 if was_slow or self.latency_monitor.is_slow() else _READ_BACK_TOGETHER
+        yield from (references[at : at + size] for at in range(1, len(references), size))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -277,44 +293,84 @@ class _Copier:
             self.checksum_files.confirm(note)
         return batch.outcomes
 
+    def _write_group(
+        self, batch: _Batch, budget: MemoryBudget, references: list[Reference]
+    ) -> list[Outcome]:
+        """Small iterations wait in memory, and are read back together."""
+        outcomes, waiting, size = [], list[Draft](), 0
+        for at, reference in enumerate(references, 1):
+            before = len(waiting)
+            outcomes.append(self._write(batch, budget, reference, waiting))
+            size += sum(map(stored_bytes, waiting[before:]))
+            if at == len(references) or size > self.target.small_bytes:
+                self._verify(batch, waiting)
+                waiting, size = [], 0
+        if not is_helper():
+            return outcomes
+        # On a slow file system, the other helpers go on meanwhile.
+        return [batch.hashed(one, syncs_now=True) if one.read else one for one in outcomes]
+
     def _write(
-        self,
-        batch: _Batch,
-        budget: MemoryBudget,
-        layouts: MemberLayouts | None,
-        reference: Reference,
+        self, batch: _Batch, budget: MemoryBudget, reference: Reference, waiting: list[Draft]
     ) -> Outcome:
+        """The file is verified, or else its draft joins those that are `waiting` for that."""
         path = batch.path_of(reference.number)
         log, writer = ProblemLog(self.state.source, quiet=True), writers.choose_writer(self.target)
-        loader, most_bytes = Loader(reference, log), self.target.small_bytes
+        loader = Loader(reference, log)
 
-        def write(is_thorough: bool) -> tuple[Draft, list[Difference]]:
+        def write(is_thorough: bool) -> Draft:
             if is_thorough:
                 durable.remove(path)
             draft = writers.prepare(loader, self.target, writer, is_thorough)
             with room_for(draft, budget):
-                held = in_memory(draft.arrays, most_bytes)
+                held = in_memory(draft.arrays, self.target.small_bytes)
                 draft.arrays.update(held or {})
                 if held is not None and is_helper() and _has_local_room():
-                    _write_by_way_of_local_disk(draft, path, self.target)
+                    self._write_by_way_of_local_disk(draft, path)
                 else:
                     writers.write(draft, path, self.target)
-                if not self.verify:
-                    return draft, []
-                alike = None if layouts is None else (layouts, reference.number)
-                stored = ReadOnce(StoredFile(path, alike=alike), most_bytes)
-                return draft, differences(draft, stored, self.target, History())
+                if held is None:
+                    self._verify(batch, [draft])
+                else:
+                    waiting.append(draft)
+            return draft
 
         try:
-            draft, found = with_second_try(write)
+            draft = with_second_try(write)
         except (*UNREADABLE, AccessError) as error:
             durable.remove(path)
             return not_read(reference.number, error)
-        if found:
-            raise not_arrived(f"Iteration {reference.number}", self.pattern.path, found)
-        outcome = Outcome(reference.number, True, problems_of(draft, log), origin=origin_of(loader))
-        # On a slow file system, the other helpers go on meanwhile.
-        return batch.hashed(outcome, syncs_now=True) if is_helper() else outcome
+        return Outcome(reference.number, True, problems_of(draft, log), origin=origin_of(loader))
+
+    @property
+    def _local_prefix(self) -> str:
+        """Of this job's temporary folders, and of those of a killed one that it goes on with."""
+        return f"openpmd-stream-{self.state.token}{self.scratch_prefix}"
+
+    def _write_by_way_of_local_disk(self, draft: Draft, path: str) -> None:
+        """The libraries hold Python's lock while they wait, so helpers could overlap nothing."""
+        with tempfile.TemporaryDirectory(prefix=self._local_prefix) as folder:
+            local = os.path.join(folder, os.path.basename(path))
+            writers.write(draft, local, self.target)
+            if self.target.format != "hdf5":
+                os.mkdir(path)
+            for file in files_of(local):
+                Path(path + file.removeprefix(local)).write_bytes(Path(file).read_bytes())
+
+    def remove_local_leftovers(self) -> None:
+        with suppress(Error, OSError):
+            for name in names_in(folder := tempfile.gettempdir()):
+                if name.startswith(self._local_prefix):
+                    durable.remove(os.path.join(folder, name))
+
+    def _verify(self, batch: _Batch, drafts: list[Draft]) -> None:
+        if not self.verify:
+            return
+        paths = {draft.number: batch.path_of(draft.number) for draft in drafts}
+        for draft, file in zip(drafts, files_with_layouts(paths, self.layouts), strict=True):
+            stored = ReadOnce(file, self.target.small_bytes)
+            if found := differences(draft, stored, self.target, History()):
+                raise not_arrived(f"Iteration {draft.number}", self.pattern.path, found)
 
 
 @functools.cache
@@ -322,14 +378,3 @@ def _has_local_room() -> bool:
     with suppress(OSError):
         return shutil.disk_usage(tempfile.gettempdir()).free > _LEAST_LOCAL_BYTES
     return False
-
-
-def _write_by_way_of_local_disk(draft: Draft, path: str, target: Target) -> None:
-    """The libraries hold Python's lock while they wait, so helpers could not overlap requests."""
-    with tempfile.TemporaryDirectory(prefix="openpmd-stream-") as folder:
-        local = os.path.join(folder, os.path.basename(path))
-        writers.write(draft, local, target)
-        if target.format != "hdf5":
-            os.mkdir(path)
-        for file in files_of(local):
-            Path(path + file.removeprefix(local)).write_bytes(Path(file).read_bytes())
