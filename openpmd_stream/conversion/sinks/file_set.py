@@ -56,7 +56,7 @@ from ..stored import ReadOnce, StoredFile, files_with_layouts
 from .base import Sink, Work
 
 _BATCH_BYTES = 128 << 20
-_LARGEST_BATCH, _READ_BACK_TOGETHER = 128, 32
+_LARGEST_BATCH = 128
 _LEAST_LOCAL_BYTES = 1 << 30
 # The checksum file is written whole, so a long one waits for this many times what that takes.
 _SECONDS_BETWEEN_MERGES, _PAUSE_TO_MERGE = 2.0, 50
@@ -258,20 +258,20 @@ class _Copier:
         with ExitStack() as stack:
             are_folders = self.target.format != "hdf5"
             batch = stack.enter_context(_Batch(self.pattern, self.scratch_prefix, are_folders))
-            write = functools.partial(self._write_group, batch, MemoryBudget(self.target.memory))
-            groups = self._groups(references)
-            ahead = map_ahead(write, groups, most_at_once, True, self.latency_monitor)
+            write = functools.partial(self._write, batch, MemoryBudget(self.target.memory))
+            ahead = map_ahead(write, references, most_at_once, True, self.latency_monitor)
+            waiting, size = list[Draft](), 0
             with closing(ahead):
-                batch.outcomes += itertools.chain.from_iterable(ahead)
+                for outcome, unverified in ahead:
+                    batch.outcomes.append(outcome)
+                    waiting += unverified
+                    size += sum(map(stored_bytes, unverified))
+                    if size > self.target.small_bytes:
+                        self._verify(batch, waiting)
+                        waiting, size = [], 0
+            self._verify(batch, waiting)
             stack.pop_all()
         return batch
-
-    def _groups(self, references: list[Reference]) -> Iterator[list[Reference]]:
-        """The first file shows whether storage is slow. If so, each goes to a helper on its own."""
-        was_slow = self.latency_monitor.is_slow()
-        yield references[:1]
-        size = 1 if was_slow or self.latency_monitor.is_slow() else _READ_BACK_TOGETHER
-        yield from (references[at : at + size] for at in range(1, len(references), size))
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -293,30 +293,13 @@ class _Copier:
             self.checksum_files.confirm(note)
         return batch.outcomes
 
-    def _write_group(
-        self, batch: _Batch, budget: MemoryBudget, references: list[Reference]
-    ) -> list[Outcome]:
-        """Small iterations wait in memory, and are read back together."""
-        outcomes, waiting, size = [], list[Draft](), 0
-        for at, reference in enumerate(references, 1):
-            before = len(waiting)
-            outcomes.append(self._write(batch, budget, reference, waiting))
-            size += sum(map(stored_bytes, waiting[before:]))
-            if at == len(references) or size > self.target.small_bytes:
-                self._verify(batch, waiting)
-                waiting, size = [], 0
-        if not is_helper():
-            return outcomes
-        # On a slow file system, the other helpers go on meanwhile.
-        return [batch.hashed(one, syncs_now=True) if one.read else one for one in outcomes]
-
     def _write(
-        self, batch: _Batch, budget: MemoryBudget, reference: Reference, waiting: list[Draft]
-    ) -> Outcome:
-        """The file is verified, or else its draft joins those that are `waiting` for that."""
+        self, batch: _Batch, budget: MemoryBudget, reference: Reference
+    ) -> tuple[Outcome, list[Draft]]:
+        """With its draft, if that is held in memory to be read back together with others."""
         path = batch.path_of(reference.number)
         log, writer = ProblemLog(self.state.source, quiet=True), writers.choose_writer(self.target)
-        loader = Loader(reference, log)
+        loader, waiting = Loader(reference, log), list[Draft]()
 
         def write(is_thorough: bool) -> Draft:
             if is_thorough:
@@ -329,7 +312,7 @@ class _Copier:
                     self._write_by_way_of_local_disk(draft, path)
                 else:
                     writers.write(draft, path, self.target)
-                if held is None:
+                if held is None or is_helper():
                     self._verify(batch, [draft])
                 else:
                     waiting.append(draft)
@@ -339,8 +322,10 @@ class _Copier:
             draft = with_second_try(write)
         except (*UNREADABLE, AccessError) as error:
             durable.remove(path)
-            return not_read(reference.number, error)
-        return Outcome(reference.number, True, problems_of(draft, log), origin=origin_of(loader))
+            return not_read(reference.number, error), []
+        outcome = Outcome(reference.number, True, problems_of(draft, log), origin=origin_of(loader))
+        # On a slow file system, the other helpers go on meanwhile.
+        return batch.hashed(outcome, syncs_now=True) if is_helper() else outcome, waiting
 
     @property
     def _local_prefix(self) -> str:
