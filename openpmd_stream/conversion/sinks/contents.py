@@ -114,7 +114,10 @@ class Unfinished:
 
     def add_checkpoint(self, checkpoint: Checkpoint, origins: Mapping[int, Origin]) -> None:
         """Only once all that it stands for is on the disk."""
-        durable.sync_all(self.path)
+        # Not all that the folder holds: the writer goes on, and its profiling.json comes and goes.
+        files = [os.path.join(self.path, name) for name in _FILES] if self.is_bp else []
+        for path in *filter(os.path.lexists, files), self.path:
+            durable.sync(path)
         # The line break ends whatever a kill has left of the line before.
         lines = "\n" + Checksums(origins=origins).iteration_lines()
         for path, text in (self._origins, lines), (self._checkpoints, checkpoint.line()):
