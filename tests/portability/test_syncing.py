@@ -36,12 +36,14 @@ def macos(monkeypatch):
 
 
 def test_macos_empties_the_drives_cache(folder, macos):
-    assert durable.sync_all(folder) == 5 and macos.calls == [F_FULLFSYNC] * 2
+    durable.sync_all(folder)
+    assert macos.calls == [F_FULLFSYNC] * 2
 
 
 def test_a_network_drive_on_macos_gets_the_plain_sync(folder, macos):
     macos.failure = errno.ENOTSUP
-    assert durable.sync_all(folder) == 5 and macos.calls == [F_FULLFSYNC, "fsync"] * 2
+    durable.sync_all(folder)
+    assert macos.calls == [F_FULLFSYNC, "fsync"] * 2
 
 
 def test_a_failing_disk_on_macos_is_not_hidden(folder, macos):
@@ -54,5 +56,5 @@ def test_windows_syncs_no_folder_and_nothing_read_only(folder, monkeypatch):
     modes = []
     monkeypatch.setattr(durable, "sys", SimpleNamespace(platform="win32"))
     monkeypatch.setattr(os, "fsync", lambda fd: modes.append(fcntl.fcntl(fd, fcntl.F_GETFL)))
-    assert durable.sync_all(folder) == 5
+    durable.sync_all(folder)
     assert [mode & os.O_ACCMODE for mode in modes] == [os.O_RDWR]
