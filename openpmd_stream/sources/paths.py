@@ -3,13 +3,17 @@
 import errno
 import os
 import stat
+from collections.abc import Callable
 from time import perf_counter
+from typing import Any, TypeVar
 
 from ..errors import Error
 from . import latency
 from .descriptors import access_error, with_room
 from .latency import note_request, totals
 from .url import Status, Url
+
+Entry = TypeVar("Entry")
 
 # The errors which say that nothing is there.
 ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG)
@@ -76,12 +80,28 @@ def real_path(path: str) -> str:
 
 def names_in(folder: str) -> list[str]:
     """In no order. A folder that is not there has none."""
+    if isinstance(folder, Url):
+        return _listed(folder, folder.place.names)
+    return _listed(folder, lambda path: with_room(os.listdir, path))
+
+
+def entries_in(folder: str) -> list[tuple[str, bool]]:
+    """Each name, and whether it is a folder and no link. Most disks tell that in the listing."""
+    if isinstance(folder, Url):
+        return [(name, is_folder(join(folder, name))) for name in names_in(folder)]
+
+    def scan(path: str) -> list[tuple[str, bool]]:
+        with os.scandir(path) as entries:
+            return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
+
+    return _listed(folder, lambda path: with_room(scan, path))
+
+
+def _listed(folder: str, listing: Callable[[Any], list[Entry]]) -> list[Entry]:
     totals.listings += 1
     started = perf_counter()
     try:
-        if isinstance(folder, Url):
-            return folder.place.names(folder)
-        return with_room(lambda: os.listdir(folder))
+        return listing(folder)
     except Error:
         raise
     except OSError as error:

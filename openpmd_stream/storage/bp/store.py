@@ -297,8 +297,13 @@ class BpStore(Store):
 
 def folder_sizes(path: str) -> tuple[int, int]:
     """Bytes of data and of metadata."""
+    return sizes_among(Folder(path).list())
+
+
+def sizes_among(files: dict[str, FileStat]) -> tuple[int, int]:
+    """The same, from a listing of the folder."""
     data = metadata = 0
-    for name, stat in Folder(path).list().items():
+    for name, stat in files.items():
         if name.startswith("data."):
             data += stat.size
         elif name.startswith(("md.", "mmd.")):
