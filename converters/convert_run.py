@@ -1,11 +1,40 @@
 """Convert every series under a run directory, keeping the folder layout."""
 
 import argparse
+import os
 import re
 import sys
+import zlib
+from collections import Counter
 from pathlib import Path
 
 import openpmd_stream as ops
+
+
+def name_of(source: Path) -> str:
+    return re.sub(r"_?%\d*T", "", source.stem) or "series"
+
+
+def folders_for(sources: list[Path], run: Path, out: Path) -> dict[Path, Path]:
+    """A folder for each series, such as monitor_h5.
+
+    Series that would share one, as monitor.h5 and monitor_%T.h5 do, each add a checksum of their
+    own path to its name. Some file systems ignore case, so names are compared without it.
+    """
+    plain = {
+        source: out / source.parent.relative_to(run) / f"{name_of(source)}_{source.suffix[1:]}"
+        for source in sources
+    }
+    claims = Counter(str(folder).casefold() for folder in plain.values())
+    folders = {}
+    for source, folder in plain.items():
+        # The padding that is found may change as a run grows.
+        own = re.sub(r"%\d*T", "%T", source.relative_to(run).as_posix())
+        marked = folder.with_name(f"{folder.name}_{zlib.crc32(os.fsencode(own)):08x}")
+        # A copy stays where it is after the other series has been deleted.
+        is_marked = claims[str(folder).casefold()] > 1 or marked.exists()
+        folders[source] = marked if is_marked else folder
+    return folders
 
 
 def main() -> int:
@@ -20,21 +49,15 @@ def main() -> int:
         parser.error("choose a folder outside the run, or the copies would be converted in turn")
 
     sources, failed, lost = [Path(path) for path in ops.find(run)], False, False
-    for source in sources:
-        name = re.sub(r"_?%\d*T", "", source.stem) or "series"
-        folder = out / source.parent.relative_to(run) / f"{name}_{source.suffix[1:]}"
+    for source, folder in folders_for(sources, run, out).items():
+        destination = folder / f"{name_of(source)}_%06T.{arguments.format}"
         try:
-            report = ops.convert(
-                source,
-                folder / f"{name}_%06T.{arguments.format}",
-                resume=True,
-                workers=arguments.workers,
-            )
+            report = ops.convert(source, destination, resume=True, workers=arguments.workers)
         except ops.Error as error:
             print(f"{source}: FAILED: {error}")
             failed = True
             continue
-        print(f"{source}: {'fully copied' if report.complete else report}")
+        print(f"{source} -> {destination}: {'fully copied' if report.complete else report}")
         lost |= report.lost
     if not sources:
         print(f"{run} holds no series.")
