@@ -11,7 +11,7 @@ import click
 
 from ..errors import ProblemWarning
 from ..version import __version__
-from . import audit, check, convert, export, info, options, plot, run, stats, verify, watch
+from . import audit, check, convert, export, info, ls, options, plot, run, stats, verify, watch
 from .ending import run_and_exit
 from .output import complain
 
@@ -43,7 +43,7 @@ def commands() -> None:
     """
 
 
-for _module in info, convert, verify, audit, export, watch, check, stats, plot, run:
+for _module in ls, info, convert, verify, audit, export, watch, check, stats, plot, run:
     commands.add_command(_module.command)
 
 

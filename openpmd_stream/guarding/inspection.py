@@ -1,6 +1,7 @@
-"""The guard's verdict on a series that some other program writes."""
+"""The verdict of `check` and `ls` on a series that some other program writes."""
 
 import time
+from collections.abc import Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from .forecast import Forecast, forecast
 
 _POLL_SECONDS = 0.1
 # How long the files of a running writer may disagree with each other.
-_SETTLING_SECONDS = 1.0
+SETTLING_SECONDS = 1.0
 
 
 class Verdict(NamedTuple):
@@ -38,6 +39,14 @@ class Verdict(NamedTuple):
     damage: tuple[Problem, ...] = ()
     unfinished: tuple[Problem, ...] = ()
     is_readable: bool = True
+
+
+class Look(NamedTuple):
+    verdict: Verdict
+    # None if the series is an unfinished HDF5 file that cannot be opened.
+    opened: SeriesIndex | None
+    # If not, its damage may be a running writer's doing. Look again after SETTLING_SECONDS.
+    is_settled: bool = True
 
 
 def is_quadratic(index: SeriesIndex) -> bool:
@@ -65,18 +74,16 @@ def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
 
 
 def _inspect_now(path: str) -> Verdict:
-    if is_open_hdf5(path):
-        return _inspect_open_hdf5(path)
-    index = open_index(path)
-    closed = index.writer_closed and index.encoding != "file"
-    verdict = Verdict(index.path, index.format, index.encoding, writer_closed=closed)
-    damage = find_damage(index)
-    has_output = any(index.fault(number) is None for number in index.numbers)
-    if not has_output:
+    verdict, index, is_settled = look_at(path)
+    if not is_settled:
+        time.sleep(SETTLING_SECONDS)
+        verdict, index, _ = look_at(path, verdict.damage)
+    if index is None or verdict.encoding is None:
+        return verdict
+    if not any(index.fault(number) is None for number in index.numbers):
+        damage = verdict.damage
         remedy = f"It has damage: {damage[0]}" if damage else "Use --wait to wait for one."
         raise UnfinishedError(f"{path} has no finished iteration yet. {remedy}")
-    if damage or not closed:
-        verdict = _with_state(verdict, index, damage)
     if index.store is None or not is_quadratic(index):
         return verdict
     own = index.root().code.encoding_advice
@@ -84,54 +91,87 @@ def _inspect_now(path: str) -> Verdict:
     return verdict._replace(forecast=forecast(index.store), settings=tuple(settings))
 
 
-def _inspect_open_hdf5(path: str) -> Verdict:
-    """Its header tells that it is not what we look for, even if nothing else can be read."""
+def look_at(path: str, earlier: Sequence[Problem] | None = None) -> Look:
+    """Its state now, without a forecast. Of the damage, only what an `earlier` look saw counts."""
+    if not is_open_hdf5(path):
+        index = open_index(path)
+        _require_a_finished_file(index)
+        closed = index.encoding != "file" and index.writer_closed
+        verdict = Verdict(index.path, index.format, index.encoding, writer_closed=closed)
+        return _with_state(verdict, index, earlier)
+    # Its header tells that it is not quadratic, even if nothing else can be read.
     verdict = Verdict(path, "hdf5", None)
     try:
         with closing(open_index(path)) as index:
-            return _with_state(verdict, index, find_damage(index))
+            return _with_state(verdict, index, earlier)
     except Error as error:
         # A running writer can cause any error, since it changes the file while that is read.
-        return verdict._replace(unfinished=(Problem("unfinished", str(error)),), is_readable=False)
+        unfinished = (Problem("unfinished", str(error)),)
+        return Look(verdict._replace(unfinished=unfinished, is_readable=False), None)
 
 
-def _with_state(verdict: Verdict, index: SeriesIndex, damage: list[Problem]) -> Verdict:
-    view = View(index, ProblemLog(index.path, quiet=True))
-    is_readable = bool(sample_iterations(view))
-    # Only HDF5 files are read while they are unfinished, and those can lie anywhere.
-    problems = view.find_problems() if index.format == "hdf5" else view.known_problems()
+def _require_a_finished_file(index: SeriesIndex) -> None:
+    """A file-based run that is within its first output has no damage."""
+    if index.members is None or any(index.fault(number) is None for number in index.numbers):
+        return
+    if _files_in_progress(index.members).issuperset(index.numbers):
+        cause = index.fault(index.numbers[0])
+        raise UnfinishedError(f"No file of {index.path} can be read: {cause}")
+
+
+def _with_state(verdict: Verdict, index: SeriesIndex, earlier: Sequence[Problem] | None) -> Look:
+    problems, is_readable = _problems(index)
+    damage = _damage_among(problems, index)
+    if earlier is not None:
+        damage = _lasting(earlier, damage)
     unfinished = [problem for problem in problems if problem.kind == "unfinished"]
     if verdict.encoding == "file":  # what is left out, and is no damage, is still being written
         damaged = {number for problem in damage for number in problem.iterations}
         for problem in problems:
             if problem.kind == "unreadable" and set(problem.iterations) - damaged:
                 unfinished.append(problem._replace(kind="unfinished"))
-    return verdict._replace(
+    verdict = verdict._replace(
         damage=tuple(damage), unfinished=tuple(unfinished), is_readable=is_readable
     )
+    return Look(verdict, index, earlier is not None or _is_settled(index, damage))
 
 
 def find_damage(index: SeriesIndex) -> list[Problem]:
     """What is unreadable, as far as the metadata tells, and is not the work of a running writer."""
-    first_look = _unreadable(index)
-    may_be_running = index.members is not None or not index.writer_closed
-    if not first_look or not may_be_running:
+    first_look = _damage_among(_problems(index)[0], index)
+    if _is_settled(index, first_look):
         return first_look
-    # A writer's index can be ahead of its data for a moment. Damage stays.
-    time.sleep(_SETTLING_SECONDS)
-    earlier_numbers = {number for problem in first_look for number in problem.iterations}
+    time.sleep(SETTLING_SECONDS)
+    index = open_index(index.path)
+    return _lasting(first_look, _damage_among(_problems(index)[0], index))
+
+
+def _is_settled(index: SeriesIndex, damage: Sequence[Problem]) -> bool:
+    """A writer's index can be ahead of its data for a moment. Damage stays."""
+    return not damage or (index.members is None and index.writer_closed)
+
+
+def _lasting(earlier: Sequence[Problem], now: Sequence[Problem]) -> list[Problem]:
+    earlier_numbers = {number for problem in earlier for number in problem.iterations}
     lasting = []
-    for problem in _unreadable(open_index(index.path)):
+    for problem in now:
         numbers = tuple(number for number in problem.iterations if number in earlier_numbers)
-        if numbers or problem in first_look:
+        if numbers or problem in earlier:
             lasting.append(problem._replace(iterations=numbers))
     return lasting
 
 
-def _unreadable(index: SeriesIndex) -> list[Problem]:
+def _problems(index: SeriesIndex) -> tuple[list[Problem], bool]:
+    """Those that `info` finds, and whether any iteration loads."""
     view = View(index, ProblemLog(index.path, quiet=True))
-    sample_iterations(view)  # as `info` does: loading them may show more
-    problems = [problem for problem in view.find_problems() if problem.kind == "unreadable"]
+    is_readable = bool(sample_iterations(view))  # loading them may show more
+    return view.find_problems(), is_readable
+
+
+def _damage_among(problems: list[Problem], index: SeriesIndex) -> list[Problem]:
+    problems = [problem for problem in problems if problem.kind == "unreadable"]
+    if not problems:
+        return problems
     if index.format == "hdf5" and index.store is not None:  # a running writer causes the same
         problems = [problem for problem in problems if problem not in index.unfinished_output()]
     in_progress = set() if index.members is None else _files_in_progress(index.members)

@@ -3,9 +3,9 @@
 import errno
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from typing import Any, Literal, NamedTuple
 
 from ..errors import (
     UNREADABLE,
@@ -13,11 +13,17 @@ from ..errors import (
     ArgumentError,
     DamagedError,
     NotFoundError,
+    ReplacedError,
+    UnfinishedError,
     UnsupportedError,
     nearest,
 )
+from ..parallel import Progress
+from ..sources.ahead import map_ahead
 from ..sources.folders import source_at
+from ..sources.latency import LatencyMonitor
 from ..sources.paths import (
+    entries_in,
     exists,
     is_folder,
     is_link,
@@ -30,8 +36,11 @@ from ..sources.paths import (
 )
 from ..sources.remote import addresses
 from ..sources.url import Url
+from ..storage.base import BAD_BYTES
+from ..storage.bp.step import BpStep
 from ..storage.detect import BP_HINTS, is_bp_folder, open_store
 from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES, is_stream
+from ..storage.hdf5.superblock import SIGNATURE
 from ..text import decode_text
 from .base import SeriesIndex
 from .cache import rescue_of
@@ -171,30 +180,49 @@ def is_run_folder(path: str) -> bool:
     return is_folder(path) and bool(series_in(path))
 
 
+class Candidate(NamedTuple):
+    """What is a series by its name. It may yet turn out to be `foreign`."""
+
+    path: str
+    # How many files or BP folders a pattern has. Its files have been looked at already.
+    members: int = 0
+
+
 def series_in(folder: str) -> list[str]:
-    """The series directly in `folder`, file-based ones as patterns."""
+    """The series directly in `folder`, damaged ones included, and file-based ones as patterns."""
+    return _without_foreign(_candidates(folder, _names(folder)))
+
+
+def _without_foreign(candidates: list[Candidate]) -> list[str]:
+    verdicts = list(map_ahead(is_foreign, candidates))
+    return [one.path for one, foreign in zip(candidates, verdicts, strict=True) if not foreign]
+
+
+def _candidates(folder: str, names: Iterable[str]) -> list[Candidate]:
     groups: dict[tuple[str, str], list[tuple[str, str]]] = {}
     found = []
-    for name in _names(folder):
+    for name in names:
         stem, suffix = os.path.splitext(name)
+        if suffix.lower() not in (*BINARY_SUFFIXES, *TEXT_SUFFIXES):
+            continue
         path = join(folder, name)
-        is_text_series = suffix in TEXT_SUFFIXES and _is_series(path)
-        if suffix not in BINARY_SUFFIXES and not is_text_series:
+        if suffix.lower() in TEXT_SUFFIXES and not _is_series(path):
             continue
         match = _NUMBERED.fullmatch(stem)
         if match:
             before, digits, after = match.groups()
             groups.setdefault((before, after + suffix), []).append((digits, path))
         else:
-            found.append(path)
+            found.append(Candidate(path))
     for (prefix, suffix), members in groups.items():
-        if not _is_member(members[0][1]):
-            found += [path for _, path in members]
+        paths = [path for _, path in members]
+        if not _are_members(paths):
+            found += map(Candidate, paths)
             continue
         padded = {len(digits) for digits, _ in members if digits[0] == "0" and len(digits) > 1}
         shortest = min(len(digits) for digits, _ in members)
         padding = shortest if padded == {shortest} else 0
-        found.append(Pattern(folder, prefix, padding, suffix).path)
+        found.append(Candidate(Pattern(folder, prefix, padding, suffix).path, len(paths)))
     return sorted(found)
 
 
@@ -202,7 +230,8 @@ def find(folder: PathLike) -> list[str]:
     """List every series at or below a folder.
 
     The search passes over hidden names and folders that you may not read, and does not descend
-    into links to folders.
+    into links to folders. It leaves out files that are not openPMD, such as other HDF5 files. One
+    that is too damaged or unfinished to tell is listed.
 
     Parameters
     ----------
@@ -212,8 +241,8 @@ def find(folder: PathLike) -> list[str]:
     Returns
     -------
     list of str
-        Absolute paths that `open` takes. A file-based series appears once, as a pattern such as
-        "monitor_%T.h5".
+        Absolute paths that `open` takes, unless the series is damaged. A file-based series appears
+        once, as a pattern such as "monitor_%T.h5".
 
     Raises
     ------
@@ -228,17 +257,51 @@ def find(folder: PathLike) -> list[str]:
     >>> ops.find("sample_data/ring_bp5_group")
     ['.../ring_bp5_group/monitor.bp', '.../ring_bp5_group/particles_lost.bp']
     """
+    candidates, errors = search(folder)
+    for error in errors:
+        with _skipping_forbidden():
+            raise error
+    return _without_foreign(candidates)
+
+
+def search(
+    folder: PathLike, progress: Progress | None = None
+) -> tuple[list[Candidate], list[AccessError]]:
+    """The candidates at or below `folder`, and an error for each folder that cannot be searched."""
     top = absolute(folder)
     if not is_folder(top):
         raise NotFoundError(f"{top} is not a folder. {_suggestions(top)}")
-    found = []
-    waiting = [top]
-    while waiting:
-        above = waiting.pop()
-        found += series_in(above)
-        below = _folders_in(above)
-        waiting += [path for path in reversed(below) if not is_link(path)]
-    return found
+    if top.endswith(FOLDER_SUFFIXES) and is_bp_folder(top):
+        return [Candidate(top)], []
+    errors: list[AccessError] = []
+
+    def look_into(above: str) -> tuple[list[Candidate], list[str]]:
+        try:
+            entries = sorted(entry for entry in entries_in(above) if not entry[0].startswith("."))
+            names, below = [], []
+            for name, is_a_folder in entries:
+                if is_a_folder and not name.lower().endswith(FOLDER_SUFFIXES):
+                    below.append(join(above, name))
+                else:
+                    names.append(name)
+            return _candidates(above, names), below
+        except AccessError as error:
+            errors.append(error)
+            return [], []
+
+    found: dict[str, list[Candidate]] = {}
+    level, latency_monitor = [top], LatencyMonitor()
+    while level:
+        deeper: list[str] = []
+        with closing(map_ahead(look_into, level, latency_monitor=latency_monitor)) as results:
+            for above, (candidates, below) in zip(level, results, strict=True):
+                found[above] = candidates
+                deeper += below
+                if progress:
+                    progress(len(found), None)
+        level = deeper
+    in_order = sorted(found, key=lambda path: path.replace(os.sep, "/").split("/"))
+    return [one for above in in_order for one in found[above]], sorted(errors, key=str)
 
 
 def _series_nearby(folder: str, depth: int) -> list[str]:
@@ -283,11 +346,54 @@ def _is_series(text_file: str) -> bool:
     return False
 
 
-def _is_member(path: str) -> bool:
-    """Whether a numbered file is one of a set, as opposed to a series with a digit in its name."""
-    with _skipping_forbidden(), suppress(*UNREADABLE, LookupError, ValueError):
-        return open_store(path).step(0).attribute("", "iterationEncoding") in (None, "fileBased")
-    return True
+def is_foreign(candidate: Candidate) -> bool:
+    """Whether it is certainly not openPMD."""
+    return not candidate.members and _kind_of(candidate.path) == "foreign"
+
+
+def _are_members(paths: list[str]) -> bool:
+    """Whether numbered files are one set, as opposed to series with digits in their names.
+
+    The first openPMD file decides. Files that are all too damaged to tell count as a set.
+    """
+    has_foreign = False
+    with closing(map_ahead(_kind_of, paths)) as kinds:
+        for kind in kinds:
+            if kind in ("member", "series"):
+                return kind == "member"
+            has_foreign |= kind == "foreign"
+    return not has_foreign
+
+
+def _kind_of(path: str) -> Literal["member", "series", "foreign", "unknown"]:
+    """By its root attributes. Whoever opens an unknown one will learn what is wrong with it."""
+    with suppress(*UNREADABLE, AccessError, ReplacedError, *BAD_BYTES):
+        try:
+            store = open_store(path)
+        except (UnsupportedError, UnfinishedError):
+            return "foreign" if _is_other_format(path) else "unknown"
+        step = store.step(0)
+        if step.attribute("", "openPMD") is not None:
+            is_member = step.attribute("", "iterationEncoding") in (None, "fileBased")
+            return "member" if is_member else "series"
+        if isinstance(step, BpStep):
+            step.require_whole_end()  # or else zeros may pass for missing attributes
+        # A running HDF5 writer may not have flushed its root yet.
+        may_come = step.is_whole_file and not store.writer_closed
+        if "openPMD" not in step.attributes("") and not (
+            may_come and set(step.children("")) <= {"data"}
+        ):
+            return "foreign"
+    return "unknown"
+
+
+def _is_other_format(path: str) -> bool:
+    """Of what no store takes. Binary bytes may be a series whose header is overwritten."""
+    if not is_regular(path):
+        is_bp = path.lower().endswith(FOLDER_SUFFIXES) and is_folder(path)
+        return exists(path) and not is_bp
+    head = source_at(path).read_start(4096)
+    return bool(head.strip()) and b"\0" not in head and not SIGNATURE.startswith(head)
 
 
 def _lines(paths: list[str]) -> str:
