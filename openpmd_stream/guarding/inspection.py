@@ -165,7 +165,8 @@ def _problems(index: SeriesIndex) -> tuple[list[Problem], bool]:
     """Those that `info` finds, and whether any iteration loads."""
     view = View(index, ProblemLog(index.path, quiet=True))
     is_readable = bool(sample_iterations(view))  # loading them may show more
-    return view.find_problems(), is_readable
+    view.readable_numbers()  # a cheap look at each file
+    return view.known_problems(), is_readable
 
 
 def _damage_among(problems: list[Problem], index: SeriesIndex) -> list[Problem]:
