@@ -94,7 +94,7 @@ def _inspect_now(path: str) -> Verdict:
 def look_at(path: str, earlier: Sequence[Problem] | None = None) -> Look:
     """Its state now, without a forecast. Of the damage, only what an `earlier` look saw counts."""
     if not is_open_hdf5(path):
-        index = open_index(path)
+        index = open_index(path, is_kept=False)
         _require_a_finished_file(index)
         closed = index.encoding != "file" and index.writer_closed
         verdict = Verdict(index.path, index.format, index.encoding, writer_closed=closed)

@@ -43,7 +43,7 @@ from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES, i
 from ..storage.hdf5.superblock import SIGNATURE
 from ..text import decode_text
 from .base import SeriesIndex
-from .cache import rescue_of
+from .cache import is_of_use, rescue_of
 from .file_index import FileIndex
 from .pattern import Pattern
 from .store_index import StoreIndex
@@ -85,10 +85,13 @@ def open_index(
     index_cache: bool = True,
     is_following: bool = False,
     may_search: bool = True,
+    *,
+    is_kept: bool = True,
 ) -> SeriesIndex:
     """A follower looks at all data files at once, since a running writer's may lag behind.
 
-    Unless it `may_search`, an HDF5 file whose own tables do not serve raises.
+    Unless it `may_search`, an HDF5 file whose own tables do not serve raises. Unless it
+    `is_kept`, a short closed series is not sampled, so that an append counts as a replacement.
     """
     path = resolve(absolute(given))
     if is_stream(path):
@@ -109,7 +112,8 @@ def open_index(
     store = open_store(
         path, None, rescue_of(path, is_following, index_cache) if may_search else None
     )
-    index = StoreIndex(store, index_cache=index_cache, thorough=is_following)
+    may_grow = is_kept or not store.writer_closed or is_of_use(store)
+    index = StoreIndex(store, may_grow, index_cache=index_cache, thorough=is_following)
     if not any(index.fault(number) is None for number in index.numbers):
         for problem in index.problems():
             if problem.kind == "unreadable":
