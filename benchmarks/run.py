@@ -39,6 +39,15 @@ from openpmd_stream import beam
 table = beam.moments(sys.argv[1], workers=int(sys.argv[2]))
 assert len(table) == int(sys.argv[3]) and (table["sig_x"] > 0).all()
 """
+OPEN_EACH = """
+import sys
+import openpmd_stream as ops
+counts = []
+for path in ops.find(sys.argv[1]):
+    with ops.open(path) as series:
+        counts.append(len(series))
+assert counts == [int(sys.argv[2])] * int(sys.argv[3])
+"""
 LATENCY_MILLISECONDS = 2
 
 
@@ -206,6 +215,25 @@ def slow_file_system(bench: Bench) -> None:
     ours = bench.measure([*COMMAND, "convert", series.path, copy], bench.clear, slow)
     bench.check_copy(series._replace(path=str(copy)))
     row(f"Convert {series.turns} turns, verified", ours)
+
+
+def listing(bench: Bench) -> None:
+    count, turns = bench.size(300, 30), 5
+    kinds = ("m.bp5", "group"), ("m.bp5", "variable"), ("m.bp4", "group"), ("m.h5", "group")
+    inputs = [bench.input(*kind, turns, 100) for kind in (*kinds, ("m_%06T.h5", "file"))]
+    bench.clear()
+    for run in range(count):
+        shutil.copytree(Path(inputs[run % len(inputs)].path).parent, bench.out / f"run{run}")
+    table(f"`ls` of {count} small series", COMPARISON)
+    words = [*COMMAND, "ls", bench.out, "--json"]
+    loop = [sys.executable, "-P", "-c", OPEN_EACH, bench.out, turns, count]
+    ours, theirs = bench.measure(words), bench.measure(loop)
+    assert [one["iterations"] for one in json.loads(ours.output)] == [turns] * count
+    compare("On a local disk", ours, "a loop that opens each", theirs, 1)
+    slow = ENVIRONMENT | bench.latency(LATENCY_MILLISECONDS)
+    ours, work = bench.measure(words, environment=slow), f"At {LATENCY_MILLISECONDS} ms of latency"
+    compare(work, ours, "that loop on a local disk", theirs, 0.5)
+    compare(work, ours, "that loop at the same latency", bench.measure(loop, environment=slow))
 
 
 def long_series(bench: Bench) -> None:
@@ -415,6 +443,7 @@ PARTS = [
     throughput,
     other_formats,
     slow_file_system,
+    listing,
     long_series,
     mesh_plane,
     many_blocks,
