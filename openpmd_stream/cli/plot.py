@@ -95,7 +95,7 @@ def command(
     """
     from ..conversion.options import suggested_name
     from ..exporting.destination import path_outside
-    from ..index.locate import is_run_folder
+    from ..index.locate import absolute, folder_of_outputs, is_run_folder
     from ..sources.paths import parent
 
     given = {name: value for name, value in given.items() if value != []}
@@ -107,9 +107,9 @@ def command(
     has_limits = any(given[name] is not None for name in ("monitor", "start", "stop", "turns"))
     if kind == "losses" and (has_limits or given["every"] > 1):
         raise click.UsageError("Losses are stored for the whole run, so they take no selection.")
-    if kind == "losses" and is_run_folder(path):
+    if kind == "losses" and is_run_folder(absolute(path)):
         output = output or "losses.png"
-        place = path_outside(output, _read_for_losses(path))
+        place = path_outside(output, _read_for_losses(folder_of_outputs(absolute(path))))
         _save(_draw(kind, path, given), place, output)
         return
     with options.open_runs([path, *others], **selection) as views:
@@ -160,9 +160,12 @@ def _say_how_turns_were_told(view: "View") -> None:
 
 
 def _save(figure: Any, place: str, output: str) -> None:
+    from ..exporting.destination import make_folder_for
+
     suffix = os.path.splitext(output)[1].lstrip(".").lower()
     if suffix not in figure.canvas.get_supported_filetypes():
         raise ArgumentError(f"{output} does not end in a picture's suffix. Use .png, .pdf or .svg.")
+    make_folder_for(place)
     try:
         figure.savefig(place)
     except RuntimeError as error:  # such as .pgf without TeX

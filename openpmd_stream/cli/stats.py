@@ -73,7 +73,7 @@ def command(
         raise click.UsageError(f"--fields cannot go with {of_a_beam[0]}, which is about particles.")
     with options.open_runs([path, *others], **given) as views:
         if output is not None:
-            from ..exporting.destination import path_outside
+            from ..exporting.destination import make_folder_for, path_outside
 
             output = path_outside(output, views.values())
         tables, units, notes = {}, [], []
@@ -95,6 +95,7 @@ def command(
             write(joined, sys.stdout)
             require_delivery()
         else:
+            make_folder_for(output)
             with open(output, "w", encoding="utf-8", newline="") as file:
                 write(joined, file)
         if terminal.stdout_failure() is None:  # `| head` stays quiet

@@ -35,6 +35,15 @@ def path_outside(destination: PathLike, sources: Iterable[View]) -> str:
     return path
 
 
+def make_folder_for(path: str) -> None:
+    try:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+    except OSError as error:
+        raise WriteError(
+            f"The folder for {path} cannot be made: {error.strerror}. Choose another folder."
+        ) from error
+
+
 def refuse_if_source(path: str, view: View) -> None:
     """Whatever the options, nothing may be written into the source or over it."""
     index = view.index
