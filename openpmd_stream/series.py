@@ -33,8 +33,9 @@ def open(
     Parameters
     ----------
     path : str or path-like
-        A file, a BP folder, a pattern such as "monitor_%T.h5", a .pmd file, or a folder that
-        holds one series. It may be a URL, or lead into an uncompressed .tar archive.
+        A file, a BP folder, a pattern such as "monitor_%T.h5" or "monitor_*.h5", a .pmd file, or
+        a run's folder, which stands for the one series at or below it that is not the lost
+        particles. It may be a URL, or lead into an uncompressed .tar archive.
     strict : bool, default False
         Raise for anything that would otherwise join `Series.problems` with a warning.
     storage_options : dict, optional

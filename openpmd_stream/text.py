@@ -24,3 +24,8 @@ def _printable_character(character: str) -> str:
 
 def one_line(text: object) -> str:
     return printable(text).replace("\n", "\\n")
+
+
+def lower_case(choice: str | None) -> str | None:
+    """Anything but text stays, so that the caller's check can name it."""
+    return choice.lower() if isinstance(choice, str) else choice

@@ -19,7 +19,7 @@ from ..core.description import sample_species
 from ..core.groups import Iteration, Species
 from ..core.view import View, as_view, given_view, open_view, path_of
 from ..errors import UNREADABLE, ArgumentError, NotFoundError
-from ..index.locate import absolute, is_run_folder, resolve, series_in
+from ..index.locate import absolute, folder_of_outputs, is_run_folder, resolve, series_in
 from ..parallel import Progress, Workers
 from ..parallel.workers import part_of
 from ..problems import caller_level
@@ -218,7 +218,7 @@ def losses(
     Parameters
     ----------
     path : Series or path
-        The particles_lost series, the folder that holds it, or a monitor in that folder.
+        The particles_lost series, a monitor beside it, or the run's folder.
     circumference : float, optional
         The length of the ring in metres. By default a monitor in the same folder supplies it.
     by : {"s", "turn"}, default "s"
@@ -313,7 +313,7 @@ def _find(source: Source) -> tuple[View, Iterator[View]]:
     """The lost particles, and the series that may be monitors of the same run."""
     path = absolute(path_of(source))
     names_a_folder = is_run_folder(path)
-    folder = path if names_a_folder else parent(resolve(path))
+    folder = folder_of_outputs(path) if names_a_folder else parent(resolve(path))
     others = monitors_in(folder)
     if not names_a_folder:
         view = as_view(source)
@@ -342,7 +342,7 @@ def _monitor_of(source: Source) -> View:
         return as_view(source)
     if (given := given_view(source)) is not None and given.selections:
         raise ArgumentError(f"{given.label} selects no turns. Select from the monitor instead.")
-    folder = parent(path) if is_named_lost(path) else path
+    folder = folder_of_outputs(path) if is_run_folder(path) else parent(path)
     found = [one for one in series_in(folder) if not is_named_lost(one)]
     if len(found) != 1:
         raise ArgumentError(f"{folder} holds {len(found)} monitors. Give the path of one.")

@@ -20,7 +20,7 @@ from ..ring.selecting import split_by_monitor
 from ..series import Series
 from ..sources.paths import parent
 from ..standard.names import species_name
-from ..text import one_line
+from ..text import lower_case, one_line
 from .bunch import Bunch, StoredSpecies
 
 Source = Series | View | PathLike
@@ -120,7 +120,7 @@ def choose_beam(
 
 
 def beam_of(sample: Species, series_path: str, convention: str | None, axis: str | None) -> Beam:
-    chosen = choose_convention(sample, convention)
+    chosen, axis = choose_convention(sample, convention), lower_case(axis)
     if axis not in (None, "x", "y", "z") or (axis and chosen == RELATIVE):
         raise ArgumentError(
             f"axis is 'x', 'y' or 'z', and only for the standard's convention, not {axis!r} for "
@@ -159,7 +159,7 @@ def choose_species(view: View, name: str | None) -> Species:
 
 
 def choose_convention(sample: Species, asked: str | None) -> Convention:
-    content = loader_of(sample).content()
+    content, asked = loader_of(sample).content(), lower_case(asked)
     if asked not in (None, *AXES):
         raise ArgumentError(f"convention is 'impactx' or 'standard', not {asked!r}.")
     if (asked or content.root.code.convention) == RELATIVE:

@@ -2,7 +2,7 @@
 
 `^` binds as `**` does, and is an `ast.BitXor` in the tree only so that the two can be told apart.
 `&`, `|` and `~` work on comparisons where those stand beside them, and otherwise on bits. Text that
-can be read in two ways is refused.
+can be read in two ways is refused. The spellings of C and SQL, and pasted signs, become Python's.
 """
 
 import ast
@@ -18,6 +18,16 @@ CONSTANTS = {"pi": math.pi}
 POWER_OR_XOR = "Write ** for a power, or xor(a, b) for an exclusive or"
 # A tab is left nowhere else in the text, so it marks the powers that were typed as `^`.
 _CARET = "**\t"
+_SPELLINGS = {
+    r"(?<!&)&&(?!&)|\b(AND|And)\b": " and ",
+    r"(?<!\|)\|\|(?!\|)|\b(OR|Or)\b": " or ",
+    r"\b(NOT|Not)\b": " not ",
+    r"\bIN\b": " in ",
+    "[\N{MINUS SIGN}\N{EN DASH}]": "-",
+    "\N{LESS-THAN OR EQUAL TO}": "<=",
+    "\N{GREATER-THAN OR EQUAL TO}": ">=",
+    "\N{NOT EQUAL TO}": "!=",
+}
 _AND_OR = (ast.BitAnd, ast.BitOr)
 _TWO_READINGS = (
     "its & or | could join comparisons or work on bits. Add parentheses, as in "
@@ -31,6 +41,8 @@ class AmbiguityError(Exception):
 
 def parse(text: str) -> ast.expr:
     """Raises what `ast.parse` does, or `AmbiguityError`. Which nodes are allowed is not checked."""
+    for typed, meant in _SPELLINGS.items():
+        text = re.sub(typed, meant, text)
     source = _Source(text, _CARET)
     tree: ast.expr = _Reader(source).visit(source.tree)
     return tree

@@ -16,7 +16,7 @@ from ..parallel import Progress, Workers
 from ..problems import caller_level
 from ..reduce.engine import run
 from ..ring.finding import find_ring
-from ..text import one_line
+from ..text import lower_case, one_line
 from . import spectrum
 from .direction import axes_across
 from .normal_modes import SAMPLED_TURNS, OneTurnMap, fit_map, plain_planes, sample_of
@@ -120,6 +120,7 @@ def tunes(
         arrays = (data[name].transpose("id", "iteration").values for name in names if name in data)
         return next(arrays, None)
 
+    axis = lower_case(axis)
     if axis not in (None, "x", "y", "z"):
         raise ArgumentError(f"axis is 'x', 'y' or 'z', not {axis!r}.")
     along = axis or data.attrs.get("axis", "z")

@@ -44,7 +44,7 @@ def commands() -> None:
 
 
 for _module in info, convert, verify, audit, export, watch, check, stats, plot, run:
-    commands.add_command(_module.command)
+    commands.add_command(options.with_choices_in_any_case(_module.command))
 
 
 def main() -> None:

@@ -32,6 +32,7 @@ def _by_axis(texts: tuple[str, ...], parse: Callable[[str], Any], example: str) 
 
 
 def _ends(text: str) -> Any:
+    text = text.replace("\N{MINUS SIGN}", "-")
     if ":" not in text:
         return float(text)
     low, high = (float(end) if end.strip() else None for end in text.split(":"))
@@ -55,8 +56,7 @@ def _stride(texts: tuple[str, ...]) -> int | dict[str, int]:
 
 
 @click.command("convert")
-@series_argument("source")
-@click.argument("dest")
+@series_argument("source", dest="written")
 @options.selection
 @click.option("--include", multiple=True, metavar="GLOB", help="Keep only these paths.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Leave these paths out.")

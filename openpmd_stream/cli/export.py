@@ -9,8 +9,7 @@ from .output import complain, finish, progress_bar, say
 
 
 @click.command("export")
-@series_argument("source")
-@click.argument("dest")
+@series_argument("source", dest="written")
 @options.selection
 @click.option("--iteration", type=click.IntRange(0), metavar="N", help="Take only this iteration.")
 @options.species

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import click
 
@@ -84,6 +84,13 @@ def refuse_repeats(command: click.Command, context: click.Context, words: list[s
                 continue  # it says the same again
             name = " or ".join([*option.opts, *option.secondary_opts])
             raise click.UsageError(f"{name} is given {count} times. Give it once.", context)
+
+
+def with_choices_in_any_case(command: click.Command) -> click.Command:
+    for parameter in command.params:
+        if isinstance(parameter.type, click.Choice):
+            parameter.type.case_sensitive = False
+    return command
 
 
 def split_names(text: str) -> list[str]:
@@ -270,18 +277,35 @@ _storage_option = click.option(
 
 
 def series_argument(
-    name: str, shows_listing: bool = True, takes_more: bool = False
+    name: str,
+    shows_listing: bool = True,
+    takes_more: bool = False,
+    dest: Literal["read", "written"] | None = None,
 ) -> Callable[[Callback], Callback]:
     """The command gets a URL as a path that holds its options, and shows none of its secrets.
 
-    If it `takes_more`, it gets the further series as `others`.
+    If it `takes_more`, it gets the further series as `others`. With `dest`, the argument DEST
+    follows. The files that a shell has put in place of a glob count as their series.
     """
 
     def decorate(command: Callback) -> Callback:
         def with_source(storage_options: dict[str, Any], **given: Any) -> None:
-            given[name] = _with_options(given[name], storage_options)
+            words = [given[name], *([given["dest"]] if dest else []), *given.pop("others")]
+            if dest == "written":
+                given["dest"] = words.pop()
+            paths = _as_series(words)
+            if dest == "read":
+                if len(paths) == 1:
+                    raise click.UsageError("Missing argument 'DEST'.")
+                given["dest"] = paths.pop()
+            if len(paths) > 1 and not takes_more:
+                raise click.UsageError(
+                    f"Got unexpected extra arguments: {name.upper()} is one series, and not "
+                    f"{len(paths)} ({' '.join(paths[:3])}{' ...' * (len(paths) > 3)})."
+                )
+            given[name], *others = (_with_options(one, storage_options) for one in paths)
             if takes_more:
-                given["others"] = [_with_options(one, storage_options) for one in given["others"]]
+                given["others"] = others
             if shows_listing:
                 listing_progress.set(listing_bar)
             command(**given)
@@ -291,11 +315,21 @@ def series_argument(
             copy_context().run(with_source, **given)
 
         decorated = _storage_option(in_own_context)
-        if takes_more:
-            decorated = click.argument("others", nargs=-1)(decorated)
+        shown_as = None if takes_more else ""
+        decorated = click.argument("others", nargs=-1, metavar=shown_as)(decorated)
+        if dest:
+            decorated = click.argument("dest")(decorated)
         return click.argument(name)(decorated)
 
     return decorate
+
+
+def _as_series(words: list[str]) -> list[str]:
+    if len(words) == 1:
+        return words
+    from ..index.locate import files_as_series
+
+    return files_as_series(words)
 
 
 def _with_options(path: str, storage_options: dict[str, Any]) -> str:

@@ -7,8 +7,7 @@ from .output import progress_bar, say, say_json
 
 
 @click.command("verify")
-@series_argument("source")
-@click.argument("dest")
+@series_argument("source", dest="read")
 @completeness.option(by_default=True)
 @click.option("--ended", is_flag=True,
               help="The run is over: give up what a kill or a restart left behind.")  # fmt: skip
@@ -28,7 +27,8 @@ def command(
 ) -> None:
     """Compare every byte and attribute of the copy DEST with SOURCE.
 
-    It succeeds only if DEST is complete, and so can replace SOURCE.
+    It succeeds only if DEST is complete, and so can replace SOURCE. If that is a run's folder, it
+    must hold nothing but the series.
     """
     from ..conversion.report import Report
     from ..conversion.verify import verify

@@ -6,13 +6,10 @@ replaced, by one that also knows group-based and variable-based series.
 
 import os
 import re
-from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-
-import openpmd_stream as ops
 
 from ..errors import MissingPackageError
 from . import openpmd_api, settings
@@ -48,7 +45,7 @@ def is_for_us(reader: Any) -> bool:
 
 
 def list_iterations(reader: Any, path_to_dir: Any) -> np.ndarray:
-    path = _series_at(settings.redirected(os.fspath(path_to_dir)))
+    path = settings.redirected(os.fspath(path_to_dir))
     try:
         reader.series = openpmd_api.Series(path, openpmd_api.Access.read_only)
     except (openpmd_api.Error, RuntimeError) as error:
@@ -56,13 +53,3 @@ def list_iterations(reader: Any, path_to_dir: Any) -> np.ndarray:
             raise error.__cause__ from None
         raise
     return np.array(list(reader.series.iterations))
-
-
-def _series_at(path: str) -> str:
-    """ImpactX puts its lost particles beside a monitor, and the monitor is what is meant."""
-    with suppress(FileNotFoundError):  # it is no folder
-        beside = [one for one in ops.find(path) if os.path.dirname(one) == os.path.abspath(path)]
-        kept = [one for one in beside if not os.path.basename(one).startswith("particles_lost")]
-        if len(kept) == 1:
-            return kept[0]
-    return path

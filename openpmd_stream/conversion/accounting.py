@@ -2,22 +2,27 @@
 
 import copy
 import os
+import re
+from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ..core.view import View
-from ..errors import UNREADABLE, AccessError, ReplacedError
+from ..errors import UNREADABLE, AccessError, Error, ReplacedError
 from ..index.base import SeriesIndex
-from ..index.locate import series_in
+from ..index.locate import any_padding, is_run_folder, resolve, series_in
 from ..index.pattern import Pattern
 from ..parallel import Workers
 from ..problems import Problem, name_iterations
 from ..sources.ahead import map_ahead
 from ..sources.identity import FileStat, stat_of
-from ..sources.paths import files_of, join, real_path
+from ..sources.overlap import lies_in
+from ..sources.paths import files_of, is_folder, is_link, is_regular, join, names_in, parent, split
 from ..sources.url import Url
 from ..storage.formats import is_stream
+from .checksums import checksum_name
 from .cropping import OUTSIDE
-from .options import FieldChoice, ParticleChoice
+from .options import FieldChoice, OneFile, ParticleChoice, hidden_path
 from .report import Report
 from .sinks import Sink
 from .state import describe
@@ -25,6 +30,8 @@ from .writers import library_for
 
 # A bad sector should not keep the rest from being copied, but a dead server ends the job.
 _MOST_FAILURES = 20
+# What ADIOS2 writes into a BP folder.
+_BP_FILE = re.compile(r"(data|md|mmd)\.\d+|md\.idx|profiling\.json")
 
 
 def deleted_from(view: View, numbers: set[int]) -> set[int]:
@@ -83,12 +90,12 @@ def account_for(report: Report, view: View, sink: Sink) -> None:
             "openPMD-viewer shows only the fields of the first iteration, which has lost some. "
             "If the window reaches the box later, begin the copy there with --start."
         )
-    known = {_any_padding(view.path), _any_padding(target.place.path)}
+    known = {any_padding(view.path), any_padding(target.place.path)}
     # A server is asked for nothing but the series.
     is_alone = isinstance(view.path, Url) or is_stream(view.path)
     beside = [] if is_alone else series_in(os.path.dirname(view.path))
     report.other_series = [
-        path for path in beside if _any_padding(path) not in known and not _is_only(view, path)
+        path for path in beside if any_padding(path) not in known and not _is_only(view, path)
     ]
     report.has_end_mark = view.index.encoding != "file"
     members = view.index.members
@@ -113,9 +120,58 @@ def _is_only(view: View, path: str) -> bool:
     return pattern is not None and list(pattern.existing()) == [os.path.basename(view.path)]
 
 
-def _any_padding(path: str) -> str:
-    pattern = Pattern.parse(path)
-    return real_path(pattern._replace(padding=0).path if pattern else path)
+def account_for_folder(report: Report, source: str) -> None:
+    """Whoever names a run's folder may go on to remove it, and with it all that it holds."""
+    if is_stream(source) or not is_run_folder(source):
+        return
+    report.folder = source
+    report.only_in_folder = list(_all_but(report.source, source))
+    if lies_in([report.destination], [source]):
+        report.notes.append(f"The copy itself lies in {source}, and would be removed with it.")
+
+
+def _all_but(series: str, folder: str) -> Iterator[str]:
+    """What the folder holds besides the series. A folder without the series is named whole."""
+    names = sorted(names_in(folder))
+    own = _files_of_series(series, names) if folder == parent(series) else set()
+    for name in names:
+        path = join(folder, name)
+        if name in own:
+            inside = sorted(names_in(path)) if is_folder(path) else []
+            yield from (join(path, one) for one in inside if not _BP_FILE.fullmatch(one))
+        elif path in _folders_above(series):
+            yield from _all_but(series, path)
+        elif not _holds_no_data(path):
+            yield path
+
+
+def _files_of_series(series: str, names: list[str]) -> set[str]:
+    """If it is a copy itself, with its records. The new copy has its own."""
+    pattern = Pattern.parse(series)
+    place = OneFile(*split(series)) if pattern is None or split(series)[1] in names else pattern
+    hidden = (split(hidden_path(place, ending))[1] for ending in ("state", "iterations", "lock"))
+    records = {checksum_name(place), *hidden}
+    if isinstance(place, OneFile):
+        return {place.name, *records}
+    numbers = {name: place.number_in(name) for name in names}
+    # Of two files with one number, the copy has one at most.
+    counts = Counter(numbers.values())
+    return records | {name for name, n in numbers.items() if n is not None and counts[n] == 1}
+
+
+def _folders_above(path: str) -> Iterator[str]:
+    while parent(path) != path:
+        path = parent(path)
+        yield path
+
+
+def _holds_no_data(path: str) -> bool:
+    """An empty folder, or ParaView's file with nothing but the name of a series."""
+    with suppress(Error):
+        if split(path)[1] == "paraview.pmd" and is_regular(path):
+            return resolve(path) != path
+        return is_folder(path) and not is_link(path) and not names_in(path)
+    return False
 
 
 class SourceCheck:

@@ -17,6 +17,7 @@ from ..ring.selecting import select_monitor
 from ..series import Series
 from ..sizes import parse_size
 from ..storage.formats import is_stream
+from .accounting import account_for_folder
 from .following import Following, copy_stream
 from .job import Job
 from .options import (
@@ -75,7 +76,8 @@ def convert(
     Parameters
     ----------
     source : Series or path
-        What to copy. Of a view, only the selected iterations are copied.
+        What to copy. Of a view, only the selected iterations are copied. Of a run's folder, the
+        main series is copied, and the report is not complete if the folder holds anything else.
     destination : path
         A pattern such as "out/monitor_%06T.bp5", where %06T is the iteration number padded to six
         digits. The suffix chooses the format: .bp5 (or .bp), .bp4 or .h5. Without %T, the copy is
@@ -229,6 +231,7 @@ def convert(
     else:
         with as_view(source, quiet=True) as whole:
             report = _copy(select(whole), target, settings)
+    account_for_folder(report, name)
     warn_of_loss(report, given)
     return report
 

@@ -22,6 +22,7 @@ from ..sources.url import Url
 from ..standard.bookkeeping import Recorded
 from ..standard.names import species_name
 from ..storage.formats import COPY_FORMATS
+from ..text import lower_case
 
 
 class PathFilter(NamedTuple):
@@ -72,6 +73,7 @@ class ParticleChoice(NamedTuple):
         where, fraction = Thinning.checked(where, fraction)
         if where is None and fraction is None:
             return ParticleChoice()
+        convention = lower_case(convention)
         return ParticleChoice(where, fraction, species and species_name(species), convention)
 
     def describe(self) -> str:
@@ -346,6 +348,6 @@ def suggested_name(source: str, suffix: str = ".bp5") -> str:
 
 def _with_pattern(given: str, source: str) -> str:
     stem, suffix = os.path.splitext(given.rstrip("/" + os.sep))
-    if suffix in (*COPY_FORMATS, ".hdf5"):
-        return re.sub(r"_?%\w*", "", stem) + "_%06T" + suffix.replace("hdf5", "h5")
+    if suffix in COPY_FORMATS:
+        return re.sub(r"_?%\w*", "", stem) + "_%06T" + suffix
     return os.path.join(given, suggested_name(source))

@@ -61,6 +61,10 @@ class Report:
         What was left out by choice, in words.
     other_series : list of str
         The series in the source's folder that this copy does not cover.
+    folder : str or None
+        The run's folder, if that was given as the source. `source` is then its main series.
+    only_in_folder : list of str
+        What `folder` holds besides that series. A copy is not complete while there is any.
     notes : list of str
         What else there is to say, such as that an HDF5 copy had to start again.
     library : str or None
@@ -116,6 +120,8 @@ class Report:
     unchecked: list[int] = field(default_factory=list)
     given_up: list[Problem] = field(default_factory=list)
     checksum_file: str | None = None
+    folder: str | None = None
+    only_in_folder: list[str] = field(default_factory=list)
 
     @property
     def lost(self) -> bool:
@@ -132,7 +138,11 @@ class Report:
         This run must have compared every file, and nothing may be missing, different, lost, left
         out or superseded by a restart. The source's writer must have closed. A file-based source
         cannot tell that (see `has_end_mark`): only `verify` judges whether its run has ended.
+        A run's folder must hold nothing but the series.
         """
+        return self._holds_the_series() and not self.only_in_folder
+
+    def _holds_the_series(self) -> bool:
         superseded = any(problem.kind == "replaced" for problem in self.problems)
         return self._holds_all_current_outputs() and not superseded
 
@@ -198,8 +208,10 @@ class Report:
                 "A file-based source has no end mark: let `verify` judge whether its run has ended "
                 "before you delete it."
             )
+        lines += _some([f"In the folder, and not in this copy: {p}" for p in self.only_in_folder])
         lines += self._verdict()
-        lines += [f"Beside the source, and not in this copy: {path}" for path in self.other_series]
+        if self.folder is None:
+            lines += [f"Beside the source, and not in this copy: {p}" for p in self.other_series]
         return "\n".join(map(one_line, lines))
 
     @property
@@ -241,7 +253,13 @@ class Report:
             subject = "Apart from that, the source" if self.given_up else "The source"
             verified = "that it has" if self.unchecked else "of the copy"
             return [f"{subject} is fully copied, and every byte {verified} is verified."]
-        if self._holds_all_current_outputs():
+        if self._holds_the_series():
+            return [
+                f"Keep {self.folder}: this copy holds only its series {self.source}.",
+                "Move the rest out of the folder, and verify again. Or give that series as the "
+                "source, and delete nothing but it.",
+            ]
+        if self._holds_all_current_outputs() and not self.only_in_folder:
             return [
                 "The only gap is the outputs that a restart superseded: they stay only in the "
                 "source. All the rest is copied and verified.",
@@ -299,12 +317,16 @@ def gaps(report: Report) -> str:
     if report.missing:
         found.append(f"it lacks {name_iterations(report.missing)}")
     found += [f"it leaves out {what}" for what in report.left_out]
+    if report.only_in_folder:
+        first, *more = report.only_in_folder
+        found.append(f"it lacks {first}" + f" and {len(more)} more in the folder" * bool(more))
     kinds = {problem.kind for problem in report.problems}
     found += [words for kind, words in GAPS.items() if kind in kinds]
     if not report.verified:
         found.append("not every file was compared")
     verdict = f"{report.destination} is not a complete copy: {'; '.join(found)}."
-    return one_line(verdict + ("" if is_stream(report.source) else f" Keep {report.source}."))
+    advice = "" if is_stream(report.source) else f" Keep {report.folder or report.source}."
+    return one_line(verdict + advice)
 
 
 def _outputs(count: int) -> str:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.selection import has
-from ..core.view import View, as_view, given_view
+from ..core.view import View, as_view, given_view, path_of
 from ..errors import UNREADABLE, NotFoundError, UnfinishedError, VerificationError, add_to_message
 from ..index.base import SeriesIndex
-from ..index.locate import PathLike, resolve
+from ..index.locate import PathLike, absolute, resolve
 from ..index.pattern import Pattern
 from ..parallel import Progress, Workers
 from ..problems import Problem
@@ -18,7 +18,7 @@ from ..series import Series
 from ..sizes import parse_size
 from ..sources.paths import is_regular
 from ..storage.detect import is_open_hdf5, require_finished, store_stat
-from .accounting import SourceCheck, account_for, account_for_deleted
+from .accounting import SourceCheck, account_for, account_for_deleted, account_for_folder
 from .checker import check_iterations, which_has_changed
 from .checksums import Checksums
 from .convert import private_view, warn_of_loss
@@ -121,6 +121,7 @@ def verify(
     ----------
     source : Series or path
         The series that was copied. A view's selection overrides the one that the copy remembers.
+        The copy of a run's folder is complete only if the folder holds nothing but that series.
     destination : path
         The path or pattern that `convert` was given. A plain %T stands for any padding.
     allow_partial : bool, default False
@@ -175,6 +176,7 @@ def verify(
     finally:
         if given is None:
             view.close()
+    account_for_folder(report, absolute(path_of(source)))
     report.seconds = time.monotonic() - started
     if report.missing or report.different or not (report.complete or allow_partial):
         error = VerificationError("\n".join([str(report), *_remedies(report, excusable)]))
@@ -204,7 +206,7 @@ def _remedies(report: Report, excusable: list[Problem]) -> list[str]:
             "To check a copy that was thinned on purpose, use --allow-partial "
             "(allow_partial=True), and keep its source."
         ]
-    if excusable == [problem for problem in report.problems if problem.kind in GAPS]:
+    if excusable and excusable == [problem for problem in report.problems if problem.kind in GAPS]:
         return [
             "If the run is over, say so with --ended (ended=True). That gives up unfinished "
             "last outputs, and outputs that a restart wrote again."

@@ -12,6 +12,7 @@ from ..core.view import View, as_view
 from ..errors import ArgumentError, UnknownKeyError
 from ..index.locate import PathLike
 from ..parallel import Progress, Workers
+from ..storage.formats import HDF5_SUFFIXES
 from .columns import Columns
 from .destination import appearing_whole, checked_path, refuse_if_source
 from .parquet_file import require_pyarrow
@@ -138,7 +139,7 @@ def _is_table(path: str, columns: object) -> bool:
     if suffix == ".parquet":
         require_pyarrow(path)
         return True
-    if suffix != ".h5":
+    if suffix not in HDF5_SUFFIXES:
         raise ArgumentError(
             f"{path}: export writes .parquet for a table, or .h5 for a BeamPhysics file. For an "
             "openPMD copy use convert, and for Zarr or netCDF use xarray."

@@ -1,12 +1,14 @@
-"""From what a user typed to a series: a file, a pattern, a folder or a .pmd file."""
+"""From what a user typed to a series: a file, a pattern, a glob, a folder or a .pmd file."""
 
 import errno
+import fnmatch
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
+from ..codes.impactx import is_named_lost
 from ..errors import (
     UNREADABLE,
     AccessError,
@@ -26,6 +28,7 @@ from ..sources.paths import (
     may_look_into,
     names_in,
     parent,
+    real_path,
     split,
 )
 from ..sources.remote import addresses
@@ -36,11 +39,15 @@ from ..text import decode_text
 from .base import SeriesIndex
 from .cache import rescue_of
 from .file_index import FileIndex
-from .pattern import Pattern
+from .pattern import Pattern, recorded_source
 from .store_index import StoreIndex
 
 _NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.ASCII)
-_MOST_FOLDERS_SEARCHED = 200
+_WILDCARD = re.compile(r"[*?]|\[.+\]")
+_PRINTF_NUMBER = re.compile(r"%(\d*)[di]")
+# A run keeps its series in a place such as diags/openPMD.
+_FOLDERS_DOWN = 3
+_MOST_LISTED = 12
 _ANY_SUFFIX = ".%E"
 
 PathLike = str | os.PathLike[str]
@@ -109,20 +116,155 @@ def open_index(
 
 
 def resolve(path: str) -> str:
-    """The series that a folder holds, a .pmd file names or %E stands for. Other paths stay."""
+    """The series that a run's folder, a .pmd file, a glob, %06d or %E stands for.
+
+    Other paths stay.
+    """
     if path.lower().endswith(".pmd") and is_regular(path):
         return _with_suffix(_named_in(path))
-    path = _with_suffix(path)
-    if not is_folder(path) or path.endswith(FOLDER_SUFFIXES) or is_bp_folder(path):
+    path = _without_glob(_with_suffix(_with_placeholder(path)))
+    if not is_run_folder(path):
         return path
-    found = series_in(path)
+    found = series_of_run(path)
+    main = [one for one in found if not is_named_lost(one)] or found
+    if len(main) > 1:
+        raise _several(f"{path} holds", main)
+    return main[0]
+
+
+def is_run_folder(path: str) -> bool:
+    """Whether it is a folder that may hold series, as opposed to a series itself."""
+    return is_folder(path) and not (path.endswith(FOLDER_SUFFIXES) or is_bp_folder(path))
+
+
+def series_of_run(folder: str) -> list[str]:
+    """Those in it and a few levels below, without their copies. Raises if there is none.
+
+    The search stops once it has more than an error would list.
+    """
+    found: list[str] = []
+    for above in _folders_down(folder):
+        found += series_in(above)
+        if sum(not is_named_lost(one) for one in found) > _MOST_LISTED:
+            return found
+    if not found:
+        raise NotFoundError(
+            f"{folder} holds no openPMD series, down to {_FOLDERS_DOWN} folders below it. "
+            "Give the path of a series."
+        )
     if len(found) == 1:
-        return found[0]
-    if found:
-        raise ArgumentError(f"{path} holds {len(found)} series. Choose one:{_lines(found)}")
-    below = _series_nearby(path, depth=3)
-    hint = f"These lie below it:{_lines(below)}" if below else "Give the path of a series."
-    raise NotFoundError(f"{path} holds no openPMD series. {hint}")
+        return found
+    known = set(map(any_padding, found))
+    sources = ((one, recorded_source(one)) for one in found)
+    originals = [one for one, source in sources if not source or any_padding(source) not in known]
+    return originals or found
+
+
+def folder_of_outputs(folder: str) -> str:
+    """The one folder, at or below a run's, in which its monitors and its lost particles lie."""
+    found = series_in(folder)
+    if not any(map(is_named_lost, found)):
+        found = series_of_run(folder)
+    if len(set(map(parent, found))) > 1:
+        raise _several(f"{folder} holds", found)
+    return parent(found[0])
+
+
+def any_padding(path: str) -> str:
+    """One spelling for all that mean the same series."""
+    pattern = Pattern.parse(path)
+    return real_path(pattern._replace(padding=0).path if pattern else path)
+
+
+def _several(subject: str, found: list[str]) -> ArgumentError:
+    count = len(found) if len(found) <= _MOST_LISTED else f"over {_MOST_LISTED}"
+    lines = "".join(f"\n  {path}" for path in found[:_MOST_LISTED])
+    return ArgumentError(f"{subject} {count} series. Choose one:{lines}")
+
+
+def _with_placeholder(path: str) -> str:
+    """C and Python write the number as %06d."""
+    folder, name = split(path)
+    if not _PRINTF_NUMBER.search(name) or Pattern.parse(path) or exists(path):
+        return path
+    # In a URL, "%20d" is a blank and a letter.
+    if "://" in path and not re.search(r"%(0\d)?d", name):
+        return path
+    return join(folder, _PRINTF_NUMBER.sub(r"%\1T", name, count=1))
+
+
+def _without_glob(path: str) -> str:
+    folder, name = split(path)
+    if not _WILDCARD.search(name) or Pattern.parse(path) or exists(path):
+        return path
+    matches = (join(folder, one) for one in _names(folder) if fnmatch.fnmatchcase(one, name))
+    files = [
+        one
+        for one in matches
+        if one.endswith(BINARY_SUFFIXES) or (one.endswith(TEXT_SUFFIXES) and _is_series(one))
+    ]
+    found = files_as_series(files)
+    if len(found) > 1:
+        raise _several(f"{path} matches", found)
+    if len(files) == 1:  # a run that has written its first file, and may write more
+        pattern = _pattern_of(files[0])
+        if pattern and len(pattern.existing()) == 1 and _is_numbered_as(pattern, files[0]):
+            return pattern.path
+    return found[0] if found else path
+
+
+def files_as_series(paths: Sequence[str]) -> list[str]:
+    """With a pattern in place of the files of each file-based series, as a glob lists them.
+
+    One file on its own stays. Several that are only a part of their series are refused.
+    """
+    groups: dict[Pattern | int, list[str]] = {}
+    for position, path in enumerate(paths):
+        groups.setdefault(_pattern_of(path) or position, []).append(path)
+    found = []
+    for pattern, files in groups.items():
+        names = {split(_trimmed(file))[1] for file in files}
+        if isinstance(pattern, int) or len(names) == 1:
+            found += files
+            continue
+        there = pattern.existing().keys()
+        ends = (absolute(file) for file in (files[0], files[-1]))
+        if not (names <= there and all(_is_numbered_as(pattern, file) for file in ends)):
+            found += files
+        elif names == there:
+            found.append(pattern.path)
+        else:
+            raise ArgumentError(
+                f"{files[0]} to {files[-1]} are only {len(names)} of the {len(there)} files of one "
+                f"series. Give {pattern.path}, and choose iterations with --start, --stop or "
+                "--every (Series.select)."
+            )
+    return found
+
+
+def _trimmed(path: str) -> str:
+    """A shell may put a slash after a BP folder."""
+    return path if isinstance(path, Url) else path.rstrip("/" + os.sep)
+
+
+def _pattern_of(path: str) -> Pattern | None:
+    """The one that a file would belong to, by its name alone."""
+    if ":/" in path and not isinstance(path, Url):  # no shell has expanded a URL
+        return None
+    stem, suffix = os.path.splitext(split(_trimmed(path))[1])
+    match = _NUMBERED.fullmatch(stem)
+    if not match or "%" in stem or suffix not in (*BINARY_SUFFIXES, *TEXT_SUFFIXES):
+        return None
+    return Pattern(parent(absolute(path)), match[1], 0, match[3] + suffix)
+
+
+def _is_numbered_as(pattern: Pattern, path: str) -> bool:
+    """Whether the number in its name is its iteration, and not that of a case in a scan."""
+    if not _is_member(path):
+        return False
+    with suppress(*UNREADABLE), closing(StoreIndex(open_store(path), index_cache=False)) as index:
+        return list(index.numbers) in ([], [pattern.number_in(split(path)[1])])
+    return True
 
 
 def _with_suffix(path: str) -> str:
@@ -145,7 +287,7 @@ def _with_suffix(path: str) -> str:
         if first and (suffix in BINARY_SUFFIXES or _is_series(join(folder, first))):
             found.append(candidate)
     if len(found) > 1:
-        raise ArgumentError(f"{path} matches {len(found)} series. Choose one:{_lines(found)}")
+        raise _several(f"{path} matches", found)
     return found[0] if found else path
 
 
@@ -164,11 +306,6 @@ def _named_in(path: str) -> str:
         )
     named = join(parent(path), names[0])
     return named if isinstance(named, Url) else os.path.normpath(named)
-
-
-def is_run_folder(path: str) -> bool:
-    """Whether it is a folder with series in it, as opposed to a series itself."""
-    return is_folder(path) and bool(series_in(path))
 
 
 def series_in(folder: str) -> list[str]:
@@ -241,14 +378,17 @@ def find(folder: PathLike) -> list[str]:
     return found
 
 
-def _series_nearby(folder: str, depth: int) -> list[str]:
-    found: list[str] = []
-    level = [folder]
-    for _ in range(depth):
-        level = [path for above in level for path in _folders_in(above)]
-        level = level[:_MOST_FOLDERS_SEARCHED]
-        found += [path for above in level for path in series_in(above)]
-    return found
+def _folders_down(folder: str) -> Iterator[str]:
+    """Itself and those below it, the nearest first, and each once although links lead to it."""
+    seen, level = {real_path(folder)}, [folder]
+    yield folder
+    for _ in range(_FOLDERS_DOWN):
+        level, above = [], level
+        for path in (path for one in above for path in _folders_in(one)):
+            if (real := real_path(path)) not in seen:
+                seen.add(real)
+                level.append(path)
+                yield path
 
 
 def _folders_in(folder: str) -> list[str]:
@@ -288,11 +428,6 @@ def _is_member(path: str) -> bool:
     with _skipping_forbidden(), suppress(*UNREADABLE, LookupError, ValueError):
         return open_store(path).step(0).attribute("", "iterationEncoding") in (None, "fileBased")
     return True
-
-
-def _lines(paths: list[str]) -> str:
-    more = f"\n  and {len(paths) - 12} more" if len(paths) > 12 else ""
-    return "".join(f"\n  {path}" for path in paths[:12]) + more
 
 
 def _suggestions(path: str) -> str:

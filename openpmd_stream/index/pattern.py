@@ -7,7 +7,7 @@ import re
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..errors import DamagedError
+from ..errors import AccessError, DamagedError
 from ..sources.descriptors import folded
 from ..sources.folders import source_at
 from ..sources.paths import exists, join, names_in, split
@@ -102,4 +102,14 @@ def recorded_circumference(state_path: str) -> float | None:
     with suppress(ValueError, LookupError, TypeError):
         length = float(read_fields(state_path)["circumference"])
         return length if 0 < length < math.inf else None
+    return None
+
+
+def recorded_source(path: str) -> str | None:
+    """The series from which `convert` made the one at `path`, if it did."""
+    pattern = Pattern.parse(path)
+    state_path = pattern.state_path if pattern else state_path_of(*split(path))
+    with suppress(ValueError, LookupError, TypeError, AccessError):
+        source = read_fields(state_path)["source"] if exists(state_path) else None
+        return source if isinstance(source, str) else None
     return None

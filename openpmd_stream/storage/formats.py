@@ -17,14 +17,20 @@ class Format(NamedTuple):
 FORMATS = (
     Format("bp5", (".bp", ".bp5"), copy_suffixes=(".bp5", ".bp"), is_folder=True),
     Format("bp4", (".bp4",), copy_suffixes=(".bp4",), is_folder=True),
-    Format("hdf5", (".h5", ".hdf5"), copy_suffixes=(".h5",)),
+    Format("hdf5", (".h5", ".hdf5"), copy_suffixes=(".h5", ".hdf5")),
     Format("json", (".json",), is_text=True),
     Format("toml", (".toml",), is_text=True),
 )
 
 
+def _in_both_cases(suffixes: tuple[str, ...]) -> tuple[str, ...]:
+    return (*suffixes, *map(str.upper, suffixes))
+
+
 def _suffixes(is_wanted: Callable[[Format], bool]) -> tuple[str, ...]:
-    return tuple(suffix for one in filter(is_wanted, FORMATS) for suffix in one.suffixes)
+    return _in_both_cases(
+        tuple(suffix for one in filter(is_wanted, FORMATS) for suffix in one.suffixes)
+    )
 
 
 FOLDER_SUFFIXES = _suffixes(lambda one: one.is_folder)
@@ -33,7 +39,7 @@ TEXT_SUFFIXES = _suffixes(lambda one: one.is_text)
 BINARY_SUFFIXES = _suffixes(lambda one: not one.is_text)
 HDF5_SUFFIXES = _suffixes(lambda one: one.name == "hdf5")
 TEXT_FORMATS = tuple(one.name for one in FORMATS if one.is_text)
-COPY_FORMATS = {suffix: one.name for one in FORMATS for suffix in one.copy_suffixes}
+COPY_FORMATS = {suffix: one.name for one in FORMATS for suffix in _in_both_cases(one.copy_suffixes)}
 
 
 def is_stream(path: str) -> bool:

@@ -33,7 +33,7 @@ class OpenPMDBackend(BackendEntrypoint):
             text = re.split(r"::|\?", text)[0]
         name = os.path.basename(text.rstrip("/"))
         # Other engines may want an HDF5 or JSON file, so only a pattern claims those.
-        return name.endswith((*FOLDER_SUFFIXES, ".pmd")) or bool(re.search(r"%\d*T", name))
+        return name.endswith((*FOLDER_SUFFIXES, ".pmd")) or bool(re.search(r"%\d*T|%0\d+d", name))
 
     # xarray inspects this signature, so it names each of xarray's decoders.
     def open_dataset(

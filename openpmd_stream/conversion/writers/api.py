@@ -59,7 +59,9 @@ def _options(target: Target) -> dict[str, Any]:
     }
     operators = [codecs.BLOSC] if codecs.codec_for(target) == "blosc" else []
     encoding = {"iteration_encoding": "variable_based"} if target.is_variable_based else {}
-    return {"adios2": {"engine": engine, "dataset": {"operators": operators}}, **encoding}
+    adios = {"engine": engine, "dataset": {"operators": operators}}
+    # It cannot tell the backend from a suffix in upper case.
+    return {"backend": "adios2", "adios2": adios, **encoding}
 
 
 def _fill(series: Any, draft: Draft, target: Target) -> None:
