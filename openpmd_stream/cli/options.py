@@ -299,9 +299,10 @@ def series_argument(
                     raise click.UsageError("Missing argument 'DEST'.")
                 given["dest"] = paths.pop()
             if len(paths) > 1 and not takes_more:
+                extra = " ".join(paths[1:4]) + " ..." * (len(paths) > 4)
                 raise click.UsageError(
-                    f"Got unexpected extra arguments: {name.upper()} is one series, and not "
-                    f"{len(paths)} ({' '.join(paths[:3])}{' ...' * (len(paths) > 3)})."
+                    f"Got unexpected extra argument{'s' * (len(paths) > 2)} ({extra}). "
+                    f"{name.upper()} is one series."
                 )
             given[name], *others = (_with_options(one, storage_options) for one in paths)
             if takes_more:

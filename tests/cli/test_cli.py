@@ -70,7 +70,7 @@ def test_info_as_json():
         (["plot", THREE_MONITORS, "--kind", "tunes"], 1, "--monitor"),
         (["plot", RING, "--kind", "mesh"], 1, "no mesh"),
         (["plot", RING, "--kind", "tunes", "--plane", "x,y"], 2, "phase-space"),
-        (["plot", RING, "-o", "no/folder.png"], 1, "no/folder.png"),
+        (["plot", RING, "-o", "/dev/null/a.png"], 1, "/dev/null/a.png"),
     ],
 )
 def test_exit_status_and_message(tmp_path, words, status, said):

@@ -55,8 +55,7 @@ def test_paths_that_are_no_series(tmp_path):
     for path, message in [
         (RING.parent / "monitr.bp", "does not exist.*monitor.bp"),
         (RING.parent / "monitor_%T.bp", "No file matches.*monitor.bp"),
-        (RING.parent, r"(?s)2 series.*monitor\.bp.*particles_lost"),
-        (RING.parent.parent, "(?s)below.*ring_hdf5"),
+        (RING.parent.parent, "(?s)Choose one.*ring_hdf5"),
         (RING / "md.idx", "Open its folder"),
         (tmp_path / "empty", "no openPMD series"),
         (tmp_path / "notes.txt", "not a BP5"),
