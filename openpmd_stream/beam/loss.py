@@ -19,7 +19,8 @@ from ..core.description import sample_species
 from ..core.groups import Iteration, Species
 from ..core.view import View, as_view, given_view, open_view, path_of
 from ..errors import UNREADABLE, ArgumentError, NotFoundError
-from ..index.locate import absolute, folder_of_outputs, is_run_folder, resolve, series_in
+from ..index.candidates import series_in
+from ..index.locate import absolute, folder_of_outputs, is_run_folder, resolve
 from ..parallel import Progress, Workers
 from ..parallel.workers import part_of
 from ..problems import caller_level

@@ -14,7 +14,8 @@ from ..core.description import sample_species
 from ..core.groups import Iteration, Species
 from ..core.view import View, as_view, open_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError, nearest
-from ..index.locate import PathLike, series_in
+from ..index.candidates import series_in
+from ..index.locate import PathLike
 from ..problems import caller_level
 from ..ring.selecting import split_by_monitor
 from ..series import Series

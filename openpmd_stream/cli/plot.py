@@ -127,7 +127,7 @@ def command(
 def _read_for_losses(folder: str) -> "Iterator[View]":
     """The lost particles are one series, and a monitor beside it gives their charge."""
     from ..beam.source import those_that_open
-    from ..index.locate import series_in
+    from ..index.candidates import series_in
 
     return those_that_open(series_in(folder))
 

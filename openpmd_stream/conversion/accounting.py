@@ -10,7 +10,8 @@ from contextlib import suppress
 from ..core.view import View
 from ..errors import UNREADABLE, AccessError, Error, ReplacedError
 from ..index.base import SeriesIndex
-from ..index.locate import any_padding, is_run_folder, resolve, series_in
+from ..index.candidates import series_in
+from ..index.locate import any_padding, is_run_folder, resolve
 from ..index.pattern import Pattern
 from ..parallel import Workers
 from ..problems import Problem, name_iterations

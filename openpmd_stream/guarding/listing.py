@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from ..errors import Error, ReplacedError, UnfinishedError
 from ..index.base import SeriesIndex
-from ..index.locate import Candidate, is_foreign
+from ..index.candidates import Candidate, is_foreign
 from ..index.pattern import Pattern
 from ..parallel import Progress
 from ..problems import Problem

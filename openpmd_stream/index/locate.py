@@ -1,12 +1,11 @@
 """From what a user typed to a series: a file, a pattern, a glob, a folder or a .pmd file."""
 
-import errno
 import fnmatch
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Any
 
 from ..codes.impactx import is_named_lost
 from ..errors import (
@@ -15,8 +14,6 @@ from ..errors import (
     ArgumentError,
     DamagedError,
     NotFoundError,
-    ReplacedError,
-    UnfinishedError,
     UnsupportedError,
     nearest,
 )
@@ -39,19 +36,26 @@ from ..sources.paths import (
 )
 from ..sources.remote import addresses
 from ..sources.url import Url
-from ..storage.base import BAD_BYTES
-from ..storage.bp.step import BpStep
 from ..storage.detect import BP_HINTS, is_bp_folder, open_store
 from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES, is_stream
-from ..storage.hdf5.superblock import SIGNATURE
 from ..text import decode_text
 from .base import SeriesIndex
 from .cache import is_of_use, rescue_of
+from .candidates import (
+    NUMBERED,
+    Candidate,
+    are_members,
+    candidates_among,
+    is_text_series,
+    series_in,
+    skipping_forbidden,
+    visible_names,
+    without_foreign,
+)
 from .file_index import FileIndex
 from .pattern import Pattern, recorded_source
 from .store_index import StoreIndex
 
-_NUMBERED = re.compile(r"(.*?)(\d+)(\D*)", re.ASCII)
 _WILDCARD = re.compile(r"[*?]|\[.+\]")
 _PRINTF_NUMBER = re.compile(r"%(\d*)[di]")
 # A run keeps its series in a place such as diags/openPMD.
@@ -210,11 +214,11 @@ def _without_glob(path: str) -> str:
     folder, name = split(path)
     if not _WILDCARD.search(name) or Pattern.parse(path) or exists(path):
         return path
-    matches = (join(folder, one) for one in _names(folder) if fnmatch.fnmatchcase(one, name))
+    matches = (join(folder, one) for one in visible_names(folder) if fnmatch.fnmatchcase(one, name))
     files = [
         one
         for one in matches
-        if one.endswith(BINARY_SUFFIXES) or (one.endswith(TEXT_SUFFIXES) and _is_series(one))
+        if one.endswith(BINARY_SUFFIXES) or (one.endswith(TEXT_SUFFIXES) and is_text_series(one))
     ]
     found = files_as_series(files)
     if len(found) > 1:
@@ -265,7 +269,7 @@ def _pattern_of(path: str) -> Pattern | None:
     if ":/" in path and not isinstance(path, Url):  # no shell has expanded a URL
         return None
     stem, suffix = os.path.splitext(split(_trimmed(path))[1])
-    match = _NUMBERED.fullmatch(stem)
+    match = NUMBERED.fullmatch(stem)
     if not match or "%" in stem or suffix not in (*BINARY_SUFFIXES, *TEXT_SUFFIXES):
         return None
     return Pattern(parent(absolute(path)), match[1], 0, match[3] + suffix)
@@ -273,7 +277,7 @@ def _pattern_of(path: str) -> Pattern | None:
 
 def _is_numbered_as(pattern: Pattern, path: str) -> bool:
     """Whether the number in its name is its iteration, and not that of a case in a scan."""
-    if not _are_members([path]):
+    if not are_members([path]):
         return False
     with suppress(*UNREADABLE), closing(StoreIndex(open_store(path), index_cache=False)) as index:
         return list(index.numbers) in ([], [pattern.number_in(split(path)[1])])
@@ -297,7 +301,7 @@ def _with_suffix(path: str) -> str:
         )
         first = next(matches, None)
         # An input deck may well be JSON or TOML, and have the name of its run.
-        if first and (suffix in BINARY_SUFFIXES or _is_series(join(folder, first))):
+        if first and (suffix in BINARY_SUFFIXES or is_text_series(join(folder, first))):
             found.append(candidate)
     if len(found) > 1:
         raise _several(f"{path} matches", found)
@@ -319,52 +323,6 @@ def _named_in(path: str) -> str:
         )
     named = join(parent(path), names[0])
     return named if isinstance(named, Url) else os.path.normpath(named)
-
-
-class Candidate(NamedTuple):
-    """What is a series by its name. It may yet turn out to be `foreign`."""
-
-    path: str
-    # How many files or BP folders a pattern has. Its files have been looked at already.
-    members: int = 0
-
-
-def series_in(folder: str) -> list[str]:
-    """The series directly in `folder`, damaged ones included, and file-based ones as patterns."""
-    return _without_foreign(_candidates(folder, _names(folder)))
-
-
-def _without_foreign(candidates: list[Candidate]) -> list[str]:
-    verdicts = list(map_ahead(is_foreign, candidates))
-    return [one.path for one, foreign in zip(candidates, verdicts, strict=True) if not foreign]
-
-
-def _candidates(folder: str, names: Iterable[str]) -> list[Candidate]:
-    groups: dict[tuple[str, str], list[tuple[str, str]]] = {}
-    found = []
-    for name in names:
-        stem, suffix = os.path.splitext(name)
-        if suffix.lower() not in (*BINARY_SUFFIXES, *TEXT_SUFFIXES):
-            continue
-        path = join(folder, name)
-        if suffix.lower() in TEXT_SUFFIXES and not _is_series(path):
-            continue
-        match = _NUMBERED.fullmatch(stem)
-        if match:
-            before, digits, after = match.groups()
-            groups.setdefault((before, after + suffix), []).append((digits, path))
-        else:
-            found.append(Candidate(path))
-    for (prefix, suffix), members in groups.items():
-        paths = [path for _, path in members]
-        if not _are_members(paths):
-            found += map(Candidate, paths)
-            continue
-        padded = {len(digits) for digits, _ in members if digits[0] == "0" and len(digits) > 1}
-        shortest = min(len(digits) for digits, _ in members)
-        padding = shortest if padded == {shortest} else 0
-        found.append(Candidate(Pattern(folder, prefix, padding, suffix).path, len(paths)))
-    return sorted(found)
 
 
 def find(folder: PathLike) -> list[str]:
@@ -400,9 +358,9 @@ def find(folder: PathLike) -> list[str]:
     """
     candidates, errors = search(folder)
     for error in errors:
-        with _skipping_forbidden():
+        with skipping_forbidden():
             raise error
-    return _without_foreign(candidates)
+    return without_foreign(candidates)
 
 
 def search(
@@ -425,7 +383,7 @@ def search(
                     below.append(join(above, name))
                 else:
                     names.append(name)
-            return _candidates(above, names), below
+            return candidates_among(above, names), below
         except AccessError as error:
             errors.append(error)
             return [], []
@@ -459,85 +417,10 @@ def _folders_down(folder: str) -> Iterator[str]:
 
 
 def _folders_in(folder: str) -> list[str]:
-    paths = (join(folder, name) for name in _names(folder))
-    with _skipping_forbidden():
+    paths = (join(folder, name) for name in visible_names(folder))
+    with skipping_forbidden():
         return [path for path in paths if not path.endswith(FOLDER_SUFFIXES) and is_folder(path)]
     return []
-
-
-def _names(folder: str) -> list[str]:
-    with _skipping_forbidden():
-        return sorted(name for name in names_in(folder) if not name.startswith("."))
-    return []
-
-
-@contextmanager
-def _skipping_forbidden() -> Iterator[None]:
-    """A search passes over other people's files, but not over a file system that fails."""
-    try:
-        yield
-    except AccessError as error:
-        if error.errno not in (errno.EACCES, errno.EPERM):
-            raise
-
-
-def _is_series(text_file: str) -> bool:
-    marks = (b'"attributes"', b"attributes]", b"platform_byte_widths", b"__openPMD_internal")
-    with _skipping_forbidden(), suppress(DamagedError):
-        if is_regular(text_file):
-            head = source_at(text_file).read_start(4096)
-            return any(mark in head for mark in marks)
-    return False
-
-
-def is_foreign(candidate: Candidate) -> bool:
-    """Whether it is certainly not openPMD."""
-    return not candidate.members and _kind_of(candidate.path) == "foreign"
-
-
-def _are_members(paths: list[str]) -> bool:
-    """Whether numbered files are one set, as opposed to series with digits in their names.
-
-    The first openPMD file decides. Files that are all too damaged to tell count as a set.
-    """
-    has_foreign = False
-    with closing(map_ahead(_kind_of, paths)) as kinds:
-        for kind in kinds:
-            if kind in ("member", "series"):
-                return kind == "member"
-            has_foreign |= kind == "foreign"
-    return not has_foreign
-
-
-def _kind_of(path: str) -> Literal["member", "series", "foreign", "unknown"]:
-    """By its root attributes. Whoever opens an unknown one will learn what is wrong with it."""
-    with suppress(*UNREADABLE, AccessError, ReplacedError, *BAD_BYTES):
-        try:
-            store = open_store(path)
-        except (UnsupportedError, UnfinishedError):
-            return "foreign" if _is_other_format(path) else "unknown"
-        step = store.step(0)
-        if step.attribute("", "openPMD") is not None:
-            is_member = step.attribute("", "iterationEncoding") in (None, "fileBased")
-            return "member" if is_member else "series"
-        if isinstance(step, BpStep):
-            step.require_whole_end()  # or else zeros may pass for missing attributes
-        # A running HDF5 writer may not have flushed its root yet.
-        may_come = step.is_whole_file and not store.writer_closed
-        if "openPMD" not in step.attributes("") and not (
-            may_come and set(step.children("")) <= {"data"}
-        ):
-            return "foreign"
-    return "unknown"
-
-
-def _is_other_format(path: str) -> bool:
-    """Of what no store takes. Binary bytes may be a series whose header is overwritten."""
-    if not is_regular(path):
-        is_bp = path.lower().endswith(FOLDER_SUFFIXES) and is_folder(path)
-        return exists(path) and not is_bp
-    head = source_at(path).read_start(4096)
-    return bool(head.strip()) and b"\0" not in head and not SIGNATURE.startswith(head)
 
 
 def _suggestions(path: str) -> str:
@@ -554,4 +437,4 @@ def _suggestions(path: str) -> str:
     here = [os.path.basename(found) for found in series_in(folder)]
     if here and folder == parent(path):
         return f"Of the series in {folder}, {nearest(name, here)}."
-    return f"Of the entries in {folder}, {nearest(name, _names(folder)[:2000], most=5)}."
+    return f"Of the entries in {folder}, {nearest(name, visible_names(folder)[:2000], most=5)}."
