@@ -5,7 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -130,13 +130,14 @@ def where(description: str) -> Callable[[Command], Command]:
 
 
 def _parse_turns(text: str) -> list[int] | slice:
-    if re.fullmatch(r" *[0-9]* *: *[0-9]* *(: *0*[1-9][0-9]* *)?", text):
+    text = text.replace("\N{MINUS SIGN}", "-")
+    if re.fullmatch(r" *(-?[0-9]+)? *: *(-?[0-9]+)? *(: *0*[1-9][0-9]* *)?", text):
         return slice(*(int(part) if part.strip() else None for part in text.split(":")))
-    if re.search(r"(^|,) *[1-9][0-9]{0,2},0[0-9]{2}(,|$)", text):
+    if re.search(r"(^|,) *-?[1-9][0-9]{0,2},0[0-9]{2}(,|$)", text):
         raise ArgumentError(f"a comma separates turns. Write {text!r} without thousands marks.")
-    if re.fullmatch(r" *[0-9]+ *(, *[0-9]+ *)*", text):
+    if re.fullmatch(r" *-?[0-9]+ *(, *-?[0-9]+ *)*", text):
         return [int(part) for part in text.split(",")]
-    raise ArgumentError(f"write 100, or 0,10,100, or 100:200 or 100:200:10, not {text!r}.")
+    raise ArgumentError(f"write 100, or 0,10,-1, or 100:200 or 100:200:10, not {text!r}.")
 
 
 def _all_turns(texts: tuple[str, ...]) -> list[list[int] | slice] | None:
@@ -157,7 +158,8 @@ def selection(command: Command) -> Command:
         click.option("--stop", type=number, metavar="N", help="Stop before this iteration number."),
         click.option("--turns", multiple=True, metavar="A,B|A:B:STEP",
                      callback=usage_checked(_all_turns),
-                     help="Take these turns, from 0; a range stops before B. It may be repeated."),
+                     help="Take these turns, from 0; -1 is the last, and a range stops before B. "
+                          "It may be repeated."),
         every,
     )[::-1]:  # fmt: skip
         command = option(command)
@@ -182,30 +184,35 @@ def which_beam(command: Command) -> Command:
     return command
 
 
-def open_selection(
-    path: str,
+def iteration(description: str) -> Callable[[Command], Command]:
+    return click.option("--iteration", type=int, metavar="N", help=description)
+
+
+def open_selection(path: str, *choices: Any, **selection: Any) -> "View":
+    from ..core.view import open_view
+
+    return selected(open_view(path, quiet=True), *choices, **selection)
+
+
+def selected(
+    view: "View",
     monitor: int | None,
     circumference: float | None,
     turns: Sequence[list[int] | slice] | None,
+    iteration: int | None = None,
+    if_absent: Callable[[str], object] | None = None,
     **selection: Any,
 ) -> "View":
     """The monitor and the turns are chosen first, so that --every counts what is left."""
-    from ..core.view import open_view
-    from ..ring.selecting import select_monitor, select_turns
+    from ..ring.selecting import select_iteration, select_monitor, select_turns
 
-    view = replace(open_view(path, quiet=True), circumference=circumference)
+    view = replace(view, circumference=circumference)
     if monitor is not None:
         view = select_monitor(view, monitor)
-    return (view if turns is None else select_turns(view, *turns)).select(**selection)
-
-
-@contextmanager
-def open_runs(paths: Sequence[str], **selection: Any) -> Iterator[dict[str, "View"]]:
-    """Each with the same selection, by the label that tells it from the others."""
-    from ..beam.source import labelled
-
-    with ExitStack() as stack:
-        yield labelled([stack.enter_context(open_selection(path, **selection)) for path in paths])
+    if turns is not None:
+        view = select_turns(view, *turns, if_absent=if_absent)
+    view = view.select(**selection)
+    return view if iteration is None else select_iteration(view, iteration)
 
 
 @contextmanager

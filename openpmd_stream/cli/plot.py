@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ..errors import ArgumentError
+from ..text import one_line
 from . import options
 from .options import series_argument
-from .output import complain, finish, say
+from .output import complain, say
 
 if TYPE_CHECKING:
+    from ..beam.scan import Scan
     from ..core.view import View
 
 _ANALYSIS = ("species", "convention", "where")
@@ -69,8 +71,7 @@ def _limits(texts: tuple[str, ...]) -> dict[str, tuple[float | None, ...]] | Non
 @click.option("--fraction", type=click.FloatRange(0.01, 1), metavar="F",
               help="Add the emittances of this share of the beam, such as 0.99.")  # fmt: skip
 @options.columns()
-@click.option("--iteration", type=click.IntRange(0), metavar="N",
-              help="The one to draw.  [default: the last]")  # fmt: skip
+@options.iteration("The one to draw; -1 is the last.  [default: the last with a beam]")
 @click.option("--plane", metavar="A,B", callback=_pair, help="For phase-space, such as x,y.")
 @click.option("--quantity", metavar="NAME", help="For a spectrum, a waterfall or slices.")
 @click.option("--bins", type=click.IntRange(1), metavar="N", help="Along each axis.")
@@ -91,19 +92,23 @@ def command(
 ) -> None:
     """Save a figure: a one-page overview, or the kind that is asked for.
 
-    With OTHERS, as for a parameter scan, it shows the evolution of all in one figure.
+    With OTHERS, as for a parameter scan, it shows the evolution of all in one figure. One that
+    cannot be read, or lacks what is asked for, is named, and the exit status is 3.
     """
     from ..conversion.options import suggested_name
     from ..exporting.destination import path_outside
     from ..index.locate import is_run_folder
     from ..sources.paths import parent
+    from .runs import open_runs
 
     given = {name: value for name, value in given.items() if value != []}
     given["log"] = given["log"] or None  # a flag that is off asks for no kind
     if others and kind not in (None, "evolution"):
         raise click.UsageError("Several series go with --kind evolution.")
-    kind = _choose_kind("evolution" if others else kind, given)
     selection = {name: given[name] for name in options.SELECTION}
+    if others:
+        selection["iteration"] = given.pop("iteration")
+    kind = _choose_kind("evolution" if others else kind, given)
     has_limits = any(given[name] is not None for name in ("monitor", "start", "stop", "turns"))
     if kind == "losses" and (has_limits or given["every"] > 1):
         raise click.UsageError("Losses are stored for the whole run, so they take no selection.")
@@ -112,16 +117,16 @@ def command(
         place = path_outside(output, _read_for_losses(path))
         _save(_draw(kind, path, given), place, output)
         return
-    with options.open_runs([path, *others], **selection) as views:
+    with open_runs([path, *others], output, **selection) as scan:
+        views = scan.views
         first = next(iter(views.values()))
         output = output or suggested_name(first.path, ".png").replace("%06T", kind)
         beside = _read_for_losses(parent(first.path)) if kind == "losses" else ()
         place = path_outside(output, [*views.values(), *beside])
-        _save(_draw(kind, views if others else first, given), place, output)
+        _save(_draw(kind, scan if others else first, given), place, output)
         # Choosing turns says it too, and so does finding tunes.
         if given["turns"] is None and kind not in ("tunes", "frequency-map", "dynamic-aperture"):
-            _say_how_turns_were_told(first)
-        finish([problem for view in views.values() for problem in view.known_problems()])
+            _say_how_turns_were_told(scan)
 
 
 def _read_for_losses(folder: str) -> "Iterator[View]":
@@ -151,12 +156,17 @@ def _draw(kind: str, source: Any, given: dict[str, Any]) -> Any:
     return getattr(plot, function)(source, **chosen)
 
 
-def _say_how_turns_were_told(view: "View") -> None:
+def _say_how_turns_were_told(scan: "Scan") -> None:
     from ..ring.finding import find_ring
     from ..ring.turns import note_on_turns
 
-    for note in note_on_turns(find_ring(view), has_path_length=False):
-        complain(f"Note on {note}")
+    notes = (
+        (run, f"Note on {note}")
+        for run, view in scan.views.items()
+        for note in note_on_turns(find_ring(view), has_path_length=False)
+    )
+    for line in scan.once(notes):
+        complain(one_line(line))
 
 
 def _save(figure: Any, place: str, output: str) -> None:

@@ -12,7 +12,7 @@ from ..errors import ArgumentError
 from ..text import one_line
 from . import options, terminal
 from .options import series_argument
-from .output import cell, complain, finish, plain, progress_bar, require_delivery
+from .output import cell, complain, plain, progress_bar, require_delivery
 
 if TYPE_CHECKING:
     import pandas
@@ -36,6 +36,7 @@ _BINARY_SUFFIXES = (
 @click.command("stats")
 @series_argument("path", takes_more=True)
 @options.selection
+@options.iteration("Take only this iteration; -1 is the last.")
 @options.analysis
 @options.emittance_fraction
 @click.option("--fields", is_flag=True,
@@ -59,10 +60,12 @@ def command(
 
     Of a series of fields, it gives each component's minimum, maximum and rms.
 
-    With OTHERS, as for a parameter scan, the column `run` tells the series apart.
+    With OTHERS, as for a parameter scan, the column `run` tells the series apart. One that
+    cannot be read, or lacks what is asked for, is named, and the exit status is 3.
     """
     from ..core.description import sample_species
     from ..reduce.fields import has_meshes
+    from .runs import open_runs
 
     write = _writer_for(as_csv, as_json, output)
     analysis = {name: given.pop(name) for name in _ANALYSIS}
@@ -71,26 +74,33 @@ def command(
     ]
     if fields and of_a_beam:
         raise click.UsageError(f"--fields cannot go with {of_a_beam[0]}, which is about particles.")
-    with options.open_runs([path, *others], **given) as views:
+
+    def tabulate(_: str, view: "View") -> Shown:
+        if fields or (not (of_a_beam or sample_species(view)) and has_meshes(view)):
+            return _of_fields(view, columns, analysis["workers"])
+        return _of_beam(view, columns, write is _write_table, analysis)
+
+    with open_runs([path, *others], output, **given) as scan:
+        views = scan.views
         if output is not None:
             from ..exporting.destination import path_outside
 
             output = path_outside(output, views.values())
-        tables, units, notes = {}, [], []
-        for run, view in views.items():
-            if fields or (not (of_a_beam or sample_species(view)) and has_meshes(view)):
-                tables[run], its_units, its_notes = _of_fields(view, columns, analysis["workers"])
-            else:
-                few = write is _write_table
-                tables[run], its_units, its_notes = _of_beam(view, columns, few, analysis)
-            units.append(its_units)
-            if given["turns"] is not None:  # choosing them has warned already
-                its_notes = [note for note in its_notes if not note.startswith("Note on turn:")]
-            notes += [f"{run}: {note}" if run else note for note in its_notes]
+        shown = scan.each(tabulate)
+        tables = {run: table for run, (table, _, _) in shown.items()}
+        units = [its_units for _, its_units, _ in shown.values()]
+        notes = scan.once(
+            (run, note)
+            for run, (_, _, its_notes) in shown.items()
+            for note in its_notes
+            # Choosing turns has warned already.
+            if given["turns"] is None or not note.startswith("Note on turn:")
+        )
+        notes += _note_on_early_ends(tables)
         joined = _joined(tables)
         terminal.check()
         if write is None:
-            _write_parquet(joined, str(output), list(views.values()), units, notes)
+            _write_parquet(joined, str(output), list(scan.views.values()), units, notes)
         elif output is None:
             write(joined, sys.stdout)
             require_delivery()
@@ -100,7 +110,14 @@ def command(
         if terminal.stdout_failure() is None:  # `| head` stays quiet
             for note in notes:
                 complain(one_line(note))
-        finish([problem for view in views.values() for problem in view.known_problems()])
+
+
+def _note_on_early_ends(tables: "dict[str, pandas.DataFrame]") -> list[str]:
+    turns = {run: table["turn"].dropna() for run, table in tables.items() if "turn" in table}
+    ends = {run: int(its_own.max()) for run, its_own in turns.items() if len(its_own)}
+    last = max(ends.values(), default=0)
+    early = ", ".join(f"{run} at turn {end}" for run, end in ends.items() if end < last)
+    return [f"The rows of some runs end before turn {last}: {early}."] if early else []
 
 
 def _of_beam(view: "View", columns: list[str], few: bool, analysis: dict[str, Any]) -> Shown:
@@ -160,8 +177,8 @@ def _writer_for(as_csv: bool, as_json: bool, output: str | None) -> Writer | Non
 def _joined(tables: "dict[str, pandas.DataFrame]") -> "pandas.DataFrame":
     import pandas
 
-    if len(tables) == 1:
-        return next(iter(tables.values()))
+    if "" in tables:
+        return tables[""]
     joined = pandas.concat(tables.values())
     runs = [run for run, table in tables.items() for _ in range(len(table))]
     joined.insert(0, "run", runs, allow_duplicates=True)

@@ -10,6 +10,7 @@ from ..beam.source import choose_beam
 from ..codes.base import Convention
 from ..core.component import loader_of
 from ..core.view import View
+from ..ring.selecting import iteration_number
 from .style import describe_filter, describe_output, figure_title
 
 FEWEST_PARTICLES = 10
@@ -20,7 +21,7 @@ def choose_bunch(
 ) -> Bunch:
     chosen, sample = choose_beam(view, species, convention)
     if number is not None:
-        return chosen.bunch(view[number][chosen.path])
+        return chosen.bunch(view[iteration_number(view, number)][chosen.path])
     fewest = min(FEWEST_PARTICLES, max(sample.reader.count, 1))
     present = (it[chosen.path] for it in reversed(view) if chosen.path in it)
     return next((chosen.bunch(one) for one in present if one.count >= fewest), sample)

@@ -15,6 +15,7 @@ from ..core.component import label_of, loader_of
 from ..core.grid import Axis, MeshComponent, axes_of, grid_shape
 from ..core.view import as_view
 from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..ring.selecting import iteration_number
 from ..standard.names import flat_name, record_of
 from ..standard.units import record_unit
 from ..storage.boxes import Box, split, whole
@@ -334,7 +335,7 @@ def mesh_slice(
     mesh : str, optional
         The component, such as "E/z". By default, the first one.
     iteration : int, optional
-        An iteration number. By default, the last.
+        An iteration number, or a negative count from the end. By default, the last.
     across : str, optional
         The axis to cut across. By default a 3-D mesh is cut across y, or across its first axis if
         it has no y, and other meshes are drawn whole.
@@ -377,7 +378,7 @@ def mesh_slice(
     """
     view, scale = as_view(series), Scale(log, vmin, vmax)
     view.require_iterations()
-    output = view.at(-1) if iteration is None else view[iteration]
+    output = view[iteration_number(view, -1 if iteration is None else iteration)]
     found = {flat_name(name): one for name, one in output.meshes.components().items()}
     name = flat_name((mesh or next(iter(found), "")).removeprefix("meshes/"))
     component = found.get(name)

@@ -33,7 +33,7 @@ from .meshes import Cut, can_be_drawn, cut_along, draw_cut, peak_of
 from .phase_spaces import Plane, Portrait, default_planes, draw_portrait, portraits
 from .rings import draw_losses, draw_spectrum
 from .style import describe_filter, describe_output, figure_title, literal, new_figure
-from .trends import abscissa_of, draw_columns, panels_of
+from .trends import abscissa_of, draw_across_monitors, panels_of
 
 Panel = Callable[[Axes], None]
 
@@ -166,7 +166,7 @@ def _peak_panel(view: View, last: Iteration, shown: Cut) -> Panel:
 
 
 def _trend(table: pandas.DataFrame, title: str, names: tuple[str, ...]) -> Panel:
-    return functools.partial(draw_columns, tables={"": table}, names=names, title=title)
+    return functools.partial(draw_across_monitors, table=table, names=names, title=title)
 
 
 def _beam_panels(

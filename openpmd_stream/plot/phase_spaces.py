@@ -196,7 +196,8 @@ def phase_space(
     series : Series or path
         A series, a view of one from `Series.select`, or its path.
     iteration : int, optional
-        An iteration number. By default, the last that still has a beam: 10 particles are enough.
+        An iteration number, or a negative count from the end. By default, the last that still has
+        a beam: 10 particles are enough.
     plane : (str, str), optional
         Two quantities, such as ("x", "y"). By default there is a panel for each
         position with its momentum.

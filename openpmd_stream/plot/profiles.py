@@ -45,7 +45,7 @@ def spectrum(
     series : Series or path
         A series, a view of one from `Series.select`, or its path.
     iteration : int, optional
-        An iteration number. By default, the last that still has a beam.
+        An iteration number, or a negative count from the end. By default, the last with a beam.
     quantity : str, default "kinetic_energy"
         A name such as "t" or "uz", or an expression.
     bins : int or array, default 64

@@ -52,7 +52,7 @@ def slices(
     series : Series or path
         A series, a view of one from `Series.select`, or its path.
     iteration : int, optional
-        An iteration number. By default, the last that still has a beam.
+        An iteration number, or a negative count from the end. By default, the last with a beam.
     columns : sequence of str, optional
         Variables of `beam.slices` that share a unit, such as "current". By default, the normalised
         emittances.

@@ -1,6 +1,7 @@
 """How a beam changes along its run: panels that draw the columns of tables, and their figures."""
 
 import itertools
+import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,14 +11,18 @@ import numpy as np
 import pandas
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ..beam.filters import Where
-from ..beam.source import Runs, labelled
+from ..beam.scan import Runs, Scan
 from ..beam.summary import column, summaries, transverse_axes
 from ..codes.base import Convention
-from ..errors import ArgumentError, UnknownKeyError, nearest
+from ..core.view import View
+from ..errors import ArgumentError, ProblemWarning, UnknownKeyError, nearest
 from ..problems import caller_level
 from ..text import one_line
 from .style import (
@@ -32,6 +37,9 @@ from .style import (
 )
 
 _LINE_STYLES = ("-", "--", ":", "-.")
+_MARKERS = "os^vDP*X<>ph"
+# More runs or monitors than this get a colour bar, and each column a panel of its own.
+_MOST_IN_A_LEGEND = 4
 # By the run's label, which is "" for a run on its own.
 Tables = Mapping[str, pandas.DataFrame]
 
@@ -73,75 +81,211 @@ def abscissa_of(tables: Sequence[pandas.DataFrame], label_so_far: str = "") -> A
 
 
 class _Curve(NamedTuple):
-    run: int
-    name: int
-    monitor: int
-    legend: list[str]
+    run: str
+    name: str
+    # None unless the run has several.
+    monitor: int | None
     table: pandas.DataFrame
     values: pandas.Series
 
 
-def draw_columns(axes: Axes, tables: Tables, names: Sequence[str], title: str) -> None:
+class _Key(NamedTuple):
+    """What the colours stand for: the runs, or else the monitors, or else nothing."""
+
+    title: str
+    colours: dict[Any, Any]
+
+    @staticmethod
+    def of(tables: Tables) -> "_Key":
+        first = next(iter(tables.values()))
+        if "" not in tables or len(tables) > 1:
+            title, members = "", list(tables)
+        else:
+            by_monitor = abscissa_of([first]).name == "turn"
+            title, members = "monitor", [*(_by_monitor(first) if by_monitor else ())]
+        count = len(members)
+        if count <= 10:
+            colours = colormaps["tab10"](range(count))
+        else:
+            colours = colormaps["turbo"](np.linspace(0.03, 0.97, count))
+        return _Key(title, dict(zip(members, map(tuple, colours), strict=True)))
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.colours) > _MOST_IN_A_LEGEND
+
+    def draw_bar(self, panels: Sequence[Axes], most_labels: int) -> None:
+        count = len(self.colours)
+        scale = ScalarMappable(
+            Normalize(-0.5, count - 0.5), ListedColormap([*self.colours.values()])
+        )
+        bar = panels[0].figure.colorbar(scale, ax=panels, aspect=50, pad=0.02, fraction=0.04)
+        step = math.ceil(count / most_labels)
+        bar.set_ticks(range(0, count, step), labels=[*map(literal, self.colours)][::step], size=8)
+        bar.set_label(self.title)
+        bar.ax.invert_yaxis()
+
+
+def draw_columns(
+    axes: Axes, tables: Tables, names: Sequence[str], title: str, has_bar: bool = False
+) -> None:
+    """`has_bar` says that the figure has one colour bar for all of its panels."""
     abscissa = abscissa_of(list(tables.values()), axes.get_xlabel())
-    curves = _curves(tables, names, by_monitor=abscissa.name == "turn")
+    curves, key = _curves(tables, names, by_monitor=abscissa.name == "turn"), _Key.of(tables)
+    values, factor, unit = _in_one_unit(curves, len(tables), title, axes)
+    # What each colour, kind of dashes and marker stands for. Each is in the legend once.
+    colours, dashes, markers = (dict[str, dict[str, Any]]() for _ in range(3))
+    for one in curves:
+        # A projected emittance is pale beside its betatron part, which has the same colour.
+        alpha = 0.35 if f"betatron_{one.name}" in names else None
+        style: dict[str, Any] = {"color": colour_of(one.name), "alpha": alpha}
+        monitor = "" if one.monitor is None else f"monitor {one.monitor}"
+        if len(one.table) <= (2 if key.is_long else 40):
+            style["marker"] = "."
+        if key.colours:
+            style["linestyle"] = _LINE_STYLES[names.index(one.name) % len(_LINE_STYLES)]
+        if len(names) > 1:
+            dashes[one.name] = style | ({"color": "black"} if key.colours else {})
+        if key.colours:
+            style["color"] = key.colours[one.monitor if key.title else one.run]
+            colours[monitor if key.title else one.run] = {"color": style["color"]}
+        if one.monitor is not None and not key.title:
+            style |= {"marker": _marker(one.monitor), "markersize": 4, "markevery": 0.15}
+            markers[monitor] = {"marker": style["marker"], "color": "black", "linestyle": ""}
+        named = one.name if len(names) > 1 or not one.run else ""
+        axes.plot(
+            abscissa.of(one.table),
+            one.values.to_numpy(float) * factor,
+            linewidth=0.9 if key.is_long else 1.2,
+            label=literal(", ".join(filter(None, [one.run, named, monitor]))),
+            **style,
+        )
+    abscissa.label_axis(axes)
+    axes.set_ylabel(label(title, unit))
+    _scale_y(axes, curves, values * factor, may_be_log=key.is_long)
+    if key.is_long and not has_bar:
+        key.draw_bar([axes], most_labels=15)
+    entries = [*({} if key.is_long else colours).items(), *dashes.items(), *markers.items()]
+    if entries and (len(curves) > 1 or key.colours):
+        # Explicitly, since Matplotlib would pass over a label that begins with "_".
+        axes.legend(
+            [Line2D([], [], linewidth=1.2, **style) for _, style in entries],
+            [literal(text) for text, _ in entries],
+            fontsize=9 if len(entries) < 4 else 7,
+            ncols=math.ceil(len(entries) / 6),
+            framealpha=0.7,
+        )
+
+
+def draw_across_monitors(
+    axes: Axes, table: pandas.DataFrame, names: Sequence[str], title: str
+) -> None:
+    """For a small panel. Of many monitors it has the first as a line, in a band that holds all."""
+    tables, monitors = {"": table}, _by_monitor(table)
+    if not _Key.of(tables).is_long or len(monitors) == len(table):
+        draw_columns(axes, tables, names, title)
+        return
+    curves = _curves(tables, names, by_monitor=False)
+    values, factor, unit = _in_one_unit(curves, 1, title, axes)
+    axes.set_ylabel(label(title, unit))  # so that the lines take the same prefix
+    first = max(monitors, key=lambda monitor: len(monitors[monitor]))
+    draw_columns(axes, {"": monitors[first]}, names, title)
+    for one in curves:
+        by_turn = (one.values * factor).groupby(table["turn"])
+        low, high = (ends.astype(float) for ends in (by_turn.min(), by_turn.max()))
+        turns = low.index.to_numpy(float)
+        axes.fill_between(turns, low, high, color=colour_of(one.name), alpha=0.15, linewidth=0)
+    axes.autoscale(axis="y")
+    _widen_if_flat(axes, values * factor)
+    axes.set_title(f"monitor {first}, and the range of all {len(monitors)}", fontsize=10)
+
+
+def _draw_by_run(axes: Axes, tables: Tables, names: Sequence[str], title: str) -> None:
+    """Runs with one output each, such as their last, are drawn side by side."""
+    curves, runs = _curves(tables, names, by_monitor=False), list(tables)
+    values, factor, unit = _in_one_unit(curves, len(tables), title, axes)
+    for name in names:
+        found = {one.run: one.values.to_numpy(float)[0] for one in curves if one.name == name}
+        axes.plot(
+            [found.get(run, np.nan) * factor for run in runs],
+            "o-",
+            color=colour_of(name),
+            alpha=0.35 if f"betatron_{name}" in names else None,
+            markersize=4,
+            linewidth=0.8,
+        )
+    step = math.ceil(len(runs) / 40)
+    axes.set_xticks(
+        range(0, len(runs), step), _with_early_turns(tables)[::step], size=8, rotation=90
+    )
+    axes.set_ylabel(label(title, unit))
+    _scale_y(axes, curves, values * factor, may_be_log=len(runs) > _MOST_IN_A_LEGEND)
+    if len(names) > 1:
+        axes.legend(axes.lines[-len(names) :], map(literal, names), fontsize=9, framealpha=0.7)
+
+
+def _with_early_turns(tables: Tables) -> list[str]:
+    """The runs' labels. One that ended early must not pass for a peer of the others."""
+    turns = {run: table["turn"].dropna() for run, table in tables.items() if "turn" in table}
+    known = {run: int(turn.iloc[0]) for run, turn in turns.items() if len(turn)}
+    last = max(known.values(), default=0)
+    return [
+        literal(f"{run} (turn {known[run]})" if known.get(run, last) < last else run)
+        for run in tables
+    ]
+
+
+def _in_one_unit(
+    curves: Sequence[_Curve], runs: int, title: str, axes: Axes
+) -> tuple[np.ndarray, float, str]:
+    """All values, and the factor and prefixed unit that they are shown with."""
     units = {one.table.attrs["units"].get(one.values.name, "") for one in curves}
-    if len(tables) > 1 and len(units - {""}) > 1:
+    if runs > 1 and len(units - {""}) > 1:
         raise ArgumentError(
             f"{title} is in {' and in '.join(sorted(units - {''}))}, which cannot share an axis. "
             "Plot those runs, or columns, one by one."
         )
     values = np.concatenate([one.values.to_numpy(float) for one in curves] or [np.empty(0)])
-    factor, unit = scaled(values, units.pop() if len(units) == 1 else "", axes.get_ylabel())
-    for one in curves:
-        style: dict[str, Any] = {"color": colour_of(names[one.name])}
-        dashes = one.monitor
-        # A projected emittance is pale beside its betatron part, which has the same colour.
-        is_projected = f"betatron_{names[one.name]}" in names
-        if len(tables) > 1:  # the colour tells the run, and the dashes the plane
-            style["color"], dashes = _colour_of_run(one.run, len(tables)), one.name
-        axes.plot(
-            abscissa.of(one.table),
-            one.values.to_numpy(float) * factor,
-            _LINE_STYLES[dashes % len(_LINE_STYLES)],
-            marker="." if len(one.table) <= 40 else "",
-            linewidth=1.2,
-            alpha=0.35 if is_projected else None,
-            label=literal(", ".join(one.legend)) if one.monitor < len(_LINE_STYLES) else None,
-            **style,
-        )
-    abscissa.label_axis(axes)
-    axes.set_ylabel(label(title, unit))
+    return values, *scaled(values, units.pop() if len(units) == 1 else "", axes.get_ylabel())
+
+
+def _scale_y(axes: Axes, curves: Sequence[_Curve], values: np.ndarray, may_be_log: bool) -> None:
     axes.grid(alpha=0.25)
-    axes.ticklabel_format(axis="y", useOffset=False)
-    _widen_if_flat(axes, values * factor)
-    if len(curves) > 1:
-        # Explicitly, since Matplotlib would pass over a label that begins with "_".
-        lines = axes.lines[-len(curves) :]
-        shown = [line for line, one in zip(lines, curves, strict=True) if one.monitor < 4]
-        texts = [str(line.get_label()) for line in shown]
-        axes.legend(shown, texts, fontsize=9 if len(shown) < 4 else 7, framealpha=0.7)
+    if may_be_log and _one_dwarfs_the_rest(curves):
+        axes.set_yscale("log")
+    elif axes.get_yscale() == "linear":
+        axes.ticklabel_format(axis="y", useOffset=False)
+        _widen_if_flat(axes, values)
+
+
+def _by_monitor(table: pandas.DataFrame) -> dict[Any, pandas.DataFrame]:
+    """Monitors see different optics, so each gets its own line. Empty unless there are several."""
+    if "monitor" not in table or table["monitor"].nunique() < 2:
+        return {}
+    return {int(part["monitor"].iloc[0]): part for _, part in table.groupby("monitor")}
 
 
 def _curves(tables: Tables, names: Sequence[str], by_monitor: bool) -> list[_Curve]:
     curves = []
-    for (run, (run_label, table)), (k, name) in itertools.product(
-        enumerate(tables.items()), enumerate(names)
-    ):
-        # Monitors see different optics, so each gets its own line.
-        several = by_monitor and "monitor" in table and table["monitor"].nunique() > 1
-        parts = [part for _, part in table.groupby("monitor")] if several else [table]
-        for monitor, part in enumerate(parts):
+    for (run, table), name in itertools.product(tables.items(), names):
+        parts = (_by_monitor(table) if by_monitor else {}) or {None: table}
+        for monitor, part in parts.items():
             values = column(part, name)
             if values is not None and (values.notna().any() or len(names) == 1):
-                legend = [run_label] if run_label else []
-                legend += [name] if len(names) > 1 or not run_label else []
-                legend += [f"monitor {part['monitor'].iloc[0]}"] if several else []
-                curves.append(_Curve(run, k, monitor, legend, part, values))
+                curves.append(_Curve(run, name, monitor, part, values))
     return curves
 
 
-def _colour_of_run(run: int, runs: int) -> Any:
-    return colormaps["tab10"](run) if runs <= 10 else colormaps["viridis"](run / (runs - 1))
+def _marker(monitor: int) -> str:
+    return _MARKERS[monitor] if monitor < len(_MARKERS) else f"${monitor}$"
+
+
+def _one_dwarfs_the_rest(curves: Sequence[_Curve]) -> bool:
+    """As an unstable run does. A logarithmic axis can show them all only if all are positive."""
+    finite = [v[np.isfinite(v)] for v in (one.values.to_numpy(float) for one in curves)]
+    peaks = [values.max() for values in finite if len(values)]
+    is_positive = bool(peaks) and all((values > 0).all() for values in finite)
+    return is_positive and bool(max(peaks) > 20 * np.median(peaks))
 
 
 def _widen_if_flat(axes: Axes, values: np.ndarray) -> None:
@@ -152,7 +296,7 @@ def _widen_if_flat(axes: Axes, values: np.ndarray) -> None:
 
 
 def evolution(
-    series: Runs,
+    series: Runs | Scan,
     columns: Sequence[str] | None = None,
     *,
     species: str | None = None,
@@ -167,13 +311,15 @@ def evolution(
     """Plot how the beam changes along a run, or along several.
 
     This uses the summaries that the run stored, which reads no particle. If there are none, it
-    uses `beam.moments`. A series without turns is plotted along s, or against time.
+    uses `beam.moments`. A series without turns is plotted along s, or against time. Runs that
+    have one output each, such as their last, are plotted side by side.
 
     Parameters
     ----------
     series : Series, path, or a list or dict of them
         A series, a view of one from `Series.select`, or its path. Several runs are labelled by the
-        dict's keys, or by what differs in their paths.
+        dict's keys, or by what differs in their paths. One that cannot be read, or lacks what is
+        asked for, is left out with a `ProblemWarning`.
     columns : sequence of str, optional
         What to plot, such as "beta_x", in one panel each: any column that `openpmd-stream stats`
         gives. By default: sizes, emittances, and the share of the injected beam, or of the first
@@ -216,45 +362,83 @@ def evolution(
     >>> [axes.get_ylabel() for axes in figure.axes]
     ['beta_x [m]', 'beta_y [m]']
     """
-    views = labelled(series)
+    scan = series if isinstance(series, Scan) else Scan(series)
     options: dict[str, Any] = {"where": where, "axis": axis, "fraction": fraction}
     names = [columns] if isinstance(columns, str) else list(columns or [])
-    tables = {
-        run: summaries(view, species, recompute, convention, workers, columns=names, **options)
-        for run, view in views.items()
-    }
-    for run, table in tables.items():
+
+    def tabulate(_: str, view: View) -> pandas.DataFrame:
+        table = summaries(view, species, recompute, convention, workers, columns=names, **options)
         for name in names:
             values = column(table, name)
             if values is None or values.dtype.kind not in "biuf":
                 choices = nearest(name, table.select_dtypes("number"))
-                raise UnknownKeyError(
-                    f"{views[run].path} has no numeric column {name!r}; {choices}."
-                )
+                raise UnknownKeyError(f"{view.path} has no numeric column {name!r}; {choices}.")
             if values.isna().all():
                 notes = " ".join(f"Note on {note}" for note in table.attrs["notes"])
-                message = f"{views[run].label} has no value of {name} to draw. {notes}"
+                message = f"{view.label} has no value of {name} to draw. {notes}"
                 warnings.warn(one_line(message), stacklevel=caller_level())
-    (first, view), *others = views.items()
+        return table
+
+    tables = scan.each(tabulate)
+    for run, error in scan.left_out.items():
+        warnings.warn(one_line(f"Left out {run}: {error}"), ProblemWarning, caller_level())
+    first, view = next(iter(scan.views.items()))
     if ax is not None:
         if not names:
             raise ArgumentError("ax is one panel. Name what to plot in it with columns=.")
         figure, _ = one_panel(ax, "")
-        draw_columns(ax, tables, names, ", ".join(names))
+        draw = _draw_by_run if _have_one_output_each(tables) else draw_columns
+        draw(ax, tables, names, ", ".join(names))
         return figure
     usual = "size", "emittance", "fraction", "betatron fraction", "survival"
-    panels = {name: (name,) for name in names} or panels_of(tables, *usual)
+    named: Panels = {name: (name,) for name in names}
+    panels = named or panels_of(tables, *usual)
     if not panels:
         raise ArgumentError(
             f"{view.label} has no beam sizes to plot. Name what to plot with columns= (--columns)."
         )
     name = tables[first].attrs["species"]
-    title = f"{len(views)} runs · {name}" if others else figure_title(view, name)
-    title = " · ".join(filter(None, [title, describe_filter(where)]))
+    count = f"{len(tables)} of {len(scan.paths)}" if scan.left_out else len(tables)
+    title = f"{count} runs · {name}" if len(scan.paths) > 1 else figure_title(view, name)
+    page = _page_by_run if _have_one_output_each(tables) else _page
+    return page(tables, panels, " · ".join(filter(None, [title, describe_filter(where)])))
+
+
+def _have_one_output_each(tables: Tables) -> bool:
+    return len(tables) > 1 and all(len(table) == 1 for table in tables.values())
+
+
+def _page_by_run(tables: Tables, panels: Panels, title: str) -> Figure:
     figure, axes = new_figure(len(panels), 1, title)
-    figure.set_size_inches(7, max(2.4 * len(panels), 4))
-    for one, (title, shown) in zip(axes, panels.items(), strict=True):
-        draw_columns(one, tables, shown, title)
+    figure.set_size_inches(7, max(2.4 * len(panels), 4) + 0.07 * max(map(len, tables)))
+    for one, (heading, names) in zip(axes, panels.items(), strict=True):
+        _draw_by_run(one, tables, names, heading)
+        one.tick_params(labelbottom=one is axes[-1])
+    return figure
+
+
+def _page(tables: Tables, panels: Panels, title: str) -> Figure:
+    key = _Key.of(tables)
+    if key.is_long:
+        panels = {
+            name if len(names) > 1 else heading: (name,)
+            for heading, names in panels.items()
+            for name in names
+        }
+    across = 2 if key.is_long and len(panels) > 3 else 1
+    down = math.ceil(len(panels) / across)
+    figure, axes = new_figure(down, across, title)
+    width, height = 7.0 if across == 1 else 11.0, max(2.4 * down, 4)
+    if key.is_long:
+        width += 0.5 + 0.07 * max(len(str(member)) for member in key.colours)
+        height = max(height, 1 + 0.15 * min(len(key.colours), 40))
+    figure.set_size_inches(width, height)
+    for one, (heading, names) in zip(axes, panels.items(), strict=False):
+        draw_columns(one, tables, names, heading, has_bar=True)
+    for unused in axes[len(panels) :]:
+        unused.remove()
+    if key.is_long:
+        key.draw_bar(axes[: len(panels)], most_labels=int((height - 0.9) / 0.15))
     return figure
 
 

@@ -1,14 +1,15 @@
-"""From turns and monitors to iteration numbers."""
+"""From turns, monitors and places before the end to iteration numbers."""
 
 import bisect
 import operator
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from numbers import Integral
 
 from ..core.view import View
-from ..errors import ArgumentError, DamagedError, UnknownKeyError
+from ..errors import ArgumentError, DamagedError, PositionError, UnknownKeyError
 from ..problems import caller_level
 from ..text import one_line
 from .finding import TurnFinder, find_ring
@@ -61,52 +62,88 @@ def _require_monitor(path: str, monitor: int, count: int) -> None:
         raise ArgumentError(f"{path} has no monitor {monitor}. Choose from 0 to {count - 1}.")
 
 
-def select_turns(view: View, *choices: Turns) -> View:
-    """The turns of all choices. One that is listed must be there. A slice takes those that are."""
-    checked = [_checked(turns) for turns in choices]
+def iteration_number(view: View, iteration: int) -> int:
+    """A negative one counts the readable outputs from the end."""
+    if not (isinstance(iteration, Integral) and iteration < 0):
+        return iteration
+    try:
+        return view.at(iteration).index
+    except PositionError:
+        raise UnknownKeyError(
+            f"{view.label} has no iteration {iteration}, since it has only {len(view)} readable "
+            "outputs. -1 is the last."
+        ) from None
+
+
+def select_iteration(view: View, iteration: int) -> View:
+    """Broken outputs that were passed over on the way from the end stay among the problems."""
+    number = iteration_number(view, iteration)
+    if iteration < 0:
+        later = view.numbers[bisect.bisect(view.numbers, number) :]
+        view = replace(view, unplaced=view.unplaced | {n for n in later if n not in view})
+    return view.select(indices=[number])
+
+
+def select_turns(
+    view: View, *choices: Turns, if_absent: Callable[[str], object] | None = None
+) -> View:
+    """The turns of all choices. A slice takes those that are there.
+
+    One that is listed must be there, unless others are and `if_absent` takes the message.
+    """
+    asked = [_checked(turns) for turns in choices]
     ring = find_ring(view)
     if ring is None:
         raise ArgumentError(
             f"{view.path} does not tell its turns. Give the circumference (beam.monitors, or "
-            "--circumference) if it is a ring, or select by iteration with start and stop."
+            "--circumference) if it is a ring, or select by iteration number."
         )
     for note in note_on_turns(ring, has_path_length=True):
         warnings.warn(
             f"{one_line(view.path)}: {note.removeprefix('turn: ')}", stacklevel=caller_level()
         )
     turns, found = _Turns(view, ring), {}
+    end, passed_over = turns.end() if any(map(_counts_from_end, asked)) else (2**62, set())
+    checked = [_from_start(one, end) for one in asked]
     for wanted in checked:
         found.update(turns.numbers_by_turn(wanted))
-    absent = [turn for one in checked if isinstance(one, list) for turn in one if turn not in found]
+    listed = (turn for one in asked if isinstance(one, list) for turn in one)
+    absent = [turn for turn in listed if (turn + end if turn < 0 else turn) not in found]
     if absent:
-        raise UnknownKeyError(
-            f"{view.label} has no readable output of turn {absent[0]}. Turns count from 0; "
-            "`series.table()` lists them."
-        )
-    view = replace(view, unplaced=view.unplaced | turns.unread_among(checked))
+        end = turns.end()[0]
+        last = f"Its last is turn {end - 1}. " if end else ""
+        message = f"{view.label} has no readable output of turn {absent[0]}. {last}"
+        if if_absent is None or not found:
+            raise UnknownKeyError(f"{message}Turns count from 0, and -1 is the last.")
+        if_absent(message.strip())
+    view = replace(view, unplaced=view.unplaced | turns.unread_among(checked) | passed_over)
     return view.select(indices=[number for numbers in found.values() for number in numbers])
 
 
-def _checked(turns: Turns) -> Sequence[int]:
-    """Ascending."""
-    try:
-        if isinstance(turns, slice):
-            stop = 2**62 if turns.stop is None else turns.stop
-            wanted = range(turns.start or 0, stop, 1 if turns.step is None else turns.step)
-            if min(wanted.start, wanted.stop, wanted.step) >= 0:
-                return wanted
-        else:
-            listed = sorted(
-                set(map(operator.index, turns if isinstance(turns, Iterable) else [turns]))
-            )
-            if min(listed, default=0) >= 0:
-                return listed
-    except (TypeError, ValueError):
-        pass
+def _checked(turns: Turns) -> list[int] | slice:
+    with suppress(TypeError):
+        if not isinstance(turns, slice):
+            return list(map(operator.index, turns if isinstance(turns, Iterable) else [turns]))
+        parts = turns.start, turns.stop, turns.step
+        start, stop, step = (None if part is None else operator.index(part) for part in parts)
+        if step is None or step > 0:
+            return slice(start, stop, step)
     raise ArgumentError(
-        f"turns is a list or a slice of whole numbers from 0 up, such as [0, 100] or "
+        f"turns is a list or a rising slice of whole numbers, such as [0, 100, -1] or "
         f"slice(100, 200, 10), not {turns!r}."
     )
+
+
+def _counts_from_end(turns: list[int] | slice) -> bool:
+    named = (turns.start, turns.stop) if isinstance(turns, slice) else turns
+    return any(turn is not None and turn < 0 for turn in named)
+
+
+def _from_start(turns: list[int] | slice, end: int) -> Sequence[int]:
+    """Ascending. Negative turns count back from `end`, as indices do."""
+    if isinstance(turns, slice):
+        return range(end if _counts_from_end(turns) else 2**62)[turns]
+    return sorted({turn + end if turn < 0 else turn for turn in turns})
 
 
 class _OutOfOrderError(Exception):
@@ -130,6 +167,15 @@ class _Turns:
                 place = {}
             self._known[number] = place.get("turn")
         return self._known[number]
+
+    def end(self) -> tuple[int, set[int]]:
+        """The turn after that of the last readable output, and the broken outputs behind it."""
+        numbers = self._view.numbers
+        for number in reversed(self._numbers):
+            turn = self._turn_of(number)
+            if turn is not None:
+                return turn + 1, set(numbers[bisect.bisect(numbers, number) :])
+        return 0, set(numbers)
 
     def unread_among(self, choices: Sequence[Sequence[int]]) -> set[int]:
         """The broken outputs that may be of one of these turns, going by their neighbours."""

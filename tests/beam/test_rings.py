@@ -69,6 +69,10 @@ def test_a_circumference_counts_more_than_the_period(tmp_path):
         (slice(1, 5, 2), "1:5:2", [1, 3]),
         (slice(4, None), "4:", [4, 5]),
         (slice(None, 2), ":2", [0, 1]),
+        (-1, "-1", [5]),
+        ([0, -2, 4], "0,-2,4", [0, 4]),
+        (slice(-2, None), "\N{MINUS SIGN}2:", [4, 5]),
+        (slice(-99, -1, 2), "-99:-1:2", [0, 2, 4]),
     ],
 )
 def test_select_turns(turns, text, right):
@@ -84,7 +88,8 @@ def test_turns_that_are_refused(dest):
     series = ops.open(RING)
     for turns, error in (
         ([30], KeyError),
-        ([-1], ValueError),
+        ([-31], KeyError),
+        (slice(None, None, -1), ValueError),
         (slice(0, 9, 0), ValueError),
         ("1", ValueError),
     ):
