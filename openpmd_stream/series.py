@@ -200,7 +200,8 @@ class Series(Face):
             Keep only these iteration numbers.
         turns : iterable of int or slice, optional
             Keep only the outputs of these turns of a ring, such as ``[0, 100]`` or
-            ``slice(100, 200, 10)``. Turns count from 0. This reads a few iterations' attributes.
+            ``slice(100, 200, 10)``. Turns count from 0, and negative ones from the end, so ``[-1]``
+            is the last. This reads a few iterations' attributes.
 
         Returns
         -------

@@ -12,7 +12,7 @@ from .output import complain, finish, progress_bar, say
 @series_argument("source")
 @click.argument("dest")
 @options.selection
-@click.option("--iteration", type=click.IntRange(0), metavar="N", help="Take only this iteration.")
+@options.iteration("Take only this iteration; -1 is the last.")
 @options.species
 @options.columns("For Parquet: quantities or expressions.  [default: all stored]")
 @options.where("Keep only these particles, such as 'abs(x) < 3 * sig_x'.")
@@ -35,10 +35,12 @@ def command(
     from ..exporting.export import export
 
     selection = {name: settings.pop(name) for name in options.SELECTION}
-    with options.open_selection(source, **selection) as view:
-        chosen = view if iteration is None else view.select(indices=[iteration])
-        with options.dask_client(scheduler) as client, progress_bar("Exporting") as progress:
-            result = export(chosen, dest, executor=client, progress=progress, **settings)
+    with (
+        options.open_selection(source, iteration=iteration, **selection) as view,
+        options.dask_client(scheduler) as client,
+        progress_bar("Exporting") as progress,
+    ):
+        result = export(view, dest, executor=client, progress=progress, **settings)
     say(result)
     for note in result.notes:
         has_warned = selection["turns"] is not None and note.startswith("turn:")
