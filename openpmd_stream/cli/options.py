@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import click
 
-from ..errors import ArgumentError, MissingPackageError, WorkerError
+from ..errors import ArgumentError, DestinationError, MissingPackageError, WorkerError
 from ..parallel.workers import listing_progress
 from ..sizes import parse_size
 from .output import OPTION, lacks_credentials, listing_bar
@@ -301,6 +301,8 @@ def series_argument(
             if dest == "written":
                 given["dest"] = words.pop()
             paths = _as_series(words)
+            if dest == "written":
+                _refuse_last_of_glob(words[-1], given["dest"])
             if dest == "read":
                 if len(paths) == 1:
                     raise click.UsageError("Missing argument 'DEST'.")
@@ -330,6 +332,18 @@ def series_argument(
         return click.argument(name)(decorated)
 
     return decorate
+
+
+def _refuse_last_of_glob(source: str, dest: str) -> None:
+    """If DEST is forgotten after a glob, the shell's last match stands in its place."""
+    from ..index.locate import may_be_of_the_run
+
+    if may_be_of_the_run(dest, source):
+        raise DestinationError(
+            f"{dest} lies beside {source}, and looks like output of the same run, which is never "
+            "written to. If a glob has put it there, add a destination. Otherwise choose another "
+            "name or folder."
+        )
 
 
 def _as_series(words: list[str]) -> list[str]:

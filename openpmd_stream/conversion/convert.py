@@ -231,7 +231,7 @@ def convert(
     else:
         with as_view(source, quiet=True) as whole:
             report = _copy(select(whole), target, settings)
-    account_for_folder(report, name)
+    account_for_folder(report, name if given is None else given.opened_as or name)
     warn_of_loss(report, given)
     return report
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..core.selection import has
-from ..core.view import View, as_view, given_view, path_of
+from ..core.view import View, as_view, given_view
 from ..errors import UNREADABLE, NotFoundError, UnfinishedError, VerificationError, add_to_message
 from ..index.base import SeriesIndex
-from ..index.locate import PathLike, absolute, resolve
+from ..index.locate import PathLike, resolve
 from ..index.pattern import Pattern
 from ..parallel import Progress, Workers
 from ..problems import Problem
@@ -176,7 +176,7 @@ def verify(
     finally:
         if given is None:
             view.close()
-    account_for_folder(report, absolute(path_of(source)))
+    account_for_folder(report, view.opened_as or view.path)
     report.seconds = time.monotonic() - started
     if report.missing or report.different or not (report.complete or allow_partial):
         error = VerificationError("\n".join([str(report), *_remedies(report, excusable)]))

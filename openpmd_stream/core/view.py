@@ -57,6 +57,8 @@ class View:
     deleted: frozenset[int] = frozenset()
     # Outputs that a selection by monitor or turn could not read, and so may or may not mean.
     unplaced: frozenset[int] = frozenset()
+    # What the user has named, such as a run's folder, if the view was opened from a path.
+    opened_as: str | None = None
     # The selected numbers, by the counts of outputs and leftovers when they were worked out.
     _selected: dict[tuple[int, int], Sequence[int]] = field(
         default_factory=dict, init=False, repr=False
@@ -283,8 +285,9 @@ def open_view(
     index_cache: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> View:
-    index = open_index(absolute(path, storage_options), index_cache=index_cache)
-    view = View(index, ProblemLog(index.path, strict, quiet))
+    named = absolute(path, storage_options)
+    index = open_index(named, index_cache=index_cache)
+    view = View(index, ProblemLog(index.path, strict, quiet), opened_as=named)
     view.log.announce(view.find_problems() if strict else index.problems())
     return view
 

@@ -36,6 +36,7 @@ from ..sources.paths import (
 )
 from ..sources.remote import addresses
 from ..sources.url import Url
+from ..storage.base import BAD_BYTES
 from ..storage.detect import BP_HINTS, is_bp_folder, open_store
 from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES, is_stream
 from ..text import decode_text
@@ -46,6 +47,7 @@ from .candidates import (
     Candidate,
     are_members,
     candidates_among,
+    is_foreign,
     is_text_series,
     series_in,
     skipping_forbidden,
@@ -143,7 +145,12 @@ def resolve(path: str) -> str:
     if not is_run_folder(path):
         return path
     found = series_of_run(path)
-    main = [one for one in found if not is_named_lost(one)] or found
+    main = [one for one in found if not is_named_lost(one)]
+    if not main:
+        raise NotFoundError(
+            f"{path} holds lost particles, and no other series that can be told as one. To read "
+            f"those, give {found[0]}."
+        )
     if len(main) > 1:
         raise _several(f"{path} holds", main)
     return main[0]
@@ -214,7 +221,7 @@ def _without_glob(path: str) -> str:
     folder, name = split(path)
     if not _WILDCARD.search(name) or Pattern.parse(path) or exists(path):
         return path
-    matches = (join(folder, one) for one in visible_names(folder) if fnmatch.fnmatchcase(one, name))
+    matches = [join(folder, one) for one in visible_names(folder) if fnmatch.fnmatchcase(one, name)]
     files = [
         one
         for one in matches
@@ -223,6 +230,11 @@ def _without_glob(path: str) -> str:
     found = files_as_series(files)
     if len(found) > 1:
         raise _several(f"{path} matches", found)
+    # Whoever has verified a copy of it may go on to remove all that it matches.
+    if found and (others := sorted(set(matches).difference(files))):
+        raise ArgumentError(
+            f"{path} also matches {others[0]}, which is no part of the series. Give {found[0]}."
+        )
     if len(files) == 1:  # a run that has written its first file, and may write more
         pattern = _pattern_of(files[0])
         if pattern and len(pattern.existing()) == 1 and _is_numbered_as(pattern, files[0]):
@@ -246,7 +258,8 @@ def files_as_series(paths: Sequence[str]) -> list[str]:
             continue
         there = pattern.existing().keys()
         ends = (absolute(file) for file in (files[0], files[-1]))
-        if not (names <= there and all(_is_numbered_as(pattern, file) for file in ends)):
+        is_one = names <= there and are_members(list(map(absolute, files)))
+        if not (is_one and all(_is_numbered_as(pattern, file) for file in ends)):
             found += files
         elif names == there:
             found.append(pattern.path)
@@ -257,6 +270,26 @@ def files_as_series(paths: Sequence[str]) -> list[str]:
                 "--every (Series.select)."
             )
     return found
+
+
+def may_be_of_the_run(path: str, source: str) -> bool:
+    """Whether it is a series beside `source` that was not made from it, or is named as a member."""
+    if ":/" in path or ":/" in source:
+        return False
+    path, source = absolute(path), absolute(source)
+    if parent(path) != parent(source) or path == source or not exists(source):
+        return False
+    if recorded_source(path) == real_path(source):
+        return False
+    pattern = _pattern_of(source)
+    if pattern and pattern == _pattern_of(path) and _is_numbered_as(pattern, source):
+        return True
+    if not (path.lower().endswith(BINARY_SUFFIXES) and exists(path)):
+        return False
+    with suppress(*UNREADABLE, *BAD_BYTES), closing(open_index(path, may_search=False)) as index:
+        is_export = index.root().text("software") == "openpmd_stream"
+        return not is_export
+    return not is_foreign(Candidate(path))
 
 
 def _trimmed(path: str) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from support import call, fingerprint
 
 import openpmd_stream as ops
 from openpmd_stream import beam
@@ -167,3 +168,52 @@ def test_spellings_of_a_filter(typed, meant):
     first = ops.open(MONITOR).at(0)
     kept = beam.dataframe(first, "x", where=typed)
     assert 0 < len(kept) < 200 and kept.equals(beam.dataframe(first, "x", where=meant))
+
+
+@pytest.mark.parametrize("command", [["convert"], ["export", "--iteration", "-1"]])
+@pytest.mark.parametrize(("members", "other"), [(2, False), (3, True), (0, True)])
+def test_a_glob_without_a_destination_replaces_nothing(tmp_path, files, command, members, other):
+    for file in files[:members] or [MONITOR]:
+        shutil.copy(file, tmp_path)
+    if other:
+        shutil.copy(MONITOR, tmp_path / "screen.h5")
+    before = fingerprint(tmp_path)
+    done = call(*command, *sorted(tmp_path.iterdir()), "--overwrite")
+    assert done.returncode == 1 and "glob" in done.stderr and fingerprint(tmp_path) == before
+
+
+@pytest.mark.parametrize("command", [["convert"], ["export", "--iteration", "-1"]])
+def test_our_own_file_beside_the_source_may_be_replaced(tmp_path, command):
+    source = shutil.copy(MONITOR, tmp_path)
+    for _ in range(2):
+        assert call(*command, source, tmp_path / "out.h5", "--overwrite").returncode == 0
+
+
+def test_a_quoted_glob_that_matches_more_than_the_series_is_refused(tmp_path, files):
+    for file in files:
+        shutil.copy(file, tmp_path)
+    (tmp_path / "m_notes.txt").write_text("precious")
+    with pytest.raises(ValueError, match=r"also matches .*m_notes"):
+        ops.open(tmp_path / "m_*")
+
+
+def test_a_series_remembers_that_it_was_opened_as_a_folder(run, tmp_path):
+    assert not ops.convert(ops.open(run), tmp_path / "m.h5").complete
+    with pytest.raises(ops.VerificationError, match="deck"):
+        ops.verify(ops.open(run), tmp_path / "m.h5")
+    report = json.loads(call("convert", run, tmp_path / "n.h5", "--turns", "0:99", "--json").stdout)
+    assert not report["complete"] and report["only_in_folder"]
+
+
+def test_unreadable_runs_at_both_ends_leave_a_scan_a_scan(tmp_path):
+    paths = [tmp_path / f"run{k}.h5" for k in range(4)]
+    for k, path in enumerate(paths):
+        path.write_bytes(MONITOR.read_bytes() if k in (1, 2) else b"")
+    done = call("stats", *paths, "--turns", "-1", "--json")
+    assert done.returncode == 3 and len(json.loads(done.stdout)) == 2
+
+
+def test_lost_particles_are_no_main_series(run):
+    (run / "diags/openPMD/monitor.h5").unlink()
+    with pytest.raises(FileNotFoundError, match=r"give .*particles_lost"):
+        ops.open(run)

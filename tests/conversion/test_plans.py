@@ -63,6 +63,8 @@ def test_most_turns_of_a_monitor_have_a_plan(tmp_path, fast_disk, source, encodi
     assert planned_drafts(path, tmp_path / name, PathFilter.of("*/position", "*/y")) >= 20
 
 
+# One BP5 series cannot drop the attribute that the repair adds to some iterations.
+@pytest.mark.filterwarnings("ignore:.*shape_original:openpmd_stream.ProblemWarning")
 @pytest.mark.parametrize("name", DESTINATIONS)
 def test_a_repair_that_only_some_values_need_is_made_in_each(tmp_path, fast_disk, name):
     outputs = {n: ({"position/x": np.arange(5.0) + n}, {}) for n in range(10, 40)}
