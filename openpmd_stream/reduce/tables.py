@@ -250,7 +250,7 @@ def attribute_columns(alike: Alike, path: str) -> Columns | None:
     if is_in_record(path) or counts_time_in_steps(alike.first):
         return None
     with np.errstate(all="ignore"):
-        columns: Columns = {"time": np.float64(times["time"]) * np.float64(times["timeUnitSI"])}
+        columns: Columns = {"time": np.multiply(times["time"], times["timeUnitSI"], dtype=float)}
     if path not in outline.children:
         return columns
     if _is_species(path):
