@@ -271,8 +271,9 @@ def read_small_blocks(
     out_bytes, picked = out.reshape(-1).view(np.uint8), counts.prod(axis=0) * out.itemsize
     if not may_overlap:
         small = small[np.lexsort([positions[small], files[small]])]
-        out_spans = ((counts - 1) * out_strides[:, None]).sum(axis=0) + out.itemsize
-        is_dense = (spans == picked) & (out_spans == picked)
+    out_spans = ((counts - 1) * out_strides[:, None]).sum(axis=0) + out.itemsize
+    is_dense = (spans == picked) & (out_spans == picked)
+    if not may_overlap and is_dense.any():
         columns = (column[small] for column in (files, positions, targets, picked * is_dense))
         small = small[_read_long_runs(blocks, out_bytes, *columns)]
     # Neighbours along the last axis are copied as one row, unless the picks skip cells there.
@@ -283,8 +284,15 @@ def read_small_blocks(
     for batch in reader.batches(picked[small] // row_bytes[small]):
         scratch, sources = reader.read(batch)
         own = small[batch]
-        outer = counts[:outer_axes, own]
-        sources = _row_starts(sources, outer, strides[:outer_axes, own])
+        outer, steps = counts[:outer_axes].take(own, axis=1), strides[:outer_axes].take(own, axis=1)
+        if not may_overlap and all(map(_is_constant, (outer, steps, row_bytes[None, own]))):
+            shape, row = outer[:, 0].tolist(), np.dtype(f"V{row_bytes[own[0]]}")
+            boxes = _boxes_at_every_byte(scratch, shape, steps[:, 0].tolist(), row)[sources]
+            _boxes_at_every_byte(out_bytes, shape, out.strides[:outer_axes], row)[targets[own]] = (
+                boxes
+            )
+            continue
+        sources = _row_starts(sources, outer, steps)
         places = _row_starts(targets[own], outer, out_strides[:outer_axes, None])
         _copy_rows(scratch, sources, out_bytes, places, row_bytes[own].repeat(outer.prod(axis=0)))
     return np.flatnonzero(is_hit & ~is_small)
@@ -310,14 +318,21 @@ def _read_long_runs(
     return np.repeat(~is_long, np.diff(firsts, append=len(files)))
 
 
+def _is_constant(rows: np.ndarray) -> bool:
+    return bool((rows == rows[:, :1]).all())
+
+
+def _boxes_at_every_byte(
+    data: np.ndarray, shape: Sequence[int], strides: Sequence[int], row: np.dtype
+) -> np.ndarray:
+    """A view whose item `k` is the box that starts at byte `k`. Like boxes need one index each."""
+    span = sum((count - 1) * stride for count, stride in zip(shape, strides, strict=True))
+    count = len(data) + 1 - span - row.itemsize
+    return np.ndarray((count, *shape), row, data, strides=(1, *strides))
+
+
 def _row_starts(starts: np.ndarray, counts: np.ndarray, strides: np.ndarray) -> np.ndarray:
     """For boxes with these starts, the start of each row. The others have a row for each axis."""
-    if (counts == counts[:, :1]).all() and (strides == strides[:, :1]).all():
-        # The boxes are alike, so the rows of one are the pattern for all.
-        pattern = np.zeros(1, np.int64)
-        for count, stride in zip(counts[:, 0], strides[:, 0], strict=True):
-            pattern = np.add.outer(pattern, np.arange(count) * stride).reshape(-1)
-        return np.ravel(starts[:, None] + pattern)
     boxes = np.arange(len(starts))
     for count, stride in zip(counts, np.broadcast_to(strides, counts.shape), strict=True):
         repeats = count[boxes]
