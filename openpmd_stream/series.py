@@ -9,7 +9,7 @@ from .core.component import Attrs
 from .core.groups import Iteration
 from .core.view import Face, open_view
 from .errors import Error, MissingPackageError
-from .index.locate import PathLike
+from .index.locate import Paths
 from .parallel import Workers
 from .problems import Problem
 from .text import one_line
@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 
 
 def open(
-    path: PathLike,
+    path: Paths,
     *,
     strict: bool = False,
     storage_options: Mapping[str, Any] | None = None,
@@ -32,10 +32,12 @@ def open(
 
     Parameters
     ----------
-    path : str or path-like
+    path : str or path-like, or a list of them
         A file, a BP folder, a pattern such as "monitor_%T.h5" or "monitor_*.h5", a .pmd file, or
         a run's folder, which stands for the one series at or below it that is not the lost
-        particles. It may be a URL, or lead into an uncompressed .tar archive.
+        particles. It may be a URL, or lead into an uncompressed .tar archive. A list has the
+        parts of a restarted run, in any order, and joins them. Where they overlap, the later one
+        is read. See docs/runs.md.
     strict : bool, default False
         Raise for anything that would otherwise join `Series.problems` with a warning.
     storage_options : dict, optional
@@ -54,7 +56,8 @@ def open(
     FileNotFoundError
         If there is no series at `path`.
     ValueError
-        If the folder holds several series, or the file is of a kind that cannot be read.
+        If the folder holds several series, the file is of a kind that cannot be read, or two parts
+        start at the same place.
     DamagedError
         If damage leaves nothing to read, or with `strict` if there is any problem.
     AccessError
@@ -99,12 +102,15 @@ class Series(Face):
 
     @property
     def path(self) -> str:
-        """The absolute path of the series; for a file-based one, its pattern."""
+        """The absolute path of the series; for a file-based one, its pattern.
+
+        That of joined parts names them all, with " + " between them.
+        """
         return self._view.path
 
     @property
     def format(self) -> str:
-        """One of "bp5", "bp4", "hdf5", "json" and "toml", as the bytes say."""
+        """One of "bp5", "bp4", "hdf5", "json" and "toml", as the bytes say; of parts, the last."""
         return self._view.index.format
 
     @property

@@ -35,6 +35,7 @@ from .tracking import (
     matches,
     require_found,
     require_ids,
+    require_same_ids,
 )
 from .tune import (
     NO_CLEAR_LINE,
@@ -141,6 +142,7 @@ def footprint(
     if not batch:
         raise TooLargeError(f"{view.path}: {format_size(budget)} holds no track. Raise max_memory.")
     # Before the long work, and not after it.
+    require_same_ids(view)
     sampling, places = turns_in(view, beam)
     notes = require_every_turn(view.path, places, len(places), sampling, allow_aliasing)
     warn_of_guess(view.path, sampling)

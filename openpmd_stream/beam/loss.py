@@ -19,11 +19,12 @@ from ..core.description import sample_species
 from ..core.groups import Iteration, Species
 from ..core.view import View, as_view, given_view, open_view, path_of
 from ..errors import UNREADABLE, ArgumentError, NotFoundError
+from ..index.base import JoinedPath
 from ..index.candidates import series_in
-from ..index.locate import absolute, folder_of_outputs, is_run_folder, resolve
+from ..index.locate import folder_of_outputs, is_run_folder, resolve
 from ..parallel import Progress, Workers
 from ..parallel.workers import part_of
-from ..problems import caller_level
+from ..problems import ProblemLog, caller_level
 from ..reduce.engine import Reducer, run
 from ..ring.finding import find_ring
 from ..ring.selecting import split_by_monitor
@@ -39,6 +40,7 @@ from .source import (
     charge_of_reference,
     choose_beam,
     choose_species,
+    lost_beside,
     monitors_in,
 )
 from .tracking import are_among, ids_of, not_unique, require_ids
@@ -66,10 +68,14 @@ def losses_by_turn(
     _require_unfiltered(view, sample.reader.species)
     view = _whole_turns(view, ring)
     outputs, has_gaps = _with_predecessors(view)
+    new_ids = view.index.new_ids()
     passes = max(1, -(-sample.reader.count // _IDS_IN_A_PASS))
     parts = [
         run(
-            outputs, _Vanished(beam, ring, share, passes), workers, part_of(progress, share, passes)
+            outputs,
+            _Vanished(beam, ring, share, passes, new_ids),
+            workers,
+            part_of(progress, share, passes),
         )
         for share in range(passes)
     ]
@@ -154,6 +160,8 @@ class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
     ring: Ring
     share: int
     shares: int
+    # The restarts from which on an id may mean another particle.
+    new_ids: tuple[int, ...]
 
     def start(self) -> _LossesByTurn:
         return _LossesByTurn()
@@ -186,6 +194,12 @@ class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
         before = state.before or part
         if before.total is not None and part.total is not None:
             state.rows.append((number, part.turn, np.nan, before.total - part.total))
+        elif state.rows and any(state.rows[-1][0] < one <= number for one in self.new_ids):
+            count, charge = (
+                len(before.ids) - len(part.ids),
+                before.charges.sum() - part.charges.sum(),
+            )
+            state.rows.append((number, part.turn, count, float(charge)))
         else:
             is_gone = ~are_among(before.ids, part.ids)
             charge = float(before.charges[is_gone].sum())
@@ -264,11 +278,16 @@ def losses(
         return losses_by_turn(_monitor_of(path), circumference, species, team, progress)
     if by != "s":
         raise ArgumentError(f"by is 's' or 'turn', not {by!r}.")
-    view, neighbours = _find(path)
+    parts, neighbours = _find(path)
     charge, measured = _ask_monitors(neighbours, circumference)
     length = circumference if measured is None else measured
-    name = None if species is None else choose_species(view, species).path
-    table = run(view, _Losses(charge, length, name), team, progress)
+    table = _Losses(charge, length, None).start()
+    for position, (view, again) in enumerate(parts):
+        name = None if species is None else choose_species(view, species).path
+        reducer = _Losses(charge, length, name, again)
+        own = run(view, reducer, team, part_of(progress, position, len(parts)))
+        table = table.add(own, fill_value=0)
+    table = table.astype({"count": np.int64}).rename_axis("s").sort_index()
     table.attrs.update(circumference=length, units={"count": "1", "charge_C": "C"})
     return table
 
@@ -278,6 +297,8 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
     charge: float | None
     circumference: float | None
     path: str | None
+    # The ids, ascending, of those that a restart has tracked again.
+    tracked_again: np.ndarray | None = None
     goes_on_past_damage = False
 
     def start(self) -> pandas.DataFrame:
@@ -292,6 +313,9 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
             for piece in Bunch(StoredSpecies(species, RELATIVE)).pieces():
                 part = pandas.DataFrame({"count": 1, "charge_C": piece["w"] * charge_of_one})
                 places = self._places(piece[place_record(species) or "s_lost"])
+                if self.tracked_again is not None:
+                    stays_lost = ~are_among(piece["id"].astype(np.uint64), self.tracked_again)
+                    part, places = part[stays_lost], places[stays_lost]
                 table = table.add(part.groupby(places, dropna=False).sum(), fill_value=0)
         return table
 
@@ -307,26 +331,28 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
         return state.add(part, fill_value=0)
 
     def finish(self, state: pandas.DataFrame) -> pandas.DataFrame:
-        return state.astype({"count": np.int64}).rename_axis("s").sort_index()
+        return state
 
 
-def _find(source: Source) -> tuple[View, Iterator[View]]:
-    """The lost particles, and the series that may be monitors of the same run."""
-    path = absolute(path_of(source))
+# A series of lost particles, with the ids of those that a restart has tracked again.
+_Lost = tuple[View, np.ndarray | None]
+
+
+def _find(source: Source) -> tuple[list[_Lost], Iterator[View]]:
+    """The lost particles of each part of the run, and the series that may be its monitors."""
+    path = path_of(source)
+    if isinstance(path, JoinedPath):
+        view = as_view(source)
+        _require_whole_run(view)
+        return _lost_in_parts(view), iter([view.whole()])
     names_a_folder = is_run_folder(path)
     folder = folder_of_outputs(path) if names_a_folder else parent(resolve(path))
     others = monitors_in(folder)
     if not names_a_folder:
         view = as_view(source)
         if is_named_lost(view.path) or any(map(place_record, sample_species(view).values())):
-            return view, others
-        if view.selections and list(view.numbers) != _of_its_monitors(view):
-            raise ArgumentError(
-                f"{view.label} has only some turns, and the places of the losses are stored for "
-                "the whole run. Pass the whole series, or ask for by='turn'."
-            )
-        for species in sample_species(view).values():
-            _require_unfiltered(view, species)
+            return [(view, None)], others
+        _require_whole_run(view)
         others = itertools.chain([view.whole()], others)
     named = list(filter(is_named_lost, series_in(folder)))
     if not named:
@@ -334,12 +360,69 @@ def _find(source: Source) -> tuple[View, Iterator[View]]:
             f"There is no {LOST} series at or beside {path}. ImpactX writes it at the end of a "
             "run that lost particles; give its path if it lies elsewhere. by='turn' needs none."
         )
-    return open_view(named[0]), others
+    return [(open_view(named[0]), None)], others
+
+
+def _require_whole_run(view: View) -> None:
+    if view.selections and list(view.numbers) != _of_its_monitors(view):
+        raise ArgumentError(
+            f"{view.label} has only some turns, and the places of the losses are stored for "
+            "the whole run. Pass the whole series, or ask for by='turn'."
+        )
+    for species in sample_species(view).values():
+        _require_unfiltered(view, species)
+
+
+def _lost_in_parts(view: View) -> list[_Lost]:
+    """A part goes on beyond the output that the next one starts from, and loses particles there.
+
+    Ids may change at a restart, so the next part's number of particles tells how many to count.
+    """
+    monitors = [View(one, ProblemLog(one.path, quiet=True)) for one in view.index.parts]
+    series = list(map(lost_beside, monitors))
+    lost = list(map(_ids_and_places, series))
+    at_start = [_count_at_start(one, *own) for one, own in zip(monitors, lost, strict=True)]
+    at_end = sum(one.count for one in monitors[-1].at(-1).particles.values())
+    found: list[_Lost] = []
+    for position, (ids, _) in enumerate(lost):
+        monitor, is_last = monitors[position], position == len(lost) - 1
+        count = at_start[position] - (at_end if is_last else at_start[position + 1])
+        is_unknown = series[position] is None and is_last and not monitor.index.writer_closed
+        if is_unknown or not 0 <= count <= len(ids):
+            raise NotFoundError(
+                f"No {LOST} series beside {monitor.path} has all that this part has lost. ImpactX "
+                "writes it at the end of a run, so a killed one has none. by='turn' needs none."
+            )
+        if (own := series[position]) is not None:
+            found.append((own, None if is_last else np.sort(ids[count:])))
+    return found
+
+
+def _ids_and_places(lost: View | None) -> tuple[np.ndarray, np.ndarray]:
+    """In the order in which they were lost."""
+    ids, places = [np.empty(0, np.uint64)], [np.empty(0)]
+    for species in (one for iteration in lost or () for one in iteration.particles.values()):
+        for piece in Bunch(StoredSpecies(species, RELATIVE)).pieces():
+            ids.append(piece["id"].astype(np.uint64))
+            places.append(piece[place_record(species) or "s_lost"])
+    order = np.concatenate(places).argsort(kind="stable")
+    return np.concatenate(ids)[order], np.concatenate(places)[order]
+
+
+def _count_at_start(monitor: View, ids: np.ndarray, places: np.ndarray) -> int:
+    """The particles of its first output, and those that were lost before that."""
+    beam, _ = choose_beam(monitor, None, None)
+    first = beam.bunch(monitor.at(0)[beam.path])
+    first.reader.require_particles()
+    before = ids[places <= first.reader.reference("s_ref") + 10.0**-_DECIMALS]
+    for piece in first.pieces() if len(before) else ():
+        before = before[~np.isin(before, piece["id"].astype(np.uint64))]
+    return first.reader.count + len(before)
 
 
 def _monitor_of(source: Source) -> View:
-    path = absolute(path_of(source))
-    if not (is_run_folder(path) or is_named_lost(path)):
+    path = path_of(source)
+    if isinstance(path, JoinedPath) or not (is_run_folder(path) or is_named_lost(path)):
         return as_view(source)
     if (given := given_view(source)) is not None and given.selections:
         raise ArgumentError(f"{given.label} selects no turns. Select from the monitor instead.")

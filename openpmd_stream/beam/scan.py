@@ -5,9 +5,8 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from ..core.view import View, as_view, given_view
+from ..core.view import View, as_view, path_of
 from ..errors import ArgumentError, Error, WorkerError, add_to_message
-from ..index.locate import absolute
 from .source import Source
 
 Runs = Source | Sequence[Source] | Mapping[str, Source]
@@ -24,12 +23,12 @@ class Scan:
         if isinstance(runs, Mapping):
             sources = {str(label): one for label, one in runs.items()}
         elif isinstance(runs, Sequence) and not isinstance(runs, str | bytes):
-            sources = dict(zip(_labels(list(map(_path_of, runs))), runs, strict=True))
+            sources = dict(zip(_labels(list(map(path_of, runs))), runs, strict=True))
         else:
             sources = {"": runs}
         if not sources:
             raise ArgumentError("The list of runs is empty. Give at least one series.")
-        self.paths = {run: _path_of(one) for run, one in sources.items()}
+        self.paths = {run: path_of(one) for run, one in sources.items()}
         self.left_out: dict[str, Exception] = {}
         # Those that are not left out.
         self.views: dict[str, View] = {}
@@ -73,11 +72,6 @@ class Scan:
             names = f"All but {', '.join(others)}" if is_most else ", ".join(runs)
             lines.append(note if is_most and not others else f"{names}: {note}")
         return lines
-
-
-def _path_of(source: Any) -> str:
-    view = given_view(source)
-    return absolute(source) if view is None else view.path
 
 
 def _labels(paths: list[str]) -> list[str]:

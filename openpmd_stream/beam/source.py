@@ -12,8 +12,9 @@ from ..core.description import sample_species
 from ..core.groups import Iteration, Species
 from ..core.view import View, as_view, open_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError, nearest
+from ..index.base import paths_in
 from ..index.candidates import series_in
-from ..index.locate import PathLike
+from ..index.locate import Paths
 from ..problems import caller_level
 from ..ring.selecting import split_by_monitor
 from ..series import Series
@@ -22,12 +23,14 @@ from ..standard.names import species_name
 from ..text import lower_case, one_line
 from .bunch import Bunch, StoredSpecies
 
-Source = Series | View | PathLike
+Source = Series | View | Paths
 
 
 def lost_beside(view: View) -> View | None:
-    paths = (path for path in series_in(parent(view.path)) if is_named_lost(path))
-    return next(those_that_open(path for path in paths if path != view.path), None)
+    """Of a restarted run, those of its first part."""
+    own = paths_in(view.path)[0]
+    paths = (path for path in series_in(parent(own)) if is_named_lost(path))
+    return next(those_that_open(path for path in paths if path != own), None)
 
 
 def monitors_in(folder: str) -> Iterator[View]:
@@ -97,7 +100,9 @@ def charge_from_monitor(sample: Species, series_path: str) -> float | None:
     """Of one particle, for lost particles, whose own attributes are placeholders."""
     if not has_placeholders(sample.attrs):
         return None
-    return next(filter(None, map(charge_of_reference, monitors_in(parent(series_path)))), None)
+    return next(
+        filter(None, map(charge_of_reference, monitors_in(parent(paths_in(series_path)[0])))), None
+    )
 
 
 def choose_species(view: View, name: str | None) -> Species:

@@ -117,7 +117,7 @@ def _injection(view: View | None, beam: Beam, first: Species) -> Injection:
     if np.isnan(s):
         return Injection(reason=late)
     # It is written when the run ends, so beside an unfinished monitor it is an earlier run's.
-    lost = lost_beside(view) if view is not None and view.index.writer_closed else None
+    lost = lost_beside(view) if view is not None and view.index.parts[0].writer_closed else None
     if lost is None:
         return Injection(reason=f"{late}, and no particles_lost of a finished run lies beside it")
     try:

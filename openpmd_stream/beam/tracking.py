@@ -46,6 +46,18 @@ def require_ids(bunch: Bunch) -> None:
         )
 
 
+def require_same_ids(view: View) -> None:
+    """Raise if an id may mean one particle in some of its outputs, and another in others."""
+    numbers = view.numbers
+    for number in view.index.new_ids():
+        if numbers and numbers[0] < number <= numbers[-1]:
+            raise ArgumentError(
+                f"{view.path} was restarted at iteration {number}, and nothing shows that its "
+                f"particles have kept their ids. Select one side, with stop={number} or "
+                f"start={number} (--stop, --start)."
+            )
+
+
 def ids_of(piece: Particles, bunch: Bunch) -> np.ndarray:
     """As integers. Some codes store them as floats."""
     ids = piece["id"]
@@ -226,7 +238,8 @@ def tracks(
     KeyError
         If the species, its `id` record or a column is missing, or an id occurs in no iteration.
     ValueError
-        If the ids are not whole numbers or not unique, or you name none of several species.
+        If the ids are not whole numbers, are not unique or may have changed at a restart, or you
+        name none of several species.
     MemoryError
         If the result would be larger than `max_memory`.
 
@@ -243,6 +256,7 @@ def tracks(
 
     view, team = as_view(series), Workers(workers, executor)
     beam, sample = choose_beam(view, species, convention)
+    require_same_ids(view)
     keys = _variables(sample, columns)
     room = _SizeLimit(view.path, len(view), len(keys), parse_size(max_memory))
     if ids is None:

@@ -23,7 +23,7 @@ from .normal_modes import SAMPLED_TURNS, OneTurnMap, fit_map, plain_planes, samp
 from .source import Beam, Source, choose_beam
 from .statistics import moments
 from .summary import column, summaries
-from .tracking import Sampling, Tracks, are_among, ids_of, not_unique, require_ids
+from .tracking import Sampling, Tracks, are_among, ids_of, not_unique, require_ids, require_same_ids
 
 if TYPE_CHECKING:
     import xarray
@@ -186,6 +186,7 @@ def sampled_tracks(
     """What the one-turn map is fitted to, by coordinate, particle and turn."""
     numbers = view.readable_numbers()
     early = view.select(stop=numbers[SAMPLED_TURNS]) if len(numbers) > SAMPLED_TURNS else view
+    require_same_ids(early)
     reducer = Tracks(beam, coordinates_along(along), sampled_ids(view, beam), None, len(early))
     return run(early, reducer, team, progress)[0].finished(early)[0].transpose(1, 2, 0)
 
@@ -310,6 +311,7 @@ def _moments_of_survivors(table: pandas.DataFrame, view: View, workers: int) -> 
 
 def _survivors(outputs: View, beam: Beam) -> np.ndarray:
     """The ascending ids of those that live in every output with any, or a large sample of them."""
+    require_same_ids(outputs)
     kept: np.ndarray | None = None
     for iteration in outputs:
         bunch = beam.bunch_in(iteration)

@@ -49,6 +49,10 @@ def _facts(view: "View") -> dict[str, Any]:
     first, last = (indices[0], indices[-1]) if indices else (None, None)
     facts: dict[str, Any] = {
         "path": view.path,
+        "parts": [
+            {"path": one.path, "format": one.format, "encoding": one.encoding}
+            for one in index.parts
+        ],
         "format": view.index.format,
         "encoding": view.index.encoding,
         "producer": description.producer(view) or None,
@@ -62,20 +66,17 @@ def _facts(view: "View") -> dict[str, Any]:
         "writer_closed": index.writer_closed,
         "advice": None,
     }
-    if is_quadratic(index):
-        words = [
-            "openpmd-stream",
-            "convert",
-            view.path,
-            f"converted/{suggested_name(view.path)}",
-        ]
+    if any(map(is_quadratic, index.parts)):
+        sources = [*["--join"] * (len(index.parts) > 1), *(part.path for part in index.parts)]
+        words = ["openpmd-stream", "convert", *sources, f"converted/{suggested_name(view.path)}"]
         facts["advice"] = {"why": WHY, "command": shlex.join(words)}
     return facts
 
 
 def _print(facts: dict[str, Any], problems: list[str]) -> None:
     span, metadata = facts["iterations"], facts["metadata_bytes"]
-    kind = f"{facts['format'].upper()}, {facts['encoding']}-based"
+    kinds = (f"{one['format'].upper()}, {one['encoding']}-based" for one in facts["parts"])
+    kind = "; ".join(dict.fromkeys(kinds))
     iterations = "0"
     if span["count"]:
         iterations = f"{span['count']}, from {span['first']} to {span['last']}"
@@ -96,7 +97,8 @@ def _print(facts: dict[str, Any], problems: list[str]) -> None:
         if len(places) > 8:
             where += ", ..."
         rows["Monitors"] = f"{len(places)} monitors share this series ({where}); use --monitor"
-    say(facts["path"])
+    for part in facts["parts"]:
+        say(part["path"])
     for label, text in rows.items():
         if text is not None:
             say(f"  {label:<11}{one_line(text)}")

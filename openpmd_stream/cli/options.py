@@ -283,6 +283,9 @@ _storage_option = click.option(
 )
 
 
+_join = click.option("--join", is_flag=True, help="The paths are the parts of one restarted run.")
+
+
 def series_argument(
     name: str,
     shows_listing: bool = True,
@@ -296,22 +299,24 @@ def series_argument(
     """
 
     def decorate(command: Callback) -> Callback:
-        def with_source(storage_options: dict[str, Any], **given: Any) -> None:
+        def with_source(storage_options: dict[str, Any], join: bool, **given: Any) -> None:
             words = [given[name], *([given["dest"]] if dest else []), *given.pop("others")]
             if dest == "written":
                 given["dest"] = words.pop()
             paths = _as_series(words)
             if dest == "written":
-                _refuse_last_of_glob(words[-1], given["dest"])
+                _refuse_last_of_glob(words[-1], given["dest"], join)
             if dest == "read":
                 if len(paths) == 1:
                     raise click.UsageError("Missing argument 'DEST'.")
                 given["dest"] = paths.pop()
+            if join:
+                paths, storage_options = [_joined(paths, storage_options)], {}
             if len(paths) > 1 and not takes_more:
                 extra = " ".join(paths[1:4]) + " ..." * (len(paths) > 4)
                 raise click.UsageError(
                     f"Got unexpected extra argument{'s' * (len(paths) > 2)} ({extra}). "
-                    f"{name.upper()} is one series."
+                    f"{name.upper()} is one series. For the parts of a restarted run, add --join."
                 )
             given[name], *others = (_with_options(one, storage_options) for one in paths)
             if takes_more:
@@ -324,7 +329,7 @@ def series_argument(
         def in_own_context(**given: Any) -> None:
             copy_context().run(with_source, **given)
 
-        decorated = _storage_option(in_own_context)
+        decorated = _join(_storage_option(in_own_context))
         shown_as = None if takes_more else ""
         decorated = click.argument("others", nargs=-1, metavar=shown_as)(decorated)
         if dest:
@@ -334,15 +339,14 @@ def series_argument(
     return decorate
 
 
-def _refuse_last_of_glob(source: str, dest: str) -> None:
+def _refuse_last_of_glob(source: str, dest: str, join: bool) -> None:
     """If DEST is forgotten after a glob, the shell's last match stands in its place."""
     from ..index.locate import may_be_of_the_run
 
-    if may_be_of_the_run(dest, source):
+    if may_be_of_the_run(dest, source, anywhere=join):
         raise DestinationError(
-            f"{dest} lies beside {source}, and looks like output of the same run, which is never "
-            "written to. If a glob has put it there, add a destination. Otherwise choose another "
-            "name or folder."
+            f"{dest} looks like output of the same run as {source}, which is never written to. If "
+            "a glob has put it there, add a destination. Otherwise choose another name or folder."
         )
 
 
@@ -352,6 +356,12 @@ def _as_series(words: list[str]) -> list[str]:
     from ..index.locate import files_as_series
 
     return files_as_series(words)
+
+
+def _joined(paths: list[str], storage_options: dict[str, Any]) -> str:
+    from ..index.locate import absolute_parts
+
+    return absolute_parts(paths, storage_options)
 
 
 def _with_options(path: str, storage_options: dict[str, Any]) -> str:

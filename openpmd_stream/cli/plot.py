@@ -97,6 +97,7 @@ def command(
     """
     from ..conversion.options import suggested_name
     from ..exporting.destination import path_outside
+    from ..index.base import paths_in
     from ..index.locate import absolute, folder_of_outputs, is_run_folder
     from ..sources.paths import parent
     from .runs import open_runs
@@ -121,7 +122,8 @@ def command(
         views = scan.views
         first = next(iter(views.values()))
         output = output or suggested_name(first.path, ".png").replace("%06T", kind)
-        beside = _read_for_losses(parent(first.path)) if kind == "losses" else ()
+        folders = map(parent, paths_in(first.path)) if kind == "losses" else ()
+        beside = [view for folder in folders for view in _read_for_losses(folder)]
         place = path_outside(output, [*views.values(), *beside])
         _save(_draw(kind, scan if others else first, given), place, output)
         # Choosing turns says it too, and so does finding tunes.

@@ -38,7 +38,7 @@ CODE = Code(
 
 # The series of the lost particles, which it writes beside the monitors when a run ends.
 LOST = "particles_lost"
-PATH_LENGTH = "s_ref"
+PATH_LENGTH, PERIOD = "s_ref", "period"
 # The reference particle's position and momentum in the lab, which all versions store.
 _PLACE = ("x_ref", "y_ref", "z_ref", "px_ref", "py_ref", "pz_ref")
 
@@ -75,8 +75,15 @@ def path_length(attrs: Mapping[str, Any]) -> float | None:
 
 def period(attrs: Mapping[str, Any]) -> int | None:
     """How often the beam has been through the lattice before, from a species' attributes."""
-    stored = _number(attrs.get("period"))
+    stored = _number(attrs.get(PERIOD))
     return None if stored is None or has_placeholders(attrs) else int(stored)
+
+
+def with_periods(attrs: Mapping[str, Any], earlier: int) -> dict[str, Any]:
+    """A species' attributes, if the beam has been through so many periods in earlier runs."""
+    if period(attrs) is None:
+        return dict(attrs)
+    return {**attrs, PERIOD: attrs[PERIOD] + type(attrs[PERIOD])(earlier)}
 
 
 def place(attrs: Mapping[str, Any]) -> tuple[float, ...] | None:
@@ -94,7 +101,7 @@ def places(columns: Mapping[str, Any]) -> np.ndarray | None:
 
 def paths_and_periods(columns: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray | None] | None:
     """`path_length` and `period` of many outputs. None unless all are plain to see."""
-    s, periods, mass = map(columns.get, (PATH_LENGTH, "period", "mass_ref"))
+    s, periods, mass = map(columns.get, (PATH_LENGTH, PERIOD, "mass_ref"))
     for values in s, periods, mass:
         is_column = (
             isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iuf"

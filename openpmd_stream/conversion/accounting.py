@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ..core.view import View
 from ..errors import UNREADABLE, AccessError, Error, ReplacedError
-from ..index.base import SeriesIndex
+from ..index.base import JoinedPath, SeriesIndex, paths_in
 from ..index.candidates import series_in
 from ..index.locate import any_padding, is_run_folder, resolve
 from ..index.pattern import Pattern
@@ -91,18 +91,21 @@ def account_for(report: Report, view: View, sink: Sink) -> None:
             "openPMD-viewer shows only the fields of the first iteration, which has lost some. "
             "If the window reaches the box later, begin the copy there with --start."
         )
-    known = {any_padding(view.path), any_padding(target.place.path)}
-    # A server is asked for nothing but the series.
-    is_alone = isinstance(view.path, Url) or is_stream(view.path)
-    beside = [] if is_alone else series_in(os.path.dirname(view.path))
-    report.other_series = [
-        path for path in beside if any_padding(path) not in known and not _is_only(view, path)
-    ]
-    report.has_end_mark = view.index.encoding != "file"
-    members = view.index.members
-    if members is not None:
+    parts = view.index.parts
+    report.has_end_mark = all(part.encoding != "file" for part in parts)
+    known = {any_padding(path) for path in (target.place.path, *paths_in(view.path))}
+    beside = (path for part in parts for path in _series_beside(part))
+    report.other_series = [path for path in dict.fromkeys(beside) if any_padding(path) not in known]
+    for members in filter(None, (part.members for part in parts)):
         strays = members.unmatched_names()
         report.other_series += [join(members.pattern.folder, name) for name in strays]
+
+
+def _series_beside(index: SeriesIndex) -> list[str]:
+    # A server is asked for nothing but the series.
+    if isinstance(index.path, Url) or is_stream(index.path):
+        return []
+    return [one for one in series_in(os.path.dirname(index.path)) if not _is_only(index.path, one)]
 
 
 def _without(problems: list[Problem], deleted: set[int]) -> Iterator[Problem]:
@@ -115,20 +118,24 @@ def _without(problems: list[Problem], deleted: set[int]) -> Iterator[Problem]:
             yield problem._replace(iterations=kept)
 
 
-def _is_only(view: View, path: str) -> bool:
+def _is_only(source: str, path: str) -> bool:
     """Whether `path` is a pattern that matches the source, one file, and nothing else."""
     pattern = Pattern.parse(path)
-    return pattern is not None and list(pattern.existing()) == [os.path.basename(view.path)]
+    return pattern is not None and list(pattern.existing()) == [os.path.basename(source)]
 
 
 def account_for_folder(report: Report, source: str) -> None:
     """Whoever names a run's folder may go on to remove it, and with it all that it holds."""
-    if is_stream(source) or not is_run_folder(source):
+    folders = [one for one in paths_in(source) if not is_stream(one) and is_run_folder(one)]
+    if not folders:
         return
-    report.folder = source
-    report.only_in_folder = list(_all_but(report.source, source))
-    if lies_in([report.destination], [source]):
-        report.notes.append(f"The copy itself lies in {source}, and would be removed with it.")
+    report.folder = folders[0] if len(folders) == 1 else JoinedPath(folders)
+    for folder in folders:
+        parts = paths_in(report.source)
+        series = parts[0] if len(parts) == 1 else resolve(folder)
+        report.only_in_folder += _all_but(series, folder)
+        if lies_in([report.destination], [folder]):
+            report.notes.append(f"The copy itself lies in {folder}, and would be removed with it.")
 
 
 def _all_but(series: str, folder: str) -> Iterator[str]:
@@ -179,33 +186,33 @@ class SourceCheck:
     """Taken before the work. Only a `thorough` one, of every file, can prove a copy complete."""
 
     def __init__(self, index: SeriesIndex, thorough: bool) -> None:
-        self._index = index
-        self._paths = _with_linked_files(index) if thorough else []
-        self._stats = _stats(self._paths)
+        paths = [_with_linked_files(part) if thorough else [] for part in index.parts]
+        self._parts = list(zip(index.parts, paths, map(_stats, paths), strict=True))
 
     def note_changes(self, report: Report) -> None:
-        if is_stream(self._index.path):  # what has passed by cannot change
+        if is_stream(report.source):  # what has passed by cannot change
             return
-        if self._has_grown() or self._was_written_to():
+        if any(_has_grown(one[0]) or _was_written_to(*one) for one in self._parts):
             message = "the source has changed meanwhile. `convert --resume` picks up what is new."
             report.problems.append(Problem("unfinished", message))
 
-    def _has_grown(self) -> bool:
-        """Since it was opened, which may be long before this check."""
-        now = copy.deepcopy(self._index)  # the caller's series must not change under them
-        try:
-            now.refresh()
-        except (*UNREADABLE, ReplacedError):
-            return True
-        return now.extent() != self._index.extent()
 
-    def _was_written_to(self) -> bool:
-        now = _stats(self._paths)
-        # A member may be deleted. If the copy lacks it, the report says that.
-        if self._index.members is None and now.keys() != self._stats.keys():
-            return True
-        known = self._stats
-        return not all(path in known and known[path].has_same_bytes(now[path]) for path in now)
+def _has_grown(index: SeriesIndex) -> bool:
+    """Since it was opened, which may be long before this check."""
+    now = copy.deepcopy(index)  # the caller's series must not change under them
+    try:
+        now.refresh()
+    except (*UNREADABLE, ReplacedError):
+        return True
+    return now.extent() != index.extent()
+
+
+def _was_written_to(index: SeriesIndex, paths: list[str], known: dict[str, FileStat]) -> bool:
+    now = _stats(paths)
+    # A member may be deleted. If the copy lacks it, the report says that.
+    if index.members is None and now.keys() != known.keys():
+        return True
+    return not all(path in known and known[path].has_same_bytes(now[path]) for path in now)
 
 
 def _with_linked_files(index: SeriesIndex) -> list[str]:

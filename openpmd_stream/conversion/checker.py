@@ -45,9 +45,7 @@ def check_iterations(
 ) -> Iterator[Outcome]:
     if not numbers:
         return
-    checker = _Checker(
-        sink.target, view.path, view.index.members is None, _history_of(view), sink.shared()
-    )
+    checker = _Checker(sink.target, view.path, _is_one_file(view), _history_of(view), sink.shared())
     references = portable_references(view, numbers, workers)
     pairs = _pairs(sink, view, references, workers)
     if workers.checked().inline:
@@ -68,14 +66,13 @@ def check_iterations(
 def _pairs(
     sink: Sink, view: View, references: Iterable[Reference], workers: Workers
 ) -> Iterator[_Pair]:
-    members = view.index.members
     for reference in references:
         number, stored = reference.number, sink.read_back(reference.number)
         yield _Pair(
             reference,
             stored if workers.inline else stored.portable(),
             sink.needs_reading_for_checksums(number),
-            None if members is None else members.path(number),
+            None if view.index.members is None else view.index.member_path(number),
         )
 
 
@@ -100,11 +97,16 @@ def which_has_changed(outcome: Outcome) -> str:
     return "The source has changed: the copy is as it was written."
 
 
+def _is_one_file(view: View) -> bool:
+    return view.index.members is None and len(view.index.parts) == 1
+
+
 def _history_of(view: View) -> History:
-    index = view.index
-    if index.store is None:
-        return History()
-    return History(index.root().rewritten, frozenset(index.earlier_dates()))
+    stores = [part for part in view.index.parts if part.store is not None]
+    return History(
+        frozenset(path for part in stores for path in part.root().rewritten),
+        frozenset(date for part in stores for date in part.earlier_dates()),
+    )
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 from ..core.selection import Selection
 from ..core.view import View, as_view, given_view, path_of
 from ..errors import ArgumentError
-from ..index.locate import PathLike, absolute
+from ..index.locate import PathLike, Paths
 from ..live.arrivals import TimeLimit
 from ..live.stream import StreamArrivals
 from ..parallel import Progress, Workers
@@ -36,7 +36,7 @@ _LEAST_MEMORY = 1000
 
 
 def convert(
-    source: PathLike | Series,
+    source: Paths | Series,
     destination: PathLike,
     *,
     every: int = 1,
@@ -75,9 +75,10 @@ def convert(
 
     Parameters
     ----------
-    source : Series or path
+    source : Series, path or list of paths
         What to copy. Of a view, only the selected iterations are copied. Of a run's folder, the
         main series is copied, and the report is not complete if the folder holds anything else.
+        A list has the parts of a restarted run, as in `open`.
     destination : path
         A pattern such as "out/monitor_%06T.bp5", where %06T is the iteration number padded to six
         digits. The suffix chooses the format: .bp5 (or .bp), .bp4 or .h5. Without %T, the copy is
@@ -174,7 +175,7 @@ def convert(
     >>> report.complete  # a thinned copy does not replace its source
     False
     """
-    given, name = given_view(source), absolute(path_of(source))
+    given, name = given_view(source), path_of(source)
     place, kind = parse_destination(destination, name)
     budget = parse_size(memory)
     if budget < _LEAST_MEMORY:

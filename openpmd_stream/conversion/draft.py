@@ -19,7 +19,15 @@ from ..problems import ProblemLog
 from ..sources.ahead import map_ahead
 from ..sources.descriptors import our_share
 from ..sources.latency import LatencyMonitor
-from ..standard.bookkeeping import RENUMBERED, TURNS, UNFINISHED, mark_for, numbering_mark
+from ..standard.bookkeeping import (
+    NEW_IDS,
+    RENUMBERED,
+    TURNS,
+    UNFINISHED,
+    mark_for,
+    new_ids_mark,
+    numbering_mark,
+)
 from ..standard.content import Constant, Content
 from ..storage.base import Array, Attributes, Value, within
 from ..storage.boxes import Box, coarse_tiles, merge_neighbours, split, whole, without_overlap
@@ -110,6 +118,8 @@ def make_draft(content: Content, target: Target) -> Draft:
         draft.attrs[draft.group][UNFINISHED] = mark_for(content.number)
     if content.numbering:
         draft.attrs[draft.group][RENUMBERED] = numbering_mark(content.number, content.numbering)
+    if restarts := [number for number in target.new_ids if number <= content.number]:
+        draft.attrs[draft.group][NEW_IDS] = new_ids_mark(restarts)
     return draft
 
 
@@ -272,17 +282,15 @@ def portable_references(
 
     def match(batch: Sequence[int]) -> list[StepReference | None]:
         # Learning a layout of HDF5 takes a hundred requests in turn, which helpers would overlap.
-        if index.store is not None and index.store.format == "hdf5" and latency_monitor.is_slow():
+        store = index.locate(batch[0])[0].store
+        if store is not None and store.format == "hdf5" and latency_monitor.is_slow():
             return [None] * len(batch)
         return index.match(batch, attributes=True)
-
-    def confirmed(row: tuple[int, StepReference | None]) -> tuple[int, StepReference | None]:
-        return row if row[1] is None or index.confirm(row[1], will_read=False) else (row[0], None)
 
     if may_wait:
         rows: Generator[Any, None, None] = ((number, None) for number in numbers)
     else:
-        rows = map_ahead(confirmed, in_batches(match, numbers), index.most_open_at_once)
+        rows = map_ahead(index.confirmed, in_batches(match, numbers), index.most_open_at_once)
     with closing(rows):
         for number, matched in rows:
             try:

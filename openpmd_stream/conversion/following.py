@@ -64,7 +64,7 @@ class Following:
                     raise
                 raise ReplacedError(f"{self._replaced} {refusal}") from None
             except ReplacedError as error:
-                if self._job is None or self._job.view.index.members is None:
+                if self._job is None or self._job.view.index.parts[-1].members is None:
                     raise
                 self._replaced = error
             self._settings = self._settings._replace(resume=True, overwrite=False)
@@ -153,7 +153,11 @@ class _MonitorOutputs:
     def wait_until_known(self, may_be_reopened: bool) -> View:
         """The monitor's outputs so far, once each output's monitor is known."""
         view, finder = self._view, self._finder
-        if view.index.members is None and view.index.writer_closed and not may_be_reopened:
+        if (
+            view.index.parts[-1].members is None
+            and view.index.writer_closed
+            and not may_be_reopened
+        ):
             finder.read(view)
         for number in list(view.index.numbers):
             self._see(number)
@@ -237,7 +241,7 @@ def _to_copy(job: Job, arrivals: Arrivals, outputs: _MonitorOutputs | None = Non
         if _is_wanted(job.view, number):
             # A file that had been deleted, so its return went unnoticed. It must be compared.
             if index.members is not None and number in job.done:
-                raise ReplacedError(f"{index.members.path(number)} was written again.")
+                raise ReplacedError(f"{index.member_path(number)} was written again.")
             yield number
 
 

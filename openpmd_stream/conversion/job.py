@@ -31,7 +31,7 @@ from .report import Report
 from .resume import EarlierFiles, require_continuation
 from .sinks import sink_for
 from .sinks.base import Work
-from .state import SourceFiles, State, as_begun, turns_to_record
+from .state import SourceFiles, State, as_begun, new_ids_to_record, turns_to_record
 
 
 class Job:
@@ -40,7 +40,7 @@ class Job:
     def __init__(self, view: View, target: Target, settings: Settings) -> None:
         if settings.resume or settings.shard:
             target = as_begun(target)
-        target = target._replace(turns=turns_to_record(view))
+        target = target._replace(turns=turns_to_record(view), new_ids=new_ids_to_record(view))
         self.view, self.target, self._settings = view, target, settings
         self._sink = sink_for(target, settings.shard)
         self._state = State.of(view, target)
@@ -138,7 +138,7 @@ class Job:
 
     def compare_again(self) -> None:
         """At the end of a run that was followed: its writer may have gone back to earlier files."""
-        if self.view.index.members is not None:
+        if any(part.members for part in self.view.index.parts):
             # Files that a new run has removed are still open here, and would compare as equal.
             self.view.index.require_current()
         self._source_check = SourceCheck(self.view.index, thorough=self._may_be_complete())
@@ -149,8 +149,7 @@ class Job:
         partial = settings.shard or self.view.selections or not self.target.keeps_everything
         if partial or settings.dry_run or not settings.verify:
             return False
-        index = self.view.index
-        return index.encoding == "file" or index.writer_closed
+        return all(part.encoding == "file" or part.writer_closed for part in self.view.index.parts)
 
     def _mine(self) -> list[int]:
         part, parts = self._settings.shard or (0, 1)
@@ -219,10 +218,11 @@ class Job:
         return self._readable(sorted(numbers - deleted_from(self.view, numbers)))
 
     def _rewrite_outdated(self, numbers: set[int]) -> None:
-        earlier = EarlierFiles(self.view, self._sink, self._state, self._settings)
-        outdated = earlier.outdated(self._comparable(numbers))
-        self._compared = (self._compared - numbers) | earlier.equal
-        outdated |= self._sink.passed_over - self.done
+        outdated = self._sink.passed_over - self.done
+        if numbers:
+            earlier = EarlierFiles(self.view, self._sink, self._state, self._settings)
+            outdated |= earlier.outdated(self._comparable(numbers))
+            self._compared = (self._compared - numbers) | earlier.equal
         if outdated:
             again = self._sink.make_way(self.view, sorted(outdated))
             self.copy(again, len(again), self._settings.workers, self._settings.progress)

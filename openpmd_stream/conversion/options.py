@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import ArgumentError
+from ..index.base import paths_in
 from ..index.locate import PathLike, absolute
 from ..index.pattern import Pattern, state_path_of
 from ..parallel import Progress, Workers
@@ -205,6 +206,8 @@ class Target(NamedTuple):
     particles: ParticleChoice = ParticleChoice()
     turns: Recorded | None = None
     fields: FieldChoice = FieldChoice()
+    # The restarts of a joined source at which the particles may have got new ids.
+    new_ids: tuple[int, ...] = ()
 
     @property
     def is_variable_based(self) -> bool:
@@ -342,7 +345,7 @@ def _missing_pattern(given: str, cause: str, suggestion: str) -> MissingPatternE
 
 
 def suggested_name(source: str, suffix: str = ".bp5") -> str:
-    stem = os.path.splitext(os.path.basename(source.rstrip("/" + os.sep)))[0]
+    stem = os.path.splitext(os.path.basename(paths_in(source)[0].rstrip("/" + os.sep)))[0]
     return f"{re.sub(r'_?%[0-9]*T', '', stem) or 'series'}_%06T{suffix}"
 
 

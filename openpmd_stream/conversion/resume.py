@@ -2,18 +2,21 @@
 
 The copy may be all that is left of a run. So an iteration that differs from the source is replaced
 only if that loses nothing, if the source provably has a later version, or if the checksums show
-that it is the copy which has changed.
+that it is the copy which has changed. If it was copied from an earlier part of a restarted run,
+that part must still have it.
 """
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 
 from ..core.view import View
 from ..errors import UNREADABLE, DestinationError
+from ..index.base import SeriesIndex
 from ..index.member_files import MemberFiles
 from ..parallel import Workers
-from ..problems import name_iterations
+from ..problems import ProblemLog, name_iterations
 from ..standard.root import Root
 from ..storage.base import Tree
 from .checker import check_iterations, which_has_changed
@@ -59,7 +62,11 @@ class EarlierFiles:
         restarted = self._restarted
         settled = [number for number in readable if number not in restarted]
         # The first alone is not enough: runs with other optics start from the same beam.
-        samples = self._compare({*settled[:1], *settled[-1:]} or readable[:1], Workers())
+        by_part: dict[str, list[int]] = {}
+        for number in settled:
+            by_part.setdefault(self._view.index.locate(number)[0].path, []).append(number)
+        ends = {number for own in by_part.values() for number in (own[0], own[-1])}
+        samples = self._compare(ends or readable[:1], Workers())
         outdated = self._replaceable(samples, same_run=bool(self._equal))
         if self._view.index.members is not None:
             self._refuse_other_run(self._view.index.members, readable)
@@ -105,7 +112,9 @@ class EarlierFiles:
         for outcome in differing:
             harmful = [one for one in outcome.differences if one.kind not in _HARMLESS]
             if harmful and not (
-                self._has_later_version(outcome) or self._is_copy_at_fault(outcome, same_run)
+                self._has_later_version(outcome)
+                or self._is_copy_at_fault(outcome, same_run)
+                or self._is_in_earlier_part(outcome.number)
             ):
                 self._sink.removable_paths()  # another series in the way has its own message
                 raise DestinationError(
@@ -129,22 +138,31 @@ class EarlierFiles:
             is_later = 0 < (known.date if known else self._date_in_copy(number)) < now.date
             is_restart = is_later or (is_new and "date" not in kinds)
             return is_filled_in or (self._first_is_untouched and is_restart)
+        part, own = self._view.index.locate(number)
+        if part.members is not None:  # nothing tells whether it was this file that was copied
+            return is_filled_in
         if "date" in kinds:  # a new run may have had a restart too
             return False
+        is_restarted = own in self._restarted_in[part.path]
         if known is None:
-            return number in self._restarted and is_new
-        return now.revision > known.revision and (
-            number in self._restarted or "erased" not in kinds
-        )
+            return is_restarted and is_new
+        return now.revision > known.revision and (is_restarted or "erased" not in kinds)
+
+    def _is_in_earlier_part(self, number: int) -> bool:
+        for index in self._view.index.earlier_versions(number):
+            view = replace(self._view, index=index, log=ProblemLog(index.path, quiet=True))
+            for outcome in check_iterations(self._sink, view, [number], Workers(), None):
+                if outcome.read and all(one.kind in _HARMLESS for one in outcome.differences):
+                    return True
+        return False
 
     def _is_copy_at_fault(self, outcome: Outcome, same_run: bool) -> bool:
         """Not if the source shows signs of a change too: the copy may have what it lacks."""
         kinds = {one.kind for one in outcome.differences}
         if not outcome.copy_has_changed or "erased" in kinds:
             return False
-        if self._view.index.members is None:
-            return same_run
-        return not self._was_written_to(outcome.number)
+        has_files = self._view.index.members is not None
+        return (has_files or same_run) and not self._was_written_to(outcome.number)
 
     def _refuse_other_run(self, members: MemberFiles, readable: list[int]) -> None:
         """With files deleted from the source, a new run need not differ in any that both have."""
@@ -181,9 +199,13 @@ class EarlierFiles:
 
     @cached_property
     def _restarted(self) -> set[int]:
-        """The iterations that a BP series holds more than once."""
-        problems = self._view.index.problems()
-        return {n for problem in problems if problem.kind == "replaced" for n in problem.iterations}
+        """The iterations that a BP series, or the parts of a run, hold more than once."""
+        return _written_again(self._view.index)
+
+    @cached_property
+    def _restarted_in(self) -> dict[str, set[int]]:
+        """By the path of each part, in its own numbers."""
+        return {part.path: _written_again(part) for part in self._view.index.parts}
 
     @cached_property
     def _first_is_untouched(self) -> bool:
@@ -201,8 +223,9 @@ class EarlierFiles:
 
     def _was_written_to(self, number: int) -> bool:
         """Whether a file-based source's member has been, since it was copied."""
-        members, began = self._view.index.members, self._state.source_files
-        stat = None if members is None else members.stat(number)
+        index, began = self._view.index, self._state.source_files
+        part, own = index.locate(number) if number in index else (index, number)
+        stat = None if part.members is None else part.members.stat(own)
         if stat is None:
             return False
         if number in self._origins:
@@ -217,3 +240,9 @@ class EarlierFiles:
             return 0
         finally:
             stored.release()
+
+
+def _written_again(index: SeriesIndex) -> set[int]:
+    return {
+        n for problem in index.problems() if problem.kind == "replaced" for n in problem.iterations
+    }

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from ..core.selection import Selection
 from ..core.view import View
 from ..errors import DestinationError
+from ..index.base import JoinedPath, SeriesIndex
 from ..index.pattern import read_fields
 from ..ring.finding import find_ring
 from ..sources.paths import exists, join, parent, real_path
@@ -18,7 +19,7 @@ from ..standard.bookkeeping import Recorded
 from ..storage.formats import is_stream
 from .options import FieldChoice, ParticleChoice, PathFilter, Place, Target
 
-VERSION = 3
+VERSION = 4
 
 
 class SourceFiles(NamedTuple):
@@ -59,9 +60,31 @@ def turns_to_record(view: View) -> Recorded | None:
     return Recorded(ring.circumference, ring.is_inferred)
 
 
-class State(NamedTuple):
-    source: str
+def new_ids_to_record(view: View) -> tuple[int, ...]:
+    """Those of a single series are in its attributes already."""
+    return view.index.new_ids() if len(view.index.parts) > 1 else ()
+
+
+class SourcePath(NamedTuple):
+    absolute: str
     # From the copy's folder, so that the two can be moved together.
+    relative: str
+
+    @staticmethod
+    def of(index: SeriesIndex, place: Place) -> "SourcePath":
+        source = relative = str(_canonical(index))
+        if "://" not in source:
+            with suppress(ValueError):  # on another drive
+                relative = os.path.relpath(source, os.path.realpath(place.folder))
+        return SourcePath(source, relative)
+
+    def may_be(self, other: "SourcePath") -> bool:
+        return self.absolute == other.absolute or self.relative == other.relative
+
+
+class State(NamedTuple):
+    # As in `SourcePath`. Of a restarted run, these are its first part's.
+    source: str
     relative_source: str
     pattern: str
     selections: tuple[Selection, ...]
@@ -78,19 +101,20 @@ class State(NamedTuple):
     # All outputs that a file-based source has had, if `every` counts them: some may be deleted.
     outputs: tuple[range, ...] = ()
     fields: FieldChoice = FieldChoice()
+    later_parts: tuple[SourcePath, ...] = ()
+
+    @property
+    def parts(self) -> list[SourcePath]:
+        return [SourcePath(self.source, self.relative_source), *self.later_parts]
 
     @staticmethod
     def of(view: View, target: Target) -> "State":
-        source = _canonical(view)
-        relative = str(source)
-        if "://" not in source:
-            with suppress(ValueError):  # on another drive
-                relative = os.path.relpath(source, os.path.realpath(target.place.folder))
+        first, *later = (SourcePath.of(part, target.place) for part in view.index.parts)
         options = view.selections, target.paths, target.compress
         turns = target.turns or turns_to_record(view)
         return State(
-            str(source),
-            relative,
+            first.absolute,
+            first.relative,
             target.place.name,
             *options,
             os.urandom(8).hex(),
@@ -99,6 +123,7 @@ class State(NamedTuple):
             particles=target.particles,
             outputs=_outputs_of(view),
             fields=target.fields,
+            later_parts=tuple(later),
         )
 
     def continuing(self, stored: "State") -> "State":
@@ -133,6 +158,7 @@ class State(NamedTuple):
         del fields["paths"], fields["particles"], fields["fields"]
         fields["selections"] = [selection._asdict() for selection in self.selections]
         fields["source_files"] = self.source_files and self.source_files._asdict()
+        fields["later_parts"] = [part._asdict() for part in self.later_parts]
         fields["outputs"] = [[one.start, one.stop, one.step] for one in self.outputs]
         return json.dumps({"version": VERSION, **fields}, indent=1) + "\n"
 
@@ -163,8 +189,10 @@ class State(NamedTuple):
 
     def conflict(self, wanted: "State") -> str | None:
         """Why `wanted` cannot continue the copy that this describes."""
-        if self.source != wanted.source and self.relative_source != wanted.relative_source:
-            return f"was made from another source, {self.source}"
+        # The run may have been restarted again since.
+        parts, now = self.parts, wanted.parts
+        if len(now) < len(parts) or not all(map(SourcePath.may_be, parts, now)):
+            return f"was made from another source, {JoinedPath([one.absolute for one in parts])}"
         if self.pattern != wanted.pattern:
             return f"was made with another padding, as {self.pattern}"
         old, new = self.selections, wanted.selections
@@ -220,6 +248,7 @@ def _from_fields(fields: dict[str, Any]) -> State:
             int(files["first"]), files["stamp"], int(files["newest"])
         )
     known["outputs"] = tuple(range(*bounds) for bounds in known.get("outputs", ()))
+    known["later_parts"] = tuple(SourcePath(**part) for part in known.get("later_parts", ()))
     return State(**known)
 
 
@@ -236,13 +265,11 @@ def _outputs_of(view: View) -> tuple[range, ...]:
     return tuple(found)
 
 
-def _canonical(view: View) -> str:
+def _canonical(index: SeriesIndex) -> str:
     """The same text for each way of spelling a series' path."""
-    folder = parent(view.path)
-    members = view.index.members
-    if members is not None:
-        return join(real_path(folder), members.pattern._replace(padding=0).name)
-    return real_path(view.path)
+    if index.members is not None:
+        return join(real_path(parent(index.path)), index.members.pattern._replace(padding=0).name)
+    return real_path(index.path)
 
 
 def _continues(old: Selection, new: Selection) -> bool:

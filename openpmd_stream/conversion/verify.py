@@ -4,13 +4,14 @@ import itertools
 import time
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ..core.selection import has
 from ..core.view import View, as_view, given_view
 from ..errors import UNREADABLE, NotFoundError, UnfinishedError, VerificationError, add_to_message
 from ..index.base import SeriesIndex
-from ..index.locate import PathLike, resolve
+from ..index.locate import PathLike, Paths, resolve
 from ..index.pattern import Pattern
 from ..parallel import Progress, Workers
 from ..problems import Problem
@@ -27,7 +28,7 @@ from .losses import SUPERSEDED
 from .options import Target, local_path, parse_destination
 from .report import GAPS, Report
 from .sinks import Sink, sink_for
-from .state import State
+from .state import State, new_ids_to_record
 
 # A run counts as ended once it has been silent for this many of its longest recent pauses.
 _PAUSES, _RECENT_FILES = 4, 32
@@ -40,13 +41,17 @@ _LARGEST_EMPTY_FILE = 4096
 
 def note_if_more_may_come(report: Report, view: View, known: Checksums) -> None:
     """A file-based series has no end mark, so its silence has to stand in for one."""
-    members = view.index.members
-    if members is None:
-        return
     # The copy remembers when the files were written that have been deleted since.
-    times = {number: origin.revision for number, origin in known.origins.items() if origin.revision}
-    stats = {number: members.stat(number) for number in view.index.numbers}
-    times |= {number: stat.modified for number, stat in stats.items() if stat}
+    origins = known.origins if view.index.members is not None else {}
+    copied = {number: origin.revision for number, origin in origins.items() if origin.revision}
+    for part in view.index.parts:
+        if part.members is not None:
+            stats = {number: part.members.stat(number) for number in part.numbers}
+            times = copied | {number: stat.modified for number, stat in stats.items() if stat}
+            report.problems += view.index.as_joined(part, _too_recent(times))
+
+
+def _too_recent(times: dict[int, int]) -> list[Problem]:
     recent = [nanoseconds / 1e9 for nanoseconds in sorted(times.values())[-_RECENT_FILES:]]
     pause = max((later - one for one, later in itertools.pairwise(recent)), default=None)
     needed = _SILENCE_AFTER_ONE_FILE_SECONDS if pause is None else _PAUSES * pause
@@ -56,8 +61,8 @@ def note_if_more_may_come(report: Report, view: View, known: Checksums) -> None:
         pauses = "" if pause is None else f", and the run has paused for up to {_span(pause)}"
         cause = f"the source's newest file is only {_span(max(age, 0))} old{pauses}"
     else:
-        return
-    report.problems.append(Problem("unfinished", f"{cause}, so more may come."))
+        return []
+    return [Problem("unfinished", f"{cause}, so more may come.")]
 
 
 def _span(seconds: float) -> str:
@@ -68,12 +73,17 @@ def _span(seconds: float) -> str:
 
 def abandoned(problems: list[Problem], index: SeriesIndex) -> list[Problem]:
     """Those of the problems that a kill or a restart has caused, and that are no damage."""
-    unreadable = index.unfinished_output()
-    if index.members is not None and index.numbers:
-        last = index.numbers[-1]
-        if _was_left_unfinished(index.members.path(last)):
-            unreadable = [problem for problem in problems if problem.iterations == (last,)]
-    last_outputs = {*index.numbers[-1:], *index.written[-1:]}
+    unreadable, last_outputs = [], set[int]()
+    for part in index.parts:
+        unreadable += index.as_joined(part, part.unfinished_output())
+        last = {*part.numbers[-1:], *part.written[-1:]}
+        last_outputs.update(n for n in map(partial(index.number_of, part), last) if n is not None)
+        for own in part.numbers[-1:]:
+            if part.members is not None and _was_left_unfinished(part.members.path(own)):
+                # Also as the log has them, which is without the part's name.
+                named = [one for one in part.problems() if one.iterations == (own,)]
+                unreadable += index.as_joined(part, named)
+                unreadable += [p for p in problems if p.iterations == (index.number_of(part, own),)]
 
     def is_abandoned(problem: Problem) -> bool:
         if problem.kind == "unfinished":
@@ -102,7 +112,7 @@ def _was_left_unfinished(path: str) -> bool:
 
 
 def verify(
-    source: PathLike | Series,
+    source: Paths | Series,
     destination: PathLike,
     *,
     allow_partial: bool = False,
@@ -119,9 +129,10 @@ def verify(
 
     Parameters
     ----------
-    source : Series or path
+    source : Series, path or list of paths
         The series that was copied. A view's selection overrides the one that the copy remembers.
         The copy of a run's folder is complete only if the folder holds nothing but that series.
+        A list has the parts of a restarted run, as in `open`.
     destination : path
         The path or pattern that `convert` was given. A plain %T stands for any padding.
     allow_partial : bool, default False
@@ -186,7 +197,7 @@ def verify(
     return report
 
 
-def _source_view(source: PathLike | Series) -> View:
+def _source_view(source: Paths | Series) -> View:
     try:
         return as_view(source, quiet=True)
     except NotFoundError as error:
@@ -229,7 +240,7 @@ def _compare(
     if state is not None:
         target = target._replace(paths=state.paths, particles=state.particles, fields=state.fields)
         view = replace(view, selections=view.selections or state.selections)
-    sink = sink_for(target, may_be_unfinished=False)
+    sink = sink_for(target._replace(new_ids=new_ids_to_record(view)), may_be_unfinished=False)
     sink.refuse_if_source(view)
     if not sink.paths():
         hidden = sink.hidden_path()

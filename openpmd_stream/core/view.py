@@ -14,7 +14,7 @@ from typing import Any, Self
 
 from ..errors import UNREADABLE, ArgumentError, PositionError
 from ..index.base import SeriesIndex
-from ..index.locate import PathLike, absolute, open_index
+from ..index.locate import Paths, absolute_parts, open_index
 from ..parallel.workers import listing_progress
 from ..problems import Problem, ProblemLog
 from .component import Attrs
@@ -275,17 +275,17 @@ class Face:
         self._view = view
 
 
-ViewSource = View | Face | PathLike
+ViewSource = View | Face | Paths
 
 
 def open_view(
-    path: PathLike,
+    path: Paths,
     strict: bool = False,
     quiet: bool = False,
     index_cache: bool = True,
     storage_options: Mapping[str, Any] | None = None,
 ) -> View:
-    named = absolute(path, storage_options)
+    named = absolute_parts(path, storage_options)
     index = open_index(named, index_cache=index_cache)
     view = View(index, ProblemLog(index.path, strict, quiet), opened_as=named)
     view.log.announce(view.find_problems() if strict else index.problems())
@@ -305,8 +305,8 @@ def as_view(source: ViewSource, quiet: bool = False) -> View:
     return open_view(path_of(source), quiet=quiet) if view is None else view
 
 
-def path_of(source: ViewSource) -> PathLike:
-    return as_view(source).path if isinstance(source, View | Face) else source
+def path_of(source: ViewSource) -> str:
+    return as_view(source).path if isinstance(source, View | Face) else absolute_parts(source)
 
 
 def _whole(number: Any) -> Any:

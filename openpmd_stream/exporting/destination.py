@@ -52,9 +52,9 @@ def refuse_if_source(path: str, view: View) -> None:
     if os.path.lexists(path):
         sources |= index.linked_files()
     overlaps = lies_in([path], sources) or may_be_served([path], sources)
-    pattern = None if index.members is None else index.members.pattern
-    if pattern is not None and is_same(pattern.folder, folder):
-        overlaps = overlaps or pattern.number_in(name) is not None  # it would join the series
+    for pattern in (part.members.pattern for part in index.parts if part.members is not None):
+        if is_same(pattern.folder, folder):
+            overlaps = overlaps or pattern.number_in(name) is not None  # it would join the series
     if overlaps:
         raise DestinationError(
             f"{path} is, lies inside or would be part of the source {view.path}, which is never "

@@ -1,5 +1,6 @@
 """The verdict of `check` and `ls` on a series that some other program writes."""
 
+import itertools
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -16,7 +17,7 @@ from ..errors import (
     UnfinishedError,
     UnsupportedError,
 )
-from ..index.base import SeriesIndex
+from ..index.base import JoinedPath, SeriesIndex
 from ..index.locate import PathLike, absolute, open_index, resolve
 from ..index.member_files import MemberFiles
 from ..problems import Problem, ProblemLog
@@ -74,6 +75,11 @@ def inspect(path: PathLike, wait: bool, timeout: float | None) -> Verdict:
 
 
 def _inspect_now(path: str) -> Verdict:
+    if isinstance(path, JoinedPath):
+        with closing(open_index(path)) as joined:
+            verdicts = {part: _inspect_now(part.path) for part in joined.parts}
+            by_part = (joined.as_joined(part, one.damage) for part, one in verdicts.items())
+            return verdicts[joined.parts[-1]]._replace(damage=tuple(itertools.chain(*by_part)))
     verdict, index, is_settled = look_at(path)
     if not is_settled:
         time.sleep(SETTLING_SECONDS)

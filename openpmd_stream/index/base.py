@@ -1,12 +1,16 @@
-"""Which iterations a series has. One kind of index reads a store, the other a set of files."""
+"""Which iterations a series has: in one store, in a set of files, or in the parts of a run."""
 
 import itertools
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Self
 
-from ..problems import Problem
+from ..errors import UNREADABLE
+from ..problems import Problem, ProblemLog
 from ..sources.paths import is_link, real_path
+from ..standard.bookkeeping import new_ids_in
 from ..standard.root import Root
 from ..storage.base import Store
 from .member_files import MemberFiles
@@ -14,13 +18,35 @@ from .reference import Reference, StepReference
 
 LARGEST_BATCH, _GROWTH = 512, 16
 
+# An iteration's number, with what `match` gives for it.
+Matched = tuple[int, StepReference | None]
+
+
+class JoinedPath(str):
+    """The paths of a restarted run's parts. Its text is only for showing."""
+
+    parts: tuple[str, ...]
+
+    def __new__(cls, parts: Sequence[str]) -> Self:
+        path = super().__new__(cls, " + ".join(parts))
+        path.parts = tuple(parts)
+        return path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return JoinedPath, (self.parts,)
+
+
+def paths_in(path: str) -> Sequence[str]:
+    """Those of its parts, or else itself."""
+    return path.parts if isinstance(path, JoinedPath) else (path,)
+
 
 class SeriesIndex(ABC):
     path: str
     # Every iteration that is known, readable or not: ascending, and in the order written.
     numbers: Sequence[int]
     written: Sequence[int]
-    # A series has one or the other: the files of a file-based one, or the store that holds it all.
+    # The files of a file-based series, or the store that holds it all. Joined parts have neither.
     members: MemberFiles | None = None
     store: Store | None = None
     # While a file-based run is followed: whether its newest file waits for a later one.
@@ -81,6 +107,40 @@ class SeriesIndex(ABC):
     @abstractmethod
     def writer_closed(self) -> bool: ...
 
+    @property
+    def parts(self) -> Sequence["SeriesIndex"]:
+        """Those of a restarted run in their order, or else itself."""
+        return (self,)
+
+    def locate(self, number: int) -> tuple["SeriesIndex", int]:
+        """The part from which a known iteration is read, and its number there."""
+        return self, number
+
+    def number_of(self, part: "SeriesIndex", own: int) -> int | None:
+        """That of a part's iteration. None if it is read from another part."""
+        return own
+
+    def member_path(self, number: int) -> str | None:
+        """The file of a known iteration, if it has one of its own."""
+        part, own = self.locate(number)
+        return None if part.members is None else part.members.path(own)
+
+    def earlier_versions(self, number: int) -> Iterator["SeriesIndex"]:
+        """For each earlier part that has this iteration too, an index that reads it from there."""
+        return iter(())
+
+    def as_joined(self, part: "SeriesIndex", problems: Iterable[Problem]) -> list[Problem]:
+        """Some problems of one of its `parts`, as its own `problems` has them."""
+        return list(problems)
+
+    def new_ids(self) -> tuple[int, ...]:
+        """The iterations from which on an id may mean another particle, after a restart."""
+        for number in reversed(self.numbers):
+            with suppress(*UNREADABLE):
+                content = self.reference(number).load(ProblemLog(self.path, quiet=True))
+                return new_ids_in(content.attrs(""))
+        return ()
+
     def match(
         self, numbers: Sequence[int], attributes: bool, paths: Collection[str] = ()
     ) -> list[StepReference | None]:
@@ -97,6 +157,10 @@ class SeriesIndex(ABC):
         `will_read` says that arrays are likely to be read through it.
         """
         return True
+
+    def confirmed(self, row: Matched) -> Matched:
+        """Without its reference, unless that can be used for the attributes."""
+        return row if row[1] is None or self.confirm(row[1], will_read=False) else (row[0], None)
 
     def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
         """Each number with its `fault`."""
@@ -167,7 +231,7 @@ def in_batches(
     match: Callable[[Sequence[int]], list[StepReference | None]],
     numbers: Iterable[int],
     first: int = 1,
-) -> Iterator[tuple[int, StepReference | None]]:
+) -> Iterator[Matched]:
     """Each number with what `match` gives for it. Batches start small, as a loop may end early."""
     remaining, size = iter(numbers), first
     waiting: list[int] = []

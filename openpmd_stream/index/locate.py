@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, cast
 
 from ..codes.impactx import is_named_lost
 from ..errors import (
@@ -14,6 +14,7 @@ from ..errors import (
     ArgumentError,
     DamagedError,
     NotFoundError,
+    UnfinishedError,
     UnsupportedError,
     nearest,
 )
@@ -40,7 +41,7 @@ from ..storage.base import BAD_BYTES
 from ..storage.detect import BP_HINTS, is_bp_folder, open_store
 from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES, is_stream
 from ..text import decode_text
-from .base import SeriesIndex
+from .base import JoinedPath, SeriesIndex, paths_in
 from .cache import is_of_use, rescue_of
 from .candidates import (
     NUMBERED,
@@ -66,13 +67,15 @@ _MOST_LISTED = 12
 _ANY_SUFFIX = ".%E"
 
 PathLike = str | os.PathLike[str]
+# A series, or the parts of a restarted one.
+Paths = PathLike | Sequence[PathLike]
 
 
 def absolute(path: PathLike, storage_options: Mapping[str, Any] | None = None) -> str:
     """The one spelling that the other layers get. It is a `Url` unless the system can open it."""
     if storage_options is not None and not isinstance(storage_options, Mapping):
         raise ArgumentError("storage_options is a dict of the options that fsspec takes.")
-    if isinstance(path, Url):
+    if isinstance(path, Url | JoinedPath):
         if storage_options:
             raise ArgumentError(f"{path} is the path of an open series, and has its options.")
         return path
@@ -92,6 +95,22 @@ def absolute(path: PathLike, storage_options: Mapping[str, Any] | None = None) -
     return addresses.into_archive(full)
 
 
+def absolute_parts(given: Paths, storage_options: Mapping[str, Any] | None = None) -> str:
+    """As `absolute`, for a source. A list of a restarted run's parts gives a `JoinedPath`."""
+    if not isinstance(given, list | tuple):
+        return absolute(cast(PathLike, given), storage_options)
+    if not given:
+        raise ArgumentError("The list of a run's parts is empty. Give the path of each.")
+    # Some parts may be on a server, and others at home.
+    urls = [one for one in given if isinstance(one, str) and addresses.is_url(one)] or given
+    named = (absolute(one, storage_options if one in urls else None) for one in given)
+    paths = [part for one in named for part in paths_in(one)]
+    if streams := list(filter(is_stream, paths if len(paths) > 1 else ())):
+        raise UnsupportedError(f"{streams[0]} names an SST stream, which cannot be joined.")
+    paths = files_as_series(paths)
+    return paths[0] if len(paths) == 1 else JoinedPath(paths)
+
+
 def open_index(
     given: PathLike,
     for_files: type[FileIndex] = FileIndex,
@@ -107,6 +126,8 @@ def open_index(
     `is_kept`, a short closed series is not sampled, so that an append counts as a replacement.
     """
     path = resolve(absolute(given))
+    if isinstance(path, JoinedPath):
+        return _open_parts(path, for_files, index_cache, is_following)
     if is_stream(path):
         raise UnsupportedError(
             f"{path} names an SST stream, whose iterations pass by once. Read it with ops.follow, "
@@ -134,11 +155,29 @@ def open_index(
     return index
 
 
+def _open_parts(
+    path: JoinedPath, for_files: type[FileIndex], index_cache: bool, is_following: bool
+) -> SeriesIndex:
+    from .joined import JoinedIndex
+    from .seams import in_order
+
+    ordered = in_order([open_index(one, index_cache=index_cache) for one in path.parts])
+    if is_following:
+        last, first = ordered.pop()
+        followed = open_index(last.path, for_files, index_cache, is_following)
+        if not followed.numbers:
+            raise UnfinishedError(f"{last.path} has no finished iteration yet. Wait for the run.")
+        ordered.append((followed, first))
+    return JoinedIndex(ordered, is_following)
+
+
 def resolve(path: str) -> str:
     """The series that a run's folder, a .pmd file, a glob, %06d or %E stands for.
 
     Other paths stay.
     """
+    if isinstance(path, JoinedPath):
+        return JoinedPath(list(map(resolve, path.parts)))
     if path.lower().endswith(".pmd") and is_regular(path):
         return _with_suffix(_named_in(path))
     path = _without_glob(_with_suffix(_with_placeholder(path)))
@@ -272,9 +311,19 @@ def files_as_series(paths: Sequence[str]) -> list[str]:
     return found
 
 
-def may_be_of_the_run(path: str, source: str) -> bool:
-    """Whether it is a series beside `source` that was not made from it, or is named as a member."""
-    if ":/" in path or ":/" in source:
+def may_be_of_the_run(path: str, source: str, anywhere: bool = False) -> bool:
+    """Whether it is a series beside `source` that was not made from it, or is named as a member.
+
+    The parts of a restarted run lie `anywhere`, so there it is any series that is no copy.
+    """
+    if ":/" in path or (":/" in source and not anywhere):
+        return False
+    if anywhere:
+        with suppress(NotFoundError, ArgumentError):
+            found = resolve(absolute(path))
+            pattern = Pattern.parse(found)
+            is_there = bool(pattern.existing()) if pattern else exists(found)
+            return is_there and recorded_source(found) is None and not _is_other_output(found)
         return False
     path, source = absolute(path), absolute(source)
     if parent(path) != parent(source) or path == source or not exists(source):
@@ -284,12 +333,16 @@ def may_be_of_the_run(path: str, source: str) -> bool:
     pattern = _pattern_of(source)
     if pattern and pattern == _pattern_of(path) and _is_numbered_as(pattern, source):
         return True
-    if not (path.lower().endswith(BINARY_SUFFIXES) and exists(path)):
-        return False
+    return exists(path) and not _is_other_output(path)
+
+
+def _is_other_output(path: str) -> bool:
+    """Whether it is an export of ours, or no series at all."""
+    if not path.lower().endswith(BINARY_SUFFIXES):
+        return True
     with suppress(*UNREADABLE, *BAD_BYTES), closing(open_index(path, may_search=False)) as index:
-        is_export = index.root().text("software") == "openpmd_stream"
-        return not is_export
-    return not is_foreign(Candidate(path))
+        return index.root().text("software") == "openpmd_stream"
+    return is_foreign(Candidate(path))
 
 
 def _trimmed(path: str) -> str:

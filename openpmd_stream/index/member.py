@@ -7,6 +7,7 @@ from ..errors import DamagedError, ReplacedError, UnfinishedError
 from ..problems import Problem, ProblemLog
 from ..sources.identity import FileStat, replaced, stat_of
 from ..sources.latency import LatencyMonitor
+from ..standard.bookkeeping import Renumbered
 from ..standard.content import Content
 from ..standard.root import Root
 from ..storage.base import Array, Store
@@ -72,10 +73,12 @@ class MemberReference:
         opened: StoreIndex | None = None,
         is_left_open: bool = False,
         first: FirstFile | None = None,
+        in_part: Renumbered | None = None,
     ) -> None:
         """`first` is given if the file has yet to show that it is no leftover."""
         self._path, self._stat, self.number, self._opened = path, stat, number, opened
-        self._is_left_open, self._first = is_left_open, first
+        self._is_left_open, self._first, self._in_part = is_left_open, first, in_part
+        self._number_in_name = number if in_part is None else in_part.number
         self._inner: StepReference | None = None
         self._is_usual: bool | None = None
 
@@ -85,30 +88,44 @@ class MemberReference:
 
     def portable(self) -> "MemberReference":
         return MemberReference(
-            self._path, self._stat, self.number, None, self._is_left_open, self._first
+            self._path,
+            self._stat,
+            self.number,
+            None,
+            self._is_left_open,
+            self._first,
+            self._in_part,
+        )
+
+    def renumbered(self, number: int, periods: int) -> "MemberReference":
+        in_part = Renumbered(self.number, periods)
+        return MemberReference(
+            self._path, self._stat, number, self._opened, self._is_left_open, self._first, in_part
         )
 
     def _open(self) -> tuple[StoreIndex, StepReference]:
         if self._opened is None and self._is_left_open:
             assert self._stat is not None
-            self._opened = open_member_left_open(self._path, self.number, self._stat)
+            self._opened = open_member_left_open(self._path, self._number_in_name, self._stat)
         if self._opened is None:
             self._opened = open_member(self._path, self._stat)
         if self._inner is None:
             if self._first is not None:
                 self._first.refuse_leftover(self._opened.root(), self._stat)
-            self._inner = self._opened.reference(_inner_number(self._opened, self.number))
+            self._inner = self._opened.reference(_inner_number(self._opened, self._number_in_name))
         return self._opened, self._inner
 
     def peek(self, path: str) -> Array | bool:
         member, inner = self._open()
         if self._is_usual is None:
-            self._is_usual = list(member.numbers) == [self.number] and not member.problems()
+            self._is_usual = (
+                list(member.numbers) == [self._number_in_name] and not member.problems()
+            )
         return self._is_usual and inner.peek(path)
 
     def load(self, log: ProblemLog) -> Content:
         member, inner = self._open()
-        if inner.number != self.number:
+        if inner.number != self._number_in_name:
             log.add("repaired", "the file holds another number than its name has.", self.number)
         others = [number for number in member.numbers if number != inner.number]
         if others:
@@ -117,7 +134,7 @@ class MemberReference:
             log.announce([Problem("unreadable", message, tuple(others))])
         for problem in member.problems():
             log.add(problem.kind, problem.message, self.number)
-        return inner._replace(number=self.number).load(log)
+        return inner._replace(number=self.number, in_part=self._in_part).load(log)
 
 
 class Inspected(NamedTuple):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ..errors import UNREADABLE, DamagedError
 from ..problems import ProblemLog
-from ..standard.bookkeeping import BOOLEANS, GROUP_TABLE, SNAPSHOT, with_booleans
+from ..standard.bookkeeping import BOOLEANS, GROUP_TABLE, SNAPSHOT, Renumbered, with_booleans
 from ..standard.content import Content, Outline
 from ..standard.root import Root
 from ..storage.base import Array, Attributes, Step, Tree
@@ -33,6 +33,9 @@ class Reference(Protocol):
     def portable(self) -> "Reference":
         """The same, with no more of the index than it needs."""
 
+    def renumbered(self, number: int, periods: int) -> "Reference":
+        """The same as an iteration of a restarted run, whose earlier parts had these `periods`."""
+
 
 class StepReference(NamedTuple):
     """The iteration is what `steps` wrote below `group`, over the attributes of `history`."""
@@ -53,6 +56,12 @@ class StepReference(NamedTuple):
     member: Reference | None = None
     # How its number was chosen, if the file does not tell.
     numbering: str = ""
+    # In a later part of a run that starts its numbers again.
+    in_part: Renumbered | None = None
+
+    def renumbered(self, number: int, periods: int) -> "StepReference":
+        member = self.member and self.member.renumbered(number, periods)
+        return self._replace(number=number, member=member, in_part=Renumbered(self.number, periods))
 
     @property
     def revision(self) -> int:
@@ -206,12 +215,13 @@ class StepReference(NamedTuple):
         shared = self.shared_outline()
         if shared is None:
             outline, own = self.outline()
-            content = Content(self.path, self.number, self.root, outline, log, lambda: own)
+            own_steps: Callable[[], list[Tree]] = own.copy
         else:
-            outline, steps = shared
-            content = Content(
-                self.path, self.number, self.root, outline, log, self._own_steps, steps
-            )
+            outline, own_steps = shared[0], self._own_steps
+        matched = shared[1] if shared else ()
+        content = Content(
+            self.path, self.number, self.root, outline, log, own_steps, matched, self.in_part
+        )
         content.group, content.is_left_open = self.group, self.is_left_open
         content.numbering = self.numbering
         if self.superseded:

@@ -174,11 +174,11 @@ class Arrivals(ABC):
             view.index.require_current()  # if a new run is the cause, this says so
             view.log.skip(number, error)
         except ReplacedError:
-            members = view.index.members
-            if members is None or not members.is_removed(number):
+            part, own = view.index.locate(number)
+            if part.members is None or not part.members.is_removed(own):
                 raise
             view.index.require_current()
-            cause = f"{members.path(number)} was removed before it was read. Restore it."
+            cause = f"{part.members.path(own)} was removed before it was read. Restore it."
             view.log.add("unreadable", cause, number)
             view.log.skip(number, cause)
         return None

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from ..core.selection import Selection
 from ..core.view import View
 from ..errors import NotFoundError, ReplacedError, UnfinishedError, UnsupportedError
-from ..index.base import SeriesIndex
+from ..index.base import SeriesIndex, paths_in
 from ..index.followed_files import FollowedFiles
 from ..index.locate import open_index, resolve
 from ..index.pattern import Pattern
@@ -65,7 +65,8 @@ class FileArrivals(Arrivals):
     def _open_index(self) -> SeriesIndex:
         index, self._empty = self._empty, None
         if index is None:
-            _refuse_text_file(resolve(self.path))
+            for path in paths_in(resolve(self.path)):
+                _refuse_text_file(path)
             index = open_index(self.path, FollowedFiles, self._index_cache, is_following=True)
         else:
             index.refresh()
@@ -80,10 +81,11 @@ class FileArrivals(Arrivals):
 
     def _note_lag(self, index: SeriesIndex) -> None:
         """While an HDF5 file grows, its run goes on, although nothing may arrive."""
+        last = index.parts[-1]
         self.lags = (
-            index.store is not None and index.store.rescued is not None and not index.writer_closed
+            last.store is not None and last.store.rescued is not None and not last.writer_closed
         )
-        stat = store_stat(index.path) if self.lags else None
+        stat = store_stat(last.path) if self.lags else None
         if stat != self._growing:
             self._time_limit.renew()
         self._growing = stat
@@ -93,7 +95,7 @@ class FileArrivals(Arrivals):
 
     def _resume(self, view: View) -> None:
         index = view.index
-        has_timed_out = index.members is not None and not index.holds_back
+        has_timed_out = _has_files(index) and not index.holds_back
         if not has_timed_out:
             super()._resume(view)
         # Also while there is a backlog: the caller may have taken long over an iteration.
@@ -107,7 +109,7 @@ class FileArrivals(Arrivals):
             time.sleep(seconds)
             self._look(index)
         self._collect(index)
-        if self._ready or index.members is not None or self._has_come_to_stop(view):
+        if self._ready or _has_files(index) or self._has_come_to_stop(view):
             return
         if index.writer_closed and not (self._until_timeout and index.format.startswith("bp")):
             self._end(view, "closed")
@@ -172,17 +174,23 @@ class FileArrivals(Arrivals):
         index.refresh()
         self._last_look, self._selected = time.monotonic(), None
         self._note_lag(index)
-        if index.members is not None:
+        if (members := index.parts[-1].members) is not None:
             # A file that is held back is no arrival, but shows that the run goes on.
-            members, position = index.members, self._position
+            position = self._position
             stuck = itertools.filterfalse(index.is_leftover, reversed(self._stuck))
             numbers = [*itertools.islice(stuck, 1), *index.written[position : position + 1]]
-            now = {number: store_stat(members.path(number)) for number in numbers}
+            own = [number for part, number in map(index.locate, numbers) if part.members is members]
+            now = {number: store_stat(members.path(number)) for number in own}
             is_written_to = any(now[n] != self._awaited.get(n, members.stat(n)) for n in now)
             if is_written_to or len(index.written) > self._listed:
                 self._time_limit.renew()
                 index.holds_back = True
             self._awaited, self._listed = now, len(index.written)
+
+
+def _has_files(index: SeriesIndex) -> bool:
+    """Whether it grows by a file for each iteration."""
+    return index.parts[-1].members is not None
 
 
 def _of_this_run(index: SeriesIndex, position: int) -> Iterator[int]:

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from ..core.groups import Iteration
 from ..core.selection import Selection
 from ..errors import ArgumentError
-from ..index.locate import PathLike, absolute
+from ..index.locate import Paths, absolute_parts
 from ..problems import Problem
 from ..storage.formats import is_stream
 from .arrivals import Arrivals, Ending, TimeLimit
@@ -15,7 +15,7 @@ from .stream import StreamArrivals
 
 
 def follow(
-    path: PathLike,
+    path: Paths,
     timeout: float | None = None,
     *,
     start: int | Literal["newest"] | None = None,
@@ -29,8 +29,9 @@ def follow(
 
     Parameters
     ----------
-    path : str or path-like
-        As for `open`, but the series need not exist yet. Group-based HDF5 arrives 100 or more
+    path : str or path-like, or a list of them
+        As for `open`, but the series need not exist yet. Of a restarted run's parts, the last is
+        followed. Group-based HDF5 arrives 100 or more
         outputs late, and one JSON or TOML file cannot be read while it is written. A name that ends
         in .sst is the contact file of an SST stream. There, an iteration's arrays can be read only
         until the next one is asked for.
@@ -98,7 +99,7 @@ class Follower:
 
     def __init__(
         self,
-        path: PathLike,
+        path: Paths,
         timeout: float | None,
         start: int | str | None = None,
         every: int = 1,
@@ -157,7 +158,7 @@ class Follower:
 
 
 def arrivals_at(
-    path: PathLike,
+    path: Paths,
     time_limit: TimeLimit,
     start: int | str | None,
     every: int,
@@ -167,7 +168,7 @@ def arrivals_at(
     """Of files or of a stream, as the path says. The arguments are those of `follow`."""
     if isinstance(start, str) and start != "newest":
         raise ArgumentError(f"start is an iteration number or 'newest', not {start!r}.")
-    from_newest, path = isinstance(start, str), absolute(path)
+    from_newest, path = isinstance(start, str), absolute_parts(path)
     selection = Selection.checked(None if from_newest else start, None, every, None)
     if is_stream(path):
         return StreamArrivals(path, time_limit, selection, from_newest, quiet)

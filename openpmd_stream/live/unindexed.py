@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from ..codes.impactx import with_periods
 from ..core.component import loader_of
 from ..core.groups import Iteration
 from ..errors import UNREADABLE
@@ -31,6 +32,8 @@ class Unindexed:
         self._root: Root | None = None
         self._data: Source | None = None
         self._at = self._size_seen = self._latest = 0
+        # What a restart adds to the numbers and the periods in the file.
+        self._added = self._periods = 0
         self.first_found: int | None = None
 
     def look_behind(self, iteration: Iteration) -> None:
@@ -38,7 +41,8 @@ class Unindexed:
         reference, self._latest = loader_of(iteration).reference, iteration.index
         if not isinstance(reference, StepReference):
             return
-        step = reference.steps[-1]
+        self._latest, self._periods = reference.in_part or (iteration.index, 0)
+        step, self._added = reference.steps[-1], iteration.index - self._latest
         if not isinstance(
             step.owner if isinstance(step, MatchedStep) else step, Bp4Store | Bp4Step
         ):
@@ -64,8 +68,9 @@ class Unindexed:
                 self._at, number = at, _number_of(tree, root)
                 # The indexed step has a set too, and each rank writes one of its own.
                 if number is not None and number > self._latest:
-                    self._latest, self.first_found = number, self.first_found or number
-                    yield number, self._attributes(tree, root, number)
+                    self._latest, joined = number, number + self._added
+                    self.first_found = self.first_found or joined
+                    yield joined, with_periods(self._attributes(tree, root, number), self._periods)
 
     def _attributes(self, tree: Tree, root: Root, number: int) -> dict[str, Any]:
         group = root.base if root.variable_based else f"{root.base}/{number}"

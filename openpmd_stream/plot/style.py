@@ -17,6 +17,7 @@ from ..core.description import producer
 from ..core.groups import Iteration
 from ..core.view import View
 from ..errors import ArgumentError
+from ..index.base import paths_in
 from ..ring.finding import find_ring
 from ..ring.turns import passage, turn_columns
 from ..text import one_line
@@ -109,4 +110,4 @@ def describe_filter(where: object) -> str:
 
 def figure_title(view: View, *parts: str) -> str:
     code = known_version(producer(view))
-    return " · ".join(filter(None, (os.path.basename(view.path), code, *parts)))
+    return " · ".join(filter(None, (os.path.basename(paths_in(view.path)[0]), code, *parts)))

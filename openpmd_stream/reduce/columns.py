@@ -64,7 +64,11 @@ class Alike:
     def stored(self, node: str) -> dict[str, np.ndarray]:
         """The attributes that may differ, before any repair. A list has a row for each."""
         if node not in self._stored:
-            self._stored[node] = self.outline.fields(node).columns(self._step_of_each)
+            columns = self._stored[node] = self.outline.fields(node).columns(self._step_of_each)
+            periods = columns.get(impactx.PERIOD) if node.startswith("particles/") else None
+            if periods is not None and periods.ndim == 1:
+                earlier = [one.in_part.periods if one.in_part else 0 for one in self.references]
+                columns[impactx.PERIOD] = periods + np.array(earlier, periods.dtype)
         return self._stored[node]
 
     def scalars(self, node: str) -> Columns:
@@ -162,13 +166,11 @@ def take_alike(
             left.extend((alike.numbers if rest is None else rest).tolist())
         waiting.clear()
 
-    def confirmed(row: tuple[int, StepReference | None]) -> tuple[int, StepReference | None]:
-        return row if row[1] is None or index.confirm(row[1], will_read=False) else (row[0], None)
-
-    rows = in_batches(functools.partial(index.match, attributes=True), numbers, LARGEST_BATCH)
     size = 0
+    rows = in_batches(functools.partial(index.match, attributes=True), numbers, LARGEST_BATCH)
+    has_files = any(part.members for part in index.parts)
     for done, (number, reference) in enumerate(
-        map_ahead(confirmed, rows) if index.members else map(confirmed, rows), 1
+        (map_ahead if has_files else map)(index.confirmed, rows), 1
     ):
         try:
             shared = reference and reference.shared_outline()

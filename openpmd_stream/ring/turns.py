@@ -40,11 +40,8 @@ def passage(iteration: Iteration) -> Passage | None:
     names = content.children.get("particles", ())
     if all(f"particles/{name}" in content.outline.lost for name in names):
         loader_of(iteration).require("particles", with_all_below=True)
-    for name in names:
-        one = passage_of(iteration.index, content.attrs(f"particles/{name}"))
-        if one is not None:
-            return one
-    return None
+    species = content.species_with_path_length()
+    return None if species is None else passage_of(iteration.index, content.attrs(species))
 
 
 def passage_of(number: int, attrs: Mapping[str, Any]) -> Passage | None:

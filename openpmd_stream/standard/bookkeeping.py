@@ -3,12 +3,13 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..codes.impactx import with_periods
 from ..storage.base import Attributes
 
 # "<prefix>/path/of/attribute" marks a uint8 as a bool.
@@ -32,6 +33,8 @@ RENUMBERED = "openpmdStreamNumbering"
 # Each names the iteration that it is about.
 MARKS = UNFINISHED, RENUMBERED
 TURNS = "openpmdStreamTurns"
+# On an iteration: the restarts up to it at which the particles may have got new ids.
+NEW_IDS = "openpmdStreamNewIds"
 
 
 class Recorded(NamedTuple):
@@ -131,3 +134,31 @@ def numbering_in(attrs: Attributes, number: int) -> str | None:
 
 def has_mark(attrs: Attributes, name: str, number: int) -> bool:
     return is_marked(attrs, number) if name == UNFINISHED else bool(numbering_in(attrs, number))
+
+
+def new_ids_mark(numbers: Sequence[int]) -> str:
+    return json.dumps({"version": 1, "iterations": numbers})
+
+
+def new_ids_in(attrs: Attributes) -> tuple[int, ...]:
+    with suppress(ValueError, LookupError, TypeError, OverflowError, RecursionError):
+        return tuple(map(int, json.loads(attrs[NEW_IDS])["iterations"]))
+    return ()
+
+
+class Renumbered(NamedTuple):
+    """What an iteration was in its own part of a restarted run."""
+
+    number: int
+    # How many periods the run had been through before that part began to count.
+    periods: int
+
+    def applied(self, node: str, attrs: Attributes, number: int) -> Attributes:
+        """A node's attributes, as they are in the iteration with this `number`."""
+        if node.startswith("particles/") and node.count("/") == 1:
+            return with_periods(attrs, self.periods)
+        if not node and is_marked(attrs, self.number):
+            attrs = {**attrs, UNFINISHED: mark_for(number)}
+        if not node and (method := numbering_in(attrs, self.number)):
+            attrs = {**attrs, RENUMBERED: numbering_mark(number, method)}
+        return attrs

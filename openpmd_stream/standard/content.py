@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..codes.impactx import path_length
 from ..errors import DamagedError, UnsupportedError
 from ..problems import ProblemLog
 from ..sources.cache import Cache
@@ -16,7 +17,7 @@ from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.layout import ArrayField, MatchedStep, NodeFields
 from ..storage.memory import LostNode
 from . import repairs
-from .bookkeeping import MARKS, is_marked, numbering_in
+from .bookkeeping import MARKS, Renumbered, is_marked, numbering_in
 from .paths import standard_paths
 from .repairs import PATCHES
 from .root import Root
@@ -132,8 +133,10 @@ class Content:
         log: ProblemLog,
         own_steps: Callable[[], list[Tree]],
         matched: Sequence[MatchedStep] = (),
+        renumbered: Renumbered | None = None,
     ) -> None:
         self.path, self.number, self.root, self.log = path, number, root, log
+        self.renumbered = renumbered
         self.outline, self._own_steps, self._matched = outline, own_steps, matched
         self.children, self.vanished = outline.children, outline.vanished
         self._attrs: dict[str, dict[str, Value]] = {}
@@ -168,9 +171,11 @@ class Content:
         return self._arrays[node]
 
     def _stored(self, node: str) -> Attributes:
-        if not self._matched:
-            return self.outline.attrs.get(node, {})
-        return self.outline.fields(node).values(self._matched)
+        outline, matched = self.outline, self._matched
+        attrs = outline.fields(node).values(matched) if matched else outline.attrs.get(node, {})
+        return (
+            attrs if self.renumbered is None else self.renumbered.applied(node, attrs, self.number)
+        )
 
     def _noter(self, node: str) -> repairs.Note:
         def note(message: str) -> None:
@@ -219,6 +224,11 @@ class Content:
         below = (f"{node}/{name}" if node else name for name in self.children[node])
         return [node, *(path for child in below for path in self.nodes_within(child))]
 
+    def species_with_path_length(self) -> str | None:
+        """The first one that says how far its beam has come."""
+        paths = (f"particles/{name}" for name in self.children.get("particles", ()))
+        return next((one for one in paths if path_length(self.attrs(one)) is not None), None)
+
     def arrays_without_attributes(self) -> list[str]:
         return [node for node in self.outline.arrays if not self.outline.attrs.get(node)]
 
@@ -242,7 +252,7 @@ class Content:
 
     def attrs(self, node: str) -> dict[str, Value]:
         attrs = self._attrs.get(node)
-        if attrs is None and node in self.outline.plain:
+        if attrs is None and node in self.outline.plain and self.renumbered is None:
             attrs = self._attrs[node] = self.outline.fields(node).values(self._matched)
         elif attrs is None:
             attrs = self._attrs[node] = self._repaired(node)

@@ -269,7 +269,7 @@ class Watch:
         self._has_path_length = first is not None
         self._rewritten_before = self._numbers_with("replaced") if self.alarm else set()
         # A file-based series has no end mark.
-        is_finished = view.index.store is not None and view.index.writer_closed
+        is_finished = view.index.parts[-1].store is not None and view.index.writer_closed
         if first is None:
             self._finder.finish()
         elif is_finished and not self._request.until_timeout:
@@ -459,7 +459,8 @@ class Watch:
             return self.skipped()
         path, timeout = self._request.path, self._request.timeout
         index = open_index(path)
-        found = find_damage(index) or self.skipped()
+        found = [one for part in index.parts for one in index.as_joined(part, find_damage(part))]
+        found = found or self.skipped()
         newest_file_is_open = index.encoding == "file" and not index.writer_closed
         if found or not newest_file_is_open or timeout is None:
             return found

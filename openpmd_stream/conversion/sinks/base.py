@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from ...core.view import View
 from ...errors import AccessError, DestinationError
+from ...index.base import SeriesIndex
 from ...parallel import Workers
 from ...sources.ahead import map_ahead
 from ...sources.overlap import is_remote, is_same, lies_in, may_be_served
@@ -230,8 +231,11 @@ class Sink(ABC):
 
     def refuse_if_source(self, view: View, removing: bool = False) -> None:
         """Whatever the options, nothing may be written into the source or over it."""
-        index, folder = view.index, self.place.folder
-        sources, there = set(index.files()), self.paths()
+        for part in view.index.parts:
+            self._refuse_if_part(view, part, removing)
+
+    def _refuse_if_part(self, view: View, index: SeriesIndex, removing: bool) -> None:
+        sources, there, folder = set(index.files()), self.paths(), self.place.folder
         if there and removing:
             sources |= index.linked_files()
         overlaps = lies_in([folder, *there], sources)
@@ -244,16 +248,16 @@ class Sink(ABC):
             overlaps = overlaps or any(own.number_in(name) is not None for name in names)
         if overlaps:
             raise DestinationError(
-                f"{self.place.path} is, lies inside or links to the source {view.path}, which "
+                f"{self.place.path} is, lies inside or links to the source {index.path}, which "
                 "is never written to. Choose another folder or name."
             )
-        if there and is_remote(view.path):
+        if there and is_remote(index.path):
             is_ours = self.state_if_readable() is not None
             if (removing and not is_ours) or (
                 (removing or not is_ours) and may_be_served(there, index.files())
             ):
                 raise DestinationError(
-                    f"{self.place.path} may be the very series that {view.path} leads to, and a "
+                    f"{self.place.path} may be the very series that {index.path} leads to, and a "
                     "source is never written to. Choose another folder or name."
                 )
 

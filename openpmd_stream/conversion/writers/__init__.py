@@ -63,7 +63,8 @@ def prepare(loader: Loader, target: Target, writer: str, is_thorough: bool = Fal
     """If it `is_thorough`, it reads every value to find what is damaged."""
     content = loader.content()
     is_as_stored = target._replace(paths=PathFilter()).keeps_everything and writer != "api"
-    if is_thorough or not (is_as_stored and content.shares_outline):
+    has_new_ids = any(number <= content.number for number in target.new_ids)
+    if is_thorough or has_new_ids or not (is_as_stored and content.shares_outline):
         return _prepare_in_full(loader, target, writer, is_thorough)
     plan = content.outline.plans.get(target)
     draft = plan.draft(content) if plan else None
