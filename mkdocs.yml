@@ -9,6 +9,7 @@ nav:
       - rescue.md
       - hdf5.md
       - read.md
+      - runs.md
       - convert.md
       - follow.md
       - watch.md

@@ -181,6 +181,10 @@ def _joined(tables: "dict[str, pandas.DataFrame]") -> "pandas.DataFrame":
     if "" in tables:
         return tables[""]
     joined = pandas.concat(tables.values())
+    for name in joined.select_dtypes(float):
+        own = [table[name] for table in tables.values() if name in table]
+        if all(column.dtype.kind in "iu" for column in own):  # some runs lack it
+            joined[name] = joined[name].astype("Int64").to_numpy(object, na_value=float("nan"))
     runs = [run for run, table in tables.items() for _ in range(len(table))]
     joined.insert(0, "run", runs, allow_duplicates=True)
     return joined

@@ -92,6 +92,11 @@ def account_for(report: Report, view: View, sink: Sink) -> None:
             "If the window reaches the box later, begin the copy there with --start."
         )
     parts = view.index.parts
+    for part in parts:
+        if any(view.index.number_of(part, own) not in (own, None) for own in part.numbers[-1:]):
+            report.notes.append(
+                f"The outputs and periods of {part.path} are numbered on from the part before it."
+            )
     report.has_end_mark = all(part.encoding != "file" for part in parts)
     known = {any_padding(path) for path in (target.place.path, *paths_in(view.path))}
     beside = (path for part in parts for path in _series_beside(part))

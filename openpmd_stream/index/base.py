@@ -49,7 +49,7 @@ class SeriesIndex(ABC):
     # The files of a file-based series, or the store that holds it all. Joined parts have neither.
     members: MemberFiles | None = None
     store: Store | None = None
-    # While a file-based run is followed: whether its newest file waits for a later one.
+    # While a run is followed: whether an output waits for a later one, as the newest file does.
     holds_back = False
     # It rises whenever an iteration may have gained or lost its fault.
     changes = 0

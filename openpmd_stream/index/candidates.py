@@ -24,7 +24,7 @@ from ..sources.paths import (
     join,
     names_in,
 )
-from ..storage.base import BAD_BYTES
+from ..storage.base import BAD_BYTES, is_number
 from ..storage.bp.step import BpStep
 from ..storage.detect import open_store
 from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES
@@ -70,7 +70,7 @@ def candidates_among(folder: str, names: Iterable[str]) -> list[Candidate]:
             found.append(Candidate(path))
     for (prefix, suffix), members in groups.items():
         paths = [path for _, path in members]
-        if not are_members(paths):
+        if not are_members(paths) or _are_cases(members):
             found += map(Candidate, paths)
             continue
         padded = {len(digits) for digits, _ in members if digits[0] == "0" and len(digits) > 1}
@@ -122,6 +122,17 @@ def are_members(paths: list[str]) -> bool:
                 return kind == "member"
             has_foreign |= kind == "foreign"
     return not has_foreign
+
+
+def _are_cases(files: list[tuple[str, str]]) -> bool:
+    """Whether the digits in their names count a scan's runs, which all wrote the same iteration."""
+    if len(files) > 1:
+        with suppress(*UNREADABLE, AccessError, ReplacedError, *BAD_BYTES):
+            (_, other), (digits, path) = files[0], files[-1]
+            held = open_store(path).step(0).children("/data")
+            is_misnamed = len(held) == 1 and is_number(held[0]) and int(held[0]) != int(digits)
+            return is_misnamed and open_store(other).step(0).children("/data") == held
+    return False
 
 
 def _kind_of(path: str) -> Literal["member", "series", "foreign", "unknown"]:

@@ -145,7 +145,7 @@ class JoinedIndex(SeriesIndex):
             if self._waiting[:1] == [number]:
                 del self._waiting[0]
             self.written.append(number)
-        if not self._holds_back or (last.index.members is None and last.index.writer_closed):
+        if not self._holds_back:
             self._release(len(self._waiting))
 
     def _release(self, count: int) -> None:

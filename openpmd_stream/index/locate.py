@@ -142,6 +142,8 @@ def open_index(
             raise NotFoundError(f"No file matches {path}. {_suggestions(path)}")
         return files
     if not exists(path):
+        if is_link(path):
+            raise NotFoundError(f"{path} is a link to {real_path(path)}, which is gone. Mend it.")
         raise NotFoundError(f"{path} does not exist. {_suggestions(path)}")
     store = open_store(
         path, None, rescue_of(path, is_following, index_cache) if may_search else None

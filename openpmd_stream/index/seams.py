@@ -115,7 +115,10 @@ def find_seam(earlier: SeriesIndex, part: SeriesIndex, first: Output) -> Seam:
         for one in itertools.chain(*recent)
         if one.is_at(s) and (period is None or (one.period or 0) >= period)
     ]
-    position = bisect.bisect_left(numbers, same[-1].number) if same else end
+    places = [*(bisect.bisect_left(numbers, one.number) for one in reversed(same)), end]
+    # Without `period`, the one at the start is known by coming first in the numbers' cycle.
+    size = len(_cycle_of_gaps(numbers)) if period is None else 1
+    position = next((place for place in places if not place % size), places[0])
     return Seam(position, 0 if period is None else period - (first.period or 0))
 
 
@@ -146,15 +149,18 @@ def _turn_length(one: Output, later: Output) -> float | None:
 
 def going_on(numbers: Sequence[int], position: int) -> Iterator[int]:
     """Those from `position` on, and then more with the same gaps, by which monitors are told."""
+    more = itertools.accumulate(itertools.cycle(_cycle_of_gaps(numbers)), initial=numbers[-1])
+    return itertools.chain(numbers[position:], itertools.islice(more, 1, None))
+
+
+def _cycle_of_gaps(numbers: Sequence[int]) -> list[int]:
     gaps = [later - one for one, later in itertools.pairwise(numbers[-_MOST_OUTPUTS:])] or [1]
 
     def repeats_after(size: int) -> bool:
         last = gaps[-size - _GAPS_COMPARED :]
         return last[size:] == last[:-size]
 
-    cycle = gaps[-next(filter(repeats_after, range(1, len(gaps) + 1))) :]
-    more = itertools.accumulate(itertools.cycle(cycle), initial=numbers[-1])
-    return itertools.chain(numbers[position:], itertools.islice(more, 1, None))
+    return gaps[-next(filter(repeats_after, range(1, len(gaps) + 1))) :]
 
 
 def keeps_ids(earlier: Output, first: Output) -> bool:

@@ -59,7 +59,7 @@ class FileArrivals(Arrivals):
         if index.written:
             index.fault(index.written[0])  # later files are compared with the first one's run
         self._position = _newest_position(index) if self._from_newest else 0
-        self._listed = len(index.written)
+        self._listed = len(index.parts[-1].written)
         return View(index, ProblemLog(index.path, quiet=self._quiet))
 
     def _open_index(self) -> SeriesIndex:
@@ -112,16 +112,16 @@ class FileArrivals(Arrivals):
         if self._ready or _has_files(index) or self._has_come_to_stop(view):
             return
         if index.writer_closed and not (self._until_timeout and index.format.startswith("bp")):
-            self._end(view, "closed")
+            self._finish(view, "closed")
 
     def _time_out(self, view: View) -> None:
-        if view.index.holds_back:
-            view.index.holds_back = False  # no later file has come, so the newest is taken as it is
-            self._look(view.index)
-        else:
-            self._end(view, "timeout")
+        self._finish(view, "timeout")
 
-    def _end(self, view: View, reason: Ending) -> None:
+    def _finish(self, view: View, reason: Ending) -> None:
+        if view.index.holds_back:
+            view.index.holds_back = False  # nothing later has come, so it is taken as it is
+            self._look(view.index)
+            return
         self.ended = reason
         problems = [p for p in view.index.problems() if p.kind != "unfinished"]
         view.log.announce(problems, "its problems")
@@ -174,7 +174,8 @@ class FileArrivals(Arrivals):
         index.refresh()
         self._last_look, self._selected = time.monotonic(), None
         self._note_lag(index)
-        if (members := index.parts[-1].members) is not None:
+        last = index.parts[-1]
+        if (members := last.members) is not None:
             # A file that is held back is no arrival, but shows that the run goes on.
             position = self._position
             stuck = itertools.filterfalse(index.is_leftover, reversed(self._stuck))
@@ -182,10 +183,10 @@ class FileArrivals(Arrivals):
             own = [number for part, number in map(index.locate, numbers) if part.members is members]
             now = {number: store_stat(members.path(number)) for number in own}
             is_written_to = any(now[n] != self._awaited.get(n, members.stat(n)) for n in now)
-            if is_written_to or len(index.written) > self._listed:
+            if is_written_to or len(last.written) > self._listed:
                 self._time_limit.renew()
                 index.holds_back = True
-            self._awaited, self._listed = now, len(index.written)
+            self._awaited, self._listed = now, len(last.written)
 
 
 def _has_files(index: SeriesIndex) -> bool:

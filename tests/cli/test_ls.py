@@ -46,7 +46,7 @@ def write_foreign(path):
 def test_rows_agree_with_info_and_the_disk():
     before = fingerprint(SAMPLES)
     status, rows = ls(SAMPLES)
-    assert status == 0 and list(rows) == found(SAMPLES) and len(rows) == 11
+    assert status == 0 and list(rows) == found(SAMPLES) and len(rows) == 15
     for row in rows.values():
         info, path = json.loads(call("info", row["path"], "--json").stdout), Path(row["path"])
         for key in "format", "encoding", "metadata_bytes":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support import call, fingerprint
+from support import call, fingerprint, ring_writer
 
 import openpmd_stream as ops
 from openpmd_stream import beam
@@ -132,6 +132,20 @@ def test_numbered_cases_stay_several_runs(files, tmp_path):
         cases = [shutil.copy(source, tmp_path / f"case_{k}.h5") for k in (1, 2)]
         rows = json.loads(invoke("stats", *cases, "--json").stdout)
         assert {row["run"] for row in rows} == {"case_1.h5", "case_2.h5"}
+        assert {*map(str, cases)} <= {*ops.find(tmp_path)}
+
+
+def test_whole_numbers_stay_whole_if_a_run_lacks_them(tmp_path):
+    ring = ring_writer.write(tmp_path / "ring.bp5", [5, 4, 3])
+    once = ring_writer.write(tmp_path / "once.bp5", [5], period=False)
+    rows = invoke("stats", ring, once, "--csv", "--columns", "count").stdout.splitlines()
+    assert [row.split(",")[2] for row in rows] == ["turn", "0", "1", "2", ""]
+
+
+def test_a_link_to_nothing_is_named_as_one(tmp_path):
+    (tmp_path / "m.h5").symlink_to("gone.h5")
+    with pytest.raises(FileNotFoundError, match=r"is a link to .*gone\.h5"):
+        ops.open(tmp_path / "m.h5")
 
 
 @pytest.mark.parametrize("compress", [False, True])

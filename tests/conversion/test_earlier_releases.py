@@ -33,7 +33,7 @@ def test_state_of_version_1_still_resumes(copy_of):
     assert ops.verify(source, dest, allow_partial=True).present == [1, 1877]
     assert ops.audit(dest).unchanged == [1, 1877]
     state = next(source.parent.glob(".*.state"))
-    state.write_text(json.dumps({"version": 4}))
+    state.write_text(json.dumps({"version": 5}))
     with pytest.raises(ops.Error, match="newer"):
         ops.convert(source, dest, resume=True)
 

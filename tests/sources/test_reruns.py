@@ -37,29 +37,38 @@ def rerun(path, how, numbers=range(4), run=2, cells=8):
 
 
 WAYS = ["in place", "moved aside", "wiped"]
+EARLIER_RUN = 999
 
 
 class Reruns(stateful.RuleBasedStateMachine):
-    """Whatever happens at the path, each held object keeps to the run that it came from."""
+    """Whatever happens at the path, each held object keeps to the run that it came from.
 
-    name = None
+    With `earlier`, the series at the path is the later part of a restarted run. That part has the
+    iterations from 1 on, and the earlier one has 0 and 1.
+    """
+
+    name = earlier = None
     held = stateful.Bundle("held")
 
     def __init__(self):
         super().__init__()
         self.top = Path(tempfile.mkdtemp())
         self.path = self.top / "diags" / self.name
-        self.run, self.count, self.aside = 1, 3, None
+        self.run, self.count, self.cells, self.aside = 1, 3, 8, None
         # Counts the times that the files were replaced or moved. Until then reads must succeed.
         self.epoch = 0
-        runs.write(self.path, range(self.count))
+        self.first, self.source = 0, self.path
+        if self.earlier:
+            before = runs.write(self.top / "before" / self.earlier, range(2), EARLIER_RUN)
+            self.first, self.source = 1, [self.path, before]
+        runs.write(self.path, range(self.first, self.count))
 
     def teardown(self):
         shutil.rmtree(self.top)
 
     @stateful.rule()
     def append(self):
-        runs.write(self.path, [self.count], self.run, append=True)
+        runs.write(self.path, [self.count], self.run, self.cells, append=True)
         self.count += 1
 
     @stateful.rule(
@@ -67,29 +76,33 @@ class Reruns(stateful.RuleBasedStateMachine):
     )
     def run_again(self, how, more, cells):
         self.epoch += 1
-        self.run, self.count = self.epoch + 1, self.count + more
-        rerun(self.path, how, range(self.count), self.run, cells)
+        self.run, self.count, self.cells = self.epoch + 1, self.count + more, cells
+        rerun(self.path, how, range(self.first, self.count), self.run, cells)
 
     @stateful.rule()
     def swap_with_another_run(self):
         if self.aside is None:
-            self.aside = 0, 3
-            runs.write(self.top / "other" / self.name, range(3), run=0)
+            self.aside = 0, 3, 8
+            runs.write(self.top / "other" / self.name, range(self.first, 3), run=0)
         os.rename(self.top / "diags", self.top / "spare")
         os.rename(self.top / "other", self.top / "diags")
         os.rename(self.top / "spare", self.top / "other")
-        self.aside, (self.run, self.count) = (self.run, self.count), self.aside
+        now = self.run, self.count, self.cells
+        self.aside, (self.run, self.count, self.cells) = now, self.aside
         self.epoch += 1
 
     @stateful.rule(target=held, part=st.sampled_from(["series", "iteration", "array", "xarray"]))
     def open(self, part):
-        series = ops.open(self.path)
-        assert runs_in(ops.open(self.path)) == dict.fromkeys(range(self.count), self.run)
+        series = ops.open(self.source)
+        expected = {n: self.run if n >= self.first else EARLIER_RUN for n in range(self.count)}
+        assert runs_in(ops.open(self.source)) == expected
         thing = {
             "series": lambda: series,
             "iteration": lambda: next(reversed(series)),
             "array": lambda: series[1]["meshes/rho"],
-            "xarray": lambda: xarray.open_dataset(self.path, engine="openpmd", cache=False),
+            "xarray": lambda: xarray.open_dataset(
+                self.source, engine="openpmd", cache=False, iterations=slice(self.first, None)
+            ),
         }[part]()
         return thing, self.run, self.epoch
 
@@ -113,7 +126,10 @@ class Reruns(stateful.RuleBasedStateMachine):
             if refresh and isinstance(thing, ops.Series):
                 thing.refresh()
                 assert epoch != self.epoch or len(thing) == self.count
-            assert runs_behind(thing) == {run}
+            is_whole = isinstance(thing, ops.Series)
+            assert runs_behind(thing) == (
+                {run, EARLIER_RUN} if self.earlier and is_whole else {run}
+            )
         except ops.ReplacedError:
             assert epoch != self.epoch, "an append is not a replacement"
 
@@ -138,12 +154,26 @@ def pace(request, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", KINDS)
-def test_no_interleaving_gives_another_run(name, pace):
-    machine = type("Reruns", (Reruns,), {"name": name})
+@pytest.mark.filterwarnings("ignore:.*replaced iteration 1. .* is read")
+@pytest.mark.parametrize(
+    ("name", "earlier"),
+    [*((name, None) for name in KINDS), *zip(KINDS[:8], KINDS[::-1], strict=False)],
+)
+def test_no_interleaving_gives_another_run(name, earlier, pace):
+    machine = type("Reruns", (Reruns,), {"name": name, "earlier": earlier})
     stateful.run_state_machine_as_test(
         machine, settings=settings(max_examples=12, stateful_step_count=25)
     )
+
+
+@pytest.mark.parametrize("name", ["group.bp5", "file_%T.h5"])
+def test_an_earlier_part_keeps_its_own_identity(tmp_path, name):
+    early = runs.write(tmp_path / "early" / name, range(4))
+    series = ops.open([early, runs.write(tmp_path / "late" / name, range(4, 6), run=3)])
+    rerun(early, "in place")
+    assert run_of(series[4]) == 3
+    with pytest.raises(ops.ReplacedError):
+        run_of(series[1])
 
 
 @pytest.mark.parametrize("how", WAYS)

@@ -21,12 +21,14 @@ def write(
     reopen=False,
     hold=None,
     append=False,
+    restarts_at=0,
 ):
     """One output for each count, from output `first` on. `sig_x` is the output's position.
 
     A count of None leaves the species out. With `reopen`, the series is closed after each output,
     and a line on stdin releases the next. With `hold`, it stays open until that file exists.
-    With `append`, it goes on with an existing series, as a restart does.
+    With `append`, it goes on with an existing series, as a restart does. With `restarts_at`, its
+    beam comes from that turn of another run, through one more element, as ImpactX has it.
     """
     import openpmd_api as io
 
@@ -38,10 +40,12 @@ def write(
             series = io.Series(str(path), access, json.dumps(settings))
             series.set_software("ImpactX", "made up")
         turn, monitor = divmod(position, len(places))
-        iteration = series.write_iterations()[1 + SLICES * turn + int(places[monitor]) + monitor]
+        iteration = series.write_iterations()[
+            1 + SLICES * turn + int(places[monitor]) + monitor + bool(restarts_at) * (turn + 1)
+        ]
         if count is not None:
             beam = iteration.particles["beam"]
-            beam.set_attribute("s_ref", CIRCUMFERENCE * turn + places[monitor])
+            beam.set_attribute("s_ref", CIRCUMFERENCE * (restarts_at + turn) + places[monitor])
             beam.set_attribute("sig_x", float(position) if count else np.nan)
             beam.set_attribute("charge_C", 1e-12 * count)
             beam.set_attribute("remark", "text")
