@@ -27,7 +27,7 @@ class Problem(NamedTuple):
         - "replaced": a restart wrote an iteration again, and the later one is read.
         - "repaired": the file bends the standard.
         - "changed", only in a `Report`: the copy holds something in another form.
-        - "dropped": a copy does not hold something, or a stream does not carry it.
+        - "dropped": a copy or a joined run leaves something out, or a stream does not carry it.
     message : str
         What was found.
     iterations : tuple of int

@@ -305,13 +305,16 @@ def series_argument(
                 given["dest"] = words.pop()
             paths = _as_series(words)
             if dest == "written":
-                _refuse_last_of_glob(words[-1], given["dest"], join)
+                _refuse_last_of_glob(words[-1], given["dest"])
             if dest == "read":
                 if len(paths) == 1:
                     raise click.UsageError("Missing argument 'DEST'.")
                 given["dest"] = paths.pop()
             if join:
                 paths, storage_options = [_joined(paths, storage_options)], {}
+                # Resuming has its own check, which also knows a copy that has been moved.
+                if dest == "written" and not (given.get("resume") or given.get("shard")):
+                    _refuse_last_part(paths[0], given["dest"])
             if len(paths) > 1 and not takes_more:
                 extra = " ".join(paths[1:4]) + " ..." * (len(paths) > 4)
                 raise click.UsageError(
@@ -339,14 +342,26 @@ def series_argument(
     return decorate
 
 
-def _refuse_last_of_glob(source: str, dest: str, join: bool) -> None:
+def _refuse_last_of_glob(source: str, dest: str) -> None:
     """If DEST is forgotten after a glob, the shell's last match stands in its place."""
     from ..index.locate import may_be_of_the_run
 
-    if may_be_of_the_run(dest, source, anywhere=join):
+    if may_be_of_the_run(dest, source):
         raise DestinationError(
-            f"{dest} looks like output of the same run as {source}, which is never written to. If "
-            "a glob has put it there, add a destination. Otherwise choose another name or folder."
+            f"{dest} lies beside {source}, and looks like output of the same run, which is never "
+            "written to. If a glob has put it there, add a destination. Otherwise choose another "
+            "name or folder."
+        )
+
+
+def _refuse_last_part(source: str, dest: str) -> None:
+    from ..index.base import paths_in
+    from ..index.locate import may_be_a_part
+
+    if may_be_a_part(dest, paths_in(source)):
+        raise DestinationError(
+            f"{dest} looks like a further part of the run, which is never written to. If a glob "
+            "has put it there, add a destination. Otherwise choose another name or folder."
         )
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ from ..index.base import JoinedPath, SeriesIndex, paths_in
 from ..index.candidates import series_in
 from ..index.locate import any_padding, is_run_folder, resolve
 from ..index.pattern import Pattern
+from ..index.removal import BP_FILE
 from ..parallel import Workers
 from ..problems import Problem, name_iterations
 from ..sources.ahead import map_ahead
@@ -31,8 +31,6 @@ from .writers import library_for
 
 # A bad sector should not keep the rest from being copied, but a dead server ends the job.
 _MOST_FAILURES = 20
-# What ADIOS2 writes into a BP folder.
-_BP_FILE = re.compile(r"(data|md|mmd)\.\d+|md\.idx|profiling\.json")
 
 
 def deleted_from(view: View, numbers: set[int]) -> set[int]:
@@ -151,7 +149,7 @@ def _all_but(series: str, folder: str) -> Iterator[str]:
         path = join(folder, name)
         if name in own:
             inside = sorted(names_in(path)) if is_folder(path) else []
-            yield from (join(path, one) for one in inside if not _BP_FILE.fullmatch(one))
+            yield from (join(path, one) for one in inside if not BP_FILE.fullmatch(one))
         elif path in _folders_above(series):
             yield from _all_but(series, path)
         elif not _holds_no_data(path):

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import DamagedError, UnsupportedError
 from ..index.pattern import Pattern
-from ..standard.bookkeeping import MARKS, SNAPSHOT, TURNS, UNFINISHED, has_mark
+from ..standard.bookkeeping import MARKS, NEW_IDS, SNAPSHOT, TURNS, UNFINISHED, has_mark
 from ..storage.base import Array, Attributes, Tree, Value, within
 from ..storage.boxes import Box, covered_cells, split
 from .draft import Draft, for_one_pass, pieces, with_parents
@@ -131,6 +131,8 @@ def _compare_attributes(
             yield Difference(
                 "unfinished", "it was copied while the source was unfinished or damaged"
             )
+        elif name == NEW_IDS and name in wanted:
+            yield Difference("late", "a further restart has changed what is known of its ids")
         elif name not in stored or name not in wanted:
             yield _on_one_side(draft, node, label, in_source=name in wanted)
         else:

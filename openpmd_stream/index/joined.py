@@ -6,6 +6,7 @@ import itertools
 from array import array
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from datetime import datetime
 
 from ..errors import ArgumentError
 from ..problems import Problem, grouped, name_iterations
@@ -13,6 +14,7 @@ from ..sources.identity import replaced
 from ..standard.root import Root
 from .base import JoinedPath, SeriesIndex
 from .reference import Reference, StepReference
+from .run_dates import date_of, is_before
 from .seams import Output, find_seam, going_on, in_order, keeps_ids, outputs
 
 # More than the search for the cycle of the numbers looks at.
@@ -21,6 +23,8 @@ _KEPT_NUMBERS = 1024
 
 class _Part:
     """One whose own iteration numbers are those of the run."""
+
+    date: datetime | None = None
 
     def __init__(self, index: SeriesIndex) -> None:
         self.index, self.periods = index, 0
@@ -45,7 +49,10 @@ class _Part:
 
 
 class _RenumberedPart(_Part):
-    """Its outputs take the places of the earlier parts' from `position` on, and then new ones."""
+    """Its outputs take the places of the earlier parts' from `position` on, and then new ones.
+
+    What those have beyond its end is left out: it is another beam, with other ids.
+    """
 
     def __init__(
         self, index: SeriesIndex, earlier: Sequence[int], position: int, periods: int
@@ -107,17 +114,35 @@ class JoinedIndex(SeriesIndex):
         self._shared: set[int] = set()
         # Those of the earlier parts that are not in `written` yet, ascending.
         self._waiting: list[int] = []
+        # Those that lie beyond the end of a renumbered part.
+        self._left_out: set[int] = set()
         self._is_following = self._holds_back = False
         self._new_ids: tuple[int, ...] | None = None
         for index, first in ordered:
             self._release(len(self._waiting))
             part = self._going_on(index, first)
+            part.date = date_of(first.content.root)
+            self._require_later(part)
             self._parts.append(part)
             self.path = JoinedPath([one.index.path for one in self._parts])
             self._is_following = self._holds_back = is_following and index is ordered[-1][0]
             self._waiting = self.numbers[bisect.bisect_left(self.numbers, part.start) :].tolist()
             self.written = self.numbers[: len(self.numbers) - len(self._waiting)]
+            if isinstance(part, _RenumberedPart):
+                self._left_out.update(self._waiting)
+                self.numbers, self._waiting = self.written[:], []
             self._take_new()
+
+    def _require_later(self, part: _Part) -> None:
+        """After a bad restart, people go back to an earlier checkpoint."""
+        for other in self._parts:
+            end = other.joined(other.index.numbers[-1]) or 0
+            if end >= part.start and is_before(part.date, other.date):
+                raise ArgumentError(
+                    f"{other.index.path} was run after {part.index.path}, and starts before it. So "
+                    "the run went back, and the two are no parts of one history. Leave out the one "
+                    "that you gave up."
+                )
 
     def _going_on(self, index: SeriesIndex, first: Output) -> _Part:
         if not self._parts or first.s is None:
@@ -134,12 +159,14 @@ class JoinedIndex(SeriesIndex):
 
     def _take_new(self) -> None:
         last, numbers = self._parts[-1], self.numbers
+        end = max((one.joined(one.index.numbers[-1]) or 0 for one in self._parts[:-1]), default=-1)
         for number in last.take_new():
             at = bisect.bisect_left(numbers, number)
             if at == len(numbers) or numbers[at] != number:
                 numbers.insert(at, number)
-            elif any(part.own(number) is not None for part in self._parts[:-1]):
+            if number <= end and any(part.own(number) is not None for part in self._parts[:-1]):
                 self._require_same_place(number)
+                self._left_out.discard(number)
                 self._shared.add(number)
             self._release(bisect.bisect_left(self._waiting, number))
             if self._waiting[:1] == [number]:
@@ -216,11 +243,11 @@ class JoinedIndex(SeriesIndex):
     def _up_to(self, last: _Part) -> "JoinedIndex":
         """For reading single iterations as they were before the later parts."""
         earlier = copy.copy(self)
-        earlier._parts = self._parts[: self._parts.index(last) + 1]  # noqa: SLF001 - our own copy
+        earlier.__dict__.update(_parts=self._parts[: self._parts.index(last) + 1], _left_out=set())
         return earlier
 
     def __contains__(self, number: int) -> bool:
-        return any(part.own(number) is not None for part in self._parts)
+        return number not in self._left_out and bool(self._holders(number))
 
     def fault(self, number: int) -> str | None:
         index, own = self.locate(number)
@@ -245,7 +272,7 @@ class JoinedIndex(SeriesIndex):
     def _joined(self, by_part: Sequence[Collection[int] | None]) -> set[int]:
         pairs = zip(self._parts, by_part, strict=True)
         numbers = (part.joined(own) for part, some in pairs for own in some or ())
-        return {number for number in numbers if number is not None}
+        return {number for number in numbers if number is not None and number in self}
 
     def is_leftover(self, number: int) -> bool:
         index, own = self.locate(number)
@@ -309,14 +336,22 @@ class JoinedIndex(SeriesIndex):
 
     def problems(self) -> list[Problem]:
         found = [one for part in self.parts for one in self.as_joined(part, part.problems())]
-        causes = []
+        causes, beyond = [], dict[str, list[int]]()
         for number in sorted(self._shared):
             owner, holders = self._owner(number)[0], [part for part, _ in self._holders(number)]
             for part in holders[holders.index(owner) + 1 :]:
                 causes.append(
                     (number, f"{owner.index.path} is read, and not the earlier {part.index.path}.")
                 )
-        return found + grouped("replaced", causes)
+        for number in self._left_out:
+            for part, own in self._holders(number):
+                beyond.setdefault(part.index.path, []).append(own)
+        found += grouped("replaced", causes)
+        for path, own_numbers in beyond.items():
+            which = name_iterations(sorted(own_numbers))
+            message = f"{path} goes further than its restart has come. That leaves out {which}."
+            found.append(Problem("dropped", message))
+        return found
 
     def as_joined(self, part: SeriesIndex, problems: Iterable[Problem]) -> list[Problem]:
         own_part, found = self._parts[self.parts.index(part)], []
@@ -327,6 +362,8 @@ class JoinedIndex(SeriesIndex):
             for own in numbers:
                 number = own_part.joined(own)
                 owner = None if number is None or number not in self else self._owner(number)[0]
+                if number in self._left_out:
+                    continue
                 if number is not None and owner in (own_part, None):
                     read.append(number)
                 elif owner is None or self._parts.index(owner) < position:
@@ -335,7 +372,7 @@ class JoinedIndex(SeriesIndex):
                 found.append(Problem(kind, message, tuple(read)))
             if others:
                 which = name_iterations(others)
-                found.append(Problem(kind, f"{which} of {part.path} is not used: {cause}"))
+                found.append(Problem(kind, f"not read from {part.path}, {which}: {cause}"))
         return found
 
     def require_current(self) -> None:

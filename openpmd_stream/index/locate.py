@@ -313,19 +313,23 @@ def files_as_series(paths: Sequence[str]) -> list[str]:
     return found
 
 
-def may_be_of_the_run(path: str, source: str, anywhere: bool = False) -> bool:
-    """Whether it is a series beside `source` that was not made from it, or is named as a member.
-
-    The parts of a restarted run lie `anywhere`, so there it is any series that is no copy.
-    """
-    if ":/" in path or (":/" in source and not anywhere):
+def may_be_a_part(path: str, parts: Sequence[str]) -> bool:
+    """Whether it is a series that was not made from one of these. A run's parts lie anywhere."""
+    if ":/" in path:
         return False
-    if anywhere:
-        with suppress(NotFoundError, ArgumentError):
-            found = resolve(absolute(path))
-            pattern = Pattern.parse(found)
-            is_there = bool(pattern.existing()) if pattern else exists(found)
-            return is_there and recorded_source(found) is None and not _is_other_output(found)
+    with suppress(NotFoundError, ArgumentError):
+        found = resolve(absolute(path))
+        pattern = Pattern.parse(found)
+        if not (pattern.existing() if pattern else exists(found)) or _is_other_output(found):
+            return False
+        source = recorded_source(found)
+        return not source or any_padding(source) not in {any_padding(resolve(one)) for one in parts}
+    return False
+
+
+def may_be_of_the_run(path: str, source: str) -> bool:
+    """Whether it is a series beside `source` that was not made from it, or is named as a member."""
+    if ":/" in path or ":/" in source:
         return False
     path, source = absolute(path), absolute(source)
     if parent(path) != parent(source) or path == source or not exists(source):

@@ -33,6 +33,8 @@ class Output(NamedTuple):
     # None unless its species has a path length.
     s: float | None
     period: int | None
+    # The reference particle's position and momentum in the lab.
+    place: tuple[float, ...] | None
     content: Content
 
     def is_at(self, s: float | None) -> bool:
@@ -48,7 +50,8 @@ def outputs(index: SeriesIndex, numbers: Iterable[int]) -> Iterator[Output]:
             content = index.reference(number).load(ProblemLog(index.path, quiet=True))
             species = content.species_with_path_length()
             attrs = {} if species is None else content.attrs(species)
-            yield Output(number, impactx.path_length(attrs), impactx.period(attrs), content)
+            s, period = impactx.path_length(attrs), impactx.period(attrs)
+            yield Output(number, s, period, impactx.place(attrs), content)
 
 
 def in_order(parts: Sequence[SeriesIndex]) -> list[tuple[SeriesIndex, Output]]:
@@ -131,7 +134,16 @@ def _period_at(recent: list[list[Output]], part: SeriesIndex, first: Output) -> 
     following = next((one for one in later if one.period != first.period), None)
     length = _turn_length(recent[1][-1], latest) if len(recent) > 1 else None
     length = length or (following and _turn_length(first, following))
-    turns = ((first.s or 0) - (latest.s or 0)) / length if length else 0
+    way = (first.s or 0) - (latest.s or 0)
+    # If each part is one period, only the beam's return shows that they are turns.
+    places = [one.place for one in (latest, first) if one.place]
+    if (
+        not length
+        and len(places) == 2
+        and np.allclose(places[0], places[1], atol=_SAME_PLACE * way)
+    ):
+        length = way
+    turns = way / length if length else 0
     if abs(turns - round(turns)) < _WHOLE_TURN:
         return latest.period + round(turns)
     if following and len(recent) > 1 and len(recent[1]) > 1:

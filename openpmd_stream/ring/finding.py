@@ -374,7 +374,12 @@ def _by_period(seen: list[Passage], cycle: Cycle | None) -> Ring:
     if cycle is None or cycle.turns is None:
         ring = Ring(seen, _first_turn_length(seen), None)
     else:
-        ring = Ring(seen, cycle.length / cycle.turns, cycle.stride)
+        # Only monitors in one place need the numbers. Those of one monitor may skip any turns.
+        has_twins = any(
+            one.period == later.period and later.s - one.s <= SAME_PLACE * max(1, later.s)
+            for one, later in itertools.pairwise(seen)
+        )
+        ring = Ring(seen, cycle.length / cycle.turns, cycle.stride if has_twins else None)
     if not _advances(seen):
         return ring
     # If each period had new positions, it is the length that changes, and not the monitors.

@@ -267,7 +267,7 @@ class Watch:
     def _begin(self, first: Passage | None) -> None:
         view = self._arrivals.wait_for_series()
         self._has_path_length = first is not None
-        self._rewritten_before = self._numbers_with("replaced") if self.alarm else set()
+        self._rewritten_before = self._written_again() if self.alarm else set()
         # A file-based series has no end mark.
         is_finished = view.index.parts[-1].store is not None and view.index.writer_closed
         if first is None:
@@ -367,7 +367,7 @@ class Watch:
         alarm = self.alarm
         if alarm is None:
             return []
-        for number in sorted(self._numbers_with("replaced") - self._rewritten_before):
+        for number in sorted(self._written_again() - self._rewritten_before):
             if alarm.has_seen(number):
                 alarm.miss(number, "written again by a restart while it was watched")
         for kind in "unreadable", "unfinished":
@@ -383,6 +383,14 @@ class Watch:
                 "a longer --timeout, or the simulation's --pid."
             )
         return lines
+
+    def _written_again(self) -> set[int]:
+        """Within one part. Where parts overlap, the follower waits for the later one."""
+        if self._arrivals.view is None:
+            return set()
+        index = self._arrivals.view.index
+        problems = (one for part in index.parts for one in index.as_joined(part, part.problems()))
+        return {number for one in problems if one.kind == "replaced" for number in one.iterations}
 
     def _numbers_with(self, kind: str) -> set[int]:
         problems = (one for one in self.problems if one.kind == kind)

@@ -194,7 +194,67 @@ def test_overlapping_parts_with_other_monitors_are_refused(tmp_path):
         ops.open([early, late])
 
 
+def test_a_run_that_went_back_is_refused(tmp_path):
+    legs = leg(tmp_path, 1, range(5)), leg(tmp_path, 2, range(4, 7)), leg(tmp_path, 3, range(2, 9))
+    with pytest.raises(ValueError, match=r"leg3.* was run after .*leg2"):
+        ops.open(legs)
+    assert set(runs_in(ops.open(legs[::2])).values()) == {1, 3}
+
+
+def test_a_ring_does_not_jump_back_to_the_beam_before_its_restart(tmp_path):
+    legs = [
+        ring_writer.write(tmp_path / "a.bp5", [9] * 8),
+        ring_writer.write(tmp_path / "b.bp5", [9, 5], restarts_at=2),
+    ]
+    series = ops.open(legs)
+    assert series.table("particles/beam")["count"].tolist() == [9, 9, 9, 5] and 401 not in series
+    assert ops.convert(series, tmp_path / "m.h5").lost
+    with pytest.raises(ops.VerificationError, match="leaves out iterations 401, 501, 601, 701"):
+        ops.verify(legs, tmp_path / "m.h5", ended=True)
+    legs.append(ring_writer.write(tmp_path / "c.bp5", [5, 4, 4, 3, 2, 1], restarts_at=3))
+    assert ops.open(legs).table("particles/beam")["count"].tolist() == [9, 9, 9, 5, 4, 4, 3, 2, 1]
+    assert {one.kind for one in ops.open(legs).problems} == {"replaced"}
+
+
+def test_sparse_turns_are_one_monitor(tmp_path):
+    for name, turn in ("a", 0), ("b", 11):
+        ring_writer.write(tmp_path / f"{name}.bp5", [5] * 11, places=(30,), restarts_at=turn)
+        ops.convert(tmp_path / f"{name}.bp5", tmp_path / f"{name}.h5", every=5)
+    table = ops.open([tmp_path / "a.h5", tmp_path / "b.h5"]).table("particles/beam")
+    assert table["turn"].tolist() == [0, 5, 10, 11, 16, 21] and "monitor" not in table
+
+
+def test_parts_of_one_period_are_turns_if_the_beam_returns(tmp_path):
+    whole = SAMPLES / "ring_hdf5" / "monitor.h5"
+    legs = [tmp_path / f"{name}.h5" for name in "abc"]
+    for path, number in zip(legs, ops.open(whole).indices, strict=False):
+        ops.convert(whole, path, start=number, stop=number + 1)
+        with h5py.File(path, "r+") as file:
+            file[f"data/{number}/particles/beam"].attrs["period"] *= 0
+    assert ops.open(legs).table("particles/beam")["turn"].tolist() == [0, 1, 2]
+
+
 # Copies
+
+
+@pytest.mark.parametrize("name", COPIES)
+def test_a_copy_of_a_ring_grows_with_a_restart(tmp_path, name):
+    ops.convert(RING[0], tmp_path / name)
+    assert ops.convert(RING, tmp_path / name, resume=True).rewritten == [154, 205, 256]
+    assert ops.verify(RING, tmp_path / name, ended=True).complete
+
+
+def test_a_forgotten_destination_does_not_cost_an_archived_part(tmp_path):
+    copies = [tmp_path / f"archive{k}" / "m.h5" for k in range(3)]
+    for part, copy in zip(three_legs(tmp_path), copies, strict=True):
+        ops.convert(part, copy)
+    before = fingerprint(tmp_path)
+    assert call("convert", "--join", *copies, "--overwrite").returncode == 1
+    assert fingerprint(tmp_path) == before
+    for _ in range(2):
+        assert (
+            call("convert", "--join", *copies, tmp_path / "all.h5", "--overwrite").returncode == 0
+        )
 
 
 @pytest.mark.parametrize("name", COPIES)
@@ -299,6 +359,19 @@ def test_converting_follows_the_last_part(tmp_path, name):
     ops.convert([early, late], tmp_path / name, follow=True, timeout=3, until_timeout=True)
     writer.join()
     assert list(runs_in(ops.open(tmp_path / name)).values()) == [1, 1, 1, 2, 2, 2, 2]
+
+
+def test_an_alarm_has_judged_outputs_that_came_from_the_later_part(tmp_path):
+    early = ring_writer.write(tmp_path / "a.bp5", [5] * 6)
+    late = ring_writer.write(tmp_path / "b.bp5", [5], restarts_at=2)
+    more = {"counts": [4] * 5, "first": 1, "restarts_at": 2, "append": True}
+    writer = threading.Timer(1, ring_writer.write, [late], more)
+    writer.start()
+    words = "--stop-if", "count < 1", "--timeout", 3, "--until-timeout", "--json"
+    done = call("watch", "--join", early, late, *words)
+    writer.join()
+    assert [json.loads(row)["count"] for row in done.stdout.splitlines()] == [5] * 3 + [4] * 5
+    assert done.returncode == 0, done.stderr
 
 
 # Commands
