@@ -23,8 +23,9 @@ from ..sources.paths import (
     is_regular,
     join,
     names_in,
+    split,
 )
-from ..storage.base import BAD_BYTES, is_number
+from ..storage.base import BAD_BYTES
 from ..storage.bp.step import BpStep
 from ..storage.detect import open_store
 from ..storage.formats import BINARY_SUFFIXES, FOLDER_SUFFIXES, TEXT_SUFFIXES
@@ -70,7 +71,7 @@ def candidates_among(folder: str, names: Iterable[str]) -> list[Candidate]:
             found.append(Candidate(path))
     for (prefix, suffix), members in groups.items():
         paths = [path for _, path in members]
-        if not are_members(paths) or _are_cases(members):
+        if not are_members(paths):
             found += map(Candidate, paths)
             continue
         padded = {len(digits) for digits, _ in members if digits[0] == "0" and len(digits) > 1}
@@ -107,45 +108,45 @@ def is_text_series(text_file: str) -> bool:
 
 def is_foreign(candidate: Candidate) -> bool:
     """Whether it is certainly not openPMD."""
-    return not candidate.members and _kind_of(candidate.path) == "foreign"
+    return not candidate.members and _kind_of(candidate.path)[0] == "foreign"
 
 
 def are_members(paths: list[str]) -> bool:
     """Whether numbered files are one set, as opposed to series with digits in their names.
 
-    The first openPMD file decides. Files that are all too damaged to tell count as a set.
+    The last openPMD file decides. Files that are all too damaged to tell count as a set.
     """
     has_foreign = False
-    with closing(map_ahead(_kind_of, paths)) as kinds:
-        for kind in kinds:
+    with closing(map_ahead(_kind_of, paths[::-1])) as kinds:
+        for path, (kind, held) in zip(paths[::-1], kinds, strict=True):
+            if kind == "member" and held and not _is_named_after(path, held):
+                # The digits may count a scan's runs, which all wrote the same iteration.
+                return next(kinds, (None, None))[1] != held
             if kind in ("member", "series"):
                 return kind == "member"
             has_foreign |= kind == "foreign"
     return not has_foreign
 
 
-def _are_cases(files: list[tuple[str, str]]) -> bool:
-    """Whether the digits in their names count a scan's runs, which all wrote the same iteration."""
-    if len(files) > 1:
-        with suppress(*UNREADABLE, AccessError, ReplacedError, *BAD_BYTES):
-            (_, other), (digits, path) = files[0], files[-1]
-            held = open_store(path).step(0).children("/data")
-            is_misnamed = len(held) == 1 and is_number(held[0]) and int(held[0]) != int(digits)
-            return is_misnamed and open_store(other).step(0).children("/data") == held
-    return False
+def _is_named_after(path: str, held: list[str]) -> bool:
+    match = NUMBERED.fullmatch(os.path.splitext(split(path)[1])[0])
+    return match is not None and held == [str(int(match[2]))]
 
 
-def _kind_of(path: str) -> Literal["member", "series", "foreign", "unknown"]:
-    """By its root attributes. Whoever opens an unknown one will learn what is wrong with it."""
+def _kind_of(path: str) -> tuple[Literal["member", "series", "foreign", "unknown"], list[str]]:
+    """By its root attributes, with the iterations of a member.
+
+    Whoever opens an unknown one will learn what is wrong with it.
+    """
     with suppress(*UNREADABLE, AccessError, ReplacedError, *BAD_BYTES):
         try:
             store = open_store(path)
         except (UnsupportedError, UnfinishedError):
-            return "foreign" if _is_other_format(path) else "unknown"
+            return "foreign" if _is_other_format(path) else "unknown", []
         step = store.step(0)
         if step.attribute("", "openPMD") is not None:
             is_member = step.attribute("", "iterationEncoding") in (None, "fileBased")
-            return "member" if is_member else "series"
+            return ("member", step.children("/data")) if is_member else ("series", [])
         if isinstance(step, BpStep):
             step.require_whole_end()  # or else zeros may pass for missing attributes
         # A running HDF5 writer may not have flushed its root yet.
@@ -153,8 +154,8 @@ def _kind_of(path: str) -> Literal["member", "series", "foreign", "unknown"]:
         if "openPMD" not in step.attributes("") and not (
             may_come and set(step.children("")) <= {"data"}
         ):
-            return "foreign"
-    return "unknown"
+            return "foreign", []
+    return "unknown", []
 
 
 def _is_other_format(path: str) -> bool:
