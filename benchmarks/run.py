@@ -377,14 +377,11 @@ def full_size(bench: Bench) -> None:
 
 
 def requests(bench: Bench) -> None:
-    table(
-        "Requests",
-        "Series | Listing, per iteration | Reading one (bytes beyond its arrays) | Warm | Cold",
-    )
+    table("Requests", "Series | Listing, per iteration | Reading one (bytes beyond its arrays)")
     for name, (series, _) in ({"BP5 group-based": (monitor(bench), [])} | formats(bench)).items():
-        counts = run_once([sys.executable, HERE / "requests_count.py", series.path]).output.strip()
-        times = (bench.read("ours", series, 50, cold).seconds for cold in (False, True))
-        row(name, counts, *(f"{seconds:.2f} s" for seconds in times))
+        row(
+            name, run_once([sys.executable, HERE / "requests_count.py", series.path]).output.strip()
+        )
 
 
 def live(bench: Bench) -> None:

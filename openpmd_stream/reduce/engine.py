@@ -156,10 +156,12 @@ def _measured(together: Together | None, iterations: Iterator[Iteration]) -> Ite
     # glibc hands freed arrays back to the system, and faulting them in again costs more than
     # reading them. It stops that for sizes up to that of the largest one that it has seen freed.
     np.empty(_REUSED_BYTES, np.uint8)
+    if together is None:
+        yield from iterations
+        return
     waiting: list[tuple[Iteration, Outline, StepReference]] = []
     size, latency_monitor = 0, LatencyMonitor()
-    for iteration in iterations if together else ():
-        assert together is not None
+    for iteration in iterations:
         loader, shared = loader_of(iteration), None
         reference = loader.reference
         if type(reference) is StepReference and not latency_monitor.is_slow():
@@ -176,7 +178,7 @@ def _measured(together: Together | None, iterations: Iterator[Iteration]) -> Ite
             yield from _outcomes(together, waiting)
             yield iteration
         waiting, size = [], 0
-    yield from iterations if together is None else _outcomes(together, waiting)
+    yield from _outcomes(together, waiting)
 
 
 def _outcomes(
