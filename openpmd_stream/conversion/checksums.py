@@ -1,4 +1,4 @@
-"""What proves a copy without its source. docs/copies.md has the formats.
+"""What proves a copy without its source. docs/convert.md has the formats.
 
 The checksum file is the one that `sha256sum -c` reads. The hidden iteration list says which version
 of the source each iteration was copied from. Both come from notes, which a job leaves before it

@@ -185,7 +185,7 @@ def _regions(array: Array, target: Target) -> Iterable[Box]:
 
 
 def kept_blocks(array: Array) -> list[Box]:
-    """The blocks that a copy has, unless memory cuts them further. docs/copies.md has the rule."""
+    """The blocks that a copy has, unless memory cuts them further. docs/convert.md has the rule."""
     if not all(array.shape):
         return []
     if type(array) is HeldArray:

@@ -1,4 +1,4 @@
-"""The hidden file beside a copy that says what it was made from. docs/copies.md has its format."""
+"""The hidden file beside a copy that says what it was made from. docs/convert.md has its format."""
 
 import itertools
 import json

@@ -1,7 +1,7 @@
 """The index cache: what a slow scan has found in its usual steps, kept for the next process.
 
 An entry is a NumPy .npz archive, whose checksums show any damage. Its member "facts" is JSON.
-docs/slow-storage.md describes the format.
+docs/cluster.md describes the format.
 """
 
 import json

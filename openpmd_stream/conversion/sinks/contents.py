@@ -2,7 +2,7 @@
 
 ADIOS2 appends to whatever a kill has left, and openpmd-api cannot read the result if the files of
 the series disagree. So all four are cut back to sizes that they once had together.
-docs/copies.md has the format of the checkpoints.
+docs/convert.md has the format of the checkpoints.
 """
 
 import os
