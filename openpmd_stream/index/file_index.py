@@ -12,7 +12,7 @@ from ..sources.ahead import map_ahead
 from ..sources.cache import Cache
 from ..sources.descriptors import our_share
 from ..sources.identity import FileStat, replaced, stat_of
-from ..sources.paths import exists
+from ..sources.paths import exists, look_afresh
 from ..standard.root import Root
 from ..storage.bp.store import folder_sizes
 from ..storage.detect import is_open_hdf5, release, store_stat
@@ -295,6 +295,7 @@ class FileIndex(SeriesIndex):
         return found
 
     def require_current(self) -> None:
+        look_afresh(self.members.pattern.folder)
         if self._is_replaced:
             raise replaced(self.path)
         self.members.require_same_run()

@@ -14,7 +14,7 @@ from ..parallel.workers import listing_progress
 from ..problems import Problem, grouped
 from ..sources.ahead import do_for_each, kept_helpers
 from ..sources.latency import LatencyMonitor
-from ..sources.paths import split
+from ..sources.paths import look_afresh, split
 from ..sources.source import Source
 from ..sources.url import Url
 from ..standard.bookkeeping import BOOLEANS, with_booleans
@@ -541,9 +541,11 @@ class StoreIndex(SeriesIndex):
         return self.format == "toml" and name not in ("", *self.store.step(0).children(parent))
 
     def require_current(self) -> None:
+        look_afresh(self.path)
         self.store.identity.require_current()
 
     def refresh(self) -> None:
+        look_afresh(self.path)
         rescued = self.store.rescued
         self.store.refresh()
         if not self.store.step(0).is_whole_file:

@@ -59,7 +59,7 @@ class BaseSource(ABC):
         end = offset + count
         if offset < 0 or count < 0:
             raise DamagedError(f"{self.path} is damaged: it has a negative size. {RESTORE}")
-        if end > self._known_size and end > self.size():
+        if end > self._known_size and end > self.size(end):
             raise self._too_short()
 
     def read(self, offset: int, count: int) -> bytes:

@@ -111,6 +111,8 @@ class Identity:
         self.fingerprint: Fingerprint | None = None
         # Opening makes many small reads, so it is checked once, by `seal`.
         self.sealed = False
+        # Until then, how often a look has shown something that no earlier one had.
+        self.news = 0
         self._opened_at = time.time_ns()
         self._linked: dict[str, FileStat] = {}
         self._stats: dict[str, FileStat] = {}

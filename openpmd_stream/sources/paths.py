@@ -53,6 +53,12 @@ def status_of(path: str) -> os.stat_result | Status | None:
             latency.note_request(started)
 
 
+def look_afresh(path: str) -> None:
+    """A server may by now redirect this file, or those in this folder, to other ones."""
+    if isinstance(path, Url) and hasattr(path.place, "forget_redirects"):
+        path.place.forget_redirects(path)
+
+
 def exists(path: str) -> bool:
     return status_of(path) is not None
 

@@ -16,7 +16,9 @@ from .hdf5 import superblock
 from .hdf5.library.handles import close_hdf5
 
 _BP_FILES = ("md.idx", "md.0", "mmd.0", "data.0")
-BP_HINTS = FolderHints(FOLDER_SUFFIXES, _BP_FILES, numbered="data.", files=(*FILE_SUFFIXES, ".tar"))
+BP_HINTS = FolderHints(
+    FOLDER_SUFFIXES, _BP_FILES, numbered="data.", files=(*FILE_SUFFIXES, ".tar"), anchor="md.0"
+)
 
 
 def is_bp_folder(path: str) -> bool:

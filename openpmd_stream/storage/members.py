@@ -245,7 +245,10 @@ class MemberMatcher:
 
 
 def _read_url(path: str, spans: Sequence[Span], with_stat: bool) -> tuple[bytes, FileStat | None]:
-    return source_at(path).read_start(spans[0][1]), stat_of(path) if with_stat else None
+    from ..sources.url_file import UrlFile
+
+    assert isinstance(path, Url)
+    return UrlFile(path).read_with_stat(*spans[0])
 
 
 def _bp4_step(index: bytes, metadata: bytes) -> tuple[Any, bytes]:

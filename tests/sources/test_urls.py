@@ -1,5 +1,6 @@
 """Series behind a URL, from a server that the test starts, and inside tar archives."""
 
+import base64
 import errno
 import itertools
 import json
@@ -8,8 +9,12 @@ import pickle
 import shutil
 import subprocess
 import tarfile
+import time
 import traceback
+from email.utils import formatdate
+from types import SimpleNamespace
 
+import aiohttp
 import fsspec
 import numpy as np
 import pytest
@@ -20,7 +25,7 @@ from support.server import serving
 
 import openpmd_stream as ops
 from openpmd_stream import beam
-from openpmd_stream.sources.remote import http
+from openpmd_stream.sources.remote import http_client
 
 SECRET = "s3cr3tw0rd"
 SINGLE = [name for name in KINDS if "%" not in name]
@@ -28,7 +33,7 @@ SINGLE = [name for name in KINDS if "%" not in name]
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(http, "PAUSES_SECONDS", (0, 0))
+    monkeypatch.setattr(http_client, "PAUSES_SECONDS", (0, 0))
     (tmp_path / "www").mkdir()
     with serving(tmp_path / "www") as server:
         yield server
@@ -119,7 +124,7 @@ def test_every_reading_command_takes_a_url(tmp_path):
             assert done.returncode == 0 and SECRET not in done.stdout + done.stderr, done.stderr
         local = json.loads(run("info", RING, "--json").stdout)
         facts = json.loads(run("info", url, "--json", *option).stdout)
-        assert [key for key in local if local[key] != facts[key]] == ["path", "advice"]
+        assert [key for key in local if local[key] != facts[key]] == ["path", "parts", "advice"]
         assert "403 Forbidden" in run("info", url).stderr
 
 
@@ -171,6 +176,235 @@ def test_a_passing_failure_is_tried_again(server, fault):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("OPENPMD_STREAM_REQUESTS", "1")
         assert runs_in(ops.open(url)) == {0: 1, 1: 1, 2: 1}
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The client's pauses, which take no time."""
+    seconds = []
+    monkeypatch.setattr(http_client, "time", SimpleNamespace(sleep=seconds.append))
+    return seconds
+
+
+@pytest.mark.parametrize("code", [429, 503])
+@pytest.mark.parametrize("form", ["seconds", "date", "asctime"])
+@pytest.mark.parametrize("ending", [".h5", "/"])
+def test_retry_after_is_obeyed(server, waits, code, form, ending):
+    url, then = published(server, "file_%T.h5", 1), time.time() + 20
+    asked = {"date": formatdate(then, usegmt=True), "asctime": time.asctime(time.gmtime(then))}
+    replies = iter([(code, {"Retry-After": asked.get(form, 20)})] * 4)
+    server.lists = True
+    server.reply = lambda target: next(replies, None) if target.endswith(ending) else None
+    assert runs_in(ops.open(url)) == {0: 1}
+    assert len(waits) == 4 and all(10 < wait <= 20 for wait in waits)
+
+
+@pytest.mark.parametrize(
+    ("asked", "timeout", "expected"),
+    [
+        (0, 30, [0] * 10),
+        ("Thu, 01 Jan 1970 00:00:00 GMT", 30, [0] * 10),
+        (50, 30, [50, 50]),
+        (3600, 30, []),
+        (3600, 4000, [3600]),
+        ("9" * 400, 30, []),
+        ("soon", 30, [0, 0]),
+        (-5, 30, [0, 0]),
+    ],
+    ids=lambda value: str(value)[:8],
+)
+def test_waiting_has_an_end(server, waits, asked, timeout, expected):
+    server.reply = lambda target: (429, {"Retry-After": asked})
+    with pytest.raises(ops.AccessError, match="429 Too Many") as caught:
+        ops.open(f"{server.url}/m.h5", storage_options={"timeout": timeout})
+    assert waits == expected and caught.value.errno == errno.EAGAIN
+
+
+@pytest.fixture
+def other(server, monkeypatch):
+    """A second server for the same files. It also answers as a proxy would."""
+    for name in "http_proxy", "https_proxy", "no_proxy":
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+    with serving(server.folder) as other:
+        yield other
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_the_proxy_variables(server, other, monkeypatch, case):
+    url = published(server, "group.bp5")
+    monkeypatch.setenv(case("http_proxy"), other.url.removeprefix("http://"))
+    assert runs_in(ops.open(url)) == {0: 1, 1: 1, 2: 1}
+    assert not server.heard and all(target.startswith(url) for target, _ in other.heard)
+    for exempt in "127.0.0.1", f"a.invalid, 127.0.0.1:{server.server_port}", "*":
+        other.heard.clear()
+        monkeypatch.setenv(case("no_proxy"), exempt)
+        assert ops.open(url).indices == [0, 1, 2] and not other.heard
+
+
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_https_asks_its_own_proxy_for_a_tunnel(server, other, monkeypatch, case):
+    monkeypatch.setenv(case("https_proxy"), other.url)
+    assert ops.open(published(server, "group.h5")).indices == [0, 1, 2] and not other.heard
+    with pytest.raises(ops.AccessError, match="the proxy answers 501"):  # it knows no CONNECT
+        ops.open(f"https://127.0.0.1:{server.server_port}/run/group.h5")
+
+
+def test_options_come_before_the_proxy_variables(server, other, monkeypatch):
+    url = published(server, "group.h5")
+    monkeypatch.setenv("http_proxy", server.url)
+    ops.open(url, storage_options={"proxy": other.url})
+    assert other.heard and not server.heard
+    ops.open(url, storage_options={"client_kwargs": {"trust_env": False}})
+    assert {target for target, _ in server.heard} == {"/run/group.h5"}
+
+
+def test_a_failing_proxy_is_named_without_its_password(server, other, monkeypatch):
+    with serving(server.folder) as gone:
+        pass
+    other.fault = lambda path: 407
+    for proxy, cause in (other, "407 Proxy"), (gone, "the proxy cannot be reached"):
+        monkeypatch.setenv("http_proxy", proxy.url.replace("//", f"//me:{SECRET}@"))
+        with pytest.raises(ops.AccessError, match=f"{cause}.*no_proxy") as caught:
+            ops.open(f"{server.url}/m.h5")
+        assert SECRET not in "".join(traceback.format_exception(caught.value))
+    assert other.heard[0][1]["Proxy-Authorization"] == BASIC
+
+
+@pytest.mark.parametrize("typed", ["a%2B%2c/b", "a+,%2Fb", "%61+,/b", "a+,/b"])
+@pytest.mark.parametrize("name", ["group.bp5", "group.h5"])
+def test_typed_escapes_are_sent_unchanged(server, typed, name):
+    runs.write(server.folder / "a+," / "b" / name, [0])
+    series = ops.open(f"{server.url}/{typed}/{name}?k=%2f%7E")
+    assert runs_in(series) == runs_in(pickle.loads(pickle.dumps(series))) == {0: 1}
+    for target, _ in server.heard:
+        assert target.startswith(f"/{typed}/{name}") and target.endswith("?k=%2f%7E")
+
+
+@pytest.mark.parametrize("lists", [True, "absolute"])
+def test_listed_escapes_are_sent_unchanged(server, lists):
+    runs.write(server.folder / "q+1" / "a+b,c_%T.bp5", range(2))
+    server.lists = lists
+    (path,) = ops.find(f"{server.url}/")
+    assert runs_in(ops.open(pickle.loads(pickle.dumps(path)))) == {0: 1, 1: 1}
+    asked = [target for target in server.requests if "_1.bp5" in target]
+    assert asked and all(target.startswith("/q%2B1/a%2Bb%2Cc_1.bp5") for target in asked)
+
+
+def moving(server, start, ending=""):
+    """Redirects /old to what `start` and `ending` make of it."""
+    server.reply = lambda target: (
+        (302, {"Location": start + target[4:].partition("?")[0] + ending})
+        if target.startswith("/old")
+        else None
+    )
+
+
+@pytest.mark.parametrize("is_relative", [True, False])
+def test_a_redirect_keeps_its_escapes_and_is_followed_once(server, is_relative):
+    runs.write(server.folder / "a+b c" / "group.h5", range(3), cells=20_000)
+    moving(server, ("" if is_relative else server.url) + "/a%2bb c", "?n=a%2Cb&k=c%2Fd#top")
+    assert runs_in(ops.open(f"{server.url}/old/group.h5")) == {0: 1, 1: 1, 2: 1}
+    first, *later = (target for target, _ in server.heard)
+    assert first == "/old/group.h5" and set(later) == {"/a%2bb%20c/group.h5?n=a%2Cb&k=c%2Fd"}
+
+
+@pytest.mark.parametrize("lists", [True, "absolute"])
+def test_a_folder_that_has_moved_is_listed(server, lists):
+    runs.write(server.folder / "new" / "run" / "file_%T.h5", range(2))
+    server.lists = lists
+    moving(server, "/new")
+    assert runs_in(ops.open(f"{server.url}/old/run/file_%T.h5")) == {0: 1, 1: 1}
+
+
+@pytest.mark.parametrize("code", [400, 403, 404, 410])
+def test_an_expired_redirect_is_followed_afresh(server, other, code):
+    published(server, "group.bp5", cells=20_000)
+    moving(server, f"{other.url}/run", "?key=1")
+    series = ops.open(f"{server.url}/old/group.bp5")
+    assert run_of(series[0]) == 1
+    moving(server, f"{other.url}/run", "?key=2")
+    other.reply = lambda target: (code, {}) if target.endswith("1") else None
+    assert runs_in(series) == {0: 1, 1: 1, 2: 1} and series.problems == []
+    other.reply = lambda target: (403, {})
+    with pytest.raises(ops.AccessError, match="403 Forbidden") as caught:
+        runs_in(series)
+    assert "key=" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize("name", ["group.bp5", "group.h5", "file_%T.bp5", "file_%T.h5"])
+def test_a_redirect_to_a_new_run_is_noticed(server, name):
+    for number in 1, 2:
+        runs.write(server.folder / str(number) / "run" / name, range(3), number)
+    server.lists = True
+    moving(server, "/1")
+    series = ops.open(f"{server.url}/old/run/{name}")
+    assert runs_in(series) == {0: 1, 1: 1, 2: 1}
+    moving(server, "/2")
+    with pytest.raises(ops.ReplacedError):
+        series.refresh()
+
+
+def test_the_files_of_two_runs_are_not_mixed_by_redirects(server):
+    for number in 1, 2:
+        runs.write(server.folder / str(number) / "group.bp5", range(3), number)
+    moving(server, "/1")
+    first = server.reply
+    moving(server, "/2")
+    second = server.reply
+    last_file = "/old/group.bp5/mmd.0"
+    server.reply = lambda target: (second if last_file in server.requests else first)(target)
+    with pytest.raises(ops.ReplacedError):
+        ops.open(f"{server.url}/old/group.bp5")
+
+
+@pytest.mark.parametrize("location", ["/m.h5", "file:///m.h5", "http://127.0.0.1:port/m.h5"])
+def test_a_redirect_that_leads_nowhere(server, location):
+    server.reply = lambda target: (307, {"Location": location})
+    with pytest.raises(ops.AccessError, match="redirects without end, or to"):
+        ops.open(f"{server.url}/m.h5")
+
+
+BASIC = "Basic " + base64.b64encode(f"me:{SECRET}".encode()).decode()
+CREDENTIALS = {
+    "password": dict,
+    "header": lambda: {"headers": {"Authorization": BASIC}},
+    "own header": lambda: {"headers": {"Private-Token": SECRET}},
+    "auth": lambda: {"auth": aiohttp.BasicAuth("me", SECRET)},
+    "cookies": lambda: {"cookies": {"key": SECRET}},
+    "session's header": lambda: {"client_kwargs": {"headers": {"X-Key": SECRET}}},
+    "session's auth": lambda: {"client_kwargs": {"auth": aiohttp.BasicAuth("me", SECRET)}},
+    "session's cookies": lambda: {"client_kwargs": {"cookies": {"key": SECRET}}},
+}
+
+
+@pytest.mark.parametrize("how", CREDENTIALS)
+def test_credentials_stay_with_their_origin(server, other, how):
+    def has_secret(request):
+        text = f"{request[0]} {request[1]}"
+        return SECRET in text or BASIC in text
+
+    published(server, "group.h5")
+    origin = server.url.replace("//", f"//me:{SECRET}@") if how == "password" else server.url
+    for place in server, other:
+        moving(server, f"{place.url}/run")
+        series = ops.open(f"{origin}/old/group.h5", storage_options=CREDENTIALS[how]())
+        assert runs_in(series) == {0: 1, 1: 1, 2: 1}
+    assert all(map(has_secret, server.heard))
+    assert other.heard and not any(map(has_secret, other.heard))
+
+
+def test_twelve_small_files_take_few_requests(server):
+    url, server.lists = published(server, "file_%T.bp5", 12), True
+    series = ops.open(url)
+    assert len(server.requests) <= 35
+    assert runs_in(series) == dict.fromkeys(range(12), 1)
+    assert len(server.requests) <= 125
+    rho = series[5]["meshes/rho"]
+    published(server, "file_%T.bp5", 12, run=2)
+    for action in lambda: rho[...], lambda: run_of(series[8]), series.refresh:
+        with pytest.raises(ops.ReplacedError):
+            action()
 
 
 def test_what_is_missing_is_named(server):

@@ -2,6 +2,7 @@
 
 import base64
 import html
+import os
 import re
 import threading
 import time
@@ -9,6 +10,9 @@ import urllib.parse
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+# These servers are not behind the proxy that a machine may have.
+os.environ["no_proxy"] = "127.0.0.1," + os.environ.get("no_proxy", os.environ.get("NO_PROXY", ""))
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -32,9 +36,12 @@ class Handler(BaseHTTPRequestHandler):
     def answer(self):
         server, parts = self.server, urllib.parse.urlsplit(self.path)
         server.requests.append(parts.path)
+        server.heard.append((self.path, self.headers))
         path = server.folder / urllib.parse.unquote(parts.path).strip("/")
-        fault = server.fault(path)
-        if not self.is_allowed(parts.query):
+        fault, reply = server.fault(path), server.reply(self.path)
+        if reply:
+            self.send(reply[0], b"", reply[1])
+        elif not self.is_allowed(parts.query):
             self.send(403)
         elif isinstance(fault, int):
             self.send(fault)
@@ -104,6 +111,10 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         # For a path: a status code, "login", "stall", "cut", "no ranges", "other range" or None.
         self.fault = lambda path: None
+        # For a request's target as it was sent: a status code with its headers, or None.
+        self.reply = lambda target: None
+        # The target and the headers of each request.
+        self.heard = []
 
     def handle_error(self, *_):
         pass  # a client has hung up

@@ -1,32 +1,29 @@
-"""Files and folders on an HTTP server, through fsspec."""
+"""Files and folders on an HTTP server."""
 
 import errno
 import html
 import itertools
-import os
+import posixpath
 import re
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
-from ...errors import AccessError, ArgumentError, MissingPackageError
+from ...errors import AccessError, ArgumentError
+from ..cache import Cache
 from ..url import Status, Url
-from .http_replies import NoBody, Reply, cut_short, explain, require_page
+from .http_client import Client, as_typed, checked
+from .http_replies import RangeReply, Reply
 from .status import FolderHints, folder_status
 
-Result = TypeVar("Result")
-
-TIMEOUT_SECONDS = 30
-# After a failure that may pass, it waits so long before each further try.
-PAUSES_SECONDS = (0.2, 1.0)
 _MOST_NUMBERED_FILES = 100_000
 # In a path, %06T stands for the iteration number, while %20T is a blank and a letter.
 _PLACEHOLDER = re.compile(r"(%[01]?\d?T)")
 _LINK = re.compile(r"""<a\s[^>]*?href\s*=\s*["']([^"']+)""", re.IGNORECASE)
-# These stay as they were typed, since a server may have signed them.
-_KEPT = "%!$&'()*+,/:;=?@[]"
+_NO_ESCAPE = re.compile(r"%(?![0-9a-fA-F]{2})")
+_KEPT_IN_PATH = "/!$&'()*+,:;=@"
+_REDIRECTS_KEPT = 4096
 
 
 def http_url(text: str, options: Mapping[str, Any], hints: FolderHints) -> Url:
@@ -45,105 +42,87 @@ def http_url(text: str, options: Mapping[str, Any], hints: FolderHints) -> Url:
             "in a path as %40."
         )
     origin, host = f"{parts.scheme}://{parts.netloc}", parts.netloc.rpartition("@")[2]
-    place = Http(quote(origin, _KEPT), quote(parts.query, _KEPT), _checked(options), hints)
-    pieces = _PLACEHOLDER.split(parts.path)
-    pieces[::2] = [unquote(piece, errors="surrogateescape") for piece in pieces[::2]]
-    return Url(place, f"{parts.scheme}://{host}", "".join(pieces))
+    place = Http(Client(as_typed(origin), checked(options)), as_typed(parts.query), hints, {})
+    url, spelling = Url(place, f"{parts.scheme}://{host}", ""), ""
+    for name in filter(None, posixpath.normpath(parts.path or "/").split("/")):
+        name = _PLACEHOLDER.sub(lambda match: quote(match[0]), name)
+        url, spelling = url.child(_decoded(name)), f"{spelling}/{_sendable(name)}"
+        place.note_spelling(url, spelling)
+    return url
 
 
-def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
-    seconds = options.get("timeout", TIMEOUT_SECONDS)
-    if not (isinstance(seconds, int | float) and seconds > 0):
-        raise ArgumentError("The storage option timeout is a number of seconds above 0.")
-    for name in "headers", "client_kwargs":
-        if not isinstance(options.get(name, {}), Mapping):
-            raise ArgumentError(
-                f"The storage option {name} is a dict. On the command line, write {name}.KEY=VALUE."
-            )
-    return dict(options)
+def _decoded(path: str) -> str:
+    return unquote(path, errors="surrogateescape")
+
+
+def _sendable(path: str) -> str:
+    """With the escapes that it has."""
+    return quote(_NO_ESCAPE.sub("%25", path), _KEPT_IN_PATH + "%", errors="surrogateescape")
 
 
 class Http:
-    """A `Place`. `origin` may have a password, and `query` goes with each request."""
+    """A `Place`. `query` goes with each request that is not redirected."""
 
     def __init__(
-        self, origin: str, query: str, options: dict[str, Any], hints: FolderHints
+        self, client: Client, query: str, hints: FolderHints, spellings: dict[str, str]
     ) -> None:
-        self._origin, self._query, self._options, self._hints = origin, query, options, hints
-        # By the process: a forked child cannot use its parent's connections.
-        self._systems: dict[int, Any] = {}
+        self._client, self._query, self._hints = client, query, hints
+        # To a server, %2B need not be a +. These paths were typed or listed with such escapes.
+        self._spellings = spellings
+        # Where the redirects of each file have led. Like an open file, that outlasts its name.
+        self._targets: Cache[str, str] = Cache(_REDIRECTS_KEPT)
+        self._has_pages = False
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Http, (self._origin, self._query, self._options, self._hints)
+        return Http, (self._client, self._query, self._hints, dict(self._spellings))
 
-    def _system(self, url: Url) -> Any:
-        if os.getpid() not in self._systems:
-            try:
-                import aiohttp
-                import fsspec
-            except ImportError as error:
-                raise MissingPackageError(
-                    f"Reading {url} needs aiohttp. Install it with "
-                    "`pip install 'openpmd-stream[http]'`."
-                ) from error
-            options: dict[str, Any] = self._options | {"encoded": True}
-            seconds = options.pop("timeout", TIMEOUT_SECONDS)
-            # Not for the whole request, since a large range may take any time.
-            timeout = aiohttp.ClientTimeout(None, sock_connect=seconds, sock_read=seconds)
-            options["client_kwargs"] = {"timeout": timeout, **options.get("client_kwargs", {})}
-            options["headers"] = {**options.get("headers", {}), "Accept-Encoding": "identity"}
-            self._systems.setdefault(os.getpid(), fsspec.filesystem("http", **options))
-        return self._systems[os.getpid()]
+    def note_spelling(self, url: Url, spelling: str) -> None:
+        if spelling != self._spelled(url.inner):
+            self._spellings.setdefault(url.inner, spelling)
+
+    def _spelled(self, inner: str) -> str:
+        if not inner or inner in self._spellings:
+            return self._spellings.get(inner, "")
+        folder, _, name = inner.rpartition("/")
+        return f"{self._spelled(folder)}/{quote(name, _KEPT_IN_PATH, errors='surrogateescape')}"
 
     def _address(self, url: Url, ending: str = "") -> str:
-        path = quote(url.inner + ending, "/!$&'()*+,:;=@", errors="surrogateescape")
-        return self._origin + path + (f"?{self._query}" if self._query else "")
+        path = self._spelled(url.inner) + ending
+        return self._client.origin + path + (f"?{self._query}" if self._query else "")
+
+    def forget_redirects(self, url: Url) -> None:
+        """Those of this file, or of all that is in this folder."""
+        for inner in self._targets.keys():  # noqa: SIM118
+            if f"{inner}/".startswith(f"{url.inner}/"):
+                self._targets.discard(inner)
 
     def fetch(
         self, url: Url, offset: int, count: int, may_be_folder: bool = False
     ) -> tuple[bytes, Status | None]:
-        asked = max(count, 1)
-
-        def request(system: Any) -> tuple[bytes, Status | None]:
-            address, reply = self._address(url), Reply(url, offset, asked, may_be_folder)
+        reply = RangeReply(url, offset, max(count, 1), may_be_folder)
+        target = self._targets.get(url.inner)
+        if target is not None:
             try:
-                body = system.cat_file(
-                    address, offset, offset + asked, raise_for_status=reply.check
-                )
-            except NoBody:
-                return b"", reply.status
-            if len(body) != reply.length:
-                raise cut_short(url)
-            return body[reply.skipped : reply.skipped + count], reply.status
-
-        return self._with_retries(url, request)
-
-    def _with_retries(self, url: Url, request: Callable[[Any], Result]) -> Result:
-        for pause in PAUSES_SECONDS:
-            try:
-                return self._once(url, request)
-            except AccessError as error:
-                if error.errno != errno.EAGAIN:
+                self._client.get(target, reply, is_redirected=True)
+            except AccessError:  # a signed address expires, and servers say so in many ways
+                if reply.wait is not None:
                     raise
-            time.sleep(pause)
-        return self._once(url, request)
-
-    def _once(self, url: Url, request: Callable[[Any], Result]) -> Result:
-        system = self._system(url)
-        try:
-            return request(system)
-        except AccessError:
-            raise
-        except Exception as error:
-            failure = explain(url, error)
-        # Out here it has no link to the library's error, whose text holds the whole address.
-        raise failure
+        if reply.status is None:
+            self._targets.discard(url.inner)
+            self._client.get(self._address(url), reply)
+            if reply.is_redirected and reply.status is not None:
+                # This may be a new run's file, which only a fresh look at the anchor can show.
+                self._targets.discard(url.split_name()[0].child(self._hints.anchor).inner)
+                self._targets.put(url.inner, reply.address)
+        return reply.body[:count], reply.status
 
     def status(self, url: Url) -> Status | None:
         """A server may hide a folder, or refuse it, and still serve the files in it."""
         hints, name = self._hints, url.split_name()[1]
         if name in hints.names or name.startswith(hints.numbered) or name.endswith(hints.files):
             return self._ask(url, may_be_folder=False)
+        if _PLACEHOLDER.search(name):
+            return self._ask(url)
         if name.endswith(hints.suffixes):
             return folder_status() if self._has_known_file(url) else self._ask(url)
         try:
@@ -160,7 +139,7 @@ class Http:
         except AccessError as error:
             # Some servers refuse what is missing. Then only a listing tells the two apart.
             folder, name = url.split_name()
-            listed = self._listing(folder) if error.errno == errno.EACCES and name else []
+            listed = self._listing(folder) if error.errno == errno.EACCES and name else set()
             if not listed or name in listed:
                 raise
         return None
@@ -177,34 +156,49 @@ class Http:
         return any(self._is_file(url.child(name)) for name in self._hints.names)
 
     def names(self, url: Url) -> list[str]:
-        fixed = [name for name in self._hints.names if self._is_file(url.child(name))]
+        """A page may be incomplete, so the known files that it lacks are asked for."""
+        hints = self._hints
+        self.forget_redirects(url)
+        listed, failure = set[str](), None
+        asks_first = self._has_pages or not url.endswith(hints.suffixes)
+        try:
+            listed = self._listing(url) if asks_first else listed
+        except AccessError as error:
+            failure = error  # a BP folder needs no page
+        if any(name.endswith((*hints.suffixes, *hints.files)) for name in listed):
+            return list(listed)  # it holds series, so it is none
+
+        def is_there(name: str) -> bool:
+            return name in listed or self._is_file(url.child(name))
+
+        fixed = list(filter(is_there, hints.names))
+        if not fixed and failure:
+            raise failure
         if not fixed:
-            return self._listing(url)
-        numbered = (f"{self._hints.numbered}{k}" for k in range(_MOST_NUMBERED_FILES))
-        found = itertools.takewhile(lambda name: self._is_file(url.child(name)), numbered)
+            return list(listed if asks_first else self._listing(url))
+        numbered = (f"{hints.numbered}{k}" for k in range(_MOST_NUMBERED_FILES))
+        found = itertools.takewhile(lambda name: name in fixed or is_there(name), numbered)
         return list(dict.fromkeys([*fixed, *found]))
 
-    def _listing(self, url: Url) -> list[str]:
+    def _listing(self, url: Url) -> set[str]:
         """The links on the folder's page that lead directly into it.
 
         fsspec's own listing loses those that are not relative if the URL has a query or a password.
         """
-
-        def request(system: Any) -> bytes:
-            try:
-                return bytes(
-                    system.cat_file(self._address(url, "/"), raise_for_status=require_page)
-                )
-            except NoBody:
-                return b""
-
-        page, names = self._with_retries(url, request).decode(errors="replace"), set()
-        for link in _LINK.findall(page):
+        reply, names = Reply(url), set()
+        self._client.get(self._address(url, "/"), reply)
+        folders = {url.inner}
+        final = urlsplit(reply.address).path
+        if final.endswith("/") and _decoded(final).endswith(f"/{url.split_name()[1]}/"):
+            folders.add(_decoded(final).rstrip("/"))  # it has moved, and is no page for logging in
+        for link in _LINK.findall(reply.body.decode(errors="replace")):
             with suppress(ValueError):  # it is no URL
                 target = urlsplit(urljoin(self._address(url, "/"), html.unescape(link))).path
-                folder, _, name = (
-                    unquote(target, errors="surrogateescape").rstrip("/").rpartition("/")
-                )
-                if name and folder == url.inner:
+                folder, _, spelling = target.rstrip("/").rpartition("/")
+                name = _decoded(spelling)
+                if _decoded(folder) in folders and name not in ("", ".", "..") and "/" not in name:
                     names.add(name)
-        return list(names)
+                    path = f"{self._spelled(url.inner)}/{_sendable(spelling)}"
+                    self.note_spelling(url.child(name), path)
+        self._has_pages |= bool(names)
+        return names

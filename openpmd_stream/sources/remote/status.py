@@ -31,3 +31,5 @@ class FolderHints(NamedTuple):
     numbered: str
     # Names with these suffixes are those of files.
     files: tuple[str, ...]
+    # The file that every run writes anew.
+    anchor: str
