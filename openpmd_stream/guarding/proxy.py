@@ -1,12 +1,14 @@
-"""Proxies for openpmd-api's objects, whose classes cannot be patched."""
+"""Proxies for openpmd-api's objects, so that a guard holds for one series and no other."""
 
+import functools
+import re
 import weakref
 from typing import Any
 
 import wrapt
 
 from ..arguments import checked_limit
-from ..errors import ArgumentError
+from ..errors import ArgumentError, EncodingGuardError
 from ..real_api import real_openpmd_api
 from .appending import AppendWatch, earlier_output_of
 from .counter import StepCounter, is_appending
@@ -86,6 +88,25 @@ def with_step_limit(
     return GuardedSeries(series, counter, AppendWatch(unowned, appending=False))
 
 
+@functools.cache
+def let_stand_ins_be_copied() -> None:
+    """Make `openpmd_api.Mesh(mesh)` and the other copy constructors ask its `_copied_as`.
+
+    They take only C++ objects. Classes of ours under their names would break `type(x) is`.
+    """
+    theirs = openpmd_api.Attributable.__new__
+
+    def __new__(kind: Any, /, *arguments: Any, **named: Any) -> Any:
+        if len(arguments) == 1 and not named and hasattr(type(arguments[0]), "_copied_as"):
+            # Which classes have one depends on the version. pybind11 gives only this signature.
+            has_one = re.search(rf"arg0: [\w.]*\.{kind.__name__}\)", kind.__init__.__doc__ or "")
+            if has_one and isinstance(arguments[0], kind):
+                return arguments[0]._copied_as(kind)  # noqa: SLF001 - hidden from scripts
+        return theirs(kind)
+
+    openpmd_api.Attributable.__new__ = staticmethod(__new__)
+
+
 class _Proxy(wrapt.ObjectProxy):
     """Passes all on to the wrapped object, but lets the guard see each flush first."""
 
@@ -94,6 +115,11 @@ class _Proxy(wrapt.ObjectProxy):
         # wrapt keeps names that start with _self_ on the proxy, and sets others on `wrapped`.
         self._self_counter = counter
         self._self_append = append
+        let_stand_ins_be_copied()
+
+    def _copied_as(self, kind: type) -> "_Proxy":
+        proxy = _Proxy if kind is openpmd_api.Attributable else type(self)
+        return proxy(kind(self.__wrapped__), self._self_counter, self._self_append)
 
     def __getattr__(self, name: str) -> Any:
         # Not methods of ours: which of them exist depends on the class and on the version.
@@ -155,9 +181,12 @@ class _SharedStep(_Container):
             steps = self._self_counter.series.write_iterations()
             return _StepEach(steps, self._self_counter, self._self_append)[index]
         with self._self_append.request(index):
-            is_counted = self._self_counter.writing and self._self_counter.applies()
-            if is_counted and index not in self:
-                self._self_counter.before_shared_step()
+            try:
+                if self._self_counter.writing:
+                    self._self_counter.before_shared_step()
+            except EncodingGuardError:
+                if index not in self:  # only now, since it goes through all numbers
+                    raise
             iteration = self.__wrapped__[index]
         return self._watch(iteration)
 

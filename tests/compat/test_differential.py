@@ -1,5 +1,6 @@
 """Our stand-in against the real openpmd-api, name by name."""
 
+import json
 import pickle
 import re
 
@@ -66,6 +67,96 @@ def test_a_generated_series_reads_the_same(tmp_path, name, encoding):
 @pytest.mark.parametrize("path", [*REAL, ODD / "monitor_bp5_groups" / "s.bp5"], ids=name_of)
 def test_real_output_reads_the_same(path):
     assert unlisted_differences(path) == []
+
+
+def write_mesh(path, chunks, shape, standard="1.1.0", options=None, **properties):
+    series = real.Series(str(path), real.Access.create, json.dumps(options or {}))
+    series.openPMD = standard
+    mesh = series.iterations[0].meshes["rho"]
+    for name, value in properties.items():
+        setattr(mesh, name, value)
+    mesh.reset_dataset(real.Dataset(np.dtype("f8"), shape))
+    for offset, extent in chunks:
+        mesh.store_chunk(np.ones(extent), offset, extent)
+    series.close()
+    return str(path)
+
+
+def chunks_of(library, path):
+    mesh = library.Series(path, real.Access.read_only).iterations[0].meshes["rho"]
+    return [(chunk.offset, chunk.extent) for chunk in mesh.available_chunks()]
+
+
+@pytest.mark.parametrize("suffix", [".bp5", ".bp4", ".h5", ".json", ".toml"])
+@pytest.mark.parametrize("unit", [3.0, [3.0], [3.0, 4.0]], ids=str)
+def test_openpmd_2_reads_the_same(tmp_path, suffix, unit):
+    rank = 1 if unit == [3.0] else 2
+    properties = {
+        "axis_labels": ["t", "x"][:rank],
+        "grid_unit_dimension": [{real.Unit_Dimension.T: 1}, {real.Unit_Dimension.L: 1}][:rank],
+        "grid_unit_SI": unit,
+    }
+    shape = [2] * rank
+    path = write_mesh(tmp_path / f"s{suffix}", [([0] * rank, shape)], shape, "2.0.0", **properties)
+    assert unlisted_differences(path) == []
+    mesh = io.Series(path, io.Access.read_only).iterations[0].meshes["rho"]
+    assert mesh.grid_unit_SI == np.ravel(unit).tolist()
+
+
+@pytest.mark.parametrize("suffix", [".bp5", ".bp4", ".h5", ".json", ".toml"])
+@pytest.mark.parametrize(
+    "chunks",
+    [
+        [([1, 1], [3, 2])],
+        [([5, 2], [3, 2]), ([0, 0], [2, 4]), ([2, 0], [2, 4])],
+        [([0, 0], [4, 3]), ([2, 1], [4, 3])],
+        [([1, 0], [5, 2]), ([5, 3], [3, 1])],
+    ],
+    ids=["one", "unordered", "overlapping", "side by side"],
+)
+def test_the_chunks_of_a_partly_written_array(tmp_path, suffix, chunks):
+    options = {"hdf5": {"dataset": {"chunks": [2, 2]}}}
+    path = write_mesh(tmp_path / f"s{suffix}", chunks, [8, 4], options=options)
+    assert chunks_of(io, path) == chunks_of(real, path) != []
+
+
+@pytest.mark.parametrize("shape", [[30], [9, 8], [5, 6, 4], [3, 3, 3, 3]], ids=str)
+def test_scattered_cells_in_json_make_the_same_chunks(tmp_path, shape):
+    random = np.random.default_rng(0)
+    for share in np.linspace(0, 1, 12):
+        cells = np.argwhere(random.random(shape) < share).tolist()
+        chunks = [(cell, [1] * len(shape)) for cell in cells]
+        path = write_mesh(tmp_path / f"{share}.json", chunks, shape)
+        assert chunks_of(io, path) == chunks_of(real, path)
+
+
+def test_the_copy_constructors(generated):
+    def things(library):
+        series = library.Series(generated, real.Access.read_only)
+        iteration = next(iter(series.read_iterations()))
+        species, meshes = iteration.particles["e"], iteration.meshes
+        records = [meshes["E"], meshes["count"], species["position"], species["id"]]
+        others = [meshes, meshes["E"]["x"], species, species.particle_patches["offset"]]
+        return [series, iteration, *records, *others, real.Attributable(species)]
+
+    kinds = [kind for kind in vars(real).values() if isinstance(kind, type)]
+    kinds, copied = [kind for kind in kinds if issubclass(kind, real.Attributable)], set()
+    for theirs, ours in zip(things(real), things(io), strict=True):
+        for kind in kinds:
+            try:
+                expected = kind(theirs)
+            except TypeError:
+                with pytest.raises(TypeError):
+                    kind(ours)
+                continue
+            copy = pickle.loads(pickle.dumps(kind(ours)))
+            found = api_walk.differences(expected, copy)
+            assert [one for one in found if not is_listed(one, ops.open(generated))] == []
+            assert (repr(copy), copy.attributes) == (repr(expected), expected.attributes)
+            assert api_walk.plain(copy.my_path()) == api_walk.plain(expected.my_path())
+            assert copy.__class__ is kind and not hasattr(copy, "iteration_index")
+            copied.add(kind.__name__)
+    assert copied == {"Attributable", "Iteration", "Mesh", "Record"}
 
 
 def test_the_walk_notices_a_wrong_value_a_wrong_type_and_a_missing_name(generated, monkeypatch):

@@ -5,6 +5,7 @@ shares unfinished files within a process, and openpmd-api keeps all attributes i
 """
 
 import functools
+import operator
 import os
 import sys
 import weakref
@@ -19,6 +20,7 @@ import numpy as np
 
 from ...errors import DestinationError
 from ...guarding import open_series
+from ...guarding.proxy import let_stand_ins_be_copied
 from ...guarding.target import api_pattern, planned_engine
 from ...real_api import real_openpmd_api
 
@@ -48,6 +50,7 @@ class Handover:
         self.has_given_iterations = False
         # Of the path that the script asked for, if that was redirected.
         self.redirected: Handover | None = None
+        let_stand_ins_be_copied()
         open_series.readers.add(self)
         if self._id_at_open and planned_engine(path, {}) is None:
             _of_single_files.add(self)
@@ -139,6 +142,7 @@ class Owner(NamedTuple):
     access: Any
     format: str
     encoding: str
+    is_openpmd_2: bool
     handover: Handover
 
 
@@ -243,6 +247,15 @@ class Attributable:
         """The names that lead here from the root of the file."""
         return []
 
+    def _copied_as(self, kind: type) -> "Attributable":
+        """For the copy constructor of the real class `kind`, which this is an instance of."""
+        own: Any = next(one for one in type(self).__mro__ if one.__name__ == kind.__name__)
+        if own is Attributable:
+            return _AttributesOf(self)
+        copy: Attributable = object.__new__(own)
+        vars(copy).update(vars(self))
+        return copy
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """`isinstance` asks this, so a script's tests against the real classes hold."""
@@ -288,6 +301,29 @@ class Attributable:
         """There is nothing to do, since values are read when they are asked for."""
 
     iteration_flush = series_flush
+
+
+class _AttributesOf(Attributable):
+    """What `Attributable(thing)` gives."""
+
+    def __init__(self, whole: Any) -> None:
+        self._whole = whole
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _AttributesOf, (self._whole,)
+
+    _origin = property(operator.attrgetter("_whole._origin"))
+    _attrs = property(operator.attrgetter("_whole._attrs"))
+    _group = property(operator.attrgetter("_whole._group"))
+
+    def _real_in(self, series: Any) -> Any:
+        return api.Attributable(self._whole._real_in(series))  # noqa: SLF001 - same base class
+
+    def __repr__(self) -> str:
+        return f"<openPMD.Attributable with '{len(self._attrs)}' attribute(s)>"
+
+
+_AttributesOf.__name__ = "Attributable"
 
 
 def _as_python(value: Any) -> Any:

@@ -87,7 +87,8 @@ class OpenSeries:
     @cached_property
     def origin(self) -> Owner:
         series = self.series
-        return Owner(self.given, self.access, series.format, series.encoding, self.handover)
+        is_2 = str(series.attrs.get("openPMD")).startswith("2.")
+        return Owner(self.given, self.access, series.format, series.encoding, is_2, self.handover)
 
     @property
     def numbers(self) -> Sequence[int]:
@@ -96,6 +97,10 @@ class OpenSeries:
         if self._numbers is None:
             self._numbers = self.series.indices
         return self._numbers
+
+    def has(self, number: Any) -> bool:
+        """Only for an unknown number does it look whether the writer has gone on."""
+        return _is_among(self._numbers or (), number) or _is_among(self.numbers, number)
 
     def _refresh(self) -> None:
         if self.series.refresh():
@@ -108,6 +113,8 @@ class OpenSeries:
 
     def items(self, kind: type[Wrapper]) -> Iterator[tuple[int, Wrapper]]:
         """It reads nothing after a handover, since the files may then have changed."""
+        if self.is_followed:
+            self._refresh()
         for iteration in self.series:
             yield iteration.index, self.wrap(kind, iteration)
             if self.handover.series is not None:
@@ -146,6 +153,11 @@ class OpenSeries:
         self.handover.close()
         if self._series is not None:
             self._series.close()
+
+
+def _is_among(numbers: Sequence[int], number: Any) -> bool:
+    at = bisect.bisect_left(numbers, number)
+    return at < len(numbers) and bool(numbers[at] == number)
 
 
 def _anchored(path: str) -> str:
@@ -267,9 +279,7 @@ class Iteration_Container(Attributable):
         return self._source.get(operator.index(number))
 
     def __contains__(self, number: object) -> bool:
-        numbers = self._source.numbers
-        at = bisect.bisect_left(numbers, number) if isinstance(number, Real) else len(numbers)
-        return at < len(numbers) and bool(numbers[at] == number)
+        return isinstance(number, Real) and self._source.has(number)
 
     def __iter__(self) -> Iterator[int]:
         return iter(self._source.numbers)

@@ -9,6 +9,7 @@ import numpy as np
 import openpmd_stream as ops
 
 from .attributable import Attributable, Owner, api, as_list, attribute, floats
+from .chunks import chunks_from_rows
 
 # What `load_chunk` takes for "from the start" and "to the end", whatever the rank.
 START, REST = (0,), (2**32 - 1,)
@@ -219,11 +220,23 @@ class Record_Component(ApiNode):
     def available_chunks(self) -> Any:
         self._require_values()
         table = getattr(api, "ChunkTable", list)  # a list before 0.17
-        if self.constant or not self._node.shape:
-            return table([api.WrittenChunkInfo([0] * self.ndim, self.shape)])
-        self._note_open_file()
+        return table([api.WrittenChunkInfo(*chunk) for chunk in self._chunks()])
+
+    def _chunks(self) -> list[tuple[Sequence[int], Sequence[int]]]:
+        """The offset and the extent of each."""
+        if not self.constant:
+            self._note_open_file()
+        # openpmd-api does not ask HDF5 what was written.
+        if self.constant or not self._node.shape or self._origin.format == "hdf5":
+            return [([0] * self.ndim, self.shape)]
         blocks = self._node.blocks()
-        return table([api.WrittenChunkInfo(block.offset, block.extent) for block in blocks])
+        if self._origin.format not in ("json", "toml"):
+            return [(block.offset, block.extent) for block in blocks]
+        rows = (tuple((cut.start, cut.stop) for cut in block.slices) for block in blocks)
+        return [
+            ([start for start, _ in chunk], [end - start for start, end in chunk])
+            for chunk in chunks_from_rows(rows)
+        ]
 
     def __getitem__(self, key: Any) -> Any:
         self._require_values()
@@ -354,9 +367,14 @@ class Mesh(_BaseRecord, Mesh_Record_Component):
     geometry_string = attribute("geometry")
     grid_global_offset = attribute("gridGlobalOffset", floats)
     grid_spacing = attribute("gridSpacing", floats)
-    # openPMD 2.0 allows one for each axis.
-    grid_unit_SI = attribute("gridUnitSI")
     time_offset = attribute("timeOffset", float)
+
+    def _grid_unit(self) -> Any:
+        """openPMD 2.0 has one for each axis, so there it is a list however it is stored."""
+        units = floats(self.get_attribute("gridUnitSI"))
+        return units if self._origin.is_openpmd_2 or len(units) != 1 else units[0]
+
+    grid_unit_SI = property(_grid_unit, attribute("gridUnitSI").fset)
 
     @property
     def geometry(self) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 import openpmd_stream as ops
 
 from ...errors import ArgumentError
@@ -116,7 +118,12 @@ class Series(Attributable, metaclass=_SeriesType):
 
     @property
     def _attrs(self) -> Mapping[str, Any]:
-        return self._source.series.attrs
+        attrs = self._source.series.attrs
+        mask = attrs.get("openPMDextension")
+        # The short form of JSON stores no type, and openpmd-api knows this one.
+        if isinstance(mask, np.int64):
+            return {**attrs, "openPMDextension": mask.astype(np.uint32)}
+        return attrs
 
     def my_path(self) -> AttributablePath:
         return path_within(self._source.given, [], self._source.access)
