@@ -65,6 +65,8 @@ class View:
     )
     # By the index's count of changes.
     _known_readable: dict[int, _Readable] = field(default_factory=dict, init=False, repr=False)
+    # The latest numbers without the faulty ones, which most refreshes leave as they are.
+    _kept: dict[str, Sequence[int]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def path(self) -> str:
@@ -128,7 +130,10 @@ class View:
             lost = sorted(number for number in faulty if has(numbers, number))
             for number in lost:
                 self.log.skip(number, self.index.fault(number))
-            return [number for number in numbers if number not in faulty] if lost else numbers
+            if lost and (self._kept.get("of") is not numbers or self._kept["lost"] != lost):
+                kept = [number for number in numbers if number not in faulty]
+                self._kept.update(of=numbers, lost=lost, kept=kept)
+            return self._kept["kept"] if lost else numbers
         found = []
         with listing_progress.get()("files") as progress:
             for number in self.readable(numbers):
@@ -253,10 +258,14 @@ class View:
         return self.known_problems()
 
     def refresh(self) -> list[int]:
-        before = set(self.indices)
+        before = self.readable_numbers()
         self.index.refresh()
         self.log.announce(self.index.problems())
-        return [number for number in self.indices if number not in before]
+        after = self.readable_numbers()
+        # A loop may ask at each iteration, so the usual cases do not go through all numbers.
+        if after is before or after[: len(before)] == before:
+            return list(after[len(before) :])
+        return sorted(set(after).difference(before))
 
     def close(self) -> None:
         self.index.close()

@@ -44,7 +44,8 @@ class Files:
         if not self._members:
             names = self._pattern.existing()
             self._members = {file_id(os.path.join(self._pattern.folder, name)) for name in names}
-        return self._members - {""}
+            self._members.discard("")
+        return self._members
 
     def overlap(self, other: "Files") -> bool:
         if self._shares_a_name_with(other) or other._shares_a_name_with(self):  # noqa: SLF001 - same class
