@@ -7,9 +7,9 @@ def main() -> None:
     words = sys.argv[1:]
     # `run SCRIPT` has nothing to parse, and importing click takes as long as starting Python.
     if len(words) > 1 and words[0] == "run" and not words[1].startswith("-"):
-        from .compat import settings
+        from .compat import launch, settings
 
-        settings.start_python(["--", *words[1:]], settings.RunSettings())
+        launch.start(words[1], words[2:], settings.RunSettings())
     from . import cli
 
     cli.main()

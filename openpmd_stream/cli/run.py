@@ -97,8 +97,11 @@ def command(
     """Run an openpmd-api or openPMD-viewer script on our reader, unchanged.
 
     Our options come before SCRIPT, and all that follows it is the script's. So is the exit status.
+    SCRIPT may also be a command on the PATH, such as openpmd-ls, unless a file here has its name.
     """
-    from ..compat import settings
+    from ..compat import launch, settings
 
-    words = ["-m" if is_module else "--", script, *arguments]
-    settings.start_python(words, settings.checked(redirect, timeout, max_steps))
+    checked = settings.checked(redirect, timeout, max_steps)
+    if is_module:
+        launch.start_python(["-m", script, *arguments], checked)
+    launch.start(script, list(arguments), checked)

@@ -1,4 +1,4 @@
-"""What `install` does to openpmd-api, openPMD-viewer and h5py when a script imports them.
+"""What `install` does to openpmd-api, its commands, openPMD-viewer and h5py as they are imported.
 
 wrapt has such import hooks too, but importing it takes longer than starting Python.
 """
@@ -14,11 +14,14 @@ from typing import Any
 
 # By module name. Each is removed when it runs.
 _pending: dict[str, Callable[[ModuleType], None]] = {}
+# The modules of openpmd-api's commands, and their hooks in tools.py.
+_TOOLS = {"openpmd_api.ls.__main__": "patch_ls", "openpmd_api.pipe.__main__": "patch_pipe"}
 
 
 def register() -> None:
     """A hook runs when its module has been imported, which may be at once."""
     _pending.update(openpmd_api=_replace_api, openpmd_viewer=_patch_viewer, h5py=_patch_h5py)
+    _pending.update(dict.fromkeys(_TOOLS, _patch_tool))
     sys.meta_path.insert(0, _Finder())
     for name in list(_pending):
         if sys.modules.get(name) is not None:
@@ -53,6 +56,12 @@ class _HookedLoader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
+    def get_code(self, name: str) -> Any:
+        """`python -m` runs this code and imports nothing, so no hook would run."""
+        if name not in _TOOLS:
+            return self._loader.get_code(name)
+        return compile(f"from {name} import main\nraise SystemExit(main())", f"<{name}>", "exec")
+
     def exec_module(self, module: ModuleType) -> None:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
@@ -67,6 +76,10 @@ def _replace_api(real: ModuleType) -> None:
 
 def _patch_viewer(viewer: ModuleType) -> None:
     importlib.import_module(f"{__package__}.viewer_reader").use_everywhere(viewer)
+
+
+def _patch_tool(module: ModuleType) -> None:
+    getattr(importlib.import_module(f"{__package__}.tools"), _TOOLS[module.__name__])(module)
 
 
 def _patch_h5py(h5py: ModuleType) -> None:

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from ..arguments import checked_limit, checked_timeout
 from ..errors import ArgumentError
@@ -82,16 +82,6 @@ def environment_for(settings: RunSettings) -> dict[str, str]:
     folders = dict.fromkeys([_STARTUP_FOLDER, *(given.split(os.pathsep) if given else [])])
     message = {"prefix": sys.prefix, "process": os.getpid(), "settings": settings._asdict()}
     return {"PYTHONPATH": os.pathsep.join(folders), _VARIABLE: json.dumps(message)}
-
-
-def start_python(words: list[str], settings: RunSettings) -> NoReturn:
-    """Replace this process with `python WORDS`, which begins with `install`."""
-    command, variables = [sys.executable, *words], os.environ | environment_for(settings)
-    if os.name == "nt":  # there, exec would return to the shell at once
-        import subprocess
-
-        sys.exit(subprocess.call(command, env=variables))
-    os.execve(sys.executable, command, variables)
 
 
 def redirected(path: str) -> str:

@@ -1,6 +1,7 @@
 """`openpmd-stream run`, beside `python`. This file also passes on openpmd-api 0.15 and 0.16."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -106,6 +107,122 @@ def test_exit_status_and_traceback_are_pythons(code, status):
 
 def test_a_missing_script_is_reported_as_python_does():
     assert the_same_under_both("absent.py")[0] == 2
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Puts one on the PATH, before those of this environment."""
+    folders = [str(tmp_path / "bin"), os.path.dirname(sys.executable), os.environ["PATH"]]
+    monkeypatch.setenv("PATH", os.pathsep.join(folders))
+
+    def install(text, name="tool"):
+        os.chmod(script(text, f"bin/{name}"), 0o755)
+        return name
+
+    return install
+
+
+WHICH_READER = "import openpmd_api as io; print(io.__name__.partition('.')[0])"
+
+
+@pytest.mark.parametrize("options", [[], ["--max-steps", 3]], ids=["plain", "with an option"])
+@pytest.mark.parametrize(
+    ("ending", "status"), [("sys.exit(7)", 7), ("os.kill(os.getpid(), 15)", -signal.SIGTERM)]
+)
+def test_a_command_on_the_path_runs_as_from_a_shell(command, options, ending, status):
+    code = f"import os, sys\nprint(sys.argv, sys.path, input(), flush=True)\n{ending}"
+    words = [command(f"#!{sys.executable}\n{code}"), "--timeout", "--", "two words", ""]
+    ours = under_run(*options, *words, input="typed\n")
+    assert ours == finish(words, input="typed\n") and ours[0] == status
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        f"#!{sys.executable} -I",
+        "#!/usr/bin/env python3",
+        "#!/usr/bin/env -S A=b python -E",
+        f"#!/bin/sh\n'''exec' \"{sys.executable}\" \"$0\" \"$@\"\n' '''",
+    ],
+    ids=["isolated", "env", "env with options", "through sh"],
+)
+def test_a_python_command_gets_our_reader(command, head):
+    assert under_run(command(f"{head}\n{WHICH_READER}")) == (0, "openpmd_stream\n", "")
+
+
+def test_python_itself_is_a_command(command):
+    assert under_run("python", "-c", WHICH_READER) == (0, "openpmd_stream\n", "")
+
+
+def test_a_command_of_another_python_runs_on_ours_and_says_so(command):
+    status, out, err = under_run(command(f"#!/other/bin/python3.12\n{WHICH_READER}"))
+    assert (status, out) == (0, "openpmd_stream\n") and "for /other/bin/python3.12" in err
+
+
+def test_what_python_would_run_here_wins_over_a_command(command):
+    command(f"#!{sys.executable}\nprint('command')")
+    script("print('file')", "tool")
+    assert under_run("tool")[1] == "file\n"
+    os.remove("tool")
+    os.mkdir("tool")
+    assert under_run("tool")[1] == "command\n"
+    script("print('folder')", "tool/__main__.py")
+    assert under_run("tool")[1] == "folder\n"
+
+
+def test_a_command_that_is_not_python_runs_and_is_named(command):
+    code = f'#!/bin/sh\necho "$@"\nyes | head -1\npython -c "{WHICH_READER}"\nkill -PIPE $$'
+    status, out, err = under_run(command(code), "--help", "a  b")
+    assert (status, out) == (-signal.SIGPIPE, "--help a  b\ny\nopenpmd_stream\n")
+    assert "bin/tool is not a Python script" in err and err.count("\n") == 1
+    status, _, err = under_run("false")
+    assert status == 1 and f"{shutil.which('false')} is not a Python script" in err
+
+
+@pytest.mark.parametrize("text", ["#!/absent/shell\n", "no program"])
+def test_a_command_that_cannot_start_says_why(command, text):
+    status, _, err = under_run(command(text))
+    assert status == 126 and "bin/tool cannot be started" in err and "Traceback" not in err
+
+
+@pytest.mark.parametrize("words", [[RING_HDF5], [], ["--version"], ["a.h5", "b.h5"]], ids=len)
+def test_openpmd_ls_prints_the_same(command, words):
+    assert under_run("openpmd-ls", *words) == finish(["openpmd-ls", *words])
+
+
+@pytest.mark.parametrize("start", [["openpmd-ls"], ["-m", "openpmd_api.ls"]], ids=str)
+def test_openpmd_ls_reads_with_our_reader(command, start):
+    status, out, err = under_run("--redirect", f"old.h5={RING}", *start, "old.h5")
+    assert (status, err) == (0, "") and "number of iterations: 30 (groupBased)" in out
+    status, out, err = under_run(*start, "absent.h5")
+    assert (status, out) == finish(["openpmd-ls", "absent.h5"])[:2] and "absent.h5" in err
+
+
+@pytest.mark.parametrize("start", [["openpmd-pipe"], ["-m", "openpmd_api.pipe"]], ids=str)
+def test_openpmd_pipe_reads_with_our_reader(command, start):
+    monitor.write("m.h5", steps=3)
+    theirs = finish(["openpmd-pipe", "--infile", "m.h5", "--outfile", "theirs.json"])
+    words = [*start, "--infile", "old.h5", "--outfile", "ours.json"]
+    assert under_run("--redirect", "old.h5=m.h5", *words) == theirs and theirs[0] == 0
+    assert [monitor.check(iteration) for iteration in ops.open("ours.json")] == [0, 1, 2]
+    with open("ours.json") as ours, open("theirs.json") as expected:
+        assert ours.read() == expected.read()
+
+
+def test_copy_constructors_take_what_is_read_and_what_is_guarded():
+    code = """
+    iteration = io.Iteration(series.iterations[1])
+    print(io.Record(iteration.particles["beam"]["position"])["x"].shape, iteration.time)
+    out = io.Series("m.bp5", io.Access.create, '{"iteration_encoding": "group_based"}')
+    io.Attributable(out).set_attribute("note", "kept")
+    copy = io.Iteration(out.write_iterations()[4])
+    copy.time = 2.0
+    print(type(io.Attributable(copy.meshes)) is io.Attributable, out.iterations[4].time)
+    print(out.get_attribute("note"), flush=True)
+    copy.close()
+    """
+    status, out, _ = the_same_under_both(script(READ + textwrap.dedent(code)), RING_HDF5)
+    assert status == 0 and out.endswith("True 2.0\nkept\n")
 
 
 @pytest.mark.parametrize("words", [[], ["--max-steps", 3]], ids=["plain", "with an option"])
