@@ -1,8 +1,12 @@
 """Any other protocol that fsspec knows."""
 
+import atexit
 import errno
 import os
+import threading
+import weakref
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -44,8 +48,14 @@ class Fsspec:
         if os.getpid() not in self._connections:
             import fsspec
 
-            found = _explained(self._shown, lambda: fsspec.url_to_fs(self._text, **self._options))
-            self._connections.setdefault(os.getpid(), found)
+            def connect() -> Any:
+                return fsspec.url_to_fs(self._text, **self._options)
+
+            with _shared().turn:  # opening an archive reads from its server
+                if os.getpid() not in self._connections:
+                    found = _explained(self._shown, connect)
+                    _shared().hold(found[0], self)
+                    self._connections[os.getpid()] = found
         return self._connections[os.getpid()]
 
     def _ask(self, url: Url, question: Callable[[Any, str], Result], absent: Result) -> Result:
@@ -58,7 +68,8 @@ class Fsspec:
             except (FileNotFoundError, NotADirectoryError):
                 return absent
 
-        return _explained(url, ask)
+        with nullcontext() if _serves_threads(system) else _shared().turn:
+            return _explained(url, ask)
 
     def status(self, url: Url) -> Status | None:
         def info(system: Any, path: str) -> Any:
@@ -84,14 +95,73 @@ class Fsspec:
         return self._ask(url, listing, [])
 
     def fetch(self, url: Url, offset: int, count: int) -> tuple[bytes, Status | None]:
-        def read(system: Any, path: str) -> bytes:
-            return bytes(system.cat_file(path, start=offset, end=offset + count))
-
-        data = self._ask(url, read, b"")
+        try:
+            data = self._read(url, offset, count)
+        except (AccessError, ArgumentError):
+            # Each store refuses a range beyond the end in its own words, so the size decides.
+            status = self.status(url)
+            if status is None:
+                raise
+            data = self._read(url, offset, min(count, status.st_size - offset))
         if len(data) > count:
             message = f"{url} cannot be read: its server ignores ranges. Download the series."
             raise AccessError(message, errno.EPROTO, str(url))
         return data, self.status(url)
+
+    def _read(self, url: Url, offset: int, count: int) -> bytes:
+        def read(system: Any, path: str) -> bytes:
+            return bytes(system.cat_file(path, start=offset, end=offset + count))
+
+        # HTTP cannot spell an empty range, and S3 answers the attempt with the whole object.
+        return self._ask(url, read, b"") if count > 0 else b""
+
+
+def _serves_threads(system: Any) -> bool:
+    """Only asynchronous file systems promise that, unless they wrap one that is not."""
+    parts = [system, *vars(system).values()]
+    return all(getattr(part, "async_impl", part is not system) for part in parts)
+
+
+class _Shared:
+    """fsspec shares a connection between openings, and along chains. So one lock guards them all.
+
+    A file system also talks when it is collected, to close its file or its channel. In another
+    thread or in a forked child that would garble the connection, so we choose the moment.
+    """
+
+    def __init__(self) -> None:
+        self.turn = threading.RLock()
+        self._in_use: list[tuple[weakref.ref[Fsspec], Any]] = []
+        self._cached: dict[int, Any] = {}
+
+    def hold(self, system: Any, user: Fsspec) -> None:
+        """Call it in turn. It lets go of those whose users are gone."""
+        self._in_use = [one for one in self._in_use if one[0]() is not None]
+        self._in_use.append((weakref.ref(user), system))
+        # fsspec keeps these for good, but drops them in a forked child. An archive's file is `of`.
+        while system is not None:
+            if getattr(system, "cachable", False):
+                self._cached[id(system)] = system
+            system = getattr(getattr(system, "of", system), "fs", None)
+        # Anew, so that it runs before the exit handler of the library that has just connected.
+        atexit.unregister(self._close_archives)
+        atexit.register(self._close_archives)
+
+    def _close_archives(self) -> None:
+        """Later in the exit, no thread is left to take the server's reply."""
+        if self is _shared() and self.turn.acquire(timeout=1):
+            for _, system in self._in_use:
+                with suppress(Exception):  # it is no archive, or its server is gone
+                    system.of.close()
+            self.turn.release()
+
+
+# By the process: a forked child would wait for a thread that it does not have.
+_by_process: dict[int, _Shared] = {}
+
+
+def _shared() -> _Shared:
+    return _by_process.get(os.getpid()) or _by_process.setdefault(os.getpid(), _Shared())
 
 
 def _explained(shown: str, call: Callable[[], Result]) -> Result:
