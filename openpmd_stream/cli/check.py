@@ -62,7 +62,7 @@ def command(
         })  # fmt: skip
     elif known is None:
         kind = verdict.format.upper() + (f", {verdict.encoding}-based" if verdict.encoding else "")
-        say(f"{verdict.path} is {kind}. Its metadata does not grow quadratically.")
+        say(f"{verdict.path} is {kind}.")
     else:
         say(f"{verdict.path} is BP5, group-based. {WHY}")
         say(f"So far: {known.steps} steps, {format_size(known.metadata_bytes)} of metadata.")
@@ -73,8 +73,9 @@ def command(
         if exceeded:
             state = "is passed" if known.steps > max_steps else "will be passed"
         say(f"The limit of {max_steps} steps {state}.")
-        say("To keep the next run's metadata small, change a setting.")
-        say("\n".join(verdict.settings))
+        if exceeded or not planned_steps:
+            say("To keep the next run's metadata small, change a setting.")
+            say("\n".join(verdict.settings))
     if exceeded or not is_readable:
         name_problems([*damage, *unfinished])
         if not is_readable:

@@ -85,7 +85,7 @@ def _print(facts: dict[str, Any], problems: list[str]) -> None:
         data_size += ", with its metadata"
     rows = {
         "Format": f"{kind}, openPMD {facts['openpmd']}",
-        "Producer": facts["producer"] or "not stated",
+        "Producer": facts["producer"],
         "Iterations": iterations,
         "Data": data_size,
         "Metadata": None if metadata is None else format_size(metadata),
@@ -108,7 +108,10 @@ def _print(facts: dict[str, Any], problems: list[str]) -> None:
         shape = " x ".join(map(str, record["shape"]))
         note = "  constant" if record["constant"] else ""
         records.append(f"{path:<{width}}  {record['dtype']:<8} {shape}{note}")
-    meshes = [f"{name}: {_describe_grid(grid)}" for name, grid in facts["meshes"].items()]
+    on_grid: dict[str, list[str]] = {}
+    for name, grid in facts["meshes"].items():
+        on_grid.setdefault(_describe_grid(grid), []).append(name)
+    meshes = [f"{', '.join(names)}: {grid}" for grid, names in on_grid.items()]
     for title, lines in ("Records", records), ("Meshes", meshes), ("Problems", problems):
         if lines:
             say(f"\n{title}")

@@ -28,6 +28,7 @@ from .report import Report
 from .sinks import Sink
 from .state import describe
 from .writers import library_for
+from .writers.codecs import who_cannot_read
 
 # A bad sector should not keep the rest from being copied, but a dead server ends the job.
 _MOST_FAILURES = 20
@@ -62,7 +63,9 @@ def account_for_deleted(
 def account_for(report: Report, view: View, sink: Sink) -> None:
     """Add what the source lacks, what was not asked for, and what lies beside it."""
     target = sink.target
-    report.library = library_for(target) if report.converted else None
+    if report.converted:
+        report.library = library_for(target)
+        report.notes += who_cannot_read(target)
     report.problems = list(_without(view.known_problems(), set(report.only_in_copy)))
     held = {*sink.numbers(), *report.converted}
     named = (n for p in report.problems if p.kind == "unfinished" for n in p.iterations)
@@ -74,7 +77,10 @@ def account_for(report: Report, view: View, sink: Sink) -> None:
     total = len(view.index.numbers)
     skipped = total - len(view.numbers)
     if skipped:
-        report.left_out.append(f"{skipped} of {total} iterations ({describe(view.selections)})")
+        # Turns and monitors are lists of iterations, whose lengths add nothing to the count.
+        is_listed = any(selection.indices is not None for selection in view.selections)
+        how = "" if is_listed else f" ({describe(view.selections)})"
+        report.left_out.append(f"{skipped} of {total} iterations{how}")
     if target.paths.include:
         report.left_out.append(f"all paths but {', '.join(target.paths.include)}")
     if target.paths.exclude:

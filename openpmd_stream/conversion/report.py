@@ -1,16 +1,21 @@
 """What a conversion or a verification found."""
 
+import os
+import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from ..index.base import paths_in
 from ..index.pattern import Pattern
 from ..problems import Problem, name_iterations
 from ..sizes import format_size
+from ..sources.paths import split
 from ..storage.base import SEARCHED
 from ..storage.formats import is_stream
 from ..text import one_line
 
 _MOST_LINES = 12
+_MOST_NAMES = 5
 # The kinds of problem that keep a copy from being complete.
 GAPS = {
     "unreadable": "part of the source is unreadable",
@@ -91,7 +96,6 @@ class Report:
     (30, False, True)
     >>> print(report)
     Wrote 30 iterations to ...
-    Written by h5py ...
     The source is fully copied, and every byte of the copy is verified...
     """
 
@@ -174,7 +178,8 @@ class Report:
 
     def __str__(self) -> str:
         lines = [self._headline()]
-        if self.library:
+        # The usual libraries, without compression, ask nothing of whoever reads the copy.
+        if self.library and not re.fullmatch(r"(adios2|h5py) \S+", self.library):
             verb = "It would be written" if self.dry_run else "Written"
             lines.append(f"{verb} by {self.library}.")
         lines += [*self.notes, *self._rewritten_files()]
@@ -203,20 +208,45 @@ class Report:
         if self.unfinished:
             which = name_iterations(self.unfinished)
             lines.append(f"In {which}, the copy may hold values that nobody wrote.")
-        if self._is_from_convert and not (self.has_end_mark or self.dry_run):
+        # Any other copy is told to keep its source anyway.
+        if self._is_from_convert and self._holds_all_current_outputs() and not self.has_end_mark:
             lines.append(
                 "A file-based source has no end mark: let `verify` judge whether its run has ended "
                 "before you delete it."
             )
-        lines += _some([f"In the folder, and not in this copy: {p}" for p in self.only_in_folder])
+        lines += self._rest_of_folder()
         lines += self._verdict()
         if self.folder is None:
-            lines += [f"Beside the source, and not in this copy: {p}" for p in self.other_series]
+            beside = [f"Beside the source, and not in this copy: {p}" for p in self.other_series]
+            lines += _some(beside)
         return "\n".join(map(one_line, lines))
 
     @property
     def _is_from_convert(self) -> bool:
         return bool(self.converted or self.free_bytes)
+
+    def _rest_of_folder(self) -> list[str]:
+        """One line, in which logs and decks never crowd out another series."""
+        if self.folder is None or not self.only_in_folder:
+            return []
+        folders = [f"{folder}/" for folder in paths_in(self.folder)]
+        shared = os.path.commonprefix(folders)  # noqa: RUF071 - commonpath would mangle a URL
+        start = max(shared.rfind("/"), shared.rfind(os.sep)) + 1
+        patterns = {path: Pattern.parse(path) for path in self.other_series}
+
+        def series_of(path: str) -> str:
+            folder, name = split(path)
+            for series, pattern in patterns.items():
+                if pattern and pattern.folder == folder and pattern.number_in(name) is not None:
+                    return series
+            return path
+
+        paths = list(dict.fromkeys(map(series_of, self.only_in_folder)))
+        paths.sort(key=lambda path: path not in patterns)
+        most = max(_MOST_NAMES, min(len(patterns), _MOST_LINES))
+        names = ", ".join(path[start:] for path in paths[:most])
+        more = f" and {len(paths) - most} more; --json lists all" * (len(paths) > most)
+        return [f"In the folder, and not in this copy: {names}{more}."]
 
     def _what_is_given_up(self) -> list[str]:
         again = sorted({n for p in self.given_up if p.kind == "replaced" for n in p.iterations})
@@ -282,6 +312,9 @@ class Report:
     def _headline(self) -> str:
         count = "1 iteration" if len(self.converted) == 1 else f"{len(self.converted)} iterations"
         earlier = f" {len(self.present)} were there already." if self.present else ""
+        if self._is_from_convert and self.present and not self.converted:
+            held = "1 iteration" if len(self.present) == 1 else f"{len(self.present)} iterations"
+            return f"Nothing to write: {self.destination} has {held} already."
         if self.dry_run:
             shape = ", one file each," if Pattern.parse(self.destination) else ""
             return (

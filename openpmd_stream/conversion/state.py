@@ -284,5 +284,7 @@ def describe(selections: tuple[Selection, ...]) -> str:
     for start, stop, every, indices in selections:
         named = {"start": start, "stop": stop, "every": every if every > 1 else None}
         parts += [f"{name} {value}" for name, value in named.items() if value is not None]
-        parts += [f"{len(indices)} listed iterations"] if indices is not None else []
+        if indices is not None:  # it is drawn from what the selections before it have left
+            listed = f"{len(indices)} listed iteration" + "s" * (len(indices) != 1)
+            parts = [part for part in parts if "listed" not in part] + [listed]
     return ", ".join(parts)

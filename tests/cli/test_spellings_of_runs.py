@@ -64,7 +64,8 @@ def test_a_folder_is_complete_only_if_it_holds_nothing_else(run, tmp_path):
     assert (report.complete, report.lost, report.only_in_folder) == (False, False, rest)
     assert "fully copied" not in str(report)
     done = invoke("verify", run, copy, "--ended")
-    assert done.exit_code == 1 and all(path in done.stdout for path in rest)
+    assert done.exit_code == 1
+    assert "this copy: diags/openPMD/particles_lost.bp4, .notes, deck.in.\n" in done.stdout
     assert f"Keep {run}." in done.stderr
     assert not ops.verify(run, copy, allow_partial=True).complete
     assert ops.verify(report.source, copy).complete

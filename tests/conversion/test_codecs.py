@@ -49,7 +49,7 @@ def test_a_compressed_copy_is_smaller_or_refused(tmp_path, name):
     source, copy = write(tmp_path / "s.bp5", ARRAYS), tmp_path / "copy" / name
     plain = ops.convert(source, copy)
     assert plain.library.split()[0] in (["h5py"] if "h5" in name else ["adios2", "openpmd-api"])
-    assert f"Written by {plain.library}." in str(plain)
+    assert ("Written by" in str(plain)) == plain.library.startswith("openpmd-api")
     assert ops.verify(source, copy).library is None
 
     usable = ["blosc", "bzip2"] if "%T" in name else ["blosc"]
@@ -66,3 +66,15 @@ def test_a_compressed_copy_is_smaller_or_refused(tmp_path, name):
     assert compressed.bytes_written < plain.bytes_written - SMOOTH.nbytes // 2
     for path, values in ARRAYS.items():
         assert np.array_equal(ops.open(copy)[0][path][...], values)
+
+
+@pytest.mark.parametrize("name", ["c_%T.bp5", "c_%T.h5"])
+@pytest.mark.parametrize("dry_run", [False, True])
+def test_the_report_names_the_readers_that_lack_the_codec(tmp_path, name, dry_run):
+    source, copy = write(tmp_path / "s.bp5", ARRAYS), tmp_path / "copy" / name
+    assert ops.convert(source, copy, dry_run=True).notes == []
+    report = ops.convert(source, copy, compress=True, dry_run=dry_run)
+    codec, text = report.library.rpartition(" ")[2], str(report)
+    assert f"ritten by {report.library}." in text
+    assert ("conda-forge's openpmd-api and ImpactX" in text) == (codec == "blosc")
+    assert (f"lack {codec}" in text and "leave out --compress" in text) == (codec != "gzip")

@@ -13,6 +13,11 @@ _BZIP2_LEVEL = 1
 BZIP2 = {"type": "bzip2", "parameters": {"blockSize100k": str(_BZIP2_LEVEL)}}
 # More than the header that ADIOS2 puts before a compressed block.
 _HEADER_BYTES = 128
+# Each build of ADIOS2 has its own codecs. Every HDF5 has gzip.
+_READERS_WITHOUT = {
+    "blosc": "conda-forge's openpmd-api and ImpactX, and PyPI's adios2,",
+    "bzip2": "PyPI's openpmd-api and adios2, and this package when it uses them,",
+}
 
 
 def codec_for(target: Target) -> str | None:
@@ -34,6 +39,17 @@ def codec_for(target: Target) -> str | None:
         f"{target.place.path} cannot be compressed: the installed openpmd-api lacks {lacks}. "
         "Copy to .h5, leave out --compress, or install PyPI's openpmd-api, which has blosc."
     )
+
+
+def who_cannot_read(target: Target) -> list[str]:
+    """A note for the report, if common readers lack the copy's codec."""
+    codec = codec_for(target)
+    if codec not in _READERS_WITHOUT:
+        return []
+    return [
+        f"{_READERS_WITHOUT[codec]} lack {codec}, so they cannot read this copy. For them, copy "
+        "to .h5 or leave out --compress."
+    ]
 
 
 def shrinks_with_bzip2(array: Array, target: Target) -> bool:
