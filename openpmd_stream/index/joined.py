@@ -3,6 +3,7 @@
 import bisect
 import copy
 import itertools
+import math
 from array import array
 from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -25,6 +26,10 @@ class _Part:
     """One whose own iteration numbers are those of the run."""
 
     date: datetime | None = None
+    # Its highest number, once a later part follows. Until then it may grow.
+    end: float = math.inf
+    # The highest `end` of it and the parts before it.
+    reach: float = math.inf
 
     def __init__(self, index: SeriesIndex) -> None:
         self.index, self.periods = index, 0
@@ -121,6 +126,7 @@ class JoinedIndex(SeriesIndex):
         for index, first in ordered:
             self._release(len(self._waiting))
             part = self._going_on(index, first)
+            self._close_last_part()
             part.date = date_of(first.content.root)
             self._require_later(part)
             self._parts.append(part)
@@ -133,11 +139,15 @@ class JoinedIndex(SeriesIndex):
                 self.numbers, self._waiting = self.written[:], []
             self._take_new()
 
+    def _close_last_part(self) -> None:
+        for last in self._parts[-1:]:
+            last.end = last.joined(last.index.numbers[-1]) or 0
+            last.reach = max([last.end, *(one.reach for one in self._parts[-2:-1])])
+
     def _require_later(self, part: _Part) -> None:
         """After a bad restart, people go back to an earlier checkpoint."""
         for other in self._parts:
-            end = other.joined(other.index.numbers[-1]) or 0
-            if end >= part.start and is_before(part.date, other.date):
+            if other.end >= part.start and is_before(part.date, other.date):
                 raise ArgumentError(
                     f"{other.index.path} was run after {part.index.path}, and starts before it. So "
                     "the run went back, and the two are no parts of one history. Leave out the one "
@@ -159,12 +169,11 @@ class JoinedIndex(SeriesIndex):
 
     def _take_new(self) -> None:
         last, numbers = self._parts[-1], self.numbers
-        end = max((one.joined(one.index.numbers[-1]) or 0 for one in self._parts[:-1]), default=-1)
         for number in last.take_new():
             at = bisect.bisect_left(numbers, number)
             if at == len(numbers) or numbers[at] != number:
                 numbers.insert(at, number)
-            if number <= end and any(part.own(number) is not None for part in self._parts[:-1]):
+            if len(self._holders(number)) > 1:
                 self._require_same_place(number)
                 self._left_out.discard(number)
                 self._shared.add(number)
@@ -202,21 +211,21 @@ class JoinedIndex(SeriesIndex):
 
     def _holders(self, number: int) -> list[tuple[_Part, int]]:
         """With their own numbers for it, the last part first."""
-        pairs = ((part, part.own(number)) for part in reversed(self._parts))
-        return [(part, own) for part, own in pairs if own is not None]
+        found = []
+        for part in reversed(self._parts):
+            if part.reach < number:
+                break
+            may_have_it = part.start <= number or part.end == math.inf
+            if may_have_it and (own := part.own(number)) is not None:
+                found.append((part, own))
+        return found
 
     def _owner(self, number: int) -> tuple[_Part, int]:
+        holders = self._holders(number)
         if number in self._shared:
-            holders = self._holders(number)
             return next((one for one in holders if self._is_usable(*one)), holders[0])
-        # A part may have begun an iteration that an earlier one has whole.
-        begun = None
-        for part in reversed(self._parts):
-            if number >= part.start and (own := part.own(number)) is not None:
-                if _position(own, part.index.numbers) is not None:
-                    return part, own
-                begun = begun or (part, own)
-        return begun or self._holders(number)[0]
+        # A later part may only have begun an iteration that an earlier one has whole.
+        return holders[-1]
 
     def _is_usable(self, part: _Part, own: int) -> bool:
         is_awaited = self._is_following and part is self._parts[-1] and part.index.may_heal(own)

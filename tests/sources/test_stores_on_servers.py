@@ -154,3 +154,10 @@ def test_a_wrong_password_is_an_error_that_does_not_show_it(store, run):
     with pytest.raises(ops.Error, match="credentials") as caught:
         ops.open(url, storage_options=store.options | {"password": "mistyped"})
     assert url in str(caught.value) and "mistyped" not in str(caught.value)
+
+
+@ON_SFTP
+def test_a_server_that_stalls_is_an_error(store, run):
+    url = store.url_of(runs.write(run / "stalls.h5", range(1)))
+    with pytest.raises(ops.AccessError, match="in time"):
+        ops.open(url, storage_options=store.options | {"timeout": 2})

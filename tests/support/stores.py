@@ -34,8 +34,10 @@ def s3(folder):
             patch.setenv(name, os.devnull)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("no_proxy", HOST)
-        s3fs = pytest.importorskip("s3fs")
-        server = pytest.importorskip("moto.server").ThreadedMotoServer(HOST, 0, verbose=False)
+        import s3fs
+        from moto.server import ThreadedMotoServer
+
+        server = ThreadedMotoServer(HOST, 0, verbose=False)
         server.start()
         try:
             options = {
@@ -68,6 +70,12 @@ def sftp(folder):
         def validate_password(self, username, password):
             return (username, password) == (USER, PASSWORD)
 
+    class Files(asyncssh.SFTPServer):
+        async def stat(self, path):
+            if path.endswith(b"stalls.h5"):
+                await asyncio.Event().wait()
+            return super().stat(path)
+
     async def serve():
         return await asyncssh.listen(
             HOST,
@@ -78,7 +86,7 @@ def sftp(folder):
             x509_trusted_certs=None,
             server_factory=Door,
             server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
-            sftp_factory=lambda channel: asyncssh.SFTPServer(channel, chroot=bytes(folder)),
+            sftp_factory=lambda channel: Files(channel, chroot=bytes(folder)),
         )
 
     loop = asyncio.new_event_loop()

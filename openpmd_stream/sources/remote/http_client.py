@@ -14,8 +14,8 @@ from urllib.parse import quote, urljoin, urlsplit
 from ...errors import AccessError, ArgumentError, MissingPackageError
 from ..url import Url
 from .http_replies import Reply, explain, unusable_redirect
+from .status import TIMEOUT_SECONDS
 
-TIMEOUT_SECONDS = 30
 # After a failure that may pass, it waits so long before each further try.
 PAUSES_SECONDS = (0.2, 1.0)
 # For one request, Retry-After is obeyed so often, and for so long in all unless timeout is longer.

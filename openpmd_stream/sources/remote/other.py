@@ -5,14 +5,14 @@ import errno
 import os
 import threading
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext, suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
 from ...errors import AccessError, ArgumentError, MissingPackageError
 from ..url import Status, Url
-from .status import file_status, folder_status
+from .status import TIMEOUT_SECONDS, file_status, folder_status
 
 Result = TypeVar("Result")
 
@@ -49,7 +49,12 @@ class Fsspec:
             import fsspec
 
             def connect() -> Any:
-                return fsspec.url_to_fs(self._text, **self._options)
+                found = fsspec.url_to_fs(self._text, **self._options)
+                for system in _chain(found[0]):
+                    if "sftp" in system.protocol:  # paramiko's own `timeout` is for connecting
+                        seconds = system.ssh_kwargs.get("timeout") or TIMEOUT_SECONDS
+                        system.ftp.get_channel().settimeout(seconds)
+                return found
 
             with _shared().turn:  # opening an archive reads from its server
                 if os.getpid() not in self._connections:
@@ -116,6 +121,13 @@ class Fsspec:
         return self._ask(url, read, b"") if count > 0 else b""
 
 
+def _chain(system: Any) -> Iterator[Any]:
+    """Itself, and those that it reads through. An archive's file is `of`."""
+    while system is not None:
+        yield system
+        system = getattr(getattr(system, "of", system), "fs", None)
+
+
 def _serves_threads(system: Any) -> bool:
     """Only asynchronous file systems promise that, unless they wrap one that is not."""
     parts = [system, *vars(system).values()]
@@ -138,11 +150,8 @@ class _Shared:
         """Call it in turn. It lets go of those whose users are gone."""
         self._in_use = [one for one in self._in_use if one[0]() is not None]
         self._in_use.append((weakref.ref(user), system))
-        # fsspec keeps these for good, but drops them in a forked child. An archive's file is `of`.
-        while system is not None:
-            if getattr(system, "cachable", False):
-                self._cached[id(system)] = system
-            system = getattr(getattr(system, "of", system), "fs", None)
+        # fsspec keeps these for good, but drops them in a forked child.
+        self._cached |= {id(one): one for one in _chain(system) if getattr(one, "cachable", False)}
         # Anew, so that it runs before the exit handler of the library that has just connected.
         atexit.unregister(self._close_archives)
         atexit.register(self._close_archives)
@@ -171,6 +180,9 @@ def _explained(shown: str, call: Callable[[], Result]) -> Result:
         return call()
     except ImportError as error:
         failure = MissingPackageError(f"Reading {shown} needs a further package: {error}")
+    except TimeoutError:
+        message = f"{shown} does not answer in time. Try again, or raise the option timeout."
+        failure = AccessError(message, errno.ETIMEDOUT, str(shown))
     except (TypeError, ValueError):
         failure = ArgumentError(
             f"fsspec does not know the protocol of {shown}, or does not take these storage "

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from ..url import FILE_MODE, FOLDER_MODE, Status
 
+# For a reply, unless the storage option `timeout` says otherwise.
+TIMEOUT_SECONDS = 30
+
 
 def file_status(size: int, modified: float, version: str) -> Status:
     """`version` is any text that changes with the file, such as an ETag.
