@@ -48,6 +48,8 @@ class Axis(NamedTuple):
 
 def checked_bins(bins: Any, limits: Any, count: int) -> list[int | np.ndarray]:
     """For each of `count` quantities: its edges, or its number of bins if its range is open."""
+    if isinstance(bins, range):
+        bins = bins[: 2**62]  # or else `len` overflows
     is_for_each = count > 1 and isinstance(bins, Sequence | np.ndarray) and len(bins) == count
     each_bins = list(bins) if is_for_each else [bins] * count
     each_limits = [limits] if count == 1 else [None] * count if limits is None else limits
@@ -62,6 +64,8 @@ def checked_bins(bins: Any, limits: Any, count: int) -> list[int | np.ndarray]:
 
 
 def _bins(bins: Any, limits: Any) -> int | np.ndarray:
+    if isinstance(bins, range) and bins[_MOST_BINS + 1 :]:
+        raise ValueError
     if np.ndim(bins):
         edges = np.array(bins, float)
     elif not 1 <= operator.index(bins) <= _MOST_BINS:

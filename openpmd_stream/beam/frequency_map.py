@@ -135,7 +135,8 @@ def footprint(
     view, team, budget = as_view(series), Workers(workers, executor), parse_size(max_memory)
     beam, sample = choose_beam(view, species, convention, axis)
     require_ids(sample)
-    chosen, among = checked_filter(where), None if ids is None else np.sort(as_ids(ids, view))
+    chosen, room = checked_filter(where), _SizeLimit(view.path, budget)
+    among = None if ids is None else np.sort(as_ids(ids, view, sample, room))
     along = direction_in(view, beam)
     names, outputs = coordinates_along(along), len(view)
     batch = budget // (8 * len(names) * outputs)
@@ -146,7 +147,7 @@ def footprint(
     sampling, places = turns_in(view, beam)
     notes = require_every_turn(view.path, places, len(places), sampling, allow_aliasing)
     warn_of_guess(view.path, sampling)
-    finder = AllIds(beam, _SizeLimit(view.path, budget), among)
+    finder = AllIds(beam, room, among)
     found = run(view, finder, team, part_of(progress, 0, 3))
     if among is not None:
         require_found(view, among[~are_among(among, found.ids)])

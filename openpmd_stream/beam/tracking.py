@@ -1,13 +1,13 @@
 """The same particles through all iterations, found by their ids."""
 
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..arguments import whole_numbers
 from ..codes.base import Convention
 from ..core.component import label_of
 from ..core.groups import Iteration, particle_paths
@@ -262,9 +262,9 @@ def tracks(
     if ids is None:
         wanted = run(view, AllIds(beam, room.require), team, part_of(progress, 0, 2)).ids
         progress = part_of(progress, 1, 2)
+        room.require(len(wanted))
     else:
-        wanted = as_ids(ids, view)
-    room.require(len(wanted))
+        wanted = as_ids(ids, view, sample, room.require)
     ring = find_ring(view)
     reducer = Tracks(beam, list(keys.values()), wanted, ring, room.rows)
     stack, found = run(view, reducer, team, progress)
@@ -324,10 +324,15 @@ def _variables(sample: Bunch, columns: Sequence[str] | None) -> dict[str, str]:
     return keys
 
 
-def as_ids(ids: Iterable[int], view: View) -> np.ndarray:
+def as_ids(
+    ids: Iterable[int], view: View, sample: Bunch, require_room: Callable[[int], None]
+) -> np.ndarray:
     try:
-        listed = [operator.index(one) for one in ids]
-        wanted = np.array(listed, np.int64 if min(listed) < 0 else np.uint64)
+        listed = whole_numbers(ids, "ids", sample.reader.count)
+        require_room(len(listed))
+        wanted = np.fromiter(listed, np.int64 if min(listed) < 0 else np.uint64, len(listed))
+    except (ArgumentError, TooLargeError):
+        raise
     except (TypeError, ValueError, OverflowError) as error:
         raise ArgumentError(
             f"ids for {view.path} must be one or more whole numbers ({error}). Floats cannot "

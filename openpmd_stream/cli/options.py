@@ -138,6 +138,8 @@ def where(description: str) -> Callable[[Command], Command]:
 
 def _parse_turns(text: str) -> list[int] | slice:
     text = text.replace("\N{MINUS SIGN}", "-")
+    if re.search(r"[0-9]{100}", text):  # `int` may refuse it
+        raise ArgumentError("a turn cannot have 100 digits. For an open end, write 100: or :200.")
     if re.fullmatch(r" *(-?[0-9]+)? *: *(-?[0-9]+)? *(: *0*[1-9][0-9]* *)?", text):
         return slice(*(int(part) if part.strip() else None for part in text.split(":")))
     if re.search(r"(^|,) *-?[1-9][0-9]{0,2},0[0-9]{2}(,|$)", text):

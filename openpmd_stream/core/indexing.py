@@ -135,7 +135,11 @@ def _close_points(
 
 def _expand(key: Any, shape: tuple[int, ...], label: str) -> list[Any]:
     """One slice or integer array for each axis, with any None and Ellipsis left in place."""
-    items = [_as_index(item, label) for item in (key if isinstance(key, tuple) else (key,))]
+    given = key if isinstance(key, tuple) else (key,)
+    for item in given:  # before NumPy lists it
+        if isinstance(item, range) and item and max(abs(item[0]), abs(item[-1])) > sum(shape):
+            raise PositionError(f"{label} has the shape {shape}, and {item} reaches outside it.")
+    items = [_as_index(item, label) for item in given]
     used = sum(_axes_used(item) for item in items)
     ellipses = sum(item is Ellipsis for item in items)
     if used > len(shape) or ellipses > 1:

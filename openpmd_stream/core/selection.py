@@ -8,6 +8,7 @@ import operator
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from ..arguments import whole_numbers
 from ..errors import ArgumentError, UnknownKeyError
 
 
@@ -18,10 +19,13 @@ class Selection(NamedTuple):
     indices: tuple[int, ...] | None = None
 
     @staticmethod
-    def checked(start: Any, stop: Any, every: Any, indices: Iterable[Any] | None) -> "Selection":
+    def checked(
+        start: Any, stop: Any, every: Any, indices: Iterable[Any] | None, known: int | None = None
+    ) -> "Selection":
+        """Of more `indices` than there are `known` outputs, it keeps enough that one is unknown."""
         try:
             bounds = [None if bound is None else operator.index(bound) for bound in (start, stop)]
-            listed = None if indices is None else tuple(sorted(set(map(operator.index, indices))))
+            listed = None if indices is None else _lowest(indices, known)
             low, high = bounds
             selection = Selection(low, high, operator.index(every), listed)
         except TypeError as error:
@@ -58,6 +62,15 @@ class Selection(NamedTuple):
         low = 0 if self.start is None else bisect.bisect_left(numbers, self.start)
         high = len(numbers) if self.stop is None else bisect.bisect_left(numbers, self.stop)
         return slice(low, high, self.every)
+
+
+def _lowest(indices: Iterable[Any], known: int | None) -> tuple[int, ...]:
+    given = whole_numbers(indices, "The list of iterations", known or 0)
+    if isinstance(given, range):
+        ascending: Sequence[int] = given if given.step > 0 else given[::-1]
+    else:
+        ascending = sorted(set(given))
+    return tuple(ascending if known is None else ascending[: known + 1])
 
 
 def has(numbers: Sequence[int], number: int) -> bool:

@@ -204,7 +204,8 @@ class View:
         every: int = 1,
         indices: Iterable[int] | None = None,
     ) -> Self:
-        selection = Selection.checked(start, stop, every, indices)
+        known = None if indices is None else len(self.numbers)
+        selection = Selection.checked(start, stop, every, indices, known)
         for number in selection.indices or ():
             if not has(self.numbers, number):
                 raise unknown_iteration(self.label, number, self.numbers)

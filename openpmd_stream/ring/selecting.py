@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 
+from ..arguments import whole_numbers
 from ..core.view import View
 from ..errors import ArgumentError, DamagedError, PositionError, UnknownKeyError
 from ..problems import caller_level
@@ -91,7 +92,7 @@ def select_turns(
 
     One that is listed must be there, unless others are and `if_absent` takes the message.
     """
-    asked = [_checked(turns) for turns in choices]
+    asked = [_checked(turns, len(view.numbers)) for turns in choices]
     ring = find_ring(view)
     if ring is None:
         raise ArgumentError(
@@ -120,10 +121,13 @@ def select_turns(
     return view.select(indices=[number for numbers in found.values() for number in numbers])
 
 
-def _checked(turns: Turns) -> list[int] | slice:
+def _checked(turns: Turns, outputs: int) -> list[int] | slice:
     with suppress(TypeError):
         if not isinstance(turns, slice):
-            return list(map(operator.index, turns if isinstance(turns, Iterable) else [turns]))
+            # A turn has two numbers, one from each end. So a longer range lacks one by then.
+            most = 2 * outputs
+            given = whole_numbers(turns if isinstance(turns, Iterable) else [turns], "turns", most)
+            return list(given[: most + 1] if isinstance(given, range) else given)
         parts = turns.start, turns.stop, turns.step
         start, stop, step = (None if part is None else operator.index(part) for part in parts)
         if step is None or step > 0:
