@@ -16,6 +16,7 @@ from ..sources.source import check as check
 RANK = 32
 NESTING = 64
 NODES = 200_000
+LINKS_TO_GROUP = 1000
 ATTRIBUTE_BYTES = 64 << 20
 BLOCKS = 10_000_000
 WRITERS = 10_000_000

@@ -185,7 +185,7 @@ class Hdf5Step(Step):
             try:
                 self._decode(path, partial(collect, path))
             except Declined as cause:
-                self.library(path, cause).collect(walk.tree, path, skip_numbers_in)
+                self.library(path, cause).collect(walk.tree, path, skip_numbers_in, walk.visits)
         return walk.tree
 
     def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
@@ -274,8 +274,10 @@ class _TolerantWalk(Walk):
         path = f"{parent.path}/{name}"
         try:
             library = self._step.library(path, cause)
-            library.collect_child(self.tree, parent.path, name, self._skip_numbers_in)
+            library.collect_child(self.tree, parent.path, name, self._skip_numbers_in, self.visits)
         except (DamagedError, UnsupportedError) as error:
+            if self.visits.are_too_many:
+                raise
             for nodes in self.tree.attrs, self.tree.arrays:
                 for below in [one for one in nodes if f"{one}/".startswith(f"{path}/")]:
                     del nodes[below]

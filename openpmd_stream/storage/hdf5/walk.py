@@ -1,7 +1,7 @@
 """Gather the nodes below a group into a tree."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from ...errors import DamagedError, Error
@@ -11,8 +11,23 @@ from .datasets import Dataset, dataset_of
 from .metadata import Declined
 from .objects import Node
 
-# Groups that are linked twice at each level would take for ever.
-_MOST_VISITS = 1000
+
+class Visits:
+    """Groups that are linked twice at each level would take for ever, to the decoder or to h5py."""
+
+    def __init__(self) -> None:
+        self._counts = Counter[Hashable]()
+        # From then on an error ends the walk, and does not just stand for one lost node.
+        self.are_too_many = False
+
+    def add(self, file: str, group: Hashable, nodes: int) -> None:
+        self._counts[group] += 1
+        try:
+            limits.check(file, "nodes in one iteration", nodes, limits.NODES)
+            limits.check(file, "links to one group", self._counts[group], limits.LINKS_TO_GROUP)
+        except DamagedError:
+            self.are_too_many = True
+            raise
 
 
 class Walk:
@@ -28,7 +43,7 @@ class Walk:
         placed: Mapping[str, Any] | None = None,
     ) -> None:
         self._make_array, self._skip_numbers_in = make_array, skip_numbers_in
-        self._placed, self._visits = placed or {}, Counter[int]()
+        self._placed, self.visits = placed or {}, Visits()
         self.tree = Tree({}, {}, [])
 
     def declined(self, parent: Node, name: str, cause: Declined) -> None:
@@ -52,10 +67,8 @@ class Walk:
         if not links:
             return
         file = node.metadata.file.path
-        self._visits[node.address] += 1
         limits.check(file, "nested groups", node.path.count("/") + 1, limits.NESTING)
-        limits.check(file, "nodes in one iteration", len(self.tree.attrs), limits.NODES)
-        limits.check(file, "links to one group", self._visits[node.address], _MOST_VISITS)
+        self.visits.add(file, node.address, len(self.tree.attrs))
         for name, address in links.items():
             if node.path == self._skip_numbers_in and is_number(name):
                 continue

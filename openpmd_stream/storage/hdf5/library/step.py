@@ -3,13 +3,14 @@
 import posixpath
 from typing import Any, cast
 
-from h5py import h5d, h5g, h5i, h5l, h5o, h5t
+from h5py import h5d, h5f, h5g, h5i, h5l, h5o, h5t
 
 from ....errors import DamagedError
 from ....sources.source import Source
 from ... import limits
 from ...base import Array, Attributes, Remark, Tree, decode, encode, is_number, within
 from ...memory import LostNode
+from ..walk import Visits
 from .array import LibraryArray
 from .attributes import LazyAttributes
 from .handles import share_source
@@ -22,21 +23,21 @@ class LibraryStep:
         share_source(file)
         self._root = Location(file.identity)
 
-    def collect(self, tree: Tree, path: str, skip_numbers_in: str | None) -> None:
+    def collect(self, tree: Tree, path: str, skip_numbers_in: str | None, visits: Visits) -> None:
         """Add the nodes at and below `path`."""
-        walk, place = _Walk(tree, skip_numbers_in), self._find(path)
+        walk, place = _Walk(tree, skip_numbers_in, visits), self._find(path)
         if place is not None:
             walk.open_and_collect(place)
             if place.by_name:
                 walk.remarks.append(Remark(path, "is a link", False))
 
     def collect_child(
-        self, tree: Tree, parent: str, name: str, skip_numbers_in: str | None
+        self, tree: Tree, parent: str, name: str, skip_numbers_in: str | None, visits: Visits
     ) -> None:
         """`parent` is reached by hard links alone."""
         place = self._root._replace(node=parent)
         with place.opened() as node:
-            _Walk(tree, skip_numbers_in).collect_child(place, node, encode(name))
+            _Walk(tree, skip_numbers_in, visits).collect_child(place, node, encode(name))
 
     def array(self, path: str) -> Array:
         place = self._root._replace(node=path)
@@ -77,8 +78,8 @@ def _link_names(node: Any) -> list[bytes]:
 class _Walk:
     """Gathers a tree. It passes over the numbered children of `skip_numbers_in`."""
 
-    def __init__(self, tree: Tree, skip_numbers_in: str | None) -> None:
-        self.tree, self._skip_numbers_in = tree, skip_numbers_in
+    def __init__(self, tree: Tree, skip_numbers_in: str | None, visits: Visits) -> None:
+        self.tree, self._skip_numbers_in, self._visits = tree, skip_numbers_in, visits
         self.remarks = cast(list[Remark], tree.remarks)
 
     def open_and_collect(self, place: Location) -> None:
@@ -97,7 +98,12 @@ class _Walk:
             self.remarks.append(Remark(place.node, "is a named datatype", True))
         elif not place.node and h5i.get_file_id(node).get_create_plist().get_userblock():
             self.remarks.append(Remark("the user block", "is no part of the HDF5 tree", True))
-        for raw in _link_names(node):
+        names = _link_names(node)
+        if names:
+            # By name, since a linked file has another number each time it is opened.
+            group = h5f.get_name(node), h5g.get_objinfo(node).objno
+            self._visits.add(place.path, group, len(self.tree.attrs))
+        for raw in names:
             if place.node != self._skip_numbers_in or not is_number(decode(raw)):
                 self.collect_child(place, node, raw)
 
@@ -115,6 +121,8 @@ class _Walk:
             self.open_and_collect(below)
             self.remarks.append(Remark(below.node, "is a link", False))
         except DamagedError as error:
+            if self._visits.are_too_many:
+                raise
             cause = f"{place.path}: the link {below.node} leads nowhere readable"
             self.tree.arrays[below.node] = LostNode(
                 DamagedError(f"{cause} ({error.__cause__ or error}). Restore its target.")
