@@ -58,11 +58,15 @@ class _Kept:
         count = int(self._rows[piece + 1] - self._rows[piece])
         return np.unpackbits(self._bits[piece], count=count).view(bool)
 
-    def before(self, row: int) -> int:
-        if row >= self._rows[-1]:
-            return self.count
-        piece = int(self._rows.searchsorted(row, "right")) - 1
-        return int(self._kept[piece] + self.mask(piece)[: row - self._rows[piece]].sum())
+    def before(self, rows: Sequence[int]) -> np.ndarray:
+        """For each row, how many are kept before it. Each piece is unpacked once."""
+        end = int(self._rows[-1])
+        wanted, inverse = np.unique([min(max(int(r), 0), end) for r in rows], return_inverse=True)
+        found, bounds = np.full(len(wanted), self.count), wanted.searchsorted(self._rows)
+        for piece in np.flatnonzero(np.diff(bounds)).tolist():
+            own, kept = slice(*bounds[piece : piece + 2]), np.flatnonzero(self.mask(piece))
+            found[own] = self._kept[piece] + kept.searchsorted(wanted[own] - self._rows[piece])
+        return found[inverse]
 
     def _row_of(self, position: int) -> int:
         """Where the stretch of rows begins that holds the kept ones from `position` on."""
@@ -138,7 +142,7 @@ def _recount_patches(draft: Draft, bunch: Bunch, kept: _Kept) -> None:
         return
     starts, sizes = offsets.read_all().ravel().tolist(), counts.read_all().ravel().tolist()
     ends = [start + size for start, size in zip(starts, sizes, strict=True)]
-    first, last = (np.array([kept.before(max(int(r), 0)) for r in rows]) for rows in (starts, ends))
+    first, last = kept.before(starts), kept.before(ends)
     for node, old, new in zip(nodes, (offsets, counts), (first, last - first), strict=True):
         path = draft.path_of(node)
         if path in draft.attrs:
