@@ -1,7 +1,9 @@
 """The turn and the monitor of an output, given the ring."""
 
+import bisect
 import itertools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -18,6 +20,8 @@ NO_TURNS = (
 )
 # The columns of a table that say where in the run a row belongs.
 PLACES = ("iteration", "turn", "monitor")
+# So many are ranked faster than they are searched.
+_FEW_MONITORS = 8
 
 
 class Passage(NamedTuple):
@@ -33,6 +37,9 @@ class Passage(NamedTuple):
 class Monitor(NamedTuple):
     position: float
     first_number: int
+
+
+_POSITION = operator.attrgetter("position")
 
 
 def passage(iteration: Iteration) -> Passage | None:
@@ -78,13 +85,13 @@ class Ring:
         self.monitors: list[Monitor] = []
         for one in seen:
             position = self._position(one)
-            if not any(self._is_at(one, known) for known in self.monitors):
+            near = self._within(one, 2 * self._tolerance)
+            if not any(self._is_at(one, self.monitors[k]) for k in near):
                 # Without `period`, a second monitor at the start is the one at the ring's end.
-                twin = any(m.position == position == 0 for m in self.monitors) and one.s > 0
+                twin = position == 0 and one.s > 0 and any(m.position == 0 for m in self.monitors)
                 if twin and one.period is None and circumference:
                     position = circumference
-                self.monitors.append(Monitor(position, one.number))
-        self.monitors.sort()
+                bisect.insort(self.monitors, Monitor(position, one.number))
 
     def _position(self, one: Passage) -> float:
         if self.circumference is None:
@@ -100,6 +107,23 @@ class Ring:
         if self.circumference and one.period is None:
             return min(gap, abs(self.circumference - gap))
         return gap
+
+    def _within(self, one: Passage, reach: float) -> list[int]:
+        """The monitors that are so near, and the next on either side. A line may have hundreds."""
+        monitors, position, found = self.monitors, self._position(one), set[int]()
+        length = self.circumference if one.period is None else None
+        for centre in (position - length, position, position + length) if length else (position,):
+            low = bisect.bisect_left(monitors, centre - reach, key=_POSITION)
+            high = bisect.bisect_right(monitors, centre + reach, key=_POSITION)
+            found.update(range(max(low - 1, 0), min(high + 1, len(monitors))))
+        return sorted(found)
+
+    def _nearest(self, one: Passage) -> int:
+        near: Sequence[int] = range(len(self.monitors))
+        if len(near) > _FEW_MONITORS:
+            least = min(self._distance(one, self.monitors[k]) for k in self._within(one, 0))
+            near = self._within(one, least + 101 * self._tolerance)
+        return min(near, key=lambda k: self._rank(one, self.monitors[k]))
 
     def _in_step(self, one: Passage, monitor: Monitor) -> bool:
         return not self._stride or (one.number - monitor.first_number) % self._stride == 0
@@ -117,10 +141,7 @@ class Ring:
         """The turn, from 0, and which monitor. None if it breaks the pattern that was inferred."""
         if not self.uses_period:
             one = one._replace(period=None)
-        which = 0
-        if len(self.monitors) > 1:
-            ranks = [self._rank(one, monitor) for monitor in self.monitors]
-            which = ranks.index(min(ranks))
+        which = self._nearest(one) if len(self.monitors) > 1 else 0
         if one.period is not None or self.circumference is None:
             return one.period or 0, which
         monitor = self.monitors[which]
