@@ -19,7 +19,7 @@ from ..errors import ArgumentError, DamagedError, UnknownKeyError, nearest
 from ..ring.turns import Ring, passage, turn_columns
 from ..standard.names import flat_name
 from ..standard.repairs import PATCHES
-from ..standard.units import is_normalised, record_unit, time_of, time_unit
+from ..standard.units import record_unit, time_of, time_unit
 from ..storage.chunk_cache import with_chunk_cache
 
 SPEED_OF_LIGHT = 299_792_458.0
@@ -185,7 +185,7 @@ class StoredSpecies:
 
     @cached_property
     def is_normalised(self) -> bool:
-        return is_normalised(self.content)
+        return self.content.is_normalised
 
     def reference(self, name: str) -> float:
         """One of ImpactX's attributes of the reference particle, or NaN."""

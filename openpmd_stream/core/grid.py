@@ -9,7 +9,7 @@ import numpy as np
 from ..codes.hipace import PLASMA_LENGTH
 from ..codes.picongpu import Bins, bins_of
 from ..standard.names import record_of
-from ..standard.units import axis_unit, is_normalised, lacks_scale, units
+from ..standard.units import axis_unit, lacks_scale, units
 from .component import Component, Node, loader_of
 from .loader import Loader
 
@@ -131,7 +131,7 @@ class OnGrid(Node):
         )
         if lacks_scale(self._loader.content()):
             return ("",) * len(found)
-        if not is_normalised(self._loader.content()):
+        if not self._loader.content().is_normalised:
             return found
         return tuple(PLASMA_LENGTH if unit == "m" else unit for unit in found)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..codes.hipace import states_normalised_units
 from ..codes.impactx import path_length
 from ..errors import DamagedError, UnsupportedError
 from ..problems import ProblemLog
@@ -157,6 +158,12 @@ class Content:
     def steps(self) -> list[Tree]:
         """All that the iteration's own steps hold."""
         return self._own_steps()
+
+    @functools.cached_property
+    def is_normalised(self) -> bool:
+        """Whether the output is in units of a plasma's frequency."""
+        species = self.children.get("particles", ())
+        return any(states_normalised_units(self.attrs(f"particles/{name}")) for name in species)
 
     @property
     def stored_arrays(self) -> dict[str, Array]:

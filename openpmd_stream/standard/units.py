@@ -37,12 +37,6 @@ def units(dimension: Any) -> str:
     return " ".join(name if p == 1 else f"{name}^{p:g}" for name, p in pairs if p) or "1"
 
 
-def is_normalised(content: Content) -> bool:
-    """Whether the output is in units of a plasma's frequency."""
-    species = content.children.get("particles", ())
-    return any(hipace.states_normalised_units(content.attrs(f"particles/{n}")) for n in species)
-
-
 def lacks_scale(content: Content) -> bool:
     """Whether the output's units depend on a frequency that the run has left open."""
     return smilei.lacks_scale(content.root.code, content.attrs(""))
@@ -68,7 +62,7 @@ def counts_time_in_steps(content: Content) -> bool:
 def time_unit(content: Content) -> str:
     if lacks_scale(content):
         return smilei.REFERENCE_TIME
-    return content.root.code.time_unit or (hipace.PLASMA_TIME if is_normalised(content) else "s")
+    return content.root.code.time_unit or (hipace.PLASMA_TIME if content.is_normalised else "s")
 
 
 def record_unit(content: Content, path: str) -> str:
@@ -85,7 +79,7 @@ def record_unit(content: Content, path: str) -> str:
     name = "" if dimension is None else units(dimension)
     if lacks_scale(content):
         return smilei.unit_without_scale(name)
-    return hipace.normalised_unit(record, name) if is_normalised(content) else name
+    return hipace.normalised_unit(record, name) if content.is_normalised else name
 
 
 def axis_unit(label: str, mesh: Mapping[str, Any]) -> str:
