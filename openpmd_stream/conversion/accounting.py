@@ -67,7 +67,7 @@ def account_for(report: Report, view: View, sink: Sink) -> None:
     held = {*sink.numbers(), *report.converted}
     named = (n for p in report.problems if p.kind == "unfinished" for n in p.iterations)
     report.unfinished = sorted(n for n in held.intersection(named) if not view.index.fault(n))
-    if sink.checksums().members:
+    if sink.listed_members():
         report.checksum_file = sink.checksum_files.path
     named = (n for p in report.problems if p.kind == "unreadable" for n in p.iterations)
     report.unreadable = sorted(set(named) - set(report.converted))

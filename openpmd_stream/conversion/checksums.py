@@ -5,8 +5,12 @@ of the source each iteration was copied from. Both come from notes, which a job 
 gives a file its name, so that a kill never leaves a file that nothing vouches for.
 """
 
+import codecs
 import functools
 import hashlib
+import heapq
+import io
+import itertools
 import os
 import re
 import stat
@@ -39,6 +43,7 @@ _FILE_LINE = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
 _ITERATION_LINE = re.compile(r"# (\d+) (-?\d+) (-?\d+) ?([0-9a-f]*)")
 _OUTSIDE = "# outside "
 _BYTES_AT_ONCE = 1 << 20
+_LINES_AT_ONCE = 256
 
 # The SHA-256 of each file, by its path from the copy's folder.
 Hashes = dict[str, str]
@@ -73,23 +78,38 @@ class Checksums:
         self.origins |= later.origins
         self.outside = later.outside or self.outside
 
+    def hashes(self) -> list[tuple[str, str]]:
+        return sorted(pair for own in self.members.values() for pair in own.items())
+
     def file_lines(self) -> str:
-        hashes = (pair for own in self.members.values() for pair in own.items())
-        return "".join(_file_line(path, digest) for path, digest in sorted(hashes))
+        return "".join(itertools.starmap(_file_line, self.hashes()))
 
     def iteration_lines(self) -> str:
-        lines = (" ".join(map(str, ["#", n, *one])) for n, one in sorted(self.origins.items()))
-        outside = f"{_OUTSIDE}{self.outside}\n" if self.outside else ""
-        return _FIRST_LINE + outside + "".join(line.rstrip() + "\n" for line in lines)
+        return "".join(_iteration_lines(self.outside, sorted(self.origins.items())))
 
     @staticmethod
     def read(path: str, strict: bool = False) -> "Checksums":
         """Empty if there is no such file. Unless it is `strict`, it passes over broken lines."""
-        file = source_at(path)
-        size = file.size()
-        text = file.read(0, size).decode("utf-8-sig", "surrogateescape") if size else ""
+        found = Checksums()
+        for part in _parts_of(path, strict):
+            for member, hashes in part.members.items():
+                found.members.setdefault(member, {}).update(hashes)
+            found.origins |= part.origins
+            found.outside = part.outside or found.outside
+        return found
+
+
+def _parts_of(path: str, strict: bool = False) -> Iterator[Checksums]:
+    """A file's entries, a few hundred at a time. A BP folder's may be spread over two parts."""
+    file = source_at(path)
+    size = file.size()
+    # In one request, since another shard may replace the file. Its bytes are the least part.
+    content = file.read(0, size).removeprefix(codecs.BOM_UTF8) if size else b""
+    lines = enumerate(io.BytesIO(content), 1)
+    while some := list(itertools.islice(lines, _LINES_AT_ONCE)):
         hashes, origins, outside = {}, {}, ""
-        for count, line in enumerate(re.split(r"\r?\n", text), 1):
+        for count, raw in some:
+            line = raw.decode("utf-8", "surrogateescape").removesuffix("\r\n").removesuffix("\n")
             match = _FILE_LINE.fullmatch(line)
             if match and not {"", ".."} & set(match[3].split("/")):
                 hashes[_unescaped(match[3]) if match[1] else match[3]] = match[2].lower()
@@ -103,7 +123,13 @@ class Checksums:
                     "from a backup. Or move it away: if you still have the source, `convert "
                     "--resume` then compares the copy and makes a new one."
                 )
-        return Checksums(hashes, origins, outside)
+        yield Checksums(hashes, origins, outside)
+
+
+def _iteration_lines(outside: str, origins: Iterable[tuple[int, Origin]]) -> Iterator[str]:
+    yield _FIRST_LINE + (f"{_OUTSIDE}{outside}\n" if outside else "")
+    for number, origin in origins:
+        yield " ".join(map(str, ["#", number, *origin])).rstrip() + "\n"
 
 
 def _file_line(path: str, digest: str) -> str:
@@ -147,18 +173,27 @@ class ChecksumFiles:
 
     def read(self) -> Checksums:
         """With what the notes add, as far as their files have got their names."""
-        return self._read(self._note_names())
+        # The notes first: another shard that removes one has put it into the files by then.
+        notes = self._read_notes(self._note_names())
+        found = read_checksums(self._place)
+        found.update(notes)
+        return found
+
+    def member_names(self) -> set[str]:
+        """The keys of `read().members`, in a tenth of the memory."""
+        names = set(self._read_notes(self._note_names()).members)
+        for part in _parts_of(self.path, strict=True):
+            names.update(part.members)
+        return names
 
     def _note_names(self) -> list[str]:
         """In the order in which they were written."""
         names = (name for name in names_in(self._place.folder) if name.startswith(self._notes))
         return sorted(names, key=lambda name: name.rpartition("-")[2])
 
-    def _read(self, names: list[str]) -> Checksums:
-        # The notes first: another shard that removes one has put it into the files by then.
-        notes = list(map_ahead(self._read_note, names))
-        found = read_checksums(self._place)
-        for note in notes:
+    def _read_notes(self, names: list[str]) -> Checksums:
+        found = Checksums()
+        for note in map_ahead(self._read_note, names):
             found.update(note)
         return found
 
@@ -213,15 +248,34 @@ class ChecksumFiles:
             if self._is_shared
             else nullcontext()
         ):
-            merged = self._read(names)
-            self._write(hidden_path(self._place, "iterations"), merged.iteration_lines())
-            if lines := merged.file_lines():
-                self._write(self.path, lines)
+            self._rewrite_with(self._read_notes(names))
         for name in names:
             durable.remove(os.path.join(self._place.folder, name))
 
-    def _write(self, path: str, text: str) -> None:
-        durable.write_text(path, text, self._scratch_prefix, replace=True)
+    def _rewrite_with(self, notes: Checksums) -> None:
+        """The entries that are there pass through, since a long run's would fill the memory."""
+        listing = hidden_path(self._place, "iterations")
+        # A broken line must show before anything is written.
+        beside, has_hashes = Checksums(), bool(notes.members)
+        for part in _parts_of(self.path, strict=True):
+            beside.update(Checksums(None, part.origins, part.outside))
+            has_hashes |= bool(part.members)
+        outside = beside.outside
+        for part in _parts_of(listing):
+            outside = part.outside or outside
+            for number in part.origins:
+                beside.origins.pop(number, None)
+        new = beside.origins | notes.origins
+        origins = (one for part in _parts_of(listing) for one in sorted(part.origins.items()))
+        merged = heapq.merge((one for one in origins if one[0] not in new), sorted(new.items()))
+        self._write(listing, _iteration_lines(notes.outside or outside, merged))
+        if has_hashes:
+            hashes = (one for part in _parts_of(self.path, strict=True) for one in part.hashes())
+            kept = (one for one in hashes if one[0].partition("/")[0] not in notes.members)
+            self._write(self.path, itertools.starmap(_file_line, heapq.merge(kept, notes.hashes())))
+
+    def _write(self, path: str, lines: Iterable[str]) -> None:
+        durable.write_text(path, lines, self._scratch_prefix, replace=True)
 
     def remove(self) -> None:
         """For a copy that starts afresh."""

@@ -126,12 +126,14 @@ def scratch_folder(folder: str, prefix: str) -> Iterator[str]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def write_text(path: str, text: str, scratch_prefix: str, replace: bool) -> None:
+def write_text(path: str, text: str | Iterable[str], scratch_prefix: str, replace: bool) -> None:
+    """A long text may come in parts."""
     folder = os.path.dirname(path)
     with scratch_folder(folder, scratch_prefix) as scratch:
         name = os.path.basename(path)
         with open(os.path.join(scratch, name), "wb") as file:  # the same line ends everywhere
-            file.write(text.encode("utf-8", "surrogateescape"))
+            for part in [text] if isinstance(text, str) else text:
+                file.write(part.encode("utf-8", "surrogateescape"))
         sync(file.name)
         if not replace:
             # A link fails if the name is taken, so of two racing jobs one wins.

@@ -135,6 +135,11 @@ class Sink(ABC):
         """The destination has been written to."""
         self._checksums = None
 
+    def listed_members(self) -> set[str]:
+        """The files or BP folders that have checksums."""
+        known = self._checksums
+        return self.checksum_files.member_names() if known is None else set(known.members)
+
     def listed_numbers(self) -> set[int]:
         """The iterations that were once copied."""
         return set(self.checksums().origins)

@@ -139,7 +139,7 @@ class FileSet(Sink):
         return None if known is None else not agree(known, hashes)
 
     def listed_numbers(self) -> set[int]:
-        numbers = map(self._pattern.number_in, self.checksums().members)
+        numbers = map(self._pattern.number_in, self.listed_members())
         return {number for number in numbers if number is not None}
 
     def unproven(self) -> set[int]:
