@@ -1,3 +1,3 @@
 """The version, in a module that every layer may import."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

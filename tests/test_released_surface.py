@@ -48,7 +48,9 @@ MEMBERS = {
     "Problem": "kind message iterations",
     "Report": """complete lost verified converted present missing unreadable different problems
         left_out other_series source destination dry_run bytes_written expected_bytes free_bytes
-        seconds to_dict rewritten has_end_mark notes library""",
+        seconds to_dict rewritten has_end_mark notes library unfinished only_in_copy unchecked
+        given_up checksum_file folder only_in_folder""",
+    "Audit": "copy checksum_file intact unchanged changed missing extra changed_files seconds",
     "exported": "destination particles iterations notes problems unreadable",
 }
 
@@ -106,6 +108,7 @@ def member_facts(folder):
             "follower": run,
             "Problem": ops.Problem("unreadable", "a message", ()),
             "Report": ops.Report("source", "destination"),
+            "Audit": ops.Audit("copy", "checksums"),
             "exported": ops.export(ring.select(stop=2), folder / "beam.parquet"),
         }
         for label, example in examples.items():
@@ -175,6 +178,8 @@ def json_facts(folder):
         ("info", cut),
         ("convert", cut, copy, "--every", 29),
         ("verify", cut, copy),
+        ("audit", copy),
+        ("ls", folder),
         ("watch", RING, "--every", 15),
         ("check", RING),
         ("check", cut),

@@ -62,7 +62,7 @@ def _limits(texts: tuple[str, ...]) -> dict[str, tuple[float | None, ...]] | Non
 @click.command("plot")
 @series_argument("path", takes_more=True)
 @click.option("--kind", type=click.Choice(list(_KINDS)),
-              help="What to draw.  [default: overview, or the first that takes your options]")  # fmt: skip
+              help="What to draw.  [default: the first that fits the options]")  # fmt: skip
 @click.option(
     "-o", "--output", metavar="FILE", help="A .png, .pdf or .svg.  [default: NAME_KIND.png]"
 )
