@@ -1,11 +1,13 @@
 """Find which layout each step of a batch has, and learn new layouts for as long as that pays."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from ..errors import UNREADABLE
+from ..sources.ahead import map_together
 from .base import BAD_BYTES
 from .layout import Layout, MatchedStep, Owner
 
@@ -157,6 +159,20 @@ class Matcher:
         """The first step of each size that no layout has, as far as `match` would learn them."""
         known = {0, *(layout.key for layout in _known if layout.context == context)}
         return [sizes.index(size) for size in sorted(set(sizes) - known)[: int(self._credit)]]
+
+
+def with_early_results(
+    function: Callable[[int], Result], rows: Sequence[int]
+) -> Callable[[int], Result]:
+    """`function`, which is called now for all `rows` side by side, since storage is slow."""
+    early: dict[int, Result] = {}
+
+    def call_early(row: int) -> None:
+        with suppress(Exception):  # it is raised again at the row's turn
+            early[row] = function(row)
+
+    map_together(call_early, rows)
+    return lambda row: early.pop(row) if row in early else function(row)
 
 
 def for_each_step(

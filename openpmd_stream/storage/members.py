@@ -6,11 +6,11 @@ that the layout was made from was so, and since its data files are long enough.
 
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from ..errors import UNREADABLE, AccessError
-from ..sources.ahead import map_ahead, map_together
+from ..sources.ahead import map_ahead
 from ..sources.files import read_small_file
 from ..sources.folders import source_at
 from ..sources.identity import FileStat, Identity, stat_of
@@ -26,7 +26,7 @@ from .bp5.positions import alone_at_zero, holds_more, overlap, stretches_of
 from .bp5.store import Bp5Store
 from .detect import folder_stat
 from .layout import LARGEST_STEP_BYTES, Layout, MatchedStep, Stream, Streams
-from .matcher import BATCH_BYTES, MOST_SAMPLES, Matcher
+from .matcher import BATCH_BYTES, MOST_SAMPLES, Matcher, with_early_results
 from .memory import spread
 
 _CONTEXT = "member"
@@ -183,21 +183,16 @@ class MemberMatcher:
                 if total > BATCH_BYTES:
                     break
 
-        opened: dict[int, tuple[Store, Any]] = {}
-
-        def open_ahead(k: int) -> None:
-            with suppress(Exception):  # `learn` will meet it again
-                opened[k] = open_whole(k)
-
         def learn(k: int) -> Layout:
             member = members[k]
             assert member is not None
-            return _layout_of(member, *(opened.pop(k, None) or open_whole(k)))
+            return _layout_of(member, *open_whole(k))
 
         joined = [member.data if member is not None else b"" for member in members]
         data, sizes = b"".join(joined), list(map(len, joined))
         if latency_monitor.is_slow():  # the full decoder takes many rounds for each
-            map_together(open_ahead, self.matcher.likely_samples(_CONTEXT, sizes)[:MOST_SAMPLES])
+            samples = self.matcher.likely_samples(_CONTEXT, sizes)[:MOST_SAMPLES]
+            open_whole = with_early_results(open_whole, samples)
         matches = self.matcher.match(_CONTEXT, data, sizes, learn)
         steps: list[MatchedStep | None] = [None] * len(members)
         for kind, layout in enumerate(matches.layouts):

@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 
 from ...errors import UNREADABLE, AccessError, ReplacedError
 from ...parallel.workers import is_helper
-from ...sources.ahead import map_ahead, map_together
+from ...sources.ahead import map_ahead
 from ...sources.files import read_small_file
 from ...sources.folders import source_at
 from ...sources.identity import FileStat, Identity, stat_of
@@ -20,7 +19,7 @@ from ...sources.source import HeldRanges, Source, Span, merged
 from ...sources.url import Url
 from ..base import BAD_BYTES, Step, Store
 from ..layout import Layout, MatchedStep, Stream, Streams
-from ..matcher import BATCH_BYTES, MOST_SAMPLES, Matcher
+from ..matcher import BATCH_BYTES, MOST_SAMPLES, Matcher, with_early_results
 from . import superblock
 from .layout import LARGEST_BYTES, GroupLayout, MemberLayout, Sample, Wanted
 from .metadata import Metadata, Trace
@@ -61,16 +60,10 @@ class Hdf5Matcher:
         gathered: dict[int, bytes] = {}
         fruitless, learned = dict.fromkeys(keys, 0), set()
         latency_monitor = self._latency_monitor or LatencyMonitor()
-        early: dict[int, Layout] = {}
-
-        def learn_early(row: int) -> None:
-            with suppress(Exception):  # `learn_one` will meet it again
-                early[row] = learn(row)
-
         if self._latency_monitor and latency_monitor.is_slow():
             # Also if a layout with that key is known: it may be another series', with its date.
             new = sorted(set(keys) - self._keys_seen)[:MOST_SAMPLES]
-            map_together(learn_early, [keys.index(key) for key in new])
+            learn = with_early_results(learn, [keys.index(key) for key in new])
             self._keys_seen.update(keys)
 
         def bytes_of(layout: Layout, row: int) -> bytes:
@@ -95,7 +88,7 @@ class Hdf5Matcher:
             return is_match
 
         def learn_one(row: int) -> Layout:
-            layout = early.pop(row, None) or learn(row)
+            layout = learn(row)
             layout.key = keys[row]
             learned.add(layout)
             return layout
