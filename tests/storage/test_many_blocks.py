@@ -184,6 +184,17 @@ def arrays_in(path):
     return [attempt(lambda k=k: of_step(k)) for k in range(min(len(store), 3))]
 
 
+def assert_decoders_agree(source, metadata, monkeypatch, threshold, trial, at):
+    """On both sides of `threshold`. Trial 0 is intact, and the others have a change at `at`."""
+    (source / "md.0").write_bytes(metadata)
+    found = []
+    for few in 0, 1000:
+        monkeypatch.setattr(f"openpmd_stream.storage.{threshold}", few)
+        found.append(arrays_in(source))
+    assert found[0] == found[1], (trial, at)
+    assert trial or all(isinstance(one, tuple) for one in found[0][0].values())
+
+
 @pytest.mark.parametrize("kind", ["real", "mesh", "flushes", "compressed"])
 def test_one_table_for_all_ranks_agrees_with_a_table_for_each(tmp_path, monkeypatch, kind):
     source = tmp_path / "s.bp5"
@@ -201,13 +212,7 @@ def test_one_table_for_all_ranks_agrees_with_a_table_for_each(tmp_path, monkeypa
             data[at : at + 512] = bytes(len(data[at : at + 512]))
         elif trial:
             data[at + dice.choice([0, 0, 1, 7])] = dice.choice([0, 1, 2, 8, 255])
-        (source / "md.0").write_bytes(data)
-        found = []
-        for few in 0, 1000:
-            monkeypatch.setattr("openpmd_stream.storage.bp5.ranks.FEW_WRITERS", few)
-            found.append(arrays_in(source))
-        assert found[0] == found[1], (trial, at)
-        assert trial or all(isinstance(one, tuple) for one in found[0][0].values())
+        assert_decoders_agree(source, data, monkeypatch, "bp5.ranks.FEW_WRITERS", trial, at)
 
 
 @pytest.mark.parametrize("statistics", [0, 1])
@@ -225,13 +230,7 @@ def test_like_sets_of_bp4_agree_with_decoding_each(tmp_path, monkeypatch, statis
     for trial in range(150):
         data, at = bytearray(intact), first + int(dice.integers(3000))
         data[at] = dice.choice([0, 1, 4, 255]) if trial else data[at]
-        (source / "md.0").write_bytes(data)
-        found = []
-        for few in 0, 1000:
-            monkeypatch.setattr("openpmd_stream.storage.bp4.entries._FEW_SETS", few)
-            found.append(arrays_in(source))
-        assert found[0] == found[1], (trial, at)
-        assert trial or all(isinstance(one, tuple) for one in found[0][0].values())
+        assert_decoders_agree(source, data, monkeypatch, "bp4.entries._FEW_SETS", trial, at)
 
 
 @pytest.mark.parametrize("name", ["m_%T.bp5", "m.bp5", "m_%T.bp4"])
