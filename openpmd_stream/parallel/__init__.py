@@ -1,4 +1,4 @@
-"""A bounded, ordered map over a process pool, an executor or Dask.
+"""A bounded, ordered map over a process pool, an executor or Dask; and the helper threads.
 
 It knows nothing of series. It may import errors, sizes and text.
 """

@@ -1,7 +1,4 @@
-"""The few files that are open at one time, and what to do when the system has no more to give.
-
-To know whether they are the same, use `overlap`.
-"""
+"""The few files that are open at one time, and what to do when the system has no more to give."""
 
 import errno
 import os

@@ -1,6 +1,6 @@
 """Every repair of a file that bends the standard.
 
-Each function returns attributes that openpmd-api accepts, and calls `note` for what it changed.
+Each edits attributes until openpmd-api accepts them, and calls `note` for what it changed.
 A value that had to give way stays beside its replacement as "<name>_original".
 """
 

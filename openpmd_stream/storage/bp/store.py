@@ -1,4 +1,4 @@
-"""The files of a BP folder, and what BP5 and BP4 stores do alike."""
+"""What BP5 and BP4 stores do alike, and the sizes of a BP folder."""
 
 import os
 import time
