@@ -95,22 +95,22 @@ def place(attrs: Mapping[str, Any]) -> tuple[float, ...] | None:
 def places(columns: Mapping[str, Any]) -> np.ndarray | None:
     """`place` of many outputs, with a row for each."""
     found = list(map(columns.get, _PLACE))
-    is_plain = all(getattr(one, "ndim", 0) == 1 and one.dtype.kind in "iuf" for one in found)  # type: ignore[union-attr]
-    return np.array(found, float).T if is_plain else None
+    return np.array(found, float).T if all(map(_is_column, found)) else None
 
 
 def paths_and_periods(columns: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray | None] | None:
     """`path_length` and `period` of many outputs. None unless all are plain to see."""
     s, periods, mass = map(columns.get, (PATH_LENGTH, PERIOD, "mass_ref"))
     for values in s, periods, mass:
-        is_column = (
-            isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iuf"
-        )
-        if values is not None and not (is_column and (np.abs(values) < 2**53).all()):
+        if values is not None and not (_is_column(values) and (np.abs(values) < 2**53).all()):
             return None
     if s is None or (mass is not None and not mass.all()):
         return None
     return s, None if periods is None else periods.astype(np.int64)
+
+
+def _is_column(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "iuf"
 
 
 def _number(value: Any) -> float | None:

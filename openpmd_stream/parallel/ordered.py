@@ -45,10 +45,10 @@ class _Task(Generic[Item, Result]):
                 f"The function cannot be sent to other processes ({error}). Do not let it refer "
                 "to open files or locks, or use workers=1."
             ) from error
-        return _unpack_batch, (function, self._feed, self._most_requests)
+        return _unpickle_task, (function, self._feed, self._most_requests)
 
 
-def _unpack_batch(function: bytes, feed: Feed, most_requests: int) -> _Task[Any, Any]:
+def _unpickle_task(function: bytes, feed: Feed, most_requests: int) -> _Task[Any, Any]:
     import pickle
 
     return _Task(pickle.loads(function), feed, most_requests)
@@ -76,12 +76,11 @@ def ordered_map(
         try:
             while True:
                 while len(running) < 2 * pool.width:
-                    group = list(itertools.islice(remaining, batch_size))
-                    if not group:
+                    batch = list(itertools.islice(remaining, batch_size))
+                    if not batch:
                         break
                     share = share_of(pool.width + 1)  # this process makes requests too
-                    batch = _Task(function, feed, share)
-                    running.append(pool.submit(batch, group))
+                    running.append(pool.submit(_Task(function, feed, share), batch))
                 if not running:
                     return
                 results, seconds = pool.result(running[0])

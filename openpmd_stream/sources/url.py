@@ -35,6 +35,11 @@ class Place(Protocol):
         """The bytes, as far as the file has them, and its status from no earlier than they are."""
 
 
+def inner_path(path: str) -> str:
+    """Normalised, with one slash before it and none after. The root is ""."""
+    return posixpath.normpath("/" + path.lstrip("/")).rstrip("/")
+
+
 class Url(str):
     """Its text has no password and no query, so it may be shown and stored like any path.
 
@@ -47,7 +52,7 @@ class Url(str):
     inner: str
 
     def __new__(cls, place: Place, root: str, inner: str) -> Self:
-        inner = posixpath.normpath("/" + inner.lstrip("/")).rstrip("/")
+        inner = inner_path(inner)
         url = super().__new__(cls, root + inner)
         url.place, url.root, url.inner = place, root, inner
         return url

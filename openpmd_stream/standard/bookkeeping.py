@@ -76,20 +76,20 @@ def with_booleans(attrs: Attributes, marks: Attributes | None) -> Attributes:
 
 def earlier_filters(attrs: Mapping[str, Any]) -> list[Any]:
     """Those that a species with these attributes has been through, first to last."""
-    if THINNED not in attrs:
-        return []
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        return list(json.loads(attrs[THINNED])["filters"])
-    return [{}]  # it was thinned, though it does not say how
+    return _history(attrs, THINNED, "filters")
 
 
 def earlier_reductions(attrs: Mapping[str, Any]) -> list[Any]:
     """Those that a mesh with these attributes has been through, first to last."""
-    if REDUCED not in attrs:
+    return _history(attrs, REDUCED, "reductions")
+
+
+def _history(attrs: Mapping[str, Any], name: str, key: str) -> list[Any]:
+    if name not in attrs:
         return []
     with suppress(ValueError, LookupError, TypeError, RecursionError):
-        return list(json.loads(attrs[REDUCED])["reductions"])
-    return [{}]
+        return list(json.loads(attrs[name])[key])
+    return [{}]  # something was done, though it does not say what
 
 
 def _conditions(attrs: Mapping[str, Any]) -> list[Any]:

@@ -361,9 +361,9 @@ class Content:
     def _shape_of_siblings(self, names: list[str]) -> tuple[int, ...] | None:
         """That of the other components of a mesh, or of a species' patches. Arrays come first."""
         is_patch = names[0] == "particles" and names[2] == PATCHES
-        nodes = self.nodes_within("/".join(names[: 3 if is_patch else 2]))
         if names[0] == "particles" and not is_patch:
             return None
+        nodes = self.nodes_within("/".join(names[: 3 if is_patch else 2]))
         arrays = (array.shape for array in filter(None, map(self._stored_array, nodes)))
         described = map(self._stored, nodes)
         constants = (repairs.stated_shape(attrs) for attrs in described if "value" in attrs)

@@ -53,10 +53,10 @@ def time_of(content: Content) -> float:
 def counts_time_in_steps(content: Content) -> bool:
     """Whether its time follows from its number and `dt`, since the writer stores none."""
     meshes = content.children.get("meshes", ()) if content.root.code is picongpu.CODE else ()
-    return len(meshes) == 1 and all(
-        path not in content.outline.lost and picongpu.is_phase_space(content.attrs(path))
-        for path in (f"meshes/{name}" for name in meshes)
-    )
+    if len(meshes) != 1:
+        return False
+    path = f"meshes/{meshes[0]}"
+    return path not in content.outline.lost and picongpu.is_phase_space(content.attrs(path))
 
 
 def time_unit(content: Content) -> str:

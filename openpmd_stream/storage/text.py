@@ -60,11 +60,9 @@ class TextStep(Step):
     def document(self) -> dict[str, Any]:
         identity = self.file.identity
         assert identity is not None
-        document = _documents.get((identity.token, identity.appends))
-        if document is None:
-            document = self._parse()
-            _documents.put((identity.token, identity.appends), document)
-        return document
+        key = identity.token, identity.appends
+        document = _documents.get(key)
+        return _documents.put(key, self._parse()) if document is None else document
 
     def _parse(self) -> dict[str, Any]:
         size = self.file.size()
@@ -88,19 +86,19 @@ class TextStep(Step):
             node = node.get(name) if isinstance(node, dict) else None
         return node if isinstance(node, dict) else None
 
-    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
+    def _gather(self, paths: Sequence[str], skip_numbers_in: str | None) -> Tree:
         remarks: list[Remark] = []
         tree = Tree({}, {}, remarks)
         for path in paths:
             if self._node(path) is not None:
-                self._collect(path, tree, remarks, None)
+                self._collect(path, tree, remarks, skip_numbers_in)
         return tree
 
+    def read(self, paths: Sequence[str], arrays: bool = True) -> Tree:
+        return self._gather(paths, None)
+
     def read_except(self, parent: str) -> Tree:
-        remarks: list[Remark] = []
-        tree = Tree({}, {}, remarks)
-        self._collect("", tree, remarks, parent)
-        return tree
+        return self._gather([""], parent)
 
     def _collect(
         self, path: str, tree: Tree, remarks: list[Remark], skip_numbers_in: str | None

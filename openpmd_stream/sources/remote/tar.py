@@ -3,7 +3,6 @@
 fsspec's own tar reader shares one file position among all threads, so it is not used.
 """
 
-import posixpath
 import tarfile
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from ..cache import Cache
 from ..folders import source_at
 from ..identity import FileStat, Identity, replaced, stat_of
 from ..source import Source, SourceStream
-from ..url import FILE_MODE, FOLDER_MODE, Status, Url
+from ..url import FILE_MODE, FOLDER_MODE, Status, Url, inner_path
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
@@ -119,10 +118,6 @@ def _list(archive: str, stat: FileStat) -> _Contents:
     return contents
 
 
-def _inner(name: str) -> str:
-    return posixpath.normpath("/" + name.lstrip("/")).rstrip("/")
-
-
 def _true_name(archive: Source, member: tarfile.TarInfo) -> str:
     """GNU's incremental archives have a time where others have the start of a long name.
 
@@ -137,14 +132,14 @@ def _true_name(archive: Source, member: tarfile.TarInfo) -> str:
 
 
 def _add(contents: _Contents, member: tarfile.TarInfo) -> None:
-    path = _inner(_true_name(contents.source, member))
+    path = inner_path(_true_name(contents.source, member))
     if member.isdir():
         contents.folders.setdefault(path, set())
     elif member.isfile():
         modified = int(member.mtime * 1e9)
         contents.files[path] = _Member(member.offset_data, member.size, modified, member.issparse())
-    elif member.islnk() and _inner(member.linkname) in contents.files:
-        contents.files[path] = contents.files[_inner(member.linkname)]
+    elif member.islnk() and inner_path(member.linkname) in contents.files:
+        contents.files[path] = contents.files[inner_path(member.linkname)]
     # A symbolic link is listed, and leads nowhere. So a series that lacks it says that it does.
     while path:
         path, _, name = path.rpartition("/")

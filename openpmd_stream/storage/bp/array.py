@@ -201,19 +201,17 @@ class Stacked(BlockArray):
 
     @cached_property
     def _blocks(self) -> Blocks:  # type: ignore[override]
-        places = zip(self._boxes(), self.pieces, strict=True)
+        # Not `self.blocks()`: HDF5's subclass shows its pieces as one block.
+        places = zip(Stacked.blocks(self), self.pieces, strict=True)
         blocks = [Block(box, self.file, position) for box, (position, _) in places]
         return Blocks.of(len(self.shape), blocks)
 
-    def _boxes(self) -> list[Box]:
+    def blocks(self) -> list[Box]:
         boxes, first, rest = [], 0, self.shape[1:]
         for _, rows in self.pieces:
             boxes.append(Box((first, *(0 for _ in rest)), (rows, *rest)))
             first += rows
         return boxes
-
-    def blocks(self) -> list[Box]:
-        return self._boxes()
 
     def stacked(self) -> "Stacked":
         return self

@@ -108,8 +108,8 @@ class BpStep(Step):
         tables: list[Table] = self._memo[key]
         return tables
 
-    def _crowded(self) -> bool:
-        return self.directory is not None or any(t.count > CROWDED for t in self.tables(False))
+    def _crowded(self, arrays: bool = False) -> bool:
+        return self.directory is not None or any(t.count > CROWDED for t in self.tables(arrays))
 
     def _tokens(self, arrays: bool, position: int) -> dict[str, "array[int]"]:
         directory = self.directory = self.directory or {}
@@ -157,7 +157,7 @@ class BpStep(Step):
     @decoding
     def read_whole(self) -> Tree:
         """With every array decoded, so that all damage shows. A crowded step is refused."""
-        if self._crowded() or any(table.count > CROWDED for table in self.tables(True)):
+        if self._crowded() or self._crowded(arrays=True):
             raise ValueError("it is crowded")
         attrs, arrays, _ = self._read_all(True)
         return Tree(attrs, {name: as_block_array(one) or one for name, one in arrays.items()})
@@ -220,8 +220,7 @@ class BpStep(Step):
     @decoding
     def uncrowded_arrays(self) -> dict[str, Array]:
         """All arrays of the step, or none if it has too many to decode at once."""
-        crowded = self.directory is not None or any(t.count > CROWDED for t in self.tables(True))
-        return {} if crowded else self._decoded("arrays")
+        return {} if self._crowded(arrays=True) else self._decoded("arrays")
 
     @decoding
     def has_arrays(self) -> bool:

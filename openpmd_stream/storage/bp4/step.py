@@ -101,11 +101,9 @@ class Bp4Step(BpStep):
     @decoding
     def census(self) -> Census | None:
         window = self._window()
-        return (
-            census_of(self._row, window.read(0, window.size))
-            if window.size <= 64 * _SLAB_BYTES
-            else None
-        )
+        if window.size > 64 * _SLAB_BYTES:
+            return None
+        return census_of(self._row, window.read(0, window.size))
 
 
 def census_of(row: Row, data: bytes) -> Census | None:
@@ -128,10 +126,8 @@ class SortedStep(NamedTuple):
     @staticmethod
     def of(row: Row, data: bytes, with_attributes: bool) -> "SortedStep":
         """`data` begins with the step. Raises as BAD_BYTES."""
-        variables_at, attributes_at = (
-            row.variables_at - row.groups_at,
-            row.attributes_at - row.groups_at,
-        )
+        variables_at = row.variables_at - row.groups_at
+        attributes_at = row.attributes_at - row.groups_at
         order_at = GROUPS_HEAD.size + 4 + _U16(data, GROUPS_HEAD.size + 2)[0]
         group_end = GROUPS_HEAD.size + 2 + _U16(data, GROUPS_HEAD.size)[0]
         if not order_at + _GROUP_TAIL_BYTES <= group_end <= variables_at:
@@ -143,9 +139,8 @@ class SortedStep(NamedTuple):
         if not with_attributes:
             return SortedStep(head, variables, [])
         head += data[attributes_at : attributes_at + INDEX_HEAD.size]
-        return SortedStep(
-            head, variables, _sorted_entries(data, attributes_at, row.end - row.groups_at)
-        )
+        attributes = _sorted_entries(data, attributes_at, row.end - row.groups_at)
+        return SortedStep(head, variables, attributes)
 
     def joined(self) -> bytes:
         return b"".join([self.head, *self.variables, *self.attributes])

@@ -69,10 +69,8 @@ class Bp4Store(BpStore):
         )
         if not row.groups_at:
             raise DamagedError(fault)
-        return MemoryStep(
-            unindexed.read_attribute_set(self.folder.data(row.variables_at), row.groups_at)[0],
-            fault,
-        )
+        tree, _ = unindexed.read_attribute_set(self.folder.data(row.variables_at), row.groups_at)
+        return MemoryStep(tree, fault)
 
     def _require_right_places(self, position: int) -> None:
         """The data file gets only a part of a long one, and all later offsets count the whole."""
@@ -205,9 +203,8 @@ class Bp4Store(BpStore):
         self, positions: Sequence[int]
     ) -> tuple[list[Row], bytes | bytearray, np.ndarray]:
         """The first few of these steps: their rows, their bytes joined, and the size of each."""
-        rows = list(
-            map(self._row, positions[: min(STEPS_AHEAD, self.batch_steps(positions[0]) + 1)])
-        )
+        count = min(STEPS_AHEAD, self.batch_steps(positions[0]) + 1)
+        rows = list(map(self._row, positions[:count]))
         places = [(row.groups_at, row.end and row.end - row.groups_at) for row in rows]
         data, sizes = self._read_steps(*np.array(places, np.uint64).T)
         return rows[: len(sizes)], data, sizes
@@ -237,13 +234,8 @@ class Bp4Store(BpStore):
             assert entries is not None
             entries.add_fields(fields, joined[k], 0)
             fields.names = fields.names if numbered else []
-            return BpLayout(
-                context,
-                joined[k],
-                fields,
-                tree if attributes else Tree({}, tree.arrays),
-                attributes,
-            )
+            tree = tree if attributes else Tree({}, tree.arrays)
+            return BpLayout(context, joined[k], fields, tree, attributes)
 
         matches = self.matcher.match(context, b"".join(joined), list(map(len, joined)), learn)
         self._keep_misses(positions, data, sizes, matches.kinds)

@@ -43,7 +43,8 @@ _SMALL_BYTES = 4096
 # A description ends with text and at most 20 zeros. More than that have overwritten the text.
 _END_BYTES = 24
 _ZEROED_END = bytes(_END_BYTES)
-_MOSTLY_SKIPPED_BYTES = 256 << 10
+# Of a larger record we read so little that the kernel should not read ahead.
+MOSTLY_SKIPPED_BYTES = 256 << 10
 # The live variables' names come last in a description, but for that of their struct.
 _LAST_STRUCT_BYTES, _MOST_NAME_BYTES = 1024, 32 << 10
 # It holds a record's header, and that of its first struct.
@@ -201,7 +202,7 @@ class FfsFormats:
             if id_bytes != ID_BYTES or size < _END_BYTES:
                 raise self._damaged(at)
             at += _RECORD.size
-            if size > _MOSTLY_SKIPPED_BYTES:
+            if size > MOSTLY_SKIPPED_BYTES:
                 self.file.expect_scattered_reads()
             ending, head = self._bytes_around(at + size, file)
             if ending != _ZEROED_END:

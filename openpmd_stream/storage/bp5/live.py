@@ -19,10 +19,10 @@ from ..bp.step import CROWDED
 from ..layout import LARGEST_STEP_BYTES
 from ..matcher import for_each_step
 from .attributes import attribute_count
-from .formats import ID_BYTES, ROW, VARIABLES_HEAD, FfsFormats, FieldRows
+from .formats import ID_BYTES, MOSTLY_SKIPPED_BYTES, ROW, VARIABLES_HEAD, FfsFormats, FieldRows
 from .ranks import FEW_WRITERS
 from .records import StepRecord
-from .step import BLOCK_HEADER, MOSTLY_SKIPPED_BYTES, SMALL_BYTES, Bp5Step, block_sizes
+from .step import BLOCK_HEADER, SMALL_BYTES, Bp5Step, block_sizes
 from .variables import FIELDS_BEFORE_VARIABLES, SLOT_BYTES, live_fields
 
 Item = TypeVar("Item")

@@ -17,14 +17,13 @@ from ..bp.step import CROWDED, BpStep, Table, decoding
 from ..layout import WORD, Stream, Streams
 from . import ranks, zeros
 from .attributes import AttributeTable, DecodedTable, read_old_attributes
-from .formats import BLOCK_HEAD, ID_BYTES, VARIABLES_HEAD, FfsFormats
+from .formats import BLOCK_HEAD, ID_BYTES, MOSTLY_SKIPPED_BYTES, VARIABLES_HEAD, FfsFormats
 from .records import StepRecord
 from .variables import VariableTable
 
 BLOCK_HEADER = BLOCK_HEAD.size
 # Up to this size one request for the whole step beats three for its live parts.
 SMALL_BYTES = 12 << 10
-MOSTLY_SKIPPED_BYTES = 256 << 10
 _ATTRIBUTES_AHEAD = 64 << 10
 _HEADS_AHEAD = 1 << 20
 _NEIGHBOURS = 32

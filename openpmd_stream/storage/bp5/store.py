@@ -247,10 +247,8 @@ class Bp5Store(BpStore):
 
     def _match_whole(self, positions: Sequence[int]) -> Matches:
         """Variable-based steps share their formats, so their bytes are compared as they are."""
-        writers, end = (
-            self._records[positions[0]].writers,
-            self._records.with_same_writers(positions[0]),
-        )
+        writers = self._records[positions[0]].writers
+        end = self._records.with_same_writers(positions[0])
         positions = positions[: bisect.bisect_left(positions, end)]
         chosen = (
             np.arange(positions.start, positions.stop)
@@ -282,20 +280,14 @@ class Bp5Store(BpStore):
         if self._context[0] != len(self):
             file = self._formats.file
             size = file.size()
-            self._context = (
-                len(self),
-                file.read(0, size) if size <= _FEW_FORMATS_BYTES else self.identity.token,
-            )
+            context = file.read(0, size) if size <= _FEW_FORMATS_BYTES else self.identity.token
+            self._context = len(self), context
         return self._context[1]
 
     def _match_live_parts(self, positions: Sequence[int]) -> Matches:
         records = self._first_records(positions)
-        found = self._live.gathered(
-            [
-                one if self._is_certain(at) else None
-                for one, at in zip(records, positions, strict=False)
-            ]
-        )
+        pairs = zip(records, positions, strict=False)
+        found = self._live.gathered([one if self._is_certain(at) else None for one, at in pairs])
         joined = [b"".join(one.pieces) if one else b"" for one in found]
 
         def learn(k: int) -> Layout:

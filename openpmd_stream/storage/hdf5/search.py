@@ -311,13 +311,11 @@ def attribute_at(metadata: Metadata, at: int) -> tuple[str, Value, int]:
     """Its name, its value and the size of its message."""
     rest = metadata.file.size(at + _LONGEST_ATTRIBUTE_BYTES) - at
     try:
-        head = messages.attribute_head(
-            message := metadata.read(at, min(_USUAL_ATTRIBUTE_BYTES, rest))
-        )
+        message = metadata.read(at, min(_USUAL_ATTRIBUTE_BYTES, rest))
+        head = messages.attribute_head(message)
     except BAD_BYTES:
-        head = messages.attribute_head(
-            message := metadata.read(at, min(_LONGEST_ATTRIBUTE_BYTES, rest))
-        )
+        message = metadata.read(at, min(_LONGEST_ATTRIBUTE_BYTES, rest))
+        head = messages.attribute_head(message)
     return decode(head.name), attribute_value(metadata, head, message, {}), head.end
 
 

@@ -9,7 +9,7 @@ from ...sources.cache import Cache
 from ...sources.identity import RESTORE, busy
 from ...sources.source import Source
 from .. import limits
-from ..base import BAD_BYTES, Array, Attributes, DeferredArray, Step, Tree
+from ..base import BAD_BYTES, Array, Attributes, DeferredArray, Step, Tree, within
 from ..memory import LostNode
 from .arrays import array_of, inline_array
 from .datasets import Dataset, chunks_of, dataset_of, is_never_filled
@@ -279,7 +279,7 @@ class _TolerantWalk(Walk):
             if self.visits.are_too_many:
                 raise
             for nodes in self.tree.attrs, self.tree.arrays:
-                for below in [one for one in nodes if f"{one}/".startswith(f"{path}/")]:
+                for below in [one for one in nodes if within(one, path)]:
                     del nodes[below]
             self.tree.arrays[path] = LostNode(error)
 

@@ -88,10 +88,8 @@ class Hdf5Store(WholeFileStore):
         try:
             block.require_whole(self._file)
             is_checked = block.root is not None and block.has_checksum
-            if (
-                is_checked
-                and lookup3()(block.stored[:-4]).to_bytes(4, "little") != block.stored[-4:]
-            ):
+            covered, checksum = block.stored[:-4], int.from_bytes(block.stored[-4:], "little")
+            if is_checked and lookup3()(covered) != checksum:
                 raise DamagedError(f"{self.path} has a damaged HDF5 header. {RESTORE}")
             if with_listing or not self.writer_closed:
                 base = base_of({"basePath": step.attribute("", "basePath")})
@@ -192,11 +190,9 @@ class Hdf5Store(WholeFileStore):
             return {}
         metadata, attrs = Metadata(self._file), dict[str, Value]()
         links: dict[str, int | None] = {}
-        try:
+        with suppress(*UNREADABLE, *BAD_BYTES):
             root = Node(metadata, self._block.root or 0, "")
             attrs, links = root.attributes(), dict(root.links())
-        except (*UNREADABLE, *BAD_BYTES):
-            pass
         for at in () if "openPMD" in attrs else self.rescued.attribute_places:
             with suppress(*UNREADABLE, *BAD_BYTES):
                 attrs.setdefault(*attribute_at(metadata, at)[:2])

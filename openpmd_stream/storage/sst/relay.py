@@ -124,10 +124,8 @@ def _numbers(text: str) -> tuple[int, ...]:
 
 
 def main(contact_file: str, descriptor: str) -> None:
-    messages, reader = (
-        socket.socket(fileno=int(descriptor)).makefile("rwb"),
-        StreamEngine(contact_file),
-    )
+    messages = socket.socket(fileno=int(descriptor)).makefile("rwb")
+    reader = StreamEngine(contact_file)
     try:
         while True:
             request = pickle.load(messages)
