@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from ..core.selection import Selection, has
+from ..core.selection import Selection
 from ..core.view import View
 from ..errors import UNREADABLE, ArgumentError, DestinationError, NotFoundError, ReplacedError
+from ..index.base import has
 from ..index.locate import open_index
 from ..live.arrivals import Arrivals, TimeLimit
 from ..live.files import FileArrivals

@@ -7,10 +7,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ..core.selection import has
 from ..core.view import View, as_view, given_view
 from ..errors import UNREADABLE, NotFoundError, UnfinishedError, VerificationError, add_to_message
-from ..index.base import SeriesIndex
+from ..index.base import SeriesIndex, has
 from ..index.locate import PathLike, Paths, resolve
 from ..index.pattern import Pattern
 from ..parallel import Progress, Workers

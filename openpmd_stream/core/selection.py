@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from ..arguments import whole_numbers
 from ..errors import ArgumentError, UnknownKeyError
+from ..index.base import has
 
 
 class Selection(NamedTuple):
@@ -71,11 +72,6 @@ def _lowest(indices: Iterable[Any], known: int | None) -> tuple[int, ...]:
     else:
         ascending = sorted(set(given))
     return tuple(ascending if known is None else ascending[: known + 1])
-
-
-def has(numbers: Sequence[int], number: int) -> bool:
-    at = bisect.bisect_left(numbers, number)
-    return at < len(numbers) and numbers[at] == number
 
 
 def unknown_iteration(label: str, number: Any, numbers: Sequence[int]) -> UnknownKeyError:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ..errors import UNREADABLE, ArgumentError, PositionError
-from ..index.base import SeriesIndex
+from ..index.base import SeriesIndex, has
 from ..index.locate import Paths, absolute_parts, open_index
 from ..parallel.workers import listing_progress
 from ..problems import Problem, ProblemLog
@@ -21,7 +21,7 @@ from .component import Attrs
 from .groups import Iteration
 from .loader import Loader
 from .loop import loaders
-from .selection import Selection, has, unknown_iteration
+from .selection import Selection, unknown_iteration
 
 
 class _Readable:

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from typing import Literal, NamedTuple
 
 from ..errors import Error, ReplacedError, UnfinishedError
-from ..index.base import SeriesIndex
+from ..index.base import SeriesIndex, total_sizes
 from ..index.candidates import Candidate, is_foreign
 from ..index.pattern import Pattern
 from ..parallel import Progress
@@ -120,11 +120,8 @@ def _members(candidate: Candidate) -> list[str]:
 
 def _with_sizes(summary: SeriesSummary, paths: list[str]) -> SeriesSummary:
     """From the file system alone, since a series that does not open takes room too."""
-    files, size, metadata = 0, 0, None
-    for own_files, own_size, own_metadata in map_ahead(_sizes_of, paths):
-        files, size = files + own_files, size + own_size
-        if own_metadata is not None:
-            metadata = (metadata or 0) + own_metadata
+    found = list(map_ahead(_sizes_of, paths))
+    files, (size, metadata) = sum(one[0] for one in found), total_sizes(one[1:] for one in found)
     return summary._replace(files=files, bytes=size, metadata_bytes=metadata)
 
 

@@ -1,8 +1,10 @@
 """Which iterations a series has: in one store, in a set of files, or in the parts of a run."""
 
+import bisect
 import itertools
 import sys
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -225,6 +227,27 @@ class SeriesIndex(ABC):
     def is_held_back(self, number: int) -> bool:
         """Whether the file's only fault is that its writer may open it again."""
         return False
+
+
+def has(ascending: Sequence[int], number: int) -> bool:
+    at = bisect.bisect_left(ascending, number)
+    return at < len(ascending) and ascending[at] == number
+
+
+def insert_once(ascending: "array[int]", number: int) -> None:
+    at = bisect.bisect_left(ascending, number)
+    if at == len(ascending) or ascending[at] != number:
+        ascending.insert(at, number)
+
+
+def total_sizes(sizes: Iterable[tuple[int, int | None]]) -> tuple[int, int | None]:
+    """The sums of several `sizes`. That of the metadata is None if no one keeps it apart."""
+    data, metadata = 0, None
+    for own_data, own_metadata in sizes:
+        data += own_data
+        if own_metadata is not None:
+            metadata = (metadata or 0) + own_metadata
+    return data, metadata
 
 
 def in_batches(

@@ -19,7 +19,7 @@ from ..storage.detect import is_open_hdf5, release, store_stat
 from ..storage.formats import FILE_SUFFIXES, HDF5_SUFFIXES
 from ..storage.layout import Layout
 from ..storage.matcher import knows_layouts
-from .base import SeriesIndex, in_batches
+from .base import SeriesIndex, in_batches, total_sizes
 from .leftovers import Leftovers
 from .member import (
     Inspected,
@@ -342,13 +342,8 @@ class FileIndex(SeriesIndex):
         return [self.members.path(number) for number in self.numbers]
 
     def sizes(self) -> tuple[int, int | None]:
-        data, metadata = 0, None
         own = [number for number in self.numbers if number not in self._leftovers.found]
-        for own_data, own_metadata in map_ahead(_sizes_of, map(self.members.path, own)):
-            data += own_data
-            if own_metadata is not None:
-                metadata = (metadata or 0) + own_metadata
-        return data, metadata
+        return total_sizes(map_ahead(_sizes_of, map(self.members.path, own)))
 
     def close(self) -> None:
         self._opened.clear()

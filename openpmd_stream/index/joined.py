@@ -13,7 +13,7 @@ from ..errors import ArgumentError
 from ..problems import Problem, grouped, name_iterations
 from ..sources.identity import replaced
 from ..standard.root import Root
-from .base import JoinedPath, SeriesIndex
+from .base import JoinedPath, SeriesIndex, insert_once, total_sizes
 from .reference import Reference, StepReference
 from .run_dates import date_of, is_before
 from .seams import Output, find_seam, going_on, in_order, keeps_ids, outputs
@@ -89,14 +89,9 @@ class _RenumberedPart(_Part):
         return self._joined[count:]
 
 
-def _position(number: int, ascending: Sequence[int]) -> int | None:
-    at = bisect.bisect_left(ascending, number)
-    return at if at < len(ascending) and ascending[at] == number else None
-
-
 def _counterpart(number: int, among: Sequence[int], others: Sequence[int]) -> int | None:
-    at = _position(number, among)
-    return None if at is None else others[at]
+    at = bisect.bisect_left(among, number)
+    return others[at] if at < len(among) and among[at] == number else None
 
 
 class JoinedIndex(SeriesIndex):
@@ -168,11 +163,8 @@ class JoinedIndex(SeriesIndex):
         return _RenumberedPart(index, earlier, position, periods)
 
     def _take_new(self) -> None:
-        last, numbers = self._parts[-1], self.numbers
-        for number in last.take_new():
-            at = bisect.bisect_left(numbers, number)
-            if at == len(numbers) or numbers[at] != number:
-                numbers.insert(at, number)
+        for number in self._parts[-1].take_new():
+            insert_once(self.numbers, number)
             if len(self._holders(number)) > 1:
                 self._require_same_place(number)
                 self._left_out.discard(number)
@@ -430,9 +422,7 @@ class JoinedIndex(SeriesIndex):
         return {file for index in self.parts for file in index.linked_files()}
 
     def sizes(self) -> tuple[int, int | None]:
-        data, metadata = zip(*(index.sizes() for index in self.parts), strict=True)
-        known = [size for size in metadata if size is not None]
-        return sum(data), sum(known) if known else None
+        return total_sizes(index.sizes() for index in self.parts)
 
     def close(self) -> None:
         for index in self.parts:

@@ -1,6 +1,5 @@
 """Find the leftovers of a file-based series, without opening each file of a healthy one."""
 
-import errno
 import heapq
 import itertools
 from collections.abc import Iterable, Iterator
@@ -8,12 +7,13 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from ..errors import UNREADABLE, AccessError, ReplacedError
+from ..errors import UNREADABLE, ReplacedError
 from ..sources.ahead import map_ahead
 from ..sources.identity import FileStat
 from ..sources.paths import split
 from ..standard.root import Root
 from ..storage.detect import open_store, store_stat
+from .candidates import skipping_forbidden
 from .member import open_member
 from .member_files import MemberFiles
 from .run_dates import FirstFile, LeftoverError, date_of, is_before, parse_date
@@ -61,14 +61,10 @@ class Leftovers:
     def _open(self, number: int) -> _Dated | None:
         """None if the file cannot tell its date. That is named when the file itself is needed."""
         members = self._members
-        try:
-            with suppress(*UNREADABLE, ReplacedError):
-                path = members.path(number)
-                stat = store_stat(path) if members.is_unsettled(number) else members.stat(number)
-                return _Dated(_date_in(path, stat), stat)
-        except AccessError as error:
-            if error.errno not in (errno.EACCES, errno.EPERM):
-                raise
+        with skipping_forbidden(), suppress(*UNREADABLE, ReplacedError):
+            path = members.path(number)
+            stat = store_stat(path) if members.is_unsettled(number) else members.stat(number)
+            return _Dated(_date_in(path, stat), stat)
         return None
 
     def refuse(self, number: int, root: Root, stat: FileStat | None) -> None:

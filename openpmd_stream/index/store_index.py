@@ -27,7 +27,7 @@ from ..storage.bp.store import BpStore
 from ..storage.detect import open_store, release
 from ..storage.layout import MatchedStep
 from ..storage.memory import MemoryStep, spread
-from .base import SeriesIndex
+from .base import SeriesIndex, insert_once
 from .cache import ScanMemory, is_of_use, rescue_of
 from .group_scan import GroupScan
 from .pattern import recorded_circumference, state_path_of
@@ -316,9 +316,7 @@ class StoreIndex(SeriesIndex):
             self.numbers = _ascending(self.numbers + new)
             return
         for number in new:
-            at = bisect.bisect_left(self.numbers, number)
-            if number not in self.numbers[at : at + 1]:
-                self.numbers.insert(at, number)
+            insert_once(self.numbers, number)
 
     def _find_missing_data(self, first: int) -> None:
         without_data, with_some_data, whole = {}, {}, 0

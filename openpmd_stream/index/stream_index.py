@@ -17,7 +17,7 @@ from ..storage.base import Attributes, Tree, is_number, within
 from ..storage.memory import MemoryStep, children_of
 from ..storage.sst.connection import Connection
 from ..storage.sst.step import StreamStep
-from .base import SeriesIndex
+from .base import SeriesIndex, has
 from .reference import StepReference
 
 _SPREAD = "the writer spread it over several steps of the stream. Flush without `new_step`."
@@ -172,8 +172,7 @@ class StreamIndex(SeriesIndex):
         return StepReference(self.path, number, root, root.base, (own,), (history,))
 
     def __contains__(self, number: int) -> bool:
-        at = bisect.bisect_left(self.numbers, number)
-        return number in self.numbers[at : at + 1]
+        return has(self.numbers, number)
 
     def fault(self, number: int) -> str | None:
         return self._lost.get(number)

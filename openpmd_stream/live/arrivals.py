@@ -9,9 +9,10 @@ from typing import Literal, Self
 
 from ..arguments import checked_timeout
 from ..core.groups import Iteration
-from ..core.selection import Selection, has
+from ..core.selection import Selection
 from ..core.view import View
 from ..errors import DamagedError, NotFoundError, ReplacedError
+from ..index.base import has
 from ..problems import Problem
 
 Ending = Literal["closed", "timeout", "disconnected"]
