@@ -260,13 +260,13 @@ class Report:
         parts = []
         if count:
             which = f" ({name_iterations(numbers)})" if numbers else ""
-            parts.append(f"{_outputs(count)} that the writer did not finish{which}")
+            parts.append(f"{_counted(count, 'output')} that the writer did not finish{which}")
         elif cut_off:
             parts.append("any output that the writer began after its last whole one")
         if again:
             parts.append(
-                f"the earlier version of {_outputs(len(again))} that a restart wrote again "
-                f"({name_iterations(again)})"
+                f"the earlier version of {_counted(len(again), 'output')} that a restart wrote "
+                f"again ({name_iterations(again)})"
             )
         return [f"Given up, since the run has ended: {'; '.join(parts)}."] if parts else []
 
@@ -310,10 +310,10 @@ class Report:
         return [f"{verb} these files, which were broken or out of date: {names}."]
 
     def _headline(self) -> str:
-        count = "1 iteration" if len(self.converted) == 1 else f"{len(self.converted)} iterations"
+        count = _counted(len(self.converted), "iteration")
         earlier = f" {len(self.present)} were there already." if self.present else ""
         if self._is_from_convert and self.present and not self.converted:
-            held = "1 iteration" if len(self.present) == 1 else f"{len(self.present)} iterations"
+            held = _counted(len(self.present), "iteration")
             return f"Nothing to write: {self.destination} has {held} already."
         if self.dry_run:
             shape = ", one file each," if Pattern.parse(self.destination) else ""
@@ -362,8 +362,8 @@ def gaps(report: Report) -> str:
     return one_line(verdict + advice)
 
 
-def _outputs(count: int) -> str:
-    return "1 output" if count == 1 else f"{count} outputs"
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def _some(lines: list[str]) -> list[str]:

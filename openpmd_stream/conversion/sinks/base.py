@@ -5,12 +5,12 @@ import shutil
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ...core.view import View
-from ...errors import AccessError, DestinationError
+from ...errors import AccessError, DestinationError, Error
 from ...index.base import SeriesIndex
 from ...parallel import Workers
 from ...sources.ahead import map_ahead
@@ -18,8 +18,8 @@ from ...sources.overlap import is_remote, is_same, lies_in, may_be_served
 from ...sources.paths import exists, files_of, is_regular, names_in
 from .. import durable
 from ..checksums import ChecksumFiles, Checksums, Hashes
-from ..options import Target, hidden_path
-from ..outcome import Outcome
+from ..options import Place, Target, hidden_path
+from ..outcome import Outcome, write_error
 from ..shared import Shared
 from ..state import State
 from ..stored import Stored, checksums_of_each
@@ -36,6 +36,18 @@ class Work(NamedTuple):
     workers: Workers
     verify: bool
     state: State
+
+
+@contextmanager
+def writing(state: State, place: Place) -> Iterator[None]:
+    """Turn whatever a library raises into a WriteError."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        state.require_owner(place)  # another job would have removed our files
+        raise write_error(place.path, error) from error
 
 
 class Sink(ABC):

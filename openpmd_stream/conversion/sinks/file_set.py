@@ -8,8 +8,8 @@ import shutil
 import tempfile
 import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Generator, Iterable
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -41,19 +41,11 @@ from ..draft import (
     stored_bytes,
 )
 from ..options import Target
-from ..outcome import (
-    Outcome,
-    checksums_of,
-    not_arrived,
-    not_read,
-    origin_of,
-    problems_of,
-    write_error,
-)
+from ..outcome import Outcome, checksums_of, not_arrived, not_read, origin_of, problems_of
 from ..salvage import with_second_try
 from ..state import State
 from ..stored import ReadOnce, StoredFile, files_with_layouts
-from .base import Sink, Work
+from .base import Sink, Work, writing
 
 _BATCH_BYTES = 128 << 20
 _LARGEST_BATCH = 128
@@ -273,15 +265,8 @@ class _Copier:
             stack.pop_all()
         return batch
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except Error:
-            raise
-        except Exception as error:  # each library has its own kinds
-            self.state.require_owner(self.pattern)  # another job would have removed our files
-            raise write_error(self.pattern.path, error) from error
+    def _writing(self) -> AbstractContextManager[None]:
+        return writing(self.state, self.pattern)
 
     def _publish(self, batch: _Batch) -> list[Outcome]:
         pattern, written = self.pattern, [one for one in batch.outcomes if one.read]

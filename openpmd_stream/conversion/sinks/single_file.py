@@ -21,12 +21,12 @@ from ..checksums import Checksums, Hashes, Origin, agree, hashes_of
 from ..compare import Difference, History, differences
 from ..draft import Draft, can_read
 from ..options import Target
-from ..outcome import Outcome, checksums_of, not_arrived, write_error
+from ..outcome import Outcome, checksums_of, not_arrived
 from ..shared import Shared
 from ..state import State
 from ..stored import StoredIteration, StoredOutside, was_unfinished
 from .appending import Appending, Prepared, prepared_drafts, redrafted
-from .base import Sink, Work
+from .base import Sink, Work, writing
 from .contents import Checkpoint, Contents, Unfinished
 
 
@@ -317,12 +317,8 @@ class SingleFile(Sink):
     @contextmanager
     def _writing(self, state: State) -> Iterator[None]:
         try:
-            yield
-        except Error:
-            raise
-        except Exception as error:  # each library has its own kinds
-            state.require_owner(self.place)  # another job would have removed our files
-            raise write_error(self.place.path, error) from error
+            with writing(state, self.place):
+                yield
         finally:
             release(self._hidden.path)
             self._forget()
