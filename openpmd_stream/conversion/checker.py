@@ -1,6 +1,5 @@
 """Compare iterations of a copy with the source as it is now, wherever that work runs."""
 
-import functools
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -17,13 +16,7 @@ from ..sources.ahead import map_ahead
 from ..storage.detect import store_stat
 from . import writers
 from .compare import Difference, History, differences
-from .draft import (
-    Draft,
-    MemoryBudget,
-    most_at_once,
-    portable_references,
-    room_for,
-)
+from .draft import Draft, MemoryBudget, most_at_once, portable_references, room_for
 from .options import Target
 from .outcome import Outcome, not_read, origin_of, problems_of
 from .salvage import has_lost_values, with_second_try
@@ -49,7 +42,7 @@ def check_iterations(
     references = portable_references(view, numbers, workers)
     pairs = _pairs(sink, view, references, workers)
     if workers.checked().inline:
-        check = functools.partial(checker, budget=MemoryBudget(sink.target.memory))
+        check = partial(checker, budget=MemoryBudget(sink.target.memory))
         outcomes = map_ahead(check, pairs, most_at_once)
     else:
         outcomes = ordered_map(checker, pairs, workers)

@@ -71,10 +71,7 @@ class Following:
             self._settings = self._settings._replace(resume=True, overwrite=False)
             time.sleep(_SECONDS_BEFORE_RESUMING)
             try:
-                stats_before, stats = (
-                    stats,
-                    list(map(store_stat, open_index(self._path).files())),
-                )
+                stats_before, stats = stats, list(map(store_stat, open_index(self._path).files()))
             except NotFoundError:  # it was wiped, and what comes next is a new run
                 raise self._replaced from None
             if stats == stats_before:  # another try would end the same way

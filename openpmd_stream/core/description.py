@@ -11,12 +11,12 @@ from .groups import Iteration, Species
 from .view import View
 
 
-def producer(view: "View") -> str:
+def producer(view: View) -> str:
     attrs = view.attrs
     return " ".join(str(attrs[name]) for name in ("software", "softwareVersion") if name in attrs)
 
 
-def sample_iterations(view: "View") -> list[Iteration]:
+def sample_iterations(view: View) -> list[Iteration]:
     """The first and the last iteration that load."""
     found: dict[int, Iteration] = {}
     for order in iter(view), reversed(view):
@@ -30,7 +30,7 @@ def sample_iterations(view: "View") -> list[Iteration]:
     return list(found.values())
 
 
-def sample_species(view: "View") -> dict[str, Species]:
+def sample_species(view: View) -> dict[str, Species]:
     """Those in the first or last iteration."""
     found = {}
     for iteration in reversed(sample_iterations(view)):
@@ -49,7 +49,7 @@ def _intact(iteration: Iteration, folder: str) -> dict[str, Any]:
     }
 
 
-def grids(view: "View") -> dict[str, dict[str, Any]]:
+def grids(view: View) -> dict[str, dict[str, Any]]:
     """Each mesh's geometry, and its axes with their extent, in the last iteration that has it."""
     found = {}
     for iteration in sample_iterations(view):
@@ -66,7 +66,7 @@ def grids(view: "View") -> dict[str, dict[str, Any]]:
     return found
 
 
-def records(view: "View") -> dict[str, dict[str, Any]]:
+def records(view: View) -> dict[str, dict[str, Any]]:
     """Each component of the first or last iteration, as it first appears."""
     found: dict[str, dict[str, Any]] = {}
     for iteration in sample_iterations(view):
@@ -76,7 +76,7 @@ def records(view: "View") -> dict[str, dict[str, Any]]:
     return found
 
 
-def _headline(view: "View") -> str:
+def _headline(view: View) -> str:
     numbers = view.numbers
     span = f", {numbers[0]} to {numbers[-1]}" if numbers else ""
     # Counting a file-based series' readable members would open each of them.
@@ -85,7 +85,7 @@ def _headline(view: "View") -> str:
     return f"{view.index.format.upper()} {view.index.encoding}-based, {count} {noun}{span}"
 
 
-def as_text(view: "View") -> str:
+def as_text(view: View) -> str:
     groups = dict.fromkeys("/".join(path.split("/")[:2]) for path in records(view))
     found = view.known_problems()
     problems = f"; {len(found)} problems" if found else ""
@@ -93,7 +93,7 @@ def as_text(view: "View") -> str:
     return printable(f"<Series {view.path}: {_headline(view)}; {contents}{problems}>")
 
 
-def as_html(view: "View") -> str:
+def as_html(view: View) -> str:
     def cells(tag: str, *texts: object) -> str:
         escaped = (html.escape(printable(text)) for text in texts)
         return "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in escaped)

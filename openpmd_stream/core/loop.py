@@ -135,7 +135,7 @@ def _load_ahead(turn: _Turn, accesses: AccessPattern, budget: int) -> tuple[_Tur
 
 
 class _RecentAccesses:
-    """What the body has done with the last two iterations."""
+    """What the loop read in each of the last two iterations. We prefetch that for the next ones."""
 
     def __init__(self) -> None:
         self._last: AccessPattern | None = None

@@ -36,12 +36,10 @@ class _Readable:
     def beyond(self, found: list[int], is_forward: bool) -> Iterator[int]:
         numbers = self.numbers
         if is_forward:
-            positions = range(bisect.bisect(numbers, found[-1]) if found else 0, len(numbers))
-        else:
-            positions = range(bisect.bisect_left(numbers, found[-1]) if found else len(numbers))[
-                ::-1
-            ]
-        return map(numbers.__getitem__, positions)
+            start = bisect.bisect(numbers, found[-1]) if found else 0
+            return map(numbers.__getitem__, range(start, len(numbers)))
+        end = bisect.bisect_left(numbers, found[-1]) if found else len(numbers)
+        return map(numbers.__getitem__, reversed(range(end)))
 
 
 @dataclass(frozen=True, eq=False)

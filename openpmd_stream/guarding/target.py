@@ -179,8 +179,7 @@ def find_target(path: str, settings: dict[str, Any]) -> WriterTarget:
         return WriterTarget(os.path.join(os.path.dirname(path), written), backend=backend)
     up_to_suffix = pattern.member_name(0).removesuffix(pattern.suffix)
     suffix = written.removeprefix(up_to_suffix)
-    real_pattern = Pattern(pattern.folder, pattern.prefix, pattern.padding, suffix)
-    return WriterTarget(pattern=real_pattern, backend=backend)
+    return WriterTarget(pattern=pattern._replace(suffix=suffix), backend=backend)
 
 
 def cannot_write(path: str, error: Exception) -> ArgumentError:

@@ -17,14 +17,7 @@ from ..errors import (
 )
 from ..sources.ahead import map_ahead
 from ..sources.folders import source_at
-from ..sources.paths import (
-    exists,
-    is_folder,
-    is_regular,
-    join,
-    names_in,
-    split,
-)
+from ..sources.paths import exists, is_folder, is_regular, join, names_in, split
 from ..storage.base import BAD_BYTES
 from ..storage.bp.step import BpStep
 from ..storage.detect import open_store

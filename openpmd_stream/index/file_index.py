@@ -19,7 +19,7 @@ from ..storage.detect import is_open_hdf5, release, store_stat
 from ..storage.formats import FILE_SUFFIXES, HDF5_SUFFIXES
 from ..storage.layout import Layout
 from ..storage.matcher import knows_layouts
-from .base import SeriesIndex, in_batches, total_sizes
+from .base import Matched, SeriesIndex, in_batches, total_sizes
 from .leftovers import Leftovers
 from .member import (
     Inspected,
@@ -155,18 +155,9 @@ class FileIndex(SeriesIndex):
             if not (step and stat and is_ours[step.layout]):
                 found.append(None)
                 continue
-            path = members.path(number)
-            root = step.layout.root
-            found.append(
-                StepReference(
-                    path,
-                    number,
-                    root,
-                    step.group,
-                    (step,),
-                    member=MemberReference(path, stat, number),
-                )
-            )
+            path, root = members.path(number), step.layout.root
+            member = MemberReference(path, stat, number)
+            found.append(StepReference(path, number, root, step.group, (step,), member=member))
         return found
 
     def _may_match(self, number: int) -> bool:
@@ -187,11 +178,10 @@ class FileIndex(SeriesIndex):
         return number not in self._faults
 
     def faults(self, numbers: Iterable[int]) -> Generator[tuple[int, str | None], None, None]:
-        def look_ahead(row: tuple[int, StepReference | None]) -> int:
+        def look_ahead(row: Matched) -> int:
             number, matched = row
-            if not (matched and self.confirm(matched, will_read=False)) and self.may_look_ahead(
-                number
-            ):
+            is_whole = matched and self.confirm(matched, will_read=False)
+            if not is_whole and self.may_look_ahead(number):
                 self._look_at(number)
             return number
 
@@ -269,13 +259,11 @@ class FileIndex(SeriesIndex):
         fault = self._faults.get(number)
         if fault:
             raise DamagedError(f"Iteration {number} of {self.path} is unreadable: {fault}")
-        path, stat = self.members.path(number), self._stat(number)
+        path = self.members.path(number)
+        stat = self._left_open.get(number) or self.members.stat(number)
         is_dated = member is not None or number == self.numbers[0]
         first = None if is_dated else self._leftovers.first_file()
         return MemberReference(path, stat, number, member, number in self._left_open, first)
-
-    def _stat(self, number: int) -> FileStat | None:
-        return self._left_open.get(number) or self.members.stat(number)
 
     def recorded_circumference(self) -> float | None:
         return recorded_circumference(self.pattern.state_path)

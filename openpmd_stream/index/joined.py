@@ -135,9 +135,10 @@ class JoinedIndex(SeriesIndex):
             self._take_new()
 
     def _close_last_part(self) -> None:
-        for last in self._parts[-1:]:
+        if self._parts:
+            last = self._parts[-1]
             last.end = last.joined(last.index.numbers[-1]) or 0
-            last.reach = max([last.end, *(one.reach for one in self._parts[-2:-1])])
+            last.reach = max(part.end for part in self._parts)
 
     def _require_later(self, part: _Part) -> None:
         """After a bad restart, people go back to an earlier checkpoint."""
@@ -355,8 +356,8 @@ class JoinedIndex(SeriesIndex):
         return found
 
     def as_joined(self, part: SeriesIndex, problems: Iterable[Problem]) -> list[Problem]:
-        own_part, found = self._parts[self.parts.index(part)], []
-        position = self._parts.index(own_part)
+        position = self.parts.index(part)
+        own_part, found = self._parts[position], []
         for kind, cause, numbers in problems:
             message = cause if part.path in cause else f"in {part.path}, {cause}"
             read, others = [], []

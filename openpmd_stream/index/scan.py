@@ -8,7 +8,7 @@ docs/bp-layout.md has the evidence for each rule in the two kinds of scan.
 import re
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -132,11 +132,9 @@ class _Filled:
 class Written:
     """The cells that some steps have filled."""
 
-    def __init__(self, steps: Iterable[Mapping[str, Array]] = ()) -> None:
+    def __init__(self) -> None:
         self._latest: dict[str, Array] = {}
         self._boxes: dict[str, _Filled] = {}
-        for arrays in steps:
-            self.add(arrays)
 
     def __contains__(self, path: str) -> bool:
         return path in self._latest
@@ -197,9 +195,9 @@ def faults_at_end(store: Store, positions: range) -> dict[int, str]:
         fault = end_fault(store, position)
         if fault is not None and _begins_whole(store, position):
             # Zeros would have taken all of this step, had they begun in the one before. If that
-            # looks the same, it is the writer's habit.
-            is_habit = position > 0 and _ends_alike(store, position - 1, fault)
-            return faults if is_habit else faults | {position: fault}
+            # looks the same, the writer ends all of its steps so.
+            is_usual = position > 0 and _ends_alike(store, position - 1, fault)
+            return faults if is_usual else faults | {position: fault}
         if fault is not None:
             faults[position] = fault
         elif store.step(position).fault is None:

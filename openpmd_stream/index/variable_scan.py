@@ -1,7 +1,7 @@
 """The scan for series whose iterations all share their names.
 
-It is often the very last value in md.0. Zeros take a number's high bytes first, so they turn it
-into a smaller one, and the step's values would be given to another iteration.
+A step's iteration number, its snapshot, is often the very last value in md.0. Zeros take its high
+bytes first, so they turn it into a smaller one, and the step would be given to another iteration.
 """
 
 import itertools

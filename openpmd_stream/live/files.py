@@ -205,9 +205,7 @@ def _is_final(index: SeriesIndex, number: int) -> bool:
 
 def _is_usable(index: SeriesIndex, number: int) -> bool:
     """Whether it is whole, or would be if its writer were known not to reopen it."""
-    if index.is_held_back(number):
-        return True
-    return index.fault(number) is None
+    return index.is_held_back(number) or index.fault(number) is None
 
 
 def _newest_position(index: SeriesIndex) -> int:

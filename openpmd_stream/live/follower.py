@@ -31,10 +31,9 @@ def follow(
     ----------
     path : str or path-like, or a list of them
         As for `open`, but the series need not exist yet. Of a restarted run's parts, the last is
-        followed. Group-based HDF5 arrives 100 or more
-        outputs late, and one JSON or TOML file cannot be read while it is written. A name that ends
-        in .sst is the contact file of an SST stream. There, an iteration's arrays can be read only
-        until the next one is asked for.
+        followed. Group-based HDF5 arrives 100 or more outputs late, and one JSON or TOML file
+        cannot be read while it is written. A name that ends in .sst is the contact file of an SST
+        stream. There, an iteration's arrays can be read only until the next one is asked for.
     timeout : float, optional
         End the loop when nothing new has come for so many seconds. By default it waits for ever.
         Give one: a killed run looks like a slow one, and a file-based series has no end mark.

@@ -111,7 +111,7 @@ class _Preparer:
 
 
 class Appending:
-    """`numbers` and `held` are of what precedes `start`."""
+    """`numbers` and `shared` are of what precedes `start`."""
 
     def __init__(
         self, series: Unfinished, target: Target, start: Checkpoint, numbers: list[int],
