@@ -76,6 +76,8 @@ def _outlive_the_interpreter() -> None:
         # One that has been written to since, past the guard, needs its destructor.
         if is_unopened(series):
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(series))
+    # Our globals may never be destroyed, since a class of openpmd-api refers to our code.
+    _held.clear()
 
 
 class ExistingOutput(ABC):
