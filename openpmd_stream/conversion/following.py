@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from ..core.selection import Selection, has
+from ..core.selection import Selection
 from ..core.view import View
 from ..errors import UNREADABLE, ArgumentError, DestinationError, NotFoundError, ReplacedError
+from ..index.base import has
 from ..index.locate import open_index
 from ..live.arrivals import Arrivals, TimeLimit
 from ..live.files import FileArrivals
@@ -70,10 +71,7 @@ class Following:
             self._settings = self._settings._replace(resume=True, overwrite=False)
             time.sleep(_SECONDS_BEFORE_RESUMING)
             try:
-                stats_before, stats = (
-                    stats,
-                    list(map(store_stat, open_index(self._path).files())),
-                )
+                stats_before, stats = stats, list(map(store_stat, open_index(self._path).files()))
             except NotFoundError:  # it was wiped, and what comes next is a new run
                 raise self._replaced from None
             if stats == stats_before:  # another try would end the same way

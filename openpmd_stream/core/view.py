@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from ..errors import UNREADABLE, ArgumentError, PositionError
-from ..index.base import SeriesIndex
+from ..index.base import SeriesIndex, has
 from ..index.locate import Paths, absolute_parts, open_index
 from ..parallel.workers import listing_progress
 from ..problems import Problem, ProblemLog
@@ -21,7 +21,7 @@ from .component import Attrs
 from .groups import Iteration
 from .loader import Loader
 from .loop import loaders
-from .selection import Selection, has, unknown_iteration
+from .selection import Selection, unknown_iteration
 
 
 class _Readable:
@@ -36,12 +36,10 @@ class _Readable:
     def beyond(self, found: list[int], is_forward: bool) -> Iterator[int]:
         numbers = self.numbers
         if is_forward:
-            positions = range(bisect.bisect(numbers, found[-1]) if found else 0, len(numbers))
-        else:
-            positions = range(bisect.bisect_left(numbers, found[-1]) if found else len(numbers))[
-                ::-1
-            ]
-        return map(numbers.__getitem__, positions)
+            start = bisect.bisect(numbers, found[-1]) if found else 0
+            return map(numbers.__getitem__, range(start, len(numbers)))
+        end = bisect.bisect_left(numbers, found[-1]) if found else len(numbers)
+        return map(numbers.__getitem__, reversed(range(end)))
 
 
 @dataclass(frozen=True, eq=False)
