@@ -132,9 +132,6 @@ class _Extents(Reducer[Extent, Extent, Extent]):
     def merge(self, state: Extent, number: int, part: Extent) -> Extent:
         return np.column_stack([np.minimum(state, part)[:, 0], np.maximum(state, part)[:, 1]])
 
-    def finish(self, state: Extent) -> Extent:
-        return state
-
 
 def find_axes(
     view: View,

@@ -150,6 +150,3 @@ class _Histogram(Reducer[tuple[np.ndarray, Place], Stack, Stack]):
 
     def merge(self, state: Stack, number: int, part: tuple[np.ndarray, Place]) -> Stack:
         return state.add(number, *part)
-
-    def finish(self, state: Stack) -> Stack:
-        return state

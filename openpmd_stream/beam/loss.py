@@ -330,9 +330,6 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
     ) -> pandas.DataFrame:
         return state.add(part, fill_value=0)
 
-    def finish(self, state: pandas.DataFrame) -> pandas.DataFrame:
-        return state
-
 
 # A series of lost particles, with the ids of those that a restart has tracked again.
 _Lost = tuple[View, np.ndarray | None]

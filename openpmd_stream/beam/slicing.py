@@ -249,6 +249,3 @@ class _Slices(Reducer[_Sliced, dict[int, _Sliced], dict[int, _Sliced]]):
     def merge(self, state: dict[int, _Sliced], number: int, part: _Sliced) -> dict[int, _Sliced]:
         state[number] = part
         return state
-
-    def finish(self, state: dict[int, _Sliced]) -> dict[int, _Sliced]:
-        return state

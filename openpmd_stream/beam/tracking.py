@@ -130,9 +130,6 @@ class AllIds(Reducer[np.ndarray, Ids, Ids]):
         self.require_room(len(known))
         return Ids(known, (*state.arrivals, number))
 
-    def finish(self, state: Ids) -> Ids:
-        return state
-
 
 def require_found(view: View, absent: np.ndarray) -> None:
     if len(absent):
@@ -412,6 +409,3 @@ class Tracks(Reducer[_Row, _Table, _Table]):
     def merge(self, state: _Table, number: int, part: _Row) -> _Table:
         stack, found = state
         return stack.add(number, part.values, part.place), found | part.found
-
-    def finish(self, state: _Table) -> _Table:
-        return state

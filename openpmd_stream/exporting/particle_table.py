@@ -164,6 +164,3 @@ class _Rows(Reducer[_Part, None, None]):
             place = {name: np.full(count, value) for name, value in part.place.items()}
             self.groups.add(place | batch, f"iteration {number}")
             self.result.particles += count
-
-    def finish(self, state: None) -> None:
-        return None

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -67,8 +67,9 @@ class Reducer(ABC, Generic[Part, State, Result]):
     def merge(self, state: State, number: int, part: Part) -> State:
         """Called in the order of the iterations, so workers do not change the result."""
 
-    @abstractmethod
-    def finish(self, state: State) -> Result: ...
+    def finish(self, state: State) -> Result:
+        """By default, the state is the result."""
+        return cast(Result, state)
 
 
 def run(

@@ -126,9 +126,6 @@ class _Summaries(Reducer[_Rows, _Rows, _Rows]):
             state.notes.setdefault(text, []).append(number)
         return state
 
-    def finish(self, state: _Rows) -> _Rows:
-        return state
-
 
 def _summarise(component: MeshComponent, array: Array) -> tuple[float, float, float]:
     """In SI units. A thetaMode field counts at all angles, and each ring by its volume."""
