@@ -82,11 +82,15 @@ class Accumulator:
         return sums.mean, sums.covariance, sums.low, sums.high
 
 
+def _spans(counts: Sequence[int]) -> list[slice]:
+    edges = [0, *itertools.accumulate(counts)]
+    return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+
 def sums_of(columns: Sequence[np.ndarray], weights: np.ndarray, counts: Sequence[int]) -> Sums:
     """Of bunches that lie end to end, with `counts` particles. None of them is empty."""
-    edges = [0, *itertools.accumulate(counts)]
-    starts, size = np.array(edges[:-1]), len(columns)
-    spans = list(itertools.starmap(slice, itertools.pairwise(edges)))
+    spans, size = _spans(counts), len(columns)
+    starts = np.array([rows.start for rows in spans])
     low, high = np.empty((2, len(counts), size))
     for k, column in enumerate(columns):
         low[:, k], high[:, k] = (one.reduceat(column, starts) for one in (np.minimum, np.maximum))
@@ -267,10 +271,8 @@ class MomentSums:
         """The charge, the mass and the `Sums` of bunches like this one that lie end to end."""
         weights = joined["w"]
         sums = sums_of(self._columns(joined), weights, counts)
-        edges = itertools.pairwise([0, *itertools.accumulate(counts)])
-        spans = list(itertools.starmap(slice, edges))
         totals = [
-            np.array([_total(values, rows, weights[rows]) for rows in spans])
+            np.array([_total(values, rows, weights[rows]) for rows in _spans(counts)])
             if isinstance(values, np.ndarray)
             else values * sums.weight
             for values in (joined.charge(), joined.mass())

@@ -1,6 +1,6 @@
 """One iteration's particles: what is stored of a species, and its quantities by name, in pieces."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -522,8 +522,8 @@ def units_of_places(sample: Bunch) -> dict[str, str]:
     return {"turn": "1", "monitor": "1", "time": time_unit(sample.reader.content)}
 
 
-def require_any_read(view: View, by_iteration: Mapping[int, object]) -> None:
-    if not by_iteration:
+def require_any_read(view: View, numbers_read: Collection[int]) -> None:
+    if not numbers_read:
         raise DamagedError(f"No iteration of {view.label} can be read: {view.known_problems()[-1]}")
 
 

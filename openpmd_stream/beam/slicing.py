@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 _MOST_SLICES = 10_000
 _ABOUT_AS_MANY_MOMENTS = 64
-_SUMS = ("count", "charge_C", "weight", "current")
+# These add up over the particles, so they are right however few a slice has.
+SUMS = ("count", "charge_C", "weight", "current")
 
 
 def slices(
@@ -119,10 +120,10 @@ def slices(
     found = run(view, _Slices(beam, chosen, along, find_ring(view)), team, progress)
     require_any_read(view, found)
     parts = found.values()
-    names = dict.fromkeys(itertools.chain(_SUMS, *(part.columns for part in parts)))
+    names = dict.fromkeys(itertools.chain(SUMS, *(part.columns for part in parts)))
     units, variables = units_of(sample, names), {}
     for name in names:
-        absent = np.full(len(along.edges) - 1, 0 if name in _SUMS else np.nan)
+        absent = np.full(len(along.edges) - 1, 0 if name in SUMS else np.nan)
         values = np.array([part.columns.get(name, absent) for part in parts])
         key = f"{name}_sum" if name == quantity else name  # BeamPhysics has a record "weight"
         variables[key] = ("iteration", quantity), values, {"units": units[name]}

@@ -22,8 +22,7 @@ from ..parallel import Progress
 from ..reduce.tables import attribute_row, attribute_table
 from ..standard.bookkeeping import THINNED, why_losses_are_unknown
 from ..storage.formats import is_stream
-from .accumulators import ACROSS_Z, Moments, MomentSums, derived, spellings, units_of
-from .accumulators import column as column
+from .accumulators import ACROSS_Z, Moments, MomentSums, column, derived, spellings, units_of
 from .bunch import Bunch, StoredSpecies, describes_a_beam, has_beam, has_only_summaries
 from .direction import axes_across
 from .filters import checked_filter

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -66,10 +66,14 @@ class Thinning(NamedTuple):
             mask[rows] = True
             yield piece, mask
 
+    def filters_for(self, bunch: Bunch) -> list[Any]:
+        """All that the kept particles have been through, first to last."""
+        own = [] if self == Thinning() else [self._asdict()]
+        return [*earlier_filters(bunch.reader.species.attrs), *own]
+
     def record_for(self, bunch: Bunch) -> str:
         """The value of the attribute that says how a species was thinned."""
-        filters = [*earlier_filters(bunch.reader.species.attrs), self._asdict()]
-        return json.dumps({"version": 1, "filters": filters})
+        return json.dumps({"version": 1, "filters": self.filters_for(bunch)})
 
 
 def _has_ids(bunch: Bunch, piece: Particles) -> bool:

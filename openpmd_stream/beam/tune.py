@@ -18,11 +18,12 @@ from ..reduce.engine import run
 from ..ring.finding import find_ring
 from ..text import lower_case, one_line
 from . import spectrum
+from .accumulators import column
 from .direction import axes_across
 from .normal_modes import SAMPLED_TURNS, OneTurnMap, fit_map, plain_planes, sample_of
 from .source import Beam, Source, choose_beam
 from .statistics import moments
-from .summary import column, summaries
+from .summary import summaries
 from .tracking import Sampling, Tracks, are_among, ids_of, not_unique, require_ids, require_same_ids
 
 if TYPE_CHECKING:

@@ -64,8 +64,7 @@ def write_beamphysics(
                 result.notes += [*records.notes, *_notes_on(species, records)]
                 record = record_of(result, view, bunch, thinning)
                 if record["filters"]:
-                    thinned = json.dumps({"version": 1, "filters": record["filters"]})
-                    _set(species.group, **{THINNED: thinned})
+                    _set(species.group, **{THINNED: thinning.record_for(bunch)})
                 _set(file, **_ROOT, **{RECORD_NAME: json.dumps(record)})
         finally:
             output.check()

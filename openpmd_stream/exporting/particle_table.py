@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..beam.bunch import Bunch
+from ..beam.bunch import Bunch, require_any_read
 from ..beam.source import Beam
 from ..beam.thinning import Thinning
 from ..core.groups import Iteration
@@ -112,10 +112,7 @@ class ParticleTable:
             reducer = _Rows(self.beam, self.columns, self.thinning, ring, folder, groups, result)
             run(self.view, reducer, workers, progress)
             result.problems = self.view.known_problems()
-            if not result.iterations:
-                raise DamagedError(
-                    f"No iteration of {self.view.label} can be read: {result.problems[-1]}"
-                )
+            require_any_read(self.view, result.iterations)
             if not result.particles:
                 result.add_note("every column: no particle is selected, so there are no rows.")
             groups.flush()

@@ -1,6 +1,5 @@
 """What an export keeps of a bunch, what it tells its caller, and what it records of that."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,6 @@ from ..beam.bunch import Bunch, Particles
 from ..beam.thinning import Thinning
 from ..core.view import View
 from ..problems import Problem
-from ..standard.bookkeeping import earlier_filters
 from ..text import one_line
 from ..version import __version__
 
@@ -30,13 +28,6 @@ def kept_pieces(bunch: Bunch, thinning: Thinning) -> Iterator[tuple[Particles, n
             yield piece, mask
         else:
             yield _Reweighted(bunch, piece, thinning.weight_factor), mask
-
-
-def filters_of(bunch: Bunch, thinning: Thinning) -> list[Any]:
-    """All that the exported particles have been through, first to last."""
-    if thinning == Thinning():
-        return earlier_filters(bunch.reader.species.attrs)
-    return list(json.loads(thinning.record_for(bunch))["filters"])
 
 
 class _Reweighted(Particles):
@@ -102,7 +93,7 @@ def record_of(result: Exported, view: View, sample: Bunch, thinning: Thinning) -
         source=str(view.path),
         species=sample.reader.species.path.partition("/")[2],
         convention=sample.reader.convention,
-        filters=filters_of(sample, thinning),
+        filters=thinning.filters_for(sample),
         unreadable=result.unreadable,
         notes=result.notes,
     )

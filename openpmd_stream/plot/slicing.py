@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from .. import beam
 from ..beam.direction import axes_across, direction_in
 from ..beam.filters import Where
+from ..beam.slicing import SUMS
 from ..beam.source import Source, choose_beam
 from ..codes.base import Convention
 from ..core.view import as_view
@@ -24,9 +25,6 @@ from .bunches import (
 )
 from .phase_spaces import axis_label
 from .style import colour_of, label, literal, one_panel, scaled, write_across
-
-# These add up over the particles, so they are right however few a slice has.
-_SUMS = ("count", "weight", "charge_C", "current")
 
 
 def slices(
@@ -116,7 +114,7 @@ def slices(
     if len(units) > 1:
         raise ArgumentError(f"{title} differ in their units. Plot them one by one.")
     is_full = found["count"] >= FEWEST_PARTICLES
-    shown = found[names].assign({n: found[n].where(is_full) for n in names if n not in _SUMS})
+    shown = found[names].assign({n: found[n].where(is_full) for n in names if n not in SUMS})
     factor, unit = scaled(shown.to_array(), units.pop(), axes.get_ylabel())
     profile = found["weight"].values / np.diff(edges)
     behind: dict[str, Any] = {

@@ -17,9 +17,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from ..beam.accumulators import column
 from ..beam.filters import Where
 from ..beam.scan import Runs, Scan
-from ..beam.summary import column, summaries, transverse_axes
+from ..beam.summary import summaries, transverse_axes
+from ..beam.survival import has_grown
 from ..codes.base import Convention
 from ..core.view import View
 from ..errors import ArgumentError, ProblemWarning, UnknownKeyError, nearest
@@ -136,9 +138,7 @@ def draw_columns(
     # What each colour, kind of dashes and marker stands for. Each is in the legend once.
     colours, dashes, markers = (dict[str, dict[str, Any]]() for _ in range(3))
     for one in curves:
-        # A projected emittance is pale beside its betatron part, which has the same colour.
-        alpha = 0.35 if f"betatron_{one.name}" in names else None
-        style: dict[str, Any] = {"color": colour_of(one.name), "alpha": alpha}
+        style = _style_of(one.name, names)
         monitor = "" if one.monitor is None else f"monitor {one.monitor}"
         if len(one.table) <= (2 if key.is_long else 40):
             style["marker"] = "."
@@ -206,14 +206,8 @@ def _draw_by_run(axes: Axes, tables: Tables, names: Sequence[str], title: str) -
     values, factor, unit = _in_one_unit(curves, len(tables), title, axes)
     for name in names:
         found = {one.run: one.values.to_numpy(float)[0] for one in curves if one.name == name}
-        axes.plot(
-            [found.get(run, np.nan) * factor for run in runs],
-            "o-",
-            color=colour_of(name),
-            alpha=0.35 if f"betatron_{name}" in names else None,
-            markersize=4,
-            linewidth=0.8,
-        )
+        heights = [found.get(run, np.nan) * factor for run in runs]
+        axes.plot(heights, "o-", markersize=4, linewidth=0.8, **_style_of(name, names))
     step = math.ceil(len(runs) / 40)
     axes.set_xticks(
         range(0, len(runs), step), _with_early_turns(tables)[::step], size=8, rotation=90
@@ -274,6 +268,11 @@ def _curves(tables: Tables, names: Sequence[str], by_monitor: bool) -> list[_Cur
             if values is not None and (values.notna().any() or len(names) == 1):
                 curves.append(_Curve(run, name, monitor, part, values))
     return curves
+
+
+def _style_of(name: str, names: Sequence[str]) -> dict[str, Any]:
+    """A projected emittance is pale beside its betatron part, which has the same colour."""
+    return {"color": colour_of(name), "alpha": 0.35 if f"betatron_{name}" in names else None}
 
 
 def _marker(monitor: int) -> str:
@@ -446,7 +445,7 @@ def _share_panel(tables: Sequence[pandas.DataFrame]) -> tuple[str, list[str]]:
     """Particles may have been lost before the first output, so the title says what counts as 1."""
     if all("transmission" in table and table["transmission"].notna().any() for table in tables):
         return "share of the injected beam", ["transmission"]
-    if any((table["survival"] > 1 + 1e-9).any() for table in tables):
+    if any(has_grown(table["survival"].max()) for table in tables):
         return "weight / first output's", ["survival"]
     return "share of the first output", ["survival"]
 

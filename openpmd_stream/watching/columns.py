@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from ..beam.accumulators import column
 from ..beam.statistics import ONLY_SUMMARIES
-from ..beam.summary import OutputRow, Summary, column
+from ..beam.summary import OutputRow, Summary
 from ..core.component import label_of
 from ..core.groups import Iteration
 from ..errors import ArgumentError, UnknownKeyError, nearest

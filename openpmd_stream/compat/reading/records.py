@@ -47,7 +47,7 @@ class ApiNode(Attributable):
         # After a handover, a loop gives iterations without a node.
         names = [] if self._node is None else filter(None, self._node.path.split("/"))
         for depth, name in enumerate(names):
-            if name == "particlePatches":
+            if name == _PATCHES:
                 real = real.particle_patches
             else:
                 real = real[name] if depth else getattr(real, name)
