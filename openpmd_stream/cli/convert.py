@@ -64,8 +64,7 @@ def _stride(texts: tuple[str, ...]) -> int | dict[str, int]:
 @click.option("--fraction", type=click.FloatRange(0, 1, min_open=True), metavar="F",
               help="Keep this share of the particles, and all of the charge.")  # fmt: skip
 @click.option("--species", metavar="NAME", help="Thin only this one.  [default: all]")
-@click.option("--convention", type=click.Choice(["impactx", "standard"]),
-              help="What --where's coordinates mean.  [default: by the producer]")  # fmt: skip
+@options.convention("What --where's coordinates mean.")
 @click.option("--box", multiple=True, metavar="AXIS=LO:HI", callback=options.usage_checked(_box),
               help="Keep this part of the meshes, or the plane AXIS=AT.")  # fmt: skip
 @click.option("--stride", multiple=True, metavar="[AXIS=]N",

@@ -17,8 +17,7 @@ from .output import complain, finish, progress_bar, say
 @options.where("Keep only these particles, such as 'abs(x) < 3 * sig_x'.")
 @click.option("--fraction", type=click.FloatRange(0, 1, min_open=True), metavar="F",
               help="Keep this share of the particles, with larger weights.")  # fmt: skip
-@click.option("--convention", type=click.Choice(["impactx", "standard"]),
-              help="What the coordinates mean.  [default: by the producer]")  # fmt: skip
+@options.convention()
 @click.option("--overwrite", is_flag=True, help="Replace DEST if it exists.")
 @options.workers
 @options.scheduler

@@ -54,6 +54,11 @@ def timeout(description: str) -> Callable[[Command], Command]:
     return click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help=description)
 
 
+def convention(description: str = "What the coordinates mean.") -> Callable[[Command], Command]:
+    text = f"{description}  [default: by the producer]"
+    return click.option("--convention", type=click.Choice(["impactx", "standard"]), help=text)
+
+
 def usage_checked(parse: Callable[[Any], Any]) -> Callable[[click.Context, Any, Any], Any]:
     """A callback that reports what `parse` rejects as wrong usage."""
 
@@ -184,8 +189,7 @@ def which_beam(command: Command) -> Command:
         click.option("--axis", type=click.Choice(["x", "y", "z"]),
                      help="The beam's direction.  [default: that of its momentum]"),
         where("Count only these particles, such as 'abs(x) < 3 * sig_x'."),
-        click.option("--convention", type=click.Choice(["impactx", "standard"]),
-                     help="What the coordinates mean.  [default: by the producer]"),
+        convention(),
         recompute,
         species,
     ):  # fmt: skip

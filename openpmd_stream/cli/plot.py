@@ -68,8 +68,7 @@ def _limits(texts: tuple[str, ...]) -> dict[str, tuple[float | None, ...]] | Non
 )
 @options.selection
 @options.analysis
-@click.option("--fraction", type=click.FloatRange(0.01, 1), metavar="F",
-              help="Add the emittances of this share of the beam, such as 0.99.")  # fmt: skip
+@options.emittance_fraction
 @options.columns()
 @options.iteration("The one to draw; -1 is the last.  [default: the last with a beam]")
 @click.option("--plane", metavar="A,B", callback=_pair, help="For phase-space, such as x,y.")

@@ -1,5 +1,3 @@
-"""openpmd-stream run"""
-
 import os
 import re
 

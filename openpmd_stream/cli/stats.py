@@ -64,6 +64,7 @@ def command(
     cannot be read, or lacks what is asked for, is named, and the exit status is 3.
     """
     from ..core.description import sample_species
+    from ..exporting.destination import checked_path, make_folder_for
     from ..reduce.fields import has_meshes
     from .runs import open_runs
 
@@ -81,11 +82,8 @@ def command(
         return _of_beam(view, columns, write is _write_table, analysis)
 
     with open_runs([path, *others], output, **given) as scan:
-        views = scan.views
         if output is not None:
-            from ..exporting.destination import make_folder_for, path_outside
-
-            output = path_outside(output, views.values())
+            output = checked_path(output)  # as `open_runs` has checked it
         shown = scan.each(tabulate)
         tables = {run: table for run, (table, _, _) in shown.items()}
         units = [its_units for _, its_units, _ in shown.values()]
@@ -190,16 +188,10 @@ def _joined(tables: "dict[str, pandas.DataFrame]") -> "pandas.DataFrame":
     return joined
 
 
-def _rows(table: "pandas.DataFrame") -> Any:
-    columns = [table.index.to_numpy(), *(table[name].to_numpy() for name in table)]
-    return zip(*columns, strict=True)
-
-
 def _write_table(table: "pandas.DataFrame", file: TextIO) -> None:
-    lines = [
-        ["iteration", *map(one_line, table)],
-        *([cell(v) for v in row] for row in _rows(table)),
-    ]
+    columns = [table.index.to_numpy(), *(table[name].to_numpy() for name in table)]
+    lines = [["iteration", *map(one_line, table)]]
+    lines += [list(map(cell, row)) for row in zip(*columns, strict=True)]
     widths = [max(map(len, texts)) for texts in zip(*lines, strict=True)]
     for line in lines:
         file.write("  ".join(map(str.rjust, line, widths)) + "\n")
