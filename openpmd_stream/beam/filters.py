@@ -181,12 +181,12 @@ class Selected:
                     self._whole_mask = _ask_about_whole(where, bunch, piece)
                 yield piece, self._whole_mask[piece.rows]
         else:
-            fingerprint = _Fingerprint(where, bunch)
+            check = _IndependenceCheck(where, bunch)
             for piece in bunch.pieces():
                 mask = _as_mask(where(piece), piece.count)
-                fingerprint.see(piece, mask)
+                check.see(piece, mask)
                 yield piece, mask
-            fingerprint.ask_about_all()
+            check.ask_about_all()
 
 
 def _ask_about_whole(function: Function, bunch: Bunch, first_piece: Particles) -> np.ndarray:
@@ -225,7 +225,7 @@ def _as_mask(chosen: object, count: int) -> np.ndarray:
     return mask
 
 
-class _Fingerprint:
+class _IndependenceCheck:
     """A function sees a large bunch in pieces, so it must judge each particle on its own.
 
     Whether it does is found by asking it again about a few of them: alone, and in other company.

@@ -118,9 +118,8 @@ def optics(
 def turns_in(view: View, beam: Beam) -> tuple[Sampling, pandas.DataFrame]:
     """With the place of each output. This reads no particle."""
     ring = find_ring(view)
-    _, places = run(view, Tracks(beam, [], np.empty(0, np.uint64), ring, len(view)))[0].finished(
-        view
-    )
+    stack, _ = run(view, Tracks(beam, [], np.empty(0, np.uint64), ring, len(view)))
+    _, places = stack.finished(view)
     return Sampling.of(view, ring), pandas.DataFrame(places.values())
 
 

@@ -195,11 +195,8 @@ class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
         if before.total is not None and part.total is not None:
             state.rows.append((number, part.turn, np.nan, before.total - part.total))
         elif state.rows and any(state.rows[-1][0] < one <= number for one in self.new_ids):
-            count, charge = (
-                len(before.ids) - len(part.ids),
-                before.charges.sum() - part.charges.sum(),
-            )
-            state.rows.append((number, part.turn, count, float(charge)))
+            charge = float(before.charges.sum() - part.charges.sum())
+            state.rows.append((number, part.turn, len(before.ids) - len(part.ids), charge))
         else:
             is_gone = ~are_among(before.ids, part.ids)
             charge = float(before.charges[is_gone].sum())

@@ -100,9 +100,8 @@ def charge_from_monitor(sample: Species, series_path: str) -> float | None:
     """Of one particle, for lost particles, whose own attributes are placeholders."""
     if not has_placeholders(sample.attrs):
         return None
-    return next(
-        filter(None, map(charge_of_reference, monitors_in(parent(paths_in(series_path)[0])))), None
-    )
+    beside = monitors_in(parent(paths_in(series_path)[0]))
+    return next(filter(None, map(charge_of_reference, beside)), None)
 
 
 def choose_species(view: View, name: str | None) -> Species:

@@ -48,10 +48,8 @@ _SHARES = ("survival", "transmission")
 
 def _takes_particles(species: Species, is_asked: bool) -> bool:
     """Whether the columns are computed. `is_asked` says that an option or a column needs that."""
-    attrs, has_records = (
-        species.attrs,
-        particle_paths(species.components(), None, label_of(species)),
-    )
+    attrs = species.attrs
+    has_records = particle_paths(species.components(), None, label_of(species))
     if is_asked:
         StoredSpecies(species, RELATIVE).require_particles()
         return True
@@ -298,8 +296,8 @@ class Summary:
 
     def require(self, name: str, iteration: Iteration) -> None:
         """Raise unless the name means something in this output."""
-        groups, attrs = self.species_in(iteration), OutputRow(self, iteration).attrs
-        known = [*attrs, *self.computed, "iteration", "count"]
+        groups, row = self.species_in(iteration), OutputRow(self, iteration)
+        known = [*row.attrs, *self.computed, "iteration", "count"]
         if self.beam is not None:
             known += _SHARES
         if any(one in known for one in spellings(name)):
@@ -309,7 +307,7 @@ class Summary:
         elif not groups:
             hint = "It has no particles. If some come later, name them with --species."
         else:
-            may_add = not self.computed and not OutputRow(self, iteration).lacks_particles
+            may_add = not self.computed and not row.lacks_particles
             hint = "--recompute adds the moments of the particles." if may_add else ""
         choices = nearest(name, dict.fromkeys(known))
         raise UnknownKeyError(f"{label_of(iteration)} has no {name!r}; {choices}. {hint}".strip())
@@ -413,10 +411,9 @@ class OutputRow:
                 found = self.moments.row.get(name)
                 return None if found is None else self.count - self.beam_count + found
             return None if self.lacks_particles else self.count
-        if name in _SHARES and (self._summary.computed or name not in self.attrs):
-            return (self._summary.survival if name == "survival" else self._summary.transmission)(
-                self
-            )
+        summary = self._summary
+        if name in _SHARES and (summary.computed or name not in self.attrs):
+            return summary.survival(self) if name == "survival" else summary.transmission(self)
         if self.needs_particles(name):
             found = column(self.moments.row, name)
             return None if found is None else np.float64(found)

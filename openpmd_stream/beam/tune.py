@@ -273,9 +273,8 @@ def _centroid_modes(
     """And whether a map gave them. `needs_map` says if that is worth reading the particles."""
     along = table.attrs["axis"] or "z"
     means = [column(table, f"{name}_mean") for name in coordinates_along(along)]
-    track = np.array([np.full(len(table), np.nan) if m is None else m for m in means], float)[
-        :, None
-    ]
+    absent = np.full(len(table), np.nan)
+    track = np.array([absent if one is None else one for one in means], float)[:, None]
     (first,), (end,) = spans_of(track)
     if end > first:
         track = track[:, :, first:end]

@@ -199,11 +199,6 @@ def losses_by_turn(
     lost = losses(series, by="turn", species=species, workers=workers)
     count = lost["count"].sum(skipna=False)
     figure, axes = one_panel(ax, "" if np.isnan(count) else f"{count} macroparticles lost")
-    draw_losses_by_turn(axes, lost)
-    return figure
-
-
-def draw_losses_by_turn(axes: Axes, lost: pandas.DataFrame) -> None:
     turns = lost.index.to_numpy()
     spacing = int(np.diff(turns).min()) if len(turns) > 1 else 1
     width = spacing * -(-(turns[-1] - turns[0] + 1) // (spacing * _MOST_BARS))
@@ -226,3 +221,4 @@ def draw_losses_by_turn(axes: Axes, lost: pandas.DataFrame) -> None:
     if not sums.any():
         axes.set(ylim=(0, 1), yticks=[])
         write_across(axes, "nothing was lost")
+    return figure

@@ -72,12 +72,8 @@ def _groups_in(children: dict[str, list[str]]) -> list[str]:
 
 
 def _sampled_groups(view: View) -> list[str]:
-    samples = sample_iterations(view)
-    return list(
-        dict.fromkeys(
-            name for it in samples for name in _groups_in(loader_of(it).content().children)
-        )
-    )
+    contents = (loader_of(one).content() for one in sample_iterations(view))
+    return list(dict.fromkeys(name for one in contents for name in _groups_in(one.children)))
 
 
 def _unknown_group(view: View, name: str) -> UnknownKeyError:
@@ -110,9 +106,9 @@ class _Leaves(Reducer[_Seen, None, dict[str, Leaf]]):
 
     def take(self, alike: Alike) -> np.ndarray | None:
         """The first and the last are left, and show the leaves all that these have in common."""
-        turns = (
-            turns_of(self._ring, alike.numbers, alike.paths()) if len(alike.numbers) > 2 else None
-        )
+        if len(alike.numbers) <= 2:
+            return None
+        turns = turns_of(self._ring, alike.numbers, alike.paths())
         if turns is None:
             return None
         leaves = self._leaves_of(_groups_in(alike.outline.children))

@@ -58,7 +58,7 @@ class ApiNode(Attributable):
         if self._origin.encoding == "file":
             self._handover.open_iterations.add(self._number)
 
-    def _face(self, kind: type["ApiNode"], node: Any) -> Any:
+    def _wrap(self, kind: type["ApiNode"], node: Any) -> Any:
         return kind(self._origin, self._number, node)
 
 
@@ -75,7 +75,7 @@ class Container(ApiNode):
         return sorted(filter(self._shows, self._node))
 
     def _child(self, name: str) -> Any:
-        return self._face(self._item, self._node[name])
+        return self._wrap(self._item, self._node[name])
 
     def __getitem__(self, name: str) -> Any:
         if not isinstance(name, str):
@@ -340,7 +340,7 @@ class _BaseRecord(Container, Record_Component):
         return name == self.SCALAR if self.scalar else super().__contains__(name)
 
     def _child(self, name: str) -> Any:
-        return self._face(self._item, self._node if self.scalar else self._node[name])
+        return self._wrap(self._item, self._node if self.scalar else self._node[name])
 
     def __getitem__(self, key: Any) -> Any:
         if not isinstance(key, str):
@@ -433,7 +433,7 @@ class ParticleSpecies(Container):
     @property
     def particle_patches(self) -> Any:
         absent = _EmptyGroup(f"{self._node.path}/{_PATCHES}")
-        return self._face(Particle_Patches, self._node.get(_PATCHES, absent))
+        return self._wrap(Particle_Patches, self._node.get(_PATCHES, absent))
 
     def to_df(self, *arguments: Any, **named: Any) -> Any:
         return api.ParticleSpecies.to_df(self, *arguments, **named)
@@ -474,11 +474,11 @@ class Iteration(ApiNode):
 
     @property
     def meshes(self) -> Any:
-        return self._face(Mesh_Container, self._node.meshes)
+        return self._wrap(Mesh_Container, self._node.meshes)
 
     @property
     def particles(self) -> Any:
-        return self._face(Particle_Container, self._node.particles)
+        return self._wrap(Particle_Container, self._node.particles)
 
     def open(self) -> Self:
         self._note_open_file()
