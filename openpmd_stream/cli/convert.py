@@ -32,11 +32,10 @@ def _by_axis(texts: tuple[str, ...], parse: Callable[[str], Any], example: str) 
 
 
 def _ends(text: str) -> Any:
-    text = text.replace("\N{MINUS SIGN}", "-")
-    if ":" not in text:
-        return float(text)
-    low, high = (float(end) if end.strip() else None for end in text.split(":"))
-    return low, high
+    ends = options.split_ends(text)
+    if len(ends) > 2 or ends == (None,):
+        raise ValueError
+    return ends if len(ends) == 2 else ends[0]
 
 
 def _box(texts: tuple[str, ...]) -> dict[str, Any]:

@@ -113,6 +113,12 @@ def split_names(text: str) -> list[str]:
     return names
 
 
+def split_ends(text: str) -> tuple[float | None, ...]:
+    """The numbers between the colons, and None for an open end. It may raise ValueError."""
+    ends = text.replace("\N{MINUS SIGN}", "-").split(":")
+    return tuple(float(end) if end.strip() else None for end in ends)
+
+
 def columns(description: str = "The attributes to show.") -> Callable[[Command], Command]:
     def all_names(_: click.Context, __: Any, lists: tuple[str, ...]) -> list[str]:
         return [name for text in lists for name in split_names(text)]

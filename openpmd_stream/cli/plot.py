@@ -48,7 +48,7 @@ def _limits(texts: tuple[str, ...]) -> dict[str, tuple[float | None, ...]] | Non
     for text in (one for several in texts for one in options.split_names(several)):
         name, _, ends = (part.strip() for part in text.rpartition("="))
         try:
-            pair = tuple(float(end) if end.strip() else None for end in ends.split(":"))
+            pair = options.split_ends(ends)
         except ValueError:
             pair = ()
         if not name or len(pair) != 2:

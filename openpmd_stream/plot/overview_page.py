@@ -28,6 +28,7 @@ from ..core.groups import Iteration
 from ..core.view import View, as_view
 from ..errors import UNREADABLE, ArgumentError, NotFoundError, UnknownKeyError
 from ..standard.units import time_of, time_unit
+from ..text import lower_case
 from .bunches import choose_bunch
 from .meshes import Cut, can_be_drawn, cut_along, draw_cut, peak_of
 from .phase_spaces import Plane, Portrait, default_planes, draw_portrait, portraits
@@ -98,7 +99,7 @@ def overview(
     >>> figure = plot.overview("sample_data/ring_bp5_group/monitor.bp")
     >>> figure.savefig("overview.png")
     """
-    view = as_view(series)
+    view, axis = as_view(series), lower_case(axis)
     view.require_iterations()
     last, known = view.at(-1), sample_species(view)
     if species is None and known:

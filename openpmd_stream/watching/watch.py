@@ -91,6 +91,7 @@ class Watch:
     """Iterating waits for the rows. Afterwards its attributes say how the watching has ended."""
 
     def __init__(self, request: WatchOptions, listener: Listener) -> None:
+        request = request._replace(species=request.species and species_name(request.species))
         self._request, self._listener = request, listener
         self.alarm = Alarm(request.conditions, listener.warn) if request.conditions else None
         self._judged = self.alarm.names if self.alarm else []
@@ -163,7 +164,7 @@ class Watch:
             return None
         while (iteration := self._arrivals.next_iteration(self._needs)) is not None:
             loader, name = loader_of(iteration), self._request.species
-            names = [species_name(name)] if name else loader.content().children.get("particles")
+            names = [name] if name else loader.content().children.get("particles")
             try:
                 for one in names or [""]:
                     loader.require(f"particles/{one}")

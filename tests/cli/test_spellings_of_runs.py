@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from support import call, fingerprint, ring_writer
+from support import WARPX, call, fingerprint, ring_writer
 
 import openpmd_stream as ops
 from openpmd_stream import beam
@@ -232,3 +232,22 @@ def test_lost_particles_are_no_main_series(run):
     (run / "diags/openPMD/monitor.h5").unlink()
     with pytest.raises(FileNotFoundError, match=r"give .*particles_lost"):
         ops.open(run)
+
+
+@pytest.mark.parametrize("command", [["stats"], ["watch"], ["watch", "--stop-if", "count < 190"]])
+def test_a_species_by_its_path(command):
+    named, by_path = (call(*command, MONITOR, "--species", s) for s in ("beam", "/particles/beam"))
+    assert by_path.returncode == named.returncode == (4 if "--stop-if" in command else 0)
+    assert by_path.stdout == named.stdout
+
+
+def test_limits_with_a_pasted_minus_sign(tmp_path):
+    for name, sign in ("typed.png", "-"), ("pasted.png", "\N{MINUS SIGN}"):
+        done = call("plot", MONITOR, "--limits", f"x={sign}1e{sign}3:", "-o", tmp_path / name)
+        assert done.returncode == 0
+    assert (tmp_path / "typed.png").read_bytes() == (tmp_path / "pasted.png").read_bytes()
+
+
+def test_an_overview_takes_its_axis_in_any_case():
+    lower, upper = (ops.plot.overview(WARPX["3d"], axis=axis).axes for axis in "zZ")
+    assert [one.get_xlabel() for one in upper] == [one.get_xlabel() for one in lower]
