@@ -230,7 +230,8 @@ def losses(
     Parameters
     ----------
     path : Series or path
-        The particles_lost series, a monitor beside it, or the run's folder.
+        The particles_lost series, a monitor beside it, or the run's folder. For a restarted run,
+        a list of its parts' monitors.
     circumference : float, optional
         The length of the ring in metres. By default a monitor in the same folder supplies it.
     by : {"s", "turn"}, default "s"

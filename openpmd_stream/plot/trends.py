@@ -318,7 +318,8 @@ def evolution(
     series : Series, path, or a list or dict of them
         A series, a view of one from `Series.select`, or its path. Several runs are labelled by the
         dict's keys, or by what differs in their paths. One that cannot be read, or lacks what is
-        asked for, is left out with a `ProblemWarning`.
+        asked for, is left out with a `ProblemWarning`. To join the parts of one restarted run,
+        pass them to `openpmd_stream.open` first.
     columns : sequence of str, optional
         What to plot, such as "beta_x", in one panel each: any column that `openpmd-stream stats`
         gives. By default: sizes, emittances, and the share of the injected beam, or of the first
