@@ -195,11 +195,8 @@ class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
         if before.total is not None and part.total is not None:
             state.rows.append((number, part.turn, np.nan, before.total - part.total))
         elif state.rows and any(state.rows[-1][0] < one <= number for one in self.new_ids):
-            count, charge = (
-                len(before.ids) - len(part.ids),
-                before.charges.sum() - part.charges.sum(),
-            )
-            state.rows.append((number, part.turn, count, float(charge)))
+            charge = float(before.charges.sum() - part.charges.sum())
+            state.rows.append((number, part.turn, len(before.ids) - len(part.ids), charge))
         else:
             is_gone = ~are_among(before.ids, part.ids)
             charge = float(before.charges[is_gone].sum())
@@ -233,7 +230,8 @@ def losses(
     Parameters
     ----------
     path : Series or path
-        The particles_lost series, a monitor beside it, or the run's folder.
+        The particles_lost series, a monitor beside it, or the run's folder. For a restarted run,
+        a list of its parts' monitors.
     circumference : float, optional
         The length of the ring in metres. By default a monitor in the same folder supplies it.
     by : {"s", "turn"}, default "s"
@@ -329,9 +327,6 @@ class _Losses(Reducer[pandas.DataFrame, pandas.DataFrame, pandas.DataFrame]):
         self, state: pandas.DataFrame, number: int, part: pandas.DataFrame
     ) -> pandas.DataFrame:
         return state.add(part, fill_value=0)
-
-    def finish(self, state: pandas.DataFrame) -> pandas.DataFrame:
-        return state
 
 
 # A series of lost particles, with the ids of those that a restart has tracked again.

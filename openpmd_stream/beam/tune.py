@@ -18,11 +18,12 @@ from ..reduce.engine import run
 from ..ring.finding import find_ring
 from ..text import lower_case, one_line
 from . import spectrum
+from .accumulators import column
 from .direction import axes_across
 from .normal_modes import SAMPLED_TURNS, OneTurnMap, fit_map, plain_planes, sample_of
 from .source import Beam, Source, choose_beam
 from .statistics import moments
-from .summary import column, summaries
+from .summary import summaries
 from .tracking import Sampling, Tracks, are_among, ids_of, not_unique, require_ids, require_same_ids
 
 if TYPE_CHECKING:
@@ -272,9 +273,8 @@ def _centroid_modes(
     """And whether a map gave them. `needs_map` says if that is worth reading the particles."""
     along = table.attrs["axis"] or "z"
     means = [column(table, f"{name}_mean") for name in coordinates_along(along)]
-    track = np.array([np.full(len(table), np.nan) if m is None else m for m in means], float)[
-        :, None
-    ]
+    absent = np.full(len(table), np.nan)
+    track = np.array([absent if one is None else one for one in means], float)[:, None]
     (first,), (end,) = spans_of(track)
     if end > first:
         track = track[:, :, first:end]

@@ -32,11 +32,10 @@ def _by_axis(texts: tuple[str, ...], parse: Callable[[str], Any], example: str) 
 
 
 def _ends(text: str) -> Any:
-    text = text.replace("\N{MINUS SIGN}", "-")
-    if ":" not in text:
-        return float(text)
-    low, high = (float(end) if end.strip() else None for end in text.split(":"))
-    return low, high
+    ends = options.split_ends(text)
+    if len(ends) > 2 or ends == (None,):
+        raise ValueError
+    return ends if len(ends) == 2 else ends[0]
 
 
 def _box(texts: tuple[str, ...]) -> dict[str, Any]:
@@ -64,8 +63,7 @@ def _stride(texts: tuple[str, ...]) -> int | dict[str, int]:
 @click.option("--fraction", type=click.FloatRange(0, 1, min_open=True), metavar="F",
               help="Keep this share of the particles, and all of the charge.")  # fmt: skip
 @click.option("--species", metavar="NAME", help="Thin only this one.  [default: all]")
-@click.option("--convention", type=click.Choice(["impactx", "standard"]),
-              help="What --where's coordinates mean.  [default: by the producer]")  # fmt: skip
+@options.convention("What --where's coordinates mean.")
 @click.option("--box", multiple=True, metavar="AXIS=LO:HI", callback=options.usage_checked(_box),
               help="Keep this part of the meshes, or the plane AXIS=AT.")  # fmt: skip
 @click.option("--stride", multiple=True, metavar="[AXIS=]N",
