@@ -18,7 +18,7 @@ from ..core.component import label_of
 from ..core.description import sample_species
 from ..core.groups import Iteration, Species
 from ..core.view import View, as_view, given_view, open_view, path_of
-from ..errors import UNREADABLE, ArgumentError, NotFoundError
+from ..errors import UNREADABLE, ArgumentError, NotFoundError, PositionError
 from ..index.base import JoinedPath
 from ..index.candidates import series_in
 from ..index.locate import folder_of_outputs, is_run_folder, resolve
@@ -49,6 +49,7 @@ from .tracking import are_among, ids_of, not_unique, require_ids
 _IDS_IN_A_PASS = 2_000_000
 
 _DECIMALS = 6  # places less than a micrometre apart are one
+_BY_TURN = "by='turn' (--kind losses-by-turn) needs none."
 
 
 def losses_by_turn(
@@ -353,9 +354,27 @@ def _find(source: Source) -> tuple[list[_Lost], Iterator[View]]:
     if not named:
         raise NotFoundError(
             f"There is no {LOST} series at or beside {path}. ImpactX writes it at the end of a "
-            "run that lost particles; give its path if it lies elsewhere. by='turn' needs none."
+            f"run that lost particles; give its path if it lies elsewhere. {_BY_TURN}"
         )
-    return [(open_view(named[0]), None)], others
+    lost = open_view(named[0])
+    if not names_a_folder:
+        _require_all_losses(view.whole(), lost)
+    return [(lost, None)], others
+
+
+def _require_all_losses(monitor: View, lost: View) -> None:
+    """It may be left from another run, or hold only one part of a joined one."""
+    with suppress(*UNREADABLE, PositionError):  # the pass over it reports damage
+        first, last = (_count_in(monitor.at(position)) for position in (0, -1))
+        if monitor.index.new_ids() or sum(map(_count_in, lost)) < first - last:
+            raise NotFoundError(
+                f"{lost.path} does not hold the losses of {monitor.path}: it is another run's, or "
+                f"only one restart's. Join the parts themselves. {_BY_TURN}"
+            )
+
+
+def _count_in(iteration: Iteration) -> int:
+    return sum(one.count for one in iteration.particles.values())
 
 
 def _require_whole_run(view: View) -> None:
@@ -377,7 +396,7 @@ def _lost_in_parts(view: View) -> list[_Lost]:
     series = list(map(lost_beside, monitors))
     lost = list(map(_ids_and_places, series))
     at_start = [_count_at_start(one, *own) for one, own in zip(monitors, lost, strict=True)]
-    at_end = sum(one.count for one in monitors[-1].at(-1).particles.values())
+    at_end = _count_in(monitors[-1].at(-1))
     found: list[_Lost] = []
     for position, (ids, _) in enumerate(lost):
         monitor, is_last = monitors[position], position == len(lost) - 1
@@ -386,7 +405,7 @@ def _lost_in_parts(view: View) -> list[_Lost]:
         if is_unknown or not 0 <= count <= len(ids):
             raise NotFoundError(
                 f"No {LOST} series beside {monitor.path} has all that this part has lost. ImpactX "
-                "writes it at the end of a run, so a killed one has none. by='turn' needs none."
+                f"writes it at the end of a run, so a killed one has none. {_BY_TURN}"
             )
         if (own := series[position]) is not None:
             found.append((own, None if is_last else np.sort(ids[count:])))

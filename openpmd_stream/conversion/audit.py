@@ -238,6 +238,10 @@ def _no_checksums(place: Place, path: str) -> NotFoundError | DamagedError:
             f"{place.path} is not finished, and lies in {hidden}. `convert --resume` finishes it. "
             "If the source is gone, convert the series in that folder."
         )
+    if not (place.existing() if isinstance(place, Pattern) else exists(place.path)):
+        return NotFoundError(
+            f"{place.path} does not exist. Give the DEST that `convert` was given."
+        )
     return NotFoundError(
         f"{place.path} has no checksum file {split(path)[1]}. Give the DEST that `convert` was "
         "given. To a copy without one, `convert --resume` adds it after comparing with the source."

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from ..index.base import paths_in
+from ..index.base import JoinedPath, paths_in
 from ..index.pattern import Pattern
 from ..problems import Problem, name_iterations
 from ..sizes import format_size
@@ -251,16 +251,24 @@ class Report:
     def _what_is_given_up(self) -> list[str]:
         again = sorted({n for p in self.given_up if p.kind == "replaced" for n in p.iterations})
         # What a search has left is a share of the file, and no count of outputs.
-        searched = [p for p in self.given_up if p.message.startswith(SEARCHED)]
-        if searched:
-            return [f"Given up, since the run has ended: {searched[0].message}"]
-        cut_off = [p for p in self.given_up if p.kind in ("unreadable", "unfinished")]
+        searched = [p.message for p in self.given_up if SEARCHED in p.message]
+        lines = [f"Given up, since the run has ended: {message}" for message in searched]
+        if searched and not isinstance(self.source, JoinedPath):
+            return lines
+        cut_off = [
+            p
+            for p in self.given_up
+            if p.kind in ("unreadable", "unfinished") and p.message not in searched
+        ]
         numbers = sorted({n for problem in cut_off for n in problem.iterations})
-        count = len(numbers) + sum(p.kind == "unreadable" and not p.iterations for p in cut_off)
-        parts = []
+        unnumbered = sum(p.kind == "unreadable" and not p.iterations for p in cut_off)
+        count, parts = len(numbers) + unnumbered, []
         if count:
             which = f" ({name_iterations(numbers)})" if numbers else ""
-            parts.append(f"{_counted(count, 'output')} that the writer did not finish{which}")
+            least = "at least " * (isinstance(self.source, JoinedPath) and unnumbered > 0)
+            parts.append(
+                f"{least}{_counted(count, 'output')} that the writer did not finish{which}"
+            )
         elif cut_off:
             parts.append("any output that the writer began after its last whole one")
         if again:
@@ -268,7 +276,7 @@ class Report:
                 f"the earlier version of {_counted(len(again), 'output')} that a restart wrote "
                 f"again ({name_iterations(again)})"
             )
-        return [f"Given up, since the run has ended: {'; '.join(parts)}."] if parts else []
+        return lines + [f"Given up, since the run has ended: {'; '.join(parts)}."] * bool(parts)
 
     def _verdict(self) -> list[str]:
         if self.dry_run:

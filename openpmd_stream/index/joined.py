@@ -13,10 +13,11 @@ from ..errors import ArgumentError
 from ..problems import Problem, grouped, name_iterations
 from ..sources.identity import replaced
 from ..standard.root import Root
+from ..standard.units import time_of
 from .base import JoinedPath, SeriesIndex, insert_once, total_sizes
 from .reference import Reference, StepReference
 from .run_dates import date_of, is_before
-from .seams import Output, find_seam, going_on, in_order, keeps_ids, outputs
+from .seams import Output, find_seam, going_on, in_order, keeps_ids, outputs, require_true_numbers
 
 # More than the search for the cycle of the numbers looks at.
 _KEPT_NUMBERS = 1024
@@ -182,10 +183,8 @@ class JoinedIndex(SeriesIndex):
         del self._waiting[:count]
 
     def _require_same_place(self, number: int) -> None:
-        """An output may only stand for one that lies at the same path length."""
+        """An output may only stand for one that lies at the same place in the run."""
         last = self._parts[-1]
-        if not isinstance(last, _RenumberedPart):
-            return
         earlier = self._holders(number)[1][0]
         found = [
             next(outputs(part.index, [own]), None)
@@ -193,7 +192,11 @@ class JoinedIndex(SeriesIndex):
             if (own := part.own(number)) is not None
         ]
         one, other = found
-        if one and other and one.s is not None and other.s is not None and not one.is_at(other.s):
+        if one is None or other is None:
+            return
+        if other.s is None and not math.isclose(time_of(one.content), time_of(other.content)):
+            require_true_numbers(one, other)
+        if one.s is not None and other.s is not None and not one.is_at(other.s):
             raise ArgumentError(
                 f"{earlier.index.path} and {last.index.path} overlap, and their outputs there lie "
                 f"at other places, such as s = {one.s:g} m and {other.s:g} m. Convert the first "

@@ -16,7 +16,9 @@ import numpy as np
 from ..codes import impactx
 from ..errors import UNREADABLE, ArgumentError, DamagedError, UnfinishedError
 from ..problems import ProblemLog
+from ..standard.bookkeeping import numbering_in
 from ..standard.content import Content
+from ..standard.units import time_of
 from .base import SeriesIndex
 
 # `s_ref` may have been summed in single precision.
@@ -66,6 +68,8 @@ def in_order(parts: Sequence[SeriesIndex]) -> list[tuple[SeriesIndex, Output]]:
                 f"{one.path} and {other.path} do not hold the same species or meshes, so they are "
                 "no parts of one series. Join the same diagnostic of each restart."
             )
+        if late.s is None and time_of(late.content) < time_of(early.content):
+            require_true_numbers(early, late)
         if early.number == late.number if late.s is None else early.is_at(late.s):
             place = f"iteration {late.number}" if late.s is None else f"s = {late.s:g} m"
             raise ArgumentError(
@@ -73,6 +77,16 @@ def in_order(parts: Sequence[SeriesIndex]) -> list[tuple[SeriesIndex, Output]]:
                 "scan, and no restart. Leave one out, or read them as separate runs."
             )
     return starts
+
+
+def require_true_numbers(*some: Output) -> None:
+    """For outputs whose times do not fit their numbers. A killed HDF5 file may have lost those."""
+    for one in some:
+        if one.content.numbering or numbering_in(one.content.attrs(""), one.number):
+            raise ArgumentError(
+                f"{one.content.path} has lost its iteration numbers, and ours do not fit the times "
+                "of the other parts. Read it, and convert it, on its own."
+            )
 
 
 def _first_output(part: SeriesIndex) -> Output:

@@ -220,3 +220,9 @@ def test_resume_keeps_the_checksums_of_files_that_were_moved_away(tmp_path):
     assert report.missing == audit_error(copy).missing == [0] and not report.complete
     (tmp_path / "m_0.h5").rename(copy.with_name("m_0.h5"))
     assert ops.audit(copy).unchanged == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["typo.bp5", "typo_%T.h5"])
+def test_a_copy_that_is_not_there_is_not_said_to_lack_checksums(tmp_path, name):
+    with pytest.raises(FileNotFoundError, match="does not exist"):
+        ops.audit(tmp_path / name)

@@ -399,3 +399,16 @@ def test_each_command_that_reads_joins(tmp_path):
         "part1",
         "part2",
     }
+
+
+def test_lost_particles_of_one_part_or_another_run_are_refused(tmp_path):
+    ops.convert(RING, tmp_path / "joined" / "monitor.bp5")
+    shutil.copytree(
+        SAMPLES / "ring_hdf5", tmp_path / "other", ignore=lambda *_: ["particles_lost.bp4"]
+    )
+    for folder, monitor in ("joined", "monitor.bp5"), ("other", "monitor.h5"):
+        shutil.copytree(
+            RING[0].with_name("particles_lost.bp4"), tmp_path / folder / "particles_lost.bp4"
+        )
+        with pytest.raises(FileNotFoundError, match="does not hold the losses"):
+            beam.losses(tmp_path / folder / monitor)

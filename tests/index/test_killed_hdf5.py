@@ -77,6 +77,30 @@ def test_numbers_are_the_writer_s_or_are_said_to_be_ours(killed):
         assert ours is None or ("steps of 10" in ours.message and 5 not in ours.iterations)
 
 
+def restart(path, steps):
+    with hdf5_files.begin(path, 2) as file:
+        for step in steps:
+            hdf5_files.add_iteration(file, step, 40)
+    return path
+
+
+def test_numbers_of_ours_never_let_a_restart_replace_other_outputs(killed, tmp_path):
+    parts = [killed, restart(tmp_path / "later.h5", range(2, 5))]
+    if killed.read_bytes()[8] == 0:
+        ops.convert(killed, tmp_path / "repaired.bp5")
+        for first in killed, tmp_path / "repaired.bp5":
+            with pytest.raises(ValueError, match="has lost its iteration numbers"):
+                ops.open([first, parts[1]])
+    else:
+        assert steps_in(ops.open(parts)) == steps_in(ops.open(killed))
+
+
+def test_a_joined_copy_says_what_a_killed_part_has_lost(killed, tmp_path):
+    parts = [killed, restart(tmp_path / "later.h5", range(200, 203))]
+    ops.convert(parts, tmp_path / "c_%T.h5")
+    assert "%) are lost" in str(ops.verify(parts, tmp_path / "c_%T.h5", ended=True))
+
+
 @pytest.mark.parametrize("name", ["c_%T.h5", "c.bp5"])
 def test_a_copy_repairs_it_and_says_what_is_given_up(killed, tmp_path, name):
     copy, source = tmp_path / name, ops.open(killed)
