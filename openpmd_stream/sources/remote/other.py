@@ -51,7 +51,8 @@ class Fsspec:
             def connect() -> Any:
                 found = fsspec.url_to_fs(self._text, **self._options)
                 for system in _chain(found[0]):
-                    if "sftp" in system.protocol:  # paramiko's own `timeout` is for connecting
+                    # Only paramiko's has these, and its own `timeout` is just for connecting.
+                    if hasattr(system, "ssh_kwargs"):
                         seconds = system.ssh_kwargs.get("timeout") or TIMEOUT_SECONDS
                         system.ftp.get_channel().settimeout(seconds)
                 return found
