@@ -105,8 +105,10 @@ def test_absurd_turns_on_the_command_line():
 @pytest.mark.parametrize("kind", ["hard", "user block", "soft", "external", "behind a soft one"])
 def test_groups_that_are_linked_twice_at_each_level_are_refused(tmp_path, monkeypatch, kind):
     path = write_beam(tmp_path / "s.h5", userblock_size=512 * (kind == "user block"))
-    with h5py.File(path, "a") as file:
+    with h5py.File(path, "a") as file, h5py.File(tmp_path / "t.h5", "w") as other:
         group = file["data/0"]
+        if kind == "external":  # older HDF5 cannot follow one from the series back into itself
+            group["z"], group = h5py.ExternalLink("t.h5", "/top"), other.create_group("top")
         if kind == "behind a soft one":
             group["z"] = h5py.SoftLink("/data/1")
             group = file.create_group("data/1")
@@ -114,7 +116,7 @@ def test_groups_that_are_linked_twice_at_each_level_are_refused(tmp_path, monkey
             below = group.create_group("a")
             links = {
                 "soft": h5py.SoftLink(below.name),
-                "external": h5py.ExternalLink("s.h5", below.name),
+                "external": h5py.ExternalLink("t.h5", below.name),
             }
             group["b"], group = links.get(kind, below), below
     monkeypatch.setattr(limits, "LINKS_TO_GROUP", 10)
