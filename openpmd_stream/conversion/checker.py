@@ -59,13 +59,14 @@ def check_iterations(
 def _pairs(
     sink: Sink, view: View, references: Iterable[Reference], workers: Workers
 ) -> Iterator[_Pair]:
+    members = view.index.members
     for reference in references:
         number, stored = reference.number, sink.read_back(reference.number)
         yield _Pair(
             reference,
             stored if workers.inline else stored.portable(),
             sink.needs_reading_for_checksums(number),
-            None if view.index.members is None else view.index.member_path(number),
+            None if members is None else members.path(number),
         )
 
 

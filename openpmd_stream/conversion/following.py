@@ -239,7 +239,7 @@ def _to_copy(job: Job, arrivals: Arrivals, outputs: _MonitorOutputs | None = Non
         if _is_wanted(job.view, number):
             # A file that had been deleted, so its return went unnoticed. It must be compared.
             if index.members is not None and number in job.done:
-                raise ReplacedError(f"{index.member_path(number)} was written again.")
+                raise ReplacedError(f"{index.members.path(number)} was written again.")
             yield number
 
 

@@ -122,11 +122,6 @@ class SeriesIndex(ABC):
         """That of a part's iteration. None if it is read from another part."""
         return own
 
-    def member_path(self, number: int) -> str | None:
-        """The file of a known iteration, if it has one of its own."""
-        part, own = self.locate(number)
-        return None if part.members is None else part.members.path(own)
-
     def earlier_versions(self, number: int) -> Iterator["SeriesIndex"]:
         """For each earlier part that has this iteration too, an index that reads it from there."""
         return iter(())

@@ -120,7 +120,6 @@ class JoinedIndex(SeriesIndex):
         self._is_following = self._holds_back = False
         self._new_ids: tuple[int, ...] | None = None
         for index, first in ordered:
-            self._release(len(self._waiting))
             part = self._going_on(index, first)
             self._close_last_part()
             part.date = date_of(first.content.root)
@@ -167,8 +166,8 @@ class JoinedIndex(SeriesIndex):
     def _take_new(self) -> None:
         for number in self._parts[-1].take_new():
             insert_once(self.numbers, number)
-            if len(self._holders(number)) > 1:
-                self._require_same_place(number)
+            if len(holders := self._holders(number)) > 1:
+                self._require_same_place(holders[1], holders[0])
                 self._left_out.discard(number)
                 self._shared.add(number)
             self._release(bisect.bisect_left(self._waiting, number))
@@ -182,16 +181,10 @@ class JoinedIndex(SeriesIndex):
         self.written.extend(self._waiting[:count])
         del self._waiting[:count]
 
-    def _require_same_place(self, number: int) -> None:
+    def _require_same_place(self, early: tuple[_Part, int], late: tuple[_Part, int]) -> None:
         """An output may only stand for one that lies at the same place in the run."""
-        last = self._parts[-1]
-        earlier = self._holders(number)[1][0]
-        found = [
-            next(outputs(part.index, [own]), None)
-            for part in (earlier, last)
-            if (own := part.own(number)) is not None
-        ]
-        one, other = found
+        earlier, last = early[0], late[0]
+        one, other = (next(outputs(part.index, [own]), None) for part, own in (early, late))
         if one is None or other is None:
             return
         if other.s is None and not math.isclose(time_of(one.content), time_of(other.content)):
@@ -241,9 +234,12 @@ class JoinedIndex(SeriesIndex):
         return number if is_read else None
 
     def earlier_versions(self, number: int) -> Iterator[SeriesIndex]:
+        return map(self._up_to, self._replaced_in(number))
+
+    def _replaced_in(self, number: int) -> list[_Part]:
+        """The parts that have this iteration, and come before the one that it is read from."""
         holders = [part for part, _ in self._holders(number)]
-        for part in holders[holders.index(self._owner(number)[0]) + 1 :]:
-            yield self._up_to(part)
+        return holders[holders.index(self._owner(number)[0]) + 1 :]
 
     def _up_to(self, last: _Part) -> "JoinedIndex":
         """For reading single iterations as they were before the later parts."""
@@ -343,8 +339,8 @@ class JoinedIndex(SeriesIndex):
         found = [one for part in self.parts for one in self.as_joined(part, part.problems())]
         causes, beyond = [], dict[str, list[int]]()
         for number in sorted(self._shared):
-            owner, holders = self._owner(number)[0], [part for part, _ in self._holders(number)]
-            for part in holders[holders.index(owner) + 1 :]:
+            owner = self._owner(number)[0]
+            for part in self._replaced_in(number):
                 causes.append(
                     (number, f"{owner.index.path} is read, and not the earlier {part.index.path}.")
                 )
