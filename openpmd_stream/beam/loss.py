@@ -30,7 +30,7 @@ from ..ring.finding import find_ring
 from ..ring.selecting import split_by_monitor
 from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..sources.paths import parent
-from ..standard.bookkeeping import why_losses_are_unknown
+from ..standard.bookkeeping import earlier_filters, why_losses_are_unknown
 from .accumulators import units_of
 from .bunch import ELEMENTARY_CHARGE, Bunch, StoredSpecies, has_only_summaries
 from .normal_modes import MIXER
@@ -43,7 +43,7 @@ from .source import (
     lost_beside,
     monitors_in,
 )
-from .tracking import are_among, ids_of, not_unique, require_ids
+from .tracking import are_among, ids_of, not_unique, require_ids, require_same_ids
 
 # A larger beam is taken in several passes, each with a share of the ids.
 _IDS_IN_A_PASS = 2_000_000
@@ -69,6 +69,8 @@ def losses_by_turn(
     _require_unfiltered(view, sample.reader.species)
     view = _whole_turns(view, ring)
     outputs, has_gaps = _with_predecessors(view)
+    if earlier_filters(sample.reader.species.attrs):
+        require_same_ids(outputs)  # a share that goes by ids is then of other particles
     new_ids = view.index.new_ids()
     passes = max(1, -(-sample.reader.count // _IDS_IN_A_PASS))
     parts = [

@@ -143,6 +143,13 @@ def test_tracks_across_new_ids_are_refused(tmp_path, name):
     assert beam.tracks(series.select(stop=154)).sizes["iteration"] == 3
 
 
+def test_a_share_of_the_particles_tells_no_losses_across_new_ids(tmp_path):
+    ops.convert(RING, tmp_path / "m.h5", fraction=0.5)
+    with pytest.raises(ValueError, match="restarted at iteration 154"):
+        beam.losses(tmp_path / "m.h5", by="turn")
+    assert len(beam.losses(ops.open(tmp_path / "m.h5").select(start=200), by="turn")) == 6
+
+
 def test_tracks_go_on_where_the_ids_provably_do(tmp_path):
     whole = SAMPLES / "ring_hdf5" / "monitor.h5"
     numbers, legs = ops.open(whole).indices, [tmp_path / "a.h5", tmp_path / "b.h5"]
