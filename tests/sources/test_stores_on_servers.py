@@ -156,6 +156,49 @@ def test_a_wrong_password_is_an_error_that_does_not_show_it(store, run):
     assert url in str(caught.value) and "mistyped" not in str(caught.value)
 
 
+def another_key():
+    import paramiko
+
+    key = paramiko.ECDSAKey.generate()
+    return f"{key.get_name()} {key.get_base64()}"
+
+
+@ON_SFTP
+@pytest.mark.parametrize("form", ["sftp://{}/group.bp5", "dir://group.bp5::ssh://{}"])
+@pytest.mark.parametrize("known", ["no file", "another host", "another key", "revoked"])
+def test_an_unknown_server_is_not_sent_the_password(store, run, monkeypatch, form, known):
+    runs.write(run / "group.bp5", range(1))
+    name, key = store.host_keys[0].split(" ", 1)
+    lines = {
+        "no file": None,
+        "another host": [f"elsewhere {key}"],
+        "another key": [f"{name} {another_key()}"],
+        "revoked": [f"{name} {key}", f"@revoked * {key}"],
+    }
+    stores.know_hosts(monkeypatch, run / "home", lines[known])
+    url = form.format(store.url_of(run).removeprefix("sftp://"))
+    options = store.options | {"password": "never-sent"}
+    remedy = "replace the old" if known == "another key" else r"ssh-keyscan -p \d+ 127.0.0.1 >>"
+    with pytest.raises(ops.AccessError, match=f"SHA256:.*{remedy}") as caught:
+        ops.open(url, storage_options={"ssh": options} if "::" in url else options)
+    assert run.name in str(caught.value) and "never-sent" not in store.passwords
+
+
+@ON_SFTP
+@pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.parametrize("is_hashed", [False, True])
+def test_any_one_key_in_an_untidy_known_hosts_will_do(store, run, monkeypatch, which, is_hashed):
+    import paramiko
+
+    name, key = store.host_keys[which].split(" ", 1)
+    names = paramiko.HostKeys.hash_host(name) if is_hashed else f"elsewhere,{name}"
+    others = ["", "# a b c", f"@cert-authority *.org {another_key()}", "cut ssh-ed25519 AAAAC3N"]
+    stores.know_hosts(monkeypatch, run / "home", [*others, f" {names}\t {key} a comment\r"])
+    url, sent = store.url_of(runs.write(run / "group.bp5", range(2))), len(store.passwords)
+    assert len(ops.open(url, storage_options=store.options | {"skip_instance_cache": True})) == 2
+    assert len(store.passwords) > sent
+
+
 @ON_SFTP
 def test_a_server_that_stalls_is_an_error(store, run):
     url = store.url_of(runs.write(run / "stalls.h5", range(1)))

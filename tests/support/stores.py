@@ -19,6 +19,9 @@ class Store(NamedTuple):
     # The server shows what this folder holds, once `publish` has been called with it.
     folder: Path
     publish: Callable[[Path], object] = lambda path: None
+    # Of SFTP: its lines for known_hosts, and the passwords that it has been sent.
+    host_keys: tuple[str, ...] = ()
+    passwords: list[str] | None = None
 
     def url_of(self, path):
         self.publish(path if path.is_dir() else path.parent)
@@ -63,11 +66,15 @@ def s3(folder):
 def sftp(folder):
     import asyncssh
 
+    keys = [asyncssh.generate_private_key(kind) for kind in ("ssh-ed25519", "ecdsa-sha2-nistp256")]
+    passwords = []
+
     class Door(asyncssh.SSHServer):
         def password_auth_supported(self):
             return True
 
         def validate_password(self, username, password):
+            passwords.append(password)
             return (username, password) == (USER, PASSWORD)
 
     class Files(asyncssh.SFTPServer):
@@ -85,7 +92,7 @@ def sftp(folder):
             agent_forwarding=False,
             x509_trusted_certs=None,
             server_factory=Door,
-            server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
+            server_host_keys=keys,
             sftp_factory=lambda channel: Files(channel, chroot=bytes(folder)),
         )
 
@@ -94,8 +101,14 @@ def sftp(folder):
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     options = {"username": USER, "password": PASSWORD, "look_for_keys": False, "allow_agent": False}
+    port = server.get_port()
+    lines = tuple(f"[{HOST}]:{port} {key.export_public_key().decode().strip()}" for key in keys)
     try:
-        yield Store(f"sftp://{HOST}:{server.get_port()}", options, folder)
+        with pytest.MonkeyPatch.context() as patch:
+            know_hosts(patch, folder / "home", lines)
+            yield Store(
+                f"sftp://{HOST}:{port}", options, folder, host_keys=lines, passwords=passwords
+            )
     finally:
         _hang_up()
         loop.call_soon_threadsafe(loop.stop)
@@ -103,6 +116,13 @@ def sftp(folder):
         with asyncio.Runner(loop_factory=lambda: loop) as runner:  # it ends the tasks that are left
             runner.get_loop()
             server.close()
+
+
+def know_hosts(patch, home, lines):
+    (home / ".ssh").mkdir(parents=True)
+    patch.setenv("HOME", str(home))
+    if lines is not None:
+        (home / ".ssh/known_hosts").write_text("".join(f"{line}\n" for line in lines))
 
 
 def _hang_up():

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from ...errors import AccessError, ArgumentError, MissingPackageError
 from ..url import Status, Url
-from .status import TIMEOUT_SECONDS, file_status, folder_status
+from .status import file_status, folder_status
 
 Result = TypeVar("Result")
 
@@ -49,13 +49,8 @@ class Fsspec:
             import fsspec
 
             def connect() -> Any:
-                found = fsspec.url_to_fs(self._text, **self._options)
-                for system in _chain(found[0]):
-                    # Only paramiko's has these, and its own `timeout` is just for connecting.
-                    if hasattr(system, "ssh_kwargs"):
-                        seconds = system.ssh_kwargs.get("timeout") or TIMEOUT_SECONDS
-                        system.ftp.get_channel().settimeout(seconds)
-                return found
+                text, options = _with_known_hosts(self._text, self._options)
+                return fsspec.url_to_fs(text, **options)
 
             with _shared().turn:  # opening an archive reads from its server
                 if os.getpid() not in self._connections:
@@ -122,6 +117,27 @@ class Fsspec:
         return self._ask(url, read, b"") if count > 0 else b""
 
 
+def _with_known_hosts(text: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """Our client goes by a protocol of its own, so that the program's other uses are unchanged."""
+    import fsspec
+
+    parts, options = text.split("::"), dict(options)
+    for at, part in enumerate(parts):
+        protocol = part.partition("://")[0]
+        if protocol not in ("sftp", "ssh"):
+            continue
+        # These two trust any server. A client that the program has registered is its own choice.
+        if fsspec.get_filesystem_class(protocol).__module__.startswith(("fsspec.", "sshfs.")):
+            from .sftp import KnownHostsFileSystem
+
+            ours = f"openpmd{protocol}"
+            fsspec.register_implementation(ours, KnownHostsFileSystem)
+            parts[at] = ours + part.removeprefix(protocol)
+            if protocol in options:
+                options[ours] = options.pop(protocol)
+    return "::".join(parts), options
+
+
 def _chain(system: Any) -> Iterator[Any]:
     """Itself, and those that it reads through. An archive's file is `of`."""
     while system is not None:
@@ -179,6 +195,8 @@ def _explained(shown: str, call: Callable[[], Result]) -> Result:
     failure: Exception
     try:
         return call()
+    except AccessError as error:
+        failure = AccessError(f"{shown} cannot be read: {error}", error.errno, str(shown))
     except ImportError as error:
         failure = MissingPackageError(f"Reading {shown} needs a further package: {error}")
     except TimeoutError:
