@@ -42,6 +42,22 @@ class _Readable:
         return map(numbers.__getitem__, reversed(range(end)))
 
 
+class _WithoutFaulty:
+    """Keeps its latest answer, which most refreshes leave as it is."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[Sequence[int], list[int], list[int]] = (), [], []
+
+    def of(self, numbers: Sequence[int], faulty: list[int]) -> Sequence[int]:
+        if not faulty:
+            return numbers
+        known, left_out, kept = self._latest
+        if known is not numbers or left_out != faulty:
+            kept = list(itertools.filterfalse(set(faulty).__contains__, numbers))
+            self._latest = numbers, faulty, kept
+        return kept
+
+
 @dataclass(frozen=True, eq=False)
 class View:
     """Iterating yields the selected iterations that can be read, in ascending order."""
@@ -63,8 +79,7 @@ class View:
     )
     # By the index's count of changes.
     _known_readable: dict[int, _Readable] = field(default_factory=dict, init=False, repr=False)
-    # The latest numbers without the faulty ones, which most refreshes leave as they are.
-    _kept: dict[str, Sequence[int]] = field(default_factory=dict, init=False, repr=False)
+    _without_faulty: _WithoutFaulty = field(default_factory=_WithoutFaulty, init=False, repr=False)
 
     @property
     def path(self) -> str:
@@ -128,10 +143,7 @@ class View:
             lost = sorted(number for number in faulty if has(numbers, number))
             for number in lost:
                 self.log.skip(number, self.index.fault(number))
-            if lost and (self._kept.get("of") is not numbers or self._kept["lost"] != lost):
-                kept = [number for number in numbers if number not in faulty]
-                self._kept.update(of=numbers, lost=lost, kept=kept)
-            return self._kept["kept"] if lost else numbers
+            return self._without_faulty.of(numbers, lost)
         found = []
         with listing_progress.get()("files") as progress:
             for number in self.readable(numbers):

@@ -32,7 +32,8 @@ from .member import (
 from .member_files import MemberFiles
 from .pattern import Pattern, recorded_circumference
 from .reference import Reference, StepReference
-from .store_index import LEFT_OPEN, StoreIndex
+from .store_index import StoreIndex
+from .store_problems import LEFT_OPEN
 
 # That are open while it is read, if it is a BP5 folder.
 _FILES_IN_A_MEMBER = 4

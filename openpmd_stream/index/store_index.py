@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import UNREADABLE, DamagedError, UnfinishedError, UnsupportedError
 from ..parallel import Progress
 from ..parallel.workers import listing_progress
-from ..problems import Problem, grouped
+from ..problems import Problem
 from ..sources.ahead import do_for_each, kept_helpers
 from ..sources.latency import LatencyMonitor
 from ..sources.paths import look_afresh, split
@@ -32,8 +32,8 @@ from .cache import ScanMemory, is_of_use, rescue_of
 from .group_scan import GroupScan
 from .pattern import recorded_circumference, state_path_of
 from .reference import StepReference
-from .rescue_problems import lost_outputs, problems_of
 from .scan import Scan, end_fault, faults_at_end
+from .store_problems import STILL_OPEN, Findings, partial_losses
 from .variable_scan import VariableScan
 
 # Fewer steps are read one by one.
@@ -44,25 +44,6 @@ FEW_STEPS = 8
 # this many whole iterations. What it misses raises when it is read.
 _WHOLE_IN_A_ROW = 3
 _KEPT_STEPS = 4
-_STILL_OPEN = "the writer has begun this iteration and not finished it."
-_CUT_TOML = (
-    "it has no table {base}, so it is cut short. Its writer may not have finished; otherwise "
-    "restore it from a backup."
-)
-_NOT_CLOSED = (
-    "the writer has not closed the series: it is still running, or was killed. "
-    "The finished iterations can be read."
-)
-_PARTLY = "some values are lost, and the rest can be read."
-_REOPENED = (
-    "a later run has opened the file, and has not closed it. If it wrote any iteration again, the "
-    "arrays of that one may hold other values, and nothing shows which. If it only added new ones, "
-    "all are right."
-)
-LEFT_OPEN = (
-    "the writer has not closed the file: it is still running, was killed, or ended without "
-    "closing. What the file holds is read, and may be incomplete."
-)
 
 
 def walk(
@@ -372,7 +353,7 @@ class StoreIndex(SeriesIndex):
 
     def fault(self, number: int) -> str | None:
         if number in self._scan.open_iterations():
-            return _STILL_OPEN
+            return STILL_OPEN
         return self._scan.lost.get(number) or self._without_data.get(number)
 
     def faulty(self) -> Collection[int]:
@@ -472,71 +453,29 @@ class StoreIndex(SeriesIndex):
             self._inherited = {at: matched[at] for at in sorted(positions)[:_KEPT_STEPS]}
         return {at: matched.get(at) or store.step(at).inherited() for at in positions}
 
+    def _findings(self) -> Findings:
+        return Findings(
+            store=self.store,
+            scan=self._scan,
+            numbers=self.numbers,
+            base=self._root.base,
+            may_grow=self._may_grow,
+            without_data=self._without_data,
+            with_some_data=self.with_some_data,
+            scanned=self._scanned,
+            held_back=self._held_back,
+            left_open=self._left_open,
+            harmless_zeros=self._harmless_zeros,
+        )
+
     def problems(self) -> list[Problem]:
-        scan = self._scan
-        found = grouped("unreadable", [*scan.lost.items(), *self._without_data.items()])
-        found += self.partial_losses()
-        found += [Problem("unreadable", fault) for fault in self.store.faults()]
-        for cause, count in scan.lost_steps.items():
-            steps = "1 step is" if count == 1 else f"{count} steps are"
-            found.append(Problem("unreadable", f"{steps} lost, of unknown iterations: {cause}"))
-        doubt = scan.doubt()
-        if doubt:
-            found.append(Problem("unreadable", f"the last iteration is left out: {doubt}"))
-        if not self.written and self._lacks_base_table():
-            found.append(Problem("unreadable", _CUT_TOML.format(base=self._root.base)))
-        if self._held_back:
-            count = len(self.store) - self._scanned
-            found.append(Problem("unreadable", f"the last {count} steps: {self._held_back}"))
-        found += self._unflushed()
-        if self.store.rescued:
-            found += problems_of(self.store.rescued, self.numbers)
-        if self.store.was_reopened and len(self.numbers) > 1:
-            found.append(Problem("unfinished", _REOPENED, tuple(self.numbers)))
-        elif self._left_open is not None:
-            found.append(Problem("unfinished", LEFT_OPEN, (self._left_open,)))
-        elif not self.writer_closed:
-            found.append(Problem("unfinished", _NOT_CLOSED))
-        found += grouped("unfinished", [(number, _STILL_OPEN) for number in scan.open_iterations()])
-        again = "written again after a restart; the later one is read."
-        found += grouped("replaced", [(number, again) for number in scan.replaced])
-        repairs = filter(None, [self.store.repair, self._harmless_zeros])
-        found += [Problem("repaired", repair) for repair in repairs]
-        return found
+        return self._findings().problems()
 
     def partial_losses(self) -> list[Problem]:
-        causes = self.with_some_data.items()
-        return grouped("unreadable", [(n, f"{_PARTLY} {cause}") for n, cause in causes])
-
-    def _unflushed(self) -> list[Problem]:
-        cause = self.store.unflushed
-        return [Problem("unreadable", cause)] if cause and self._may_grow else []
+        return partial_losses(self.with_some_data)
 
     def unfinished_output(self) -> list[Problem]:
-        if self.writer_closed:
-            return []
-        if (rescued := self.store.rescued) or self.store.unflushed:
-            return self._unflushed() + (lost_outputs(rescued) if rescued else [])
-        last = (*self.written[-1:],)
-        cut_off = [
-            self._scan.doubt(),
-            self._held_back if len(self.store) == self._scanned + 1 else None,
-        ]
-        found = [
-            problem
-            for problem in self.problems()
-            if problem.kind == "unreadable"
-            and (
-                (last and problem.iterations == last)
-                or any(cause and problem.message.endswith(cause) for cause in cut_off)
-            )
-        ]
-        return found if len(found) == 1 else []
-
-    def _lacks_base_table(self) -> bool:
-        """TOML that is cut between two lines is valid. Even an empty series has this table."""
-        parent, _, name = self._root.base.rpartition("/")
-        return self.format == "toml" and name not in ("", *self.store.step(0).children(parent))
+        return [] if self.writer_closed else self._findings().unfinished_output()
 
     def require_current(self) -> None:
         look_afresh(self.path)
