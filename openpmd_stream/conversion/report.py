@@ -304,7 +304,11 @@ class Report:
                 "Keep the source if you need those: this copy does not replace it.",
             ]
         unproven = "" if self.verified else " This run has not compared every file; `verify` does."
-        return [f"Keep the source: this copy does not replace it.{unproven}"]
+        lines = [f"Keep the source: this copy does not replace it.{unproven}"]
+        is_cut_off = any(p.kind == "unfinished" or SEARCHED in p.message for p in self.problems)
+        if is_cut_off and self._is_from_convert and not (self.left_out or self.missing):
+            lines.append("If its run is over, `verify --ended` tells whether the copy can.")
+        return lines
 
     def _rewritten_files(self) -> list[str]:
         pattern = Pattern.parse(self.destination)

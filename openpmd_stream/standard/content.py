@@ -23,9 +23,7 @@ from .paths import standard_paths
 from .repairs import PATCHES
 from .root import Root
 
-_COPIED_UNFINISHED = (
-    "it was copied from a file that was damaged or not closed, and may be incomplete."
-)
+_COPIED_UNFINISHED = "copied from a file that was damaged or not closed, and may be incomplete."
 _NO_VALUES = "was declared, but no values were written for it"
 _NO_SHAPE = "is a constant whose shape nothing tells, so it is read as a group with its attributes"
 
@@ -298,7 +296,7 @@ class Content:
             if is_marked(attrs, self.number):
                 self.log.add("unfinished", _COPIED_UNFINISHED, self.number)
             if how := numbering_in(attrs, self.number):
-                note(f"it was copied from a file that had lost its number, and is numbered {how}")
+                note(f"copied from a file that had lost the number, and numbered {how}")
         if not is_in_record(node):
             return
         kind, *names = node.split("/")

@@ -1,6 +1,6 @@
 """A report has no line that tells its reader nothing, and every line that protects data."""
 
-from support import RING, SAMPLES, call, runs
+from support import RING, SAMPLES, call, hdf5_files, runs
 
 import openpmd_stream as ops
 
@@ -13,6 +13,16 @@ def test_only_a_copy_that_might_replace_its_source_speaks_of_the_end_mark(tmp_pa
     ]
     (tmp_path / "run/job.log").write_text("done")
     assert "no end mark" in str(ops.convert(tmp_path / "run", tmp_path / "b/m_%T.h5"))
+
+
+def test_only_the_whole_copy_of_an_unclosed_source_points_to_ended(tmp_path, source):
+    killed = tmp_path / "killed.h5"
+    hdf5_files.Writer(killed, 0).do(60).kill()
+    whole = call("convert", killed, tmp_path / "a/m_%T.h5").stdout
+    assert whole.endswith("`verify --ended` tells whether the copy can.\n")
+    assert call("verify", killed, tmp_path / "a/m_%T.h5", "--ended").returncode == 0
+    assert "--ended" not in call("convert", killed, tmp_path / "b/m_%T.h5", "--every", 2).stdout
+    assert "--ended" not in call("convert", source, tmp_path / "c/m_%T.h5", "--no-verify").stdout
 
 
 def test_a_finished_copy_has_nothing_to_write(source, dest):
