@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -163,40 +164,80 @@ def another_key():
     return f"{key.get_name()} {key.get_base64()}"
 
 
+def way_to(store, run, form, password):
+    """A URL and its options."""
+    runs.write(run / "group.bp5", range(2))
+    shutil.make_archive(run, "zip", run)
+    url, options = store.url_of(run), store.options | {"password": password}
+    options["skip_instance_cache"] = True
+    server = {"host": stores.HOST, "port": int(store.url.rpartition(":")[2])}
+    target = {"target_protocol": "sftp", "target_options": options | server}
+    return {
+        "plain": (f"{url}/group.bp5", options),
+        "chain": (f"dir://group.bp5::{url.replace('sftp', 'ssh', 1)}", {"ssh": options}),
+        "fo": ("zip://group.bp5", {"fo": f"{url}.zip", "target_options": options}),
+        "target": ("dir://group.bp5", {"path": f"/{run.name}", **target}),
+    }[form]
+
+
 @ON_SFTP
-@pytest.mark.parametrize("form", ["sftp://{}/group.bp5", "dir://group.bp5::ssh://{}"])
-@pytest.mark.parametrize("known", ["no file", "another host", "another key", "revoked"])
-def test_an_unknown_server_is_not_sent_the_password(store, run, monkeypatch, form, known):
-    runs.write(run / "group.bp5", range(1))
+@pytest.mark.parametrize("form", ["plain", "chain", "fo", "target"])
+@pytest.mark.parametrize("known", ["no file", "another host", "negated", "another key"])
+def test_an_unknown_server_gets_no_password_until_its_key_is_added(
+    store, run, tmp_path, monkeypatch, form, known
+):
     name, key = store.host_keys[0].split(" ", 1)
     lines = {
         "no file": None,
         "another host": [f"elsewhere {key}"],
+        "negated": [f"*,!{name} {key}"],
         "another key": [f"{name} {another_key()}"],
-        "revoked": [f"{name} {key}", f"@revoked * {key}"],
     }
-    stores.know_hosts(monkeypatch, run / "home", lines[known])
-    url = form.format(store.url_of(run).removeprefix("sftp://"))
-    options = store.options | {"password": "never-sent"}
-    remedy = "replace the old" if known == "another key" else r"ssh-keyscan -p \d+ 127.0.0.1 >>"
-    with pytest.raises(ops.AccessError, match=f"SHA256:.*{remedy}") as caught:
-        ops.open(url, storage_options={"ssh": options} if "::" in url else options)
-    assert run.name in str(caught.value) and "never-sent" not in store.passwords
+    stores.know_hosts(monkeypatch, tmp_path, lines[known])
+    url, options = way_to(store, run, form, stores.PASSWORD)
+    cause, sent = "differs" if known == "another key" else "is not in", len(store.passwords)
+    with pytest.raises(ops.AccessError, match=f"SHA256:.*, {cause}") as caught:
+        ops.open(url, storage_options=options)
+    assert len(store.passwords) == sent
+    subprocess.run(["sh", "-c", str(caught.value).partition("add it with: ")[2]], check=True)
+    assert len(ops.open(url, storage_options=options)) == 2
 
 
 @ON_SFTP
-@pytest.mark.parametrize("which", [0, 1])
-@pytest.mark.parametrize("is_hashed", [False, True])
-def test_any_one_key_in_an_untidy_known_hosts_will_do(store, run, monkeypatch, which, is_hashed):
+def test_a_revoked_key_and_an_unreadable_known_hosts_are_named(store, run, tmp_path, monkeypatch):
+    url, options = way_to(store, run, "plain", "never-sent")
+    name, key = store.host_keys[0].split(" ", 1)
+    stores.know_hosts(monkeypatch, tmp_path / "a", [f"{name} {key}", f"@revoked * {key}"])
+    with pytest.raises(ops.AccessError, match=f"{run.name}.* is revoked"):
+        ops.open(url, storage_options=options)
+    (tmp_path / "b/.ssh/known_hosts").mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(tmp_path / "b"))
+    with pytest.raises(ops.AccessError, match="known_hosts: Is a directory"):
+        ops.open(url, storage_options=options)
+    assert "never-sent" not in store.passwords
+
+
+@ON_SFTP
+@pytest.mark.parametrize("which", [0, 1, 2])
+@pytest.mark.parametrize("spelling", ["list", "hash", "wildcard"])
+def test_any_one_key_in_an_untidy_known_hosts_will_do(
+    store, run, tmp_path, monkeypatch, which, spelling
+):
     import paramiko
 
     name, key = store.host_keys[which].split(" ", 1)
-    names = paramiko.HostKeys.hash_host(name) if is_hashed else f"elsewhere,{name}"
-    others = ["", "# a b c", f"@cert-authority *.org {another_key()}", "cut ssh-ed25519 AAAAC3N"]
-    stores.know_hosts(monkeypatch, run / "home", [*others, f" {names}\t {key} a comment\r"])
-    url, sent = store.url_of(runs.write(run / "group.bp5", range(2))), len(store.passwords)
-    assert len(ops.open(url, storage_options=store.options | {"skip_instance_cache": True})) == 2
-    assert len(store.passwords) > sent
+    names = {
+        "list": f"elsewhere,{name}",
+        "hash": paramiko.HostKeys.hash_host(name),
+        "wildcard": name.replace("0.0.1", "?.*"),
+    }[spelling]
+    stale = f"{name} {key.split()[0]} AAAAC3N"
+    others = ["", "# a b c", f"@cert-authority * {another_key()}", "|1|bad a b", "|1|YWJj|YWJj a b"]
+    lines = [*others, stale, f" {names}\t {key} a comment\r", stale]
+    stores.know_hosts(monkeypatch, tmp_path, lines)
+    url, options = way_to(store, run, "plain", stores.PASSWORD)
+    sent = len(store.passwords)
+    assert len(ops.open(url, storage_options=options)) == 2 and len(store.passwords) > sent
 
 
 @ON_SFTP

@@ -66,7 +66,8 @@ def s3(folder):
 def sftp(folder):
     import asyncssh
 
-    keys = [asyncssh.generate_private_key(kind) for kind in ("ssh-ed25519", "ecdsa-sha2-nistp256")]
+    kinds = "ssh-ed25519", "ecdsa-sha2-nistp256", "ssh-rsa"
+    keys = list(map(asyncssh.generate_private_key, kinds))
     passwords = []
 
     class Door(asyncssh.SSHServer):
@@ -119,9 +120,9 @@ def sftp(folder):
 
 
 def know_hosts(patch, home, lines):
-    (home / ".ssh").mkdir(parents=True)
     patch.setenv("HOME", str(home))
     if lines is not None:
+        (home / ".ssh").mkdir(parents=True)
         (home / ".ssh/known_hosts").write_text("".join(f"{line}\n" for line in lines))
 
 

@@ -49,8 +49,7 @@ class Fsspec:
             import fsspec
 
             def connect() -> Any:
-                text, options = _with_known_hosts(self._text, self._options)
-                return fsspec.url_to_fs(text, **options)
+                return fsspec.url_to_fs(_checked_url(self._text), **_checked(self._options))
 
             with _shared().turn:  # opening an archive reads from its server
                 if os.getpid() not in self._connections:
@@ -117,25 +116,40 @@ class Fsspec:
         return self._ask(url, read, b"") if count > 0 else b""
 
 
-def _with_known_hosts(text: str, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
-    """Our client goes by a protocol of its own, so that the program's other uses are unchanged."""
+def _checked_protocol(protocol: str) -> str:
+    """Our SFTP client has a protocol of its own, so the program's other uses are unchanged."""
     import fsspec
 
-    parts, options = text.split("::"), dict(options)
-    for at, part in enumerate(parts):
-        protocol = part.partition("://")[0]
-        if protocol not in ("sftp", "ssh"):
-            continue
-        # These two trust any server. A client that the program has registered is its own choice.
-        if fsspec.get_filesystem_class(protocol).__module__.startswith(("fsspec.", "sshfs.")):
-            from .sftp import KnownHostsFileSystem
+    if protocol not in ("sftp", "ssh"):
+        return protocol
+    # These two trust any server. A client that the program has registered is its own choice.
+    if not fsspec.get_filesystem_class(protocol).__module__.startswith(("fsspec.", "sshfs.")):
+        return protocol
+    from .sftp import KnownHostsFileSystem
 
-            ours = f"openpmd{protocol}"
-            fsspec.register_implementation(ours, KnownHostsFileSystem)
-            parts[at] = ours + part.removeprefix(protocol)
-            if protocol in options:
-                options[ours] = options.pop(protocol)
-    return "::".join(parts), options
+    fsspec.register_implementation(f"openpmd{protocol}", KnownHostsFileSystem)
+    return f"openpmd{protocol}"
+
+
+def _checked_url(text: str) -> str:
+    parts = (part.partition("://") for part in text.split("::"))
+    return "::".join(
+        _checked_protocol(first) + mark + rest if mark else first for first, mark, rest in parts
+    )
+
+
+def _checked(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options name protocols and URLs too, for the file systems that an archive is read through."""
+    checked = {}
+    for name, value in options.items():
+        if isinstance(value, str) and name.endswith("protocol"):
+            value = _checked_protocol(value)
+        elif isinstance(value, str) and name == "fo":
+            value = _checked_url(value)
+        elif isinstance(value, dict) and all(isinstance(key, str) for key in value):
+            value = _checked(value)
+        checked[_checked_protocol(name) if isinstance(value, dict) else name] = value
+    return checked
 
 
 def _chain(system: Any) -> Iterator[Any]:

@@ -3,66 +3,103 @@
 import errno
 import os
 import shlex
+from collections.abc import Iterator
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 import paramiko
 from fsspec.implementations.sftp import SFTPFileSystem
-from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
 
 from ...errors import AccessError
 from .status import TIMEOUT_SECONDS
 
-# The user's come last, and so replace the site's.
-_KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "~/.ssh/known_hosts")
+_USERS_FILE = "~/.ssh/known_hosts"
+_FILES = ("/etc/ssh/ssh_known_hosts", _USERS_FILE)
 
 
 class KnownHostsFileSystem(SFTPFileSystem):  # type: ignore[misc]
     """The key is checked before any password is sent."""
 
     def _connect(self) -> None:
+        known = _KnownKeys(self.host, int(self.ssh_kwargs.get("port", 22)))
         self.client = paramiko.SSHClient()
-        _add_known_keys(self.client.get_host_keys())
-        self.client.set_missing_host_key_policy(_Refuse())
+        self.client.set_missing_host_key_policy(known)
         try:
-            self.client.connect(self.host, **self.ssh_kwargs)
+            self.client.connect(self.host, **self.ssh_kwargs, transport_factory=known.transport)
             self.ftp = self.client.open_sftp()
-        except Exception as error:
+        except Exception:
             self.client.close()
-            if isinstance(error, paramiko.BadHostKeyException):
-                raise AccessError(
-                    f"the server's key, {error.key.fingerprint}, is not the one in known_hosts, so "
-                    "it may be another server. If its administrator confirms this key, replace "
-                    "the old one there.",
-                    errno.EACCES,
-                ) from None
             raise
         # paramiko's own `timeout` is just for connecting.
         self.ftp.get_channel().settimeout(self.ssh_kwargs.get("timeout") or TIMEOUT_SECONDS)
 
 
-class _Refuse(paramiko.MissingHostKeyPolicy):  # type: ignore[misc]
-    def missing_host_key(self, client: object, hostname: str, key: paramiko.PKey) -> None:
-        host, _, port = hostname.removeprefix("[").partition("]:")
-        command = shlex.join(["ssh-keyscan", *(["-p", port] if port else []), host])
-        raise AccessError(
-            f"~/.ssh/known_hosts has no valid key for {hostname}. If its administrator confirms "
-            f"the key {key.fingerprint}, add it with `{command} >> ~/.ssh/known_hosts`.",
-            errno.EACCES,
+class _KnownKeys:
+    """Those of one server, as a policy for paramiko.
+
+    Its own loader fails on markers such as @revoked, and knows neither wildcards nor a name with
+    several keys of one type, as a cluster's login nodes have.
+    """
+
+    def __init__(self, host: str, port: int) -> None:
+        self._name = host.lower() if port == 22 else f"[{host.lower()}]:{port}"
+        self._keys: set[tuple[str, str]] = set()
+        self._revoked: set[str] = set()
+        for names, *words in filter(None, _lines()):
+            if names == "@revoked":
+                self._revoked.update(words[2:3])
+            elif len(words) >= 2 and names[0] not in "#@" and _matches(names, self._name):
+                self._keys.add((words[0], words[1]))
+
+    def transport(self, *arguments: Any, **named: Any) -> Any:
+        """A server has keys of several types, so ask first for those that are known."""
+        transport, types = paramiko.Transport(*arguments, **named), {kind for kind, _ in self._keys}
+        options = transport.get_security_options()
+        options.key_types = sorted(
+            options.key_types, key=lambda kind: ("ssh-rsa" if "rsa" in kind else kind) not in types
         )
+        return transport
+
+    def missing_host_key(self, client: object, hostname: str, key: Any) -> None:
+        entry = key.get_name(), key.get_base64()
+        if entry[1] in self._revoked:
+            cause, remedy = "is revoked in known_hosts", "Tell the server's administrator."
+        elif entry in self._keys:
+            return
+        else:
+            cause = (
+                "differs from the one in known_hosts, so this may be another server"
+                if self._keys
+                else "is not in known_hosts"
+            )
+            line = shlex.quote(" ".join([self._name, *entry]))
+            remedy = (
+                "If the server's administrator confirms that key, add it with: "
+                f"mkdir -p ~/.ssh && echo {line} >> {_USERS_FILE}"
+            )
+        raise AccessError(f"the server's key, {key.fingerprint}, {cause}. {remedy}", errno.EACCES)
 
 
-def _add_known_keys(keys: paramiko.HostKeys) -> None:
-    """paramiko's loader fails on a line with a marker, such as @cert-authority."""
-    lines: list[list[str]] = []
-    for name in _KNOWN_HOSTS:
-        with suppress(FileNotFoundError):
+def _lines() -> Iterator[list[str]]:
+    for name in _FILES:
+        try:
             text = Path(os.path.expanduser(name)).read_text("utf-8", "replace")
-            lines += map(str.split, text.splitlines())
-    revoked = {word for words in lines if words[:1] == ["@revoked"] for word in words[3:4]}
-    for words in lines:
-        if len(words) >= 3 and words[0][0] not in "#@" and words[2] not in revoked:
-            with suppress(InvalidHostKey, paramiko.SSHException, ValueError):
-                entry = HostKeyEntry.from_line(" ".join(words))
-                for host in entry.hostnames if entry else ():
-                    keys.add(host, entry.key.get_name(), entry.key)
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            message = f"its server's key cannot be looked up in {name}: {error.strerror}. Mend it."
+            raise AccessError(message, error.errno) from None
+        yield from map(str.split, text.splitlines())
+
+
+def _matches(names: str, host: str) -> bool:
+    """Whether a line's first field, which is a hash or a list of patterns, means the host."""
+    if names.startswith("|1|"):
+        with suppress(AssertionError, ValueError):  # OpenSSH passes over a broken line too
+            return bool(paramiko.HostKeys.hash_host(host, names) == names)
+        return False
+    patterns = names.lower().replace("[", "[[]").split(",")
+    matching = [one for one in patterns if fnmatchcase(host, one.removeprefix("!"))]
+    return bool(matching) and not any(one.startswith("!") for one in matching)
