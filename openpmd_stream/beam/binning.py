@@ -123,8 +123,8 @@ class _Extents(Reducer[Extent, Extent, Extent]):
         return np.tile([np.inf, -np.inf], (len(self.quantities), 1))
 
     def measure(self, iteration: Iteration) -> Extent:
-        bunch = self.beam.bunch_in(iteration)
-        if bunch is None or not bunch.reader.count:
+        bunch = self.beam.particles_in(iteration)
+        if bunch is None:
             return self.start()
         selected = Selected(bunch, self.where, self.beam.axis)
         return extent_of(selected, self.quantities, self.beam.axis)

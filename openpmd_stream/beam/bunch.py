@@ -53,6 +53,13 @@ def has_only_summaries(species: Species) -> bool:
     return not species.count and "position" not in species and has_summaries(species.attrs)
 
 
+def lack_of_particles(label: str) -> ArgumentError:
+    return ArgumentError(
+        f"{label} holds the beam's summaries and not its particles, which this needs. Use the "
+        "summaries as they are, with stats or beam.moments, or let the monitor write its particles."
+    )
+
+
 def describes_a_beam(summaries: Any) -> Any:
     """Whether stored summaries are those of a beam that is not gone. They may be columns."""
     found = [summaries.get(name, np.nan) for name in ("charge_C", "sig_x", "x_min", "x_max")]
@@ -93,11 +100,7 @@ class StoredSpecies:
     def require_particles(self) -> None:
         """For what a monitor's summaries cannot give."""
         if has_only_summaries(self.species):
-            raise ArgumentError(
-                f"{label_of(self.species)} holds the beam's summaries and not its particles, which "
-                "this needs. Use the summaries as they are, with stats or beam.moments, or let the "
-                "monitor write its particles."
-            )
+            raise lack_of_particles(label_of(self.species))
 
     @cached_property
     def weight_is_charge(self) -> bool:

@@ -143,8 +143,8 @@ class _Histogram(Reducer[tuple[np.ndarray, Place], Stack, Stack]):
         return Stack(self.iterations, (1 + math.prod(_shape(self.axes)),))
 
     def measure(self, iteration: Iteration) -> tuple[np.ndarray, Place]:
-        place, bunch = place_of(iteration, self.ring), self.beam.bunch_in(iteration)
-        if bunch is None or not bunch.reader.count:
+        place, bunch = place_of(iteration, self.ring), self.beam.particles_in(iteration)
+        if bunch is None:
             return np.zeros(1), place
         return weights_in(Selected(bunch, self.where), [self.axes])[0], place
 

@@ -32,7 +32,7 @@ from ..ring.turns import Ring, note_on_turns, passage, turn_columns
 from ..sources.paths import parent
 from ..standard.bookkeeping import earlier_filters, why_losses_are_unknown
 from .accumulators import units_of
-from .bunch import ELEMENTARY_CHARGE, Bunch, StoredSpecies, has_only_summaries
+from .bunch import ELEMENTARY_CHARGE, Bunch, StoredSpecies, has_only_summaries, lack_of_particles
 from .normal_modes import MIXER
 from .source import (
     Beam,
@@ -149,6 +149,8 @@ class _Present(NamedTuple):
     ids: np.ndarray
     charges: np.ndarray
     total: float | None = None
+    # Of the species, if it has only summaries.
+    label: str = ""
 
 
 @dataclass
@@ -173,9 +175,11 @@ class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
         turn = turn_columns(self.ring, passage(iteration)).get("turn")
         bunch = self.beam.bunch_in(iteration)
         if bunch is None or not bunch.reader.count:
-            is_summary = bunch is not None and has_only_summaries(bunch.reader.species)
-            total = bunch.reader.reference("charge_C") if bunch and is_summary else None
-            return _Present(turn, np.empty(0, np.uint64), np.empty(0), total)
+            nothing = _Present(turn, np.empty(0, np.uint64), np.empty(0))
+            if bunch is None or not has_only_summaries(species := bunch.reader.species):
+                return nothing
+            total = bunch.reader.reference("charge_C")
+            return nothing._replace(total=total, label=label_of(species))
         require_ids(bunch)
         found = []
         for piece in bunch.pieces():
@@ -197,6 +201,8 @@ class _Vanished(Reducer[_Present, _LossesByTurn, pandas.DataFrame]):
         before = state.before or part
         if before.total is not None and part.total is not None:
             state.rows.append((number, part.turn, np.nan, before.total - part.total))
+        elif label := before.label or part.label:  # ids cannot be compared with a total
+            raise lack_of_particles(label)
         elif state.rows and any(state.rows[-1][0] < one <= number for one in self.new_ids):
             charge = float(before.charges.sum() - part.charges.sum())
             state.rows.append((number, part.turn, len(before.ids) - len(part.ids), charge))

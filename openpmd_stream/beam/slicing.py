@@ -218,10 +218,8 @@ class _Slices(Reducer[_Sliced, dict[int, _Sliced], dict[int, _Sliced]]):
         return {}
 
     def measure(self, iteration: Iteration) -> _Sliced:
-        place, bunch = place_of(iteration, self.ring), self.beam.bunch_in(iteration)
-        if bunch is not None:
-            bunch.reader.require_particles()
-        if bunch is None or not bunch.reader.count:
+        place, bunch = place_of(iteration, self.ring), self.beam.particles_in(iteration)
+        if bunch is None:
             return _Sliced(place, {}, 0.0, [])
         direction, count = self.beam.axis, len(self.along.edges) - 1
         formula = self.along.quantity.on(bunch, direction)

@@ -76,6 +76,14 @@ class Beam(NamedTuple):
         species = iteration.get(self.path)
         return None if species is None else self.bunch(species)
 
+    def particles_in(self, iteration: Iteration) -> Bunch | None:
+        """None if it has none. Raises for mere summaries, which would pass for a lost beam."""
+        bunch = self.bunch_in(iteration)
+        if bunch is None or bunch.reader.count:
+            return bunch
+        bunch.reader.require_particles()
+        return None
+
 
 def choose_beam(
     view: View, species: str | None, convention: str | None, axis: str | None = None

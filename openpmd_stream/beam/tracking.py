@@ -107,8 +107,8 @@ class AllIds(Reducer[np.ndarray, Ids, Ids]):
         return Ids(np.empty(0, np.uint64))
 
     def measure(self, iteration: Iteration) -> np.ndarray:
-        bunch = self.beam.bunch_in(iteration)
-        if bunch is None or not bunch.reader.count:
+        bunch = self.beam.particles_in(iteration)
+        if bunch is None:
             return self.start().ids
         if self.among is not None:
             found = [self.among[places] for _, _, places in matches(bunch, self.among)]
@@ -380,6 +380,8 @@ class Tracks(Reducer[_Row, _Table, _Table]):
     iterations: int
     # What takes the values, if not an array in memory.
     stack: Stack | None = None
+    # Whether an output of mere summaries may give NaN, which otherwise means a lost particle.
+    allows_gaps: bool = False
 
     def __post_init__(self) -> None:
         self._order = np.argsort(self.wanted)
@@ -388,7 +390,8 @@ class Tracks(Reducer[_Row, _Table, _Table]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker only measures."""
-        return Tracks, (self.beam, self.quantities, self.wanted, self.ring, self.iterations)
+        given = self.beam, self.quantities, self.wanted, self.ring, self.iterations
+        return Tracks, (*given, None, self.allows_gaps)
 
     def start(self) -> _Table:
         shape = len(self.quantities), len(self.wanted)
@@ -397,7 +400,8 @@ class Tracks(Reducer[_Row, _Table, _Table]):
     def measure(self, iteration: Iteration) -> _Row:
         values = np.full((len(self.quantities), len(self.wanted)), np.nan)
         found = np.zeros(len(self.wanted), bool)
-        bunch = self.beam.bunch_in(iteration) if len(self.wanted) else None
+        bunch_in = self.beam.bunch_in if self.allows_gaps else self.beam.particles_in
+        bunch = bunch_in(iteration) if len(self.wanted) else None
         matched = () if bunch is None else matches(bunch, self._ascending, self._table)
         for piece, rows, places in matched:
             columns = self._order[places]

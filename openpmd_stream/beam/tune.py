@@ -170,10 +170,8 @@ def sampled_ids(view: View, beam: Beam) -> np.ndarray:
     """Those that the one-turn map is fitted to: some of the first output that has any."""
     for iteration in view:
         with suppress(DamagedError):  # the pass over the tracks reports it
-            bunch = beam.bunch_in(iteration)
+            bunch = beam.particles_in(iteration)
             if bunch is not None:
-                bunch.reader.require_particles()
-            if bunch is not None and bunch.reader.count:
                 require_ids(bunch)
                 found = [ids[sample_of(ids)] for ids in (ids_of(p, bunch) for p in bunch.pieces())]
                 ids = np.unique(np.concatenate(found))
@@ -188,7 +186,8 @@ def sampled_tracks(
     numbers = view.readable_numbers()
     early = view.select(stop=numbers[SAMPLED_TURNS]) if len(numbers) > SAMPLED_TURNS else view
     require_same_ids(early)
-    reducer = Tracks(beam, coordinates_along(along), sampled_ids(view, beam), None, len(early))
+    names, ids = coordinates_along(along), sampled_ids(view, beam)
+    reducer = Tracks(beam, names, ids, None, len(early), allows_gaps=True)
     return run(early, reducer, team, progress)[0].finished(early)[0].transpose(1, 2, 0)
 
 
@@ -314,8 +313,8 @@ def _survivors(outputs: View, beam: Beam) -> np.ndarray:
     require_same_ids(outputs)
     kept: np.ndarray | None = None
     for iteration in outputs:
-        bunch = beam.bunch_in(iteration)
-        if bunch is None or not bunch.reader.count:
+        bunch = beam.particles_in(iteration)
+        if bunch is None:
             continue
         require_ids(bunch)
         found: list[np.ndarray] = []

@@ -81,8 +81,8 @@ def first_with_particles(view: View, beam: Beam) -> Bunch | None:
     """An empty species may lack records, and says little about their types."""
     for iteration in view:
         with suppress(DamagedError):  # the pass will name it
-            bunch = beam.bunch_in(iteration)
-            if bunch is not None and bunch.reader.count:
+            bunch = beam.particles_in(iteration)
+            if bunch is not None:
                 return bunch
     return None
 
@@ -144,8 +144,8 @@ class _Rows(Reducer[_Part, None, None]):
         return None
 
     def measure(self, iteration: Iteration) -> _Part:
-        bunch = self.beam.bunch_in(iteration)
-        if bunch is None or not bunch.reader.count:
+        bunch = self.beam.particles_in(iteration)
+        if bunch is None:
             return _Part({}, None, [])
         place = {"iteration": iteration.index} | turn_columns(self.ring, passage(iteration))
         formulas, notes = self.columns.formulas(bunch)

@@ -82,6 +82,7 @@ def portraits(
     labels_so_far: tuple[str, str] = ("", ""),
 ) -> list[Portrait]:
     """The `count` of the selected particles saves a pass, as does an `extent` for each quantity."""
+    bunch.reader.require_particles()
     quantities = [Quantity(name) for plane in planes for name in plane]
     selected = Selected(bunch, where)
     if count is None:

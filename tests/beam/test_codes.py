@@ -210,6 +210,49 @@ def test_what_needs_particles_is_refused_on_summaries(only_summaries, tmp_path):
         assert done.returncode and "summaries and not its particles" in done.stderr
 
 
+@pytest.fixture(scope="module")
+def one_without_particles(tmp_path_factory):
+    path = tmp_path_factory.mktemp("mixed") / "monitor.h5"
+    return ops.open(write_summaries_of(RING, path, only=[511]))
+
+
+NEED_PARTICLES = {
+    "histogram": lambda series: beam.histogram(series, "x"),
+    "histogram with edges": lambda series: beam.histogram(series, "x", [-1, 0, 1]),
+    "slices": lambda series: beam.slices(series, "t", [-1, 0, 1]),
+    "tracks": beam.tracks,
+    "tracks of ids": lambda series: beam.tracks(series, series.at(0)["particles/beam/id"][:2]),
+    "footprint": beam.footprint,
+    "losses": lambda series: beam.losses(series, by="turn"),
+    "losses after it": lambda series: beam.losses(series.select(start=512), by="turn"),
+    "export": lambda series: ops.export(series, "all.parquet"),
+    "waterfall": plot.waterfall,
+    "phase space": lambda series: plot.phase_space(series, iteration=511, plane=("x", "px")),
+}
+
+
+@pytest.mark.parametrize("name", NEED_PARTICLES)
+def test_summaries_among_particles_are_no_lost_beam(
+    one_without_particles, name, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=r"iteration 511 .* summaries and not its particles"):
+        NEED_PARTICLES[name](one_without_particles)
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_outputs_beside_one_of_summaries_can_be_used(one_without_particles):
+    both = one_without_particles, ops.open(RING)
+    np.testing.assert_array_equal(*(beam.histogram(one.select(stop=511), "x") for one in both))
+    np.testing.assert_allclose(*(beam.moments(one)["survival"] for one in both), rtol=1e-9)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_the_one_turn_map_is_fitted_around_an_output_of_summaries(one_without_particles, workers):
+    found = beam.optics(one_without_particles, workers=workers)
+    np.testing.assert_allclose(found[["qx", "qy"]], beam.optics(RING)[["qx", "qy"]], atol=1e-6)
+
+
 @pytest.mark.parametrize("source", ["ring", "at end", "thinned", "plasma"])
 def test_watch_gives_every_column_of_stats(source, tmp_path):
     paths = {"ring": RING, "at end": next((DATA / "monitor_at_end").glob("monitor*"))}
@@ -235,7 +278,7 @@ def test_a_moment_that_is_not_stored_comes_from_the_particles(words):
     )
 
 
-@pytest.mark.parametrize("function", [beam.footprint, beam.optics, ops.plot.phase_space])
+@pytest.mark.parametrize("function", [beam.tracks, beam.footprint, beam.optics, plot.phase_space])
 def test_tracks_and_phase_spaces_name_the_lack_of_particles(only_summaries, function):
     with pytest.raises(ValueError, match="summaries and not its particles"):
         function(only_summaries)

@@ -115,8 +115,8 @@ def beamphysics_arrays(count=1000, **changed):
     return arrays | {"id": np.arange(1, count + 1), "species": "electron"} | changed
 
 
-def write_summaries_of(source, path):
-    """What ImpactX would have written of that run with `particles=False`."""
+def write_summaries_of(source, path, only=None):
+    """What ImpactX would have written of that run with `particles=False`, or of `only` some."""
     with ops.create(path) as out:
         out.set_software("ImpactX", "26.10")
         for iteration in ops.open(source):
@@ -124,6 +124,11 @@ def write_summaries_of(source, path):
             species = written.particles["beam"]
             for name, value in iteration.particles["beam"].attrs.items():
                 species.set_attribute(name, float(value))
-            species["empty"][io.Record_Component.SCALAR].make_empty(np.dtype(float), 1)
+            if only is None or iteration.index in only:
+                species["empty"][io.Record_Component.SCALAR].make_empty(np.dtype(float), 1)
+            else:
+                writer = layouts.Writer(written, 0)
+                for name, component in iteration.particles["beam"].components().items():
+                    writer.whole(f"particles/beam/{name}", np.array(component[...]))
             written.close()
     return path
