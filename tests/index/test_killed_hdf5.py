@@ -115,7 +115,7 @@ def test_a_copy_repairs_it_and_says_what_is_given_up(killed, tmp_path, name):
     assert {n for n, mark in marks.items() if mark} == ours
     assert all(json.loads(marks[n])["iteration"] == n for n in ours)
     assert ours == {
-        n for one in repaired.problems if "its number" in one.message for n in one.iterations
+        n for one in repaired.problems if "the number" in one.message for n in one.iterations
     }
 
 
