@@ -241,6 +241,19 @@ def test_any_one_key_in_an_untidy_known_hosts_will_do(
 
 
 @ON_SFTP
+def test_the_sites_known_hosts_counts_unless_it_is_unreadable(store, run, tmp_path, monkeypatch):
+    from openpmd_stream.sources.remote import sftp
+
+    url, options = way_to(store, run, "plain", stores.PASSWORD)
+    monkeypatch.setattr(sftp, "_FILES", (str(tmp_path), sftp._USERS_FILE))
+    assert len(ops.open(url, storage_options=options)) == 2
+    (site := tmp_path / "site").write_text(store.host_keys[0])
+    monkeypatch.setattr(sftp, "_FILES", (str(site), sftp._USERS_FILE))
+    stores.know_hosts(monkeypatch, tmp_path, None)
+    assert len(ops.open(url, storage_options=options)) == 2
+
+
+@ON_SFTP
 def test_a_server_that_stalls_is_an_error(store, run):
     url = store.url_of(runs.write(run / "stalls.h5", range(1)))
     with pytest.raises(ops.AccessError, match="in time"):

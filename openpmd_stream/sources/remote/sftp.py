@@ -89,6 +89,8 @@ def _lines() -> Iterator[list[str]]:
         except FileNotFoundError:
             continue
         except OSError as error:
+            if name != _USERS_FILE:
+                continue  # a user cannot mend the site's
             message = f"its server's key cannot be looked up in {name}: {error.strerror}. Mend it."
             raise AccessError(message, error.errno) from None
         yield from map(str.split, text.splitlines())
