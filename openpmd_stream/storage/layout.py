@@ -150,6 +150,8 @@ class Layout:
     arrays: dict[str, ArrayField]
     # For a member of a file-based series: what the layer above has made of all but its iteration.
     root: Any = None
+    # How many steps matched when it was last tried.
+    latest_matches = 0
 
     def __init__(
         self, context: Hashable, data: bytes, fields: Fields, tree: Tree, has_attributes: bool

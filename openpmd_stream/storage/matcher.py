@@ -121,6 +121,7 @@ class Matcher:
         def take(layout: Layout, left: np.ndarray) -> np.ndarray:
             """Returns the steps that do not match."""
             is_match = matching(layout, left)
+            layout.latest_matches = int(np.count_nonzero(is_match))
             if is_match.any():
                 kinds[left[is_match]] = len(layouts)
                 layouts.append(layout)
@@ -128,8 +129,10 @@ class Matcher:
 
         for key in sorted(set(keys.tolist()) - {0}):
             left = np.flatnonzero(keys == key)
-            for layout in _known:
-                if layout.key == key and len(left) and layout.context == context:
+            known = [one for one in _known if one.key == key and one.context == context]
+            # In HDF5 each try reads the steps again, so a rare layout gets only the rest.
+            for layout in sorted(known, key=lambda one: -one.latest_matches):
+                if len(left):
                     left = take(layout, left)
             while len(left) and self._credit >= 1:
                 self._credit -= 1

@@ -10,6 +10,7 @@ from support import DATA, SAMPLES, differential, hdf5_files, hdf5_oracle, monito
 from support.hdf5_files import DIALECTS, check, number_of, write_run
 
 import openpmd_stream as ops
+from openpmd_stream.sources.latency import counting
 
 pytestmark = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 
@@ -155,6 +156,20 @@ def test_a_loop_that_changes_its_mind_still_finds_everything(tmp_path, name, sup
         if step % 9 == 8:
             assert "spin" not in iteration.particles["beam"] and check(iteration) == step
     assert any(not layout.has_attributes for layout in differential.known_layouts())
+
+
+@pytest.mark.usefixtures("fast_disk")
+def test_rare_layouts_that_are_known_cost_no_further_reads(tmp_path):
+    path, reads = write_run(tmp_path / "s.h5", 0, steps=100), []
+    with h5py.File(path, "a") as file:
+        file[f"data/{number_of(95)}/particles/beam"].attrs["odd"] = 1.0
+    with differential.knowing([]):
+        for _ in range(2):
+            series = ops.open(path)
+            with counting() as counts:
+                assert series.table("particles/beam")["sig_0"].tolist() == list(range(100))
+            reads.append(counts.reads)
+    assert reads[1] < reads[0]
 
 
 def test_workers_get_their_iterations_with_layouts(tmp_path):
