@@ -75,6 +75,7 @@ def footprint(
     This is what a frequency map and a dynamic aperture are drawn from. It needs at least 8
     successive turns of one monitor. It lists the ids, and then reads the coordinates once. Tracks
     that exceed `max_memory`, at 48 bytes for each particle and turn, wait in a temporary file.
+    Point TMPDIR at a disk for that.
 
     Parameters
     ----------

@@ -64,10 +64,11 @@ def optics(
     -------
     pandas.Series
         The fractional tunes `qx`, `qy` and `qs` of the normal modes; `beta_x` and `alpha_x` of
-        each transverse mode in its own plane; `dispersion_x` and `dispersion_px`, defined as in
-        `moments`; and the same for y. A beam along y has z in place of y. ``attrs["matrix"]`` is
-        the 6 x 6 map of ``attrs["coordinates"]``, and ``attrs["residual"]`` the share of the
-        motion that the fit leaves unexplained. What the tracks do not determine is NaN.
+        each transverse mode in its own plane, as Mais and Ripken define them; `dispersion_x` and
+        `dispersion_px`, defined as in `moments`, so per -pt for ImpactX; and the same for y. A beam
+        along y has z in place of y. ``attrs["matrix"]`` is the 6 x 6 map of
+        ``attrs["coordinates"]``, and ``attrs["residual"]`` the share of the motion that the fit
+        leaves unexplained. What the tracks do not determine is NaN.
 
     Raises
     ------

@@ -88,8 +88,9 @@ def slices(
     xarray.Dataset
         The columns of `moments` and the `weight`, over the iteration and the quantity. They are
         NaN for an empty slice. The coordinates are those of `histogram`. There are two more:
-        `current` is in amperes and never negative, for slices along the bunch.
-        `sig_delta_uncorrelated` is the spread of `delta` without the slice's linear chirp.
+        `current` is in amperes and never negative, for slices by `t`, `time` or the axis of travel,
+        or a linear expression of these. `sig_delta_uncorrelated` is the rms of `delta` about a
+        straight line fitted within the slice, and needs three particles.
 
     Raises
     ------

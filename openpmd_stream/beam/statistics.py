@@ -175,7 +175,9 @@ def moments(
     where : str or callable, optional
         Chooses the particles to count. Text such as "abs(x - x_mean) < 3 * sig_x" may name any
         quantity, and the moments of the whole bunch. A function gets a mapping of the quantities.
-        Past 2 million particles it sees some at a time, and must judge each on its own.
+        Past 2 million particles it sees some at a time, and must judge each on its own. One that
+        does not is refused, but that check is no proof, and skips functions that draw random
+        numbers.
     convention : {"impactx", "standard"}, optional
         What the coordinates mean. By default "impactx" if ImpactX wrote the series, and otherwise
         the openPMD standard's. docs/beam.md compares the two.

@@ -72,7 +72,8 @@ def _limit(_: click.Context, __: object, text: str) -> int | None:
     multiple=True,
     metavar="OLD=NEW",
     callback=options.usage_checked(_redirects),
-    help="Read NEW where the script reads OLD.",
+    help="Read NEW where the script reads OLD. If the paths contain =, OLD ends at the one that "
+    "follows the suffix of a series, or else it goes by which paths exist.",
 )
 @options.timeout("End a linear loop when nothing new has come for so long.")
 @click.option(

@@ -59,6 +59,8 @@ def _conditions(texts: tuple[str, ...]) -> "list[Condition]":
 def command(as_json: bool, **given: Any) -> None:
     """Show a running series as it is written, and tell when its beam goes wrong.
 
+    A terminal also shows each column's trend, and a pipe or a file gets plain lines.
+
     --stop-if judges every output from the start on, also those that --every and --monitor hide.
     If it could not, the exit status is 3, or 1 if it has judged none or is interrupted.
     """

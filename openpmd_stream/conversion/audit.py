@@ -138,7 +138,8 @@ def audit(
     ----------
     copy : path
         The path or pattern that `convert` was given, its checksum file, or a folder with one copy
-        in it. It may lie in a tar archive or behind a URL.
+        in it. It may lie in a tar archive or behind a URL. Extra files behind a URL show only if
+        the server lists its folders.
     workers : int, default 1
         How many local processes share the work.
     executor : concurrent.futures.Executor or distributed.Client, optional

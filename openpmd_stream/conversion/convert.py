@@ -82,7 +82,8 @@ def convert(
     destination : path
         A pattern such as "out/monitor_%06T.bp5", where %06T is the iteration number padded to six
         digits. The suffix chooses the format: .bp5 (or .bp), .bp4 or .h5. Without %T, the copy is
-        one series: variable-based for .bp5 and .bp, and group-based for .h5.
+        one series: variable-based for .bp5 and .bp, and group-based for .h5. Upper case and .hdf5
+        work too, but openpmd-api knows neither.
     every : int, default 1
         Copy every Nth output.
     start, stop : int, optional
@@ -100,19 +101,26 @@ def convert(
         "abs(x) < 3 * sig_x". docs/beam.md has the language.
     fraction : float, optional
         Keep this share of the particles, the same ones in every iteration. Their weights grow, so
-        that the charge is kept.
+        that the charge is kept. See the Notes.
     species : str, optional
         Apply `where` and `fraction` to this species alone, and copy the others whole.
     convention : {"impactx", "standard"}, optional
         What the coordinates in `where` mean, as in `beam.moments`.
     box : dict, optional
         Keep only this part of the meshes, such as ``{"z": (0, 5e-6)}``, in their `axis_units`.
-        Both ends count, None is an open end, and one number is the nearest plane.
+        Both ends count, None is an open end, and one number is the nearest plane. All components
+        keep the same cells, so a staggered one may have a value just outside. A box between two
+        values keeps the nearer plane. The grid's attributes become doubles that keep each value at
+        its true place. A moving window or a refined level is left out where it has no written cell
+        in the box. thetaMode keeps all modes, and if the box leaves out the axis, openPMD-viewer
+        draws the halves as if they met. With `follow`, a box that a window may yet reach is not
+        refused.
     stride : int or dict, default 1
         Keep every Nth cell along each axis of the meshes, or along some, as in ``{"z": 4}``.
-        For every Nth output, use `every`.
+        For every Nth output, use `every`. A refined level counts its own cells.
     dtype : {"float32", "float64"}, optional
-        Store floating-point meshes in this type, and complex ones as two of it.
+        Store floating-point meshes in this type, and complex ones as two of it. Tiny values lose
+        digits or become 0.
     compress : bool, default False
         Compress without loss: gzip for HDF5, and for BP blosc, or bzip2 if openpmd-api lacks that.
     verify : bool, default True
@@ -122,9 +130,14 @@ def convert(
     overwrite : bool, default False
         First remove the files that match `destination`, even if they are the only copy of a run.
     dry_run : bool, default False
-        Write nothing, and report what would be written.
+        Write nothing, and report what would be written. The size is estimated from eight
+        iterations.
     memory : int or str, default "256 MB"
-        The size of each worker's buffers, in bytes or as text such as "2 GiB".
+        The size of each worker's buffers, in bytes or as text such as "2 GiB". Thinning adds one
+        bit for each particle. A compressed source adds up to two blocks or chunks, and as much
+        again to unpack one; only gzip is unpacked in pieces, except behind a link or a user block.
+        Beyond an eighth of `memory` (4 to 32 MiB), up to one unpacked array waits in TMPDIR, in at
+        most half its free space. With less room, chunks are held whole or unpacked repeatedly.
     workers : int, default 1
         How many local processes share the work.
     executor : concurrent.futures.Executor or distributed.Client, optional
@@ -164,6 +177,16 @@ def convert(
         If the system fails to read some iterations. Try again with ``resume=True``.
     OSError
         If the destination cannot be written, or has no room.
+
+    Notes
+    -----
+    A `fraction` F keeps a particle if the SplitMix64 hash of its id lies in the lowest share F of
+    all values. So those kept at 0.1 are among those kept at 0.2, but thinning a thinned copy draws
+    anew. If ids are missing, or the first are mostly equal, the place in the array stands in.
+
+    `weighting` is divided by F, and added if it is missing. Records marked `macroWeighted` are
+    divided by F to their `weightingPower`, and become doubles if they were integers. Constants,
+    patches and BeamPhysics' totals describe the copy's particles, but patches keep their bounds.
 
     Examples
     --------

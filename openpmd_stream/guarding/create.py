@@ -75,7 +75,8 @@ def create(
         would be written over raises `FileExistsError`.
     options : dict, str or os.PathLike, optional
         openpmd-api's options: a dict, JSON or TOML text, or a file of either. Name a file by a
-        `pathlib.Path`, or by ``"@"`` and its name.
+        `pathlib.Path`, or by ``"@"`` and its name. The checks go by the name that is really
+        written: with the backend "hdf5", "m.bp" becomes "m.h5".
 
     Returns
     -------

@@ -33,6 +33,9 @@ def guard(series: Any, max_steps: int | None = 100, *, overwrite: bool = False) 
     ----------
     series : openpmd_api.Series
         A series that is open for writing. If it has a guard already, that gets the new settings.
+        Its options cannot be seen, so the format comes from the files, or with ``max_steps=0`` from
+        the suffix and the environment. For "m_%T.bp", the names "m_7", "m_7.bp4" and "m_7.bp5" also
+        count as iteration 7, since options can lead to those.
     max_steps : int or None, default 100
         How many steps the series may have, earlier ones included. None lifts the limit.
     overwrite : bool, default False

@@ -62,6 +62,10 @@ def overview(
     not zero, the first one's peak over all cells, and its beam against time. The page has at most
     twelve panels, and leaves out those without data.
 
+    That peak reads the field whole in every output, so select fewer if it is large. A thetaMode
+    mesh is shown at θ = 0, unless that shows less than half of the peak. Of more than four
+    monitors, the first is drawn, in a band that holds all.
+
     Parameters
     ----------
     series : Series or path

@@ -311,7 +311,9 @@ def evolution(
 
     This uses the summaries that the run stored, which reads no particle. If there are none, it
     uses `beam.moments`. A series without turns is plotted along s, or against time. Runs that
-    have one output each, such as their last, are plotted side by side.
+    have one output each, such as their last, are plotted side by side. With over four runs or
+    monitors there is a colour bar, and a panel for each column. A panel of positive values is then
+    logarithmic if one curve peaks at over 20 times the median peak.
 
     Parameters
     ----------
