@@ -4,6 +4,9 @@ This file lists the public names, and may import every package but cli. docs/arc
 what goes where.
 """
 
+# The packages conversion, exporting and guarding are not called convert, export and guard, since
+# importing those would replace the functions of the same names.
+
 import importlib
 from typing import TYPE_CHECKING, Any
 

@@ -1,4 +1,7 @@
-"""The bins of a histogram or of slices, which all iterations share."""
+"""The bins of a histogram or of slices, which all iterations share.
+
+They use NumPy and not boost-histogram, since slices need each particle's bin too.
+"""
 
 import math
 import operator

@@ -1,5 +1,8 @@
 """The index cache: what a slow scan has found in its usual steps, kept for the next process.
 
+It does not hold what the scan concluded. So the scan's rules exist only once, and a growing series
+needs no code of its own.
+
 An entry is a NumPy .npz archive, whose checksums show any damage. Its member "facts" is JSON.
 docs/cluster.md describes the format.
 """

@@ -1,4 +1,8 @@
-"""Process pools, other people's executors and Dask clients behind one interface."""
+"""Process pools, other people's executors and Dask clients behind one interface.
+
+The process pool is the standard library's. loky's workers start several times slower, take over
+twice the memory, and outlive a killed parent.
+"""
 
 import multiprocessing
 import os

@@ -1,4 +1,7 @@
-"""A small cache that threads can share without a lock, and that pickles as empty."""
+"""A small cache that threads can share without a lock, and that pickles as empty.
+
+A library's LRU cache needs a lock, which a fork can inherit while it is held.
+"""
 
 from typing import Any, Generic, TypeVar
 

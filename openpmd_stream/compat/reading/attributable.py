@@ -1,5 +1,8 @@
 """What every object has: attributes, as openpmd-api types them, and the handover to it.
 
+When a writer opens files that our reader has open, a handover opens the real reader first, and our
+objects forward to it. So HDF5 and openpmd-api themselves decide what may be written.
+
 What then happens rests on the real reader's state: HDF5 refuses to write a file that it has open,
 shares unfinished files within a process, and openpmd-api keeps all attributes in memory.
 """

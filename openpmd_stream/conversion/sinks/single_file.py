@@ -1,7 +1,8 @@
 """A copy that is one series: variable-based BP5, or group-based HDF5.
 
 It grows in a hidden folder, and gets its name when it is whole. An earlier copy keeps that name
-until the new one has all of its iterations, which are taken from it and not from the source.
+until the new one has all of its iterations, which are taken from it and not from the source,
+since that may have lost or spoiled them.
 """
 
 import heapq

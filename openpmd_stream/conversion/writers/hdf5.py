@@ -1,4 +1,7 @@
-"""HDF5 through h5py's low-level API, with the types that openpmd-api and the validator expect."""
+"""HDF5 through h5py's low-level API, with the types that openpmd-api and the validator expect.
+
+A one-file copy is closed after each batch, so that it can be read back.
+"""
 
 import io
 import math

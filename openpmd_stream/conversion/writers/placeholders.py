@@ -2,6 +2,7 @@
 
 These are common: a mesh's `position` set from Python is a long double. Each is written as a value
 of the same size that the bindings do take, and then put right in the metadata on disk.
+openpmd-api is no way round, since it cannot write foreign groups.
 """
 
 import re

@@ -1,6 +1,9 @@
 """Requests with the options of fsspec's HTTPFileSystem, on the aiohttp session that it makes.
 
 Redirects are followed here. aiohttp would respell them, and take most credentials to any host.
+
+fsspec's own reader takes any reply for the range that it asked for, even a whole file of 100 GB.
+Another client would not take its options.
 """
 
 import errno

@@ -1,7 +1,7 @@
 """A script that reads an SST stream with ADIOS2, for the process that has started it.
 
-ADIOS2 waits without letting go of Python's lock, and may abort when its peer dies. Here that holds
-up no timeout and no Ctrl-C.
+ADIOS2 waits without letting go of Python's lock, cannot safely be given a timeout, and may abort
+when its peer dies. Here that holds up no timeout and no Ctrl-C.
 
 The request "next" gets a step, or "disconnected". Once the writer has closed, it gets the position
 of the writer's last step, or "closed" if that is unknown. A variable's name with an offset and an
