@@ -80,6 +80,8 @@ class Matcher:
     def __init__(self) -> None:
         self._credit: float = _FIRST_CREDIT
         self._misses = self._paused_for = 0
+        # The serials of the layouts that its last batch had.
+        self._own: set[bytes] = set()
 
     def pauses(self, count: int) -> bool:
         """Whether so many steps are better left to the full decoder, as layouts do not repeat."""
@@ -130,8 +132,9 @@ class Matcher:
         for key in sorted(set(keys.tolist()) - {0}):
             left = np.flatnonzero(keys == key)
             known = [one for one in _known if one.key == key and one.context == context]
-            # In HDF5 each try reads the steps again, so a rare layout gets only the rest.
-            for layout in sorted(known, key=lambda one: -one.latest_matches):
+            # In HDF5 each try reads the steps again, so the likeliest layout comes first.
+            known.sort(key=lambda one: (one.serial not in self._own, -one.latest_matches))
+            for layout in known:
                 if len(left):
                     left = take(layout, left)
             while len(left) and self._credit >= 1:
@@ -147,6 +150,7 @@ class Matcher:
                     _remember(layout)
                     learned += 1
                 left = rest[rest != tried]
+        self._own = {layout.serial for layout in layouts}
         # A step that matches the layout made from it has gained nothing.
         hits = int(np.count_nonzero(kinds >= 0)) - learned
         misses = len(keys) - hits

@@ -1,5 +1,6 @@
 """Our HDF5 decoder gives what h5py gives, or declines. A layout gives what the decoder gives."""
 
+import itertools
 import os
 import random
 
@@ -170,6 +171,22 @@ def test_rare_layouts_that_are_known_cost_no_further_reads(tmp_path):
                 assert series.table("particles/beam")["sig_0"].tolist() == list(range(100))
             reads.append(counts.reads)
     assert reads[1] < reads[0]
+
+
+@pytest.mark.usefixtures("fast_disk")
+def test_two_runs_take_no_more_reads_side_by_side_than_in_turn(tmp_path):
+    paths = [write_run(tmp_path / f"{name}.h5", 2, steps=100) for name in "ab"]
+    with h5py.File(paths[1], "a") as file:
+        for iteration in file["data"].values():
+            iteration["particles/beam"].attrs["odd"] = 1.0
+
+    def reads(combine):
+        runs = [(it.particles["beam"].attrs["sig_0"] for it in ops.open(p)) for p in paths]
+        with differential.knowing([]), counting() as counts:
+            assert np.sum(list(combine(*runs))) == 2 * sum(range(100))
+        return counts.reads
+
+    assert reads(zip) < 1.2 * reads(itertools.chain)
 
 
 def test_workers_get_their_iterations_with_layouts(tmp_path):
