@@ -140,8 +140,9 @@ def verify(
     ended : bool, default False
         Say that the run is over, and give up what it abandoned itself: unfinished last outputs,
         and outputs that a restart wrote again. A file-based source needs it if its newest file is
-        so recent that more may come. That is until it is four times as old as the longest pause
-        among the last 32 files, and at least 2.5 s old. A single file must be a day old.
+        so recent that more may come. It counts as recent until it is four times as old as the
+        longest pause among the last 32 files, and at least 2.5 s old. A single file must be a day
+        old.
     memory : int or str, default "256 MB"
         The size of each worker's buffers, in bytes or as text such as "2 GiB".
     workers : int, default 1

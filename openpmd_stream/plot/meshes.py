@@ -326,7 +326,7 @@ def mesh_slice(
 
     Every cell of the cut is read, a piece at a time. Where several cells share a pixel, it shows
     their extreme, so a spike or a laser keeps its height. Complex values are shown by their
-    magnitude. An overflow bin is drawn as wide as its neighbour.
+    magnitude. The overflow bin of a PIConGPU histogram is drawn as wide as its neighbour.
 
     Parameters
     ----------

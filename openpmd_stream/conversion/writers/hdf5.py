@@ -1,6 +1,7 @@
 """HDF5 through h5py's low-level API, with the types that openpmd-api and the validator expect.
 
-A one-file copy is closed after each batch, so that it can be read back.
+A one-file copy is closed after each batch, so that it can be read back, and so that HDF5's memory
+does not grow.
 """
 
 import io
