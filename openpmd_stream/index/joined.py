@@ -13,11 +13,19 @@ from ..errors import ArgumentError
 from ..problems import Problem, grouped, name_iterations
 from ..sources.identity import replaced
 from ..standard.root import Root
-from ..standard.units import time_of
 from .base import JoinedPath, SeriesIndex, insert_once, total_sizes
 from .reference import Reference, StepReference
 from .run_dates import date_of, is_before
-from .seams import Output, find_seam, going_on, in_order, keeps_ids, outputs, require_true_numbers
+from .seams import (
+    Output,
+    find_seam,
+    going_on,
+    in_order,
+    keeps_ids,
+    outputs,
+    require_order_of_time,
+    require_same_time,
+)
 
 # More than the search for the cycle of the numbers looks at.
 _KEPT_NUMBERS = 1024
@@ -151,7 +159,10 @@ class JoinedIndex(SeriesIndex):
                 )
 
     def _going_on(self, index: SeriesIndex, first: Output) -> _Part:
-        if not self._parts or first.s is None:
+        if not self._parts:
+            return _Part(index)
+        if first.s is None:
+            require_order_of_time(self, index, first)
             return _Part(index)
         position, periods = find_seam(self, index, first)
         # Unreadable outputs may come before the first one that tells its place.
@@ -187,8 +198,7 @@ class JoinedIndex(SeriesIndex):
         one, other = (next(outputs(part.index, [own]), None) for part, own in (early, late))
         if one is None or other is None:
             return
-        if other.s is None and not math.isclose(time_of(one.content), time_of(other.content)):
-            require_true_numbers(one, other)
+        require_same_time(one, other)
         if one.s is not None and other.s is not None and not one.is_at(other.s):
             raise ArgumentError(
                 f"{earlier.index.path} and {last.index.path} overlap, and their outputs there lie "

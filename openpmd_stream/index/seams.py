@@ -18,7 +18,6 @@ from ..errors import UNREADABLE, ArgumentError, DamagedError, UnfinishedError
 from ..problems import ProblemLog
 from ..standard.bookkeeping import numbering_in
 from ..standard.content import Content
-from ..standard.units import time_of
 from .base import SeriesIndex
 
 # `s_ref` may have been summed in single precision.
@@ -38,6 +37,20 @@ class Output(NamedTuple):
     # The reference particle's position and momentum in the lab.
     place: tuple[float, ...] | None
     content: Content
+
+    @property
+    def time(self) -> float:
+        """As stored. One that follows from its number would prove nothing about that."""
+        attrs = self.content.attrs("")
+        return float(attrs["time"]) * float(attrs["timeUnitSI"])
+
+    @property
+    def has_our_number(self) -> bool:
+        """Whether it is from a killed HDF5 file that has lost the true one."""
+        return bool(self.content.numbering or numbering_in(self.content.attrs(""), self.number))
+
+    def is_before(self, other: "Output") -> bool:
+        return self.time < other.time and not math.isclose(self.time, other.time)
 
     def is_at(self, s: float | None) -> bool:
         if s is None or self.s is None:
@@ -68,9 +81,8 @@ def in_order(parts: Sequence[SeriesIndex]) -> list[tuple[SeriesIndex, Output]]:
                 f"{one.path} and {other.path} do not hold the same species or meshes, so they are "
                 "no parts of one series. Join the same diagnostic of each restart."
             )
-        if late.s is None and time_of(late.content) < time_of(early.content):
-            require_true_numbers(early, late)
         if early.number == late.number if late.s is None else early.is_at(late.s):
+            require_same_time(early, late)
             place = f"iteration {late.number}" if late.s is None else f"s = {late.s:g} m"
             raise ArgumentError(
                 f"{one.path} and {other.path} both start at {place}, so they are a rerun or a "
@@ -79,10 +91,51 @@ def in_order(parts: Sequence[SeriesIndex]) -> list[tuple[SeriesIndex, Output]]:
     return starts
 
 
-def require_true_numbers(*some: Output) -> None:
-    """For outputs whose times do not fit their numbers. A killed HDF5 file may have lost those."""
+def require_same_time(one: Output, other: Output) -> None:
+    """Of two outputs with one number, which a killed HDF5 file may have got from us."""
+    if other.s is None and not math.isclose(one.time, other.time):
+        _require_true_numbers(one, other)
+
+
+def require_order_of_time(earlier: SeriesIndex, part: SeriesIndex, first: Output) -> None:
+    """For a part without a path length. Numbers of ours may hide that it overlaps the others."""
+    numbers = earlier.numbers
+
+    def around(one: Output) -> tuple[Output | None, Output | None]:
+        below = reversed(range(bisect.bisect_left(numbers, one.number)))
+        above = range(bisect.bisect_right(numbers, one.number), len(numbers))
+        return _first_of(earlier, below), _first_of(earlier, above)
+
+    def is_repeated(position: int) -> bool:
+        one = _first_of(earlier, range(position, len(numbers)))
+        return one is None or not one.is_before(first)
+
+    before, after = around(first)
+    if before and before.has_our_number and not before.is_before(first):
+        position = bisect.bisect_left(range(len(numbers)), True, key=is_repeated)
+        index, own = earlier.locate(numbers[position])
+        if own > index.numbers[0]:
+            raise ArgumentError(
+                f"{index.path} has lost its iteration numbers. By their times, {part.path} writes "
+                f"its outputs again from our number {own} on. Convert the first with --stop {own}, "
+                "and join that copy."
+            )
+    pairs = [(before, first), (first, after)]
+    if after and (last := next(outputs(part, reversed(part.numbers)), None)):
+        pairs.append((last, around(last)[1]))
+    for one, later in pairs:
+        if one and later and not one.is_before(later):
+            _require_true_numbers(one, later)
+
+
+def _first_of(index: SeriesIndex, positions: Iterable[int]) -> Output | None:
+    return next(outputs(index, map(index.numbers.__getitem__, positions)), None)
+
+
+def _require_true_numbers(*some: Output) -> None:
+    """For outputs whose times do not bear their numbers out."""
     for one in some:
-        if one.content.numbering or numbering_in(one.content.attrs(""), one.number):
+        if one.has_our_number:
             raise ArgumentError(
                 f"{one.content.path} has lost its iteration numbers, and ours do not fit the times "
                 "of the other parts. Read it, and convert it, on its own."
@@ -117,7 +170,7 @@ def find_seam(earlier: SeriesIndex, part: SeriesIndex, first: Output) -> Seam:
     numbers, s = earlier.numbers, first.s or 0
 
     def is_beyond(position: int) -> bool:
-        one = next(outputs(earlier, map(numbers.__getitem__, range(position, len(numbers)))), None)
+        one = _first_of(earlier, range(position, len(numbers)))
         return one is None or ((one.s or 0) > s and not one.is_at(s))
 
     end = bisect.bisect_left(range(len(numbers)), True, key=is_beyond)

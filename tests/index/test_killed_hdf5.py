@@ -14,6 +14,7 @@ from support.hdf5_files import Writer, check, number_of, write_run
 
 import openpmd_stream as ops
 from openpmd_stream.index import cache
+from openpmd_stream.standard.bookkeeping import RENUMBERED, numbering_mark
 
 pytestmark = pytest.mark.filterwarnings("ignore::openpmd_stream.ProblemWarning")
 
@@ -93,6 +94,49 @@ def test_numbers_of_ours_never_let_a_restart_replace_other_outputs(killed, tmp_p
                 ops.open([first, parts[1]])
     else:
         assert steps_in(ops.open(parts)) == steps_in(ops.open(killed))
+
+
+def test_numbers_of_ours_never_hide_that_a_restart_repeats_outputs(killed, tmp_path):
+    count = len(ops.open(killed))
+    later = restart(tmp_path / "later.h5", range(count - 3, count + 2))
+    first = killed
+    if killed.read_bytes()[8] == 0:
+        ops.convert(killed, tmp_path / "repaired_%T.h5")
+        for first in killed, tmp_path / "repaired_%T.h5":
+            with pytest.raises(ValueError, match=f"with --stop {count - 3}, and join"):
+                ops.open([later, first])
+        first = tmp_path / "cut.bp5"
+        ops.convert(killed, first, stop=count - 3)
+    assert steps_in(ops.open([first, later])) == list(range(count + 2))
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        pytest.param({0: (0, True), 1: (0, True)}, {500: (0, False)}, id="no times"),
+        pytest.param({0: (0, True), 1: (1, True)}, {0: (2, True)}, id="both from 0"),
+        pytest.param({0: (2, True), 1: (3, True)}, {100: (1, False)}, id="the later first"),
+        pytest.param(
+            {0: (0, False), 10: (1, False), 20: (2, False), 30: (3, False)},
+            {10: (1, False), 11: (2, True), 12: (3, True)},
+            id="ours at the end",
+        ),
+    ],
+)
+def test_a_join_is_refused_unless_times_bear_our_numbers_out(tmp_path, earlier, later):
+    paths = tmp_path / "earlier.h5", tmp_path / "later.h5"
+    for path, outputs in zip(paths, (earlier, later), strict=True):
+        with hdf5_files.begin(path, 2) as file:
+            for number, (time, is_ours) in outputs.items():
+                hdf5_files.add_iteration(file, 0, 40)
+                file.move("data/5", f"data/{number}")
+                attrs = file[f"data/{number}"].attrs
+                attrs["time"] = float(time)
+                if is_ours:
+                    attrs[RENUMBERED] = np.bytes_(numbering_mark(number, "from 0"))
+    for parts in paths, paths[::-1]:
+        with pytest.raises(ValueError, match="has lost its iteration numbers, and ours do not fit"):
+            ops.open(list(parts))
 
 
 def test_a_joined_copy_says_what_a_killed_part_has_lost(killed, tmp_path):
