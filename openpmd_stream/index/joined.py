@@ -23,6 +23,7 @@ from .seams import (
     in_order,
     keeps_ids,
     outputs,
+    require_no_repeats,
     require_order_of_time,
     require_same_time,
 )
@@ -162,7 +163,7 @@ class JoinedIndex(SeriesIndex):
         if not self._parts:
             return _Part(index)
         if first.s is None:
-            require_order_of_time(self, index, first)
+            require_no_repeats(self, index, first)
             return _Part(index)
         position, periods = find_seam(self, index, first)
         # Unreadable outputs may come before the first one that tells its place.
@@ -181,12 +182,20 @@ class JoinedIndex(SeriesIndex):
                 self._require_same_place(holders[1], holders[0])
                 self._left_out.discard(number)
                 self._shared.add(number)
+            elif self._meets_earlier_parts(number):
+                require_order_of_time(self, number)
             self._release(bisect.bisect_left(self._waiting, number))
             if self._waiting[:1] == [number]:
                 del self._waiting[0]
             self.written.append(number)
         if not self._holds_back:
             self._release(len(self._waiting))
+
+    def _meets_earlier_parts(self, number: int) -> bool:
+        """Whether the output before this one of the last part may be another part's."""
+        if len(self._parts) == 1 or number == self._parts[-1].start:
+            return False
+        return self.numbers[bisect.bisect_left(self.numbers, number) - 1] <= self._parts[-2].reach
 
     def _release(self, count: int) -> None:
         self.written.extend(self._waiting[:count])

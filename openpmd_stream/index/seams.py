@@ -22,6 +22,7 @@ from .base import SeriesIndex
 
 # `s_ref` may have been summed in single precision.
 _SAME_PLACE = 1e-6
+_SAME_TIME, _SAME_SINGLE_TIME = 1e-9, 3e-7
 _WHOLE_TURN = 1e-3
 # A turn, and the cycle of the numbers, are sought in so many outputs.
 _MOST_OUTPUTS, _GAPS_COMPARED = 768, 48
@@ -50,7 +51,9 @@ class Output(NamedTuple):
         return bool(self.content.numbering or numbering_in(self.content.attrs(""), self.number))
 
     def is_before(self, other: "Output") -> bool:
-        return self.time < other.time and not math.isclose(self.time, other.time)
+        is_single = any(type(one.content.attrs("")["time"]) is np.float32 for one in (self, other))
+        tolerance = _SAME_SINGLE_TIME if is_single else _SAME_TIME
+        return self.time < other.time and not math.isclose(self.time, other.time, rel_tol=tolerance)
 
     def is_at(self, s: float | None) -> bool:
         if s is None or self.s is None:
@@ -93,39 +96,51 @@ def in_order(parts: Sequence[SeriesIndex]) -> list[tuple[SeriesIndex, Output]]:
 
 def require_same_time(one: Output, other: Output) -> None:
     """Of two outputs with one number, which a killed HDF5 file may have got from us."""
-    if other.s is None and not math.isclose(one.time, other.time):
+    if other.s is None and (one.is_before(other) or other.is_before(one)):
         _require_true_numbers(one, other)
 
 
-def require_order_of_time(earlier: SeriesIndex, part: SeriesIndex, first: Output) -> None:
+def require_no_repeats(earlier: SeriesIndex, part: SeriesIndex, first: Output) -> None:
     """For a part without a path length. Numbers of ours may hide that it overlaps the others."""
     numbers = earlier.numbers
-
-    def around(one: Output) -> tuple[Output | None, Output | None]:
-        below = reversed(range(bisect.bisect_left(numbers, one.number)))
-        above = range(bisect.bisect_right(numbers, one.number), len(numbers))
-        return _first_of(earlier, below), _first_of(earlier, above)
 
     def is_repeated(position: int) -> bool:
         one = _first_of(earlier, range(position, len(numbers)))
         return one is None or not one.is_before(first)
 
-    before, after = around(first)
+    before, after = _neighbours(earlier, first.number)
     if before and before.has_our_number and not before.is_before(first):
         position = bisect.bisect_left(range(len(numbers)), True, key=is_repeated)
         index, own = earlier.locate(numbers[position])
-        if own > index.numbers[0]:
+        ends = [_first_of(one, reversed(range(len(one.numbers)))) for one in (part, earlier)]
+        # Or else the cut would cost outputs that the restart does not have.
+        if own > index.numbers[0] and ends[0] and ends[1] and not ends[0].is_before(ends[1]):
             raise ArgumentError(
                 f"{index.path} has lost its iteration numbers. By their times, {part.path} writes "
                 f"its outputs again from our number {own} on. Convert the first with --stop {own}, "
                 "and join that copy."
             )
-    pairs = [(before, first), (first, after)]
-    if after and (last := next(outputs(part, reversed(part.numbers)), None)):
-        pairs.append((last, around(last)[1]))
-    for one, later in pairs:
-        if one and later and not one.is_before(later):
+    _require_ascending_times(before, first, after)
+
+
+def require_order_of_time(joined: SeriesIndex, number: int) -> None:
+    """Of an output that lies between those of other parts, or follows them."""
+    one = next(outputs(joined, [number]), None)
+    if one and one.s is None:
+        before, after = _neighbours(joined, number)
+        _require_ascending_times(before, one, after)
+
+
+def _require_ascending_times(*some: Output | None) -> None:
+    for one, later in itertools.pairwise(filter(None, some)):
+        if not one.is_before(later):
             _require_true_numbers(one, later)
+
+
+def _neighbours(index: SeriesIndex, number: int) -> tuple[Output | None, Output | None]:
+    below = reversed(range(bisect.bisect_left(index.numbers, number)))
+    above = range(bisect.bisect_right(index.numbers, number), len(index.numbers))
+    return _first_of(index, below), _first_of(index, above)
 
 
 def _first_of(index: SeriesIndex, positions: Iterable[int]) -> Output | None:
@@ -137,8 +152,8 @@ def _require_true_numbers(*some: Output) -> None:
     for one in some:
         if one.has_our_number:
             raise ArgumentError(
-                f"{one.content.path} has lost its iteration numbers, and ours do not fit the times "
-                "of the other parts. Read it, and convert it, on its own."
+                f"{one.content.path} has lost its iteration numbers, and the parts store no times "
+                "that bear ours out. Read it, and convert it, on its own."
             )
 
 

@@ -110,33 +110,56 @@ def test_numbers_of_ours_never_hide_that_a_restart_repeats_outputs(killed, tmp_p
     assert steps_in(ops.open([first, later])) == list(range(count + 2))
 
 
+def timed(path, outputs, kind=np.float64):
+    """`outputs` are words such as 20:1.5, a number and a time. A * marks a number of ours."""
+    with hdf5_files.begin(path, 2, "fileBased" if "_" in path.name else "groupBased") as file:
+        for name, time in (word.split(":") for word in outputs.split()):
+            number = int(name.rstrip("*"))
+            hdf5_files.add_iteration(file, 0, 40)
+            file.move("data/5", f"data/{number}")
+            attrs = file[f"data/{number}"].attrs
+            attrs["time"] = kind(time)
+            if "*" in name:
+                attrs[RENUMBERED] = np.bytes_(numbering_mark(number, "from 0"))
+    return path
+
+
+NOT_BORNE_OUT = "has lost its iteration numbers, and the parts store no times that bear ours out"
+
+
 @pytest.mark.parametrize(
     ("earlier", "later"),
     [
-        pytest.param({0: (0, True), 1: (0, True)}, {500: (0, False)}, id="no times"),
-        pytest.param({0: (0, True), 1: (1, True)}, {0: (2, True)}, id="both from 0"),
-        pytest.param({0: (2, True), 1: (3, True)}, {100: (1, False)}, id="the later first"),
-        pytest.param(
-            {0: (0, False), 10: (1, False), 20: (2, False), 30: (3, False)},
-            {10: (1, False), 11: (2, True), 12: (3, True)},
-            id="ours at the end",
-        ),
+        pytest.param("0*:0 1*:0", "500:0", id="no times"),
+        pytest.param("0*:0 1*:1", "0*:2", id="both from 0"),
+        pytest.param("0*:2 1*:3", "100:1", id="the later first"),
+        pytest.param("0:0 10:1 20:2 30:3", "10:1 11*:2 12*:3", id="ours end the later"),
+        pytest.param("0:0 10:1 11*:2 12*:3", "10:1 20:2 30:3", id="ours end the earlier"),
+        pytest.param("0*:0 1*:1 2*:2 3*:3", "10:1 20:2", id="a cut would cost outputs"),
     ],
 )
 def test_a_join_is_refused_unless_times_bear_our_numbers_out(tmp_path, earlier, later):
-    paths = tmp_path / "earlier.h5", tmp_path / "later.h5"
-    for path, outputs in zip(paths, (earlier, later), strict=True):
-        with hdf5_files.begin(path, 2) as file:
-            for number, (time, is_ours) in outputs.items():
-                hdf5_files.add_iteration(file, 0, 40)
-                file.move("data/5", f"data/{number}")
-                attrs = file[f"data/{number}"].attrs
-                attrs["time"] = float(time)
-                if is_ours:
-                    attrs[RENUMBERED] = np.bytes_(numbering_mark(number, "from 0"))
+    paths = [timed(tmp_path / "earlier.h5", earlier), timed(tmp_path / "later.h5", later)]
     for parts in paths, paths[::-1]:
-        with pytest.raises(ValueError, match="has lost its iteration numbers, and ours do not fit"):
-            ops.open(list(parts))
+        with pytest.raises(ValueError, match=NOT_BORNE_OUT):
+            ops.open(parts)
+
+
+def test_what_a_restart_adds_later_must_bear_our_numbers_out_too(tmp_path):
+    timed(tmp_path / "later_10.h5", "10:1")
+    earlier = timed(tmp_path / "earlier.h5", "0:0 10:1 11*:2 12*:3")
+    series = ops.open([earlier, tmp_path / "later_%T.h5"])
+    assert [iteration.attrs["time"] for iteration in series] == [0, 1, 2, 3]
+    timed(tmp_path / "later_20.h5", "20:2")
+    with pytest.raises(ValueError, match=NOT_BORNE_OUT):
+        series.refresh()
+
+
+def test_times_in_single_precision_may_differ_by_rounding(tmp_path):
+    earlier = timed(tmp_path / "earlier.h5", "0*:0 1*:1", np.float32)
+    later = timed(tmp_path / "later.h5", "10:1.0000001 20:2", np.float32)
+    with pytest.raises(ValueError, match="with --stop 1, and join"):
+        ops.open([earlier, later])
 
 
 def test_a_joined_copy_says_what_a_killed_part_has_lost(killed, tmp_path):
