@@ -7,7 +7,7 @@ path length goes on. Its outputs get the numbers and periods of a run that was n
 import bisect
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -102,19 +102,13 @@ def require_same_time(one: Output, other: Output) -> None:
 
 def require_no_repeats(earlier: SeriesIndex, part: SeriesIndex, first: Output) -> None:
     """For a part without a path length. Numbers of ours may hide that it overlaps the others."""
-    numbers = earlier.numbers
-
-    def is_repeated(position: int) -> bool:
-        one = _first_of(earlier, range(position, len(numbers)))
-        return one is None or not one.is_before(first)
-
     before, after = _neighbours(earlier, first.number)
     if before and before.has_our_number and not before.is_before(first):
-        position = bisect.bisect_left(range(len(numbers)), True, key=is_repeated)
-        index, own = earlier.locate(numbers[position])
-        ends = [_first_of(one, reversed(range(len(one.numbers)))) for one in (part, earlier)]
+        position = _position_from(earlier, lambda one: not one.is_before(first))
+        index, own = earlier.locate(earlier.numbers[position])
+        end, old_end = (next(outputs(one, reversed(one.numbers)), None) for one in (part, earlier))
         # Or else the cut would cost outputs that the restart does not have.
-        if own > index.numbers[0] and ends[0] and ends[1] and not ends[0].is_before(ends[1]):
+        if own > index.numbers[0] and end and old_end and not end.is_before(old_end):
             raise ArgumentError(
                 f"{index.path} has lost its iteration numbers. By their times, {part.path} writes "
                 f"its outputs again from our number {own} on. Convert the first with --stop {own}, "
@@ -145,6 +139,17 @@ def _neighbours(index: SeriesIndex, number: int) -> tuple[Output | None, Output 
 
 def _first_of(index: SeriesIndex, positions: Iterable[int]) -> Output | None:
     return next(outputs(index, map(index.numbers.__getitem__, positions)), None)
+
+
+def _position_from(index: SeriesIndex, holds: Callable[[Output], bool]) -> int:
+    """That from which on it `holds` for all outputs that can be read, found by bisection."""
+    positions = range(len(index.numbers))
+
+    def holds_from(position: int) -> bool:
+        one = _first_of(index, positions[position:])
+        return one is None or holds(one)
+
+    return bisect.bisect_left(positions, True, key=holds_from)
 
 
 def _require_true_numbers(*some: Output) -> None:
@@ -183,12 +188,7 @@ class Seam(NamedTuple):
 def find_seam(earlier: SeriesIndex, part: SeriesIndex, first: Output) -> Seam:
     """For a part whose `first` output has a path length."""
     numbers, s = earlier.numbers, first.s or 0
-
-    def is_beyond(position: int) -> bool:
-        one = _first_of(earlier, range(position, len(numbers)))
-        return one is None or ((one.s or 0) > s and not one.is_at(s))
-
-    end = bisect.bisect_left(range(len(numbers)), True, key=is_beyond)
+    end = _position_from(earlier, lambda one: (one.s or 0) > s and not one.is_at(s))
     before = outputs(earlier, reversed(numbers[max(0, end - _MOST_OUTPUTS) : end]))
     # The last two periods up to that place, the later first, and each from its end.
     groups = itertools.islice(itertools.groupby(before, lambda one: one.period), 2)
