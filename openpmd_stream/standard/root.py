@@ -36,6 +36,9 @@ class Root:
         if self.field_path is not None and isinstance(outside, Step):
             self._look_for_field_maps(self.field_path, outside)
 
+    def __getstate__(self) -> dict[str, object]:
+        return dict(vars(self))  # a copy, since another thread may cache a property meanwhile
+
     def _look_for_field_maps(self, pattern: str, file: Step) -> None:
         """They take the place of the iterations only in a file that has no others."""
         base = _before_number(pattern)

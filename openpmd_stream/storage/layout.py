@@ -181,6 +181,9 @@ class Layout:
         # It stands for the layout in the keys of `conclusions`, without keeping it alive.
         self.serial = os.urandom(8)
 
+    def __getstate__(self) -> dict[str, object]:
+        return dict(vars(self))  # a copy, since another thread may cache a property meanwhile
+
     def tree(self, step: int) -> Tree:
         """With fields in place of values. `step` is which of an iteration's steps this is."""
         attrs: dict[str, Attributes] = {
