@@ -70,7 +70,8 @@ class Handler(BaseHTTPRequestHandler):
     def send_file(self, path, fault):
         status, asked = path.stat(), re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
         headers = {
-            "ETag": f'"{status.st_ctime_ns}"',
+            # Two files that were written in one tick of the clock differ only in their inodes.
+            "ETag": f'"{status.st_ino}-{status.st_ctime_ns}"',
             "Last-Modified": self.date_time_string(status.st_mtime),
         }
         if asked is None or fault == "no ranges":
