@@ -30,9 +30,9 @@ def command(
 ) -> None:
     """Exit 1 if a series is BP5 group-based and is, or will be, past the step limit.
 
-    It also exits 1 if no iteration can be read. Other damage gives exit status 3. Damage and an
-    unfinished run are named on stderr. With --join it checks the last part, which is the one that
-    may still grow, and names the damage of all.
+    It also exits 1 if no iteration can be read. Other damage gives exit status 3. What a running
+    or killed writer has not finished is no damage. Both are named on stderr. With --join it checks
+    the last part, which is the one that may still grow, and names the damage of all.
     """
     from ..guarding.forecast import WHY
     from ..guarding.inspection import inspect

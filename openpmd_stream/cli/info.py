@@ -15,22 +15,28 @@ if TYPE_CHECKING:
     from ..core.view import View
 
 _MOST_LINES = 40
+_ELSEWHERE = " Other iterations may have this too."
 
 
 @click.command("info")
 @series_argument("path")
 @options.as_json
 def command(path: str, as_json: bool) -> None:
-    """Say what a series holds and what is wrong with it, without reading arrays."""
+    """Say what a series holds and what is wrong with it, without reading arrays.
+
+    It looks for faults inside only a few iterations, such as the first and the last.
+    """
     from ..core.view import open_view
 
     with open_view(path, quiet=True) as view:
         facts = _facts(view)
         problems = view.known_problems()
+        # Loading shows these, and only a few iterations are loaded.
+        sampled = [p for p in view.log.problems() if 0 < len(p.iterations) < len(view.numbers)]
     if as_json:
         say_json(facts | {"problems": [problem._asdict() for problem in problems]})
     else:
-        _print(facts, [str(problem) for problem in problems])
+        _print(facts, [f"{one}{_ELSEWHERE * (one in sampled)}" for one in problems])
     require_delivery()
     if any(problem.kind == "unreadable" for problem in problems):
         sys.exit(PARTLY_UNREADABLE)

@@ -131,11 +131,12 @@ def _with_state(verdict: Verdict, index: SeriesIndex, earlier: Sequence[Problem]
     if earlier is not None:
         damage = _lasting(earlier, damage)
     unfinished = [problem for problem in problems if problem.kind == "unfinished"]
-    if verdict.encoding == "file":  # what is left out, and is no damage, is still being written
+    # What is left out, and is no damage, is still being written or was cut off by a kill.
+    left_out = _cut_off_hdf5(index)
+    if verdict.encoding == "file":
         damaged = {number for problem in damage for number in problem.iterations}
-        for problem in problems:
-            if problem.kind == "unreadable" and set(problem.iterations) - damaged:
-                unfinished.append(problem._replace(kind="unfinished"))
+        left_out = [p for p in problems if p.kind == "unreadable" and set(p.iterations) - damaged]
+    unfinished += [problem._replace(kind="unfinished") for problem in left_out]
     verdict = verdict._replace(
         damage=tuple(damage), unfinished=tuple(unfinished), is_readable=is_readable
     )
@@ -179,14 +180,18 @@ def _damage_among(problems: list[Problem], index: SeriesIndex) -> list[Problem]:
     problems = [problem for problem in problems if problem.kind == "unreadable"]
     if not problems:
         return problems
-    if index.format == "hdf5" and index.store is not None:  # a running writer causes the same
-        problems = [problem for problem in problems if problem not in index.unfinished_output()]
+    problems = [problem for problem in problems if problem not in _cut_off_hdf5(index)]
     in_progress = set() if index.members is None else _files_in_progress(index.members)
     return [
         problem
         for problem in problems
         if not problem.iterations or not in_progress.issuperset(problem.iterations)
     ]
+
+
+def _cut_off_hdf5(index: SeriesIndex) -> list[Problem]:
+    """A running writer causes the same as a kill."""
+    return index.unfinished_output() if index.format == "hdf5" and index.store is not None else []
 
 
 def _files_in_progress(members: MemberFiles) -> set[int]:

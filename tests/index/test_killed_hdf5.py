@@ -184,13 +184,15 @@ def test_a_copy_repairs_it_and_says_what_is_given_up(killed, tmp_path, name):
     assert ours == {
         n for one in repaired.problems if "the number" in one.message for n in one.iterations
     }
+    assert ("Other iterations may have this too" in call("info", copy).stdout) == bool(ours)
 
 
 def test_the_commands_work_on_it(killed):
     count = len(ops.open(killed))
     assert f"{count}, from" in call("info", killed).stdout
     assert len(json.loads(call("stats", killed, "--json").stdout)) >= 1
-    assert call("check", killed).returncode == 0
+    done = call("check", killed)
+    assert done.returncode == 0 and "%) are lost" in done.stderr
 
 
 def test_the_index_cache_keeps_the_result_until_the_file_changes(killed, tmp_path, monkeypatch):
