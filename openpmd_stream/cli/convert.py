@@ -72,7 +72,9 @@ def _stride(texts: tuple[str, ...]) -> int | dict[str, int]:
 @click.option("--dtype", type=click.Choice(["float32", "float64"]),
               help="Store floating-point meshes in this type.")  # fmt: skip
 @click.option("--compress", is_flag=True, help="Lossless: blosc or bzip2 for BP, gzip for HDF5.")
-@click.option("--verify/--no-verify", default=True, help="Read each file back.  [default: verify]")
+@click.option("--verify/--no-verify", default=True,
+              help="Read each file back, and audit a SOURCE that has checksums.  "
+              "[default: verify]")  # fmt: skip
 @completeness.option(by_default=False)
 @click.option("--resume", is_flag=True, help="Continue DEST, or start it.")
 @click.option("--overwrite", is_flag=True, help="Remove the files that match DEST first.")

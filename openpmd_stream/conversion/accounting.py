@@ -163,7 +163,7 @@ def _all_but(series: str, folder: str) -> Iterator[str]:
 
 
 def _files_of_series(series: str, names: list[str]) -> set[str]:
-    """If it is a copy itself, with its records. The new copy has its own."""
+    """If it is a copy itself, with its records. It was audited, and the new copy has its own."""
     pattern = Pattern.parse(series)
     place = OneFile(*split(series)) if pattern is None or split(series)[1] in names else pattern
     hidden = (split(hidden_path(place, ending))[1] for ending in ("state", "iterations", "lock"))

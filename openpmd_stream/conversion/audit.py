@@ -1,7 +1,7 @@
 """Check a copy against its own checksums, without its source."""
 
-import itertools
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -175,21 +175,35 @@ def audit(
     ...     print(error.report.missing)
     [511]
     """
-    started, helpers = time.monotonic(), Workers(workers, executor).checked()
-    place = _place_of(absolute(copy, storage_options))
+    helpers = Workers(workers, executor).checked()
+    report = check_copy(_place_of(absolute(copy, storage_options)), helpers, progress)
+    if not report.intact:
+        error = VerificationError(str(report))
+        error.report = report
+        raise error
+    return report
+
+
+def check_copy(
+    place: Place,
+    workers: Workers,
+    progress: Progress | None,
+    is_wanted: Callable[[int], bool] = lambda _: True,
+) -> Audit:
+    """As far as the checksums allow, it reads only the iterations that are wanted."""
+    started = time.monotonic()
     known = ChecksumFiles(place, None, "").read()  # with what a killed job has only noted
     report = Audit(str(place.path), str(join(place.folder, checksum_name(place))))
     if not known.members:
         raise _no_checksums(place, report.checksum_file)
     if isinstance(place, Pattern):
-        _audit_files(report, place, known, helpers, progress)
+        _audit_files(report, place, known, is_wanted, workers, progress)
     else:
-        _audit_one_file(report, place, known, helpers, progress)
+        try:
+            _audit_one_file(report, place, known, is_wanted, workers, progress)
+        finally:
+            release(place.path)
     report.seconds = time.monotonic() - started
-    if not report.intact:
-        error = VerificationError(str(report))
-        error.report = report
-        raise error
     return report
 
 
@@ -250,7 +264,12 @@ def _no_checksums(place: Place, path: str) -> NotFoundError | DamagedError:
 
 
 def _audit_files(
-    report: Audit, pattern: Pattern, known: Checksums, workers: Workers, progress: Progress | None
+    report: Audit,
+    pattern: Pattern,
+    known: Checksums,
+    is_wanted: Callable[[int], bool],
+    workers: Workers,
+    progress: Progress | None,
 ) -> None:
     any_padding = pattern._replace(padding=0)
     numbered = ((any_padding.number_in(name), name) for name in known.members)
@@ -260,6 +279,7 @@ def _audit_files(
             f"{report.checksum_file} lists other files than those of {pattern.name}. Restore it "
             "from a backup."
         )
+    listed = [(number, name) for number, name in listed if is_wanted(number)]
     files = [StoredFile(join(pattern.folder, name), (*known.members[name],)) for _, name in listed]
     with closing(checksums_of_each(files, workers)) as results:
         for done, ((number, name), (hashes, _)) in enumerate(zip(listed, results, strict=True), 1):
@@ -275,7 +295,12 @@ def _audit_files(
 
 
 def _audit_one_file(
-    report: Audit, place: OneFile, known: Checksums, workers: Workers, progress: Progress | None
+    report: Audit,
+    place: OneFile,
+    known: Checksums,
+    is_wanted: Callable[[int], bool],
+    workers: Workers,
+    progress: Progress | None,
 ) -> None:
     wanted = known.members.get(place.name)
     if wanted is None:
@@ -283,6 +308,9 @@ def _audit_one_file(
             f"{report.checksum_file} lists {min(known.members)}, and not {place.name}. Give the "
             "copy and its checksum file their names back."
         )
+    is_part = not all(map(is_wanted, known.origins))
+    if is_part and _find_iterations(report, place, known, is_wanted, workers):
+        return
     statuses = (status_of(join(place.folder, path)) for path in wanted)
     total, read = sum(status.st_size for status in statuses if status), 0
 
@@ -294,29 +322,35 @@ def _audit_one_file(
 
     hashes = hashes_of(place.path, listed=wanted, advance=advance)
     report.changed_files = [path for path in wanted if hashes.get(path) != wanted[path]]
-    if not report.changed_files and known.origins:
-        report.unchanged = sorted(known.origins)
-        return
-    try:
-        _find_iterations(report, place, known, workers)
-    finally:
-        release(place.path)
-
-
-def _find_iterations(report: Audit, place: OneFile, known: Checksums, workers: Workers) -> None:
-    """Which of them the change to a file has struck, as far as the iteration list can tell."""
-    kind = COPY_FORMATS.get("." + place.name.rpartition(".")[2], "bp5")
-    contents = Contents(place.path, Target(place, kind))
     if not report.changed_files:
-        report.unchanged = contents.numbers
-        return
-    there = set(contents.numbers)
-    report.missing = sorted(known.origins.keys() - there)
+        report.changed, report.missing, report.extra = [], [], []
+        report.unchanged = sorted(known.origins) or _contents(place).numbers
+    elif not is_part:
+        _find_iterations(report, place, known, is_wanted, workers)
+
+
+def _contents(place: OneFile) -> Contents:
+    kind = COPY_FORMATS.get("." + place.name.rpartition(".")[2], "bp5")
+    return Contents(place.path, Target(place, kind))
+
+
+def _find_iterations(
+    report: Audit,
+    place: OneFile,
+    known: Checksums,
+    is_wanted: Callable[[int], bool],
+    workers: Workers,
+) -> bool:
+    """Which of them have changed, as far as the iteration list can tell. True if surely none."""
+    contents = _contents(place)
+    there = set(filter(is_wanted, contents.numbers))
+    report.missing = sorted(filter(is_wanted, known.origins.keys() - there))
     report.extra = sorted(there - known.origins.keys()) if known.origins else []
-    numbers = [n for n in contents.numbers if n in known.origins and known.origins[n].values]
-    with closing(checksums_of_each(map(contents.read_back, numbers), workers)) as results:
-        is_same = [
-            found[1] == known.origins[n].values for n, found in zip(numbers, results, strict=True)
-        ]
-    report.unchanged = list(itertools.compress(numbers, is_same))
+    numbers = sorted(n for n in there if n in known.origins and known.origins[n].values)
+    # Every iteration shows what lies outside them.
+    if known.outside in ("", contents.outside_digest):
+        with closing(checksums_of_each(map(contents.read_back, numbers), workers)) as results:
+            pairs = zip(numbers, results, strict=True)
+            report.unchanged = [n for n, (_, values) in pairs if values == known.origins[n].values]
     report.changed = sorted(set(numbers).difference(report.unchanged))
+    return not report.missing and len(report.unchanged) == len(there)

@@ -27,7 +27,7 @@ from ..index.pattern import Pattern
 from ..index.removal import BP_FILE
 from ..sources.ahead import map_ahead
 from ..sources.folders import source_at
-from ..sources.paths import join, names_in, split, status_of
+from ..sources.paths import is_offered, join, names_in, split, status_of
 from ..storage.base import Array, Tree, Value, encode, within
 from ..storage.boxes import split as split_box
 from ..storage.boxes import whole
@@ -158,7 +158,8 @@ def patterns_named_by(folder: str, name: str) -> Iterator[Pattern]:
 def read_checksums(place: Place) -> Checksums:
     """What the checksum file and the iteration list say."""
     found = Checksums.read(join(place.folder, checksum_name(place)), strict=True)
-    found.update(Checksums.read(hidden_path(place, "iterations")))
+    if is_offered(listing := hidden_path(place, "iterations")):
+        found.update(Checksums.read(listing))
     return found
 
 

@@ -71,7 +71,8 @@ def convert(
 
     The source is never changed. If part of it is unreadable, the rest is copied, the report names
     what is lost, and you get a `ProblemWarning`. Call `verify` before you delete the source. The
-    copy gets a checksum file, with which `audit` can check it later. See docs/convert.md.
+    copy gets a checksum file, with which `audit` can check it later. A source that has one is
+    audited first, and what fails counts as unreadable. See docs/convert.md.
 
     Parameters
     ----------
@@ -124,7 +125,7 @@ def convert(
     compress : bool, default False
         Compress without loss: gzip for HDF5, and for BP blosc, or bzip2 if openpmd-api lacks that.
     verify : bool, default True
-        Read each file back and compare it with the source.
+        Read each file back and compare it with the source, and audit a source that has checksums.
     resume : bool, default False
         Continue an earlier copy: write only what is missing, broken or out of date.
     overwrite : bool, default False

@@ -31,6 +31,7 @@ from .report import Report
 from .resume import EarlierFiles, require_continuation
 from .sinks import sink_for
 from .sinks.base import Work
+from .source_audit import SourceAudit, audit_source
 from .state import SourceFiles, State, as_begun, new_ids_to_record, turns_to_record
 
 
@@ -48,6 +49,7 @@ class Job:
         self._held = ExitStack()
         self._wipe, self._has_begun, self._typical_bytes = False, False, 0
         self._pending: list[int] = []
+        self._source_audit: SourceAudit | None = None
         self._failed_reads = FailedReads(target.place.path)
         # The iterations that are there, that are good, and that this job has compared.
         self._existing: set[int] = set()
@@ -121,8 +123,17 @@ class Job:
             self.report.dry_run, self.report.converted = True, numbers
             self.report.rewritten = sorted(self._existing.intersection(numbers))
         else:
+            self._audit_source()
             self._begin()
             self._pending = numbers
+
+    def _audit_source(self) -> None:
+        """Once, after the quick refusals, and before an iteration is compared or written."""
+        settings = self._settings
+        if self._source_audit is None and settings.verify and not settings.dry_run:
+            found = audit_source(self.view, self._mine(), settings.workers, settings.progress)
+            self.view, self._source_audit = found.logged_in(self.view), found
+            self.target = self._sink.target = self.target._replace(damage=found.problems)
 
     def copy_pending(self) -> None:
         """Copy what the source held when the job was prepared."""
@@ -208,6 +219,7 @@ class Job:
         self.view = stored.applied_to(self.view, sink.numbers())
         wanted = self._state._replace(selections=self.view.selections).with_outputs_of(self.view)
         require_continuation(self.view, sink, stored, wanted)
+        self._audit_source()
         whole, earlier = sink.whole_numbers(), EarlierFiles(self.view, sink, stored, self._settings)
         outdated = earlier.outdated_at_start(self._comparable(whole), set(self._mine()))
         self._existing, self.done = sink.numbers(), whole - outdated
@@ -340,7 +352,7 @@ class Job:
         if not report.dry_run:
             with self._writing():
                 sink.commit(self._state, settings.verify)
-        report.notes = list(sink.notes)
+        report.notes = [*sink.notes, *(self._source_audit or SourceAudit()).notes]
         report.converted = list(dict.fromkeys(report.converted))
         report.rewritten = sorted(set(report.rewritten))
         report.present = sorted(self.done.intersection(self._mine()) - set(report.converted))

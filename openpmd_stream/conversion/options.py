@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import ArgumentError
-from ..index.base import paths_in
+from ..index.base import has, paths_in
 from ..index.locate import PathLike, absolute
 from ..index.pattern import Pattern, state_path_of
 from ..parallel import Progress, Workers
+from ..problems import Problem
 from ..sources.paths import exists, join, split
 from ..sources.remote.addresses import is_url
 from ..sources.url import Url
@@ -208,6 +209,11 @@ class Target(NamedTuple):
     fields: FieldChoice = FieldChoice()
     # The restarts of a joined source at which the particles may have got new ids.
     new_ids: tuple[int, ...] = ()
+    # What the source's own checksums have shown.
+    damage: tuple[Problem, ...] = ()
+
+    def damage_in(self, number: int) -> list[Problem]:
+        return [problem for problem in self.damage if has(problem.iterations, number)]
 
     @property
     def is_variable_based(self) -> bool:

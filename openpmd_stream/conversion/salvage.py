@@ -52,7 +52,10 @@ def leave_out_damage(draft: Draft, loader: Loader, target: Target, is_thorough: 
     # A particle filter needs all records of a species.
     if first and not (has_values and target.particles == ParticleChoice()):
         raise first
-    if first or lost:
+    failed = target.damage_in(draft.number)
+    for problem in failed:
+        loader.log.add("unreadable", problem.message, draft.number)
+    if first or lost or failed:
         draft.attrs[draft.group][UNFINISHED] = mark_for(draft.number)
 
 

@@ -27,6 +27,7 @@ from .losses import SUPERSEDED
 from .options import Target, local_path, parse_destination
 from .report import GAPS, Report
 from .sinks import Sink, sink_for
+from .source_audit import FAILS_AUDIT, audit_source
 from .state import State, new_ids_to_record
 
 # A run counts as ended once it has been silent for this many of its longest recent pauses.
@@ -90,6 +91,8 @@ def abandoned(problems: list[Problem], index: SeriesIndex) -> list[Problem]:
             return listed <= last_outputs
         if problem.kind == "dropped":
             return problem.message.endswith(SUPERSEDED)
+        if FAILS_AUDIT in problem.message:
+            return False
         return problem.kind == "replaced" or (
             problem.kind == "unreadable" and problem in unreadable
         )
@@ -124,7 +127,8 @@ def verify(
     """Compare every byte and attribute of a copy with its source. Neither is changed.
 
     It returns only if the copy is complete, and so can replace the source. Files that were copied
-    and then deleted from a file-based source are checked against the copy's checksums.
+    and then deleted from a file-based source are checked against the copy's checksums. A source
+    that has a checksum file of its own is audited, and what fails counts as unreadable.
 
     Parameters
     ----------
@@ -263,6 +267,9 @@ def _compare_with(
     if may_be_complete:
         view = replace(view, index=view.index.from_source_alone())
     source_check = SourceCheck(view.index, thorough=may_be_complete)
+    audited = audit_source(view, view.numbers, workers, progress)
+    view, sink.target = audited.logged_in(view), sink.target._replace(damage=audited.problems)
+    report.notes += audited.notes
 
     _compare_iterations(report, view, sink, workers, progress)
     _excuse_unreadable(view, sink.target, report)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any, TypeVar
 
-from ..errors import Error
+from ..errors import AccessError, Error
 from . import latency
 from .descriptors import access_error, with_room
 from .latency import note_request, totals
@@ -66,6 +66,16 @@ def exists(path: str) -> bool:
 def is_regular(path: str) -> bool:
     status = status_of(path)
     return status is not None and stat.S_ISREG(status.st_mode)
+
+
+def is_offered(path: str) -> bool:
+    """For a file that may be done without. A server may refuse hidden or unsigned names."""
+    try:
+        return is_regular(path)
+    except AccessError as error:
+        if not isinstance(path, Url) or error.errno != errno.EACCES:
+            raise
+        return False
 
 
 def is_folder(path: str) -> bool:

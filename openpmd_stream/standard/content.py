@@ -23,7 +23,9 @@ from .paths import standard_paths
 from .repairs import PATCHES
 from .root import Root
 
-_COPIED_UNFINISHED = "copied from a file that was damaged or not closed, and may be incomplete."
+_COPIED_UNFINISHED = (
+    "copied from a file that was damaged or not closed, and may be incomplete or wrong."
+)
 _NO_VALUES = "was declared, but no values were written for it"
 _NO_SHAPE = "is a constant whose shape nothing tells, so it is read as a group with its attributes"
 

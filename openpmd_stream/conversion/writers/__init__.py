@@ -63,8 +63,8 @@ def prepare(loader: Loader, target: Target, writer: str, is_thorough: bool = Fal
     """If it `is_thorough`, it reads every value to find what is damaged."""
     content = loader.content()
     is_as_stored = target._replace(paths=PathFilter()).keeps_everything and writer != "api"
-    has_new_ids = any(number <= content.number for number in target.new_ids)
-    if is_thorough or has_new_ids or not (is_as_stored and content.shares_outline):
+    gets_mark = any(n <= content.number for n in target.new_ids) or target.damage_in(content.number)
+    if is_thorough or gets_mark or not (is_as_stored and content.shares_outline):
         return _prepare_in_full(loader, target, writer, is_thorough)
     plan = content.outline.plans.get(target)
     draft = plan.draft(content) if plan else None
