@@ -24,7 +24,7 @@ from ..storage.formats import is_stream
 from .checksums import checksum_name
 from .cropping import OUTSIDE
 from .options import FieldChoice, OneFile, ParticleChoice, hidden_path
-from .report import Report
+from .report import Report, marked_note
 from .sinks import Sink
 from .state import describe
 from .writers import library_for
@@ -51,6 +51,8 @@ def account_for_deleted(
     there = sink.numbers()
     report.only_in_copy = sorted(deleted_from(view, there))
     report.missing = sorted({*report.missing, *deleted_from(view, sink.listed_numbers() - there)})
+    if report.only_in_copy:
+        report.notes += marked_note(sorted({*sink.checksums().marked()} & {*report.only_in_copy}))
     found = dict(sink.changes(report.only_in_copy, workers)) if thorough else {}
     for number in sorted(number for number, has_changed in found.items() if has_changed):
         report.different[number] = ["it fails its checksum, and the source no longer has it"]
@@ -239,6 +241,9 @@ class FailedReads:
     def __init__(self, destination: str) -> None:
         self._destination = destination
         self._errors: dict[int, AccessError] = {}
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._errors
 
     def note(self, number: int, error: AccessError) -> None:
         self._errors[number] = error

@@ -1,12 +1,12 @@
 """Check a copy against its own checksums, without its source."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ..errors import ArgumentError, DamagedError, NotFoundError, VerificationError
+from ..errors import AccessError, ArgumentError, DamagedError, NotFoundError, VerificationError
 from ..index.locate import PathLike, absolute, resolve
 from ..index.pattern import Pattern
 from ..parallel import Progress, Workers
@@ -19,16 +19,21 @@ from .checksums import (
     SUFFIX,
     ChecksumFiles,
     Checksums,
+    Hashes,
     agree,
     checksum_name,
     hashes_of,
     patterns_named_by,
 )
 from .options import OneFile, Place, Target, hidden_path
+from .report import marked_note
 from .sinks.contents import Contents
-from .stored import StoredFile, checksums_of_each
+from .stored import Stored, StoredFile, attempted_checksums
 
 _FOLDERS_DOWN = 3
+
+# It is told of an iteration that the system fails to read.
+Failed = Callable[[int, AccessError], None]
 
 
 @dataclass
@@ -48,6 +53,8 @@ class Audit:
         checksum file does not know.
     changed_files : list of str
         The files that fail their checksum or are gone, from the copy's folder.
+    marked : list of int
+        The iterations that were unfinished or damaged in the source, and may hold wrong values.
     seconds : float
         How long it took.
 
@@ -66,6 +73,7 @@ class Audit:
     missing: list[int] = field(default_factory=list)
     extra: list[int] = field(default_factory=list)
     changed_files: list[str] = field(default_factory=list)
+    marked: list[int] = field(default_factory=list)
     seconds: float = 0.0
 
     @property
@@ -91,11 +99,14 @@ class Audit:
         return asdict(self) | {"intact": self.intact}
 
     def __str__(self) -> str:
+        return "\n".join(map(one_line, [*self._findings(), *marked_note(self.marked)]))
+
+    def _findings(self) -> list[str]:
         count = len(self.unchanged)
         if self.intact:
             which = "The one iteration" if count == 1 else f"All {count} iterations"
             state = "is as it was" if count == 1 else "are as they were"
-            return one_line(f"{which} in {self.copy} {state} written.")
+            return [f"{which} in {self.copy} {state} written."]
         total = count + len(self.changed) + len(self.missing)
         lines = [f"{self.copy} is not as it was written."]
         if total:
@@ -118,7 +129,7 @@ class Audit:
                 "Nothing vouches for what is extra. If the source has it, `convert --resume` "
                 "compares the two and adds its checksums."
             )
-        return "\n".join(map(one_line, lines))
+        return lines
 
 
 def audit(
@@ -176,34 +187,11 @@ def audit(
     [511]
     """
     helpers = Workers(workers, executor).checked()
-    report = check_copy(_place_of(absolute(copy, storage_options)), helpers, progress)
+    report = Auditor(_place_of(absolute(copy, storage_options)), helpers, progress).run()
     if not report.intact:
         error = VerificationError(str(report))
         error.report = report
         raise error
-    return report
-
-
-def check_copy(
-    place: Place,
-    workers: Workers,
-    progress: Progress | None,
-    is_wanted: Callable[[int], bool] = lambda _: True,
-) -> Audit:
-    """As far as the checksums allow, it reads only the iterations that are wanted."""
-    started = time.monotonic()
-    known = ChecksumFiles(place, None, "").read()  # with what a killed job has only noted
-    report = Audit(str(place.path), str(join(place.folder, checksum_name(place))))
-    if not known.members:
-        raise _no_checksums(place, report.checksum_file)
-    if isinstance(place, Pattern):
-        _audit_files(report, place, known, is_wanted, workers, progress)
-    else:
-        try:
-            _audit_one_file(report, place, known, is_wanted, workers, progress)
-        finally:
-            release(place.path)
-    report.seconds = time.monotonic() - started
     return report
 
 
@@ -263,94 +251,130 @@ def _no_checksums(place: Place, path: str) -> NotFoundError | DamagedError:
     )
 
 
-def _audit_files(
-    report: Audit,
-    pattern: Pattern,
-    known: Checksums,
-    is_wanted: Callable[[int], bool],
-    workers: Workers,
-    progress: Progress | None,
-) -> None:
-    any_padding = pattern._replace(padding=0)
-    numbered = ((any_padding.number_in(name), name) for name in known.members)
-    listed = sorted((number, name) for number, name in numbered if number is not None)
-    if len(listed) < len(known.members):
-        raise DamagedError(
-            f"{report.checksum_file} lists other files than those of {pattern.name}. Restore it "
-            "from a backup."
-        )
-    listed = [(number, name) for number, name in listed if is_wanted(number)]
-    files = [StoredFile(join(pattern.folder, name), (*known.members[name],)) for _, name in listed]
-    with closing(checksums_of_each(files, workers)) as results:
-        for done, ((number, name), (hashes, _)) in enumerate(zip(listed, results, strict=True), 1):
-            wanted = known.members[name]
-            if agree(wanted, hashes):
-                report.unchanged.append(number)
-            else:
-                (report.changed if hashes else report.missing).append(number)
-                report.changed_files += [p for p in wanted if hashes.get(p) != wanted[p]]
-            if progress:
-                progress(done, len(listed))
-    report.extra = sorted(n for name, n in pattern.existing().items() if name not in known.members)
+class Auditor:
+    """As far as the checksums allow, it reads only the iterations that are wanted.
 
+    Without `failed`, it raises at the first one that the system fails to read.
+    """
 
-def _audit_one_file(
-    report: Audit,
-    place: OneFile,
-    known: Checksums,
-    is_wanted: Callable[[int], bool],
-    workers: Workers,
-    progress: Progress | None,
-) -> None:
-    wanted = known.members.get(place.name)
-    if wanted is None:
-        raise DamagedError(
-            f"{report.checksum_file} lists {min(known.members)}, and not {place.name}. Give the "
-            "copy and its checksum file their names back."
-        )
-    is_part = not all(map(is_wanted, known.origins))
-    if is_part and _find_iterations(report, place, known, is_wanted, workers):
-        return
-    statuses = (status_of(join(place.folder, path)) for path in wanted)
-    total, read = sum(status.st_size for status in statuses if status), 0
+    def __init__(
+        self,
+        place: Place,
+        workers: Workers,
+        progress: Progress | None,
+        is_wanted: Callable[[int], bool] = lambda _: True,
+        failed: Failed | None = None,
+    ) -> None:
+        self._place, self._workers, self._progress = place, workers, progress
+        self._is_wanted, self._failed, self._started = is_wanted, failed, time.monotonic()
+        self.known = ChecksumFiles(place, None, "").read()  # with what a killed job has only noted
+        self._report = Audit(str(place.path), str(join(place.folder, checksum_name(place))))
 
-    def advance(count: int) -> None:
-        nonlocal read
-        read += count
-        if progress:
-            progress(-(-read >> 20), -(-total >> 20))
+    def run(self) -> Audit:
+        place, report = self._place, self._report
+        if not self.known.members:
+            raise _no_checksums(place, report.checksum_file)
+        if isinstance(place, Pattern):
+            self._audit_files(place)
+        else:
+            try:
+                self._audit_one_file(place)
+            finally:
+                release(place.path)
+        report.marked = self.known.marked()
+        report.seconds = time.monotonic() - self._started
+        return report
 
-    hashes = hashes_of(place.path, listed=wanted, advance=advance)
-    report.changed_files = [path for path in wanted if hashes.get(path) != wanted[path]]
-    if not report.changed_files:
-        report.changed, report.missing, report.extra = [], [], []
-        report.unchanged = sorted(known.origins) or _contents(place).numbers
-    elif not is_part:
-        _find_iterations(report, place, known, is_wanted, workers)
+    def _read(
+        self, numbers: list[int], stored: Iterable[Stored]
+    ) -> Iterator[tuple[Hashes, str] | None]:
+        """The checksums of each, or None where reading has failed."""
+        with closing(attempted_checksums(stored, self._workers)) as results:
+            for number, result in zip(numbers, results, strict=True):
+                if not isinstance(result, AccessError):
+                    yield result
+                elif self._failed is None:
+                    raise result
+                else:
+                    self._failed(number, result)
+                    yield None
+
+    def _audit_files(self, pattern: Pattern) -> None:
+        report, members = self._report, self.known.members
+        any_padding = pattern._replace(padding=0)
+        numbered = ((any_padding.number_in(name), name) for name in members)
+        listed = sorted((number, name) for number, name in numbered if number is not None)
+        if len(listed) < len(members):
+            raise DamagedError(
+                f"{report.checksum_file} lists other files than those of {pattern.name}. Restore "
+                "it from a backup."
+            )
+        listed = [(number, name) for number, name in listed if self._is_wanted(number)]
+        files = (StoredFile(join(pattern.folder, name), (*members[name],)) for _, name in listed)
+        results = self._read([number for number, _ in listed], files)
+        for done, ((number, name), result) in enumerate(zip(listed, results, strict=True), 1):
+            if result is not None:
+                wanted, hashes = members[name], result[0]
+                if agree(wanted, hashes):
+                    report.unchanged.append(number)
+                else:
+                    (report.changed if hashes else report.missing).append(number)
+                    report.changed_files += [p for p in wanted if hashes.get(p) != wanted[p]]
+            if self._progress:
+                self._progress(done, len(listed))
+        report.extra = sorted(n for name, n in pattern.existing().items() if name not in members)
+
+    def _audit_one_file(self, place: OneFile) -> None:
+        report, known = self._report, self.known
+        wanted = known.members.get(place.name)
+        if wanted is None:
+            raise DamagedError(
+                f"{report.checksum_file} lists {min(known.members)}, and not {place.name}. Give "
+                "the copy and its checksum file their names back."
+            )
+        is_part = not all(map(self._is_wanted, known.origins))
+        if is_part and self._find_iterations(place):
+            return
+        try:
+            hashes = self._hashes_of(place, wanted)
+        except AccessError:
+            if self._failed is None or not any(one.values for one in known.origins.values()):
+                raise
+            hashes = {}  # the iteration list still tells what lies beside a bad sector
+        report.changed_files = [path for path in wanted if hashes.get(path) != wanted[path]]
+        if not report.changed_files:
+            report.changed, report.missing, report.extra = [], [], []
+            report.unchanged = sorted(known.origins) or _contents(place).numbers
+        elif not is_part:
+            self._find_iterations(place)
+
+    def _hashes_of(self, place: OneFile, listed: Hashes) -> Hashes:
+        statuses = (status_of(join(place.folder, path)) for path in listed)
+        total, read = sum(status.st_size for status in statuses if status), 0
+
+        def advance(count: int) -> None:
+            nonlocal read
+            read += count
+            if self._progress:
+                self._progress(-(-read >> 20), -(-total >> 20))
+
+        return hashes_of(place.path, listed=listed, advance=advance)
+
+    def _find_iterations(self, place: OneFile) -> bool:
+        """Which of them have changed, as far as the iteration list tells. True if surely none."""
+        report, origins, contents = self._report, self.known.origins, _contents(place)
+        there = set(filter(self._is_wanted, contents.numbers))
+        report.missing = sorted(filter(self._is_wanted, origins.keys() - there))
+        report.extra = sorted(there - origins.keys()) if origins else []
+        numbers = sorted(n for n in there if n in origins and origins[n].values)
+        # Every iteration shows what lies outside them.
+        if self.known.outside in ("", contents.outside_digest):
+            pairs = zip(numbers, self._read(numbers, map(contents.read_back, numbers)), strict=True)
+            report.unchanged = [n for n, found in pairs if found and found[1] == origins[n].values]
+        report.changed = sorted(set(numbers).difference(report.unchanged))
+        return not report.missing and len(report.unchanged) == len(there)
 
 
 def _contents(place: OneFile) -> Contents:
     kind = COPY_FORMATS.get("." + place.name.rpartition(".")[2], "bp5")
     return Contents(place.path, Target(place, kind))
-
-
-def _find_iterations(
-    report: Audit,
-    place: OneFile,
-    known: Checksums,
-    is_wanted: Callable[[int], bool],
-    workers: Workers,
-) -> bool:
-    """Which of them have changed, as far as the iteration list can tell. True if surely none."""
-    contents = _contents(place)
-    there = set(filter(is_wanted, contents.numbers))
-    report.missing = sorted(filter(is_wanted, known.origins.keys() - there))
-    report.extra = sorted(there - known.origins.keys()) if known.origins else []
-    numbers = sorted(n for n in there if n in known.origins and known.origins[n].values)
-    # Every iteration shows what lies outside them.
-    if known.outside in ("", contents.outside_digest):
-        with closing(checksums_of_each(map(contents.read_back, numbers), workers)) as results:
-            pairs = zip(numbers, results, strict=True)
-            report.unchanged = [n for n, (_, values) in pairs if values == known.origins[n].values]
-    report.changed = sorted(set(numbers).difference(report.unchanged))
-    return not report.missing and len(report.unchanged) == len(there)

@@ -118,7 +118,7 @@ class _Checker:
             # First, so that what is compared is not older than what is vouched for.
             hashes, values = stored.checksums() if pair.needs_checksums else ({}, "")
             draft, found = with_second_try(partial(self._compare, loader, stored, budget))
-            if any(one.kind == "unfinished" for one in found):
+            if found and (draft.is_marked or any(one.kind == "unfinished" for one in found)):
                 # What the copy lacks was not read, and may still be damaged.
                 draft, found = self._compare(loader, stored, budget, is_thorough=True)
             if found and has_lost_values(draft, loader):
@@ -137,7 +137,7 @@ class _Checker:
             True,
             problems_of(draft, loader.log),
             tuple(found),
-            origin=origin_of(loader)._replace(values=values),
+            origin=origin_of(loader, draft)._replace(values=values),
             hashes=hashes,
         )
 

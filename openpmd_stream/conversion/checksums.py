@@ -40,7 +40,7 @@ SUFFIX = ".sha256"
 _PATTERN_PREFIX = "checksums-"
 _FIRST_LINE = "# openpmd_stream iterations 1\n"
 _FILE_LINE = re.compile(r"(\\?)([0-9a-fA-F]{64}) [ *](?:\./)?(.+)")
-_ITERATION_LINE = re.compile(r"# (\d+) (-?\d+) (-?\d+) ?([0-9a-f]*)")
+_ITERATION_LINE = re.compile(r"# (\d+) (-?\d+) (-?\d+) ?([0-9a-f]*)( ?marked)?")
 _OUTSIDE = "# outside "
 _BYTES_AT_ONCE = 1 << 20
 _LINES_AT_ONCE = 256
@@ -58,6 +58,8 @@ class Origin(NamedTuple):
     date: int
     # In a one-file copy, the `values_digest` of the copied iteration.
     values: str = ""
+    # Whether it was unfinished or damaged, so that a later job has to look at it again.
+    is_marked: bool = False
 
 
 class Checksums:
@@ -77,6 +79,9 @@ class Checksums:
         self.members |= later.members
         self.origins |= later.origins
         self.outside = later.outside or self.outside
+
+    def marked(self) -> list[int]:
+        return sorted(number for number, origin in self.origins.items() if origin.is_marked)
 
     def hashes(self) -> list[tuple[str, str]]:
         return sorted(pair for own in self.members.values() for pair in own.items())
@@ -114,7 +119,9 @@ def _parts_of(path: str, strict: bool = False) -> Iterator[Checksums]:
             if match and not {"", ".."} & set(match[3].split("/")):
                 hashes[_unescaped(match[3]) if match[1] else match[3]] = match[2].lower()
             elif match := _ITERATION_LINE.fullmatch(line):
-                origins[int(match[1])] = Origin(int(match[2]), int(match[3]), match[4])
+                origins[int(match[1])] = Origin(
+                    int(match[2]), int(match[3]), match[4], bool(match[5])
+                )
             elif line.startswith(_OUTSIDE):
                 outside = line.removeprefix(_OUTSIDE)
             elif strict and line and not line.startswith("#"):
@@ -128,8 +135,8 @@ def _parts_of(path: str, strict: bool = False) -> Iterator[Checksums]:
 
 def _iteration_lines(outside: str, origins: Iterable[tuple[int, Origin]]) -> Iterator[str]:
     yield _FIRST_LINE + (f"{_OUTSIDE}{outside}\n" if outside else "")
-    for number, origin in origins:
-        yield " ".join(map(str, ["#", number, *origin])).rstrip() + "\n"
+    for number, (revision, date, values, is_marked) in origins:
+        yield f"# {number} {revision} {date} {values}".rstrip() + " marked" * is_marked + "\n"
 
 
 def _file_line(path: str, digest: str) -> str:
@@ -351,6 +358,8 @@ def values_digest(tree: Tree, number: int | None = None) -> str:
         for piece in _pieces(array):
             crc = zlib.crc32(_comparable(piece).data, crc)
         digest.update(encode(f"{path}{array.dtype.str}{list(map(int, array.shape))}{crc}"))
+        if array.has_holes():  # the values do not say where they lie
+            digest.update(np.array(sorted(array.blocks()), "<i8").tobytes())
     return digest.hexdigest()[:16]
 
 
@@ -371,7 +380,7 @@ def _pieces(array: Array) -> Iterable[np.ndarray]:
 def _bytes_of(value: Value) -> bytes:
     if isinstance(value, str | list):
         return encode(value if isinstance(value, str) else "\0".join(value))
-    return bytes(_comparable(value).tobytes())
+    return encode(value.dtype.str) + _comparable(value).tobytes()
 
 
 def _comparable(values: np.ndarray | np.generic) -> np.ndarray:

@@ -24,6 +24,7 @@ from ..standard.bookkeeping import (
     RENUMBERED,
     TURNS,
     UNFINISHED,
+    is_marked,
     mark_for,
     new_ids_mark,
     numbering_mark,
@@ -68,6 +69,10 @@ class Draft(NamedTuple):
     def short(self, path: str) -> str:
         """A path for messages, the same in every iteration."""
         return path.removeprefix(self.group + "/") if path != self.group else "the iteration"
+
+    @property
+    def is_marked(self) -> bool:
+        return is_marked(self.attrs[self.group], self.number)
 
     def path_of(self, node: str) -> str:
         """Of one of the content's nodes, such as "meshes/E"."""

@@ -125,15 +125,23 @@ class Job:
         else:
             self._audit_source()
             self._begin()
-            self._pending = numbers
+            self._pending = [number for number in numbers if number not in self._failed_reads]
 
-    def _audit_source(self) -> None:
+    def _audit_source(self, always: bool = False) -> None:
         """Once, after the quick refusals, and before an iteration is compared or written."""
         settings = self._settings
-        if self._source_audit is None and settings.verify and not settings.dry_run:
-            found = audit_source(self.view, self._mine(), settings.workers, settings.progress)
-            self.view, self._source_audit = found.logged_in(self.view), found
-            self.target = self._sink.target = self.target._replace(damage=found.problems)
+        is_due = always or (settings.verify and not settings.dry_run)
+        if is_due and self._source_audit is None:
+            found = self._source_audit = audit_source(
+                self.view,
+                self._mine(),
+                settings.workers,
+                settings.progress,
+                self._failed_reads.note,
+            )
+            self.target = self._sink.target = self.target._replace(
+                damage=found.damage_in(self.view)
+            )
 
     def copy_pending(self) -> None:
         """Copy what the source held when the job was prepared."""
@@ -153,6 +161,9 @@ class Job:
             # Files that a new run has removed are still open here, and would compare as equal.
             self.view.index.require_current()
         self._source_check = SourceCheck(self.view.index, thorough=self._may_be_complete())
+        if self._source_audit is not None:  # for what has arrived since
+            self._source_audit = None
+            self._audit_source(always=True)
         self._rewrite_outdated(self.done)
 
     def _may_be_complete(self) -> bool:
@@ -179,6 +190,7 @@ class Job:
             return number
 
         readable: list[int] = []
+        numbers = (number for number in numbers if number not in self._failed_reads)
         with closing(map_ahead(attempt, numbers, self.view.index.most_open_at_once)) as looked_at:
             for number in looked_at:
                 try:
@@ -219,7 +231,8 @@ class Job:
         self.view = stored.applied_to(self.view, sink.numbers())
         wanted = self._state._replace(selections=self.view.selections).with_outputs_of(self.view)
         require_continuation(self.view, sink, stored, wanted)
-        self._audit_source()
+        # Without the audit, a marked iteration would be written again as a sound one.
+        self._audit_source(always=bool(sink.checksums().marked()))
         whole, earlier = sink.whole_numbers(), EarlierFiles(self.view, sink, stored, self._settings)
         outdated = earlier.outdated_at_start(self._comparable(whole), set(self._mine()))
         self._existing, self.done = sink.numbers(), whole - outdated
@@ -346,13 +359,14 @@ class Job:
             self._sink.save(state)
 
     def finish(self) -> Report:
-        report, view = self.report, self.view
+        audited = self._source_audit or SourceAudit()
+        report, view = self.report, audited.logged_in(self.view)
         self._failed_reads.raise_if_any()
         sink, settings = self._sink, self._settings
         if not report.dry_run:
             with self._writing():
                 sink.commit(self._state, settings.verify)
-        report.notes = [*sink.notes, *(self._source_audit or SourceAudit()).notes]
+        report.notes = [*sink.notes, *audited.notes]
         report.converted = list(dict.fromkeys(report.converted))
         report.rewritten = sorted(set(report.rewritten))
         report.present = sorted(self.done.intersection(self._mine()) - set(report.converted))

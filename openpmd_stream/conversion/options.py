@@ -198,6 +198,9 @@ def hidden_path(place: Place, ending: str) -> str:
     return join(folder, name.removesuffix("state") + ending)
 
 
+_EVERYTHING = PathFilter(), ParticleChoice(), FieldChoice()
+
+
 class Target(NamedTuple):
     place: Place
     format: str
@@ -221,10 +224,12 @@ class Target(NamedTuple):
 
     @property
     def keeps_everything(self) -> bool:
-        return self == self.keeping_everything()
+        return (self.paths, self.particles, self.fields) == _EVERYTHING
 
-    def keeping_everything(self) -> "Target":
-        return self._replace(paths=PathFilter(), particles=ParticleChoice(), fields=FieldChoice())
+    def for_earlier_copy(self) -> "Target":
+        """Whose iterations are taken over as they are, whatever has befallen the source."""
+        paths, particles, fields = _EVERYTHING
+        return self._replace(paths=paths, particles=particles, fields=fields, damage=())
 
     def encoding_attributes(self) -> dict[str, str]:
         if isinstance(self.place, Pattern):

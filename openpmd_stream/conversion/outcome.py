@@ -37,8 +37,9 @@ def date_seconds(root: Root) -> int:
     return int(date.replace(tzinfo=date.tzinfo or UTC).timestamp()) if date else 0
 
 
-def origin_of(loader: Loader) -> Origin:
-    return Origin(loader.reference.revision, date_seconds(loader.content().root))
+def origin_of(loader: Loader, draft: Draft) -> Origin:
+    date = date_seconds(loader.content().root)
+    return Origin(loader.reference.revision, date, is_marked=draft.is_marked)
 
 
 def checksums_of(outcomes: Iterable[Outcome]) -> Checksums:

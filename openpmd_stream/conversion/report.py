@@ -354,6 +354,13 @@ def losses(report: Report) -> list[Problem]:
     ]
 
 
+def marked_note(numbers: list[int]) -> list[str]:
+    if not numbers:
+        return []
+    which = name_iterations(numbers)
+    return [f"The source was unfinished or damaged in {which}, so values there may be wrong."]
+
+
 def gaps(report: Report) -> str:
     """Why the copy is not complete, in a few words."""
     found = []

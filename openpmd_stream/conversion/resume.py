@@ -73,6 +73,7 @@ class EarlierFiles:
         has_late_attributes = any(d.kind == "late" for one in samples for d in one.differences)
         suspects = set(readable) if has_late_attributes else restarted | self._sink.unproven()
         suspects |= {number for number in readable if self._was_written_to(number)}
+        suspects |= set(self._sink.checksums().marked())
         suspects = suspects.intersection(readable, mine) - outdated - self.equal
         return outdated | self.outdated(suspects)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..core.loader import Loader
 from ..errors import DamagedError
-from ..standard.bookkeeping import UNFINISHED, is_marked, mark_for
+from ..standard.bookkeeping import UNFINISHED, mark_for
 from ..storage.base import Array
 from ..storage.bp.array import BlockArray, as_block_array
 from ..storage.memory import UnreadableArray
@@ -61,7 +61,7 @@ def leave_out_damage(draft: Draft, loader: Loader, target: Target, is_thorough: 
 
 def has_lost_values(draft: Draft, loader: Loader) -> bool:
     is_damaged = any(problem.kind == "unreadable" for problem in loader.log.problems())
-    return is_damaged and is_marked(draft.attrs[draft.group], draft.number)
+    return is_damaged and draft.is_marked
 
 
 def _damage_in(array: Array, target: Target, is_thorough: bool) -> DamagedError | None:

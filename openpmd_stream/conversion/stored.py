@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
-from ..errors import UNREADABLE, DamagedError
+from ..errors import UNREADABLE, AccessError, DamagedError
 from ..index.member import MemberLayouts, open_member, require_whole_member
 from ..index.reference import StepReference
 from ..index.store_index import StoreIndex
@@ -168,16 +168,19 @@ class StoredOutside(NamedTuple):
         pass
 
 
-def checksums_of_each(
+def attempted_checksums(
     stored: Iterable[Stored], workers: Workers
-) -> Generator[tuple[Hashes, str], None, None]:
+) -> Generator[tuple[Hashes, str] | AccessError, None, None]:
     if workers.checked().inline:
-        return map_ahead(_checksums, stored, most_at_once)
-    return ordered_map(_checksums, (one.portable() for one in stored), workers)
+        return map_ahead(_attempt, stored, most_at_once)
+    return ordered_map(_attempt, (one.portable() for one in stored), workers)
 
 
-def _checksums(stored: Stored) -> tuple[Hashes, str]:
-    return stored.checksums()
+def _attempt(stored: Stored) -> tuple[Hashes, str] | AccessError:
+    try:
+        return stored.checksums()
+    except AccessError as error:
+        return error
 
 
 def was_unfinished(stored: Readable, number: int) -> bool:

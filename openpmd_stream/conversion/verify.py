@@ -268,7 +268,8 @@ def _compare_with(
         view = replace(view, index=view.index.from_source_alone())
     source_check = SourceCheck(view.index, thorough=may_be_complete)
     audited = audit_source(view, view.numbers, workers, progress)
-    view, sink.target = audited.logged_in(view), sink.target._replace(damage=audited.problems)
+    view = audited.logged_in(view)
+    sink.target = sink.target._replace(damage=audited.damage_in(view))
     report.notes += audited.notes
 
     _compare_iterations(report, view, sink, workers, progress)

@@ -73,8 +73,7 @@ def prepared_drafts(work: Work, target: Target) -> Generator[Prepared, None, Non
 def redrafted(earlier: Contents, number: int, target: Target, origin: Origin | None) -> Prepared:
     """An iteration of an earlier copy, as it is. Without an `origin`, nothing vouches for it."""
     assert earlier.index is not None
-    whole = target.keeping_everything()
-    prepare = _Preparer(whole, earlier.path, target.small_bytes, is_sent=False)
+    prepare = _Preparer(target.for_earlier_copy(), earlier.path, target.small_bytes, is_sent=False)
     try:
         prepared = prepare(earlier.index.reference(number)._replace(is_left_open=False))
     except UNREADABLE as error:
@@ -104,7 +103,9 @@ class _Preparer:
         held = in_memory(draft.arrays, self.most_bytes)
         is_in_memory = held is not None
         draft.arrays.update(held or {})
-        outcome = Outcome(reference.number, True, loader.log.problems(), origin=origin_of(loader))
+        outcome = Outcome(
+            reference.number, True, loader.log.problems(), origin=origin_of(loader, draft)
+        )
         if is_in_memory or self.is_sent:
             return Prepared(outcome, draft if is_in_memory else None, is_in_memory)
         return Prepared(outcome, draft, False, partial(self._prepare, reference, True))

@@ -22,7 +22,7 @@ from ..options import Place, Target, hidden_path
 from ..outcome import Outcome, write_error
 from ..shared import Shared
 from ..state import State
-from ..stored import Stored, checksums_of_each
+from ..stored import Stored, attempted_checksums
 
 
 class Work(NamedTuple):
@@ -163,8 +163,10 @@ class Sink(ABC):
         """Each with whether it has changed since it was written, without the source."""
         read = [number for number in numbers if self.needs_reading_for_checksums(number)]
         yield from ((number, False) for number in set(numbers).difference(read))
-        with closing(checksums_of_each(map(self.read_back, read), workers)) as found:
+        with closing(attempted_checksums(map(self.read_back, read), workers)) as found:
             for number, checksums in zip(read, found, strict=True):
+                if isinstance(checksums, AccessError):
+                    raise checksums
                 yield number, self.has_changed(number, *checksums)
 
     def commit(self, state: State, verify: bool) -> None:

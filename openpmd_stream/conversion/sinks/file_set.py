@@ -308,7 +308,9 @@ class _Copier:
         except (*UNREADABLE, AccessError) as error:
             durable.remove(path)
             return not_read(reference.number, error), []
-        outcome = Outcome(reference.number, True, problems_of(draft, log), origin=origin_of(loader))
+        outcome = Outcome(
+            reference.number, True, problems_of(draft, log), origin=origin_of(loader, draft)
+        )
         # On a slow file system, the other helpers go on meanwhile.
         return batch.hashed(outcome, syncs_now=True) if is_helper() else outcome, waiting
 

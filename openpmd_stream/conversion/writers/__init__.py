@@ -66,6 +66,8 @@ def prepare(loader: Loader, target: Target, writer: str, is_thorough: bool = Fal
     gets_mark = any(n <= content.number for n in target.new_ids) or target.damage_in(content.number)
     if is_thorough or gets_mark or not (is_as_stored and content.shares_outline):
         return _prepare_in_full(loader, target, writer, is_thorough)
+    if target.damage:  # it is that of other iterations, and too long for a key
+        target = target._replace(damage=())
     plan = content.outline.plans.get(target)
     draft = plan.draft(content) if plan else None
     if draft is None:
