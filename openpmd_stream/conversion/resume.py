@@ -28,6 +28,10 @@ from .state import State
 
 _HARMLESS = {"broken", "unfinished", "late"}
 _KEEP = "Keep this copy, which may be all that is left of a run, and choose another destination."
+_MARKED = (
+    "It was copied from an unfinished or damaged source. If that is sound now, choose another "
+    "destination."
+)
 
 
 def require_continuation(view: View, sink: Sink, stored: State, wanted: State) -> None:
@@ -118,10 +122,12 @@ class EarlierFiles:
                 or self._is_in_earlier_part(outcome.number)
             ):
                 self._sink.removable_paths()  # another series in the way has its own message
+                known = self._origins.get(outcome.number)
+                advice = _MARKED if known and known.is_marked else _KEEP
                 raise DestinationError(
                     f"Iteration {outcome.number} in {self._sink.place.path} differs from the "
                     f"source ({harmful[0].text}), and nothing shows that a restart is the cause. "
-                    f"{which_has_changed(outcome)} {_KEEP}"
+                    f"{which_has_changed(outcome)} {advice}"
                     + self._sink.remedy_for_difference(outcome.number)
                 )
         return {outcome.number for outcome in differing}

@@ -177,6 +177,18 @@ def test_a_thinned_copy_keeps_its_mark_until_the_source_is_restored(tmp_path, na
     assert runs.runs_in(ops.open(copy, strict=True)) == dict.fromkeys([0, 2, 4, 6], 1)
 
 
+def test_a_marked_iteration_that_has_more_than_the_restored_source_is_kept(tmp_path):
+    archive, copy = archived(tmp_path, "m_%T.h5"), tmp_path / "copy" / "c_%T.h5"
+    file = archive.with_name("m_2.h5")
+    sound = file.read_bytes()
+    with h5py.File(file, "r+") as opened:
+        opened["data/2"].attrs["stray"] = 1.0
+    ops.convert(archive, copy)
+    file.write_bytes(sound)
+    with pytest.raises(FileExistsError, match="If that is sound now, choose another"):
+        ops.convert(archive, copy, resume=True)
+
+
 def test_what_one_file_takes_over_from_its_earlier_version_stays_unmarked(tmp_path):
     archive, copy = archived(tmp_path, "file_%T.h5"), tmp_path / "copy" / "c.h5"
     ops.convert(archive, copy)
