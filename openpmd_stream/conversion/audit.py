@@ -267,6 +267,7 @@ class Auditor:
     ) -> None:
         self._place, self._workers, self._progress = place, workers, progress
         self._is_wanted, self._failed, self._started = is_wanted, failed, time.monotonic()
+        self._has_failed = False
         self.known = ChecksumFiles(place, None, "").read()  # with what a killed job has only noted
         self._report = Audit(str(place.path), str(join(place.folder, checksum_name(place))))
 
@@ -296,6 +297,7 @@ class Auditor:
                 elif self._failed is None:
                     raise result
                 else:
+                    self._has_failed = True
                     self._failed(number, result)
                     yield None
 
@@ -338,9 +340,13 @@ class Auditor:
         try:
             hashes = self._hashes_of(place, wanted)
         except AccessError:
-            if self._failed is None or not any(one.values for one in known.origins.values()):
+            # The iteration list still tells what lies beside a bad sector, if it finds that.
+            if self._failed is not None and not is_part:
+                self._find_iterations(place)
+            if not self._has_failed:
                 raise
-            hashes = {}  # the iteration list still tells what lies beside a bad sector
+            report.changed_files = list(wanted)
+            return
         report.changed_files = [path for path in wanted if hashes.get(path) != wanted[path]]
         if not report.changed_files:
             report.changed, report.missing, report.extra = [], [], []

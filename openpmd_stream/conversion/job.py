@@ -161,10 +161,17 @@ class Job:
             # Files that a new run has removed are still open here, and would compare as equal.
             self.view.index.require_current()
         self._source_check = SourceCheck(self.view.index, thorough=self._may_be_complete())
-        if self._source_audit is not None:  # for what has arrived since
-            self._source_audit = None
-            self._audit_source(always=True)
         self._rewrite_outdated(self.done)
+        if self._source_audit is not None:
+            self._mark_late_damage()
+
+    def _mark_late_damage(self) -> None:
+        """What arrived after the audit was copied unchecked. It equals the source, as compared."""
+        before, self._source_audit = self.target, None
+        self._audit_source(always=True)
+        own = self._compared.intersection(self.report.converted)
+        if late := sorted(n for n in own if self.target.damage_in(n) and not before.damage_in(n)):
+            self._write_again(late)
 
     def _may_be_complete(self) -> bool:
         settings = self._settings
@@ -249,8 +256,11 @@ class Job:
             outdated |= earlier.outdated(self._comparable(numbers))
             self._compared = (self._compared - numbers) | earlier.equal
         if outdated:
-            again = self._sink.make_way(self.view, sorted(outdated))
-            self.copy(again, len(again), self._settings.workers, self._settings.progress)
+            self._write_again(sorted(outdated))
+
+    def _write_again(self, numbers: list[int]) -> None:
+        again = self._sink.make_way(self.view, numbers)
+        self.copy(again, len(again), self._settings.workers, self._settings.progress)
 
     def _measure(self, numbers: list[int]) -> None:
         sizes, report = plan.estimate(self.view, numbers, self.target), self.report

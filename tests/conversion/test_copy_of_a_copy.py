@@ -230,18 +230,37 @@ def test_a_checksum_file_that_has_lost_lines(tmp_path):
     assert failing(ops.convert(archive, tmp_path / "c.h5")) == [3, 4]
 
 
-def test_files_that_arrive_while_a_folder_is_followed(tmp_path):
+@pytest.mark.parametrize("copy_name", ["c_%T.h5", "c.h5", "c.bp5"])
+def test_files_that_arrive_while_a_folder_is_followed(tmp_path, copy_name):
     archive = archived(tmp_path, "m_%T.h5")
     spoil(archive, 4)
     late = [archive.with_name(f"m_{n}.h5").rename(tmp_path / f"m_{n}.h5") for n in (3, 4)]
-    copy = tmp_path / "copy" / "c_%T.h5"
+    copy = tmp_path / "copy" / copy_name
 
     def bring_the_rest(*_):
-        while late and copy.with_name("c_0.h5").exists():
+        while late and any(copy.parent.glob(".*.state")):  # which is saved after the audit
             shutil.move(late.pop(0), archive.parent)
 
     report = ops.convert(archive, copy, follow=True, timeout=1, progress=bring_the_rest)
     assert report.converted == [0, 1, 2, 3, 4] and failing(report) == [4] and report.lost
+    assert ops.audit(copy).marked == ops.convert(copy, tmp_path / "third.h5").unfinished == [4]
+
+
+def test_a_read_that_fails_once_is_not_taken_for_damage(tmp_path, monkeypatch):
+    source = runs.write(tmp_path / "run.bp4", range(2), cells=1_000_000)
+    ops.convert(source, tmp_path / "archive" / "one.h5")
+    answer, failures = Handler.send_file, [403]
+
+    def send_file(self, path, fault):
+        is_due = failures and self.headers["Range"].startswith(f"bytes={3 << 20}-")
+        return self.send(failures.pop()) if is_due else answer(self, path, fault)
+
+    monkeypatch.setattr(Handler, "send_file", send_file)
+    with serving(tmp_path) as server:
+        url, copy = f"{server.url}/archive/one.h5", tmp_path / "copy" / "c.h5"
+        with pytest.raises(ops.AccessError, match="403 Forbidden"):
+            ops.convert(url, copy)
+        assert ops.convert(url, copy).complete
 
 
 def test_files_may_be_deleted_once_a_thinned_copy_has_passed_them(tmp_path):
