@@ -267,7 +267,8 @@ class Auditor:
     ) -> None:
         self._place, self._workers, self._progress = place, workers, progress
         self._is_wanted, self._failed, self._started = is_wanted, failed, time.monotonic()
-        self._has_failed = False
+        # The iterations that `failed` was told of.
+        self.unread: set[int] = set()
         self.known = ChecksumFiles(place, None, "").read()  # with what a killed job has only noted
         self._report = Audit(str(place.path), str(join(place.folder, checksum_name(place))))
 
@@ -297,7 +298,7 @@ class Auditor:
                 elif self._failed is None:
                     raise result
                 else:
-                    self._has_failed = True
+                    self.unread.add(number)
                     self._failed(number, result)
                     yield None
 
@@ -343,7 +344,7 @@ class Auditor:
             # The iteration list still tells what lies beside a bad sector, if it finds that.
             if self._failed is not None and not is_part:
                 self._find_iterations(place)
-            if not self._has_failed:
+            if not self.unread:
                 raise
             report.changed_files = list(wanted)
             return

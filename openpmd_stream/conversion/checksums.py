@@ -29,8 +29,8 @@ from ..sources.ahead import map_ahead
 from ..sources.folders import source_at
 from ..sources.paths import is_offered, join, names_in, split, status_of
 from ..storage.base import Array, Tree, Value, encode, within
+from ..storage.boxes import Box, whole
 from ..storage.boxes import split as split_box
-from ..storage.boxes import whole
 from ..storage.chunk_cache import with_chunk_cache
 from . import durable, lock
 from .draft import HeldArray
@@ -353,13 +353,14 @@ def values_digest(tree: Tree, number: int | None = None) -> str:
         digest.update(b"".join(parts))
     for path in sorted(path for path in tree.arrays if within(path, group)):
         array = tree.arrays[path]
+        written = sorted(array.blocks()) if array.has_holes() else None
         # The file's SHA-256 is the proof, so here a sum that is three times as fast will do.
         crc = 0
-        for piece in _pieces(array):
+        for piece in _pieces(array, written):
             crc = zlib.crc32(_comparable(piece).data, crc)
         digest.update(encode(f"{path}{array.dtype.str}{list(map(int, array.shape))}{crc}"))
-        if array.has_holes():  # the values do not say where they lie
-            digest.update(np.array(sorted(array.blocks()), "<i8").tobytes())
+        if written is not None:  # the values do not say where they lie
+            digest.update(np.array(written, "<i8").tobytes())
     return digest.hexdigest()[:16]
 
 
@@ -368,11 +369,11 @@ def _in_order(names: tuple[str, ...]) -> list[tuple[str, bytes]]:
     return [(name, encode(f"/{name}")) for name in sorted(names)]
 
 
-def _pieces(array: Array) -> Iterable[np.ndarray]:
-    """The cells that were written, in an order that the size of a piece has no part in."""
-    if type(array) is HeldArray and not array.has_holes():
+def _pieces(array: Array, written: list[Box] | None) -> Iterable[np.ndarray]:
+    """The `written` cells, or else all, in an order that the size of a piece has no part in."""
+    if type(array) is HeldArray and written is None:
         return [array.read_all()]
-    boxes = sorted(array.blocks()) if array.has_holes() else [whole(array.shape)]
+    boxes = [whole(array.shape)] if written is None else written
     cells, cached = _BYTES_AT_ONCE // array.dtype.itemsize, with_chunk_cache(array)
     return (cached.read(piece.ranges) for box in boxes for piece in split_box(box, cells))
 

@@ -85,7 +85,6 @@ def _audit_part(
     failed: Failed | None,
 ) -> SourceAudit:
     """`wanted` gives the job's number for each of the part's own."""
-    unread = set[int]()
 
     def advance(done: int, total: int | None) -> None:
         if progress and total:  # a job counts iterations
@@ -94,11 +93,11 @@ def _audit_part(
     def note_failure(own: int, error: AccessError) -> None:
         if failed is None or own not in wanted:
             raise error
-        unread.add(own)
         failed(wanted[own], error)
 
     try:
-        auditor = Auditor(place, workers, advance, _to_check(part, place, wanted), note_failure)
+        is_wanted = _to_check(part, place, wanted)
+        auditor = Auditor(place, workers, advance, is_wanted, note_failure if failed else None)
         found = auditor.run()
     except DamagedError as error:
         if isinstance(place, Pattern) or is_offered(place.state_path):
@@ -107,7 +106,8 @@ def _audit_part(
         # Someone else may have made it, in a form of their own.
         return SourceAudit(notes=(f"The source is not audited. {error}",))
     if part.members is None:  # in a file that has changed, all is in doubt that is not proven
-        changed = wanted.keys() - unread - {*found.unchanged} if found.changed_files else set()
+        unproven = wanted.keys() - auditor.unread - {*found.unchanged}
+        changed = unproven if found.changed_files else set()
     else:  # a run may have added files, but one that was copied has lost its line
         changed = {*found.changed, *(wanted.keys() & found.extra & auditor.known.origins.keys())}
     return SourceAudit(tuple(_problems(found, sorted(changed))))

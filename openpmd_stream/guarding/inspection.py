@@ -180,7 +180,8 @@ def _damage_among(problems: list[Problem], index: SeriesIndex) -> list[Problem]:
     problems = [problem for problem in problems if problem.kind == "unreadable"]
     if not problems:
         return problems
-    problems = [problem for problem in problems if problem not in _cut_off_hdf5(index)]
+    cut_off = _cut_off_hdf5(index)
+    problems = [problem for problem in problems if problem not in cut_off]
     in_progress = set() if index.members is None else _files_in_progress(index.members)
     return [
         problem
